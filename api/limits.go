@@ -1,0 +1,37 @@
+// Package api is Decree's public protocol: the messages and the gRPC service
+// of decree.proto, and the limits that nodes hold requests to.
+package api
+
+import "time"
+
+// Limits on one request. They bound the time for which a single command can
+// occupy a state machine, and the memory that it takes on the way there.
+const (
+	MaxKeyBytes     = 4 << 10
+	MaxValueBytes   = 1 << 20
+	MaxNameBytes    = 256
+	MaxOperations   = 10_000
+	MaxRequestBytes = 8 << 20
+	// MaxScans counts scans and checks of scans, each of which may walk a whole shard.
+	MaxScans = 256
+	// MaxPageBytes is shared among the scans of a request.
+	MaxPageBytes = 8 << 20
+	// MaxAnswerBytes bounds what gets and scans return together.
+	MaxAnswerBytes = 16 << 20
+	// MaxMessageBytes is an answer with room for its framing.
+	MaxMessageBytes = 2 * MaxAnswerBytes
+)
+
+// Time limits. A request's id is remembered for its time-out plus IDMargin.
+const (
+	DefaultTimeout            = 10 * time.Second
+	DefaultTransactionTimeout = 30 * time.Second
+	MaxTimeout                = 5 * time.Minute
+	// MinLease spans several ticks of cluster time.
+	MinLease = time.Second
+	// IDMargin covers the error of an estimate of cluster time.
+	IDMargin = 10 * time.Second
+)
+
+// NonceBytes is the length of a RequestId's nonce.
+const NonceBytes = 12

@@ -1,0 +1,16 @@
+# The HTTP route of each method in decree.proto.
+type: google.api.Service
+config_version: 3
+http:
+  rules:
+    - {selector: decree.v1.Decree.Execute, post: /v1/txn, body: "*"}
+    - {selector: decree.v1.Decree.Begin, post: /v1/begin, body: "*"}
+    - {selector: decree.v1.Decree.Prepare, post: /v1/prepare, body: "*"}
+    - {selector: decree.v1.Decree.Renew, post: /v1/renew, body: "*"}
+    - {selector: decree.v1.Decree.Commit, post: /v1/commit, body: "*"}
+    - {selector: decree.v1.Decree.Abort, post: /v1/abort, body: "*"}
+    - {selector: decree.v1.Decree.GetOutcome, get: /v1/outcome}
+    - {selector: decree.v1.Decree.ListTransactions, get: /v1/txns}
+    - {selector: decree.v1.Decree.GetStatus, get: /v1/status}
+    - {selector: decree.v1.Decree.Locate, get: /v1/locate}
+    - {selector: decree.v1.Decree.GetClock, get: /v1/clock}

@@ -1,0 +1,25 @@
+// Package faults marks the places where tests strike. Without the build tag
+// "faults" every function here does nothing, and compiles to nothing.
+package faults
+
+// Step is a named moment in a commit.
+type Step string
+
+// The steps, in the order in which a commit passes them.
+const (
+	// BeforePrepare: the driver has sent nothing.
+	BeforePrepare Step = "before-prepare"
+	// ShardPrepared: a shard's leader has applied a Prepare, and not answered.
+	ShardPrepared Step = "shard-prepared"
+	// AllPrepared: the driver has every vote, and has logged none.
+	AllPrepared Step = "all-prepared"
+	// VoteLogged: the coordinator's leader has applied the votes, and not answered.
+	VoteLogged Step = "vote-logged"
+	// Decided: the driver knows the outcome, and has told nobody.
+	Decided Step = "decided"
+	// ShardFinished: a shard's leader has applied an outcome, and not answered.
+	ShardFinished Step = "shard-finished"
+)
+
+// Steps lists them all.
+var Steps = []Step{BeforePrepare, ShardPrepared, AllPrepared, VoteLogged, Decided, ShardFinished}

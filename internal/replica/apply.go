@@ -1,0 +1,120 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/api/wire"
+)
+
+// applier is the library's view of a Machine.
+type applier struct {
+	machine Machine
+	fail    func(error)
+	growth  *growth
+
+	mu       sync.Mutex
+	index    uint64 // of the last command entry applied
+	advanced chan struct{}
+	err      error // once set, nothing more applies
+}
+
+// applied is what an entry's proposer gets back.
+type applied struct {
+	term    uint64
+	results []*wire.Result
+	err     error
+}
+
+func newApplier(machine Machine, snapshotEntries int, fail func(error)) *applier {
+	return &applier{machine: machine, fail: fail, growth: newGrowth(snapshotEntries), advanced: make(chan struct{})}
+}
+
+// Apply implements raft.FSM.
+func (a *applier) Apply(entry *raft.Log) any {
+	if err := a.failure(); err != nil {
+		return applied{err: err}
+	}
+	var results []*wire.Result
+	commands, err := DecodeEntry(entry.Data)
+	if err == nil {
+		results, err = a.machine.Apply(commands)
+	}
+	if err != nil {
+		return applied{err: a.stop(fmt.Errorf("log entry %d: %w", entry.Index, err))}
+	}
+	a.growth.add(len(entry.Data))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.index = entry.Index
+	close(a.advanced)
+	a.advanced = make(chan struct{})
+	return applied{term: entry.Term, results: results}
+}
+
+func (a *applier) waitFor(ctx context.Context, index uint64) error {
+	for {
+		a.mu.Lock()
+		reached, advanced, err := a.index >= index, a.advanced, a.err
+		a.mu.Unlock()
+		if reached || err != nil {
+			return err
+		}
+		select {
+		case <-advanced:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (a *applier) stop(err error) error {
+	a.mu.Lock()
+	a.err = err
+	a.mu.Unlock()
+	a.fail(err)
+	return err
+}
+
+func (a *applier) failure() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.err
+}
+
+// Snapshot implements raft.FSM.
+func (a *applier) Snapshot() (raft.FSMSnapshot, error) {
+	return &snapshot{a.machine.Snapshot(), a.growth}, a.failure()
+}
+
+// Restore implements raft.FSM.
+func (a *applier) Restore(source io.ReadCloser) error {
+	if err := ReadSnapshot(source, a.machine); err != nil {
+		return a.stop(fmt.Errorf("snapshot: %w", err))
+	}
+	return nil
+}
+
+type snapshot struct {
+	chunks iter.Seq[*wire.Chunk]
+	growth *growth
+}
+
+// Persist implements raft.FSMSnapshot.
+func (s *snapshot) Persist(sink raft.SnapshotSink) error {
+	size, err := WriteSnapshot(sink, s.chunks)
+	if err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	s.growth.noteSnapshot(size)
+	return sink.Close()
+}
+
+// Release implements raft.FSMSnapshot.
+func (*snapshot) Release() {}

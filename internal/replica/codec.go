@@ -1,0 +1,102 @@
+package replica
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+)
+
+// maxChunkBytes is far above the largest chunk: one branch of the largest request.
+const maxChunkBytes = 64 << 20
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// EncodeCommand encodes a command so that several, joined, make an entry.
+func EncodeCommand(command *wire.Command) ([]byte, error) {
+	return proto.Marshal(&wire.Entry{Commands: []*wire.Command{command}})
+}
+
+// SealEntry ends joined commands with their checksum, since bbolt keeps none.
+func SealEntry(commands []byte) []byte {
+	return binary.BigEndian.AppendUint32(commands, crc32.Checksum(commands, castagnoli))
+}
+
+// DecodeEntry returns the commands of a sealed entry.
+func DecodeEntry(data []byte) ([]*wire.Command, error) {
+	end := len(data) - crc32.Size
+	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
+		return nil, errors.New("the entry is damaged: its checksum does not match")
+	}
+	var entry wire.Entry
+	err := decodeStrictly(data[:end], &entry)
+	return entry.GetCommands(), err
+}
+
+// decodeStrictly refuses a field that this build does not know, at any depth:
+// dropping one makes the message shorter than its encoding.
+func decodeStrictly(data []byte, message proto.Message) error {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, message); err != nil {
+		return fmt.Errorf("the data is %w: %w", fsm.ErrUnreadable, err)
+	}
+	if proto.Size(message) != len(data) {
+		return fmt.Errorf("a field is %w", fsm.ErrUnreadable)
+	}
+	return nil
+}
+
+// WriteSnapshot writes chunks, each behind its length, and counts the bytes.
+func WriteSnapshot(w io.Writer, chunks iter.Seq[*wire.Chunk]) (int64, error) {
+	var total int64
+	for chunk := range chunks {
+		n, err := protodelim.MarshalTo(w, chunk)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// ReadSnapshot restores a machine from what WriteSnapshot wrote.
+func ReadSnapshot(r io.Reader, machine Machine) error {
+	source := bufio.NewReader(r)
+	var readErr error
+	restoreErr := machine.Restore(func(yield func(*wire.Chunk) bool) {
+		for {
+			var chunk *wire.Chunk
+			if chunk, readErr = readChunk(source); chunk == nil || !yield(chunk) {
+				return
+			}
+		}
+	})
+	return errors.Join(readErr, restoreErr)
+}
+
+// readChunk returns nil at the end.
+func readChunk(source *bufio.Reader) (*wire.Chunk, error) {
+	size, err := binary.ReadUvarint(source)
+	if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	if err != nil || size > maxChunkBytes {
+		return nil, errors.Join(fmt.Errorf("a chunk's length is %w", fsm.ErrUnreadable), err)
+	}
+	data := make([]byte, size)
+	if _, err := io.ReadFull(source, data); err != nil {
+		return nil, fmt.Errorf("the snapshot is cut short: %w", err)
+	}
+	var chunk wire.Chunk
+	if err := decodeStrictly(data, &chunk); err != nil {
+		return nil, err
+	}
+	return &chunk, nil
+}

@@ -1,0 +1,167 @@
+// Package replica runs one node's replica of one Raft group. It is the only
+// package that knows hashicorp/raft.
+//
+// Invariants:
+//   - A proposal that fails may still be applied. Callers send it again.
+//   - After Confirm, the local state holds all that anyone saw before the call.
+//   - A replica that cannot write its log or read an entry applies nothing
+//     more, and reports that through Config.Fail.
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/api/wire"
+)
+
+// Log is a group's log, as the code on its leader uses it.
+type Log interface {
+	// Propose logs a command and returns its result.
+	Propose(context.Context, *wire.Command) (*wire.Result, error)
+	// Confirm makes the next read of the local state linearizable.
+	Confirm(context.Context) error
+	// Leading is a guess, good for choosing who does a leader's chores.
+	Leading() bool
+}
+
+// Errors of Propose and Confirm.
+var (
+	ErrNotLeader = errors.New("this node does not lead the group")
+	ErrBusy      = errors.New("the group's queue is full")
+	ErrClosed    = errors.New("the node is shutting down")
+)
+
+// Config describes a replica.
+type Config struct {
+	Group   string
+	Dir     string
+	Members []Member
+	Machine Machine
+	Network *Network
+	// ElectionTimeout is the silence after which a follower stands for election.
+	// The library checks at random intervals, so it takes one to three of these.
+	ElectionTimeout time.Duration
+	// SnapshotEntries is the most entries between two snapshots.
+	SnapshotEntries int
+	Logger          *slog.Logger
+	// Fail is told why the node has to stop. It must not block.
+	Fail func(error)
+}
+
+// Group is a running replica. It implements Log.
+type Group struct {
+	config    Config
+	raft      *raft.Raft
+	store     *store
+	transport *transport
+	applier   *applier
+	proposals proposals
+	quorum    *quorum
+	ledTerm   atomic.Uint64 // the latest term in which an entry of this node's own applied
+	closed    chan struct{}
+	workers   sync.WaitGroup
+}
+
+// entriesPerAppend, with the limits on an entry, bounds what the leader loads for one follower.
+const entriesPerAppend = 16
+
+// Open starts a replica from a directory that Create has filled.
+func Open(config Config) (*Group, error) {
+	config.Logger = config.Logger.With("group", config.Group)
+	g := &Group{config: config, closed: make(chan struct{}), proposals: proposals{wake: make(chan struct{}, 1)}}
+	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
+	var err error
+	if g.store, err = openStore(config.Dir, config.Logger, fail); err != nil {
+		return nil, fmt.Errorf("%s: %w", config.Group, err)
+	}
+	g.applier = newApplier(config.Machine, config.SnapshotEntries, fail)
+	g.transport = config.Network.attach(config.Group, config.Logger)
+	if g.raft, err = g.startRaft(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err)),
+			g.transport.Close(), g.store.Close())
+	}
+	g.transport.raft.Store(g.raft)
+	g.quorum = newQuorum(g)
+	g.workers.Go(g.dispatch)
+	g.workers.Go(g.compact)
+	g.workers.Go(g.reportLeadership)
+	return g, nil
+}
+
+func (g *Group) startRaft() (_ *raft.Raft, err error) {
+	defer func() {
+		// The library panics if the log lacks an entry behind the snapshot.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the log in %s is damaged: %v", g.config.Dir, cause)
+		}
+	}()
+	settings := raft.DefaultConfig()
+	settings.LocalID = g.config.Network.self.id()
+	settings.HeartbeatTimeout = g.config.ElectionTimeout
+	settings.ElectionTimeout = g.config.ElectionTimeout
+	settings.LeaderLeaseTimeout = g.config.ElectionTimeout
+	settings.CommitTimeout = g.config.ElectionTimeout / 4
+	settings.MaxAppendEntries = entriesPerAppend
+	settings.SnapshotThreshold = math.MaxUint64 // compact decides, by bytes too
+	settings.TrailingLogs = minTrailingEntries
+	settings.Logger = libraryLogger(g.config.Logger)
+	settings.NoLegacyTelemetry = true
+	return raft.NewRaft(settings, g.applier, g.store.cache, g.store, g.store.snapshots, g.transport)
+}
+
+// Leading implements Log.
+func (g *Group) Leading() bool { return g.raft.State() == raft.Leader }
+
+// Leader names the node that leads as far as this one knows, or is empty.
+func (g *Group) Leader() string {
+	_, id := g.raft.LeaderWithID()
+	return memberOf(id).Node
+}
+
+// Applied is the index of the last entry handed to the state machine.
+func (g *Group) Applied() uint64 { return g.raft.AppliedIndex() }
+
+func (g *Group) reportLeadership() {
+	for {
+		select {
+		case leading := <-g.raft.LeaderCh():
+			if leading {
+				g.config.Logger.Info("leading", "term", g.raft.CurrentTerm())
+			} else {
+				g.config.Logger.Info("no longer leading")
+			}
+		case <-g.closed:
+			return
+		}
+	}
+}
+
+// Close stops the replica.
+func (g *Group) Close() error {
+	close(g.closed)
+	// The transport goes first, since the library waits for calls that are in flight.
+	err := errors.Join(g.transport.Close(), g.raft.Shutdown().Error())
+	g.workers.Wait()
+	return errors.Join(err, g.store.Close())
+}
+
+// await waits for a future, which the library may never resolve once it shuts down.
+func (g *Group) await(future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-g.closed:
+		return ErrClosed
+	}
+}

@@ -1,0 +1,153 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/api/wire"
+)
+
+const (
+	// entryBytes ends an entry, which holds one command at least. An entry
+	// costs its disk syncs however many commands share it.
+	entryBytes = 256 << 10
+	// entriesInFlight lets the leader sync one entry while followers sync the
+	// one before. Commands that arrive meanwhile gather for the next.
+	entriesInFlight = 2
+	// maxQueuedBytes refuses work that the group could not log in time anyway.
+	maxQueuedBytes = 64 << 20
+)
+
+type proposal struct {
+	data []byte // empty for a barrier
+	done chan outcome
+}
+
+type outcome struct {
+	result *wire.Result
+	err    error
+}
+
+// proposals is the queue of commands that wait for an entry.
+type proposals struct {
+	mu    sync.Mutex
+	queue []proposal
+	bytes int
+	wake  chan struct{}
+}
+
+func (q *proposals) push(p proposal) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.bytes > maxQueuedBytes {
+		return ErrBusy
+	}
+	q.queue = append(q.queue, p)
+	q.bytes += len(p.data)
+	signal(q.wake)
+	return nil
+}
+
+// take removes one entry's worth.
+func (q *proposals) take() (batch []proposal, size int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	count := 0
+	for ; count < len(q.queue) && size < entryBytes; count++ {
+		size += len(q.queue[count].data)
+	}
+	batch, q.queue = q.queue[:count], q.queue[count:]
+	q.bytes -= size
+	if len(q.queue) > 0 {
+		signal(q.wake)
+	} else {
+		q.queue = nil
+	}
+	return batch, size
+}
+
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// Propose implements Log.
+func (g *Group) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	data, err := EncodeCommand(command)
+	if err != nil {
+		return nil, err
+	}
+	return g.submit(ctx, data)
+}
+
+func (g *Group) submit(ctx context.Context, data []byte) (*wire.Result, error) {
+	if !g.Leading() {
+		return nil, ErrNotLeader
+	}
+	p := proposal{data, make(chan outcome, 1)}
+	if err := g.proposals.push(p); err != nil {
+		return nil, err
+	}
+	select {
+	case o := <-p.done:
+		return o.result, o.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-g.closed:
+		return nil, ErrClosed
+	}
+}
+
+// dispatch turns the queue into entries, in order.
+func (g *Group) dispatch() {
+	inFlight := make(chan struct{}, entriesInFlight)
+	for {
+		select {
+		case inFlight <- struct{}{}:
+		case <-g.closed:
+			return
+		}
+		var batch []proposal
+		var size int
+		for len(batch) == 0 {
+			select {
+			case <-g.proposals.wake:
+				batch, size = g.proposals.take()
+			case <-g.closed:
+				return
+			}
+		}
+		entry := make([]byte, 0, size+8)
+		for _, p := range batch {
+			entry = append(entry, p.data...)
+		}
+		future := g.raft.Apply(SealEntry(entry), 0)
+		// Close does not wait for this one: a shutdown may leave the future open.
+		go func() {
+			g.deliver(batch, future)
+			<-inFlight
+		}()
+	}
+}
+
+func (g *Group) deliver(batch []proposal, future raft.ApplyFuture) {
+	var entry applied
+	if err := future.Error(); err != nil {
+		// The library's errors stay inside: none of them tells a caller more.
+		entry.err = fmt.Errorf("%w: %s", ErrNotLeader, err.Error())
+	} else if entry, _ = future.Response().(applied); entry.err == nil {
+		g.ledTerm.Store(entry.term)
+	}
+	for _, p := range batch {
+		o := outcome{err: entry.err}
+		if entry.err == nil && len(p.data) > 0 {
+			o.result, entry.results = entry.results[0], entry.results[1:]
+		}
+		p.done <- o
+	}
+}

@@ -1,0 +1,83 @@
+package replica
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"iter"
+	"sync"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+)
+
+// Machine is a state machine that is safe for concurrent use.
+type Machine interface {
+	Apply([]*wire.Command) ([]*wire.Result, error)
+	Snapshot() iter.Seq[*wire.Chunk]
+	Restore(iter.Seq[*wire.Chunk]) error
+}
+
+// State makes a Machine of a plain state machine, and lets others read it.
+type State[M fsm.Machine] struct {
+	mu      sync.RWMutex
+	machine M
+	changed chan struct{}
+}
+
+// NewState guards a state machine.
+func NewState[M fsm.Machine](machine M) *State[M] {
+	return &State[M]{machine: machine, changed: make(chan struct{})}
+}
+
+// View lets read see the state between two entries. The channel that it
+// returns is closed at the next change.
+func (s *State[M]) View(read func(M)) <-chan struct{} {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	read(s.machine)
+	return s.changed
+}
+
+// Apply runs the commands of one entry.
+func (s *State[M]) Apply(commands []*wire.Command) ([]*wire.Result, error) {
+	s.mu.Lock()
+	defer s.unlockChanged()
+	results := make([]*wire.Result, len(commands))
+	for i, command := range commands {
+		var err error
+		if results[i], err = s.machine.Apply(command); err != nil {
+			return nil, err
+		}
+	}
+	return results, nil
+}
+
+// Snapshot freezes the state.
+func (s *State[M]) Snapshot() iter.Seq[*wire.Chunk] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Snapshot()
+}
+
+// Restore replaces the state.
+func (s *State[M]) Restore(chunks iter.Seq[*wire.Chunk]) error {
+	s.mu.Lock()
+	defer s.unlockChanged()
+	return s.machine.Restore(chunks)
+}
+
+func (s *State[M]) unlockChanged() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+	s.mu.Unlock()
+}
+
+// Digest hashes a machine's state. Replicas that have applied the same entries
+// have the same digest.
+func Digest(machine Machine) string {
+	hash := sha256.New()
+	if _, err := WriteSnapshot(hash, machine.Snapshot()); err != nil {
+		return err.Error()
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}

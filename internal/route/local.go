@@ -1,0 +1,31 @@
+package route
+
+import (
+	"context"
+
+	"github.com/decree/decree/api/wire"
+)
+
+// Replica is one of this node's replicas.
+type Replica struct {
+	// Serve handles a call if this replica leads.
+	Serve func(context.Context, *wire.Call) (*wire.Result, error)
+	// Leader names who leads, as far as this replica knows.
+	Leader func() string
+}
+
+// Local is this node: its replicas, by group.
+type Local map[string]Replica
+
+// Call implements Node.
+func (l Local) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	replica, hosted := l[call.GetGroup()]
+	if !hosted {
+		return nil, &Redirect{Reason: "this node has no replica of " + call.GetGroup()}
+	}
+	result, err := replica.Serve(ctx, call)
+	if err != nil {
+		return nil, &Redirect{Leader: replica.Leader(), Reason: err.Error()}
+	}
+	return result, nil
+}

@@ -1,0 +1,143 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/decree/decree/api/wire"
+)
+
+// redialPause is how soon a node that returns gets calls again.
+const redialPause = 50 * time.Millisecond
+
+var errPeerDown = errors.New("the node cannot be reached")
+
+// Peer is another node. Its calls share one stream.
+type Peer struct {
+	client wire.PeerClient
+	// A peer that is silent for this long is taken for dead, and its calls go elsewhere.
+	patience time.Duration
+	logger   *slog.Logger
+	session  atomic.Pointer[session] // nil while it is down
+}
+
+// NewPeer returns a peer that is down until Run connects.
+func NewPeer(client wire.PeerClient, patience time.Duration, logger *slog.Logger) *Peer {
+	return &Peer{client: client, patience: patience, logger: logger}
+}
+
+// session is the life of one stream.
+type session struct {
+	out   *outbox[*wire.Call] // a call with only an id cancels that call
+	ended <-chan struct{}
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan *wire.Reply
+}
+
+// Run keeps a stream open until the context ends.
+func (p *Peer) Run(ctx context.Context) {
+	for lost := false; ctx.Err() == nil; Pause(ctx, redialPause) {
+		if _, err := p.Describe(ctx); err != nil {
+			continue
+		}
+		if lost {
+			p.logger.Info("peer is back")
+		}
+		if err := p.exchange(ctx); ctx.Err() == nil {
+			p.logger.Warn("peer is unreachable", "error", err)
+			lost = true
+		}
+	}
+}
+
+// Describe asks how far the peer's replicas have got.
+func (p *Peer) Describe(ctx context.Context) (*wire.Description, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.patience)
+	defer cancel()
+	return p.client.Describe(ctx, &wire.DescribeRequest{})
+}
+
+func (p *Peer) exchange(ctx context.Context) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	// A stream to a paused or cut-off node just goes quiet, so only this finds out.
+	tasks.Go(func() error {
+		for Pause(ctx, p.patience/4) {
+			if _, err := p.Describe(ctx); err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+	tasks.Go(func() error {
+		stream, err := p.client.Exchange(ctx)
+		if err != nil {
+			return err
+		}
+		s := &session{out: newOutbox[*wire.Call](), ended: ctx.Done(), waiting: map[uint64]chan *wire.Reply{}}
+		p.session.Store(s)
+		defer p.session.Store(nil)
+		tasks.Go(func() error {
+			return s.out.drain(ctx, func(calls []*wire.Call) error { return stream.Send(&wire.Calls{Calls: calls}) })
+		})
+		for {
+			batch, err := stream.Recv()
+			if err != nil {
+				return err
+			}
+			for _, reply := range batch.GetReplies() {
+				if waiter := s.forget(reply.GetId()); waiter != nil {
+					waiter <- reply
+				}
+			}
+		}
+	})
+	return tasks.Wait()
+}
+
+// Call implements Node.
+func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	s := p.session.Load()
+	if s == nil {
+		return nil, errPeerDown
+	}
+	id, waiter := s.expect()
+	s.out.put(&wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()})
+	select {
+	case reply := <-waiter:
+		if reply.GetResult() == nil {
+			return nil, &Redirect{Leader: reply.GetLeader(), Reason: reply.GetFailure()}
+		}
+		return reply.GetResult(), nil
+	case <-ctx.Done():
+		s.forget(id)
+		s.out.put(&wire.Call{Id: id})
+		return nil, ctx.Err()
+	case <-s.ended:
+		return nil, errPeerDown
+	}
+}
+
+func (s *session) expect() (uint64, chan *wire.Reply) {
+	waiter := make(chan *wire.Reply, 1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastID++
+	s.waiting[s.lastID] = waiter
+	return s.lastID, waiter
+}
+
+func (s *session) forget(id uint64) chan *wire.Reply {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	waiter := s.waiting[id]
+	delete(s.waiting, id)
+	return waiter
+}

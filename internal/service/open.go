@@ -1,0 +1,189 @@
+package service
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
+)
+
+// A transaction's id, to a client, is its attempt's id, a dot, and its age.
+
+func formatOpen(t txnmgr.Open) string { return t.ID.String() + "." + strconv.FormatInt(int64(t.Age), 16) }
+
+func parseOpen(text string) (txnmgr.Open, error) {
+	idText, ageText, _ := strings.Cut(text, ".")
+	id, ok := fsm.ParseID(idText)
+	age, err := strconv.ParseInt(ageText, 16, 64)
+	if !ok || err != nil || id.Coordinator != 0 {
+		return txnmgr.Open{}, status.Error(codes.InvalidArgument, "the transaction id is not one that Begin returned")
+	}
+	return txnmgr.Open{ID: id, Age: time.Duration(age)}, nil
+}
+
+// admitOpen is admit for a call about an open transaction.
+func (s *Service) admitOpen(ctx context.Context, text string, timeoutMs uint32, bytes int) (context.Context, txnmgr.Open, func(), error) {
+	t, err := parseOpen(text)
+	if err != nil {
+		return nil, t, nil, err
+	}
+	ctx, done, err := s.admit(ctx, timeoutMs, bytes)
+	if err != nil {
+		return nil, t, nil, err
+	}
+	if err := s.checkID(ctx, t.ID); err != nil {
+		done()
+		return nil, t, nil, err
+	}
+	return ctx, t, done, nil
+}
+
+func endedAnswer(result *rm.Result, name string) *api.Answer {
+	if result == nil {
+		return nil
+	}
+	return answerOf(*result, name)
+}
+
+// Begin implements api.DecreeServer. After an error a transaction may be open,
+// but nobody has its id, so it holds nothing and times out.
+func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
+	if err := api.ValidateName(request.GetName()); err != nil {
+		return nil, invalid(err)
+	}
+	timeout, err := duration("timeout_ms", request.GetTimeoutMs(), api.DefaultTransactionTimeout)
+	if err != nil {
+		return nil, err
+	}
+	lease := time.Duration(request.GetLeaseMs()) * time.Millisecond
+	if lease != 0 && lease < api.MinLease {
+		return nil, invalid(fmt.Errorf("lease_ms is %d; the least is %d", request.GetLeaseMs(), api.MinLease.Milliseconds()))
+	}
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := s.checkID(ctx, fsm.ID{}); err != nil {
+		return nil, err
+	}
+	t, ended, err := s.manager.Begin(ctx, request.GetName(), s.age(request.GetAgeNs()), timeout, lease)
+	switch {
+	case err != nil:
+		return nil, unavailable(err)
+	case ended == nil:
+		return &api.BeginResponse{Transaction: formatOpen(t), AgeNs: int64(t.Age)}, nil
+	case ended.Replayed:
+		return &api.BeginResponse{Ended: answerOf(*ended, request.GetName())}, nil
+	case ended.Refusal.GetCause() == api.Cause_quota:
+		return nil, status.Error(codes.ResourceExhausted, ended.Refusal.GetReason())
+	default:
+		return nil, status.Error(codes.Unavailable, ended.Refusal.GetReason())
+	}
+}
+
+// Prepare implements api.DecreeServer.
+func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+	j, err := s.plan(request.GetOperations(), false)
+	if err != nil {
+		return nil, err
+	}
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), request.GetTimeoutMs(), proto.Size(request))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	// The operations go into the number, so that a nonce used twice cannot pass one branch off as another.
+	number := s.clock.NewID(0).High
+	if request.GetNonce() != "" {
+		sum := sha256.Sum256(append(kv.BodyHash(request.GetOperations()), request.GetNonce()...))
+		number = binary.BigEndian.Uint64(sum[:])
+	}
+	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
+		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
+	}
+	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Number: number, Participants: j.Shards()})
+	return &api.PrepareResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt),
+		Shards: j.Shards(), Reads: j.findings.Reads, Pages: j.findings.Pages}, err
+}
+
+// Renew implements api.DecreeServer.
+func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	ended, err := s.manager.Renew(ctx, t)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
+}
+
+// Commit implements api.DecreeServer.
+func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, proto.Size(request))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	members, err := membersOf(t, request.GetReceipts())
+	if err != nil {
+		return nil, invalid(err)
+	}
+	result, err := s.manager.Close(ctx, t, members)
+	if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	return answerOf(result, ""), nil
+}
+
+func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
+	var members []*wire.Ballot
+	for i, text := range receipts {
+		var receipt wire.Receipt
+		data, err := base64.RawURLEncoding.DecodeString(text)
+		if err != nil || proto.Unmarshal(data, &receipt) != nil ||
+			fsm.IDOf(receipt.GetAttempt()) != t.ID || len(receipt.GetParticipants()) == 0 || len(data) > api.MaxKeyBytes {
+			return nil, fmt.Errorf("receipt %d is not one that Prepare returned for this transaction", i+1)
+		}
+		for _, participant := range receipt.GetParticipants() {
+			members = append(members, &wire.Ballot{Participant: participant, Number: receipt.GetNumber(), Member: true})
+		}
+		if len(members) > coordinator.MaxBranches {
+			return nil, fmt.Errorf("the receipts pass the limit of %d branches", coordinator.MaxBranches)
+		}
+	}
+	if len(members) == 0 {
+		return nil, errors.New("no receipt is listed, so nothing would commit; list the receipt of each Prepare")
+	}
+	return members, nil
+}
+
+// Abort implements api.DecreeServer.
+func (s *Service) Abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return answerOf(s.manager.Abort(ctx, t), ""), nil
+}

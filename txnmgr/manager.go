@@ -1,0 +1,71 @@
+// Package txnmgr drives transactions to their outcome, and recovers those whose
+// driver has died. It knows participants only through package rm.
+//
+// "Committed" means that the coordinator's log holds a closed set of branches
+// and a yes from each. Nothing else decides: a Manager proposes votes, and then
+// acts on the record that comes back, which may differ from what it proposed.
+// It keeps nothing that recovery needs, so it may die at any step.
+package txnmgr
+
+import (
+	"context"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/rm"
+)
+
+// finishTimeout outlasts an election. What takes longer is left to recovery.
+const finishTimeout = 3 * time.Second
+
+// Manager drives transactions from one node.
+type Manager struct {
+	life         context.Context
+	router       *route.Router
+	participants map[string]rm.Participant
+}
+
+// New returns a manager whose background work ends with the context.
+func New(life context.Context, router *route.Router, participants []rm.Participant) *Manager {
+	m := &Manager{life, router, map[string]rm.Participant{}}
+	for _, participant := range participants {
+		m.participants[participant.Name()] = participant
+	}
+	return m
+}
+
+// log has the coordinator apply a command about one attempt.
+func (m *Manager) log(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.Ruling, error) {
+	result, err := m.router.Command(ctx, route.Coordinator, command)
+	if err != nil {
+		return nil, nil, err
+	}
+	return result.GetRuling().GetAttempts()[0], result.GetRuling(), nil
+}
+
+// Lookup reads the coordinator's records.
+func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling, error) {
+	result, err := m.router.Call(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Lookup{Lookup: lookup}})
+	return result.GetRuling(), err
+}
+
+// finish tells branches their verdicts in the background. Their locks keep
+// readers waiting until then, so the client need not.
+func (m *Manager) finish(attempt *wire.Attempt, branches []*wire.Ballot) {
+	for _, branch := range branches {
+		verdict := coordinator.VerdictOn(attempt, branch.GetParticipant(), branch.GetNumber())
+		participant := m.participants[branch.GetParticipant()]
+		if verdict == coordinator.Wait || participant == nil {
+			continue
+		}
+		go func() {
+			ctx, cancel := context.WithTimeout(m.life, finishTimeout)
+			defer cancel()
+			id := fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: branch.GetNumber()}
+			_ = participant.Finish(ctx, id, verdict == coordinator.Commit) // recovery finds what is missed
+		}()
+	}
+}
