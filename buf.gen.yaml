@@ -7,7 +7,7 @@ plugins:
     out: .
     opt: paths=source_relative
   - local: .tools/protoc-gen-grpc-gateway
-    out: api/gateway
+    out: internal/gateway
     strategy: all
     opt:
       - standalone=true

@@ -35,3 +35,10 @@ const (
 
 // NonceBytes is the length of a RequestId's nonce.
 const NonceBytes = 12
+
+// DefaultEndpoint is where a node listens for clients unless told otherwise.
+const DefaultEndpoint = "127.0.0.1:7400"
+
+// RefusedTrailer marks an error status as a node's own, and not the network's:
+// that send changed nothing.
+const RefusedTrailer = "decree-refused"

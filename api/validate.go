@@ -142,4 +142,6 @@ func ValidateName(name string) error {
 }
 
 // Writes reports whether the operation may change a key.
-func (x *Operation) Writes() bool { return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil }
+func (x *Operation) Writes() bool {
+	return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil
+}

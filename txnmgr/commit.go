@@ -130,7 +130,7 @@ func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 		alone, cancel := context.WithTimeout(ctx, d.window)
 		defer cancel()
 		// A failed check in optimistic work counts only once the other parts have validated their reads.
-		if !p.ask(alone, lead, terms) && !(d.Optimistic && coordinator.EndsRequest(p.votes[lead].Refusal.GetCause())) {
+		if !p.ask(alone, lead, terms) && (!d.Optimistic || !coordinator.UsesName(p.votes[lead].Refusal.GetCause())) {
 			return p
 		}
 	}

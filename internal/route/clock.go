@@ -38,8 +38,8 @@ func (c *Clock) observe(now time.Duration) {
 	if c.heard.IsZero() {
 		close(c.set)
 	}
-	if now > c.seen || c.heard.IsZero() || time.Since(c.heard) > 2*clockPoll {
-		c.seen, c.heard = max(c.seen, now), time.Now()
+	if now > c.seen || c.heard.IsZero() {
+		c.seen, c.heard = now, time.Now()
 	}
 }
 
@@ -59,6 +59,14 @@ func (c *Clock) Estimate() time.Duration {
 		return 0
 	}
 	return c.seen + max(0, faults.Since(c.heard))
+}
+
+// Fresh reports whether cluster time has lately been seen to advance, which
+// takes a coordinator that has a majority and that this node reaches.
+func (c *Clock) Fresh() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.heard) < 3*clockPoll
 }
 
 // Wait returns once the clock has been set.

@@ -6,10 +6,14 @@ import (
 	"github.com/decree/decree/api/wire"
 )
 
+// Server handles a group's calls while its replica leads.
+type Server interface {
+	Serve(context.Context, *wire.Call) (*wire.Result, error)
+}
+
 // Replica is one of this node's replicas.
 type Replica struct {
-	// Serve handles a call if this replica leads.
-	Serve func(context.Context, *wire.Call) (*wire.Result, error)
+	Server
 	// Leader names who leads, as far as this replica knows.
 	Leader func() string
 }

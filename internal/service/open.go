@@ -26,7 +26,9 @@ import (
 
 // A transaction's id, to a client, is its attempt's id, a dot, and its age.
 
-func formatOpen(t txnmgr.Open) string { return t.ID.String() + "." + strconv.FormatInt(int64(t.Age), 16) }
+func formatOpen(t txnmgr.Open) string {
+	return t.ID.String() + "." + strconv.FormatInt(int64(t.Age), 16)
+}
 
 func parseOpen(text string) (txnmgr.Open, error) {
 	idText, ageText, _ := strings.Cut(text, ".")

@@ -1,0 +1,53 @@
+MODULE  := github.com/decree/decree
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS := -X $(MODULE)/internal/buildinfo.stamped=$(VERSION)
+# Where `go install` would put a program.
+BINDIR  ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
+TOOLS   := $(CURDIR)/.tools
+# Extra flags for `go test`, such as -race.
+TESTFLAGS ?=
+
+.PHONY: build install demo test lint generate clean
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
+	go build -ldflags '$(LDFLAGS)' -o bin/decree-node ./cmd/node
+
+install: build
+	mkdir -p '$(BINDIR)'
+	install bin/decree bin/decree-node '$(BINDIR)'
+
+demo: build
+	go build -o bin/decree-demo ./internal/demo
+	bin/decree-demo
+
+# One package at a time: clusters that share two cores hold needless elections.
+test:
+	go test -p 1 $(TESTFLAGS) ./...
+
+lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go build ./...
+	go vet ./...
+	go vet -tags faults ./...
+	go mod tidy -diff
+	.tools/golangci-lint run
+	.tools/golangci-lint run --build-tags faults ./internal/faults
+	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; .tools/buf generate --output "$$fresh" && \
+	for file in $$(cd "$$fresh" && find . -type f); do \
+		cmp -s "$$file" "$$fresh/$$file" || { echo "$$file is out of date; run make generate"; exit 1; }; \
+	done
+
+generate: .tools/buf .tools/protoc-gen-go
+	.tools/buf generate
+
+clean:
+	rm -rf bin .tools runs
+
+# Each tool is pinned in a module of its own, which keeps it out of go.mod.
+.tools/golangci-lint: tools/lint/go.mod
+.tools/buf: tools/buf/go.mod
+.tools/protoc-gen-go: tools/generate/go.mod
+.tools/golangci-lint .tools/buf .tools/protoc-gen-go:
+	cd $(dir $^) && GOBIN='$(TOOLS)' go install tool
+	touch $@

@@ -1,0 +1,220 @@
+// Package client is Decree's Go SDK.
+//
+// There are three ways to commit, from the simplest to the most general:
+//
+//   - [Client.Do] applies a list of operations that is known beforehand.
+//   - [Client.Transact] runs a function that reads, decides and writes.
+//   - [Client.Begin] opens a transaction that other processes can take part in.
+//
+// A nil error means committed. [ErrAborted] means that it has not committed
+// and never will, and [ErrUnknown] that it may have. Any other error means that
+// nothing changed. A client goes to another endpoint when one fails, and sends
+// the request again there, which never applies it twice. To be as safe after
+// ErrUnknown or a crash of your own, give the request a name.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"iter"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/decree/decree/api"
+)
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Endpoints are HOST:PORT of any of its nodes, tried in this order. The
+	// default is a node on this machine.
+	Endpoints []string
+	// Timeout applies to a call whose context has no deadline. The default is 10 s.
+	Timeout time.Duration
+	// DialOptions are added to the client's own.
+	DialOptions []grpc.DialOption
+}
+
+// Client is a connection to a cluster. It is safe for concurrent use.
+type Client struct {
+	endpoints []endpoint
+	timeout   time.Duration
+	current   atomic.Int32 // the endpoint that calls go to
+	reached   atomic.Bool  // some endpoint has been connected to
+	clock     atomic.Pointer[reading]
+}
+
+type endpoint struct {
+	address string
+	conn    *grpc.ClientConn
+}
+
+// flowWindow is fixed, which spares the pings by which gRPC would size it.
+const flowWindow = 4 << 20
+
+// New returns a client. It connects when it is first used.
+func New(config Config) (*Client, error) {
+	c := &Client{timeout: cmp.Or(config.Timeout, api.DefaultTimeout)}
+	if len(config.Endpoints) == 0 {
+		config.Endpoints = []string{api.DefaultEndpoint}
+	}
+	options := append([]grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageBytes)),
+		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
+		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 2 * time.Second, Backoff: backoff.Config{
+			BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond}}),
+	}, config.DialOptions...)
+	for _, address := range config.Endpoints {
+		if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
+			return nil, errors.Join(invalid(fmt.Errorf("the endpoint %q is not HOST:PORT", address)), c.Close())
+		}
+		conn, err := grpc.NewClient("passthrough:///"+address, options...)
+		if err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+		c.endpoints = append(c.endpoints, endpoint{address, conn})
+	}
+	return c, nil
+}
+
+// Close ends the client's connections.
+func (c *Client) Close() error {
+	var errs []error
+	for _, each := range c.endpoints {
+		errs = append(errs, each.conn.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// bound gives a call its deadline.
+func (c *Client) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return context.WithTimeout(ctx, api.MaxTimeout)
+	}
+	return context.WithTimeout(ctx, min(c.timeout, api.MaxTimeout))
+}
+
+// Do applies the operations in order, all or nothing. If they write nothing,
+// they read one consistent state of all shards.
+func (c *Client) Do(ctx context.Context, ops ...Op) (Result, error) {
+	return c.DoNamed(ctx, "", ops...)
+}
+
+// DoNamed is Do with an idempotency key, such as "order-17". Requests that
+// share a name apply at most once, and the later ones get the first one's
+// outcome, marked Replayed and without reads. A commit or a failed check uses
+// the name up for the cluster's retention, 24 hours by default.
+func (c *Client) DoNamed(ctx context.Context, name string, ops ...Op) (Result, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	return c.execute(ctx, &api.ExecuteRequest{Name: name, Operations: operationsOf(ops)})
+}
+
+func (c *Client) execute(ctx context.Context, request *api.ExecuteRequest) (Result, error) {
+	if err := cmp.Or(api.ValidateName(request.GetName()), api.Validate(request.GetOperations())); err != nil {
+		return Result{}, invalid(err)
+	}
+	changes := request.GetName() != ""
+	for _, operation := range request.GetOperations() {
+		changes = changes || operation.Writes()
+	}
+	if changes {
+		now, err := c.now(ctx)
+		if err != nil {
+			return Result{}, err
+		}
+		deadline, _ := ctx.Deadline()
+		request.AgeNs = cmp.Or(request.GetAgeNs(), int64(now))
+		request.RequestId = &api.RequestId{ExpiresNs: int64(now + time.Until(deadline) + api.IDMargin), Nonce: make([]byte, api.NonceBytes)}
+		_, _ = rand.Read(request.RequestId.Nonce) // documented never to fail
+	}
+	var answer *api.Answer
+	err := c.send(ctx, changes, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
+		request.TimeoutMs = nodeTimeoutMs(ctx)
+		answer, err = node.Execute(ctx, request, options...)
+		return err
+	})
+	return conclude(answer, request.GetName(), err)
+}
+
+// reading is cluster time as a node once told it.
+type reading struct {
+	now time.Duration
+	at  time.Time
+}
+
+// clockLife keeps the drift of an estimate well within api.IDMargin.
+const clockLife = 5 * time.Second
+
+// now estimates cluster time, in which request ids expire.
+func (c *Client) now(ctx context.Context) (time.Duration, error) {
+	// The wall clock also counts the time that this machine was asleep.
+	if last := c.clock.Load(); last != nil && max(time.Since(last.at), time.Since(last.at.Round(0))) < clockLife {
+		return last.now + time.Since(last.at), nil
+	}
+	clock, err := ask(ctx, c, api.DecreeClient.GetClock, &api.GetClockRequest{})
+	if err != nil {
+		return 0, err
+	}
+	c.clock.Store(&reading{time.Duration(clock.GetNowNs()), time.Now()})
+	return time.Duration(clock.GetNowNs()), nil
+}
+
+// Get reads one key.
+func (c *Client) Get(ctx context.Context, key string) (Read, error) {
+	result, err := c.Do(ctx, Get(key))
+	if err != nil {
+		return Read{}, err
+	}
+	return result.Reads[0], nil
+}
+
+// Scan yields the keys with a prefix in byte order, a page at a time. Each page
+// is consistent in itself, but others may write between two pages.
+func (c *Client) Scan(ctx context.Context, prefix string) iter.Seq2[Result, error] {
+	return func(yield func(Result, error) bool) {
+		for after := ""; ; {
+			result, err := c.Do(ctx, ScanPage(prefix, after, 0))
+			if !yield(result, err) || err != nil || result.Pages[0].Next == "" {
+				return
+			}
+			after = result.Pages[0].Next
+		}
+	}
+}
+
+// Outcome looks up a name, and changes nothing. Its error is ErrUnknown if no
+// outcome is on record, and otherwise what the request's was.
+func (c *Client) Outcome(ctx context.Context, name string) (Result, error) {
+	if err := api.ValidateName(name); err != nil {
+		return Result{}, invalid(err)
+	}
+	answer, err := ask(ctx, c, api.DecreeClient.GetOutcome, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Name{Name: name}})
+	return conclude(answer, name, err)
+}
+
+// Status describes the cluster's groups.
+func (c *Client) Status(ctx context.Context) (*api.Status, error) {
+	return ask(ctx, c, api.DecreeClient.GetStatus, &api.GetStatusRequest{})
+}
+
+// Transactions lists what is open or holds locks.
+func (c *Client) Transactions(ctx context.Context) (*api.ListTransactionsResponse, error) {
+	return ask(ctx, c, api.DecreeClient.ListTransactions, &api.ListTransactionsRequest{})
+}
+
+// Locate tells which shard holds a key.
+func (c *Client) Locate(ctx context.Context, key string) (*api.Location, error) {
+	if err := api.ValidateKey(key); err != nil {
+		return nil, invalid(err)
+	}
+	return ask(ctx, c, api.DecreeClient.Locate, &api.LocateRequest{Key: key})
+}

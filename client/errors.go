@@ -1,0 +1,76 @@
+package client
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/decree/decree/api"
+)
+
+// The outcomes other than committed. Each comes as an [*OutcomeError].
+var (
+	// ErrAborted means that the request has not committed and never will.
+	ErrAborted = errors.New("aborted")
+	// ErrUnknown means that the request may have committed, or may yet.
+	ErrUnknown = errors.New("unknown")
+)
+
+// Why a request aborted. Each of these is an ErrAborted too.
+var (
+	// ErrCheckFailed means that a check or the bounds of an add did not hold,
+	// or that an add met text or overflowed.
+	ErrCheckFailed = errors.New("check failed")
+	// ErrConflict means that other transactions were in the way. It is worth trying again.
+	ErrConflict = errors.New("conflict")
+	// ErrFull means that a group has reached its quota.
+	ErrFull = errors.New("quota reached")
+)
+
+// Errors after which nothing has changed.
+var (
+	// ErrInvalid means that the request is malformed or past a limit.
+	ErrInvalid = errors.New("invalid request")
+	// ErrUnavailable means that no node took the request.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrNameReused means that the name belongs to a request with other operations.
+	ErrNameReused = errors.New("name reused")
+	// ErrAlreadyCommitted means that Begin or Prepare came after the commit of
+	// that name or transaction.
+	ErrAlreadyCommitted = errors.New("already committed")
+)
+
+// OutcomeError is an outcome other than committed.
+type OutcomeError struct{ Result }
+
+func (e *OutcomeError) Error() string { return e.Outcome.String() + ": " + e.Reason }
+
+// Is lets errors.Is match the outcome and its cause.
+func (e *OutcomeError) Is(target error) bool {
+	if e.Outcome != api.Outcome_aborted {
+		return target == ErrUnknown
+	}
+	switch e.Cause {
+	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number, api.Cause_overflow:
+		return target == ErrAborted || target == ErrCheckFailed
+	case api.Cause_conflict, api.Cause_stale_read:
+		return target == ErrAborted || target == ErrConflict
+	case api.Cause_quota:
+		return target == ErrAborted || target == ErrFull
+	default:
+		return target == ErrAborted
+	}
+}
+
+// kindError is a message that matches sentinels without repeating their words.
+type kindError struct {
+	message string
+	kinds   []error
+}
+
+func (e *kindError) Error() string { return e.message }
+
+func (e *kindError) Unwrap() []error {
+	return slices.DeleteFunc(slices.Clone(e.kinds), func(kind error) bool { return kind == nil })
+}
+
+func invalid(err error) error { return &kindError{err.Error(), []error{ErrInvalid, err}} }

@@ -1,0 +1,77 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/decree/decree/api"
+)
+
+// Result is a request's outcome, and what it read.
+type Result struct {
+	Outcome api.Outcome
+	Name    string
+	// Cause and Reason say why the outcome is not committed.
+	Cause  api.Cause
+	Reason string
+	// Operation is the one at fault, counted from 1, or 0.
+	Operation int
+	// Replayed means that an earlier send decided the outcome. That can happen
+	// within one call too, if a node fails. There are no Reads or Pages then.
+	Replayed bool
+	Shards   []string
+	// Reads has one entry for each get, and one for each key of each scan.
+	Reads []Read
+	// Pages has one entry for each scan.
+	Pages []Page
+}
+
+// Read is a key as a request found it.
+type Read struct {
+	Key   string
+	Found bool
+	// Value may hold any bytes.
+	Value string
+	// Version is for [CheckVersion]. It is empty if the request itself wrote the key.
+	Version string
+	// Operation is the get or scan that read it, counted from 1.
+	Operation int
+}
+
+// Page describes the keys that one scan returned.
+type Page struct {
+	Operation int
+	// Version is for [CheckScanVersion].
+	Version string
+	// Next, unless it is empty, is the key after which more follow.
+	Next string
+}
+
+func readsOf(reads []*api.Read, pages []*api.Page) ([]Read, []Page) {
+	var r []Read
+	var p []Page
+	for _, read := range reads {
+		r = append(r, Read{read.GetKey(), read.GetFound(), read.GetValue() + string(read.GetBinaryValue()),
+			read.GetVersion(), int(read.GetOperation())})
+	}
+	for _, page := range pages {
+		p = append(p, Page{int(page.GetOperation()), page.GetVersion(), page.GetNext()})
+	}
+	return r, p
+}
+
+// conclude turns what came of a call into a result and its error.
+func conclude(answer *api.Answer, name string, err error) (Result, error) {
+	if errors.Is(err, errMaybeSent) {
+		answer = &api.Answer{Outcome: api.Outcome_unknown, Cause: api.Cause_unavailable, Reason: err.Error()}
+	} else if err != nil {
+		return Result{}, err
+	}
+	result := Result{Outcome: answer.GetOutcome(), Name: cmp.Or(answer.GetName(), name), Cause: answer.GetCause(),
+		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards()}
+	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
+	if result.Outcome != api.Outcome_committed {
+		return result, &OutcomeError{result}
+	}
+	return result, nil
+}

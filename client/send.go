@@ -1,0 +1,161 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+)
+
+const (
+	// roundPause comes after every endpoint has failed once.
+	roundPause = 50 * time.Millisecond
+	// probeInterval is how long a call may take before its node is asked whether
+	// it is well. A call that merely waits for a lock is left alone.
+	probeInterval = 750 * time.Millisecond
+	// answerMargin is the most time that is kept for a node's answer to travel.
+	answerMargin = 200 * time.Millisecond
+)
+
+type call func(context.Context, api.DecreeClient, ...grpc.CallOption) error
+
+// errMaybeSent marks a failure after which the request may yet take effect.
+var errMaybeSent = errors.New("no answer")
+
+// send makes a call at one endpoint after another until one answers it. If the
+// call changes anything and may have arrived, a failure wraps errMaybeSent.
+func (c *Client) send(ctx context.Context, changes bool, do call) error {
+	failures := make([]string, len(c.endpoints))
+	maybeSent := false
+	for tries := 1; ctx.Err() == nil; tries++ {
+		current := c.current.Load()
+		arrived, refused, err := c.try(ctx, c.endpoints[current], do)
+		if err == nil {
+			return nil
+		}
+		failure := status.Convert(err)
+		if final := finalError(failure); refused && final != nil && (!maybeSent || errors.Is(final, ErrNameReused)) {
+			return final
+		}
+		maybeSent = maybeSent || changes && arrived && !refused
+		if failures[current] == "" || ctx.Err() == nil {
+			failures[current] = c.endpoints[current].address + ": " + explain(failure, refused)
+		}
+		c.current.CompareAndSwap(current, (current+1)%int32(len(c.endpoints)))
+		// Endpoints that have never worked are more likely mistyped than about to return.
+		if tries%len(c.endpoints) == 0 && (!c.reached.Load() || !pause(ctx, roundPause)) {
+			break
+		}
+	}
+	why := strings.Join(slices.DeleteFunc(failures, func(failure string) bool { return failure == "" }), "; ")
+	if maybeSent {
+		return fmt.Errorf("%w: %s", errMaybeSent, why)
+	}
+	if why == "" {
+		why = ctx.Err().Error()
+	}
+	return &kindError{why, []error{ErrUnavailable, ctx.Err()}}
+}
+
+// try reports whether the call got onto a connection, and whether an error is the node's own.
+func (c *Client) try(ctx context.Context, to endpoint, do call) (arrived, refused bool, err error) {
+	if len(c.endpoints) > 1 {
+		var leave context.CancelFunc
+		ctx, leave = context.WithCancel(ctx)
+		defer leave()
+		defer time.AfterFunc(probeInterval, func() { watch(ctx, to); leave() }).Stop()
+	}
+	var node peer.Peer
+	var trailer metadata.MD
+	err = do(ctx, api.NewDecreeClient(to.conn), grpc.Peer(&node), grpc.Trailer(&trailer))
+	if node.Addr != nil && !c.reached.Load() {
+		c.reached.Store(true)
+	}
+	return node.Addr != nil, len(trailer.Get(api.RefusedTrailer)) > 0, err
+}
+
+// watch returns when a node is paused, or cut off from the coordinator.
+func watch(ctx context.Context, node endpoint) {
+	for {
+		probe, cancel := context.WithTimeout(ctx, probeInterval)
+		health, err := grpc_health_v1.NewHealthClient(node.conn).Check(probe,
+			&grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})
+		cancel()
+		if err != nil || health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING || !pause(ctx, probeInterval) {
+			return
+		}
+	}
+}
+
+// finalError is a node's refusal that no other node would take back, or nil.
+func finalError(failure *status.Status) error {
+	switch failure.Code() {
+	case codes.InvalidArgument, codes.FailedPrecondition:
+		return invalid(errors.New(failure.Message()))
+	case codes.AlreadyExists:
+		return &kindError{failure.Message(), []error{ErrNameReused}}
+	default:
+		return nil
+	}
+}
+
+func explain(failure *status.Status, refused bool) string {
+	switch message := failure.Message(); {
+	case refused:
+		return message
+	case failure.Code() == codes.DeadlineExceeded:
+		return "no answer in time"
+	case failure.Code() == codes.Canceled:
+		return "no answer; the node may be cut off from a majority"
+	case strings.Contains(message, "connection refused"):
+		return "connection refused; is a node listening there?"
+	default:
+		return message
+	}
+}
+
+// nodeTimeoutMs has the node give up a little early, so that its reason arrives.
+func nodeTimeoutMs(ctx context.Context) uint32 {
+	deadline, _ := ctx.Deadline()
+	left := time.Until(deadline)
+	return uint32(max(1, (left - min(left/10, answerMargin)).Milliseconds()))
+}
+
+// method is one of api.DecreeClient's.
+type method[Request, Response any] func(api.DecreeClient, context.Context, Request, ...grpc.CallOption) (Response, error)
+
+// ask makes a call that changes nothing that the caller needs to know of.
+func ask[Request, Response any](ctx context.Context, c *Client, m method[Request, Response], request Request) (Response, error) {
+	return invoke(ctx, c, false, m, request)
+}
+
+func invoke[Request, Response any](ctx context.Context, c *Client, changes bool, m method[Request, Response], request Request) (Response, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	var response Response
+	err := c.send(ctx, changes, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
+		response, err = m(node, ctx, request, options...)
+		return err
+	})
+	return response, err
+}
+
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,159 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/decree/decree/api"
+)
+
+// Tx is one run of a [Client.Transact] function. It reads from the cluster
+// without locks, keeps its writes until the commit, and sees them itself. It is
+// not safe for concurrent use.
+type Tx struct {
+	ctx    context.Context
+	client *Client
+	age    time.Duration
+
+	reads       map[string]Read // as committed
+	scanned     map[string]bool
+	requests    int              // how many reads went to the cluster
+	validations []*api.Operation // a check for each of them
+	pending     []*api.Operation
+	writes      map[string][]*api.Operation // the pending writes, by key
+	err         error                       // the first failure, which fn cannot hide
+}
+
+// Get reads a key.
+func (tx *Tx) Get(key string) (Read, error) {
+	reads, err := tx.GetAll(key)
+	if err != nil {
+		return Read{}, err
+	}
+	return reads[0], nil
+}
+
+// GetAll reads several keys in one round trip.
+func (tx *Tx) GetAll(keys ...string) ([]Read, error) {
+	var gets []Op
+	for _, key := range keys {
+		// A key that is put or deleted needs no read, which could only conflict.
+		overwritten := len(tx.writes[key]) > 0 && tx.writes[key][0].GetAdd() == nil
+		if _, known := tx.reads[key]; !known && !overwritten {
+			gets = append(gets, Get(key))
+		}
+	}
+	if len(gets) > 0 {
+		result, err := tx.fetch(gets...)
+		if err != nil {
+			return nil, err
+		}
+		for _, read := range result.Reads {
+			tx.reads[read.Key] = read
+			tx.validations = append(tx.validations, CheckVersion(read.Key, read.Version).operation)
+		}
+	}
+	reads := make([]Read, len(keys))
+	for i, key := range keys {
+		var err error
+		if reads[i], err = tx.overlay(key, tx.reads[key]); err != nil {
+			return nil, err
+		}
+	}
+	return reads, nil
+}
+
+// Scan reads all keys with a prefix, in byte order. The commit fails, and the
+// function runs again, if any such key is written, added or deleted meanwhile.
+func (tx *Tx) Scan(prefix string) ([]Read, error) {
+	found := map[string]Read{}
+	for key := range tx.writes {
+		if strings.HasPrefix(key, prefix) {
+			found[key] = Read{}
+		}
+	}
+	for after, more := "", true; more; more = after != "" {
+		result, err := tx.fetch(ScanPage(prefix, after, 0))
+		if err != nil {
+			return nil, err
+		}
+		// If nothing has changed since the first page, all later ones agree with it.
+		if !tx.scanned[prefix] {
+			tx.scanned[prefix] = true
+			tx.validations = append(tx.validations, CheckScanVersion(prefix, result.Pages[0].Version).operation)
+		}
+		for _, read := range result.Reads {
+			found[read.Key] = read
+		}
+		after = result.Pages[0].Next
+	}
+	var reads []Read
+	for _, key := range slices.Sorted(maps.Keys(found)) {
+		read, err := tx.overlay(key, found[key])
+		if err != nil {
+			return nil, err
+		}
+		if read.Found {
+			reads = append(reads, read)
+		}
+	}
+	return reads, nil
+}
+
+// Put sets a key.
+func (tx *Tx) Put(key, value string) { tx.Apply(Put(key, value)) }
+
+// Delete removes a key.
+func (tx *Tx) Delete(key string) { tx.Apply(Delete(key)) }
+
+// Apply adds writes and checks to the commit. An [Add] reads nothing, and so
+// conflicts less than a Get and a Put; its bounds are checked at the commit.
+func (tx *Tx) Apply(ops ...Op) {
+	for _, op := range ops {
+		operation := op.operation
+		tx.pending = append(tx.pending, operation)
+		switch key := operation.GetPut().GetKey() + operation.GetDelete().GetKey() + operation.GetAdd().GetKey(); {
+		case operation.GetAdd() != nil:
+			tx.writes[key] = append(tx.writes[key], operation)
+		case operation.Writes():
+			tx.writes[key] = []*api.Operation{operation}
+		case operation.GetCheck() == nil && tx.err == nil:
+			tx.err = invalid(errors.New("Tx.Apply takes writes and checks; read with Tx.Get or Tx.Scan"))
+		}
+	}
+}
+
+func (tx *Tx) fetch(ops ...Op) (Result, error) {
+	tx.requests++
+	result, err := tx.client.execute(tx.ctx, &api.ExecuteRequest{Operations: operationsOf(ops), AgeNs: int64(tx.age)})
+	if tx.err == nil {
+		tx.err = err
+	}
+	return result, err
+}
+
+// overlay applies the pending writes to a key as it is committed.
+func (tx *Tx) overlay(key string, read Read) (Read, error) {
+	read.Key, read.Operation = key, 0
+	for _, write := range tx.writes[key] {
+		value := write.GetPut().GetValue() + string(write.GetPut().GetBinaryValue())
+		if add := write.GetAdd(); add != nil {
+			n, err := strconv.ParseInt(read.Value, 10, 64)
+			sum := new(big.Int).Add(big.NewInt(n), big.NewInt(add.GetDelta()))
+			if read.Found && err != nil || !sum.IsInt64() {
+				return Read{}, &kindError{fmt.Sprintf("cannot add %d to %q: it is no number, or would overflow", add.GetDelta(), key),
+					[]error{ErrAborted, ErrCheckFailed}}
+			}
+			value = sum.String()
+		}
+		read = Read{Key: key, Found: write.GetDelete() == nil, Value: value}
+	}
+	return read, nil
+}

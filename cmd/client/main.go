@@ -1,0 +1,145 @@
+// Command decree is Decree's command line.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/buildinfo"
+)
+
+// The exit statuses.
+const (
+	exitError   = 1
+	exitUsage   = 2
+	exitAborted = 3
+	exitUnknown = 4
+)
+
+// app is the settings that all commands share.
+type app struct {
+	endpoints string
+	timeout   time.Duration
+	printer
+	started bool // the command line was understood
+}
+
+// usageError is a fault in what was typed.
+type usageError struct{ error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	a := &app{printer: printer{out: os.Stdout, errs: os.Stderr}}
+	root := a.command()
+	root.SetArgs(shieldNegatives(os.Args[1:]))
+	err := root.ExecuteContext(ctx)
+	stop()
+	os.Exit(a.exitStatus(cmp.Or(err, a.writeErr)))
+}
+
+func (a *app) exitStatus(err error) int {
+	switch _, usage := errors.AsType[usageError](err); {
+	case err == nil:
+		return 0
+	case errors.Is(err, client.ErrAborted):
+		return exitAborted
+	case errors.Is(err, client.ErrUnknown):
+		return exitUnknown
+	case usage || !a.started:
+		a.failure(err)
+		return exitUsage
+	default:
+		a.failure(err)
+		return exitError
+	}
+}
+
+func (a *app) command() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "decree",
+		Short: "Commit transactions on a Decree cluster",
+		Long: `Commit transactions on a Decree cluster, and see how it is doing.
+
+Exit status: 0 committed or done, 1 error, 2 usage, 3 aborted, 4 unknown.
+After "unknown", run the same command again with the name that it printed.`,
+		Example: `  decree put alice 100
+  decree txn --name order-17 'add alice -30 min 0' 'add bob 30'
+  decree get alice bob
+  decree --endpoints db1:7400,db2:7400,db3:7400 status`,
+		Version:       buildinfo.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.endpoints, "endpoints", cmp.Or(os.Getenv("DECREE_ENDPOINTS"), api.DefaultEndpoint),
+		"nodes to try, as `HOST:PORT,...` (also DECREE_ENDPOINTS)")
+	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try")
+	flags.BoolVar(&a.json, "json", false, "print one JSON object")
+	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.locate(), a.txns(), a.status())
+	for _, command := range root.Commands() {
+		command.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	return root
+}
+
+type action func(ctx context.Context, c *client.Client, args []string) error
+
+// run connects an action to the cluster.
+func (a *app) run(do action) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if a.timeout <= 0 || a.timeout > api.MaxTimeout {
+			return fmt.Errorf("--timeout %v: it must be above 0 and at most %v", a.timeout, api.MaxTimeout)
+		}
+		endpoints := strings.FieldsFunc(a.endpoints, func(r rune) bool { return r == ',' || r == ' ' })
+		if len(endpoints) == 0 {
+			return errors.New("--endpoints is empty; give HOST:PORT")
+		}
+		c, err := client.New(client.Config{Endpoints: endpoints, Timeout: a.timeout})
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		a.started = true
+		for i, arg := range args {
+			args[i] = strings.TrimPrefix(arg, shield)
+		}
+		return do(command.Context(), c, args)
+	}
+}
+
+// arguments checks their number, and shows the command's form if it is wrong.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("expected decree %s", command.Use)
+		}
+		return nil
+	}
+}
+
+// shield keeps "put balance -5" from being read as a flag. No real argument holds it.
+const shield = "\x00"
+
+var negative = regexp.MustCompile(`^-[0-9]`)
+
+func shieldNegatives(args []string) []string {
+	for i := 1; i < len(args); i++ {
+		isFlagValue := strings.HasPrefix(args[i-1], "-") && args[i-1] != "--json" && !strings.Contains(args[i-1], "=")
+		if negative.MatchString(args[i]) && !isFlagValue {
+			args[i] = shield + args[i]
+		}
+	}
+	return args
+}

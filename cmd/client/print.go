@@ -1,0 +1,172 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+)
+
+// printer writes results as text, or as one JSON object.
+type printer struct {
+	out, errs io.Writer
+	json      bool
+	printed   bool
+	writeErr  error // the first
+}
+
+func (p *printer) note(err error) {
+	if p.writeErr == nil {
+		p.writeErr = err
+	}
+}
+
+func (p *printer) printf(format string, args ...any) {
+	p.printed = true
+	_, err := fmt.Fprintf(p.out, format, args...)
+	p.note(err)
+}
+
+func (p *printer) encoder() *json.Encoder {
+	p.printed = true
+	encoder := json.NewEncoder(p.out)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+func (p *printer) failure(err error) {
+	line := strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), shield, "")), " ")
+	fmt.Fprintln(p.errs, "decree:", line)
+	if p.json && !p.printed {
+		p.note(p.encoder().Encode(map[string]string{"error": line}))
+	}
+}
+
+// message prints one of the API's messages as JSON, or else calls text.
+func (p *printer) message(message proto.Message, text func()) {
+	if !p.json {
+		text()
+		return
+	}
+	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
+	p.note(err)
+	p.note(p.encoder().Encode(json.RawMessage(data)))
+}
+
+type resultJSON struct {
+	Outcome   string     `json:"outcome"`
+	Name      string     `json:"name"`
+	Cause     string     `json:"cause"`
+	Reason    string     `json:"reason"`
+	Operation int        `json:"operation"`
+	Replayed  bool       `json:"replayed"`
+	Shards    []string   `json:"shards"`
+	Reads     []readJSON `json:"reads"`
+	Pages     []pageJSON `json:"pages"`
+}
+
+type readJSON struct {
+	Key         string `json:"key"`
+	Found       bool   `json:"found"`
+	Value       string `json:"value"`
+	BinaryValue []byte `json:"binary_value,omitempty"`
+	Version     string `json:"version"`
+	Operation   int    `json:"operation"`
+}
+
+type pageJSON struct {
+	Operation int    `json:"operation"`
+	Version   string `json:"version"`
+	Next      string `json:"next"`
+}
+
+// result prints an outcome, a commit by way of committed, and returns the error.
+func (p *printer) result(result client.Result, err error, committed func(client.Result)) error {
+	switch _, isOutcome := errors.AsType[*client.OutcomeError](err); {
+	case err != nil && !isOutcome:
+	case p.json:
+		p.note(p.encoder().Encode(jsonOf(result)))
+	case err == nil:
+		committed(result)
+	default:
+		p.outcomeAndReads(result)
+	}
+	return err
+}
+
+func jsonOf(result client.Result) resultJSON {
+	object := resultJSON{result.Outcome.String(), result.Name, result.Cause.String(), result.Reason, result.Operation,
+		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}}
+	for _, read := range result.Reads {
+		each := readJSON{Key: read.Key, Found: read.Found, Value: read.Value, Version: read.Version, Operation: read.Operation}
+		if !utf8.ValidString(read.Value) {
+			each.Value, each.BinaryValue = "", []byte(read.Value)
+		}
+		object.Reads = append(object.Reads, each)
+	}
+	for _, page := range result.Pages {
+		object.Pages = append(object.Pages, pageJSON(page))
+	}
+	return object
+}
+
+func (p *printer) outcomeAndReads(result client.Result) {
+	line := result.Outcome.String()
+	if result.Name != "" {
+		line += " " + result.Name
+	}
+	if result.Replayed {
+		line += " (replayed)"
+	}
+	switch {
+	case result.Outcome != api.Outcome_committed:
+		line += ": " + result.Reason
+	case len(result.Shards) > 0:
+		line += " on " + strings.Join(result.Shards, ", ")
+	}
+	p.printf("%s\n", line)
+	p.reads(result)
+	for _, page := range result.Pages {
+		if page.Next != "" {
+			fmt.Fprintf(p.errs, "operation %d has more keys after %s\n", page.Operation, show(page.Next))
+		}
+	}
+}
+
+func (p *printer) reads(result client.Result) {
+	var lines strings.Builder
+	for _, read := range result.Reads {
+		if read.Found {
+			fmt.Fprintf(&lines, "%s\t%s\n", show(read.Key), show(read.Value))
+		} else {
+			fmt.Fprintf(p.errs, "%s is missing\n", show(read.Key))
+		}
+	}
+	p.printf("%s", lines.String())
+}
+
+func (p *printer) bareValue(result client.Result) {
+	if read := result.Reads[0]; read.Found {
+		p.printf("%s\n", read.Value)
+	} else {
+		p.reads(result)
+	}
+}
+
+// show quotes text only if it could otherwise break a line or steer a terminal.
+func show(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,193 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/script"
+)
+
+func (a *app) txn() *cobra.Command {
+	var file string
+	command := &cobra.Command{
+		Use:   "txn OPERATION...",
+		Short: "Apply operations in order, all or nothing",
+		Long: `Apply operations in order, all or nothing. Give one in each argument, or in each
+line of a file. Words are quoted as in a shell.
+
+` + script.Syntax,
+		Example: `  decree txn --name order-17 'add alice -30 min 0' 'add bob 30' 'put order/17 "two books"'
+  decree txn 'check stock >= 1' 'check order/17 missing' 'delete cart/9' 'get alice' 'scan acct/'
+  decree txn -f order.txt`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if (len(args) == 0) == (file == "") {
+				return errors.New("give operations either as arguments or with -f FILE; see decree txn --help")
+			}
+			return nil
+		},
+	}
+	name := nameFlag(command)
+	command.Flags().StringVarP(&file, "file", "f", "", "read operations from `FILE`, with # comments; - is standard input")
+	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
+		s, err := load(file, args)
+		if err != nil {
+			return err
+		}
+		return a.commit(ctx, c, *name, s)
+	})
+	return command
+}
+
+func load(file string, args []string) (script.Script, error) {
+	if file == "" {
+		s, err := script.ParseArguments(args)
+		if err != nil {
+			return s, usageError{err}
+		}
+		return s, nil
+	}
+	source, label := os.Stdin, "standard input"
+	if file != "-" {
+		var err error
+		if source, err = os.Open(file); err != nil {
+			return script.Script{}, err
+		}
+		defer source.Close()
+		label = file
+	}
+	s, err := script.ParseFile(source)
+	if err != nil {
+		return s, usageError{fmt.Errorf("%s: %w", label, err)}
+	}
+	return s, nil
+}
+
+// nameValue refuses an empty name: it is most likely an unset shell variable,
+// and would silently take the protection away.
+type nameValue string
+
+func (n *nameValue) String() string { return string(*n) }
+func (*nameValue) Type() string     { return "string" }
+
+func (n *nameValue) Set(name string) error {
+	if name == "" {
+		return errors.New("it is empty")
+	}
+	*n = nameValue(name)
+	return nil
+}
+
+func nameFlag(command *cobra.Command) *nameValue {
+	var name nameValue
+	command.Flags().Var(&name, "name", "an idempotency key: requests with the same `NAME` apply at most once (default random)")
+	return &name
+}
+
+// commit names a request that writes, so that it can be sent again after "unknown".
+func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s script.Script) error {
+	if name == "" && slices.ContainsFunc(s.Ops, client.Op.Writes) {
+		name = nameValue("txn-" + strings.ToLower(rand.Text()[:20]))
+	}
+	result, err := c.DoNamed(ctx, string(name), s.Ops...)
+	if bad, ok := errors.AsType[*api.OperationError](err); ok && s.Lines != nil {
+		return fmt.Errorf("line %d: %w", s.Lines[bad.Position-1], bad.Err)
+	}
+	// A replayed reason counts the operations of the request that was decided.
+	if s.Lines != nil && result.Operation > 0 && !result.Replayed {
+		result.Reason = fmt.Sprintf("line %d, %s", s.Lines[result.Operation-1], result.Reason)
+	}
+	return a.result(result, err, a.outcomeAndReads)
+}
+
+func (a *app) put() *cobra.Command {
+	command := &cobra.Command{Use: "put KEY VALUE", Short: "Set a key", Args: arguments(2, 2),
+		Example: `  decree put order/17 "two books"`}
+	name := nameFlag(command)
+	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
+		return a.commit(ctx, c, *name, script.Script{Ops: []client.Op{client.Put(args[0], args[1])}})
+	})
+	return command
+}
+
+func (a *app) delete() *cobra.Command {
+	command := &cobra.Command{Use: "delete KEY", Short: "Remove a key", Args: arguments(1, 1), Example: "  decree delete cart/9"}
+	name := nameFlag(command)
+	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
+		return a.commit(ctx, c, *name, script.Script{Ops: []client.Op{client.Delete(args[0])}})
+	})
+	return command
+}
+
+func (a *app) get() *cobra.Command {
+	return &cobra.Command{
+		Use:   "get KEY...",
+		Short: "Read keys, all at one moment",
+		Long: `Read keys, all at one moment. One key prints its bare value. Several print a line
+each, with a tab between key and value. A missing key is noted on standard error.`,
+		Example: "  decree get alice bob",
+		Args:    arguments(1, math.MaxInt),
+		RunE: a.run(func(ctx context.Context, c *client.Client, keys []string) error {
+			var gets []client.Op
+			for _, key := range keys {
+				gets = append(gets, client.Get(key))
+			}
+			result, err := c.Do(ctx, gets...)
+			if len(keys) == 1 {
+				return a.result(result, err, a.bareValue)
+			}
+			return a.result(result, err, a.reads)
+		}),
+	}
+}
+
+func (a *app) scan() *cobra.Command {
+	return &cobra.Command{
+		Use:   "scan PREFIX",
+		Short: "Read the keys with a prefix, in byte order",
+		Long: `Read the keys with a prefix, in byte order. Each 8 MiB page is read at one moment;
+others may write between two pages.`,
+		Example: "  decree scan acct/\n  decree scan ''",
+		Args:    arguments(1, 1),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			var all client.Result
+			for page, err := range c.Scan(ctx, args[0]) {
+				if err != nil {
+					return a.result(page, err, a.reads)
+				}
+				if a.json {
+					page.Reads = append(all.Reads, page.Reads...)
+					// The first page's version vouches for them all.
+					page.Pages = append(all.Pages, page.Pages...)[:1]
+					page.Pages[0].Next, all = "", page
+				} else {
+					a.reads(page)
+				}
+			}
+			return a.result(all, nil, a.reads)
+		}),
+	}
+}
+
+func (a *app) outcome() *cobra.Command {
+	return &cobra.Command{
+		Use:     "outcome NAME",
+		Short:   "Look up what became of a named request",
+		Long:    "Look up what became of a named request. The exit status is the outcome's.",
+		Example: "  decree outcome order-17",
+		Args:    arguments(1, 1),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			result, err := c.Outcome(ctx, args[0])
+			return a.result(result, err, a.outcomeAndReads)
+		}),
+	}
+}

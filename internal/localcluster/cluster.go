@@ -1,0 +1,217 @@
+// Package localcluster runs a cluster of real node processes on loopback, for
+// "decree-node local", the demo, the tests and the fault runs.
+package localcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+)
+
+// Options describe a cluster.
+type Options struct {
+	// Binary is decree-node.
+	Binary string
+	Nodes  int
+	// Dir holds the nodes' data and logs. If it is empty, a temporary one lasts until Close.
+	Dir string
+	// FirstPort is the first node's gRPC port. If it is 0, free ports are picked.
+	FirstPort int
+	// Args are added to every node's flags.
+	Args []string
+	// Via, if set, gives the address at which one node reaches another's peer port.
+	Via func(from, to *Node) (string, error)
+}
+
+// Cluster is a set of nodes, each of which may be running or not.
+type Cluster struct {
+	Nodes   []*Node
+	tempDir string
+	held    []io.Closer
+}
+
+// portStride leaves each node room for its three ports, at round numbers.
+const portStride = 10
+
+// New lays a cluster out, and starts nothing.
+func New(options Options) (_ *Cluster, err error) {
+	c := &Cluster{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, c.Close())
+		}
+	}()
+	if options.Dir == "" {
+		if c.tempDir, err = os.MkdirTemp("", "decree-"); err != nil {
+			return nil, err
+		}
+		options.Dir = c.tempDir
+	}
+	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	for i := range options.Nodes {
+		name := fmt.Sprintf("n%d", i+1)
+		node := &Node{Name: name, binary: options.Binary,
+			Dir: filepath.Join(options.Dir, name), LogPath: filepath.Join(options.Dir, name+".log")}
+		for j, address := range []*string{&node.Listen, &node.HTTP, &node.Peer} {
+			if options.FirstPort != 0 {
+				*address = fmt.Sprintf("127.0.0.1:%d", options.FirstPort+i*portStride+j)
+			} else if *address, err = c.FreeAddress(); err != nil {
+				return nil, err
+			}
+		}
+		c.Nodes = append(c.Nodes, node)
+	}
+	for _, node := range c.Nodes {
+		peers, err := c.peersOf(node, options.Via)
+		if err != nil {
+			return nil, err
+		}
+		node.Args = append([]string{"--id", node.Name, "--data", node.Dir, "--listen", node.Listen, "--http", node.HTTP,
+			"--peers", peers}, options.Args...)
+	}
+	return c, nil
+}
+
+func (c *Cluster) peersOf(node *Node, via func(from, to *Node) (string, error)) (string, error) {
+	var peers []string
+	for _, peer := range c.Nodes {
+		address := peer.Peer
+		if via != nil && peer != node {
+			var err error
+			if address, err = via(node, peer); err != nil {
+				return "", err
+			}
+		}
+		peers = append(peers, peer.Name+"="+address)
+	}
+	return strings.Join(peers, ","), nil
+}
+
+// Start starts the nodes that are not running, and waits until all are up and
+// every group has a leader.
+func (c *Cluster) Start(ctx context.Context) error {
+	for _, node := range c.Nodes {
+		if !node.Running() {
+			if err := node.Start(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, node := range c.Nodes {
+		if err := c.awaitReady(ctx, node); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) awaitReady(ctx context.Context, node *Node) error {
+	own, err := client.New(client.Config{Endpoints: []string{node.Listen}})
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	var died error
+	err = Until(ctx, func() error {
+		if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return !n.Running() }); i >= 0 {
+			died = fmt.Errorf("%s has exited: %s", c.Nodes[i].Name, c.Nodes[i].LastWords())
+			return nil
+		}
+		status, err := own.Status(ctx)
+		if err == nil && !node.founded(status.GetCluster()) {
+			err = fmt.Errorf("another cluster's node answers at %s", node.Listen)
+		}
+		return errors.Join(err, Whole(status))
+	})
+	return errors.Join(died, err)
+}
+
+// Whole returns nil if every group has a leader and all of its replicas are up.
+func Whole(status *api.Status) error {
+	for _, group := range status.GetGroups() {
+		if group.GetLeader() == "" {
+			return fmt.Errorf("%s has no leader", group.GetName())
+		}
+		for _, replica := range group.GetReplicas() {
+			if !replica.GetReachable() {
+				return fmt.Errorf("%s is down", replica.GetNode())
+			}
+		}
+	}
+	return nil
+}
+
+// Until calls check until it returns nil, or returns its last error when the context ends.
+func Until(ctx context.Context, check func() error) error {
+	const poll = 20 * time.Millisecond
+	var last error
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-time.After(poll):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), last)
+		}
+	}
+}
+
+// Endpoints lists the nodes' gRPC addresses.
+func (c *Cluster) Endpoints() []string {
+	var endpoints []string
+	for _, node := range c.Nodes {
+		endpoints = append(endpoints, node.Listen)
+	}
+	return endpoints
+}
+
+// Node returns the node with a name, or nil.
+func (c *Cluster) Node(name string) *Node {
+	if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name }); i >= 0 {
+		return c.Nodes[i]
+	}
+	return nil
+}
+
+// Leader waits until a group has a leader that is running.
+func (c *Cluster) Leader(ctx context.Context, via *client.Client, group string) (leader *Node, err error) {
+	err = Until(ctx, func() error {
+		status, err := via.Status(ctx)
+		for _, each := range status.GetGroups() {
+			if leader = c.Node(each.GetLeader()); each.GetName() == group && leader != nil && leader.Running() {
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("%s has no leader", group))
+	})
+	return leader, err
+}
+
+// Close kills every node, and removes a temporary directory.
+func (c *Cluster) Close() error {
+	Kill(c.Nodes...)
+	var errs []error
+	for _, held := range c.held {
+		errs = append(errs, held.Close())
+	}
+	if c.tempDir != "" {
+		errs = append(errs, os.RemoveAll(c.tempDir))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,124 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
+)
+
+// member is a node of a founded cluster: its replicas, and its way to the others.
+type member struct {
+	node     string
+	charter  *wire.Charter
+	network  *replica.Network
+	groups   map[string]*replica.Group
+	machines map[string]replica.Machine
+	local    route.Local
+	peers    map[string]*route.Peer
+	router   *route.Router
+	service  *service.Service
+
+	coordinator *txnmgr.Leader // nil if it has no replica here
+	stop        context.CancelFunc
+	workers     sync.WaitGroup
+}
+
+func startMember(config Config, f *founder, logger *slog.Logger, fail func(error)) (*member, error) {
+	identity := f.dir.identity.Load()
+	charter := identity.GetCharter()
+	life, stop := context.WithCancel(context.Background())
+	m := &member{node: config.ID, charter: charter, stop: stop,
+		network: replica.NewNetwork(charter.GetCluster(), replica.Member{Node: config.ID, Directory: identity.GetDirectory()}, f.addresses),
+		groups:  map[string]*replica.Group{}, machines: map[string]replica.Machine{},
+		local: route.Local{}, peers: map[string]*route.Peer{}}
+	for _, placement := range hosted(charter.GetPlan(), config.ID) {
+		if err := m.open(replica.Config{
+			Group: placement.GetGroup(), Dir: f.dir.groupDir(placement.GetGroup()), Members: membersOf(charter, placement),
+			Network: m.network, ElectionTimeout: config.ElectionTimeout, SnapshotEntries: config.SnapshotEntries,
+			Logger: logger, Fail: fail,
+		}); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+	}
+
+	nodes := map[string]route.Node{config.ID: m.local}
+	for name, conn := range f.peers {
+		// By the time that it is given up, its groups have elected others.
+		peer := route.NewPeer(wire.NewPeerClient(conn), 2*config.ElectionTimeout, logger.With("peer", name))
+		m.peers[name], nodes[name] = peer, peer
+		m.workers.Go(func() { peer.Run(life) })
+	}
+	m.router = route.New(charter.GetPlan(), nodes, route.NewClock(rand.Uint64))
+	m.workers.Go(func() { m.router.KeepTime(life) })
+
+	store := kv.NewStore(charter.GetPlan(), m.router)
+	if m.coordinator != nil {
+		m.workers.Go(func() { m.coordinator.Run(life, store.Participants()) })
+	}
+	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Describe: m.describe})
+	return m, nil
+}
+
+// open starts one replica, and the server that uses its log.
+func (m *member) open(config replica.Config) error {
+	var serve func(replica.Log) route.Server
+	if config.Group == route.Coordinator {
+		state := replica.NewState(coordinator.New())
+		config.Machine = state
+		serve = func(log replica.Log) route.Server {
+			m.coordinator = txnmgr.NewLeader(log, state, config.Logger)
+			return m.coordinator
+		}
+	} else {
+		state := replica.NewState(shard.New())
+		config.Machine = state
+		serve = func(log replica.Log) route.Server { return kv.NewLeader(log, state) }
+	}
+	group, err := replica.Open(config)
+	if err != nil {
+		return err
+	}
+	m.groups[config.Group], m.machines[config.Group] = group, config.Machine
+	m.local[config.Group] = route.Replica{Server: serve(group), Leader: group.Leader}
+	return nil
+}
+
+func (m *member) describe(ctx context.Context, node string) (*wire.Description, error) {
+	if node != m.node {
+		return m.peers[node].Describe(ctx)
+	}
+	description := &wire.Description{Applied: map[string]uint64{}}
+	for name, group := range m.groups {
+		description.Applied[name] = group.Applied()
+	}
+	return description, nil
+}
+
+func (m *member) digests() map[string]string {
+	digests := map[string]string{}
+	for name, machine := range m.machines {
+		digests[name] = replica.Digest(machine)
+	}
+	return digests
+}
+
+func (m *member) Close() error {
+	m.stop()
+	m.workers.Wait()
+	var errs []error
+	for _, group := range m.groups {
+		errs = append(errs, group.Close())
+	}
+	return errors.Join(errs...)
+}
