@@ -74,7 +74,7 @@ func (c *Client) try(ctx context.Context, to endpoint, do call) (arrived, refuse
 		var leave context.CancelFunc
 		ctx, leave = context.WithCancel(ctx)
 		defer leave()
-		defer time.AfterFunc(probeInterval, func() { watch(ctx, to); leave() }).Stop()
+		defer time.AfterFunc(probeInterval, func() { c.watch(ctx, to); leave() }).Stop()
 	}
 	var node peer.Peer
 	var trailer metadata.MD
@@ -85,17 +85,31 @@ func (c *Client) try(ctx context.Context, to endpoint, do call) (arrived, refuse
 	return node.Addr != nil, len(trailer.Get(api.RefusedTrailer)) > 0, err
 }
 
-// watch returns when a node is paused, or cut off from the coordinator.
-func watch(ctx context.Context, node endpoint) {
-	for {
-		probe, cancel := context.WithTimeout(ctx, probeInterval)
-		health, err := grpc_health_v1.NewHealthClient(node.conn).Check(probe,
-			&grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})
-		cancel()
-		if err != nil || health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING || !pause(ctx, probeInterval) {
+// watch returns when a node is silent, or is cut off from the coordinator while
+// another is not. If all are, this one's answer is as good as any.
+func (c *Client) watch(ctx context.Context, node endpoint) {
+	for ok := true; ok; ok = pause(ctx, probeInterval) {
+		switch well, err := probe(ctx, node); {
+		case err != nil:
 			return
+		case well:
+			continue
+		}
+		for i, other := range c.endpoints {
+			if well, _ := probe(ctx, other); well && other != node {
+				c.current.Store(int32(i))
+				return
+			}
 		}
 	}
+}
+
+func probe(ctx context.Context, node endpoint) (well bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, probeInterval)
+	defer cancel()
+	health, err := grpc_health_v1.NewHealthClient(node.conn).Check(ctx,
+		&grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})
+	return health.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, err
 }
 
 // finalError is a node's refusal that no other node would take back, or nil.

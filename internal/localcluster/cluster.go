@@ -152,6 +152,19 @@ func Whole(status *api.Status) error {
 	return nil
 }
 
+// CaughtUp is Whole, and no replica lags by more than a tick of cluster time and a sweep.
+func CaughtUp(status *api.Status) error {
+	const idleLag = 2
+	for _, group := range status.GetGroups() {
+		for _, replica := range group.GetReplicas() {
+			if replica.GetLag() > idleLag {
+				return fmt.Errorf("%s is %d entries behind in %s", replica.GetNode(), replica.GetLag(), group.GetName())
+			}
+		}
+	}
+	return Whole(status)
+}
+
 // Until calls check until it returns nil, or returns its last error when the context ends.
 func Until(ctx context.Context, check func() error) error {
 	const poll = 20 * time.Millisecond

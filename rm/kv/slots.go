@@ -1,7 +1,8 @@
 package kv
 
 import (
-	"hash/crc32"
+	"crypto/sha256"
+	"encoding/binary"
 	"strings"
 )
 
@@ -9,12 +10,14 @@ import (
 // since stored keys lie where they put them.
 const Slots = 1024
 
-// Slot hashes a key, or only its tag if it has one.
+// Slot is the first ten bits of the SHA-256 of a key, or of its tag if it has
+// one. A CRC would put runs of similar keys on half of the shards.
 func Slot(key string) uint32 {
 	if tag, tagged := tagOf(key); tagged {
 		key = tag
 	}
-	return crc32.ChecksumIEEE([]byte(key)) % Slots
+	sum := sha256.Sum256([]byte(key))
+	return uint32(binary.BigEndian.Uint16(sum[:])) * Slots >> 16
 }
 
 // tagOf returns what stands between the first { and the next }, unless that is

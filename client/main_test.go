@@ -1,0 +1,74 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/localcluster/clustertest"
+)
+
+// shared is three nodes for the examples, and for tests that break nothing.
+var shared clustertest.Cluster
+
+// endpoints stands for the addresses in the examples' own configuration.
+var endpoints []string
+
+var must = clustertest.Must
+
+func TestMain(m *testing.M) {
+	os.Exit(clustertest.Main(func() int {
+		status, err := withSharedCluster(m.Run)
+		if err != nil {
+			log.Print(err)
+			return 1
+		}
+		return status
+	}))
+}
+
+func withSharedCluster(run func() int) (status int, err error) {
+	binary, err := clustertest.NodeBinary()
+	if err != nil {
+		return 0, err
+	}
+	if shared.Cluster, err = localcluster.New(localcluster.Options{Binary: binary, Nodes: 3}); err != nil {
+		return 0, err
+	}
+	defer func() {
+		for _, node := range shared.Nodes {
+			err = errors.Join(err, node.Crashes())
+		}
+		err = errors.Join(err, shared.Close())
+	}()
+	ctx, cancel := context.WithTimeout(context.Background(), clustertest.Patience)
+	defer cancel()
+	endpoints = shared.Endpoints()
+	if shared.Client, err = client.New(client.Config{Endpoints: endpoints, Timeout: clustertest.Patience}); err != nil {
+		return 0, err
+	}
+	defer shared.Client.Close()
+	if err := shared.Start(ctx); err != nil {
+		return 0, err
+	}
+	return run(), nil
+}
+
+func TestSDKLinksNoServerCode(t *testing.T) {
+	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+	must(t, err)
+	const module = "github.com/decree/decree/"
+	for path := range strings.FieldsSeq(string(output)) {
+		domain, _, _ := strings.Cut(path, "/")
+		standard := !strings.Contains(domain, ".")
+		if !standard && domain != "google.golang.org" && domain != "golang.org" && path != module+"api" && path != module+"client" {
+			t.Errorf("the SDK links %s", path)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package client_test
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/decree/decree/client"
+)
+
+func number(read client.Read) int {
+	n, _ := strconv.Atoi(read.Value) // 0 if missing
+	return n
+}
+
+func TestTransactLosesNoUpdate(t *testing.T) {
+	var workers errgroup.Group
+	for range 8 {
+		workers.Go(func() error {
+			for range 10 {
+				if err := shared.Client.Transact(t.Context(), func(tx *client.Tx) error {
+					reads, err := tx.GetAll("{alice}count", "{bob}count")
+					for _, read := range reads {
+						tx.Put(read.Key, strconv.Itoa(number(read)+1))
+					}
+					return err
+				}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	must(t, workers.Wait())
+	shared.Expect(t, "{alice}count", "80", "{bob}count", "80")
+}
+
+func TestTransactSeesItsOwnWrites(t *testing.T) {
+	shared.Do(t, client.Put("own/a", "1"), client.Put("own/b", "2"), client.Put("own/c", "3"))
+	var seen string
+	must(t, shared.Client.Transact(t.Context(), func(tx *client.Tx) error {
+		tx.Apply(client.Add("own/a", 10), client.Put("own/d", "4"), client.Add("own/d", 1), client.Add("own/e", -1))
+		tx.Delete("own/b")
+		a, err := tx.Get("own/a")
+		all, scanErr := tx.Scan("own/")
+		seen = a.Value
+		for _, read := range all {
+			seen += " " + read.Key + "=" + read.Value
+		}
+		return errors.Join(err, scanErr)
+	}))
+	if want := "11 own/a=11 own/c=3 own/d=5 own/e=-1"; seen != want {
+		t.Errorf("it saw %q, want %q", seen, want)
+	}
+	shared.Expect(t, "own/a", "11", "own/b", "", "own/d", "5", "own/e", "-1")
+}
+
+func TestTransactDropsAnErrorFromATornView(t *testing.T) {
+	errTorn, errReal := errors.New("the two differ"), errors.New("a real refusal")
+	runs := 0
+	err := shared.Client.Transact(t.Context(), func(tx *client.Tx) error {
+		left, err := tx.Get("{alice}torn")
+		if runs++; runs == 1 {
+			shared.Do(t, client.Put("{alice}torn", "1"), client.Put("{bob}torn", "1"))
+		}
+		right, rightErr := tx.Get("{bob}torn")
+		if left.Value != right.Value {
+			return errTorn
+		}
+		tx.Put("{bob}torn", "never")
+		return errors.Join(err, rightErr, errReal)
+	})
+	if !errors.Is(err, errReal) || runs != 2 {
+		t.Errorf("got %v after %d runs, want the real refusal after 2", err, runs)
+	}
+	shared.Expect(t, "{bob}torn", "1")
+}
+
+// The amount comes from a read on one shard, and the add that it breaks is on another.
+func TestAFailedCheckOnStaleReadsDoesNotUseTheNameUp(t *testing.T) {
+	shared.Do(t, client.Put("{alice}price", "500"), client.Put("{bob}purse", "100"))
+	runs := 0
+	_, err := shared.Client.TransactNamed(t.Context(), t.Name(), func(tx *client.Tx) error {
+		price, err := tx.Get("{alice}price")
+		if runs++; runs == 1 {
+			shared.Do(t, client.Put("{alice}price", "60"))
+		}
+		tx.Apply(client.Add("{bob}purse", -int64(number(price)), client.Min(0)))
+		return err
+	})
+	must(t, err)
+	shared.Expect(t, "{bob}purse", "40")
+}
+
+func TestNamedTransactReplaysThoughItsFunctionNowFails(t *testing.T) {
+	for _, replayed := range []bool{false, true} {
+		result, err := shared.Client.TransactNamed(t.Context(), t.Name(), func(tx *client.Tx) error {
+			order, err := tx.Get("order/once")
+			if order.Found {
+				return errors.New("it exists")
+			}
+			tx.Put(order.Key, "placed")
+			return err
+		})
+		if err != nil || result.Replayed != replayed {
+			t.Errorf("got %+v, %v; want a commit with Replayed %t", result, err, replayed)
+		}
+	}
+}
+
+func TestTransactAdmitsNoPhantom(t *testing.T) {
+	var workers errgroup.Group
+	for guest := range 12 {
+		workers.Go(func() error {
+			return shared.Client.Transact(t.Context(), func(tx *client.Tx) error {
+				taken, err := tx.Scan("room/")
+				if len(taken) < 3 {
+					tx.Put(fmt.Sprint("room/", guest), "taken")
+				}
+				return err
+			})
+		})
+	}
+	must(t, workers.Wait())
+	if taken := shared.Do(t, client.Scan("room/")).Reads; len(taken) != 3 {
+		t.Errorf("%d rooms are taken, of 3", len(taken))
+	}
+}
