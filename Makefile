@@ -7,7 +7,7 @@ TOOLS   := $(CURDIR)/.tools
 # Extra flags for `go test`, such as -race.
 TESTFLAGS ?=
 
-.PHONY: build install demo test lint generate clean
+.PHONY: build install demo test jepsen lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -24,6 +24,11 @@ demo: build
 # One package at a time: clusters that share two cores hold needless elections.
 test:
 	go test -p 1 $(TESTFLAGS) ./...
+
+# Every workload under every fault, on both sizes of cluster: about ten minutes.
+jepsen:
+	go run ./jepsen-like --scenario blocking
+	go run ./jepsen-like --workload all --faults all --nodes 3,5 --duration 40s
 
 lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }

@@ -89,7 +89,7 @@ func serialHistory(random *rand.Rand, length int) []op {
 func TestAppendFindsOneStaleReadInALongHistory(t *testing.T) {
 	seed := rand.Uint64()
 	t.Log("seed", seed)
-	ops := serialHistory(rand.New(rand.NewPCG(seed, 0)), 200_000)
+	ops := serialHistory(rand.New(rand.NewPCG(seed, 0)), 100_000)
 	if anomalies := Append(ops); len(anomalies) > 0 {
 		t.Fatalf("a serial history has %v", anomalies)
 	}

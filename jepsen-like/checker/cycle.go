@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// maxStarts bounds the search for a short cycle. Any start finds some cycle.
-	maxStarts = 32
+	// searchBudget bounds the search for a short cycle, in starts times the size
+	// of the component. Any one start finds some cycle.
+	searchBudget = 200_000
 	// A cycle with fewer anti-dependencies is the graver anomaly, however long it is.
 	readWriteCost = 1 << 20
 )
@@ -38,7 +39,7 @@ func (g *graph) cycles() (cycles [][]edge) {
 
 func (g *graph) shortCycle(members []int, upTo relation) (best []edge) {
 	bestCost := math.MaxInt
-	for _, start := range members[:min(len(members), maxStarts)] {
+	for _, start := range members[:min(len(members), 1+searchBudget/len(members))] {
 		if start >= g.ops {
 			break
 		}

@@ -11,29 +11,31 @@ import (
 	"github.com/decree/decree/jepsen-like/remote"
 )
 
-// Balances are low enough that transfers often meet the bound of 0.
+// Money stays within a bank, so that an audit need not lock every account there
+// is. Balances are low enough that transfers often meet the bound of 0.
 const (
-	accounts       = 16
+	banks          = 8
+	accounts       = 8
 	openingBalance = 100
 	largestAmount  = 30
-	accountPrefix  = "account/"
 )
 
 var bankWorkload = Workload{
 	Name: "bank",
 	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
 		return &Instance{Setup: openAccounts, Step: bankStep, Faults: clientFaults(recorder, planTransfer),
-			LastReads: func() []Task { return []Task{audit} }}, nil
+			LastReads: auditAll}, nil
 	},
 	Check: func(ops []history.Op) []checker.Anomaly { return checker.Bank(ops, accounts, openingBalance) },
 }
 
-func account(i int) string { return fmt.Sprint(accountPrefix, i) }
+func bankPrefix(bank int) string { return fmt.Sprintf("bank/%d/", bank) }
+func account(bank, i int) string { return fmt.Sprint(bankPrefix(bank), i) }
 
 func openAccounts(ctx context.Context, w *Worker) error {
 	var ops []client.Op
-	for i := range accounts {
-		ops = append(ops, client.Put(account(i), format(openingBalance)))
+	for i := range banks * accounts {
+		ops = append(ops, client.Put(account(i/accounts, i%accounts), format(openingBalance)))
 	}
 	_, err := w.Client.Do(ctx, ops...)
 	return err
@@ -42,7 +44,7 @@ func openAccounts(ctx context.Context, w *Worker) error {
 func bankStep(ctx context.Context, w *Worker) {
 	switch choice := w.Random.IntN(20); {
 	case choice < 2:
-		_ = audit(ctx, w)
+		_ = audit(ctx, w, w.Random.IntN(banks))
 	case choice < 3:
 		_ = w.span(ctx, planTransfer)
 	case choice < 5:
@@ -54,14 +56,14 @@ func bankStep(ctx context.Context, w *Worker) {
 }
 
 func transfer(w *Worker) span {
-	order := w.Random.Perm(accounts)
-	from, to, amount := account(order[0]), account(order[1]), 1+w.Random.Int64N(largestAmount)
+	bank, order := w.Random.IntN(banks), w.Random.Perm(accounts)
+	from, to, amount := account(bank, order[0]), account(bank, order[1]), 1+w.Random.Int64N(largestAmount)
 	s := span{
 		steps:   []history.Step{{Do: history.Add, Key: from, Value: -amount}, {Do: history.Add, Key: to, Value: amount}},
 		changes: []remote.Change{{Key: from, Add: -amount}, {Key: to, Add: amount}},
 	}
 	if w.Random.IntN(4) == 0 {
-		s.stray = []remote.Change{{Key: account(order[2]), Add: amount}}
+		s.stray = []remote.Change{{Key: account(bank, order[2]), Add: amount}}
 	}
 	return s
 }
@@ -89,13 +91,20 @@ func transferByReading(ctx context.Context, w *Worker) error {
 	})
 }
 
-func audit(ctx context.Context, w *Worker) error {
+func audit(ctx context.Context, w *Worker, bank int) error {
 	if w.Random.IntN(2) == 0 {
-		return w.read(ctx, history.Op{}, client.Scan(accountPrefix))
+		return w.read(ctx, history.Op{}, client.Scan(bankPrefix(bank)))
 	}
 	var ops []client.Op
 	for i := range accounts {
-		ops = append(ops, client.Get(account(i)))
+		ops = append(ops, client.Get(account(bank, i)))
 	}
 	return w.read(ctx, history.Op{}, ops...)
+}
+
+func auditAll() (tasks []Task) {
+	for bank := range banks {
+		tasks = append(tasks, func(ctx context.Context, w *Worker) error { return audit(ctx, w, bank) })
+	}
+	return tasks
 }

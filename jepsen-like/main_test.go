@@ -1,0 +1,94 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/decree/decree/jepsen-like/history"
+	"github.com/decree/decree/jepsen-like/remote"
+)
+
+func TestMain(m *testing.M) {
+	remote.ServeIfAsked()
+	m.Run()
+}
+
+func jepsen(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	var out bytes.Buffer
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetOut(&out)
+	err := root.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+// TestSlice is a short part of "make jepsen". The output has each run's seed.
+func TestSlice(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts clusters")
+	}
+	dir := t.TempDir()
+	for _, args := range [][]string{
+		{"--workload", "bank", "--faults", "kill,client,delay,clock"},
+		{"--workload", "append", "--faults", "pause,partition"},
+		{"--workload", "names", "--faults", "crash,disk"},
+	} {
+		out, err := jepsen(t, append(args, "--duration", "6s", "--clients", "8", "--out", dir)...)
+		if t.Log(out); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	saved, err := filepath.Glob(filepath.Join(dir, "*-bank"))
+	if err != nil || len(saved) != 1 {
+		t.Fatalf("found %v, %v; want one folder", saved, err)
+	}
+	if out, err := jepsen(t, "--check", saved[0]); err != nil {
+		t.Fatalf("the saved run: %v\n%s", err, out)
+	}
+	forgeAudit(t, filepath.Join(saved[0], "history.jsonl"))
+	out, err := jepsen(t, "--check", saved[0])
+	if !errors.Is(err, errInvalid) || !strings.Contains(out, "wrong-total") {
+		t.Errorf("a forged audit: %v\n%s", err, out)
+	}
+	if page, err := os.ReadFile(filepath.Join(saved[0], "report.html")); err != nil || !bytes.Contains(page, []byte("wrong-total")) {
+		t.Errorf("the report does not show the forged audit: %v", err)
+	}
+}
+
+func forgeAudit(t *testing.T, path string) {
+	t.Helper()
+	ops, err := history.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	audit := slices.IndexFunc(ops, func(op history.Op) bool { return op.Final && op.Outcome == history.OK })
+	ops[audit].Steps[0].Value++
+	if err := history.Save(path, ops); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestBadInputIsRefused(t *testing.T) {
+	for args, want := range map[string]string{
+		"--workload bonk":                                  `no workload "bonk"`,
+		"--node unused --faults kill,flood":                `no fault "flood"`,
+		"--node unused --workload phantom --faults client": `no fault "client"`,
+		"--nodes 4":                    "3 or 5",
+		"--duration 0s":                "above 0",
+		"--clients 0":                  "from 1 to",
+		"--faults none --min-faults 5": "cannot be reached",
+		"--scenario other":             "no scenario",
+		"--check no-such-folder":       "not a run's folder",
+	} {
+		if _, err := jepsen(t, strings.Fields(args)...); err == nil || errors.Is(err, errInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
+		}
+	}
+}
