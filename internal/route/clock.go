@@ -14,6 +14,11 @@ import (
 // clockPoll keeps an idle node's estimate well within the margin that ids allow.
 const clockPoll = 500 * time.Millisecond
 
+// maxGuess bounds how far an estimate runs ahead of what was heard. Past it, the
+// coordinator has stood still or the local clock has jumped, and other nodes
+// would refuse an id made from the estimate.
+const maxGuess = 10 * time.Minute
+
 // Clock is a node's view of cluster time, taken from the coordinator's answers.
 type Clock struct {
 	set    chan struct{} // closed at the first answer
@@ -58,7 +63,7 @@ func (c *Clock) Estimate() time.Duration {
 	if c.heard.IsZero() {
 		return 0
 	}
-	return c.seen + max(0, faults.Since(c.heard))
+	return c.seen + min(max(0, faults.Since(c.heard)), maxGuess)
 }
 
 // Fresh reports whether cluster time has lately been seen to advance, which

@@ -7,6 +7,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -95,6 +96,9 @@ func (s *Service) checkID(ctx context.Context, id fsm.ID) error {
 		return unavailable(err)
 	}
 	if id.Expires > s.clock.Estimate()+maxIDLife {
+		if !s.clock.Fresh() {
+			return unavailable(errors.New("this node has lost track of cluster time; it may be cut off from the coordinator"))
+		}
 		return status.Errorf(codes.InvalidArgument,
 			"the id expires more than %v from now, so it was not made from this cluster's time", maxIDLife)
 	}
