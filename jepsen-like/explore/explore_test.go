@@ -1,0 +1,31 @@
+package explore
+
+import (
+	"flag"
+	"slices"
+	"testing"
+)
+
+var long = flag.Bool("long", false, "also explore the cases that take minutes")
+
+func TestEveryOrderKeepsTheInvariants(t *testing.T) {
+	cases := Quick
+	if *long {
+		cases = slices.Concat(Quick, Long)
+	}
+	total := 0
+	for _, c := range cases {
+		t.Run(c.Name, func(t *testing.T) {
+			report, err := Explore(c)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Logf("%d states, %d steps deep", report.States, report.Depth)
+			total += report.States
+			if missed := c.Expect &^ report.Reached; missed != 0 {
+				t.Errorf("no state passed these milestones: %v", missed)
+			}
+		})
+	}
+	t.Logf("%d states in all", total)
+}

@@ -1,0 +1,64 @@
+package explore
+
+import "strings"
+
+// Milestones are situations that a search has to come by, since invariants
+// hold all too easily where nothing happens.
+type Milestones uint8
+
+// The milestones.
+const (
+	// Commits: all branches of an attempt have committed.
+	Commits Milestones = 1 << iota
+	// RollsBack: a prepared branch has rolled back.
+	RollsBack
+	// Overdue: a commit is remembered past the expiry of its id.
+	Overdue
+	// Forgets: a commit is forgotten.
+	Forgets
+	// Races: two attempts are prepared at all their shards at once.
+	Races
+	// Replays: a client is told of a commit that another request made under its name.
+	Replays
+	// LeavesOut: an attempt has committed, and a branch outside its set has rolled back.
+	LeavesOut
+	// FailsCheck: a branch has refused because of a check.
+	FailsCheck
+)
+
+func (m Milestones) String() string {
+	var names []string
+	for i, name := range [...]string{"commits", "rolls back", "overdue", "forgets", "races", "replays", "leaves out", "fails a check"} {
+		if m&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (s *system) milestones(w *world) (reached Milestones) {
+	note := func(milestone Milestones, passed bool) {
+		if passed {
+			reached |= milestone
+		}
+	}
+	view := s.coordinatorIn(w)
+	var prepared, ready set
+	for index := range s.shards {
+		prepared |= s.shardIn(w, index).prepared
+	}
+	for _, a := range s.attempts {
+		if prepared.has(a.all) {
+			ready |= a.bit
+		}
+		note(Commits, w.committed.has(a.all))
+		note(Overdue, view.committed.has(a.bit) && a.id.Expired(view.now))
+		note(Replays, w.toldCommitted.has(a.request.bit) && w.decidedCommit&a.request.attempts == 0)
+		note(LeavesOut, w.committed&a.all != 0 && w.rolledBack&a.all != 0)
+	}
+	note(RollsBack, w.rolledBack != 0)
+	note(Forgets, view.forgotten&w.decidedCommit != 0)
+	note(Races, ready.size() > 1)
+	note(FailsCheck, w.failedCheck != 0)
+	return reached
+}
