@@ -75,7 +75,7 @@ func (l *Leader) await(ctx context.Context, changed <-chan struct{}, limit time.
 	defer timer.Stop()
 	select {
 	case <-changed:
-		return nil
+		return ctx.Err()
 	case <-timer.C:
 		return l.log.Confirm(ctx)
 	case <-ctx.Done():
