@@ -1,0 +1,125 @@
+package sim
+
+import (
+	"fmt"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/route"
+)
+
+// audit applies each entry at the instant at which it is chosen, and holds the
+// logs against each other. It sees faults that no client happened to read.
+type audit struct {
+	coordinator *coordinator.State
+	machines    map[string]fsm.Machine // by group
+
+	prepared, finished map[branch]bool
+	commits            map[fsm.ID]bool // attempts; never forgotten
+	members            map[branch]bool // of those
+	applied            map[fsm.ID]bool // requests
+	// overdue counts the commits that a branch applied after their ids had expired.
+	overdue int
+}
+
+type branch struct {
+	shard string
+	id    fsm.BranchID
+}
+
+func (b branch) String() string {
+	return fmt.Sprintf("branch %d of attempt %v on %s", b.id.Number, b.id.Attempt, b.shard)
+}
+
+func newAudit(plan *wire.Plan) *audit {
+	a := &audit{coordinator: coordinator.New(), prepared: map[branch]bool{}, finished: map[branch]bool{},
+		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}}
+	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
+	for _, placement := range plan.GetShards() {
+		a.machines[placement.GetGroup()] = shard.New()
+	}
+	return a
+}
+
+func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error) {
+	result, err := a.machines[group].Apply(command)
+	if err != nil {
+		return nil, err
+	}
+	evaluation := result.GetEvaluation()
+	passed := evaluation.GetBlocked() == nil && evaluation.GetRefusal() == nil
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_Prepare:
+		if passed {
+			err = a.prepare(branch{group, fsm.BranchIDOf(kind.Prepare.GetBranch())})
+		}
+	case *wire.Command_Finish:
+		err = a.finish(branch{group, fsm.BranchIDOf(kind.Finish.GetBranch())}, kind.Finish.GetCommit())
+	case *wire.Command_Execute:
+		if passed && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
+			err = a.applyRequest(kind.Execute.GetRequest())
+		}
+	case *wire.Command_Vote:
+		if attempt := result.GetRuling().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
+			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
+		}
+	}
+	return result, err
+}
+
+func (a *audit) prepare(b branch) error {
+	if a.finished[b] {
+		return fmt.Errorf("stable: %v has finished, and is prepared again", b)
+	}
+	a.prepared[b] = true
+	return nil
+}
+
+func (a *audit) finish(b branch, commit bool) error {
+	a.finished[b] = true
+	if !a.prepared[b] {
+		return nil
+	}
+	delete(a.prepared, b)
+	switch {
+	case commit && !a.members[b]:
+		return fmt.Errorf("atomic: %v commits, and is no member of a commit", b)
+	case !commit && a.members[b]:
+		return fmt.Errorf("atomic: %v rolls back, and is a member of a commit", b)
+	case !commit && coordinator.Undecided(a.coordinator.Attempt(b.id.Attempt)):
+		return fmt.Errorf("atomic: %v rolls back, and the coordinator has not decided", b)
+	case commit && b.id.Expired(a.coordinator.Now()):
+		a.overdue++
+	}
+	return nil
+}
+
+func (a *audit) commit(attempt *wire.Attempt, request *wire.Id) error {
+	id := fsm.IDOf(attempt.GetId())
+	if a.commits[id] {
+		return nil
+	}
+	a.commits[id] = true
+	for _, ballot := range attempt.GetBallots() {
+		if b := (branch{ballot.GetParticipant(), fsm.BranchID{Attempt: id, Number: ballot.GetNumber()}}); ballot.GetMember() {
+			if a.members[b] = true; !a.prepared[b] {
+				return fmt.Errorf("atomic: %v is not prepared at its commit point", b)
+			}
+		}
+	}
+	if request == nil {
+		return nil
+	}
+	return a.applyRequest(request)
+}
+
+func (a *audit) applyRequest(request *wire.Id) error {
+	id := fsm.IDOf(request)
+	if a.applied[id] {
+		return fmt.Errorf("at most once: request %v commits a second time", id)
+	}
+	a.applied[id] = true
+	return nil
+}

@@ -1,0 +1,119 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/txnmgr"
+)
+
+// outage outlasts every id that a run makes.
+const outage = maxOpenTimeout + txnmgr.OpenRetention + api.IDMargin
+
+// ambush is a fault that waits for a step of a commit, which chance alone would seldom hit.
+type ambush struct {
+	at     func(*wire.Command) bool
+	served bool // it strikes after the command is applied, and not as it arrives
+	strike func(*link)
+}
+
+func isPrepare(command *wire.Command) bool { return command.GetPrepare() != nil }
+func isClosing(command *wire.Command) bool { return command.GetVote().GetClose() }
+func isCommit(command *wire.Command) bool  { return command.GetFinish().GetCommit() }
+func isExecute(command *wire.Command) bool { return command.GetExecute() != nil }
+
+func (c *cluster) spring(k *link, call *wire.Call, served bool) {
+	if a := c.ambush; a != nil && a.served == served && a.at(call.GetCommand()) {
+		c.ambush = nil
+		a.strike(k)
+	}
+}
+
+// torment alternates faults with partial repairs for a while.
+func (c *cluster) torment(l luck, span time.Duration) {
+	for end := c.now() + span; c.now() < end; {
+		c.locked(func() { c.injectFault(l) })
+		time.Sleep(l.between(50*time.Millisecond, pick(l, 300*time.Millisecond, 2*time.Second)))
+		if !l.oneIn(4) {
+			c.locked(c.repair)
+			time.Sleep(l.between(time.Millisecond, time.Second))
+		}
+	}
+}
+
+func (c *cluster) injectFault(l luck) {
+	g := pick(l, c.groups...)
+	victim := pick(l, g.seats...).node
+	if g.leader != nil && !l.oneIn(4) {
+		victim = g.leader.process.node
+	}
+	switch l.IntN(10) {
+	case 0:
+		c.kill(victim)
+	case 1:
+		for _, n := range c.nodes {
+			c.kill(n)
+		}
+	case 2, 3:
+		c.isolate(victim)
+	case 4:
+		for range c.nodes {
+			if from, to := pick(l, c.nodes...), pick(l, c.nodes...); from != to {
+				c.cut[[2]*node{from, to}] = true
+				c.note(Partition, from.name+" cannot reach "+to.name)
+			}
+		}
+	case 5:
+		if g.leader != nil {
+			g.leader.seat.lagging = true // so that it does not hear of its successor
+		}
+		g.elect(l)
+	default:
+		c.ambush = &ambush{pick(l, isPrepare, isClosing, isClosing, isCommit, isExecute), l.oneIn(2), pick(l,
+			func(k *link) { c.kill(k.from.node) },
+			func(k *link) { c.kill(k.to) },
+			func(k *link) { c.isolate(k.from.node) })}
+	}
+}
+
+func (c *cluster) kill(n *node) {
+	if n.process != nil {
+		c.note(Crash, n.name)
+		c.crash(n)
+	}
+}
+
+func (c *cluster) isolate(n *node) {
+	c.note(Partition, n.name+" is cut off")
+	for _, other := range c.nodes {
+		if other != n {
+			c.cut[[2]*node{n, other}], c.cut[[2]*node{other, n}] = true, true
+		}
+	}
+}
+
+// prepareOutage has a group lose its majority in the middle of the next commit.
+func (c *cluster) prepareOutage(l luck) {
+	g := pick(l, c.groups...)
+	c.ambush = &ambush{isClosing, l.oneIn(2), func(*link) {
+		g.stalled = true
+		c.note(Outage, g.name)
+	}}
+}
+
+func (c *cluster) repair() {
+	clear(c.cut)
+	for _, g := range c.groups {
+		g.stalled = false
+		for _, s := range g.seats {
+			s.lagging = false
+		}
+	}
+	for _, n := range c.nodes {
+		if n.process == nil {
+			c.boot(n)
+		}
+	}
+	c.note(Repair, "all nodes are up and connected")
+}
