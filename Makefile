@@ -6,6 +6,8 @@ BINDIR  ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOP
 TOOLS   := $(CURDIR)/.tools
 # Extra flags for `go test`, such as -race.
 TESTFLAGS ?=
+# Database servers go here if the machine has none.
+export PATH := $(PATH):$(TOOLS)/db/bin
 
 .PHONY: build install demo test jepsen lint generate clean
 
@@ -23,7 +25,9 @@ demo: build
 
 # One package at a time: clusters that share two cores hold needless elections.
 test:
+	@go run ./internal/localdb/provide '$(TOOLS)/db'
 	go test -p 1 $(TESTFLAGS) ./...
+	@go run ./internal/localdb/provide
 
 # Every workload under every fault, on both sizes of cluster: about ten minutes.
 jepsen:

@@ -107,6 +107,11 @@ const (
 	Cause_no_record Cause = 13
 	// The name belongs to a request with other operations.
 	Cause_name_reused Cause = 14
+	// A database refused a statement or the prepare, or the caller gave the name up.
+	Cause_refused Cause = 15
+	// The cluster does not know the resource, or knows another database under
+	// that name, or could not finish this role's branches.
+	Cause_wrong_resource Cause = 16
 )
 
 // Enum value maps for Cause.
@@ -127,23 +132,27 @@ var (
 		12: "cancelled",
 		13: "no_record",
 		14: "name_reused",
+		15: "refused",
+		16: "wrong_resource",
 	}
 	Cause_value = map[string]int32{
-		"none":          0,
-		"check_failed":  1,
-		"out_of_bounds": 2,
-		"not_a_number":  3,
-		"overflow":      4,
-		"too_large":     5,
-		"quota":         6,
-		"stale_read":    7,
-		"conflict":      8,
-		"unavailable":   9,
-		"timed_out":     10,
-		"abandoned":     11,
-		"cancelled":     12,
-		"no_record":     13,
-		"name_reused":   14,
+		"none":           0,
+		"check_failed":   1,
+		"out_of_bounds":  2,
+		"not_a_number":   3,
+		"overflow":       4,
+		"too_large":      5,
+		"quota":          6,
+		"stale_read":     7,
+		"conflict":       8,
+		"unavailable":    9,
+		"timed_out":      10,
+		"abandoned":      11,
+		"cancelled":      12,
+		"no_record":      13,
+		"name_reused":    14,
+		"refused":        15,
+		"wrong_resource": 16,
 	}
 )
 
@@ -172,6 +181,107 @@ func (x Cause) Number() protoreflect.EnumNumber {
 // Deprecated: Use Cause.Descriptor instead.
 func (Cause) EnumDescriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{1}
+}
+
+// Verdict is what to do with a prepared SQL branch.
+type Verdict int32
+
+const (
+	// Leave it; the cluster will finish it.
+	Verdict_wait      Verdict = 0
+	Verdict_commit    Verdict = 1
+	Verdict_roll_back Verdict = 2
+)
+
+// Enum value maps for Verdict.
+var (
+	Verdict_name = map[int32]string{
+		0: "wait",
+		1: "commit",
+		2: "roll_back",
+	}
+	Verdict_value = map[string]int32{
+		"wait":      0,
+		"commit":    1,
+		"roll_back": 2,
+	}
+)
+
+func (x Verdict) Enum() *Verdict {
+	p := new(Verdict)
+	*p = x
+	return p
+}
+
+func (x Verdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Verdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_decree_proto_enumTypes[2].Descriptor()
+}
+
+func (Verdict) Type() protoreflect.EnumType {
+	return &file_api_decree_proto_enumTypes[2]
+}
+
+func (x Verdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Verdict.Descriptor instead.
+func (Verdict) EnumDescriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{2}
+}
+
+type Database int32
+
+const (
+	Database_unspecified Database = 0
+	Database_postgres    Database = 1
+	// MariaDB too.
+	Database_mysql Database = 2
+)
+
+// Enum value maps for Database.
+var (
+	Database_name = map[int32]string{
+		0: "unspecified",
+		1: "postgres",
+		2: "mysql",
+	}
+	Database_value = map[string]int32{
+		"unspecified": 0,
+		"postgres":    1,
+		"mysql":       2,
+	}
+)
+
+func (x Database) Enum() *Database {
+	p := new(Database)
+	*p = x
+	return p
+}
+
+func (x Database) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Database) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_decree_proto_enumTypes[3].Descriptor()
+}
+
+func (Database) Type() protoreflect.EnumType {
+	return &file_api_decree_proto_enumTypes[3]
+}
+
+func (x Database) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Database.Descriptor instead.
+func (Database) EnumDescriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{3}
 }
 
 type Operation struct {
@@ -869,7 +979,12 @@ type ExecuteRequest struct {
 	// The operations were computed from earlier reads, which its version checks
 	// validate. A failed version check is then a stale_read, which leaves the
 	// name free, and requests that share the name may differ.
-	Optimistic    bool `protobuf:"varint,6,opt,name=optimistic,proto3" json:"optimistic,omitempty"`
+	Optimistic bool `protobuf:"varint,6,opt,name=optimistic,proto3" json:"optimistic,omitempty"`
+	// SQL branches that the caller has prepared, with request_id as their
+	// attempt. They commit with the operations, of which there may be none.
+	Branches []*Branch `protobuf:"bytes,7,rep,name=branches,proto3" json:"branches,omitempty"`
+	// With branches: up to 32 bytes that requests which share the name must have in common.
+	Fingerprint   []byte `protobuf:"bytes,8,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -946,6 +1061,100 @@ func (x *ExecuteRequest) GetOptimistic() bool {
 	return false
 }
 
+func (x *ExecuteRequest) GetBranches() []*Branch {
+	if x != nil {
+		return x.Branches
+	}
+	return nil
+}
+
+func (x *ExecuteRequest) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
+}
+
+// Branch is a yes vote for a transaction that is prepared in a SQL database.
+type Branch struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// What the identity query gave on the branch's own connection.
+	Identity string `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	Number   uint64 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	// It wrote nothing, and so was not prepared.
+	ReadOnly bool `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// PostgreSQL's id of the transaction, by which a heuristic outcome is detected.
+	Xid           uint64 `protobuf:"varint,5,opt,name=xid,proto3" json:"xid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Branch) Reset() {
+	*x = Branch{}
+	mi := &file_api_decree_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Branch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Branch) ProtoMessage() {}
+
+func (x *Branch) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Branch.ProtoReflect.Descriptor instead.
+func (*Branch) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Branch) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Branch) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Branch) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Branch) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Branch) GetXid() uint64 {
+	if x != nil {
+		return x.Xid
+	}
+	return 0
+}
+
 // RequestId identifies one list of operations, however often it is sent.
 type RequestId struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -959,7 +1168,7 @@ type RequestId struct {
 
 func (x *RequestId) Reset() {
 	*x = RequestId{}
-	mi := &file_api_decree_proto_msgTypes[8]
+	mi := &file_api_decree_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1180,7 @@ func (x *RequestId) String() string {
 func (*RequestId) ProtoMessage() {}
 
 func (x *RequestId) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[8]
+	mi := &file_api_decree_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1193,7 @@ func (x *RequestId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestId.ProtoReflect.Descriptor instead.
 func (*RequestId) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{8}
+	return file_api_decree_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RequestId) GetExpiresNs() int64 {
@@ -1016,14 +1225,16 @@ type Answer struct {
 	// What the gets and scans found, in the order of the operations.
 	Reads []*Read `protobuf:"bytes,8,rep,name=reads,proto3" json:"reads,omitempty"`
 	// One for each scan.
-	Pages         []*Page `protobuf:"bytes,9,rep,name=pages,proto3" json:"pages,omitempty"`
+	Pages []*Page `protobuf:"bytes,9,rep,name=pages,proto3" json:"pages,omitempty"`
+	// For the request's branches. It is roll_back in a replayed commit of another request.
+	Verdict       Verdict `protobuf:"varint,10,opt,name=verdict,proto3,enum=decree.v1.Verdict" json:"verdict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_api_decree_proto_msgTypes[9]
+	mi := &file_api_decree_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1246,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[9]
+	mi := &file_api_decree_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1259,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{9}
+	return file_api_decree_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Answer) GetOutcome() Outcome {
@@ -1114,6 +1325,13 @@ func (x *Answer) GetPages() []*Page {
 	return nil
 }
 
+func (x *Answer) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_wait
+}
+
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1135,7 +1353,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_api_decree_proto_msgTypes[10]
+	mi := &file_api_decree_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1365,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[10]
+	mi := &file_api_decree_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1378,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{10}
+	return file_api_decree_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Read) GetKey() string {
@@ -1245,7 +1463,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_api_decree_proto_msgTypes[11]
+	mi := &file_api_decree_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1475,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[11]
+	mi := &file_api_decree_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1488,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{11}
+	return file_api_decree_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Page) GetOperation() uint32 {
@@ -1311,7 +1529,7 @@ type BeginRequest struct {
 
 func (x *BeginRequest) Reset() {
 	*x = BeginRequest{}
-	mi := &file_api_decree_proto_msgTypes[12]
+	mi := &file_api_decree_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1541,7 @@ func (x *BeginRequest) String() string {
 func (*BeginRequest) ProtoMessage() {}
 
 func (x *BeginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[12]
+	mi := &file_api_decree_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1554,7 @@ func (x *BeginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRequest.ProtoReflect.Descriptor instead.
 func (*BeginRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{12}
+	return file_api_decree_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BeginRequest) GetName() string {
@@ -1380,7 +1598,7 @@ type BeginResponse struct {
 
 func (x *BeginResponse) Reset() {
 	*x = BeginResponse{}
-	mi := &file_api_decree_proto_msgTypes[13]
+	mi := &file_api_decree_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1610,7 @@ func (x *BeginResponse) String() string {
 func (*BeginResponse) ProtoMessage() {}
 
 func (x *BeginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[13]
+	mi := &file_api_decree_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1623,7 @@ func (x *BeginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginResponse.ProtoReflect.Descriptor instead.
 func (*BeginResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{13}
+	return file_api_decree_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BeginResponse) GetTransaction() string {
@@ -1437,14 +1655,16 @@ type PrepareRequest struct {
 	// send again.
 	Nonce string `protobuf:"bytes,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// How long the node may try: 10 s by default.
-	TimeoutMs     uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	TimeoutMs uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// SQL branches that the caller has prepared. There may then be no operations.
+	Branches      []*Branch `protobuf:"bytes,5,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_api_decree_proto_msgTypes[14]
+	mi := &file_api_decree_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1676,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[14]
+	mi := &file_api_decree_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1689,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{14}
+	return file_api_decree_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PrepareRequest) GetTransaction() string {
@@ -1500,6 +1720,13 @@ func (x *PrepareRequest) GetTimeoutMs() uint32 {
 	return 0
 }
 
+func (x *PrepareRequest) GetBranches() []*Branch {
+	if x != nil {
+		return x.Branches
+	}
+	return nil
+}
+
 type PrepareResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Stands for the prepared branches. They commit only if the owner lists it.
@@ -1515,7 +1742,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_api_decree_proto_msgTypes[15]
+	mi := &file_api_decree_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1754,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[15]
+	mi := &file_api_decree_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1767,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{15}
+	return file_api_decree_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PrepareResponse) GetReceipt() string {
@@ -1587,7 +1814,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_api_decree_proto_msgTypes[16]
+	mi := &file_api_decree_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1599,7 +1826,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[16]
+	mi := &file_api_decree_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,7 +1839,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{16}
+	return file_api_decree_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RenewRequest) GetTransaction() string {
@@ -1632,7 +1859,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +1871,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +1884,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{17}
+	return file_api_decree_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RenewResponse) GetEnded() *Answer {
@@ -1677,7 +1904,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1916,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1929,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{18}
+	return file_api_decree_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CommitRequest) GetTransaction() string {
@@ -1720,15 +1947,24 @@ func (x *CommitRequest) GetReceipts() []string {
 }
 
 type AbortRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Subject:
+	//
+	//	*AbortRequest_Transaction
+	//	*AbortRequest_Name
+	Subject isAbortRequest_Subject `protobuf_oneof:"subject"`
+	// What to record. The default is cancelled for a transaction, and refused for a name.
+	Cause  Cause  `protobuf:"varint,3,opt,name=cause,proto3,enum=decree.v1.Cause" json:"cause,omitempty"`
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// As in ExecuteRequest.
+	Fingerprint   []byte `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1976,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,14 +1989,641 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{19}
+	return file_api_decree_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *AbortRequest) GetSubject() isAbortRequest_Subject {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
 }
 
 func (x *AbortRequest) GetTransaction() string {
 	if x != nil {
+		if x, ok := x.Subject.(*AbortRequest_Transaction); ok {
+			return x.Transaction
+		}
+	}
+	return ""
+}
+
+func (x *AbortRequest) GetName() string {
+	if x != nil {
+		if x, ok := x.Subject.(*AbortRequest_Name); ok {
+			return x.Name
+		}
+	}
+	return ""
+}
+
+func (x *AbortRequest) GetCause() Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Cause_none
+}
+
+func (x *AbortRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *AbortRequest) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
+}
+
+type isAbortRequest_Subject interface {
+	isAbortRequest_Subject()
+}
+
+type AbortRequest_Transaction struct {
+	Transaction string `protobuf:"bytes,1,opt,name=transaction,proto3,oneof"`
+}
+
+type AbortRequest_Name struct {
+	Name string `protobuf:"bytes,2,opt,name=name,proto3,oneof"`
+}
+
+func (*AbortRequest_Transaction) isAbortRequest_Subject() {}
+
+func (*AbortRequest_Name) isAbortRequest_Subject() {}
+
+type GetResourceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetResourceRequest) Reset() {
+	*x = GetResourceRequest{}
+	mi := &file_api_decree_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetResourceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetResourceRequest) ProtoMessage() {}
+
+func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetResourceRequest.ProtoReflect.Descriptor instead.
+func (*GetResourceRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GetResourceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type Resource struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Database Database               `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
+	// A query whose first column, on a connection to this database, is its identity.
+	// The second is the connection's role in PostgreSQL, and its id in MySQL.
+	IdentityQuery string `protobuf:"bytes,3,opt,name=identity_query,json=identityQuery,proto3" json:"identity_query,omitempty"`
+	Identity      string `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
+	// If set, the cluster can finish only branches that this role prepared.
+	Role          string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource) Reset() {
+	*x = Resource{}
+	mi := &file_api_decree_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource) ProtoMessage() {}
+
+func (x *Resource) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource.ProtoReflect.Descriptor instead.
+func (*Resource) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Resource) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Resource) GetDatabase() Database {
+	if x != nil {
+		return x.Database
+	}
+	return Database_unspecified
+}
+
+func (x *Resource) GetIdentityQuery() string {
+	if x != nil {
+		return x.IdentityQuery
+	}
+	return ""
+}
+
+func (x *Resource) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Resource) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+type EnlistRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Resource    string                 `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The two columns of the resource's identity query. For MySQL the second may
+	// be left out; with it, the cluster can end the connection if it hangs.
+	Identity      string `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	Connection    string `protobuf:"bytes,4,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnlistRequest) Reset() {
+	*x = EnlistRequest{}
+	mi := &file_api_decree_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnlistRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnlistRequest) ProtoMessage() {}
+
+func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnlistRequest.ProtoReflect.Descriptor instead.
+func (*EnlistRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *EnlistRequest) GetTransaction() string {
+	if x != nil {
 		return x.Transaction
 	}
 	return ""
+}
+
+func (x *EnlistRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *EnlistRequest) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *EnlistRequest) GetConnection() string {
+	if x != nil {
+		return x.Connection
+	}
+	return ""
+}
+
+type Enlistment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What follows PREPARE TRANSACTION, or XA START, XA END and XA PREPARE, quotes included.
+	Literal string `protobuf:"bytes,1,opt,name=literal,proto3" json:"literal,omitempty"`
+	// What to pass to Prepare once that has succeeded.
+	Branch        *Branch `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Enlistment) Reset() {
+	*x = Enlistment{}
+	mi := &file_api_decree_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Enlistment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Enlistment) ProtoMessage() {}
+
+func (x *Enlistment) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Enlistment.ProtoReflect.Descriptor instead.
+func (*Enlistment) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Enlistment) GetLiteral() string {
+	if x != nil {
+		return x.Literal
+	}
+	return ""
+}
+
+func (x *Enlistment) GetBranch() *Branch {
+	if x != nil {
+		return x.Branch
+	}
+	return nil
+}
+
+type DiagnoseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiagnoseRequest) Reset() {
+	*x = DiagnoseRequest{}
+	mi := &file_api_decree_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiagnoseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiagnoseRequest) ProtoMessage() {}
+
+func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
+func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{25}
+}
+
+type Diagnosis struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Findings      []*Finding             `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Diagnosis) Reset() {
+	*x = Diagnosis{}
+	mi := &file_api_decree_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Diagnosis) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Diagnosis) ProtoMessage() {}
+
+func (x *Diagnosis) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Diagnosis.ProtoReflect.Descriptor instead.
+func (*Diagnosis) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Diagnosis) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+type Finding struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Node     string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Check    string                 `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
+	Ok       bool                   `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
+	Detail   string                 `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	// The setting or grant that mends it, or would make it better.
+	Mend          string `protobuf:"bytes,6,opt,name=mend,proto3" json:"mend,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_api_decree_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Finding) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Finding) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Finding) GetCheck() string {
+	if x != nil {
+		return x.Check
+	}
+	return ""
+}
+
+func (x *Finding) GetOk() bool {
+	if x != nil {
+		return x.Ok
+	}
+	return false
+}
+
+func (x *Finding) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Finding) GetMend() string {
+	if x != nil {
+		return x.Mend
+	}
+	return ""
+}
+
+type DismissRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DismissRequest) Reset() {
+	*x = DismissRequest{}
+	mi := &file_api_decree_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DismissRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DismissRequest) ProtoMessage() {}
+
+func (x *DismissRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DismissRequest.ProtoReflect.Descriptor instead.
+func (*DismissRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *DismissRequest) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+type DismissResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DismissResponse) Reset() {
+	*x = DismissResponse{}
+	mi := &file_api_decree_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DismissResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DismissResponse) ProtoMessage() {}
+
+func (x *DismissResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DismissResponse.ProtoReflect.Descriptor instead.
+func (*DismissResponse) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{29}
+}
+
+type ForgetRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetRequest) Reset() {
+	*x = ForgetRequest{}
+	mi := &file_api_decree_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetRequest) ProtoMessage() {}
+
+func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
+func (*ForgetRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ForgetRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+type ForgetResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetResponse) Reset() {
+	*x = ForgetResponse{}
+	mi := &file_api_decree_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetResponse) ProtoMessage() {}
+
+func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
+func (*ForgetResponse) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{31}
 }
 
 type GetOutcomeRequest struct {
@@ -1776,7 +2639,7 @@ type GetOutcomeRequest struct {
 
 func (x *GetOutcomeRequest) Reset() {
 	*x = GetOutcomeRequest{}
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +2651,7 @@ func (x *GetOutcomeRequest) String() string {
 func (*GetOutcomeRequest) ProtoMessage() {}
 
 func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +2664,7 @@ func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutcomeRequest.ProtoReflect.Descriptor instead.
 func (*GetOutcomeRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{20}
+	return file_api_decree_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetOutcomeRequest) GetSubject() isGetOutcomeRequest_Subject {
@@ -1853,7 +2716,7 @@ type ListTransactionsRequest struct {
 
 func (x *ListTransactionsRequest) Reset() {
 	*x = ListTransactionsRequest{}
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2728,7 @@ func (x *ListTransactionsRequest) String() string {
 func (*ListTransactionsRequest) ProtoMessage() {}
 
 func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,22 +2741,23 @@ func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
 func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{21}
+	return file_api_decree_proto_rawDescGZIP(), []int{33}
 }
 
 type ListTransactionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
 	Transactions []*Transaction `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
-	// Groups that did not answer, whose part of the list is missing.
-	Unreachable   []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// Groups and resources that did not answer, whose part of the list is missing.
+	Unreachable   []string     `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Heuristics    []*Heuristic `protobuf:"bytes,3,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTransactionsResponse) Reset() {
 	*x = ListTransactionsResponse{}
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2769,7 @@ func (x *ListTransactionsResponse) String() string {
 func (*ListTransactionsResponse) ProtoMessage() {}
 
 func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2782,7 @@ func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
 func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{22}
+	return file_api_decree_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
@@ -1935,6 +2799,83 @@ func (x *ListTransactionsResponse) GetUnreachable() []string {
 	return nil
 }
 
+func (x *ListTransactionsResponse) GetHeuristics() []*Heuristic {
+	if x != nil {
+		return x.Heuristics
+	}
+	return nil
+}
+
+// Heuristic is a branch that somebody finished by hand, against its outcome.
+type Heuristic struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Name        string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Resource    string                 `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
+	// What the branch should have done.
+	Outcome       Outcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=decree.v1.Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heuristic) Reset() {
+	*x = Heuristic{}
+	mi := &file_api_decree_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heuristic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heuristic) ProtoMessage() {}
+
+func (x *Heuristic) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heuristic.ProtoReflect.Descriptor instead.
+func (*Heuristic) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Heuristic) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+func (x *Heuristic) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Heuristic) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Heuristic) GetOutcome() Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return Outcome_unknown
+}
+
 type Transaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1944,14 +2885,16 @@ type Transaction struct {
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	AgeMs uint32 `protobuf:"varint,4,opt,name=age_ms,json=ageMs,proto3" json:"age_ms,omitempty"`
 	// The participants that are prepared and have not applied an outcome.
-	InDoubt       []string `protobuf:"bytes,5,rep,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	InDoubt []string `protobuf:"bytes,5,rep,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// Who has to act next: "its owner", "its driver", "the coordinator", or participants.
+	WaitsFor      []string `protobuf:"bytes,6,rep,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2906,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2919,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{23}
+	return file_api_decree_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Transaction) GetId() string {
@@ -2014,6 +2957,13 @@ func (x *Transaction) GetInDoubt() []string {
 	return nil
 }
 
+func (x *Transaction) GetWaitsFor() []string {
+	if x != nil {
+		return x.WaitsFor
+	}
+	return nil
+}
+
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2022,7 +2972,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2034,7 +2984,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +2997,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{24}
+	return file_api_decree_proto_rawDescGZIP(), []int{37}
 }
 
 type Status struct {
@@ -2057,15 +3007,17 @@ type Status struct {
 	Node   string   `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	Groups []*Group `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Branches that are prepared and have not applied an outcome, on the
-	// groups that have a leader.
-	InDoubt       uint32 `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// groups and resources that answered.
+	InDoubt       uint32            `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Resources     []*ResourceStatus `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
+	Heuristics    uint32            `protobuf:"varint,6,opt,name=heuristics,proto3" json:"heuristics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +3029,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +3042,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{25}
+	return file_api_decree_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Status) GetCluster() string {
@@ -2121,6 +3073,97 @@ func (x *Status) GetInDoubt() uint32 {
 	return 0
 }
 
+func (x *Status) GetResources() []*ResourceStatus {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Status) GetHeuristics() uint32 {
+	if x != nil {
+		return x.Heuristics
+	}
+	return 0
+}
+
+type ResourceStatus struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Database  Database               `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
+	Reachable bool                   `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	InDoubt   uint32                 `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	// Of its oldest prepared branch.
+	OldestMs      uint32 `protobuf:"varint,5,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceStatus) Reset() {
+	*x = ResourceStatus{}
+	mi := &file_api_decree_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceStatus) ProtoMessage() {}
+
+func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceStatus.ProtoReflect.Descriptor instead.
+func (*ResourceStatus) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ResourceStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResourceStatus) GetDatabase() Database {
+	if x != nil {
+		return x.Database
+	}
+	return Database_unspecified
+}
+
+func (x *ResourceStatus) GetReachable() bool {
+	if x != nil {
+		return x.Reachable
+	}
+	return false
+}
+
+func (x *ResourceStatus) GetInDoubt() uint32 {
+	if x != nil {
+		return x.InDoubt
+	}
+	return 0
+}
+
+func (x *ResourceStatus) GetOldestMs() uint32 {
+	if x != nil {
+		return x.OldestMs
+	}
+	return 0
+}
+
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2135,7 +3178,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +3190,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +3203,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{26}
+	return file_api_decree_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Group) GetName() string {
@@ -2210,7 +3253,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +3265,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +3278,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{27}
+	return file_api_decree_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Replica) GetNode() string {
@@ -2268,7 +3311,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +3323,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +3336,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{28}
+	return file_api_decree_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LocateRequest) GetKey() string {
@@ -2315,7 +3358,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2327,7 +3370,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2340,7 +3383,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{29}
+	return file_api_decree_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Location) GetKey() string {
@@ -2379,7 +3422,7 @@ type GetClockRequest struct {
 
 func (x *GetClockRequest) Reset() {
 	*x = GetClockRequest{}
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +3434,7 @@ func (x *GetClockRequest) String() string {
 func (*GetClockRequest) ProtoMessage() {}
 
 func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,19 +3447,20 @@ func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClockRequest.ProtoReflect.Descriptor instead.
 func (*GetClockRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{30}
+	return file_api_decree_proto_rawDescGZIP(), []int{44}
 }
 
 type Clock struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NowNs         int64                  `protobuf:"varint,1,opt,name=now_ns,json=nowNs,proto3" json:"now_ns,omitempty"`
+	Cluster       string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Clock) Reset() {
 	*x = Clock{}
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2428,7 +3472,7 @@ func (x *Clock) String() string {
 func (*Clock) ProtoMessage() {}
 
 func (x *Clock) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2441,7 +3485,7 @@ func (x *Clock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clock.ProtoReflect.Descriptor instead.
 func (*Clock) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{31}
+	return file_api_decree_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Clock) GetNowNs() int64 {
@@ -2449,6 +3493,13 @@ func (x *Clock) GetNowNs() int64 {
 		return x.NowNs
 	}
 	return 0
+}
+
+func (x *Clock) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 var File_api_decree_proto protoreflect.FileDescriptor
@@ -2497,7 +3548,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03min\x18\x03 \x01(\x03H\x00R\x03min\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01B\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xe5\x01\n" +
+	"\x04_max\"\xb6\x02\n" +
 	"\x0eExecuteRequest\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.decree.v1.OperationR\n" +
@@ -2510,11 +3561,19 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x06age_ns\x18\x05 \x01(\x03R\x05ageNs\x12\x1e\n" +
 	"\n" +
 	"optimistic\x18\x06 \x01(\bR\n" +
-	"optimistic\"@\n" +
+	"optimistic\x12-\n" +
+	"\bbranches\x18\a \x03(\v2\x11.decree.v1.BranchR\bbranches\x12 \n" +
+	"\vfingerprint\x18\b \x01(\fR\vfingerprint\"\x87\x01\n" +
+	"\x06Branch\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
+	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x1b\n" +
+	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x10\n" +
+	"\x03xid\x18\x05 \x01(\x04R\x03xid\"@\n" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xaa\x02\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xd8\x02\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -2524,7 +3583,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\breplayed\x18\x06 \x01(\bR\breplayed\x12\x16\n" +
 	"\x06shards\x18\a \x03(\tR\x06shards\x12%\n" +
 	"\x05reads\x18\b \x03(\v2\x0f.decree.v1.ReadR\x05reads\x12%\n" +
-	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\"\xae\x01\n" +
+	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\x12,\n" +
+	"\averdict\x18\n" +
+	" \x01(\x0e2\x12.decree.v1.VerdictR\averdict\"\xae\x01\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05found\x18\x02 \x01(\bR\x05found\x12\x16\n" +
@@ -2546,7 +3607,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\rBeginResponse\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x15\n" +
 	"\x06age_ns\x18\x02 \x01(\x03R\x05ageNs\x12'\n" +
-	"\x05ended\x18\x03 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"\x9d\x01\n" +
+	"\x05ended\x18\x03 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"\xcc\x01\n" +
 	"\x0ePrepareRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x124\n" +
 	"\n" +
@@ -2554,7 +3615,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"operations\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\tR\x05nonce\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\"\xba\x01\n" +
+	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x12-\n" +
+	"\bbranches\x18\x05 \x03(\v2\x11.decree.v1.BranchR\bbranches\"\xba\x01\n" +
 	"\x0fPrepareResponse\x12\x18\n" +
 	"\areceipt\x18\x01 \x01(\tR\areceipt\x12\x16\n" +
 	"\x06shards\x18\x02 \x03(\tR\x06shards\x12%\n" +
@@ -2567,29 +3629,88 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x05ended\x18\x01 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"M\n" +
 	"\rCommitRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x1a\n" +
-	"\breceipts\x18\x02 \x03(\tR\breceipts\"0\n" +
-	"\fAbortRequest\x12 \n" +
-	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"X\n" +
+	"\breceipts\x18\x02 \x03(\tR\breceipts\"\xb5\x01\n" +
+	"\fAbortRequest\x12\"\n" +
+	"\vtransaction\x18\x01 \x01(\tH\x00R\vtransaction\x12\x14\n" +
+	"\x04name\x18\x02 \x01(\tH\x00R\x04name\x12&\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x10.decree.v1.CauseR\x05cause\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12 \n" +
+	"\vfingerprint\x18\x05 \x01(\fR\vfingerprintB\t\n" +
+	"\asubject\"(\n" +
+	"\x12GetResourceRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xa6\x01\n" +
+	"\bResource\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
+	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12%\n" +
+	"\x0eidentity_query\x18\x03 \x01(\tR\ridentityQuery\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\tR\bidentity\x12\x12\n" +
+	"\x04role\x18\x05 \x01(\tR\x04role\"\x89\x01\n" +
+	"\rEnlistRequest\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12\x1a\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x04 \x01(\tR\n" +
+	"connection\"Q\n" +
+	"\n" +
+	"Enlistment\x12\x18\n" +
+	"\aliteral\x18\x01 \x01(\tR\aliteral\x12)\n" +
+	"\x06branch\x18\x02 \x01(\v2\x11.decree.v1.BranchR\x06branch\"\x11\n" +
+	"\x0fDiagnoseRequest\";\n" +
+	"\tDiagnosis\x12.\n" +
+	"\bfindings\x18\x01 \x03(\v2\x12.decree.v1.FindingR\bfindings\"\x8b\x01\n" +
+	"\aFinding\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
+	"\x05check\x18\x03 \x01(\tR\x05check\x12\x0e\n" +
+	"\x02ok\x18\x04 \x01(\bR\x02ok\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\x12\x12\n" +
+	"\x04mend\x18\x06 \x01(\tR\x04mend\"2\n" +
+	"\x0eDismissRequest\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x11\n" +
+	"\x0fDismissResponse\"+\n" +
+	"\rForgetRequest\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\"\x10\n" +
+	"\x0eForgetResponse\"X\n" +
 	"\x11GetOutcomeRequest\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\"\n" +
 	"\vtransaction\x18\x02 \x01(\tH\x00R\vtransactionB\t\n" +
 	"\asubject\"\x19\n" +
-	"\x17ListTransactionsRequest\"x\n" +
+	"\x17ListTransactionsRequest\"\xae\x01\n" +
 	"\x18ListTransactionsResponse\x12:\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x16.decree.v1.TransactionR\ftransactions\x12 \n" +
-	"\vunreachable\x18\x02 \x03(\tR\vunreachable\"y\n" +
+	"\vunreachable\x18\x02 \x03(\tR\vunreachable\x124\n" +
+	"\n" +
+	"heuristics\x18\x03 \x03(\v2\x14.decree.v1.HeuristicR\n" +
+	"heuristics\"\x8b\x01\n" +
+	"\tHeuristic\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\bresource\x18\x03 \x01(\tR\bresource\x12,\n" +
+	"\aoutcome\x18\x04 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\"\x96\x01\n" +
 	"\vTransaction\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x15\n" +
 	"\x06age_ms\x18\x04 \x01(\rR\x05ageMs\x12\x19\n" +
-	"\bin_doubt\x18\x05 \x03(\tR\ainDoubt\"\x12\n" +
-	"\x10GetStatusRequest\"{\n" +
+	"\bin_doubt\x18\x05 \x03(\tR\ainDoubt\x12\x1b\n" +
+	"\twaits_for\x18\x06 \x03(\tR\bwaitsFor\"\x12\n" +
+	"\x10GetStatusRequest\"\xd4\x01\n" +
 	"\x06Status\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12(\n" +
 	"\x06groups\x18\x03 \x03(\v2\x10.decree.v1.GroupR\x06groups\x12\x19\n" +
-	"\bin_doubt\x18\x04 \x01(\rR\ainDoubt\"\xa3\x01\n" +
+	"\bin_doubt\x18\x04 \x01(\rR\ainDoubt\x127\n" +
+	"\tresources\x18\x05 \x03(\v2\x19.decree.v1.ResourceStatusR\tresources\x12\x1e\n" +
+	"\n" +
+	"heuristics\x18\x06 \x01(\rR\n" +
+	"heuristics\"\xab\x01\n" +
+	"\x0eResourceStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
+	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1c\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\x12\x19\n" +
+	"\bin_doubt\x18\x04 \x01(\rR\ainDoubt\x12\x1b\n" +
+	"\toldest_ms\x18\x05 \x01(\rR\boldestMs\"\xa3\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12.\n" +
@@ -2609,13 +3730,14 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x14\n" +
 	"\x05shard\x18\x03 \x01(\tR\x05shard\x12\x14\n" +
 	"\x05nodes\x18\x04 \x03(\tR\x05nodes\"\x11\n" +
-	"\x0fGetClockRequest\"\x1e\n" +
+	"\x0fGetClockRequest\"8\n" +
 	"\x05Clock\x12\x15\n" +
-	"\x06now_ns\x18\x01 \x01(\x03R\x05nowNs*2\n" +
+	"\x06now_ns\x18\x01 \x01(\x03R\x05nowNs\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster*2\n" +
 	"\aOutcome\x12\v\n" +
 	"\aunknown\x10\x00\x12\r\n" +
 	"\tcommitted\x10\x01\x12\v\n" +
-	"\aaborted\x10\x02*\xec\x01\n" +
+	"\aaborted\x10\x02*\x8d\x02\n" +
 	"\x05Cause\x12\b\n" +
 	"\x04none\x10\x00\x12\x10\n" +
 	"\fcheck_failed\x10\x01\x12\x11\n" +
@@ -2633,14 +3755,30 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tabandoned\x10\v\x12\r\n" +
 	"\tcancelled\x10\f\x12\r\n" +
 	"\tno_record\x10\r\x12\x0f\n" +
-	"\vname_reused\x10\x0e2\xb3\x05\n" +
+	"\vname_reused\x10\x0e\x12\v\n" +
+	"\arefused\x10\x0f\x12\x12\n" +
+	"\x0ewrong_resource\x10\x10*.\n" +
+	"\aVerdict\x12\b\n" +
+	"\x04wait\x10\x00\x12\n" +
+	"\n" +
+	"\x06commit\x10\x01\x12\r\n" +
+	"\troll_back\x10\x02*4\n" +
+	"\bDatabase\x12\x0f\n" +
+	"\vunspecified\x10\x00\x12\f\n" +
+	"\bpostgres\x10\x01\x12\t\n" +
+	"\x05mysql\x10\x022\xf0\a\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
 	"\aPrepare\x12\x19.decree.v1.PrepareRequest\x1a\x1a.decree.v1.PrepareResponse\x12:\n" +
 	"\x05Renew\x12\x17.decree.v1.RenewRequest\x1a\x18.decree.v1.RenewResponse\x125\n" +
 	"\x06Commit\x12\x18.decree.v1.CommitRequest\x1a\x11.decree.v1.Answer\x123\n" +
-	"\x05Abort\x12\x17.decree.v1.AbortRequest\x1a\x11.decree.v1.Answer\x12=\n" +
+	"\x05Abort\x12\x17.decree.v1.AbortRequest\x1a\x11.decree.v1.Answer\x12A\n" +
+	"\vGetResource\x12\x1d.decree.v1.GetResourceRequest\x1a\x13.decree.v1.Resource\x129\n" +
+	"\x06Enlist\x12\x18.decree.v1.EnlistRequest\x1a\x15.decree.v1.Enlistment\x12<\n" +
+	"\bDiagnose\x12\x1a.decree.v1.DiagnoseRequest\x1a\x14.decree.v1.Diagnosis\x12@\n" +
+	"\aDismiss\x12\x19.decree.v1.DismissRequest\x1a\x1a.decree.v1.DismissResponse\x12=\n" +
+	"\x06Forget\x12\x18.decree.v1.ForgetRequest\x1a\x19.decree.v1.ForgetResponse\x12=\n" +
 	"\n" +
 	"GetOutcome\x12\x1c.decree.v1.GetOutcomeRequest\x1a\x11.decree.v1.Answer\x12[\n" +
 	"\x10ListTransactions\x12\".decree.v1.ListTransactionsRequest\x1a#.decree.v1.ListTransactionsResponse\x12;\n" +
@@ -2660,93 +3798,130 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 	return file_api_decree_proto_rawDescData
 }
 
-var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_api_decree_proto_goTypes = []any{
 	(Outcome)(0),                     // 0: decree.v1.Outcome
 	(Cause)(0),                       // 1: decree.v1.Cause
-	(*Operation)(nil),                // 2: decree.v1.Operation
-	(*Get)(nil),                      // 3: decree.v1.Get
-	(*Scan)(nil),                     // 4: decree.v1.Scan
-	(*Check)(nil),                    // 5: decree.v1.Check
-	(*Put)(nil),                      // 6: decree.v1.Put
-	(*Delete)(nil),                   // 7: decree.v1.Delete
-	(*Add)(nil),                      // 8: decree.v1.Add
-	(*ExecuteRequest)(nil),           // 9: decree.v1.ExecuteRequest
-	(*RequestId)(nil),                // 10: decree.v1.RequestId
-	(*Answer)(nil),                   // 11: decree.v1.Answer
-	(*Read)(nil),                     // 12: decree.v1.Read
-	(*Page)(nil),                     // 13: decree.v1.Page
-	(*BeginRequest)(nil),             // 14: decree.v1.BeginRequest
-	(*BeginResponse)(nil),            // 15: decree.v1.BeginResponse
-	(*PrepareRequest)(nil),           // 16: decree.v1.PrepareRequest
-	(*PrepareResponse)(nil),          // 17: decree.v1.PrepareResponse
-	(*RenewRequest)(nil),             // 18: decree.v1.RenewRequest
-	(*RenewResponse)(nil),            // 19: decree.v1.RenewResponse
-	(*CommitRequest)(nil),            // 20: decree.v1.CommitRequest
-	(*AbortRequest)(nil),             // 21: decree.v1.AbortRequest
-	(*GetOutcomeRequest)(nil),        // 22: decree.v1.GetOutcomeRequest
-	(*ListTransactionsRequest)(nil),  // 23: decree.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil), // 24: decree.v1.ListTransactionsResponse
-	(*Transaction)(nil),              // 25: decree.v1.Transaction
-	(*GetStatusRequest)(nil),         // 26: decree.v1.GetStatusRequest
-	(*Status)(nil),                   // 27: decree.v1.Status
-	(*Group)(nil),                    // 28: decree.v1.Group
-	(*Replica)(nil),                  // 29: decree.v1.Replica
-	(*LocateRequest)(nil),            // 30: decree.v1.LocateRequest
-	(*Location)(nil),                 // 31: decree.v1.Location
-	(*GetClockRequest)(nil),          // 32: decree.v1.GetClockRequest
-	(*Clock)(nil),                    // 33: decree.v1.Clock
+	(Verdict)(0),                     // 2: decree.v1.Verdict
+	(Database)(0),                    // 3: decree.v1.Database
+	(*Operation)(nil),                // 4: decree.v1.Operation
+	(*Get)(nil),                      // 5: decree.v1.Get
+	(*Scan)(nil),                     // 6: decree.v1.Scan
+	(*Check)(nil),                    // 7: decree.v1.Check
+	(*Put)(nil),                      // 8: decree.v1.Put
+	(*Delete)(nil),                   // 9: decree.v1.Delete
+	(*Add)(nil),                      // 10: decree.v1.Add
+	(*ExecuteRequest)(nil),           // 11: decree.v1.ExecuteRequest
+	(*Branch)(nil),                   // 12: decree.v1.Branch
+	(*RequestId)(nil),                // 13: decree.v1.RequestId
+	(*Answer)(nil),                   // 14: decree.v1.Answer
+	(*Read)(nil),                     // 15: decree.v1.Read
+	(*Page)(nil),                     // 16: decree.v1.Page
+	(*BeginRequest)(nil),             // 17: decree.v1.BeginRequest
+	(*BeginResponse)(nil),            // 18: decree.v1.BeginResponse
+	(*PrepareRequest)(nil),           // 19: decree.v1.PrepareRequest
+	(*PrepareResponse)(nil),          // 20: decree.v1.PrepareResponse
+	(*RenewRequest)(nil),             // 21: decree.v1.RenewRequest
+	(*RenewResponse)(nil),            // 22: decree.v1.RenewResponse
+	(*CommitRequest)(nil),            // 23: decree.v1.CommitRequest
+	(*AbortRequest)(nil),             // 24: decree.v1.AbortRequest
+	(*GetResourceRequest)(nil),       // 25: decree.v1.GetResourceRequest
+	(*Resource)(nil),                 // 26: decree.v1.Resource
+	(*EnlistRequest)(nil),            // 27: decree.v1.EnlistRequest
+	(*Enlistment)(nil),               // 28: decree.v1.Enlistment
+	(*DiagnoseRequest)(nil),          // 29: decree.v1.DiagnoseRequest
+	(*Diagnosis)(nil),                // 30: decree.v1.Diagnosis
+	(*Finding)(nil),                  // 31: decree.v1.Finding
+	(*DismissRequest)(nil),           // 32: decree.v1.DismissRequest
+	(*DismissResponse)(nil),          // 33: decree.v1.DismissResponse
+	(*ForgetRequest)(nil),            // 34: decree.v1.ForgetRequest
+	(*ForgetResponse)(nil),           // 35: decree.v1.ForgetResponse
+	(*GetOutcomeRequest)(nil),        // 36: decree.v1.GetOutcomeRequest
+	(*ListTransactionsRequest)(nil),  // 37: decree.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil), // 38: decree.v1.ListTransactionsResponse
+	(*Heuristic)(nil),                // 39: decree.v1.Heuristic
+	(*Transaction)(nil),              // 40: decree.v1.Transaction
+	(*GetStatusRequest)(nil),         // 41: decree.v1.GetStatusRequest
+	(*Status)(nil),                   // 42: decree.v1.Status
+	(*ResourceStatus)(nil),           // 43: decree.v1.ResourceStatus
+	(*Group)(nil),                    // 44: decree.v1.Group
+	(*Replica)(nil),                  // 45: decree.v1.Replica
+	(*LocateRequest)(nil),            // 46: decree.v1.LocateRequest
+	(*Location)(nil),                 // 47: decree.v1.Location
+	(*GetClockRequest)(nil),          // 48: decree.v1.GetClockRequest
+	(*Clock)(nil),                    // 49: decree.v1.Clock
 }
 var file_api_decree_proto_depIdxs = []int32{
-	3,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
-	4,  // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
-	5,  // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
-	6,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
-	7,  // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
-	8,  // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	2,  // 6: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
-	10, // 7: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
-	0,  // 8: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
-	1,  // 9: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	12, // 10: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	13, // 11: decree.v1.Answer.pages:type_name -> decree.v1.Page
-	11, // 12: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	2,  // 13: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	12, // 14: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	13, // 15: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	11, // 16: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	11, // 17: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	25, // 18: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	28, // 19: decree.v1.Status.groups:type_name -> decree.v1.Group
-	29, // 20: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	9,  // 21: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	14, // 22: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	16, // 23: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	18, // 24: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	20, // 25: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	21, // 26: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	22, // 27: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	23, // 28: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	26, // 29: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	30, // 30: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	32, // 31: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	11, // 32: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	15, // 33: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	17, // 34: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	19, // 35: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	11, // 36: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	11, // 37: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	11, // 38: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	24, // 39: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	27, // 40: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	31, // 41: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	33, // 42: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	32, // [32:43] is the sub-list for method output_type
-	21, // [21:32] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	5,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
+	6,  // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
+	7,  // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
+	8,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
+	9,  // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
+	10, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
+	4,  // 6: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
+	13, // 7: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
+	12, // 8: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
+	0,  // 9: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
+	1,  // 10: decree.v1.Answer.cause:type_name -> decree.v1.Cause
+	15, // 11: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	16, // 12: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	2,  // 13: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
+	14, // 14: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	4,  // 15: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	12, // 16: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	15, // 17: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	16, // 18: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	14, // 19: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	14, // 20: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 21: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 22: decree.v1.Resource.database:type_name -> decree.v1.Database
+	12, // 23: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	31, // 24: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	40, // 25: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	39, // 26: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 27: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	44, // 28: decree.v1.Status.groups:type_name -> decree.v1.Group
+	43, // 29: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 30: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	45, // 31: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	11, // 32: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	17, // 33: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	19, // 34: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	21, // 35: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	23, // 36: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	24, // 37: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	25, // 38: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	27, // 39: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	29, // 40: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	32, // 41: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
+	34, // 42: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
+	36, // 43: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	37, // 44: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	41, // 45: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	46, // 46: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	48, // 47: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	14, // 48: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	18, // 49: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	20, // 50: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	22, // 51: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	14, // 52: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	14, // 53: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	26, // 54: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	28, // 55: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	30, // 56: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	33, // 57: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
+	35, // 58: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
+	14, // 59: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	38, // 60: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	42, // 61: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	47, // 62: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	49, // 63: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	48, // [48:64] is the sub-list for method output_type
+	32, // [32:48] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -2779,11 +3954,15 @@ func file_api_decree_proto_init() {
 		(*Put_BinaryValue)(nil),
 	}
 	file_api_decree_proto_msgTypes[6].OneofWrappers = []any{}
-	file_api_decree_proto_msgTypes[10].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[11].OneofWrappers = []any{
 		(*Read_Value)(nil),
 		(*Read_BinaryValue)(nil),
 	}
 	file_api_decree_proto_msgTypes[20].OneofWrappers = []any{
+		(*AbortRequest_Transaction)(nil),
+		(*AbortRequest_Name)(nil),
+	}
+	file_api_decree_proto_msgTypes[32].OneofWrappers = []any{
 		(*GetOutcomeRequest_Name)(nil),
 		(*GetOutcomeRequest_Transaction)(nil),
 	}
@@ -2792,8 +3971,8 @@ func file_api_decree_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_decree_proto_rawDesc), len(file_api_decree_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   32,
+			NumEnums:      4,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

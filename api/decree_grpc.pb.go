@@ -25,6 +25,11 @@ const (
 	Decree_Renew_FullMethodName            = "/decree.v1.Decree/Renew"
 	Decree_Commit_FullMethodName           = "/decree.v1.Decree/Commit"
 	Decree_Abort_FullMethodName            = "/decree.v1.Decree/Abort"
+	Decree_GetResource_FullMethodName      = "/decree.v1.Decree/GetResource"
+	Decree_Enlist_FullMethodName           = "/decree.v1.Decree/Enlist"
+	Decree_Diagnose_FullMethodName         = "/decree.v1.Decree/Diagnose"
+	Decree_Dismiss_FullMethodName          = "/decree.v1.Decree/Dismiss"
+	Decree_Forget_FullMethodName           = "/decree.v1.Decree/Forget"
 	Decree_GetOutcome_FullMethodName       = "/decree.v1.Decree/GetOutcome"
 	Decree_ListTransactions_FullMethodName = "/decree.v1.Decree/ListTransactions"
 	Decree_GetStatus_FullMethodName        = "/decree.v1.Decree/GetStatus"
@@ -51,8 +56,19 @@ type DecreeClient interface {
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Commit closes a transaction over the branches that its receipts list.
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*Answer, error)
-	// Abort aborts a transaction unless it has committed.
+	// Abort aborts a transaction, or uses a name up, unless it has committed.
 	Abort(ctx context.Context, in *AbortRequest, opts ...grpc.CallOption) (*Answer, error)
+	// GetResource tells how to recognize the database behind a resource's name.
+	GetResource(ctx context.Context, in *GetResourceRequest, opts ...grpc.CallOption) (*Resource, error)
+	// Enlist checks a connection's identity, and names a branch to prepare on it.
+	Enlist(ctx context.Context, in *EnlistRequest, opts ...grpc.CallOption) (*Enlistment, error)
+	// Diagnose checks every resource from every node.
+	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*Diagnosis, error)
+	// Dismiss drops a transaction's heuristic outcomes from the list.
+	Dismiss(ctx context.Context, in *DismissRequest, opts ...grpc.CallOption) (*DismissResponse, error)
+	// Forget frees a resource's name for another database, unless a
+	// transaction may still need the old one.
+	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -133,6 +149,56 @@ func (c *decreeClient) Abort(ctx context.Context, in *AbortRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *decreeClient) GetResource(ctx context.Context, in *GetResourceRequest, opts ...grpc.CallOption) (*Resource, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Resource)
+	err := c.cc.Invoke(ctx, Decree_GetResource_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) Enlist(ctx context.Context, in *EnlistRequest, opts ...grpc.CallOption) (*Enlistment, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Enlistment)
+	err := c.cc.Invoke(ctx, Decree_Enlist_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*Diagnosis, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Diagnosis)
+	err := c.cc.Invoke(ctx, Decree_Diagnose_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) Dismiss(ctx context.Context, in *DismissRequest, opts ...grpc.CallOption) (*DismissResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DismissResponse)
+	err := c.cc.Invoke(ctx, Decree_Dismiss_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForgetResponse)
+	err := c.cc.Invoke(ctx, Decree_Forget_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Answer)
@@ -202,8 +268,19 @@ type DecreeServer interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Commit closes a transaction over the branches that its receipts list.
 	Commit(context.Context, *CommitRequest) (*Answer, error)
-	// Abort aborts a transaction unless it has committed.
+	// Abort aborts a transaction, or uses a name up, unless it has committed.
 	Abort(context.Context, *AbortRequest) (*Answer, error)
+	// GetResource tells how to recognize the database behind a resource's name.
+	GetResource(context.Context, *GetResourceRequest) (*Resource, error)
+	// Enlist checks a connection's identity, and names a branch to prepare on it.
+	Enlist(context.Context, *EnlistRequest) (*Enlistment, error)
+	// Diagnose checks every resource from every node.
+	Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error)
+	// Dismiss drops a transaction's heuristic outcomes from the list.
+	Dismiss(context.Context, *DismissRequest) (*DismissResponse, error)
+	// Forget frees a resource's name for another database, unless a
+	// transaction may still need the old one.
+	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -241,6 +318,21 @@ func (UnimplementedDecreeServer) Commit(context.Context, *CommitRequest) (*Answe
 }
 func (UnimplementedDecreeServer) Abort(context.Context, *AbortRequest) (*Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Abort not implemented")
+}
+func (UnimplementedDecreeServer) GetResource(context.Context, *GetResourceRequest) (*Resource, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetResource not implemented")
+}
+func (UnimplementedDecreeServer) Enlist(context.Context, *EnlistRequest) (*Enlistment, error) {
+	return nil, status.Error(codes.Unimplemented, "method Enlist not implemented")
+}
+func (UnimplementedDecreeServer) Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error) {
+	return nil, status.Error(codes.Unimplemented, "method Diagnose not implemented")
+}
+func (UnimplementedDecreeServer) Dismiss(context.Context, *DismissRequest) (*DismissResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Dismiss not implemented")
+}
+func (UnimplementedDecreeServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
 }
 func (UnimplementedDecreeServer) GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOutcome not implemented")
@@ -386,6 +478,96 @@ func _Decree_Abort_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_GetResource_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetResourceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).GetResource(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_GetResource_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).GetResource(ctx, req.(*GetResourceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_Enlist_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EnlistRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Enlist(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Enlist_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Enlist(ctx, req.(*EnlistRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_Diagnose_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DiagnoseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Diagnose(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Diagnose_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Diagnose(ctx, req.(*DiagnoseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_Dismiss_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DismissRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Dismiss(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Dismiss_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Dismiss(ctx, req.(*DismissRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_Forget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Forget(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Forget_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Forget(ctx, req.(*ForgetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_GetOutcome_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetOutcomeRequest)
 	if err := dec(in); err != nil {
@@ -506,6 +688,26 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Abort",
 			Handler:    _Decree_Abort_Handler,
+		},
+		{
+			MethodName: "GetResource",
+			Handler:    _Decree_GetResource_Handler,
+		},
+		{
+			MethodName: "Enlist",
+			Handler:    _Decree_Enlist_Handler,
+		},
+		{
+			MethodName: "Diagnose",
+			Handler:    _Decree_Diagnose_Handler,
+		},
+		{
+			MethodName: "Dismiss",
+			Handler:    _Decree_Dismiss_Handler,
+		},
+		{
+			MethodName: "Forget",
+			Handler:    _Decree_Forget_Handler,
 		},
 		{
 			MethodName: "GetOutcome",

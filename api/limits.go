@@ -12,6 +12,10 @@ const (
 	MaxNameBytes    = 256
 	MaxOperations   = 10_000
 	MaxRequestBytes = 8 << 20
+	// MaxSQLBranches is for one request or one Prepare; each holds a connection.
+	MaxSQLBranches      = 64
+	MaxReasonBytes      = 1 << 10
+	MaxFingerprintBytes = 32
 	// MaxScans counts scans and checks of scans, each of which may walk a whole shard.
 	MaxScans = 256
 	// MaxPageBytes is shared among the scans of a request.

@@ -9,6 +9,11 @@ http:
     - {selector: decree.v1.Decree.Renew, post: /v1/renew, body: "*"}
     - {selector: decree.v1.Decree.Commit, post: /v1/commit, body: "*"}
     - {selector: decree.v1.Decree.Abort, post: /v1/abort, body: "*"}
+    - {selector: decree.v1.Decree.GetResource, get: /v1/resource}
+    - {selector: decree.v1.Decree.Enlist, post: /v1/enlist, body: "*"}
+    - {selector: decree.v1.Decree.Diagnose, get: /v1/doctor}
+    - {selector: decree.v1.Decree.Dismiss, post: /v1/dismiss, body: "*"}
+    - {selector: decree.v1.Decree.Forget, post: /v1/forget, body: "*"}
     - {selector: decree.v1.Decree.GetOutcome, get: /v1/outcome}
     - {selector: decree.v1.Decree.ListTransactions, get: /v1/txns}
     - {selector: decree.v1.Decree.GetStatus, get: /v1/status}

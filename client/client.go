@@ -1,9 +1,10 @@
 // Package client is Decree's Go SDK.
 //
-// There are three ways to commit, from the simplest to the most general:
+// There are four ways to commit, from the simplest to the most general:
 //
 //   - [Client.Do] applies a list of operations that is known beforehand.
 //   - [Client.Transact] runs a function that reads, decides and writes.
+//   - [Client.Atomic] runs a function that also writes to SQL databases.
 //   - [Client.Begin] opens a transaction that other processes can take part in.
 //
 // A nil error means committed. [ErrAborted] means that it has not committed
@@ -16,11 +17,12 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
 	"net"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,6 +51,7 @@ type Client struct {
 	current   atomic.Int32 // the endpoint that calls go to
 	reached   atomic.Bool  // some endpoint has been connected to
 	clock     atomic.Pointer[reading]
+	resources sync.Map // cluster and name to *api.Resource
 }
 
 type endpoint struct {
@@ -122,50 +125,25 @@ func (c *Client) execute(ctx context.Context, request *api.ExecuteRequest) (Resu
 	if err := cmp.Or(api.ValidateName(request.GetName()), api.Validate(request.GetOperations())); err != nil {
 		return Result{}, invalid(err)
 	}
-	changes := request.GetName() != ""
-	for _, operation := range request.GetOperations() {
-		changes = changes || operation.Writes()
-	}
+	changes := request.GetName() != "" || slices.ContainsFunc(request.GetOperations(), (*api.Operation).Writes)
 	if changes {
-		now, err := c.now(ctx)
+		clock, err := c.now(ctx)
 		if err != nil {
 			return Result{}, err
 		}
-		deadline, _ := ctx.Deadline()
-		request.AgeNs = cmp.Or(request.GetAgeNs(), int64(now))
-		request.RequestId = &api.RequestId{ExpiresNs: int64(now + time.Until(deadline) + api.IDMargin), Nonce: make([]byte, api.NonceBytes)}
-		_, _ = rand.Read(request.RequestId.Nonce) // documented never to fail
+		request.AgeNs, request.RequestId = cmp.Or(request.GetAgeNs(), int64(clock.now)), newRequestID(ctx, clock.now)
 	}
-	var answer *api.Answer
+	answer, err := c.submit(ctx, request, changes)
+	return conclude(answer, request.GetName(), err)
+}
+
+func (c *Client) submit(ctx context.Context, request *api.ExecuteRequest, changes bool) (answer *api.Answer, _ error) {
 	err := c.send(ctx, changes, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
 		request.TimeoutMs = nodeTimeoutMs(ctx)
 		answer, err = node.Execute(ctx, request, options...)
 		return err
 	})
-	return conclude(answer, request.GetName(), err)
-}
-
-// reading is cluster time as a node once told it.
-type reading struct {
-	now time.Duration
-	at  time.Time
-}
-
-// clockLife keeps the drift of an estimate well within api.IDMargin.
-const clockLife = 5 * time.Second
-
-// now estimates cluster time, in which request ids expire.
-func (c *Client) now(ctx context.Context) (time.Duration, error) {
-	// The wall clock also counts the time that this machine was asleep.
-	if last := c.clock.Load(); last != nil && max(time.Since(last.at), time.Since(last.at.Round(0))) < clockLife {
-		return last.now + time.Since(last.at), nil
-	}
-	clock, err := ask(ctx, c, api.DecreeClient.GetClock, &api.GetClockRequest{})
-	if err != nil {
-		return 0, err
-	}
-	c.clock.Store(&reading{time.Duration(clock.GetNowNs()), time.Now()})
-	return time.Duration(clock.GetNowNs()), nil
+	return answer, err
 }
 
 // Get reads one key.
@@ -201,20 +179,12 @@ func (c *Client) Outcome(ctx context.Context, name string) (Result, error) {
 	return conclude(answer, name, err)
 }
 
-// Status describes the cluster's groups.
-func (c *Client) Status(ctx context.Context) (*api.Status, error) {
-	return ask(ctx, c, api.DecreeClient.GetStatus, &api.GetStatusRequest{})
-}
-
-// Transactions lists what is open or holds locks.
-func (c *Client) Transactions(ctx context.Context) (*api.ListTransactionsResponse, error) {
-	return ask(ctx, c, api.DecreeClient.ListTransactions, &api.ListTransactionsRequest{})
-}
-
-// Locate tells which shard holds a key.
-func (c *Client) Locate(ctx context.Context, key string) (*api.Location, error) {
-	if err := api.ValidateKey(key); err != nil {
-		return nil, invalid(err)
+// replay returns a name's outcome as a later request hears it, if it has one.
+func (c *Client) replay(ctx context.Context, name string) (_ Result, decided bool, _ error) {
+	result, _ := c.Outcome(ctx, name) // a failure leaves it unknown
+	result.Replayed = true
+	if result.Outcome == api.Outcome_aborted {
+		return result, true, &OutcomeError{Result: result}
 	}
-	return ask(ctx, c, api.DecreeClient.Locate, &api.LocateRequest{Key: key})
+	return result, result.Outcome == api.Outcome_committed, nil
 }

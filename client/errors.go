@@ -17,13 +17,16 @@ var (
 
 // Why a request aborted. Each of these is an ErrAborted too.
 var (
-	// ErrCheckFailed means that a check or the bounds of an add did not hold,
-	// or that an add met text or overflowed.
+	// ErrCheckFailed means that a check, a count of rows or the bounds of an add
+	// did not hold, or that an add met text or overflowed.
 	ErrCheckFailed = errors.New("check failed")
 	// ErrConflict means that other transactions were in the way. It is worth trying again.
 	ErrConflict = errors.New("conflict")
 	// ErrFull means that a group has reached its quota.
 	ErrFull = errors.New("quota reached")
+	// ErrWrongResource means that the cluster does not know a resource, or knows
+	// another database under that name, or could not finish this role's branches.
+	ErrWrongResource = errors.New("wrong resource")
 )
 
 // Errors after which nothing has changed.
@@ -40,7 +43,13 @@ var (
 )
 
 // OutcomeError is an outcome other than committed.
-type OutcomeError struct{ Result }
+type OutcomeError struct {
+	Result
+	// Err is the database driver's error, if one caused it.
+	Err error
+}
+
+func (e *OutcomeError) Unwrap() error { return e.Err }
 
 func (e *OutcomeError) Error() string { return e.Outcome.String() + ": " + e.Reason }
 
@@ -56,6 +65,8 @@ func (e *OutcomeError) Is(target error) bool {
 		return target == ErrAborted || target == ErrConflict
 	case api.Cause_quota:
 		return target == ErrAborted || target == ErrFull
+	case api.Cause_wrong_resource:
+		return target == ErrAborted || target == ErrWrongResource
 	default:
 		return target == ErrAborted
 	}

@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,14 +61,15 @@ func withSharedCluster(run func() int) (status int, err error) {
 	return run(), nil
 }
 
-func TestSDKLinksNoServerCode(t *testing.T) {
-	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
+func TestSDKLinksNoServerCodeAndNoDriver(t *testing.T) {
+	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./sqlbranch").Output()
 	must(t, err)
 	const module = "github.com/decree/decree/"
 	for path := range strings.FieldsSeq(string(output)) {
 		domain, _, _ := strings.Cut(path, "/")
 		standard := !strings.Contains(domain, ".")
-		if !standard && domain != "google.golang.org" && domain != "golang.org" && path != module+"api" && path != module+"client" {
+		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "internal/xa"}, strings.TrimPrefix(path, module))
+		if !standard && !own && domain != "google.golang.org" && domain != "golang.org" {
 			t.Errorf("the SDK links %s", path)
 		}
 	}

@@ -71,7 +71,7 @@ func conclude(answer *api.Answer, name string, err error) (Result, error) {
 		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards()}
 	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
 	if result.Outcome != api.Outcome_committed {
-		return result, &OutcomeError{result}
+		return result, &OutcomeError{Result: result}
 	}
 	return result, nil
 }

@@ -117,6 +117,8 @@ func finalError(failure *status.Status) error {
 	switch failure.Code() {
 	case codes.InvalidArgument, codes.FailedPrecondition:
 		return invalid(errors.New(failure.Message()))
+	case codes.NotFound:
+		return &kindError{failure.Message(), []error{ErrWrongResource}}
 	case codes.AlreadyExists:
 		return &kindError{failure.Message(), []error{ErrNameReused}}
 	default:

@@ -33,13 +33,13 @@ func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx) error) (Result, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	age, err := c.now(ctx)
+	clock, err := c.now(ctx)
 	if err != nil {
 		return Result{}, err
 	}
 	var conflict *Result
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		tx := &Tx{ctx: ctx, client: c, age: age, reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
+		tx := &Tx{ctx: ctx, client: c, age: clock.now, reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
 		result, again, err := tx.finish(name, fn(tx))
 		if again {
 			conflict = &result
@@ -53,7 +53,7 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 	if name != "" {
 		conflict.Outcome, conflict.Name = api.Outcome_unknown, name // another run under the name may yet commit
 	}
-	return *conflict, &OutcomeError{*conflict}
+	return *conflict, &OutcomeError{Result: *conflict}
 }
 
 // finish commits one run, or validates it if it failed or wrote nothing. It
@@ -84,11 +84,7 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 	}
 	if name != "" {
 		// fn may have tripped over what it committed under this name before.
-		if earlier, err := tx.client.Outcome(tx.ctx, name); !errors.Is(err, ErrUnknown) {
-			earlier.Replayed = earlier.Outcome != api.Outcome_unknown
-			if outcome, ok := errors.AsType[*OutcomeError](err); ok {
-				outcome.Replayed = true
-			}
+		if earlier, decided, err := tx.client.replay(tx.ctx, name); decided {
 			return earlier, false, err
 		}
 	}

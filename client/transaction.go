@@ -109,10 +109,14 @@ func (t *Transaction) ID() string { return t.id }
 // Two Prepares of one transaction do not see each other's writes, and conflict
 // like strangers if they touch the same key, unless both only add or both only read.
 func (c *Client) Prepare(ctx context.Context, transaction string, ops ...Op) (Prepared, error) {
-	request := &api.PrepareRequest{Transaction: transaction, Operations: operationsOf(ops), Nonce: rand.Text()}
-	if err := api.Validate(request.GetOperations()); err != nil {
+	return c.prepare(ctx, &api.PrepareRequest{Transaction: transaction, Operations: operationsOf(ops)})
+}
+
+func (c *Client) prepare(ctx context.Context, request *api.PrepareRequest) (Prepared, error) {
+	if err := api.Validate(request.GetOperations()); err != nil && len(request.GetBranches()) == 0 {
 		return Prepared{}, invalid(err)
 	}
+	request.Nonce = rand.Text()
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	var response *api.PrepareResponse
@@ -132,7 +136,10 @@ func (c *Client) Prepare(ctx context.Context, transaction string, ops ...Op) (Pr
 // Prepare is [Client.Prepare] for the owner, and includes the receipt. If it
 // fails, Commit aborts.
 func (t *Transaction) Prepare(ctx context.Context, ops ...Op) (Prepared, error) {
-	prepared, err := t.client.Prepare(ctx, t.id, ops...)
+	return t.own(t.client.Prepare(ctx, t.id, ops...))
+}
+
+func (t *Transaction) own(prepared Prepared, err error) (Prepared, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err != nil {
@@ -182,6 +189,6 @@ func (t *Transaction) Abort(ctx context.Context) error {
 }
 
 func (t *Transaction) abort(ctx context.Context) (Result, error) {
-	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Abort, &api.AbortRequest{Transaction: t.id})
+	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Abort, &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: t.id}})
 	return conclude(answer, t.name, err)
 }

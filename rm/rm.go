@@ -22,14 +22,39 @@ type Participant interface {
 	// finished by its end. The coordinator forgets a commit on this evidence.
 	Prepared(context.Context) ([]Branch, error)
 	// Finish commits or rolls back a branch. It may be called again, and for a
-	// branch that was never prepared, which then cannot be prepared later.
+	// branch that is not prepared. If that one is prepared later, it is listed.
 	Finish(ctx context.Context, branch fsm.BranchID, commit bool) error
+}
+
+// Auditor is a participant that can tell how a branch ended after it is gone.
+type Auditor interface {
+	// Audit returns the branches that ended otherwise than they should have.
+	Audit(context.Context, []*wire.Audit) ([]*wire.Audit, error)
+}
+
+// Resources finds the participants that are not fixed at the founding.
+type Resources interface {
+	// Participant returns the one for a binding.
+	Participant(*wire.Binding) Participant
+	// Named returns the one for a name, or nil.
+	Named(string) Participant
 }
 
 // Branch is a prepared branch.
 type Branch struct {
 	ID  fsm.BranchID
 	Age time.Duration
+	// XID is what an Auditor knows it by, or 0.
+	XID uint64
+}
+
+// BranchesOf converts a listing from the form in which nodes send it.
+func BranchesOf(listing []*wire.PreparedBranch) []Branch {
+	branches := make([]Branch, len(listing))
+	for i, b := range listing {
+		branches[i] = Branch{fsm.BranchIDOf(b.GetId()), time.Duration(b.GetAge()), b.GetXid()}
+	}
+	return branches
 }
 
 // Part is one participant's share of a request.

@@ -36,12 +36,16 @@ type Request struct {
 	Age  time.Duration
 }
 
+func (r Request) record() *wire.Request {
+	return &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body}
+}
+
 // Commit makes attempts until the request has a recorded outcome, or its time is up.
 func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
 	d := driver{Manager: m, Request: request, window: firstWindow, lead: -1,
-		stored: &wire.Request{Id: request.ID.Wire(), Name: request.Name, Body: request.Body}}
+		stored: request.record()}
 	for try := 0; ; try++ {
 		if result, over := d.attempt(trying, logging); over {
 			return result
@@ -134,19 +138,23 @@ func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 			return p
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, d.window)
-	defer cancel()
-	window := d.window
-	defer time.AfterFunc(leaseAfter, func() { d.holdLease(ctx, id, window) }).Stop()
-	p.askRest(ctx)
+	d.askLeased(ctx, p, d.window)
 	return p
 }
 
-func (d *driver) holdLease(ctx context.Context, id fsm.ID, window time.Duration) {
+// askLeased asks the remaining parts, and keeps recovery off while they are slow.
+func (m *Manager) askLeased(ctx context.Context, p *poll, window time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, window)
+	defer cancel()
+	defer time.AfterFunc(leaseAfter, func() { m.holdLease(ctx, p.terms, window) }).Stop()
+	p.askRest(ctx)
+}
+
+func (m *Manager) holdLease(ctx context.Context, terms rm.Terms, window time.Duration) {
 	begin := &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
-		Attempt: id.Wire(), Age: int64(d.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
+		Attempt: terms.Branch.Attempt.Wire(), Age: int64(terms.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
 	for {
-		if _, _, err := d.log(ctx, begin); err != nil || !route.Pause(ctx, leaseAfter) {
+		if _, _, err := m.log(ctx, begin); err != nil || !route.Pause(ctx, leaseAfter) {
 			return
 		}
 	}

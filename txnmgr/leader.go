@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -61,7 +62,7 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // propose keeps out of the log what would stop every replica.
 func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort:
+	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss:
 		return l.log.Propose(ctx, command)
 	case *wire.Command_Vote:
 		result, err := l.log.Propose(ctx, command)
@@ -76,12 +77,33 @@ func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Resu
 
 // Run does the leader's chores until the context ends. Each participant has a
 // sweep of its own, so that one that is down delays no other.
-func (l *Leader) Run(ctx context.Context, participants []rm.Participant) {
+func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resources rm.Resources) {
 	var sweeps sync.WaitGroup
 	for _, participant := range participants {
 		sweeps.Go(func() { (&sweeper{Leader: l, participant: participant}).run(ctx) })
 	}
-	l.keepTime(ctx)
+	sweeps.Go(func() { l.keepTime(ctx) })
+	type database struct{ resource, identity string }
+	running := map[database]context.CancelFunc{}
+	for route.Pause(ctx, sweepInterval) {
+		var bindings []*wire.Binding
+		l.state.View(func(s *coordinator.State) { bindings = s.Bindings() })
+		unbound := maps.Clone(running)
+		for _, binding := range bindings {
+			key := database{binding.GetResource(), binding.GetIdentity()}
+			if delete(unbound, key); running[key] == nil {
+				var bound context.Context
+				bound, running[key] = context.WithCancel(ctx)
+				sweeps.Go(func() {
+					(&sweeper{Leader: l, participant: resources.Participant(binding), identity: key.identity}).run(bound)
+				})
+			}
+		}
+		for key, stop := range unbound {
+			stop()
+			delete(running, key)
+		}
+	}
 	sweeps.Wait()
 }
 

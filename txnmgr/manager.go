@@ -18,19 +18,24 @@ import (
 	"github.com/decree/decree/rm"
 )
 
-// finishTimeout outlasts an election. What takes longer is left to recovery.
-const finishTimeout = 3 * time.Second
+const (
+	// finishTimeout outlasts an election. What takes longer is left to recovery.
+	finishTimeout = 3 * time.Second
+	// visibleWait is the longest that an answer waits for databases to apply the outcome.
+	visibleWait = 500 * time.Millisecond
+)
 
 // Manager drives transactions from one node.
 type Manager struct {
 	life         context.Context
 	router       *route.Router
 	participants map[string]rm.Participant
+	resources    rm.Resources
 }
 
 // New returns a manager whose background work ends with the context.
-func New(life context.Context, router *route.Router, participants []rm.Participant) *Manager {
-	m := &Manager{life, router, map[string]rm.Participant{}}
+func New(life context.Context, router *route.Router, participants []rm.Participant, resources rm.Resources) *Manager {
+	m := &Manager{life, router, map[string]rm.Participant{}, resources}
 	for _, participant := range participants {
 		m.participants[participant.Name()] = participant
 	}
@@ -52,20 +57,39 @@ func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling
 	return result.GetRuling(), err
 }
 
-// finish tells branches their verdicts in the background. Their locks keep
-// readers waiting until then, so the client need not.
+// finish tells branches their verdicts. The client need not wait for a shard,
+// whose locks keep readers waiting. A database would show it the old rows, so
+// finish waits a little for those.
 func (m *Manager) finish(attempt *wire.Attempt, branches []*wire.Ballot) {
+	var databases []<-chan struct{}
 	for _, branch := range branches {
 		verdict := coordinator.VerdictOn(attempt, branch.GetParticipant(), branch.GetNumber())
-		participant := m.participants[branch.GetParticipant()]
+		participant, isShard := m.participants[branch.GetParticipant()]
+		if !isShard {
+			participant = m.resources.Named(branch.GetParticipant())
+		}
 		if verdict == coordinator.Wait || participant == nil {
 			continue
 		}
+		ctx, cancel := context.WithTimeout(m.life, finishTimeout)
+		if !isShard {
+			databases = append(databases, ctx.Done())
+		}
 		go func() {
-			ctx, cancel := context.WithTimeout(m.life, finishTimeout)
 			defer cancel()
 			id := fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: branch.GetNumber()}
 			_ = participant.Finish(ctx, id, verdict == coordinator.Commit) // recovery finds what is missed
 		}()
+	}
+	if len(databases) == 0 {
+		return
+	}
+	enough := time.After(visibleWait)
+	for _, done := range databases {
+		select {
+		case <-done:
+		case <-enough:
+			return
+		}
 	}
 }

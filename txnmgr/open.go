@@ -95,9 +95,9 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm
 	return ResultOf(attempt), nil
 }
 
-// Abort aborts a transaction unless it is decided, and tells which it was.
-func (m *Manager) Abort(ctx context.Context, t Open) rm.Result {
-	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire()}}})
+// Abort aborts a transaction unless it is decided, and tells which it was. The refusal may be nil.
+func (m *Manager) Abort(ctx context.Context, t Open, refusal *wire.Refusal) rm.Result {
+	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err))
 	}

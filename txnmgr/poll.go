@@ -13,6 +13,8 @@ import (
 // Work is what a request asks of its participants.
 type Work struct {
 	Parts []rm.Part
+	// Voted is the branches that the caller has prepared itself.
+	Voted []*wire.Ballot
 	// Optimistic work was computed from reads that its parts validate.
 	Optimistic bool
 	// Review may still refuse once every part has said yes.
@@ -65,7 +67,7 @@ func (p *poll) askRest(ctx context.Context) {
 	others.Wait()
 }
 
-// tally returns the ballots of the parts that were asked. If one refused, it
+// tally returns the ballots of the parts that were asked, and behind them the caller's. If one refused, it
 // also returns the refusal that counts, and whose it is.
 func (p *poll) tally() (ballots []*wire.Ballot, refusal *wire.Refusal, refuser int) {
 	refusals := make([]*wire.Refusal, len(p.votes))
@@ -84,6 +86,7 @@ func (p *poll) tally() (ballots []*wire.Ballot, refusal *wire.Refusal, refuser i
 		}
 		ballots = append(ballots, ballot)
 	}
+	ballots = append(ballots, p.work.Voted...)
 	if refusal = rm.Weightiest(refusals, p.work.Optimistic); refusal != nil {
 		return ballots, refusal, slices.Index(refusals, refusal)
 	}

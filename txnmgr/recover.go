@@ -30,13 +30,17 @@ const (
 type sweeper struct {
 	*Leader
 	participant rm.Participant
+	identity    string                     // of its database, if it is a SQL resource
+	xids        map[fsm.BranchID]uint64    // of listed branches, until their end is audited
 	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
 }
 
 func (s *sweeper) run(ctx context.Context) {
+	s.xids = map[fsm.BranchID]uint64{}
 	for route.Pause(ctx, sweepInterval) {
 		if !s.log.Leading() {
 			s.since = nil
+			clear(s.xids)
 			continue
 		}
 		try, cancel := context.WithTimeout(ctx, sweepTimeout)
@@ -50,8 +54,11 @@ func (s *sweeper) run(ctx context.Context) {
 // sweep reads the local state without confirming it: an outcome never changes,
 // so an old state can only be silent, not wrong.
 func (s *sweeper) sweep(ctx context.Context) error {
-	report := &wire.Swept{Participant: s.participant.Name()}
-	s.state.View(func(state *coordinator.State) { report.Commits = state.Commits() })
+	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity}
+	var due map[fsm.BranchID]*wire.Audit
+	s.state.View(func(state *coordinator.State) {
+		report.Commits, due = state.Commits(), state.Audits(s.participant.Name())
+	})
 	branches, err := s.participant.Prepared(ctx)
 	if err != nil {
 		return err
@@ -80,7 +87,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if !reported {
 		_, err = s.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Swept{Swept: report}})
 	}
-	return errors.Join(err, s.finish(ctx, verdicts))
+	return errors.Join(err, s.finish(ctx, verdicts), s.audit(ctx, due, branches))
 }
 
 // age picks the branches that the last listing showed too, and of those the

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	api "github.com/decree/decree/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -127,7 +128,7 @@ func (x Attempt_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_State.Descriptor instead.
 func (Attempt_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{10, 0}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{15, 0}
 }
 
 // Tick advances cluster time, by a second at most.
@@ -366,7 +367,10 @@ type Ballot struct {
 	Number      uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	Vote        Ballot_Vote            `protobuf:"varint,3,opt,name=vote,proto3,enum=decree.wire.Ballot_Vote" json:"vote,omitempty"`
 	// The branch is in the closed set.
-	Member        bool `protobuf:"varint,4,opt,name=member,proto3" json:"member,omitempty"`
+	Member bool `protobuf:"varint,4,opt,name=member,proto3" json:"member,omitempty"`
+	// For a SQL branch: the database that it was prepared in, and its xid there, if known.
+	Identity      string `protobuf:"bytes,5,opt,name=identity,proto3" json:"identity,omitempty"`
+	Xid           uint64 `protobuf:"varint,6,opt,name=xid,proto3" json:"xid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +431,20 @@ func (x *Ballot) GetMember() bool {
 		return x.Member
 	}
 	return false
+}
+
+func (x *Ballot) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Ballot) GetXid() uint64 {
+	if x != nil {
+		return x.Xid
+	}
+	return 0
 }
 
 // Vote records votes, and may close the set of branches.
@@ -622,7 +640,9 @@ type Swept struct {
 	// The listing began after this many commits.
 	Commits uint64 `protobuf:"varint,2,opt,name=commits,proto3" json:"commits,omitempty"`
 	// Of those commits, it showed branches of these alone.
-	Unfinished    []*Id `protobuf:"bytes,3,rep,name=unfinished,proto3" json:"unfinished,omitempty"`
+	Unfinished []*Id `protobuf:"bytes,3,rep,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// For a SQL resource: the database that was listed.
+	Identity      string `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -678,20 +698,310 @@ func (x *Swept) GetUnfinished() []*Id {
 	return nil
 }
 
+func (x *Swept) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+// Binding ties a resource's name to a database. As a command, the first for a name stands.
+type Binding struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Database      api.Database           `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
+	Identity      string                 `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Binding) Reset() {
+	*x = Binding{}
+	mi := &file_api_wire_coordinator_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Binding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Binding) ProtoMessage() {}
+
+func (x *Binding) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_coordinator_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Binding.ProtoReflect.Descriptor instead.
+func (*Binding) Descriptor() ([]byte, []int) {
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Binding) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Binding) GetDatabase() api.Database {
+	if x != nil {
+		return x.Database
+	}
+	return api.Database(0)
+}
+
+func (x *Binding) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+// Unbind drops a binding, unless an attempt may still need that database.
+type Unbind struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unbind) Reset() {
+	*x = Unbind{}
+	mi := &file_api_wire_coordinator_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unbind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unbind) ProtoMessage() {}
+
+func (x *Unbind) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_coordinator_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unbind.ProtoReflect.Descriptor instead.
+func (*Unbind) Descriptor() ([]byte, []int) {
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Unbind) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+// Audit is how a SQL branch should end, to be held against how it did.
+type Audit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Branch        *BranchId              `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	Xid           uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
+	Commit        bool                   `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
+	Name          string                 `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Audit) Reset() {
+	*x = Audit{}
+	mi := &file_api_wire_coordinator_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Audit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Audit) ProtoMessage() {}
+
+func (x *Audit) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_coordinator_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Audit.ProtoReflect.Descriptor instead.
+func (*Audit) Descriptor() ([]byte, []int) {
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Audit) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Audit) GetBranch() *BranchId {
+	if x != nil {
+		return x.Branch
+	}
+	return nil
+}
+
+func (x *Audit) GetXid() uint64 {
+	if x != nil {
+		return x.Xid
+	}
+	return 0
+}
+
+func (x *Audit) GetCommit() bool {
+	if x != nil {
+		return x.Commit
+	}
+	return false
+}
+
+func (x *Audit) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Audited reports on branches that have ended.
+type Audited struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Agreed        []*Audit               `protobuf:"bytes,1,rep,name=agreed,proto3" json:"agreed,omitempty"`
+	Heuristics    []*Audit               `protobuf:"bytes,2,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Audited) Reset() {
+	*x = Audited{}
+	mi := &file_api_wire_coordinator_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Audited) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Audited) ProtoMessage() {}
+
+func (x *Audited) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_coordinator_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Audited.ProtoReflect.Descriptor instead.
+func (*Audited) Descriptor() ([]byte, []int) {
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Audited) GetAgreed() []*Audit {
+	if x != nil {
+		return x.Agreed
+	}
+	return nil
+}
+
+func (x *Audited) GetHeuristics() []*Audit {
+	if x != nil {
+		return x.Heuristics
+	}
+	return nil
+}
+
+// Dismiss drops an attempt's heuristics.
+type Dismiss struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dismiss) Reset() {
+	*x = Dismiss{}
+	mi := &file_api_wire_coordinator_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dismiss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dismiss) ProtoMessage() {}
+
+func (x *Dismiss) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_coordinator_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
+func (*Dismiss) Descriptor() ([]byte, []int) {
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Dismiss) GetAttempt() *Id {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
 // Lookup reads records. It is not logged.
 type Lookup struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Attempts []*Id                  `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
-	// Also list every open attempt.
-	Open          bool `protobuf:"varint,3,opt,name=open,proto3" json:"open,omitempty"`
+	// Also list every open attempt, and every expired commit that is not finished.
+	Open bool `protobuf:"varint,3,opt,name=open,proto3" json:"open,omitempty"`
+	// Also list the bindings and the heuristics.
+	Resources     bool `protobuf:"varint,4,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[9]
+	mi := &file_api_wire_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +1013,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[9]
+	mi := &file_api_wire_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +1026,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Lookup) GetName() string {
@@ -736,6 +1046,13 @@ func (x *Lookup) GetAttempts() []*Id {
 func (x *Lookup) GetOpen() bool {
 	if x != nil {
 		return x.Open
+	}
+	return false
+}
+
+func (x *Lookup) GetResources() bool {
+	if x != nil {
+		return x.Resources
 	}
 	return false
 }
@@ -763,7 +1080,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[10]
+	mi := &file_api_wire_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +1092,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[10]
+	mi := &file_api_wire_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +1105,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Attempt) GetId() *Id {
@@ -882,14 +1199,18 @@ type Ruling struct {
 	// For participants: the attempts asked about, in order.
 	Attempts []*Attempt `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// For the client: the request's outcome, if one is recorded.
-	Decision      *Decision `protobuf:"bytes,3,opt,name=decision,proto3" json:"decision,omitempty"`
+	Decision   *Decision  `protobuf:"bytes,3,opt,name=decision,proto3" json:"decision,omitempty"`
+	Bindings   []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	Heuristics []*Audit   `protobuf:"bytes,5,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	// Why an Unbind or a Dismiss did nothing.
+	Objection     string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ruling) Reset() {
 	*x = Ruling{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[11]
+	mi := &file_api_wire_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +1222,7 @@ func (x *Ruling) String() string {
 func (*Ruling) ProtoMessage() {}
 
 func (x *Ruling) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[11]
+	mi := &file_api_wire_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +1235,7 @@ func (x *Ruling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ruling.ProtoReflect.Descriptor instead.
 func (*Ruling) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Ruling) GetNow() int64 {
@@ -938,6 +1259,27 @@ func (x *Ruling) GetDecision() *Decision {
 	return nil
 }
 
+func (x *Ruling) GetBindings() []*Binding {
+	if x != nil {
+		return x.Bindings
+	}
+	return nil
+}
+
+func (x *Ruling) GetHeuristics() []*Audit {
+	if x != nil {
+		return x.Heuristics
+	}
+	return nil
+}
+
+func (x *Ruling) GetObjection() string {
+	if x != nil {
+		return x.Objection
+	}
+	return ""
+}
+
 type NameRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -950,7 +1292,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[12]
+	mi := &file_api_wire_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1304,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[12]
+	mi := &file_api_wire_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1317,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NameRecord) GetName() string {
@@ -1014,13 +1356,16 @@ type CoordinatorChunk struct {
 	Requests      []*RequestRecord         `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
 	Names         []*NameRecord            `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
 	Sweeps        []*Swept                 `protobuf:"bytes,5,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
+	Bindings      []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	Audits        []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
+	Heuristics    []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[13]
+	mi := &file_api_wire_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1377,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[13]
+	mi := &file_api_wire_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1390,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -1083,6 +1428,27 @@ func (x *CoordinatorChunk) GetSweeps() []*Swept {
 	return nil
 }
 
+func (x *CoordinatorChunk) GetBindings() []*Binding {
+	if x != nil {
+		return x.Bindings
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetAudits() []*Audit {
+	if x != nil {
+		return x.Audits
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetHeuristics() []*Audit {
+	if x != nil {
+		return x.Heuristics
+	}
+	return nil
+}
+
 type CoordinatorChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -1094,7 +1460,7 @@ type CoordinatorChunk_Header struct {
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_api_wire_coordinator_proto_msgTypes[14]
+	mi := &file_api_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1472,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_coordinator_proto_msgTypes[14]
+	mi := &file_api_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1485,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{13, 0}
+	return file_api_wire_coordinator_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -1147,7 +1513,7 @@ var File_api_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\"\x16\n" +
+	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\"\x16\n" +
 	"\x04Tick\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\"\x88\x01\n" +
 	"\x05Begin\x12)\n" +
@@ -1161,12 +1527,14 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\aRequest\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\"\xc4\x01\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"\xf2\x01\n" +
 	"\x06Ballot\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12,\n" +
 	"\x04vote\x18\x03 \x01(\x0e2\x18.decree.wire.Ballot.VoteR\x04vote\x12\x16\n" +
-	"\x06member\x18\x04 \x01(\bR\x06member\":\n" +
+	"\x06member\x18\x04 \x01(\bR\x06member\x12\x1a\n" +
+	"\bidentity\x18\x05 \x01(\tR\bidentity\x12\x10\n" +
+	"\x03xid\x18\x06 \x01(\x04R\x03xid\":\n" +
 	"\x04Vote\x12\b\n" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
@@ -1183,17 +1551,38 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12.\n" +
 	"\arequest\x18\x03 \x01(\v2\x14.decree.wire.RequestR\arequest\"6\n" +
 	"\aResolve\x12+\n" +
-	"\battempts\x18\x01 \x03(\v2\x0f.decree.wire.IdR\battempts\"t\n" +
+	"\battempts\x18\x01 \x03(\v2\x0f.decree.wire.IdR\battempts\"\x90\x01\n" +
 	"\x05Swept\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12/\n" +
 	"\n" +
 	"unfinished\x18\x03 \x03(\v2\x0f.decree.wire.IdR\n" +
-	"unfinished\"]\n" +
+	"unfinished\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\tR\bidentity\"r\n" +
+	"\aBinding\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12/\n" +
+	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1a\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\"$\n" +
+	"\x06Unbind\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\"\x90\x01\n" +
+	"\x05Audit\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
+	"\x06branch\x18\x02 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x10\n" +
+	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x16\n" +
+	"\x06commit\x18\x04 \x01(\bR\x06commit\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"i\n" +
+	"\aAudited\x12*\n" +
+	"\x06agreed\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06agreed\x122\n" +
+	"\n" +
+	"heuristics\x18\x02 \x03(\v2\x12.decree.wire.AuditR\n" +
+	"heuristics\"4\n" +
+	"\aDismiss\x12)\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"{\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
-	"\x04open\x18\x03 \x01(\bR\x04open\"\xec\x03\n" +
+	"\x04open\x18\x03 \x01(\bR\x04open\x12\x1c\n" +
+	"\tresources\x18\x04 \x01(\bR\tresources\"\xec\x03\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -1215,23 +1604,33 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\x7f\n" +
+	"\tFORGOTTEN\x10\x04\"\x83\x02\n" +
 	"\x06Ruling\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
-	"\bdecision\x18\x03 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x81\x01\n" +
+	"\bdecision\x18\x03 \x01(\v2\x15.decree.wire.DecisionR\bdecision\x120\n" +
+	"\bbindings\x18\x04 \x03(\v2\x14.decree.wire.BindingR\bbindings\x122\n" +
+	"\n" +
+	"heuristics\x18\x05 \x03(\v2\x12.decree.wire.AuditR\n" +
+	"heuristics\x12\x1c\n" +
+	"\tobjection\x18\x06 \x01(\tR\tobjection\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xfb\x02\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x8d\x04\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
 	"\brequests\x18\x03 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12-\n" +
 	"\x05names\x18\x04 \x03(\v2\x17.decree.wire.NameRecordR\x05names\x12*\n" +
-	"\x06sweeps\x18\x05 \x03(\v2\x12.decree.wire.SweptR\x06sweeps\x1ad\n" +
+	"\x06sweeps\x18\x05 \x03(\v2\x12.decree.wire.SweptR\x06sweeps\x120\n" +
+	"\bbindings\x18\x06 \x03(\v2\x14.decree.wire.BindingR\bbindings\x12*\n" +
+	"\x06audits\x18\a \x03(\v2\x12.decree.wire.AuditR\x06audits\x122\n" +
+	"\n" +
+	"heuristics\x18\b \x03(\v2\x12.decree.wire.AuditR\n" +
+	"heuristics\x1ad\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12.\n" +
@@ -1250,7 +1649,7 @@ func file_api_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_api_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_api_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_api_wire_coordinator_proto_goTypes = []any{
 	(Ballot_Vote)(0),                // 0: decree.wire.Ballot.Vote
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -1263,52 +1662,69 @@ var file_api_wire_coordinator_proto_goTypes = []any{
 	(*Abort)(nil),                   // 8: decree.wire.Abort
 	(*Resolve)(nil),                 // 9: decree.wire.Resolve
 	(*Swept)(nil),                   // 10: decree.wire.Swept
-	(*Lookup)(nil),                  // 11: decree.wire.Lookup
-	(*Attempt)(nil),                 // 12: decree.wire.Attempt
-	(*Ruling)(nil),                  // 13: decree.wire.Ruling
-	(*NameRecord)(nil),              // 14: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 15: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 16: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 17: decree.wire.Id
-	(*Refusal)(nil),                 // 18: decree.wire.Refusal
-	(*Decision)(nil),                // 19: decree.wire.Decision
-	(*RequestRecord)(nil),           // 20: decree.wire.RequestRecord
-	(*Charter)(nil),                 // 21: decree.wire.Charter
+	(*Binding)(nil),                 // 11: decree.wire.Binding
+	(*Unbind)(nil),                  // 12: decree.wire.Unbind
+	(*Audit)(nil),                   // 13: decree.wire.Audit
+	(*Audited)(nil),                 // 14: decree.wire.Audited
+	(*Dismiss)(nil),                 // 15: decree.wire.Dismiss
+	(*Lookup)(nil),                  // 16: decree.wire.Lookup
+	(*Attempt)(nil),                 // 17: decree.wire.Attempt
+	(*Ruling)(nil),                  // 18: decree.wire.Ruling
+	(*NameRecord)(nil),              // 19: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 20: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 21: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 22: decree.wire.Id
+	(*Refusal)(nil),                 // 23: decree.wire.Refusal
+	(api.Database)(0),               // 24: decree.v1.Database
+	(*BranchId)(nil),                // 25: decree.wire.BranchId
+	(*Decision)(nil),                // 26: decree.wire.Decision
+	(*RequestRecord)(nil),           // 27: decree.wire.RequestRecord
+	(*Charter)(nil),                 // 28: decree.wire.Charter
 }
 var file_api_wire_coordinator_proto_depIdxs = []int32{
-	17, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	17, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	17, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	22, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	22, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	22, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.Ballot.vote:type_name -> decree.wire.Ballot.Vote
-	17, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	22, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.ballots:type_name -> decree.wire.Ballot
-	18, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	23, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	17, // 8: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	18, // 9: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	22, // 8: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	23, // 9: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 10: decree.wire.Abort.request:type_name -> decree.wire.Request
-	17, // 11: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	17, // 12: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	17, // 13: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	17, // 14: decree.wire.Attempt.id:type_name -> decree.wire.Id
-	1,  // 15: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 16: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
-	18, // 17: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	19, // 18: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	12, // 19: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
-	19, // 20: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
-	19, // 21: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	16, // 22: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	12, // 23: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	20, // 24: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	14, // 25: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 26: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	21, // 27: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	22, // 11: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	22, // 12: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	24, // 13: decree.wire.Binding.database:type_name -> decree.v1.Database
+	25, // 14: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	13, // 15: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
+	13, // 16: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
+	22, // 17: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	22, // 18: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	22, // 19: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	1,  // 20: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
+	6,  // 21: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
+	23, // 22: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	26, // 23: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	17, // 24: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
+	26, // 25: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
+	11, // 26: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
+	13, // 27: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
+	26, // 28: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	21, // 29: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	17, // 30: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	27, // 31: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	19, // 32: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	10, // 33: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 34: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	13, // 35: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	13, // 36: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	28, // 37: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_coordinator_proto_init() }
@@ -1323,7 +1739,7 @@ func file_api_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_coordinator_proto_rawDesc), len(file_api_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	api "github.com/decree/decree/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -85,6 +86,10 @@ type Command struct {
 	//	*Command_Abort
 	//	*Command_Resolve
 	//	*Command_Swept
+	//	*Command_Bind
+	//	*Command_Unbind
+	//	*Command_Audited
+	//	*Command_Dismiss
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -233,6 +238,42 @@ func (x *Command) GetSwept() *Swept {
 	return nil
 }
 
+func (x *Command) GetBind() *Binding {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Bind); ok {
+			return x.Bind
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetUnbind() *Unbind {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Unbind); ok {
+			return x.Unbind
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAudited() *Audited {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Audited); ok {
+			return x.Audited
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDismiss() *Dismiss {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Dismiss); ok {
+			return x.Dismiss
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -281,6 +322,22 @@ type Command_Swept struct {
 	Swept *Swept `protobuf:"bytes,12,opt,name=swept,proto3,oneof"`
 }
 
+type Command_Bind struct {
+	Bind *Binding `protobuf:"bytes,13,opt,name=bind,proto3,oneof"`
+}
+
+type Command_Unbind struct {
+	Unbind *Unbind `protobuf:"bytes,14,opt,name=unbind,proto3,oneof"`
+}
+
+type Command_Audited struct {
+	Audited *Audited `protobuf:"bytes,15,opt,name=audited,proto3,oneof"`
+}
+
+type Command_Dismiss struct {
+	Dismiss *Dismiss `protobuf:"bytes,16,opt,name=dismiss,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -303,12 +360,21 @@ func (*Command_Resolve) isCommand_Kind() {}
 
 func (*Command_Swept) isCommand_Kind() {}
 
+func (*Command_Bind) isCommand_Kind() {}
+
+func (*Command_Unbind) isCommand_Kind() {}
+
+func (*Command_Audited) isCommand_Kind() {}
+
+func (*Command_Dismiss) isCommand_Kind() {}
+
 // Result answers a command or a query.
 type Result struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Evaluation    *Evaluation            `protobuf:"bytes,1,opt,name=evaluation,proto3" json:"evaluation,omitempty"`
 	Ruling        *Ruling                `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
 	Survey        *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
+	Report        *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +430,153 @@ func (x *Result) GetSurvey() *Survey {
 	return nil
 }
 
+func (x *Result) GetReport() *Errand_Report {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+// Errand is a job in a SQL resource, for any node that can reach it. It is not logged.
+type Errand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The database that the log knows under the resource's name.
+	Identity string `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Errand_List
+	//	*Errand_Finish
+	//	*Errand_Audit
+	//	*Errand_Role
+	//	*Errand_Diagnose
+	Kind          isErrand_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand) Reset() {
+	*x = Errand{}
+	mi := &file_api_wire_log_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand) ProtoMessage() {}
+
+func (x *Errand) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_log_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
+func (*Errand) Descriptor() ([]byte, []int) {
+	return file_api_wire_log_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Errand) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Errand) GetKind() isErrand_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Errand) GetList() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_List); ok {
+			return x.List
+		}
+	}
+	return false
+}
+
+func (x *Errand) GetFinish() *Finish {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_Finish); ok {
+			return x.Finish
+		}
+	}
+	return nil
+}
+
+func (x *Errand) GetAudit() *Errand_Audits {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_Audit); ok {
+			return x.Audit
+		}
+	}
+	return nil
+}
+
+func (x *Errand) GetRole() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_Role); ok {
+			return x.Role
+		}
+	}
+	return false
+}
+
+func (x *Errand) GetDiagnose() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_Diagnose); ok {
+			return x.Diagnose
+		}
+	}
+	return false
+}
+
+type isErrand_Kind interface {
+	isErrand_Kind()
+}
+
+type Errand_List struct {
+	List bool `protobuf:"varint,2,opt,name=list,proto3,oneof"`
+}
+
+type Errand_Finish struct {
+	Finish *Finish `protobuf:"bytes,3,opt,name=finish,proto3,oneof"`
+}
+
+type Errand_Audit struct {
+	Audit *Errand_Audits `protobuf:"bytes,4,opt,name=audit,proto3,oneof"`
+}
+
+type Errand_Role struct {
+	Role bool `protobuf:"varint,5,opt,name=role,proto3,oneof"`
+}
+
+type Errand_Diagnose struct {
+	Diagnose bool `protobuf:"varint,6,opt,name=diagnose,proto3,oneof"`
+}
+
+func (*Errand_List) isErrand_Kind() {}
+
+func (*Errand_Finish) isErrand_Kind() {}
+
+func (*Errand_Audit) isErrand_Kind() {}
+
+func (*Errand_Role) isErrand_Kind() {}
+
+func (*Errand_Diagnose) isErrand_Kind() {}
+
 // Survey describes a group as its confirmed leader sees it.
 type Survey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -376,7 +589,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_api_wire_log_proto_msgTypes[3]
+	mi := &file_api_wire_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +601,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[3]
+	mi := &file_api_wire_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +614,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{3}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Survey) GetUsed() int64 {
@@ -439,7 +652,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_api_wire_log_proto_msgTypes[4]
+	mi := &file_api_wire_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +664,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[4]
+	mi := &file_api_wire_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +677,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{4}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -508,13 +721,135 @@ func (*Chunk_Shard) isChunk_Kind() {}
 
 func (*Chunk_Coordinator) isChunk_Kind() {}
 
+type Errand_Report struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Prepared []*PreparedBranch      `protobuf:"bytes,1,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	// Why the database would not finish the branch.
+	Refusal    string   `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Heuristics []*Audit `protobuf:"bytes,3,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	// The only role whose branches the node can finish, or empty for all.
+	Role          string         `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
+	Findings      []*api.Finding `protobuf:"bytes,5,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand_Report) Reset() {
+	*x = Errand_Report{}
+	mi := &file_api_wire_log_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand_Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand_Report) ProtoMessage() {}
+
+func (x *Errand_Report) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_log_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand_Report.ProtoReflect.Descriptor instead.
+func (*Errand_Report) Descriptor() ([]byte, []int) {
+	return file_api_wire_log_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Errand_Report) GetPrepared() []*PreparedBranch {
+	if x != nil {
+		return x.Prepared
+	}
+	return nil
+}
+
+func (x *Errand_Report) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+func (x *Errand_Report) GetHeuristics() []*Audit {
+	if x != nil {
+		return x.Heuristics
+	}
+	return nil
+}
+
+func (x *Errand_Report) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Errand_Report) GetFindings() []*api.Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+type Errand_Audits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Audits        []*Audit               `protobuf:"bytes,1,rep,name=audits,proto3" json:"audits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand_Audits) Reset() {
+	*x = Errand_Audits{}
+	mi := &file_api_wire_log_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand_Audits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand_Audits) ProtoMessage() {}
+
+func (x *Errand_Audits) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_log_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand_Audits.ProtoReflect.Descriptor instead.
+func (*Errand_Audits) Descriptor() ([]byte, []int) {
+	return file_api_wire_log_proto_rawDescGZIP(), []int{3, 1}
+}
+
+func (x *Errand_Audits) GetAudits() []*Audit {
+	if x != nil {
+		return x.Audits
+	}
+	return nil
+}
+
 var File_api_wire_log_proto protoreflect.FileDescriptor
 
 const file_api_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x14api/wire/shard.proto\"9\n" +
+	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x14api/wire/shard.proto\"9\n" +
 	"\x05Entry\x120\n" +
-	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"\x98\x04\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"\xd7\x05\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -528,14 +863,37 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\x05abort\x18\n" +
 	" \x01(\v2\x12.decree.wire.AbortH\x00R\x05abort\x120\n" +
 	"\aresolve\x18\v \x01(\v2\x14.decree.wire.ResolveH\x00R\aresolve\x12*\n" +
-	"\x05swept\x18\f \x01(\v2\x12.decree.wire.SweptH\x00R\x05sweptB\x06\n" +
-	"\x04kind\"\x9b\x01\n" +
+	"\x05swept\x18\f \x01(\v2\x12.decree.wire.SweptH\x00R\x05swept\x12*\n" +
+	"\x04bind\x18\r \x01(\v2\x14.decree.wire.BindingH\x00R\x04bind\x12-\n" +
+	"\x06unbind\x18\x0e \x01(\v2\x13.decree.wire.UnbindH\x00R\x06unbind\x120\n" +
+	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
+	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismissB\x06\n" +
+	"\x04kind\"\xcf\x01\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
 	"evaluation\x12+\n" +
 	"\x06ruling\x18\x02 \x01(\v2\x13.decree.wire.RulingR\x06ruling\x12+\n" +
-	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\"k\n" +
+	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\x122\n" +
+	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\"\xe5\x03\n" +
+	"\x06Errand\x12\x1a\n" +
+	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
+	"\x04list\x18\x02 \x01(\bH\x00R\x04list\x12-\n" +
+	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x122\n" +
+	"\x05audit\x18\x04 \x01(\v2\x1a.decree.wire.Errand.AuditsH\x00R\x05audit\x12\x14\n" +
+	"\x04role\x18\x05 \x01(\bH\x00R\x04role\x12\x1c\n" +
+	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xd3\x01\n" +
+	"\x06Report\x127\n" +
+	"\bprepared\x18\x01 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12\x18\n" +
+	"\arefusal\x18\x02 \x01(\tR\arefusal\x122\n" +
+	"\n" +
+	"heuristics\x18\x03 \x03(\v2\x12.decree.wire.AuditR\n" +
+	"heuristics\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\x12.\n" +
+	"\bfindings\x18\x05 \x03(\v2\x12.decree.v1.FindingR\bfindings\x1a4\n" +
+	"\x06Audits\x12*\n" +
+	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
+	"\x04kind\"k\n" +
 	"\x06Survey\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x03R\x04used\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x127\n" +
@@ -557,54 +915,74 @@ func file_api_wire_log_proto_rawDescGZIP() []byte {
 	return file_api_wire_log_proto_rawDescData
 }
 
-var file_api_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_api_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_api_wire_log_proto_goTypes = []any{
 	(*Entry)(nil),            // 0: decree.wire.Entry
 	(*Command)(nil),          // 1: decree.wire.Command
 	(*Result)(nil),           // 2: decree.wire.Result
-	(*Survey)(nil),           // 3: decree.wire.Survey
-	(*Chunk)(nil),            // 4: decree.wire.Chunk
-	(*Charter)(nil),          // 5: decree.wire.Charter
-	(*Prepare)(nil),          // 6: decree.wire.Prepare
-	(*Finish)(nil),           // 7: decree.wire.Finish
-	(*Execute)(nil),          // 8: decree.wire.Execute
-	(*Tick)(nil),             // 9: decree.wire.Tick
-	(*Begin)(nil),            // 10: decree.wire.Begin
-	(*Renew)(nil),            // 11: decree.wire.Renew
-	(*Vote)(nil),             // 12: decree.wire.Vote
-	(*Abort)(nil),            // 13: decree.wire.Abort
-	(*Resolve)(nil),          // 14: decree.wire.Resolve
-	(*Swept)(nil),            // 15: decree.wire.Swept
-	(*Evaluation)(nil),       // 16: decree.wire.Evaluation
-	(*Ruling)(nil),           // 17: decree.wire.Ruling
-	(*PreparedBranch)(nil),   // 18: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 19: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 20: decree.wire.CoordinatorChunk
+	(*Errand)(nil),           // 3: decree.wire.Errand
+	(*Survey)(nil),           // 4: decree.wire.Survey
+	(*Chunk)(nil),            // 5: decree.wire.Chunk
+	(*Errand_Report)(nil),    // 6: decree.wire.Errand.Report
+	(*Errand_Audits)(nil),    // 7: decree.wire.Errand.Audits
+	(*Charter)(nil),          // 8: decree.wire.Charter
+	(*Prepare)(nil),          // 9: decree.wire.Prepare
+	(*Finish)(nil),           // 10: decree.wire.Finish
+	(*Execute)(nil),          // 11: decree.wire.Execute
+	(*Tick)(nil),             // 12: decree.wire.Tick
+	(*Begin)(nil),            // 13: decree.wire.Begin
+	(*Renew)(nil),            // 14: decree.wire.Renew
+	(*Vote)(nil),             // 15: decree.wire.Vote
+	(*Abort)(nil),            // 16: decree.wire.Abort
+	(*Resolve)(nil),          // 17: decree.wire.Resolve
+	(*Swept)(nil),            // 18: decree.wire.Swept
+	(*Binding)(nil),          // 19: decree.wire.Binding
+	(*Unbind)(nil),           // 20: decree.wire.Unbind
+	(*Audited)(nil),          // 21: decree.wire.Audited
+	(*Dismiss)(nil),          // 22: decree.wire.Dismiss
+	(*Evaluation)(nil),       // 23: decree.wire.Evaluation
+	(*Ruling)(nil),           // 24: decree.wire.Ruling
+	(*PreparedBranch)(nil),   // 25: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 26: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 27: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 28: decree.wire.Audit
+	(*api.Finding)(nil),      // 29: decree.v1.Finding
 }
 var file_api_wire_log_proto_depIdxs = []int32{
 	1,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
-	5,  // 1: decree.wire.Command.found:type_name -> decree.wire.Charter
-	6,  // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
-	7,  // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
-	8,  // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
-	9,  // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
-	10, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
-	11, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
-	12, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
-	13, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
-	14, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
-	15, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
-	16, // 12: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	17, // 13: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	3,  // 14: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	18, // 15: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	19, // 16: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	20, // 17: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	8,  // 1: decree.wire.Command.found:type_name -> decree.wire.Charter
+	9,  // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
+	10, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
+	11, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
+	12, // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
+	13, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
+	14, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
+	15, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
+	16, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
+	17, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
+	18, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
+	19, // 12: decree.wire.Command.bind:type_name -> decree.wire.Binding
+	20, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
+	21, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
+	22, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
+	23, // 16: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	24, // 17: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	4,  // 18: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	6,  // 19: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	10, // 20: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	7,  // 21: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	25, // 22: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	26, // 23: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	27, // 24: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	25, // 25: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	28, // 26: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	29, // 27: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	28, // 28: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_log_proto_init() }
@@ -627,8 +1005,19 @@ func file_api_wire_log_proto_init() {
 		(*Command_Abort)(nil),
 		(*Command_Resolve)(nil),
 		(*Command_Swept)(nil),
+		(*Command_Bind)(nil),
+		(*Command_Unbind)(nil),
+		(*Command_Audited)(nil),
+		(*Command_Dismiss)(nil),
 	}
-	file_api_wire_log_proto_msgTypes[4].OneofWrappers = []any{
+	file_api_wire_log_proto_msgTypes[3].OneofWrappers = []any{
+		(*Errand_List)(nil),
+		(*Errand_Finish)(nil),
+		(*Errand_Audit)(nil),
+		(*Errand_Role)(nil),
+		(*Errand_Diagnose)(nil),
+	}
+	file_api_wire_log_proto_msgTypes[5].OneofWrappers = []any{
 		(*Chunk_Shard)(nil),
 		(*Chunk_Coordinator)(nil),
 	}
@@ -638,7 +1027,7 @@ func file_api_wire_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_log_proto_rawDesc), len(file_api_wire_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -283,6 +283,7 @@ type Call struct {
 	//	*Call_Lookup
 	//	*Call_Survey
 	//	*Call_Clock
+	//	*Call_Errand
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -391,6 +392,15 @@ func (x *Call) GetClock() *Call_Empty {
 	return nil
 }
 
+func (x *Call) GetErrand() *Errand {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Errand); ok {
+			return x.Errand
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -416,6 +426,10 @@ type Call_Clock struct {
 	Clock *Call_Empty `protobuf:"bytes,8,opt,name=clock,proto3,oneof"`
 }
 
+type Call_Errand struct {
+	Errand *Errand `protobuf:"bytes,9,opt,name=errand,proto3,oneof"`
+}
+
 func (*Call_Command) isCall_Kind() {}
 
 func (*Call_Read) isCall_Kind() {}
@@ -425,6 +439,8 @@ func (*Call_Lookup) isCall_Kind() {}
 func (*Call_Survey) isCall_Kind() {}
 
 func (*Call_Clock) isCall_Kind() {}
+
+func (*Call_Errand) isCall_Kind() {}
 
 // Patience is how many nanoseconds a call may wait for locks.
 type Patience struct {
@@ -704,8 +720,7 @@ func (x *RaftGreeting) GetMember() string {
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Number        uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	Participants  []string               `protobuf:"bytes,3,rep,name=participants,proto3" json:"participants,omitempty"`
+	Branches      []*Ballot              `protobuf:"bytes,2,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -747,16 +762,9 @@ func (x *Receipt) GetAttempt() *Id {
 	return nil
 }
 
-func (x *Receipt) GetNumber() uint64 {
+func (x *Receipt) GetBranches() []*Ballot {
 	if x != nil {
-		return x.Number
-	}
-	return 0
-}
-
-func (x *Receipt) GetParticipants() []string {
-	if x != nil {
-		return x.Participants
+		return x.Branches
 	}
 	return nil
 }
@@ -817,7 +825,7 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xde\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x8d\x03\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -826,7 +834,8 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\x04read\x18\x05 \x01(\v2\x11.decree.wire.ReadH\x00R\x04read\x12-\n" +
 	"\x06lookup\x18\x06 \x01(\v2\x13.decree.wire.LookupH\x00R\x06lookup\x121\n" +
 	"\x06survey\x18\a \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06survey\x12/\n" +
-	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x1a\a\n" +
+	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12-\n" +
+	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x1a\a\n" +
 	"\x05EmptyB\x06\n" +
 	"\x04kind\"=\n" +
 	"\bPatience\x12\x14\n" +
@@ -844,11 +853,10 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\fRaftGreeting\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
-	"\x06member\x18\x03 \x01(\tR\x06member\"p\n" +
+	"\x06member\x18\x03 \x01(\tR\x06member\"e\n" +
 	"\aReceipt\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\x12\"\n" +
-	"\fparticipants\x18\x03 \x03(\tR\fparticipants2Q\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12/\n" +
+	"\bbranches\x18\x02 \x03(\v2\x13.decree.wire.BallotR\bbranches2Q\n" +
 	"\bFounding\x12E\n" +
 	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction2\x84\x01\n" +
 	"\x04Peer\x12B\n" +
@@ -888,8 +896,10 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*Command)(nil),          // 16: decree.wire.Command
 	(*Read)(nil),             // 17: decree.wire.Read
 	(*Lookup)(nil),           // 18: decree.wire.Lookup
-	(*Result)(nil),           // 19: decree.wire.Result
-	(*Id)(nil),               // 20: decree.wire.Id
+	(*Errand)(nil),           // 19: decree.wire.Errand
+	(*Result)(nil),           // 20: decree.wire.Result
+	(*Id)(nil),               // 21: decree.wire.Id
+	(*Ballot)(nil),           // 22: decree.wire.Ballot
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
@@ -902,21 +912,23 @@ var file_api_wire_peer_proto_depIdxs = []int32{
 	18, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
 	13, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
 	13, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	5,  // 10: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	19, // 11: decree.wire.Reply.result:type_name -> decree.wire.Result
-	8,  // 12: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	20, // 13: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	0,  // 14: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	3,  // 15: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	7,  // 16: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	1,  // 17: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	4,  // 18: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	9,  // 19: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	17, // [17:20] is the sub-list for method output_type
-	14, // [14:17] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	19, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	5,  // 11: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	20, // 12: decree.wire.Reply.result:type_name -> decree.wire.Result
+	8,  // 13: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	21, // 14: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	22, // 15: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	0,  // 16: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	3,  // 17: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	7,  // 18: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	1,  // 19: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	4,  // 20: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	9,  // 21: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	19, // [19:22] is the sub-list for method output_type
+	16, // [16:19] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }
@@ -934,6 +946,7 @@ func file_api_wire_peer_proto_init() {
 		(*Call_Lookup)(nil),
 		(*Call_Survey)(nil),
 		(*Call_Clock)(nil),
+		(*Call_Errand)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -37,7 +38,7 @@ func (a *app) locate() *cobra.Command {
 func (a *app) txns() *cobra.Command {
 	return &cobra.Command{
 		Use:     "txns",
-		Short:   "List the transactions that are open or hold locks",
+		Short:   "List what is open or in doubt, and whom it waits for",
 		Example: "  decree txns",
 		Args:    arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -46,12 +47,20 @@ func (a *app) txns() *cobra.Command {
 				return err
 			}
 			a.message(list, func() {
-				rows := [][]string{{"ID", "NAME", "STATE", "AGE", "IN DOUBT"}}
+				rows := [][]string{{"ID", "NAME", "STATE", "AGE", "IN DOUBT", "WAITS FOR"}}
 				for _, t := range list.GetTransactions() {
 					rows = append(rows, []string{t.GetId(), orDash(t.GetName()), t.GetState(),
-						(time.Duration(t.GetAgeMs()) * time.Millisecond).String(), orDash(strings.Join(t.GetInDoubt(), ","))})
+						age(t.GetAgeMs()), orDash(strings.Join(t.GetInDoubt(), ",")), strings.Join(t.GetWaitsFor(), ",")})
 				}
 				a.table(rows)
+				for _, h := range list.GetHeuristics() {
+					done := "committed"
+					if h.GetOutcome() == api.Outcome_committed {
+						done = "rolled back"
+					}
+					a.printf("heuristic: %s %s, but its branch in %s was %s by hand. Mend the data, then: decree dismiss %s\n",
+						cmp.Or(h.GetName(), h.GetTransaction()), h.GetOutcome(), h.GetResource(), done, h.GetTransaction())
+				}
 			})
 			if missing := list.GetUnreachable(); len(missing) > 0 {
 				return fmt.Errorf("the list is incomplete: no answer from %s", strings.Join(missing, ", "))
@@ -84,13 +93,32 @@ func (a *app) status() *cobra.Command {
 			}
 			a.message(status, func() {
 				a.table(rows)
+				a.resources(status.GetResources())
 				a.printf("in doubt: %d\n", status.GetInDoubt())
+				if status.GetHeuristics() > 0 {
+					a.printf("heuristic outcomes: %d; see decree txns\n", status.GetHeuristics())
+				}
 			})
 			if len(leaderless) > 0 {
 				return fmt.Errorf("no leader for %s", strings.Join(leaderless, ", "))
 			}
 			return nil
 		}),
+	}
+}
+
+func age(ms uint32) string { return (time.Duration(ms) * time.Millisecond).String() }
+
+func (p *printer) resources(resources []*api.ResourceStatus) {
+	for _, r := range resources {
+		switch label := fmt.Sprintf("resource %s (%s)", r.GetName(), r.GetDatabase()); {
+		case !r.GetReachable():
+			p.printf("%s: unreachable; see decree doctor\n", label)
+		case r.GetInDoubt() > 0:
+			p.printf("%s: %d prepared, the oldest for %s\n", label, r.GetInDoubt(), age(r.GetOldestMs()))
+		default:
+			p.printf("%s: nothing prepared\n", label)
+		}
 	}
 }
 

@@ -87,7 +87,8 @@ After "unknown", run the same command again with the name that it printed.`,
 		"nodes to try, as `HOST:PORT,...` (also DECREE_ENDPOINTS)")
 	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object")
-	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.locate(), a.txns(), a.status())
+	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.locate(), a.txns(), a.status(),
+		a.doctor(), a.dismiss(), a.forget())
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}

@@ -19,6 +19,7 @@ import (
 
 func (a *app) txn() *cobra.Command {
 	var file string
+	var databases []string
 	command := &cobra.Command{
 		Use:   "txn OPERATION...",
 		Short: "Apply operations in order, all or nothing",
@@ -28,7 +29,10 @@ line of a file. Words are quoted as in a shell.
 ` + script.Syntax,
 		Example: `  decree txn --name order-17 'add alice -30 min 0' 'add bob 30' 'put order/17 "two books"'
   decree txn 'check stock >= 1' 'check order/17 missing' 'delete cart/9' 'get alice' 'scan acct/'
-  decree txn -f order.txt`,
+  decree txn -f order.txt
+  decree txn --db orders=postgres://app@localhost/shop --db billing=mysql://app@localhost/billing \
+    'sql orders rows 1 UPDATE accounts SET balance = balance - 30 WHERE id = 1 AND balance >= 30' \
+    'sql billing rows 1 UPDATE accounts SET balance = balance + 30 WHERE id = 2'`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if (len(args) == 0) == (file == "") {
 				return errors.New("give operations either as arguments or with -f FILE; see decree txn --help")
@@ -37,13 +41,14 @@ line of a file. Words are quoted as in a shell.
 		},
 	}
 	name := nameFlag(command)
+	command.Flags().StringArrayVar(&databases, "db", nil, "a database for sql operations, as `NAME=URL`, under the name that the nodes know; repeatable")
 	command.Flags().StringVarP(&file, "file", "f", "", "read operations from `FILE`, with # comments; - is standard input")
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
 		s, err := load(file, args)
 		if err != nil {
 			return err
 		}
-		return a.commit(ctx, c, *name, s)
+		return a.commit(ctx, c, *name, s, databases...)
 	})
 	return command
 }
@@ -94,17 +99,24 @@ func nameFlag(command *cobra.Command) *nameValue {
 }
 
 // commit names a request that writes, so that it can be sent again after "unknown".
-func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s script.Script) error {
-	if name == "" && slices.ContainsFunc(s.Ops, client.Op.Writes) {
+func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s script.Script, databases ...string) error {
+	ownName := name == "" && (len(s.Statements) > 0 || slices.ContainsFunc(s.Ops, client.Op.Writes))
+	if ownName {
 		name = nameValue("txn-" + strings.ToLower(rand.Text()[:20]))
 	}
-	result, err := c.DoNamed(ctx, string(name), s.Ops...)
-	if bad, ok := errors.AsType[*api.OperationError](err); ok && s.Lines != nil {
-		return fmt.Errorf("line %d: %w", s.Lines[bad.Position-1], bad.Err)
+	var result client.Result
+	var err error
+	if len(s.Statements) > 0 {
+		result, err = commitSQL(ctx, c, string(name), ownName, s, databases)
+	} else {
+		result, err = c.DoNamed(ctx, string(name), s.Ops...)
+	}
+	if bad, ok := errors.AsType[*api.OperationError](err); ok {
+		return fmt.Errorf("%s: %w", s.Place(s.Positions[bad.Position-1]), bad.Err)
 	}
 	// A replayed reason counts the operations of the request that was decided.
 	if s.Lines != nil && result.Operation > 0 && !result.Replayed {
-		result.Reason = fmt.Sprintf("line %d, %s", s.Lines[result.Operation-1], result.Reason)
+		result.Reason = s.Place(result.Operation) + ", " + result.Reason
 	}
 	return a.result(result, err, a.outcomeAndReads)
 }
@@ -114,7 +126,7 @@ func (a *app) put() *cobra.Command {
 		Example: `  decree put order/17 "two books"`}
 	name := nameFlag(command)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		return a.commit(ctx, c, *name, script.Script{Ops: []client.Op{client.Put(args[0], args[1])}})
+		return a.commit(ctx, c, *name, script.Of(client.Put(args[0], args[1])))
 	})
 	return command
 }
@@ -123,7 +135,7 @@ func (a *app) delete() *cobra.Command {
 	command := &cobra.Command{Use: "delete KEY", Short: "Remove a key", Args: arguments(1, 1), Example: "  decree delete cart/9"}
 	name := nameFlag(command)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		return a.commit(ctx, c, *name, script.Script{Ops: []client.Op{client.Delete(args[0])}})
+		return a.commit(ctx, c, *name, script.Of(client.Delete(args[0])))
 	})
 	return command
 }

@@ -17,6 +17,7 @@ const localStartTimeout = 30 * time.Second
 
 func localCommand() *cobra.Command {
 	var options localcluster.Options
+	var resources []string
 	command := &cobra.Command{
 		Use:   "local [-- NODE FLAGS]",
 		Short: "Run a cluster of real processes on loopback, until Ctrl-C",
@@ -31,6 +32,9 @@ process id, so that you can kill one, and the command that starts it again.`,
 				return fmt.Errorf("--nodes %d: it must be 1, 3, 5, 7 or 9", options.Nodes)
 			}
 			options.Args = args
+			for _, resource := range resources {
+				options.Args = append(options.Args, "--resource", resource)
+			}
 			if options.Binary, err = os.Executable(); err == nil {
 				err = runLocal(command.Context(), options)
 			}
@@ -43,6 +47,7 @@ process id, so that you can kill one, and the command that starts it again.`,
 	command.Flags().IntVar(&options.Nodes, "nodes", 3, "the number of nodes")
 	command.Flags().StringVar(&options.Dir, "data", "", "keep data and logs in `DIR` (default a temporary one, removed at the end)")
 	command.Flags().IntVar(&options.FirstPort, "port", 7400, "the first node's gRPC port, with the other ports above it; 0 picks free ones")
+	command.Flags().StringArrayVar(&resources, "resource", nil, "a SQL database for every node, as `NAME=URL`; repeatable")
 	return command
 }
 

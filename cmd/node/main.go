@@ -82,6 +82,7 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 	flags.StringSliceVar(&config.Peers, "peers", nil, "every node's peer address, as `NAME=HOST:PORT,...` (default this node alone, at "+server.DefaultPeer+")")
 	flags.StringVar(&config.Listen, "listen", api.DefaultEndpoint, "`HOST:PORT` for gRPC clients")
 	flags.StringVar(&config.HTTP, "http", server.DefaultHTTP, "`HOST:PORT` for HTTP clients")
+	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
 	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line wins")
 	shapeFlags(flags, &config.Shape)

@@ -112,7 +112,9 @@ func (s *State) vote(command *wire.Vote) *wire.Attempt {
 	if len(command.GetBallots()) > MaxBranches {
 		return s.conclude(attempt, command.GetRequest(), tooManyBranches())
 	}
-	switch refused := count(attempt, command); {
+	switch refused, stranger := count(attempt, command), s.stranger(command.GetBallots()); {
+	case stranger != nil:
+		return s.conclude(attempt, command.GetRequest(), stranger)
 	case refused:
 		return s.conclude(attempt, command.GetRequest(), command.GetRefusal())
 	case len(attempt.GetBallots()) > MaxBranches:
@@ -141,7 +143,7 @@ func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
 		}
 		ballot.Member = ballot.GetMember() || closing && cast.GetMember()
 		if ballot.GetVote() == wire.Ballot_NONE {
-			ballot.Vote = cast.GetVote()
+			ballot.Vote, ballot.Xid = cast.GetVote(), cast.GetXid()
 			refused = refused || cast.GetVote() == wire.Ballot_REFUSED
 		}
 	}
@@ -211,7 +213,8 @@ func (s *State) conclude(attempt *wire.Attempt, request *wire.Request, refusal *
 	case refusal == nil || EndsRequest(refusal.GetCause()):
 		s.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal})
 	}
-	return s.seal(attempt, refusal)
+	s.planAudits(s.seal(attempt, refusal), request.GetName())
+	return attempt
 }
 
 var superseded = &wire.Refusal{Cause: api.Cause_cancelled, Reason: "another attempt decided the request"}

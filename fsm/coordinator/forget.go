@@ -1,6 +1,10 @@
 package coordinator
 
 import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 )
@@ -14,6 +18,9 @@ type sweep struct {
 }
 
 func (s *State) swept(report *wire.Swept) {
+	if report.GetIdentity() != s.bindings[report.GetParticipant()].GetIdentity() {
+		return // a listing of a database that has lost the name
+	}
 	s.noteSweep(report)
 	for id, attempt := range s.overdue.Copy().All() {
 		if s.finished(attempt) {
@@ -35,14 +42,21 @@ func (s *State) LastSweep(participant string) *wire.Swept { return s.sweeps[part
 
 // finished reports whether every member of a commit is known to have applied it.
 func (s *State) finished(attempt *wire.Attempt) bool {
-	id := fsm.IDOf(attempt.GetId())
-	for _, ballot := range attempt.GetBallots() {
-		last := s.sweeps[ballot.GetParticipant()]
-		if ballot.GetMember() && (last.GetCommits() < attempt.GetSequence() || last.unfinished[id]) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(attempt.GetBallots(), func(ballot *wire.Ballot) bool { return s.owed(attempt, ballot) })
+}
+
+// owed reports whether a branch may still be waiting for its commit.
+func (s *State) owed(attempt *wire.Attempt, ballot *wire.Ballot) bool {
+	last := s.sweeps[ballot.GetParticipant()]
+	return ballot.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
+		(last.GetCommits() < attempt.GetSequence() || last.unfinished[fsm.IDOf(attempt.GetId())])
+}
+
+// unfinishedPart is a commit's record with only the branches that are owed it.
+func (s *State) unfinishedPart(attempt *wire.Attempt) *wire.Attempt {
+	part := proto.CloneOf(attempt)
+	part.Ballots = slices.DeleteFunc(part.Ballots, func(ballot *wire.Ballot) bool { return !s.owed(attempt, ballot) })
+	return part
 }
 
 // retire takes an attempt whose id has expired, and keeps it if a participant may still ask.

@@ -21,7 +21,7 @@ func EndsRequest(cause api.Cause) bool { return cause == api.Cause_stale_read ||
 func UsesName(cause api.Cause) bool {
 	switch cause {
 	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
-		api.Cause_overflow, api.Cause_too_large, api.Cause_quota:
+		api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_refused, api.Cause_wrong_resource:
 		return true
 	default:
 		return false

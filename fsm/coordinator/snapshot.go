@@ -18,6 +18,8 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	for _, participant := range slices.Sorted(maps.Keys(s.sweeps)) {
 		first.Sweeps = append(first.Sweeps, s.sweeps[participant].Swept)
 	}
+	first.Bindings = s.Bindings()
+	audits, heuristics := s.audits.sorted(), s.heuristics.sorted()
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
 
@@ -35,6 +37,17 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		}
 		for batch := range fsm.Batches(names, nameBytes) {
 			if !emit(&wire.CoordinatorChunk{Names: batch}) {
+				return
+			}
+		}
+		auditBytes := func(*wire.Audit) int { return attemptBytes }
+		for batch := range fsm.Batches(slices.Values(audits), auditBytes) {
+			if !emit(&wire.CoordinatorChunk{Audits: batch}) {
+				return
+			}
+		}
+		for batch := range fsm.Batches(slices.Values(heuristics), auditBytes) {
+			if !emit(&wire.CoordinatorChunk{Heuristics: batch}) {
 				return
 			}
 		}
@@ -94,6 +107,11 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 	for _, report := range chunk.GetSweeps() {
 		s.noteSweep(report)
 	}
+	for _, binding := range chunk.GetBindings() {
+		s.bind(binding)
+	}
+	s.audits.add(chunk.GetAudits()...)
+	s.heuristics.add(chunk.GetHeuristics()...)
 	s.requests.Restore(chunk.GetRequests())
 	return nil
 }

@@ -39,6 +39,10 @@ type State struct {
 	sweeps   map[string]sweep // by participant
 	requests fsm.Requests
 	names    names
+
+	bindings   map[string]*wire.Binding // by resource
+	audits     audits                   // SQL branches whose end is still to be checked
+	heuristics audits                   // those that ended against their outcome
 }
 
 type records = fsm.Memory[fsm.ID, *wire.Attempt]
@@ -52,6 +56,8 @@ func New() *State {
 		sweeps:   map[string]sweep{},
 		requests: fsm.NewRequests(),
 		names:    newNames(),
+
+		bindings: map[string]*wire.Binding{}, audits: audits{}, heuristics: audits{},
 	}
 }
 
@@ -83,6 +89,14 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		}
 	case *wire.Command_Swept:
 		s.swept(kind.Swept)
+	case *wire.Command_Bind:
+		ruling.Bindings = []*wire.Binding{s.bind(kind.Bind)}
+	case *wire.Command_Unbind:
+		ruling.Objection = s.unbind(kind.Unbind.GetResource())
+	case *wire.Command_Audited:
+		s.audited(kind.Audited)
+	case *wire.Command_Dismiss:
+		ruling.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
 	default:
 		return nil, fmt.Errorf("the coordinator's command %T is %w", kind, fsm.ErrUnreadable)
 	}
@@ -127,6 +141,12 @@ func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
 		for _, record := range s.open.All() {
 			ruling.Attempts = append(ruling.Attempts, record)
 		}
+		for _, record := range s.overdue.All() {
+			ruling.Attempts = append(ruling.Attempts, s.unfinishedPart(record))
+		}
+	}
+	if lookup.GetResources() {
+		ruling.Bindings, ruling.Heuristics = s.Bindings(), s.heuristics.sorted()
 	}
 	return ruling
 }
@@ -140,7 +160,7 @@ func (s *State) Survey() *wire.Survey {
 const attemptBytes = 512
 
 func (s *State) used() int64 {
-	attempts := s.open.Len() + s.decided.Len() + s.overdue.Len()
+	attempts := s.open.Len() + s.decided.Len() + s.overdue.Len() + len(s.audits) + len(s.heuristics)
 	return int64(attempts)*attemptBytes + s.requests.Bytes() + s.names.bytes
 }
 

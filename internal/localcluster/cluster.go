@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,7 +35,7 @@ type Options struct {
 type Cluster struct {
 	Nodes   []*Node
 	tempDir string
-	held    []io.Closer
+	Ports
 }
 
 // portStride leaves each node room for its three ports, at round numbers.
@@ -61,8 +60,8 @@ func New(options Options) (_ *Cluster, err error) {
 	}
 	for i := range options.Nodes {
 		name := fmt.Sprintf("n%d", i+1)
-		node := &Node{Name: name, binary: options.Binary,
-			Dir: filepath.Join(options.Dir, name), LogPath: filepath.Join(options.Dir, name+".log")}
+		node := &Node{Dir: filepath.Join(options.Dir, name),
+			Process: Process{Name: name, Binary: options.Binary, LogPath: filepath.Join(options.Dir, name+".log")}}
 		for j, address := range []*string{&node.Listen, &node.HTTP, &node.Peer} {
 			if options.FirstPort != 0 {
 				*address = fmt.Sprintf("127.0.0.1:%d", options.FirstPort+i*portStride+j)
@@ -219,12 +218,5 @@ func (c *Cluster) Leader(ctx context.Context, via *client.Client, group string) 
 // Close kills every node, and removes a temporary directory.
 func (c *Cluster) Close() error {
 	Kill(c.Nodes...)
-	var errs []error
-	for _, held := range c.held {
-		errs = append(errs, held.Close())
-	}
-	if c.tempDir != "" {
-		errs = append(errs, os.RemoveAll(c.tempDir))
-	}
-	return errors.Join(errs...)
+	return errors.Join(c.Ports.Close(), os.RemoveAll(c.tempDir))
 }

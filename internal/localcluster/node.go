@@ -4,96 +4,30 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/kballard/go-shellquote"
 )
 
-// Node is one node's place in the cluster, and its process if it has one.
+// Node is one node's place in the cluster, and its process.
 type Node struct {
-	Name, Dir, LogPath string
+	Process
+	Dir                string
 	Listen, HTTP, Peer string
-	Args               []string
-	binary             string
-
-	mu       sync.Mutex
-	process  *os.Process
-	exited   chan struct{}
-	logStart int64 // where this process's part of the log begins
 }
 
-// Start starts the node's process, which appends to its log.
-func (n *Node) Start() error {
-	if n.Running() {
-		return fmt.Errorf("%s is running already", n.Name)
+// CommandLine is the shell command that starts the node, less any URL, which may hold a password.
+func (n *Node) CommandLine() string {
+	words := []string{n.Binary}
+	for _, arg := range n.Args {
+		if before, _, isURL := strings.Cut(arg, "://"); isURL {
+			arg = before + "://..."
+		}
+		words = append(words, arg)
 	}
-	log, err := os.OpenFile(n.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	before, err := log.Stat()
-	if err != nil {
-		return err
-	}
-	command := exec.Command(n.binary, n.Args...)
-	command.Stdout, command.Stderr, command.SysProcAttr = log, log, DiesWithParent()
-	if err := command.Start(); err != nil {
-		return err
-	}
-	exited := make(chan struct{})
-	n.mu.Lock()
-	n.process, n.exited, n.logStart = command.Process, exited, before.Size()
-	n.mu.Unlock()
-	go func() {
-		_ = command.Wait() // the log tells more than the status
-		close(exited)
-	}()
-	return nil
-}
-
-// CommandLine is the shell command that starts the node.
-func (n *Node) CommandLine() string { return shellquote.Join(append([]string{n.binary}, n.Args...)...) }
-
-// PID is the id of the node's latest process.
-func (n *Node) PID() int {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.process.Pid
-}
-
-// Exited is closed once the node has no process.
-func (n *Node) Exited() <-chan struct{} {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.exited == nil {
-		n.exited = make(chan struct{})
-		close(n.exited)
-	}
-	return n.exited
-}
-
-// Running reports whether the node has a process, paused or not.
-func (n *Node) Running() bool {
-	select {
-	case <-n.Exited():
-		return false
-	default:
-		return true
-	}
-}
-
-// Signal signals the node's process, if it has one.
-func (n *Node) Signal(signal syscall.Signal) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.process != nil {
-		_ = n.process.Signal(signal) // our own child fails only by having exited
-	}
+	return shellquote.Join(words...)
 }
 
 // Kill sends SIGKILL to all the nodes at once, and waits until they are gone.
@@ -104,23 +38,6 @@ func Kill(nodes ...*Node) {
 	for _, node := range nodes {
 		<-node.Exited()
 	}
-}
-
-// Log is what the node's latest process has written.
-func (n *Node) Log() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	log, err := os.ReadFile(n.LogPath)
-	if err != nil {
-		return err.Error()
-	}
-	return string(log[min(n.logStart, int64(len(log))):])
-}
-
-// LastWords is the last line of the node's log.
-func (n *Node) LastWords() string {
-	log := strings.TrimSpace(n.Log())
-	return log[strings.LastIndexByte(log, '\n')+1:]
 }
 
 // founded reports whether the node's directory is a member's in the given cluster.

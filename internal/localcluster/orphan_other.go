@@ -5,4 +5,4 @@ package localcluster
 import "syscall"
 
 // DiesWithParent would keep a child from outliving this process; only Linux can.
-func DiesWithParent() *syscall.SysProcAttr { return nil }
+func DiesWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }

@@ -17,9 +17,21 @@ const (
 	portTries  = 100
 )
 
-// FreeAddress picks a loopback address that stays this cluster's until Close.
+// Ports hands out free ports.
+type Ports struct{ held []*net.UDPConn }
+
+// Close lets others pick the ports.
+func (p *Ports) Close() error {
+	var errs []error
+	for _, twin := range p.held {
+		errs = append(errs, twin.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// FreeAddress picks a loopback address that stays the caller's until Close.
 // Holding its UDP twin keeps other clusters on this machine from picking it too.
-func (c *Cluster) FreeAddress() (string, error) {
+func (p *Ports) FreeAddress() (string, error) {
 	var last error
 	for range portTries {
 		address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(lowestPort+rand.IntN(portCount)))
@@ -32,7 +44,7 @@ func (c *Cluster) FreeAddress() (string, error) {
 			last = errors.Join(last, twin.Close())
 			continue
 		}
-		c.held = append(c.held, twin)
+		p.held = append(p.held, twin)
 		return address.String(), nil
 	}
 	return "", fmt.Errorf("found no free port on loopback: %w", last)

@@ -18,14 +18,17 @@ type Replica struct {
 	Leader func() string
 }
 
-// Local is this node: its replicas, by group.
+// NotHosted is the reason of a Redirect from a node that has nothing under that name.
+const NotHosted = "not on this node"
+
+// Local is this node: its replicas by group, and its SQL resources by name.
 type Local map[string]Replica
 
 // Call implements Node.
 func (l Local) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	replica, hosted := l[call.GetGroup()]
 	if !hosted {
-		return nil, &Redirect{Reason: "this node has no replica of " + call.GetGroup()}
+		return nil, &Redirect{Reason: NotHosted}
 	}
 	result, err := replica.Serve(ctx, call)
 	if err != nil {

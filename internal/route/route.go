@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,6 +43,9 @@ type Router struct {
 	nodes  map[string]Node
 	groups map[string]*group
 	clock  *Clock
+
+	everyone  []string
+	resources sync.Map // name to *group
 }
 
 type group struct {
@@ -56,7 +60,7 @@ func Groups(plan *wire.Plan) []*wire.Placement {
 
 // New returns a router over a cluster's nodes, this one among them.
 func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
-	r := &Router{nodes: nodes, groups: map[string]*group{}, clock: clock}
+	r := &Router{nodes: nodes, groups: map[string]*group{}, clock: clock, everyone: plan.GetNodes()}
 	for _, placement := range Groups(plan) {
 		r.groups[placement.GetGroup()] = &group{nodes: placement.GetNodes()}
 	}
@@ -77,6 +81,11 @@ func (r *Router) Survey(ctx context.Context, group string) (_ *wire.Survey, lead
 	return result.GetSurvey(), leader, err
 }
 
+// CallNode makes one try at one node.
+func (r *Router) CallNode(ctx context.Context, node string, call *wire.Call) (*wire.Result, error) {
+	return r.nodes[node].Call(ctx, call)
+}
+
 // Call has a group's leader serve a call.
 func (r *Router) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	result, _, err := r.call(ctx, call)
@@ -85,6 +94,11 @@ func (r *Router) Call(ctx context.Context, call *wire.Call) (*wire.Result, error
 
 func (r *Router) call(ctx context.Context, call *wire.Call) (_ *wire.Result, leader string, _ error) {
 	g := r.groups[call.GetGroup()]
+	if call.GetErrand() != nil {
+		// Any node that reaches the database will do, so it takes the place of a leader.
+		known, _ := r.resources.LoadOrStore(call.GetGroup(), &group{nodes: r.everyone})
+		g, _ = known.(*group)
+	}
 	if g == nil {
 		return nil, "", fmt.Errorf("the cluster has no group %q", call.GetGroup())
 	}
@@ -110,6 +124,9 @@ func (r *Router) call(ctx context.Context, call *wire.Call) (_ *wire.Result, lea
 		if roundOver {
 			Pause(ctx, retryPause)
 		}
+	}
+	if call.GetErrand() != nil {
+		return nil, "", fmt.Errorf("no node reaches the database of %s; see decree doctor", call.GetGroup())
 	}
 	return nil, "", fmt.Errorf("%s did not answer in time; it may have no majority", call.GetGroup())
 }

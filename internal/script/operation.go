@@ -21,7 +21,8 @@ const Syntax = `  get KEY
   check KEY = VALUE | != VALUE      compares text
   check KEY >= N | <= N | > N | < N
   check KEY version V               V comes from a read, with --json
-  check PREFIX scan-version V`
+  check PREFIX scan-version V
+  sql NAME [rows N] STATEMENT       in the database of --db NAME=URL; it must affect N rows`
 
 func operation(verb string, args []string) (client.Op, error) {
 	switch strings.ToLower(verb) {
@@ -47,7 +48,7 @@ func operation(verb string, args []string) (client.Op, error) {
 	case "check":
 		return check(args)
 	default:
-		return client.Op{}, fmt.Errorf("unknown operation %.40q; use get, scan, check, put, delete or add", verb)
+		return client.Op{}, fmt.Errorf("unknown operation %.40q; use get, scan, check, put, delete, add or sql", verb)
 	}
 }
 

@@ -19,22 +19,43 @@ import (
 // maxFileMiB leaves room for quoting and comments around the largest request.
 const maxFileMiB = 4 * api.MaxRequestBytes >> 20
 
-// Script is a list of operations.
+// Script is a list of operations. Their positions count from 1.
 type Script struct {
-	Ops []client.Op
-	// Lines has each operation's line, if they came from a file.
+	// Ops are for the shards, and Positions has the position of each.
+	Ops       []client.Op
+	Positions []int
+	// Statements are for SQL databases.
+	Statements []Statement
+	// Lines has the line at each position, if they came from a file.
 	Lines []int
+
+	words [][]string // of each of Ops
+}
+
+// Of returns a script of operations that were not typed as such.
+func Of(ops ...client.Op) Script {
+	s := Script{Ops: ops}
+	for i := range ops {
+		s.Positions = append(s.Positions, i+1)
+	}
+	return s
+}
+
+// Place tells where the user finds the operation at a position.
+func (s Script) Place(position int) string {
+	if s.Lines != nil {
+		return fmt.Sprint("line ", s.Lines[position-1])
+	}
+	return fmt.Sprint("operation ", position)
 }
 
 // ParseArguments takes one operation from each argument.
 func ParseArguments(arguments []string) (Script, error) {
 	var s Script
 	for i, argument := range arguments {
-		op, err := parse(argument)
-		if err != nil {
+		if err := s.add(argument); err != nil {
 			return Script{}, fmt.Errorf("operation %d: %w", i+1, err)
 		}
-		s.Ops = append(s.Ops, op)
 	}
 	return s, nil
 }
@@ -51,19 +72,18 @@ func ParseFile(r io.Reader) (Script, error) {
 	number := 0
 	for line := range strings.SplitSeq(lineEnds.Replace(text), "\n") {
 		number++
-		if line = cutComment(line); strings.TrimSpace(line) == "" {
+		if !sqlVerb.MatchString(line) {
+			line = cutComment(line)
+		}
+		if strings.TrimSpace(line) == "" {
 			continue
 		}
-		op, err := parse(line)
-		if len(s.Ops) == api.MaxOperations {
-			err = fmt.Errorf("the request passes the limit of %d operations here", api.MaxOperations)
-		}
-		if err != nil {
+		if err := s.add(line); err != nil {
 			return Script{}, fmt.Errorf("line %d: %w", number, err)
 		}
-		s.Ops, s.Lines = append(s.Ops, op), append(s.Lines, number)
+		s.Lines = append(s.Lines, number)
 	}
-	if len(s.Ops) == 0 {
+	if len(s.Lines) == 0 {
 		return Script{}, errors.New("it has no operations")
 	}
 	return s, nil
@@ -91,16 +111,27 @@ func cutComment(line string) string {
 	return line
 }
 
-func parse(text string) (client.Op, error) {
-	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return client.Op{}, errors.New("it is not UTF-8 text")
+func (s *Script) add(text string) error {
+	position := len(s.Ops) + len(s.Statements) + 1
+	switch {
+	case position > api.MaxOperations:
+		return fmt.Errorf("the request passes the limit of %d operations here", api.MaxOperations)
+	case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+		return errors.New("it is not UTF-8 text")
+	case sqlVerb.MatchString(text):
+		statement, err := parseSQL(text)
+		statement.Position = position
+		s.Statements = append(s.Statements, statement)
+		return err
 	}
 	words, err := shellquote.Split(text)
 	if err != nil {
-		return client.Op{}, fmt.Errorf(`%s; put a word that has a quote or \ in it between quotes of the other kind`, strings.ToLower(err.Error()))
+		return fmt.Errorf(`%s; put a word that has a quote or \ in it between quotes of the other kind`, strings.ToLower(err.Error()))
 	}
 	if len(words) == 0 {
-		return client.Op{}, errors.New("it is empty")
+		return errors.New("it is empty")
 	}
-	return operation(words[0], words[1:])
+	op, err := operation(words[0], words[1:])
+	s.Ops, s.Positions, s.words = append(s.Ops, op), append(s.Positions, position), append(s.words, words)
+	return err
 }

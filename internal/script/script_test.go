@@ -42,7 +42,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if s, err := ParseFile(strings.NewReader(text)); err != nil && strings.Contains(err.Error(), "\n") || err == nil && len(s.Ops) == 0 {
+		if s, err := ParseFile(strings.NewReader(text)); err != nil && strings.Contains(err.Error(), "\n") || err == nil && len(s.Lines) == 0 {
 			t.Errorf("got %d operations and %q", len(s.Ops), fmt.Sprint(err))
 		}
 		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {

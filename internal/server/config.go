@@ -32,6 +32,9 @@ type Config struct {
 	Listen     string
 	HTTP       string
 
+	// Resources is NAME=URL for each SQL database.
+	Resources []string
+
 	ElectionTimeout time.Duration
 	SnapshotEntries int
 

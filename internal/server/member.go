@@ -7,13 +7,18 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/dburl"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/mysql"
+	"github.com/decree/decree/rm/postgres"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -34,7 +39,7 @@ type member struct {
 	workers     sync.WaitGroup
 }
 
-func startMember(config Config, f *founder, logger *slog.Logger, fail func(error)) (*member, error) {
+func startMember(config Config, f *founder, databases dburl.Databases, logger *slog.Logger, fail func(error)) (*member, error) {
 	identity := f.dir.identity.Load()
 	charter := identity.GetCharter()
 	life, stop := context.WithCancel(context.Background())
@@ -52,6 +57,8 @@ func startMember(config Config, f *founder, logger *slog.Logger, fail func(error
 		}
 	}
 
+	clock := route.NewClock(rand.Uint64)
+	agents := m.serveResources(databases, clock)
 	nodes := map[string]route.Node{config.ID: m.local}
 	for name, conn := range f.peers {
 		// By the time that it is given up, its groups have elected others.
@@ -59,15 +66,29 @@ func startMember(config Config, f *founder, logger *slog.Logger, fail func(error
 		m.peers[name], nodes[name] = peer, peer
 		m.workers.Go(func() { peer.Run(life) })
 	}
-	m.router = route.New(charter.GetPlan(), nodes, route.NewClock(rand.Uint64))
+	m.router = route.New(charter.GetPlan(), nodes, clock)
 	m.workers.Go(func() { m.router.KeepTime(life) })
 
-	store := kv.NewStore(charter.GetPlan(), m.router)
+	store, catalog := kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, agents)
+	m.workers.Go(func() { catalog.Run(life, logger) })
 	if m.coordinator != nil {
-		m.workers.Go(func() { m.coordinator.Run(life, store.Participants()) })
+		m.workers.Go(func() { m.coordinator.Run(life, store.Participants(), catalog) })
 	}
-	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Describe: m.describe})
+	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Catalog: catalog, Describe: m.describe})
 	return m, nil
+}
+
+func (m *member) serveResources(databases dburl.Databases, clock *route.Clock) map[string]*database.Agent {
+	agents := map[string]*database.Agent{}
+	for name, db := range databases {
+		var dialect database.Dialect = postgres.Dialect{}
+		if db.Kind == api.Database_mysql {
+			dialect = &mysql.Dialect{}
+		}
+		agents[name] = database.NewAgent(m.charter.GetCluster(), name, db.Kind, db.DB, dialect, clock)
+		m.local[name] = route.Replica{Server: agents[name], Leader: func() string { return "" }}
+	}
+	return agents
 }
 
 // open starts one replica, and the server that uses its log.

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+
+	"github.com/decree/decree/internal/dburl"
 )
 
 // Run runs a node until the context ends, or until it cannot go on safely.
@@ -52,6 +54,11 @@ func (n *node) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	databases, err := dburl.OpenAll(n.config.Resources)
+	if err != nil {
+		return fmt.Errorf("--resource: %w", err)
+	}
+	n.closers = append(n.closers, databases)
 	// The ports come first, so that a busy one leaves no directory behind.
 	ports, err := n.listen(ctx, cmp.Or(n.config.PeerListen, addresses[n.config.ID]))
 	if err != nil {
@@ -74,7 +81,7 @@ func (n *node) run(ctx context.Context) error {
 	if err := founder.join(ctx); err != nil {
 		return err
 	}
-	m, err := startMember(n.config, founder, n.logger, n.fail)
+	m, err := startMember(n.config, founder, databases, n.logger, n.fail)
 	if err != nil {
 		return err
 	}

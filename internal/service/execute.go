@@ -21,15 +21,20 @@ import (
 type job struct {
 	*kv.Plan
 	optimistic bool
+	voted      []*wire.Ballot
 	findings   kv.Findings
 }
 
-func (s *Service) plan(operations []*api.Operation, optimistic bool) (*job, error) {
-	plan, err := s.Store.Plan(operations, optimistic)
+func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, optimistic bool) (*job, error) {
+	voted, err := ballotsOf(branches)
+	plan := &kv.Plan{}
+	if err == nil && (len(operations) > 0 || len(branches) == 0) {
+		plan, err = s.Store.Plan(operations, optimistic)
+	}
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return &job{Plan: plan, optimistic: optimistic}, nil
+	return &job{Plan: plan, optimistic: optimistic, voted: voted}, nil
 }
 
 // review collects the reads, or refuses them as too large.
@@ -39,7 +44,7 @@ func (j *job) review() (refusal *wire.Refusal) {
 }
 
 func (j *job) work() txnmgr.Work {
-	return txnmgr.Work{Parts: j.Parts(), Optimistic: j.optimistic, Review: j.review}
+	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
 }
 
 // Execute implements api.DecreeServer.
@@ -47,7 +52,7 @@ func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*ap
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
-	j, err := s.plan(request.GetOperations(), request.GetOptimistic())
+	j, err := s.plan(request.GetOperations(), request.GetBranches(), request.GetOptimistic())
 	if err != nil {
 		return nil, err
 	}
@@ -58,23 +63,31 @@ func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*ap
 	defer done()
 
 	var result rm.Result
-	if j.Writes() || request.GetName() != "" {
+	var verdict api.Verdict
+	switch {
+	case len(j.voted) > 0:
+		result, verdict, err = s.commitVoted(ctx, j, request)
+	case j.Writes() || request.GetName() != "":
 		result, err = s.commit(ctx, j, request)
-	} else {
+	default:
 		result, err = s.read(ctx, j, s.age(request.GetAgeNs()))
 	}
 	if err != nil {
 		return nil, err
 	}
 	if result.Refusal.GetCause() == api.Cause_name_reused {
-		return nil, status.Errorf(codes.AlreadyExists, "the name %q was already used with other operations", request.GetName())
+		return nil, nameReused(request.GetName())
 	}
 	answer := answerOf(result, request.GetName())
-	answer.Shards = j.Shards()
+	answer.Shards, answer.Verdict = j.Shards(), verdict
 	if result.Outcome == api.Outcome_committed && !result.Replayed {
 		answer.Reads, answer.Pages = j.findings.Reads, j.findings.Pages
 	}
 	return answer, nil
+}
+
+func nameReused(name string) error {
+	return status.Errorf(codes.AlreadyExists, "the name %q was already used with other operations", name)
 }
 
 // commit has the request decided: by its shard if it has only one and no name,

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -103,7 +105,7 @@ func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.Be
 
 // Prepare implements api.DecreeServer.
 func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
-	j, err := s.plan(request.GetOperations(), false)
+	j, err := s.plan(request.GetOperations(), request.GetBranches(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +123,14 @@ func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
 		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
 	}
-	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Number: number, Participants: j.Shards()})
+	var branches []*wire.Ballot
+	for _, shard := range j.Shards() {
+		branches = append(branches, &wire.Ballot{Participant: shard, Number: number})
+	}
+	for _, ballot := range j.voted {
+		branches = append(branches, &wire.Ballot{Participant: ballot.GetParticipant(), Number: ballot.GetNumber()})
+	}
+	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: branches})
 	return &api.PrepareResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt),
 		Shards: j.Shards(), Reads: j.findings.Reads, Pages: j.findings.Pages}, err
 }
@@ -158,17 +167,20 @@ func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.
 	return answerOf(result, ""), nil
 }
 
+// maxReceiptBytes holds a branch on every shard, and as many in databases.
+const maxReceiptBytes = 8 << 10
+
 func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 	var members []*wire.Ballot
 	for i, text := range receipts {
 		var receipt wire.Receipt
 		data, err := base64.RawURLEncoding.DecodeString(text)
 		if err != nil || proto.Unmarshal(data, &receipt) != nil ||
-			fsm.IDOf(receipt.GetAttempt()) != t.ID || len(receipt.GetParticipants()) == 0 || len(data) > api.MaxKeyBytes {
+			fsm.IDOf(receipt.GetAttempt()) != t.ID || len(receipt.GetBranches()) == 0 || len(data) > maxReceiptBytes {
 			return nil, fmt.Errorf("receipt %d is not one that Prepare returned for this transaction", i+1)
 		}
-		for _, participant := range receipt.GetParticipants() {
-			members = append(members, &wire.Ballot{Participant: participant, Number: receipt.GetNumber(), Member: true})
+		for _, branch := range receipt.GetBranches() {
+			members = append(members, &wire.Ballot{Participant: branch.GetParticipant(), Number: branch.GetNumber(), Member: true})
 		}
 		if len(members) > coordinator.MaxBranches {
 			return nil, fmt.Errorf("the receipts pass the limit of %d branches", coordinator.MaxBranches)
@@ -182,10 +194,48 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 
 // Abort implements api.DecreeServer.
 func (s *Service) Abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+	refusal, err := refusalOf(request)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if request.GetName() != "" {
+		return s.giveUpName(ctx, request, refusal)
+	}
 	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	return answerOf(s.manager.Abort(ctx, t), ""), nil
+	return answerOf(s.manager.Abort(ctx, t, refusal), ""), nil
+}
+
+func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {
+	cause := cmp.Or(request.GetCause(), api.Cause_cancelled)
+	if _, known := api.Cause_name[int32(cause)]; !known || cause == api.Cause_name_reused {
+		return nil, fmt.Errorf("%v is no cause to abort with", cause)
+	}
+	if len(request.GetReason()) > api.MaxReasonBytes || strings.ContainsFunc(request.GetReason(), unicode.IsControl) {
+		return nil, fmt.Errorf("the reason must be one line of at most %d bytes", api.MaxReasonBytes)
+	}
+	if request.GetName() != "" && !coordinator.UsesName(cause) {
+		cause = api.Cause_refused
+	}
+	return &wire.Refusal{Cause: cause, Reason: cmp.Or(request.GetReason(), "the caller aborted it")},
+		cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint()))
+}
+
+func (s *Service) giveUpName(ctx context.Context, request *api.AbortRequest, refusal *wire.Refusal) (*api.Answer, error) {
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := s.checkID(ctx, fsm.ID{}); err != nil {
+		return nil, err
+	}
+	result := s.manager.GiveUpName(ctx, request.GetName(), request.GetFingerprint(), refusal)
+	if result.Refusal.GetCause() == api.Cause_name_reused {
+		return nil, nameReused(request.GetName())
+	}
+	return answerOf(result, request.GetName()), nil
 }

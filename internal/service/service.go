@@ -19,6 +19,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
 )
@@ -38,6 +39,7 @@ type Config struct {
 	Charter *wire.Charter
 	Router  *route.Router
 	Store   *kv.Store
+	Catalog *database.Catalog
 	// Describe asks a node how far its replicas have got.
 	Describe func(ctx context.Context, node string) (*wire.Description, error)
 }
@@ -54,7 +56,7 @@ type Service struct {
 // New returns a service whose background work ends with the context.
 func New(life context.Context, config Config) *Service {
 	return &Service{Config: config, clock: config.Router.Clock(), admission: semaphore.NewWeighted(admissionBytes),
-		manager: txnmgr.New(life, config.Router, config.Store.Participants())}
+		manager: txnmgr.New(life, config.Router, config.Store.Participants(), config.Catalog)}
 }
 
 // admit gives a call its deadline and its room, or refuses it at once.
@@ -115,7 +117,7 @@ func (s *Service) GetClock(ctx context.Context, _ *api.GetClockRequest) (*api.Cl
 	if err := s.clock.Wait(ctx); err != nil {
 		return nil, unavailable(err)
 	}
-	return &api.Clock{NowNs: int64(s.clock.Estimate())}, nil
+	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.Charter.GetCluster()}, nil
 }
 
 func answerOf(result rm.Result, name string) *api.Answer {

@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
 )
@@ -124,13 +125,14 @@ func (c *cluster) boot(n *node) {
 	}
 	router := route.New(c.charter.GetPlan(), links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
 	store := kv.NewStore(c.charter.GetPlan(), router)
-	p.service = service.New(p.life, service.Config{Node: n.name, Charter: c.charter, Router: router, Store: store})
+	catalog := database.NewCatalog(router, nil)
+	p.service = service.New(p.life, service.Config{Node: n.name, Charter: c.charter, Router: router, Store: store, Catalog: catalog})
 
 	// Nodes that boot together would otherwise tick together for ever.
 	l := c.dice.roll("boot "+n.name, nil)
 	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
 	if chores != nil {
-		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants()) })
+		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog) })
 	}
 }
 

@@ -85,7 +85,7 @@ func (c *client) prepare(id, nonce string, ops share) *api.PrepareResponse {
 // abandon aborts a transaction that was never closed, or dies without a word.
 func (c *client) abandon(id string) *api.Answer {
 	if !c.oneIn(3) {
-		if answer, _ := send(c, (*service.Service).Abort, &api.AbortRequest{Transaction: id}); answer.GetOutcome() != api.Outcome_unknown {
+		if answer, _ := send(c, (*service.Service).Abort, abortOf(id)); answer.GetOutcome() != api.Outcome_unknown {
 			return answer
 		}
 	}
@@ -100,10 +100,14 @@ func (c *client) close(commit *api.CommitRequest) *api.Answer {
 		case 0:
 			answer, _ = send(c, (*service.Service).Commit, commit)
 		case 1:
-			answer, _ = send(c, (*service.Service).Abort, &api.AbortRequest{Transaction: id})
+			answer, _ = send(c, (*service.Service).Abort, abortOf(id))
 		default:
 			answer, _ = send(c, (*service.Service).GetOutcome, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Transaction{Transaction: id}})
 		}
 	}
 	return answer
+}
+
+func abortOf(transaction string) *api.AbortRequest {
+	return &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: transaction}}
 }

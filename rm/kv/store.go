@@ -72,11 +72,7 @@ func (s *Shard) Name() string { return s.placement.GetGroup() }
 // Prepared implements rm.Participant.
 func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
 	survey, _, err := s.router.Survey(ctx, s.Name())
-	var branches []rm.Branch
-	for _, b := range survey.GetPrepared() {
-		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(b.GetId()), Age: time.Duration(b.GetAge())})
-	}
-	return branches, err
+	return rm.BranchesOf(survey.GetPrepared()), err
 }
 
 // Finish implements rm.Participant.

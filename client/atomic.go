@@ -1,0 +1,215 @@
+package client
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/xa"
+)
+
+// AtomicOptions are the settings of [Client.AtomicWith].
+type AtomicOptions struct {
+	// Name is an idempotency key, as in [Client.DoNamed]. If it is used up, fn
+	// runs, but its work is rolled back and the result is the earlier one.
+	Name string
+	// Body describes the work, if that is known beforehand. The same name with
+	// another body is then ErrNameReused.
+	Body string
+}
+
+func (o AtomicOptions) fingerprint() []byte {
+	if o.Name == "" || o.Body == "" {
+		return nil
+	}
+	sum := sha256.Sum256([]byte(o.Body))
+	return sum[:16]
+}
+
+// Atomic runs fn once, and commits what it did in SQL databases and on the
+// shards, all or nothing. It takes one consensus round, and one more if there
+// are operations on the shards. The commit is atomic but not isolated: a reader
+// may see it in one database a moment before it shows in another.
+//
+// If a statement or a prepare fails, the error is ErrAborted and wraps the
+// driver's. If fn returns an error of its own, all is rolled back and that
+// error is returned.
+func (c *Client) Atomic(ctx context.Context, fn func(context.Context, *Unit) error) error {
+	_, err := c.AtomicWith(ctx, AtomicOptions{}, fn)
+	return err
+}
+
+// AtomicWith is Atomic with a name. A failure of a statement uses the name up.
+// One of timing (a deadlock, a serialization failure, a time-out, a lost
+// connection) leaves it free, and so ends with ErrUnknown: call it again.
+func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(context.Context, *Unit) error) (Result, error) {
+	if err := api.ValidateName(options.Name); err != nil {
+		return Result{}, invalid(err)
+	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	clock, err := c.now(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	id := newRequestID(ctx, clock.now)
+	u, done := c.newUnit(ctx, clock.cluster, xa.Attempt(id.GetExpiresNs(), id.GetNonce(), 0))
+	defer done()
+	// No vote has been sent unless the verdict below comes first, so this is safe, after a panic too.
+	defer u.end(api.Verdict_roll_back)
+
+	f, err := u.run(fn)
+	if f == nil && err == nil && len(u.branches) == 1 && len(u.ops) == 0 && options.Name == "" {
+		return commitAlone(u.branches[0])
+	}
+	var votes []*api.Branch
+	if f == nil && err == nil {
+		votes, f = u.prepare()
+	}
+	if f != nil || err != nil {
+		u.end(api.Verdict_roll_back)
+		return c.failed(ctx, options, f, err)
+	}
+	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes,
+		RequestId: id, AgeNs: int64(clock.now), Fingerprint: options.fingerprint()}
+	if len(votes) == 0 && len(u.ops) == 0 {
+		return Result{Outcome: api.Outcome_committed}, nil
+	}
+	answer, err := c.submit(ctx, request, true)
+	if err == nil || errors.Is(err, errMaybeSent) {
+		u.end(answer.GetVerdict())
+	}
+	if answer.GetCause() == api.Cause_wrong_resource {
+		c.resources.Clear()
+	}
+	return conclude(answer, options.Name, err)
+}
+
+func commitAlone(b *Branch) (Result, error) {
+	switch f, known := b.commitAlone(); {
+	case f == nil:
+		return Result{Outcome: api.Outcome_committed}, nil
+	case known:
+		return f.outcome(api.Outcome_aborted, "")
+	default:
+		return f.outcome(api.Outcome_unknown, "")
+	}
+}
+
+func (f *failure) outcome(outcome api.Outcome, name string) (Result, error) {
+	result := Result{Outcome: outcome, Name: name, Cause: f.cause, Reason: f.reason}
+	return result, &OutcomeError{Result: result, Err: f.err}
+}
+
+// explain adds the driver's error to an outcome that the cluster recorded for this failure.
+func (f *failure) explain(result Result, err error) (Result, error) {
+	if outcome, ok := errors.AsType[*OutcomeError](err); ok && !result.Replayed {
+		outcome.Err = f.err
+	}
+	return result, err
+}
+
+// failed reports a unit that was rolled back before it voted. Under a name it
+// may have tripped over its own earlier commit, and only the cluster can say "aborted".
+func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, own error) (Result, error) {
+	switch {
+	case options.Name == "" && f == nil:
+		return Result{}, own
+	case options.Name == "":
+		return f.outcome(api.Outcome_aborted, "")
+	case f != nil && f.final():
+		answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, &api.AbortRequest{
+			Subject: &api.AbortRequest_Name{Name: options.Name}, Cause: f.cause, Reason: f.reason, Fingerprint: options.fingerprint()})
+		if errors.Is(err, ErrUnavailable) {
+			return f.outcome(api.Outcome_unknown, options.Name)
+		}
+		return f.explain(conclude(answer, options.Name, err))
+	}
+	if earlier, decided, err := c.replay(ctx, options.Name); decided {
+		return earlier, err
+	}
+	if f == nil {
+		return Result{}, own
+	}
+	return f.outcome(api.Outcome_unknown, options.Name)
+}
+
+// GiveUp uses a name up as aborted, unless it has an outcome, and returns the
+// one that it then has. So it turns ErrUnknown into a certainty, for a caller
+// that would rather not send the request again.
+func (c *Client) GiveUp(ctx context.Context, name, reason string) (Result, error) {
+	if name == "" {
+		return Result{}, invalid(errors.New("the name is empty"))
+	}
+	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort,
+		&api.AbortRequest{Subject: &api.AbortRequest_Name{Name: name}, Reason: newFailure(0, nil, reason).reason})
+	return conclude(answer, name, err)
+}
+
+// Join is [Client.Prepare] with SQL: it runs fn within another process's
+// transaction, prepares what it did, and votes for it. The cluster finishes the
+// branches. If fn fails in any way, the whole transaction aborts.
+func (c *Client) Join(ctx context.Context, transaction string, fn func(context.Context, *Unit) error) (Prepared, error) {
+	attempt, err := attemptOf(transaction)
+	if err != nil {
+		return Prepared{}, err
+	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	clock, err := c.now(ctx)
+	if err != nil {
+		return Prepared{}, err
+	}
+	u, done := c.newUnit(ctx, clock.cluster, attempt)
+	defer done()
+	defer u.end(api.Verdict_roll_back)
+
+	f, err := u.run(fn)
+	var votes []*api.Branch
+	if f == nil && err == nil {
+		votes, f = u.prepare()
+	}
+	if f != nil || err != nil {
+		u.end(api.Verdict_roll_back)
+		return Prepared{}, c.refuse(ctx, transaction, f, err)
+	}
+	// From here on the outcome may come at any time, and from anywhere.
+	u.end(api.Verdict_wait)
+	return c.prepare(ctx, &api.PrepareRequest{Transaction: transaction, Operations: operationsOf(u.ops), Branches: votes})
+}
+
+func (c *Client) refuse(ctx context.Context, transaction string, f *failure, own error) error {
+	request := &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: transaction}, Reason: "a process that took part failed"}
+	if f != nil {
+		request.Cause, request.Reason = f.cause, f.reason
+	}
+	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, request)
+	switch {
+	case f == nil:
+		return own
+	case err != nil:
+		_, err = f.outcome(api.Outcome_unknown, "")
+	default:
+		_, err = f.explain(Result{Replayed: answer.GetReplayed()}, endedError(answer, nil))
+	}
+	return err
+}
+
+// Join is [Client.Join] for the owner, and includes the receipt. If it fails, Commit aborts.
+func (t *Transaction) Join(ctx context.Context, fn func(context.Context, *Unit) error) (Prepared, error) {
+	return t.own(t.client.Join(ctx, t.id, fn))
+}
+
+// attemptOf reads a transaction's id: coordinator, expiry, nonce, and age.
+func attemptOf(transaction string) ([xa.AttemptBytes]byte, error) {
+	var coordinator uint32
+	var expires, age time.Duration
+	var nonce []byte
+	if _, err := fmt.Sscanf(transaction, "%d-%x-%x.%x", &coordinator, &expires, &nonce, &age); err != nil || len(nonce) != api.NonceBytes {
+		return [xa.AttemptBytes]byte{}, invalid(errors.New("the transaction id is not one that Begin returned"))
+	}
+	return xa.Attempt(int64(expires), nonce, coordinator), nil
+}

@@ -1,0 +1,171 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/xa"
+)
+
+// Branch is a transaction in one SQL database, as an adapter for a driver holds
+// it. Like its connection, it runs one statement at a time.
+type Branch struct {
+	unit     *Unit
+	conn     Conn
+	database api.Database
+	id       xa.ID
+	state    branchState
+	vote     *api.Branch
+	lastErr  error // of a statement
+}
+
+type branchState int
+
+const (
+	idle     branchState = iota // in no transaction
+	active                      // takes statements
+	ended                       // MySQL: after XA END
+	prepared                    // or may be, if the prepare's answer was lost
+)
+
+func (b *Branch) literal() string { return b.id.Literal(b.database) }
+
+// Context returns the context for a statement: ctx, ending with the unit's time at the latest.
+func (b *Branch) Context(ctx context.Context) context.Context {
+	b.unit.mu.Lock()
+	b.unit.busy = b
+	b.unit.mu.Unlock()
+	if ctx == b.unit.ctx {
+		return ctx
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(b.unit.ctx, cancel)
+	return ctx
+}
+
+// Note takes a statement's error, and returns it. MySQL would go on without the
+// statement, so there it aborts the unit. PostgreSQL does that itself, unless
+// the caller rolls back to a savepoint.
+func (b *Branch) Note(err error) error {
+	const transactionFailed = "25P02"
+	if state, _ := xa.ErrorCodes(err); err != nil && state != transactionFailed {
+		if b.lastErr = err; b.database == api.Database_mysql {
+			b.unit.fail(b.unit.diagnose(b.id.Resource, err))
+		}
+	}
+	return err
+}
+
+// ExpectRows aborts the unit, with ErrCheckFailed, unless a statement affected the rows that it should.
+func (b *Branch) ExpectRows(affected, want int64) error {
+	if affected == want {
+		return nil
+	}
+	err := &kindError{fmt.Sprintf("%s: the statement affected %d rows, not %d", b.id.Resource, affected, want), []error{ErrCheckFailed}}
+	b.unit.fail(newFailure(api.Cause_check_failed, err, err.Error()))
+	return err
+}
+
+// wrapUp ends the statements, and makes sure that the transaction is sound.
+//
+// In a failed transaction, PREPARE TRANSACTION and COMMIT roll back and report
+// no error. A query does report one.
+func (b *Branch) wrapUp() *failure {
+	ctx := b.unit.ctx
+	if b.database == api.Database_mysql {
+		if err := b.conn.Exec(ctx, "XA END "+b.literal()); err != nil {
+			return b.unit.diagnose(b.id.Resource, err)
+		}
+		b.state = ended
+		return nil
+	}
+	mark, xid, err := b.conn.Query(ctx,
+		"SELECT coalesce(current_setting('decree.branch', true), ''), coalesce(pg_current_xact_id_if_assigned()::text, '0')")
+	switch {
+	case err != nil && b.lastErr != nil:
+		return b.unit.diagnose(b.id.Resource, b.lastErr)
+	case err != nil:
+		return b.unit.diagnose(b.id.Resource, err)
+	case mark != "open":
+		err := errors.New(b.id.Resource + ": a statement ended the transaction; what came before it is outside Decree's control")
+		return newFailure(api.Cause_refused, err, err.Error())
+	}
+	if b.vote.Xid, err = strconv.ParseUint(xid, 10, 64); err != nil {
+		return b.unit.diagnose(b.id.Resource, err)
+	}
+	b.vote.ReadOnly = b.vote.GetXid() == 0
+	return nil
+}
+
+// prepare leaves a read-only branch open until its verdict, since it may have a NOTIFY to send.
+func (b *Branch) prepare() *failure {
+	if f := b.wrapUp(); f != nil || b.vote.GetReadOnly() {
+		return f
+	}
+	statement := "PREPARE TRANSACTION "
+	if b.database == api.Database_mysql {
+		statement = "XA PREPARE "
+	}
+	b.state = prepared
+	err := b.conn.Exec(b.unit.ctx, statement+b.literal())
+	if err == nil {
+		return nil
+	}
+	if state, _ := xa.ErrorCodes(err); state == "55000" {
+		err = fmt.Errorf("%w; max_prepared_transactions must be above 0, see decree doctor", err)
+	}
+	return b.unit.diagnose(b.id.Resource, err)
+}
+
+// commitAlone commits a unit's only branch in one phase. Nobody but the
+// database knows the outcome then, so without its word that is unknown.
+func (b *Branch) commitAlone() (_ *failure, known bool) {
+	if f := b.wrapUp(); f != nil {
+		return f, true
+	}
+	statement := "COMMIT"
+	if b.database == api.Database_mysql {
+		statement = "XA COMMIT " + b.literal() + " ONE PHASE"
+	}
+	err := b.conn.Exec(b.unit.ctx, statement)
+	if err == nil {
+		b.state = idle
+		return nil, true
+	}
+	const completionUnknown = "40003"
+	state, _ := xa.ErrorCodes(err)
+	rolledBack := strings.HasPrefix(state, "23") || strings.HasPrefix(state, "40") && state != completionUnknown ||
+		strings.HasPrefix(state, "P0") || strings.HasPrefix(state, "XA1")
+	return b.unit.diagnose(b.id.Resource, err), rolledBack
+}
+
+// end applies the verdict if it can; if not, the cluster does. A connection is
+// reused only when it is known to be outside any transaction.
+func (b *Branch) end(ctx context.Context, verdict api.Verdict) {
+	verb := "ROLLBACK"
+	if verdict == api.Verdict_commit {
+		verb = "COMMIT"
+	}
+	var err error
+	switch mysql := b.database == api.Database_mysql; {
+	case b.state == idle:
+	case b.state == prepared && verdict == api.Verdict_wait:
+		// MariaDB lets others finish a branch only once its connection is gone.
+		b.conn.Release(!mysql)
+		return
+	case mysql:
+		if b.state == active {
+			_ = b.conn.Exec(ctx, "XA END "+b.literal()) // it fails after a deadlock, and the rollback still works
+		}
+		err = b.conn.Exec(ctx, "XA "+verb+" "+b.literal())
+	case b.state == prepared:
+		err = b.conn.Exec(ctx, verb+" PREPARED "+b.literal())
+	default:
+		err = b.conn.Exec(ctx, verb)
+	}
+	b.conn.Release(err == nil)
+}

@@ -1,0 +1,42 @@
+package client
+
+import (
+	"context"
+
+	"github.com/decree/decree/api"
+)
+
+// Status describes the cluster's groups.
+func (c *Client) Status(ctx context.Context) (*api.Status, error) {
+	return ask(ctx, c, api.DecreeClient.GetStatus, &api.GetStatusRequest{})
+}
+
+// Transactions lists what is open or holds locks.
+func (c *Client) Transactions(ctx context.Context) (*api.ListTransactionsResponse, error) {
+	return ask(ctx, c, api.DecreeClient.ListTransactions, &api.ListTransactionsRequest{})
+}
+
+// Locate tells which shard holds a key.
+func (c *Client) Locate(ctx context.Context, key string) (*api.Location, error) {
+	if err := api.ValidateKey(key); err != nil {
+		return nil, invalid(err)
+	}
+	return ask(ctx, c, api.DecreeClient.Locate, &api.LocateRequest{Key: key})
+}
+
+// Diagnose checks every SQL resource from every node.
+func (c *Client) Diagnose(ctx context.Context) (*api.Diagnosis, error) {
+	return ask(ctx, c, api.DecreeClient.Diagnose, &api.DiagnoseRequest{})
+}
+
+// Dismiss drops a transaction's heuristic outcomes from the list.
+func (c *Client) Dismiss(ctx context.Context, transaction string) error {
+	_, err := ask(ctx, c, api.DecreeClient.Dismiss, &api.DismissRequest{Transaction: transaction})
+	return err
+}
+
+// Forget frees a resource's name for another database, unless a transaction may still need the old one.
+func (c *Client) Forget(ctx context.Context, resource string) error {
+	_, err := ask(ctx, c, api.DecreeClient.Forget, &api.ForgetRequest{Resource: resource})
+	return err
+}

@@ -1,0 +1,124 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/xa"
+)
+
+// Conn is a database connection that a branch has to itself. Implement it to
+// use a driver that packages pgxbranch and sqlbranch do not cover.
+type Conn interface {
+	// Exec runs a statement that has no parameters.
+	Exec(ctx context.Context, statement string) error
+	// Query runs a query that has no parameters, and returns its one row of two texts.
+	Query(ctx context.Context, query string) (first, second string, err error)
+	// Release gives the connection back to its pool, or else closes it.
+	Release(reusable bool)
+}
+
+// Enlist starts a branch on a connection to a resource. If it fails, the unit aborts.
+func (u *Unit) Enlist(name string, level sql.IsolationLevel, connect func(context.Context) (Conn, error)) (*Branch, error) {
+	b := &Branch{unit: u, id: xa.ID{Cluster: u.cluster, Attempt: u.attempt, Resource: name, Number: rand.Uint64()}}
+	f := b.open(level, connect)
+	u.mu.Lock()
+	if b.conn != nil {
+		u.branches = append(u.branches, b)
+	}
+	u.mu.Unlock()
+	if f != nil {
+		u.fail(f)
+		return nil, &kindError{f.reason, []error{f.err}}
+	}
+	return b, nil
+}
+
+func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (Conn, error)) *failure {
+	u, name := b.unit, b.id.Resource
+	resource, f := u.resource(name, false)
+	if f != nil {
+		return f
+	}
+	conn, err := connect(u.ctx)
+	if err != nil {
+		return b.misconnected(err)
+	}
+	b.conn, b.database = conn, resource.GetDatabase()
+	// This comes first, since the cluster would never find a branch in another database.
+	identity, connection, err := conn.Query(u.ctx, xa.IdentityQuery(b.database))
+	if err != nil {
+		return b.misconnected(err)
+	}
+	if xa.Admit(resource, identity, connection) != nil {
+		if resource, f = u.resource(name, true); f != nil {
+			return f
+		}
+		if err := xa.Admit(resource, identity, connection); err != nil {
+			return newFailure(api.Cause_wrong_resource, err, err.Error())
+		}
+	}
+	b.vote = &api.Branch{Resource: name, Identity: identity, Number: b.id.Number}
+	if b.database == api.Database_mysql {
+		b.id.Connection, _ = strconv.ParseUint(connection, 10, 64) // with 0, the cluster will not end it
+	}
+	b.state = active
+	for _, statement := range b.beginning(level) {
+		if err := conn.Exec(u.ctx, statement); err != nil {
+			return u.diagnose(name, err)
+		}
+	}
+	return nil
+}
+
+// misconnected words a failure to connect, or to read the database's identity.
+func (b *Branch) misconnected(err error) *failure {
+	f := b.unit.diagnose(b.id.Resource, err)
+	if f.final() || errors.Is(err, sql.ErrNoRows) {
+		return newFailure(api.Cause_wrong_resource, err, fmt.Sprintf(
+			"the connection is to another database than the nodes know as %s, or may not read its identity: %v", b.id.Resource, err))
+	}
+	return f
+}
+
+func (b *Branch) beginning(level sql.IsolationLevel) []string {
+	isolation := ""
+	if level != sql.LevelDefault {
+		isolation = " ISOLATION LEVEL " + strings.ToUpper(level.String())
+	}
+	switch {
+	case b.database == api.Database_postgres:
+		// The setting ends with the transaction, and so tells at the prepare that it is still this one.
+		return []string{"BEGIN" + isolation + "; SET LOCAL decree.branch = 'open'"}
+	case isolation != "":
+		return []string{"SET TRANSACTION" + isolation, "XA START " + b.literal()}
+	default:
+		return []string{"XA START " + b.literal()}
+	}
+}
+
+// resource asks the cluster about a name once, or again if fresh is set.
+func (u *Unit) resource(name string, fresh bool) (*api.Resource, *failure) {
+	known, _ := u.client.resources.Load(u.cluster + name)
+	if resource, ok := known.(*api.Resource); ok && !fresh {
+		return resource, nil
+	}
+	if err := xa.CheckResourceName(name); err != nil {
+		return nil, newFailure(api.Cause_wrong_resource, err, err.Error())
+	}
+	resource, err := ask(u.ctx, u.client, api.DecreeClient.GetResource, &api.GetResourceRequest{Name: name})
+	if errors.Is(err, ErrWrongResource) {
+		return nil, newFailure(api.Cause_wrong_resource, err, err.Error())
+	} else if err != nil {
+		return nil, newFailure(api.Cause_unavailable, cmp.Or(u.ctx.Err(), err), err.Error())
+	}
+	u.client.resources.Store(u.cluster+name, resource)
+	return resource, nil
+}

@@ -1,0 +1,105 @@
+// Package pgxbranch runs pgx statements in a Decree transaction.
+package pgxbranch
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/decree/decree/client"
+)
+
+// Tx is a transaction in one PostgreSQL database. It has no Commit or Rollback:
+// it ends with its unit. Close its rows and batches before the unit's function returns.
+type Tx struct {
+	branch *client.Branch
+	conn   *pgxpool.Conn
+}
+
+// Begin takes a connection from pool, whose database the nodes know under the name resource.
+func Begin(unit *client.Unit, resource string, pool *pgxpool.Pool) (*Tx, error) {
+	return BeginAt(unit, resource, pool, sql.LevelDefault)
+}
+
+// BeginAt is Begin at an isolation level.
+func BeginAt(unit *client.Unit, resource string, pool *pgxpool.Pool, level sql.IsolationLevel) (*Tx, error) {
+	var tx Tx
+	var err error
+	if tx.branch, err = unit.Enlist(resource, level, func(ctx context.Context) (_ client.Conn, err error) {
+		tx.conn, err = pool.Acquire(ctx)
+		return connection{tx.conn}, err
+	}); err != nil {
+		return nil, err
+	}
+	return &tx, nil
+}
+
+// Exec runs a statement.
+func (tx *Tx) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {
+	tag, err := tx.conn.Exec(tx.branch.Context(ctx), query, args...)
+	return tag, tx.branch.Note(err)
+}
+
+// ExecRows runs a statement, and aborts the transaction unless it affects that many rows.
+func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...any) error {
+	tag, err := tx.Exec(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	return tx.branch.ExpectRows(tag.RowsAffected(), rows)
+}
+
+// Query runs a query.
+func (tx *Tx) Query(ctx context.Context, query string, args ...any) (pgx.Rows, error) {
+	rows, err := tx.conn.Query(tx.branch.Context(ctx), query, args...)
+	return rows, tx.branch.Note(err)
+}
+
+// QueryRow runs a query that returns at most one row.
+func (tx *Tx) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	return row{tx.conn.QueryRow(tx.branch.Context(ctx), query, args...), tx.branch}
+}
+
+type row struct {
+	pgx.Row
+	branch *client.Branch
+}
+
+func (r row) Scan(into ...any) error {
+	err := r.Row.Scan(into...)
+	if _, fromServer := errors.AsType[*pgconn.PgError](err); fromServer {
+		return r.branch.Note(err)
+	}
+	return err
+}
+
+// SendBatch sends several statements at once.
+func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	return tx.conn.SendBatch(tx.branch.Context(ctx), batch)
+}
+
+// CopyFrom loads rows in bulk.
+func (tx *Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
+	rows, err := tx.conn.CopyFrom(tx.branch.Context(ctx), table, columns, source)
+	return rows, tx.branch.Note(err)
+}
+
+// connection implements client.Conn.
+type connection struct{ conn *pgxpool.Conn }
+
+func (c connection) Exec(ctx context.Context, statement string) error {
+	_, err := c.conn.Exec(ctx, statement)
+	return err
+}
+
+func (c connection) Query(ctx context.Context, query string) (first, second string, err error) {
+	err = c.conn.QueryRow(ctx, query).Scan(&first, &second)
+	return first, second, err
+}
+
+// Release leaves the choice to the pool, which closes a connection that is busy or in a transaction.
+func (c connection) Release(bool) { c.conn.Release() }

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+)
+
+func (a *app) doctor() *cobra.Command {
+	return &cobra.Command{
+		Use:     "doctor",
+		Short:   "Check each SQL resource from each node, and say how to mend it",
+		Long:    "Check each SQL resource from each node, and say how to mend it. The exit status is 0 only if all is well.",
+		Example: "  decree doctor",
+		Args:    arguments(0, 0),
+		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
+			diagnosis, err := c.Diagnose(ctx)
+			if err != nil {
+				return err
+			}
+			a.message(diagnosis, func() { a.findings(diagnosis.GetFindings()) })
+			var ailing []string
+			for _, finding := range diagnosis.GetFindings() {
+				if !finding.GetOk() {
+					ailing = append(ailing, finding.GetResource())
+				}
+			}
+			if len(ailing) > 0 {
+				return fmt.Errorf("checks failed for %s", strings.Join(slices.Compact(ailing), ", "))
+			}
+			return nil
+		}),
+	}
+}
+
+// findings prints once what several nodes found.
+func (p *printer) findings(findings []*api.Finding) {
+	if len(findings) == 0 {
+		p.printf("The cluster has no SQL resources; add one with decree-node --resource NAME=URL.\n")
+		return
+	}
+	type line struct {
+		resource, check, detail, mend string
+		ok                            bool
+	}
+	var lines []line
+	nodes := map[line][]string{}
+	for _, f := range findings {
+		l := line{f.GetResource(), f.GetCheck(), f.GetDetail(), f.GetMend(), f.GetOk()}
+		if nodes[l] == nil {
+			lines = append(lines, l)
+		}
+		nodes[l] = append(nodes[l], f.GetNode())
+	}
+	rows := [][]string{{"RESOURCE", "NODES", "CHECK", "RESULT"}}
+	for _, l := range lines {
+		verdict := "FAILED: "
+		if l.ok {
+			verdict = "ok: "
+		}
+		rows = append(rows, []string{l.resource, strings.Join(nodes[l], ","), l.check, verdict + show(l.detail)})
+		if l.mend != "" {
+			rows = append(rows, []string{"", "", "", "  " + show(l.mend)})
+		}
+	}
+	p.table(rows)
+}
+
+func (a *app) dismiss() *cobra.Command {
+	return a.chore(&cobra.Command{
+		Use:     "dismiss ID",
+		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
+		Example: "  decree dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
+	}, (*client.Client).Dismiss, "dismissed")
+}
+
+func (a *app) forget() *cobra.Command {
+	return a.chore(&cobra.Command{
+		Use:   "forget RESOURCE",
+		Short: "Free a resource's name for another database",
+		Long: `Free a resource's name for another database, or for none. Stop the applications
+that use it first. It is refused while a transaction may need the old database.
+A node that has the name in --resource binds it again, to wherever its URL leads.`,
+		Example: "  decree forget orders",
+	}, (*client.Client).Forget, "forgotten")
+}
+
+func (a *app) chore(command *cobra.Command, do func(*client.Client, context.Context, string) error, done string) *cobra.Command {
+	command.Args = arguments(1, 1)
+	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
+		if err := do(c, ctx, args[0]); err != nil {
+			return err
+		}
+		if a.json {
+			a.note(a.encoder().Encode(map[string]string{done: args[0]}))
+		} else {
+			a.printf("%s %s\n", done, args[0])
+		}
+		return nil
+	})
+	return command
+}

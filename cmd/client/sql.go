@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/client/sqlbranch"
+	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/script"
+)
+
+// giveUpTimeout is added to --timeout, to log that a transaction which failed will not be tried again.
+const giveUpTimeout = 2 * time.Second
+
+// commitSQL runs a script's statements in order, and commits them with its other operations.
+func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool, s script.Script, urls []string) (client.Result, error) {
+	databases, err := dburl.OpenAll(urls)
+	if err != nil {
+		return client.Result{}, usageError{fmt.Errorf("--db: %w", err)}
+	}
+	defer databases.Close()
+	for _, statement := range s.Statements {
+		if _, given := databases[statement.Resource]; !given {
+			return client.Result{}, usageError{fmt.Errorf("%s: no --db %.30s=URL is given", s.Place(statement.Position), statement.Resource)}
+		}
+	}
+	failed := 0
+	result, err := c.AtomicWith(ctx, client.AtomicOptions{Name: name, Body: s.Body()}, func(ctx context.Context, unit *client.Unit) error {
+		unit.Apply(s.Ops...)
+		open := map[string]*sqlbranch.Tx{}
+		for _, statement := range s.Statements {
+			if err := execute(ctx, unit, open, databases[statement.Resource], statement); err != nil {
+				failed = statement.Position
+				return err
+			}
+		}
+		return nil
+	})
+	// Nobody else has a name that was made up here, so nothing is lost by using it up.
+	if ownName && errors.Is(err, client.ErrUnknown) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveUpTimeout)
+		defer cancel()
+		if final, finalErr := c.GiveUp(ctx, name, result.Reason); finalErr == nil || errors.Is(finalErr, client.ErrAborted) {
+			result, err = final, finalErr
+		}
+	}
+	if result = renumber(result, s); failed != 0 && !result.Replayed {
+		result.Operation, result.Reason = failed, fmt.Sprintf("operation %d: %s", failed, result.Reason)
+	}
+	return result, err
+}
+
+func execute(ctx context.Context, unit *client.Unit, open map[string]*sqlbranch.Tx, db dburl.Database, statement script.Statement) error {
+	if open[statement.Resource] == nil {
+		tx, err := sqlbranch.Begin(unit, statement.Resource, db.DB)
+		if err != nil {
+			return err
+		}
+		open[statement.Resource] = tx
+	}
+	tx := open[statement.Resource]
+	if db.Kind == api.Database_postgres {
+		// PostgreSQL would run "UPDATE ...; COMMIT" as two statements, but will not prepare it.
+		prepared, err := tx.PrepareContext(ctx, statement.Text)
+		if err != nil {
+			return err
+		}
+		defer prepared.Close()
+	}
+	if statement.Rows != nil {
+		return tx.ExecRows(ctx, *statement.Rows, statement.Text)
+	}
+	_, err := tx.ExecContext(ctx, statement.Text)
+	return err
+}
+
+// renumber counts the statements too, of which the cluster knows nothing.
+func renumber(result client.Result, s script.Script) client.Result {
+	if n := result.Operation; n > 0 && n <= len(s.Ops) {
+		result.Operation = s.Positions[n-1]
+		result.Reason = strings.Replace(result.Reason, fmt.Sprintf("operation %d ", n), fmt.Sprintf("operation %d ", result.Operation), 1)
+	}
+	for i, read := range result.Reads {
+		result.Reads[i].Operation = s.Positions[read.Operation-1]
+	}
+	for i, page := range result.Pages {
+		result.Pages[i].Operation = s.Positions[page.Operation-1]
+	}
+	return result
+}

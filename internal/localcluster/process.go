@@ -1,0 +1,110 @@
+package localcluster
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// Process is a program that can be started, killed and started again.
+type Process struct {
+	Name, Binary, LogPath string
+	Args                  []string
+	// User, if set, is who runs it.
+	User *syscall.Credential
+
+	mu       sync.Mutex
+	process  *os.Process
+	exited   chan struct{}
+	logStart int64 // where the latest run's part of the log begins
+}
+
+// Start starts the program, which appends to its log.
+func (p *Process) Start() error {
+	if p.Running() {
+		return fmt.Errorf("%s is running already", p.Name)
+	}
+	log, err := os.OpenFile(p.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	before, err := log.Stat()
+	if err != nil {
+		return err
+	}
+	command := exec.Command(p.Binary, p.Args...)
+	command.Stdout, command.Stderr, command.SysProcAttr = log, log, DiesWithParent()
+	if p.User != nil {
+		command.SysProcAttr.Credential, command.Dir = p.User, "/" // ours may be closed to that user
+	}
+	if err := command.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	p.mu.Lock()
+	p.process, p.exited, p.logStart = command.Process, exited, before.Size()
+	p.mu.Unlock()
+	go func() {
+		_ = command.Wait() // the log tells more than the status
+		close(exited)
+	}()
+	return nil
+}
+
+// PID is the id of the latest run.
+func (p *Process) PID() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.process.Pid
+}
+
+// Exited is closed once the program is not running.
+func (p *Process) Exited() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.exited == nil {
+		p.exited = make(chan struct{})
+		close(p.exited)
+	}
+	return p.exited
+}
+
+// Running reports whether the program has a process, paused or not.
+func (p *Process) Running() bool {
+	select {
+	case <-p.Exited():
+		return false
+	default:
+		return true
+	}
+}
+
+// Signal signals the program, if it is running.
+func (p *Process) Signal(signal syscall.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.process != nil {
+		_ = p.process.Signal(signal) // our own child fails only by having exited
+	}
+}
+
+// Log is what the latest run has written.
+func (p *Process) Log() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	log, err := os.ReadFile(p.LogPath)
+	if err != nil {
+		return err.Error()
+	}
+	return string(log[min(p.logStart, int64(len(log))):])
+}
+
+// LastWords is the last line of the log.
+func (p *Process) LastWords() string {
+	log := strings.TrimSpace(p.Log())
+	return log[strings.LastIndexByte(log, '\n')+1:]
+}

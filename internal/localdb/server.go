@@ -1,0 +1,218 @@
+// Package localdb runs throw-away PostgreSQL, MariaDB and MySQL servers on
+// loopback, for the demos, the tests, the fault runs and the benchmarks.
+package localdb
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/localcluster"
+)
+
+// Admin is the account that may do everything.
+const Admin = "decree"
+
+// Server is a server with a data directory of its own, until Close.
+type Server struct {
+	Kind              api.Database
+	Address, Password string
+
+	process localcluster.Process
+	ports   localcluster.Ports
+	dir     string
+}
+
+// Start makes a server, and waits until it answers. The settings are NAME=VALUE.
+func Start(ctx context.Context, kind api.Database, settings ...string) (_ *Server, err error) {
+	s := &Server{Kind: kind, Password: rand.Text()}
+	if s.process.Binary, err = Find(kind); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}()
+	if s.dir, err = os.MkdirTemp("", "decree-db-"); err != nil {
+		return nil, err
+	}
+	if s.Address, err = s.ports.FreeAddress(); err != nil {
+		return nil, err
+	}
+	s.process.Name, s.process.LogPath = filepath.Base(s.process.Binary), filepath.Join(s.dir, "server.log")
+	install := s.installPostgres
+	if kind == api.Database_mysql {
+		install = s.installMySQL
+	}
+	if err := install(ctx); err != nil {
+		return nil, err
+	}
+	for _, setting := range settings {
+		s.process.Args = append(s.process.Args, "--"+setting)
+	}
+	return s, s.Restart(ctx)
+}
+
+// Restart starts the server unless it is running, and waits until it answers.
+func (s *Server) Restart(ctx context.Context) error {
+	admin, err := s.openAdmin()
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	var fatal error
+	tried := false
+	err = localcluster.Until(ctx, func() error {
+		if !s.process.Running() {
+			// PostgreSQL will not start while a child of its last run is still on its way out.
+			if log := s.process.Log(); tried && !strings.Contains(log, "is still in use") {
+				fatal = fmt.Errorf("%s has exited: %s", s.process.Name, log)
+			} else {
+				fatal, tried = s.process.Start(), true
+			}
+			if fatal != nil {
+				return nil
+			}
+		}
+		return admin.PingContext(ctx)
+	})
+	return errors.Join(fatal, err)
+}
+
+// URL leads to a database as Admin.
+func (s *Server) URL(database string) string { return s.URLAs(Admin, database) }
+
+// URLAs is URL for another account that has the server's password.
+func (s *Server) URLAs(user, database string) string {
+	url := fmt.Sprintf("%s://%s:%s@%s/%s", s.Kind, user, s.Password, s.Address, database)
+	if s.Kind == api.Database_postgres {
+		url += "?sslmode=disable"
+	}
+	return url
+}
+
+func (s *Server) openAdmin() (dburl.Database, error) {
+	return dburl.Open(s.URL(s.Kind.String())) // each kind has a database of its own name
+}
+
+// Database is a database on a server, and a pool that reaches it as Admin.
+type Database struct {
+	dburl.Database
+	Server    *Server
+	Name, URL string
+}
+
+// Create makes a database, and runs statements in it. The caller closes it.
+func (s *Server) Create(ctx context.Context, name string, statements ...string) (Database, error) {
+	admin, err := s.openAdmin()
+	if err != nil {
+		return Database{}, err
+	}
+	defer admin.Close()
+	if _, err := admin.ExecContext(ctx, "CREATE DATABASE "+name); err != nil {
+		return Database{}, err
+	}
+	db := Database{Server: s, Name: name, URL: s.URL(name)}
+	if db.Database, err = dburl.Open(db.URL); err != nil {
+		return Database{}, err
+	}
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return Database{}, errors.Join(fmt.Errorf("%s: %w", statement, err), db.Close())
+		}
+	}
+	return db, nil
+}
+
+// Prepared lists the prepared transactions of the whole server, whoever made them.
+func (db Database) Prepared(ctx context.Context) ([]string, error) {
+	query := "SELECT 0, 0, 0, gid FROM pg_prepared_xacts"
+	if db.Kind == api.Database_mysql {
+		query = "XA RECOVER"
+	}
+	rows, err := db.QueryContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var ids []string
+	for rows.Next() {
+		var id string
+		if err := rows.Scan(new(int), new(int), new(int), &id); err != nil {
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+	return ids, rows.Err()
+}
+
+// Product is the server's name and version.
+func (db Database) Product(ctx context.Context) (product string, err error) {
+	query := "SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1)"
+	if db.Kind == api.Database_mysql {
+		query = "SELECT CONCAT(IF(VERSION() LIKE '%MariaDB%', 'MariaDB ', 'MySQL '), SUBSTRING_INDEX(VERSION(), '-', 1))"
+	}
+	err = db.QueryRowContext(ctx, query).Scan(&product)
+	return product, err
+}
+
+// Tool is the path of a program that came with the server, such as psql.
+func (s *Server) Tool(name string) string {
+	return filepath.Join(filepath.Dir(s.process.Binary), "..", "bin", name)
+}
+
+// Log is what the server has written since it last started.
+func (s *Server) Log() string { return s.process.Log() }
+
+// Running reports whether the server has a process, paused or not.
+func (s *Server) Running() bool { return s.process.Running() }
+
+// Signal signals the server and its children, of which PostgreSQL has one for each connection.
+func (s *Server) Signal(signal syscall.Signal) error {
+	if !s.Running() {
+		return nil
+	}
+	s.process.Signal(syscall.SIGSTOP) // so that it neither forks nor reaps, and the ids below stay its children's
+	defer s.process.Signal(signal)
+	children, err := exec.Command("pgrep", "-P", strconv.Itoa(s.process.PID())).Output()
+	if _, none := errors.AsType[*exec.ExitError](err); err != nil && !none {
+		return err
+	}
+	for child := range strings.FieldsSeq(string(children)) {
+		pid, err := strconv.Atoi(child)
+		if err != nil {
+			return err
+		}
+		_ = syscall.Kill(pid, signal) // it fails only for one that has exited
+	}
+	return nil
+}
+
+// Kill ends the server as a crash would.
+func (s *Server) Kill() error {
+	err := s.Signal(syscall.SIGKILL)
+	<-s.process.Exited()
+	return err
+}
+
+// Close ends the server, and removes its data.
+func (s *Server) Close() error {
+	if s.Kind == api.Database_postgres {
+		_ = s.Signal(syscall.SIGCONT)     // without pgrep, nothing was paused
+		s.process.Signal(syscall.SIGQUIT) // as quick as SIGKILL, and gives the shared memory back
+	} else {
+		s.process.Signal(syscall.SIGKILL)
+	}
+	<-s.process.Exited()
+	return errors.Join(s.ports.Close(), os.RemoveAll(s.dir))
+}

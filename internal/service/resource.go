@@ -1,0 +1,185 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/txnmgr"
+)
+
+const (
+	maxIdentityBytes = 512
+	// describeTimeout lets every node try the database once.
+	describeTimeout = 5 * time.Second
+)
+
+func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
+	if len(branches) > api.MaxSQLBranches {
+		return nil, fmt.Errorf("the request has %d SQL branches; the limit is %d", len(branches), api.MaxSQLBranches)
+	}
+	var ballots []*wire.Ballot
+	for i, branch := range branches {
+		if err := xa.CheckResourceName(branch.GetResource()); err != nil {
+			return nil, fmt.Errorf("branch %d: %w", i+1, err)
+		}
+		if branch.GetIdentity() == "" || len(branch.GetIdentity()) > maxIdentityBytes {
+			return nil, fmt.Errorf("branch %d: it lacks its database's identity", i+1)
+		}
+		ballot := &wire.Ballot{Participant: branch.GetResource(), Number: branch.GetNumber(),
+			Identity: branch.GetIdentity(), Vote: wire.Ballot_PREPARED, Xid: branch.GetXid()}
+		if branch.GetReadOnly() {
+			ballot.Vote, ballot.Xid = wire.Ballot_READ_ONLY, 0
+		}
+		ballots = append(ballots, ballot)
+	}
+	return ballots, nil
+}
+
+func checkFingerprint(fingerprint []byte) error {
+	if len(fingerprint) > api.MaxFingerprintBytes {
+		return fmt.Errorf("the fingerprint has %d bytes; the limit is %d", len(fingerprint), api.MaxFingerprintBytes)
+	}
+	return nil
+}
+
+// commitVoted is commit for a request that brings SQL branches.
+func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, api.Verdict, error) {
+	err := checkFingerprint(request.GetFingerprint())
+	if request.GetRequestId() == nil {
+		err = errors.New("a request with branches needs the request_id that they were prepared under")
+	}
+	if err != nil {
+		return rm.Result{}, api.Verdict_wait, invalid(err)
+	}
+	id, err := s.requestID(ctx, request.GetRequestId())
+	if err != nil {
+		return rm.Result{}, api.Verdict_wait, err
+	}
+	result, verdict := s.manager.CommitVoted(ctx, txnmgr.Request{Work: j.work(), ID: id,
+		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())})
+	return result, verdict, nil
+}
+
+// GetResource implements api.DecreeServer.
+func (s *Service) GetResource(ctx context.Context, request *api.GetResourceRequest) (*api.Resource, error) {
+	ctx, done, err := s.admit(ctx, uint32(describeTimeout.Milliseconds()), 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return s.describe(ctx, request.GetName())
+}
+
+func (s *Service) describe(ctx context.Context, name string) (*api.Resource, error) {
+	if err := xa.CheckResourceName(name); err != nil {
+		return nil, invalid(err)
+	}
+	resource, err := s.Catalog.Find(ctx, name)
+	if errors.Is(err, database.ErrUnknownResource) {
+		return nil, status.Errorf(codes.NotFound, "the cluster knows no resource %q; start the nodes with --resource %s=URL", name, name)
+	}
+	var description *api.Resource
+	if err == nil {
+		description, err = resource.Describe(ctx)
+	}
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return description, nil
+}
+
+// Enlist implements api.DecreeServer.
+func (s *Service) Enlist(ctx context.Context, request *api.EnlistRequest) (*api.Enlistment, error) {
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), uint32(describeTimeout.Milliseconds()), 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	resource, err := s.describe(ctx, request.GetResource())
+	if err != nil {
+		return nil, err
+	}
+	if err := xa.Admit(resource, request.GetIdentity(), request.GetConnection()); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	id := database.BranchID(s.Charter.GetCluster(), resource.GetName(), fsm.BranchID{Attempt: t.ID, Number: s.clock.NewID(0).High})
+	if resource.GetDatabase() == api.Database_mysql && request.GetConnection() != "" {
+		if id.Connection, err = strconv.ParseUint(request.GetConnection(), 10, 64); err != nil {
+			return nil, invalid(errors.New("the connection is not what CONNECTION_ID() returned"))
+		}
+	}
+	return &api.Enlistment{Literal: id.Literal(resource.GetDatabase()),
+		Branch: &api.Branch{Resource: resource.GetName(), Identity: resource.GetIdentity(), Number: id.Number}}, nil
+}
+
+// Diagnose implements api.DecreeServer.
+func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Diagnosis, error) {
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	brief, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	for _, resource := range s.Catalog.All() {
+		_, _ = s.Catalog.Find(brief, resource.Name()) // a failure shows in the findings
+	}
+	resources, nodes := s.Catalog.All(), s.Charter.GetPlan().GetNodes()
+	findings := make([][]*api.Finding, len(resources)*len(nodes))
+	var checks sync.WaitGroup
+	for i := range findings {
+		checks.Go(func() { findings[i] = resources[i/len(nodes)].Diagnose(ctx, nodes[i%len(nodes)]) })
+	}
+	checks.Wait()
+	return &api.Diagnosis{Findings: slices.Concat(findings...)}, nil
+}
+
+// Dismiss implements api.DecreeServer.
+func (s *Service) Dismiss(ctx context.Context, request *api.DismissRequest) (*api.DismissResponse, error) {
+	text, _, _ := strings.Cut(request.GetTransaction(), ".")
+	id, ok := fsm.ParseID(text)
+	if !ok {
+		return nil, invalid(errors.New("the transaction id is not one that the list of transactions shows"))
+	}
+	return &api.DismissResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id.Wire()}}})
+}
+
+// Forget implements api.DecreeServer.
+func (s *Service) Forget(ctx context.Context, request *api.ForgetRequest) (*api.ForgetResponse, error) {
+	if err := xa.CheckResourceName(request.GetResource()); err != nil {
+		return nil, invalid(err)
+	}
+	return &api.ForgetResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}})
+}
+
+func (s *Service) administer(ctx context.Context, command *wire.Command) error {
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return err
+	}
+	defer done()
+	result, err := s.Router.Command(ctx, route.Coordinator, command)
+	if err != nil {
+		return unavailable(fmt.Errorf("%w; the change may yet take effect", err))
+	}
+	if objection := result.GetRuling().GetObjection(); objection != "" {
+		return status.Error(codes.FailedPrecondition, objection)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm/database"
+)
+
+// Diagnose implements database.Dialect.
+func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
+	var user, flush, syncBinlog string
+	var binlog bool
+	var others sql.NullString
+	err := conn.QueryRowContext(ctx, `SELECT CURRENT_USER(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog,
+		(SELECT GROUP_CONCAT(table_name) FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB')`).
+		Scan(&user, &flush, &binlog, &syncBinlog, &others)
+	if err != nil {
+		return []*api.Finding{database.Finding("settings", false, err.Error(), "")}
+	}
+	account := "'" + strings.Replace(user, "@", "'@'", 1) + "'"
+	version := checkVersion(ctx, conn)
+	findings := []*api.Finding{
+		version,
+		database.Finding("durability", (flush == "1" || flush == "3") && (!binlog || syncBinlog == "1"),
+			fmt.Sprintf("innodb_flush_log_at_trx_commit: %s, log_bin: %t, sync_binlog: %s", flush, binlog, syncBinlog),
+			"SET GLOBAL innodb_flush_log_at_trx_commit = 1, GLOBAL sync_binlog = 1; and the same in the server's option file"),
+		database.Finding("engines", !others.Valid, "tables that cannot roll back: "+cmp.Or(others.String, "none"),
+			"ALTER TABLE ... ENGINE=InnoDB for each that a transaction writes"),
+		checkPrivileges(ctx, conn, account, strings.Contains(version.GetDetail(), "MariaDB")),
+	}
+	var identity, connection string
+	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &connection); err != nil {
+		findings = append(findings, database.Finding("decree_identity", false, err.Error(),
+			createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
+	}
+	return findings
+}
+
+// Older servers lose a prepared branch at a disconnect (MariaDB), or in a crash
+// with the binary log on (MySQL).
+func checkVersion(ctx context.Context, conn *sql.Conn) *api.Finding {
+	var text string
+	if err := conn.QueryRowContext(ctx, "SELECT VERSION()").Scan(&text); err != nil {
+		return database.Finding("version", false, err.Error(), "try again")
+	}
+	product, oldest := "MySQL", []int{8, 0, 30}
+	if strings.Contains(text, "MariaDB") {
+		product, oldest = "MariaDB", []int{10, 5, 2}
+	}
+	version := make([]int, 3)
+	_, err := fmt.Sscanf(text, "%d.%d.%d", &version[0], &version[1], &version[2])
+	return database.Finding("version", err == nil && slices.Compare(version, oldest) >= 0,
+		fmt.Sprintf("%s %d.%d.%d", product, version[0], version[1], version[2]),
+		fmt.Sprintf("upgrade to %d.%d.%d or later", oldest[0], oldest[1], oldest[2]))
+}
+
+var mayKill = regexp.MustCompile(`^GRANT .*\b(ALL PRIVILEGES|SUPER|CONNECTION[ _]ADMIN)\b.* ON \*\.\* `)
+
+func checkPrivileges(ctx context.Context, conn *sql.Conn, account string, mariaDB bool) *api.Finding {
+	if _, err := recoverIDs(ctx, conn); err != nil {
+		return database.Finding("privileges", false, err.Error(), "GRANT XA_RECOVER_ADMIN ON *.* TO "+account+";")
+	}
+	finding := database.Finding("privileges", true, account+" can finish branches", "")
+	if !mariaDB {
+		return finding // MySQL takes a branch from its connection at the prepare
+	}
+	rows, err := conn.QueryContext(ctx, "SHOW GRANTS")
+	if err != nil {
+		return database.Finding("privileges", false, err.Error(), "")
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var grant string
+		if rows.Scan(&grant) == nil && mayKill.MatchString(grant) {
+			return finding
+		}
+	}
+	finding.Detail += ", but can end only its own account's connections if they hang"
+	finding.Mend = "for other accounts: GRANT CONNECTION ADMIN ON *.* TO " + account + ";"
+	return finding
+}
