@@ -1,0 +1,65 @@
+package main
+
+import (
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+//go:embed mutants.toml
+var catalogue string
+
+// mutant is a bug, as a replacement of text in one file.
+type mutant struct {
+	Name     string
+	Layers   []string
+	File     string
+	Old, New string
+}
+
+func loadMutants() ([]mutant, error) {
+	var file struct{ Mutant []mutant }
+	if err := toml.NewDecoder(strings.NewReader(catalogue)).DisallowUnknownFields().Decode(&file); err != nil {
+		return nil, err
+	}
+	for _, m := range file.Mutant {
+		if len(m.Layers) == 0 {
+			return nil, fmt.Errorf("%s: it lists no layer", m.Name)
+		}
+		for _, name := range m.Layers {
+			if _, known := layers[name]; !known {
+				return nil, fmt.Errorf("%s: there is no layer %q", m.Name, name)
+			}
+		}
+	}
+	return file.Mutant, nil
+}
+
+// source returns the file with the bug in it.
+func (m mutant) source(root string) (string, error) {
+	data, err := os.ReadFile(filepath.Join(root, m.File))
+	if err != nil {
+		return "", err
+	}
+	if count := strings.Count(string(data), m.Old); count != 1 {
+		return "", fmt.Errorf("its text occurs %d times in %s, and must once", count, m.File)
+	}
+	return strings.Replace(string(data), m.Old, m.New, 1), nil
+}
+
+// overlay writes what `go build -overlay` needs into a directory, and returns the flag's value.
+func (m mutant) overlay(root, dir string) (string, error) {
+	source, err := m.source(root)
+	if err != nil {
+		return "", err
+	}
+	mutated, overlay := filepath.Join(dir, "mutated.go"), filepath.Join(dir, "overlay.json")
+	data, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(root, m.File): mutated}})
+	return overlay, errors.Join(err, os.WriteFile(mutated, []byte(source), 0o600), os.WriteFile(overlay, data, 0o600))
+}
