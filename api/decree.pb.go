@@ -1805,6 +1805,164 @@ func (x *PrepareResponse) GetEnded() *Answer {
 	return nil
 }
 
+type TryRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// The service's three URLs.
+	Try     string `protobuf:"bytes,2,opt,name=try,proto3" json:"try,omitempty"`
+	Confirm string `protobuf:"bytes,3,opt,name=confirm,proto3" json:"confirm,omitempty"`
+	Cancel  string `protobuf:"bytes,4,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	// JSON text, the body of all three calls.
+	Payload string `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
+	// As in PrepareRequest.
+	Nonce         string `protobuf:"bytes,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	TimeoutMs     uint32 `protobuf:"varint,7,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TryRequest) Reset() {
+	*x = TryRequest{}
+	mi := &file_api_decree_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TryRequest) ProtoMessage() {}
+
+func (x *TryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TryRequest.ProtoReflect.Descriptor instead.
+func (*TryRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TryRequest) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+func (x *TryRequest) GetTry() string {
+	if x != nil {
+		return x.Try
+	}
+	return ""
+}
+
+func (x *TryRequest) GetConfirm() string {
+	if x != nil {
+		return x.Confirm
+	}
+	return ""
+}
+
+func (x *TryRequest) GetCancel() string {
+	if x != nil {
+		return x.Cancel
+	}
+	return ""
+}
+
+func (x *TryRequest) GetPayload() string {
+	if x != nil {
+		return x.Payload
+	}
+	return ""
+}
+
+func (x *TryRequest) GetNonce() string {
+	if x != nil {
+		return x.Nonce
+	}
+	return ""
+}
+
+func (x *TryRequest) GetTimeoutMs() uint32 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+type TryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in PrepareResponse.
+	Receipt string `protobuf:"bytes,1,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// The service's reply, as JSON text.
+	Result string `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	// Set in place of the above if the reservation is not known to be made.
+	Ended         *Answer `protobuf:"bytes,3,opt,name=ended,proto3" json:"ended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TryResponse) Reset() {
+	*x = TryResponse{}
+	mi := &file_api_decree_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TryResponse) ProtoMessage() {}
+
+func (x *TryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TryResponse.ProtoReflect.Descriptor instead.
+func (*TryResponse) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *TryResponse) GetReceipt() string {
+	if x != nil {
+		return x.Receipt
+	}
+	return ""
+}
+
+func (x *TryResponse) GetResult() string {
+	if x != nil {
+		return x.Result
+	}
+	return ""
+}
+
+func (x *TryResponse) GetEnded() *Answer {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
 type RenewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
@@ -1814,7 +1972,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +1984,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +1997,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{17}
+	return file_api_decree_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RenewRequest) GetTransaction() string {
@@ -1859,7 +2017,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2029,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2042,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{18}
+	return file_api_decree_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RenewResponse) GetEnded() *Answer {
@@ -1904,7 +2062,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2074,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2087,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{19}
+	return file_api_decree_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CommitRequest) GetTransaction() string {
@@ -1964,7 +2122,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2134,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2147,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{20}
+	return file_api_decree_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AbortRequest) GetSubject() isAbortRequest_Subject {
@@ -2063,7 +2221,7 @@ type GetResourceRequest struct {
 
 func (x *GetResourceRequest) Reset() {
 	*x = GetResourceRequest{}
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2233,7 @@ func (x *GetResourceRequest) String() string {
 func (*GetResourceRequest) ProtoMessage() {}
 
 func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2246,7 @@ func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResourceRequest.ProtoReflect.Descriptor instead.
 func (*GetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{21}
+	return file_api_decree_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetResourceRequest) GetName() string {
@@ -2114,7 +2272,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2284,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2297,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{22}
+	return file_api_decree_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Resource) GetName() string {
@@ -2191,7 +2349,7 @@ type EnlistRequest struct {
 
 func (x *EnlistRequest) Reset() {
 	*x = EnlistRequest{}
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2361,7 @@ func (x *EnlistRequest) String() string {
 func (*EnlistRequest) ProtoMessage() {}
 
 func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2374,7 @@ func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnlistRequest.ProtoReflect.Descriptor instead.
 func (*EnlistRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{23}
+	return file_api_decree_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *EnlistRequest) GetTransaction() string {
@@ -2259,7 +2417,7 @@ type Enlistment struct {
 
 func (x *Enlistment) Reset() {
 	*x = Enlistment{}
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2429,7 @@ func (x *Enlistment) String() string {
 func (*Enlistment) ProtoMessage() {}
 
 func (x *Enlistment) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2442,7 @@ func (x *Enlistment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlistment.ProtoReflect.Descriptor instead.
 func (*Enlistment) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{24}
+	return file_api_decree_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Enlistment) GetLiteral() string {
@@ -2309,7 +2467,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2479,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2334,7 +2492,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{25}
+	return file_api_decree_proto_rawDescGZIP(), []int{27}
 }
 
 type Diagnosis struct {
@@ -2346,7 +2504,7 @@ type Diagnosis struct {
 
 func (x *Diagnosis) Reset() {
 	*x = Diagnosis{}
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2358,7 +2516,7 @@ func (x *Diagnosis) String() string {
 func (*Diagnosis) ProtoMessage() {}
 
 func (x *Diagnosis) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2371,7 +2529,7 @@ func (x *Diagnosis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnosis.ProtoReflect.Descriptor instead.
 func (*Diagnosis) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{26}
+	return file_api_decree_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Diagnosis) GetFindings() []*Finding {
@@ -2396,7 +2554,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2566,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2579,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{27}
+	return file_api_decree_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Finding) GetResource() string {
@@ -2475,7 +2633,7 @@ type DismissRequest struct {
 
 func (x *DismissRequest) Reset() {
 	*x = DismissRequest{}
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2645,7 @@ func (x *DismissRequest) String() string {
 func (*DismissRequest) ProtoMessage() {}
 
 func (x *DismissRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2658,7 @@ func (x *DismissRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissRequest.ProtoReflect.Descriptor instead.
 func (*DismissRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{28}
+	return file_api_decree_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DismissRequest) GetTransaction() string {
@@ -2518,7 +2676,7 @@ type DismissResponse struct {
 
 func (x *DismissResponse) Reset() {
 	*x = DismissResponse{}
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +2688,7 @@ func (x *DismissResponse) String() string {
 func (*DismissResponse) ProtoMessage() {}
 
 func (x *DismissResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2543,7 +2701,7 @@ func (x *DismissResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissResponse.ProtoReflect.Descriptor instead.
 func (*DismissResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{29}
+	return file_api_decree_proto_rawDescGZIP(), []int{31}
 }
 
 type ForgetRequest struct {
@@ -2555,7 +2713,7 @@ type ForgetRequest struct {
 
 func (x *ForgetRequest) Reset() {
 	*x = ForgetRequest{}
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2725,7 @@ func (x *ForgetRequest) String() string {
 func (*ForgetRequest) ProtoMessage() {}
 
 func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +2738,7 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
 func (*ForgetRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{30}
+	return file_api_decree_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ForgetRequest) GetResource() string {
@@ -2598,7 +2756,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2768,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2781,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{31}
+	return file_api_decree_proto_rawDescGZIP(), []int{33}
 }
 
 type GetOutcomeRequest struct {
@@ -2639,7 +2797,7 @@ type GetOutcomeRequest struct {
 
 func (x *GetOutcomeRequest) Reset() {
 	*x = GetOutcomeRequest{}
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2651,7 +2809,7 @@ func (x *GetOutcomeRequest) String() string {
 func (*GetOutcomeRequest) ProtoMessage() {}
 
 func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +2822,7 @@ func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutcomeRequest.ProtoReflect.Descriptor instead.
 func (*GetOutcomeRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{32}
+	return file_api_decree_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetOutcomeRequest) GetSubject() isGetOutcomeRequest_Subject {
@@ -2716,7 +2874,7 @@ type ListTransactionsRequest struct {
 
 func (x *ListTransactionsRequest) Reset() {
 	*x = ListTransactionsRequest{}
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +2886,7 @@ func (x *ListTransactionsRequest) String() string {
 func (*ListTransactionsRequest) ProtoMessage() {}
 
 func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2899,7 @@ func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
 func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{33}
+	return file_api_decree_proto_rawDescGZIP(), []int{35}
 }
 
 type ListTransactionsResponse struct {
@@ -2757,7 +2915,7 @@ type ListTransactionsResponse struct {
 
 func (x *ListTransactionsResponse) Reset() {
 	*x = ListTransactionsResponse{}
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2769,7 +2927,7 @@ func (x *ListTransactionsResponse) String() string {
 func (*ListTransactionsResponse) ProtoMessage() {}
 
 func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2782,7 +2940,7 @@ func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
 func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{34}
+	return file_api_decree_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
@@ -2820,7 +2978,7 @@ type Heuristic struct {
 
 func (x *Heuristic) Reset() {
 	*x = Heuristic{}
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +2990,7 @@ func (x *Heuristic) String() string {
 func (*Heuristic) ProtoMessage() {}
 
 func (x *Heuristic) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3003,7 @@ func (x *Heuristic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heuristic.ProtoReflect.Descriptor instead.
 func (*Heuristic) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{35}
+	return file_api_decree_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Heuristic) GetTransaction() string {
@@ -2894,7 +3052,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2906,7 +3064,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2919,7 +3077,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{36}
+	return file_api_decree_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Transaction) GetId() string {
@@ -2972,7 +3130,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3142,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3155,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{37}
+	return file_api_decree_proto_rawDescGZIP(), []int{39}
 }
 
 type Status struct {
@@ -3017,7 +3175,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3029,7 +3187,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3042,7 +3200,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{38}
+	return file_api_decree_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Status) GetCluster() string {
@@ -3101,7 +3259,7 @@ type ResourceStatus struct {
 
 func (x *ResourceStatus) Reset() {
 	*x = ResourceStatus{}
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3113,7 +3271,7 @@ func (x *ResourceStatus) String() string {
 func (*ResourceStatus) ProtoMessage() {}
 
 func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3126,7 +3284,7 @@ func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceStatus.ProtoReflect.Descriptor instead.
 func (*ResourceStatus) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{39}
+	return file_api_decree_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ResourceStatus) GetName() string {
@@ -3178,7 +3336,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3190,7 +3348,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3203,7 +3361,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{40}
+	return file_api_decree_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Group) GetName() string {
@@ -3253,7 +3411,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3265,7 +3423,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3278,7 +3436,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{41}
+	return file_api_decree_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Replica) GetNode() string {
@@ -3311,7 +3469,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3323,7 +3481,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3336,7 +3494,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{42}
+	return file_api_decree_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LocateRequest) GetKey() string {
@@ -3358,7 +3516,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3528,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3541,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{43}
+	return file_api_decree_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Location) GetKey() string {
@@ -3422,7 +3580,7 @@ type GetClockRequest struct {
 
 func (x *GetClockRequest) Reset() {
 	*x = GetClockRequest{}
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3434,7 +3592,7 @@ func (x *GetClockRequest) String() string {
 func (*GetClockRequest) ProtoMessage() {}
 
 func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3447,7 +3605,7 @@ func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClockRequest.ProtoReflect.Descriptor instead.
 func (*GetClockRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{44}
+	return file_api_decree_proto_rawDescGZIP(), []int{46}
 }
 
 type Clock struct {
@@ -3460,7 +3618,7 @@ type Clock struct {
 
 func (x *Clock) Reset() {
 	*x = Clock{}
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3472,7 +3630,7 @@ func (x *Clock) String() string {
 func (*Clock) ProtoMessage() {}
 
 func (x *Clock) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3485,7 +3643,7 @@ func (x *Clock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clock.ProtoReflect.Descriptor instead.
 func (*Clock) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{45}
+	return file_api_decree_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Clock) GetNowNs() int64 {
@@ -3506,7 +3664,7 @@ var File_api_decree_proto protoreflect.FileDescriptor
 
 const file_api_decree_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/decree.proto\x12\tdecree.v1\"\xfd\x01\n" +
+	"\x10api/decree.proto\x12\tdecree.v1\x1a\x0eapi/saga.proto\"\xfd\x01\n" +
 	"\tOperation\x12\"\n" +
 	"\x03get\x18\x01 \x01(\v2\x0e.decree.v1.GetH\x00R\x03get\x12%\n" +
 	"\x04scan\x18\x02 \x01(\v2\x0f.decree.v1.ScanH\x00R\x04scan\x12(\n" +
@@ -3622,7 +3780,21 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x06shards\x18\x02 \x03(\tR\x06shards\x12%\n" +
 	"\x05reads\x18\x03 \x03(\v2\x0f.decree.v1.ReadR\x05reads\x12%\n" +
 	"\x05pages\x18\x04 \x03(\v2\x0f.decree.v1.PageR\x05pages\x12'\n" +
-	"\x05ended\x18\x05 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"0\n" +
+	"\x05ended\x18\x05 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"\xc1\x01\n" +
+	"\n" +
+	"TryRequest\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x10\n" +
+	"\x03try\x18\x02 \x01(\tR\x03try\x12\x18\n" +
+	"\aconfirm\x18\x03 \x01(\tR\aconfirm\x12\x16\n" +
+	"\x06cancel\x18\x04 \x01(\tR\x06cancel\x12\x18\n" +
+	"\apayload\x18\x05 \x01(\tR\apayload\x12\x14\n" +
+	"\x05nonce\x18\x06 \x01(\tR\x05nonce\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\a \x01(\rR\ttimeoutMs\"h\n" +
+	"\vTryResponse\x12\x18\n" +
+	"\areceipt\x18\x01 \x01(\tR\areceipt\x12\x16\n" +
+	"\x06result\x18\x02 \x01(\tR\x06result\x12'\n" +
+	"\x05ended\x18\x03 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"0\n" +
 	"\fRenewRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"8\n" +
 	"\rRenewResponse\x12'\n" +
@@ -3766,7 +3938,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xf0\a\n" +
+	"\x05mysql\x10\x022\x9b\n" +
+	"\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -3778,7 +3951,12 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x06Enlist\x12\x18.decree.v1.EnlistRequest\x1a\x15.decree.v1.Enlistment\x12<\n" +
 	"\bDiagnose\x12\x1a.decree.v1.DiagnoseRequest\x1a\x14.decree.v1.Diagnosis\x12@\n" +
 	"\aDismiss\x12\x19.decree.v1.DismissRequest\x1a\x1a.decree.v1.DismissResponse\x12=\n" +
-	"\x06Forget\x12\x18.decree.v1.ForgetRequest\x1a\x19.decree.v1.ForgetResponse\x12=\n" +
+	"\x06Forget\x12\x18.decree.v1.ForgetRequest\x1a\x19.decree.v1.ForgetResponse\x124\n" +
+	"\x03Try\x12\x15.decree.v1.TryRequest\x1a\x16.decree.v1.TryResponse\x129\n" +
+	"\tStartSaga\x12\x1b.decree.v1.StartSagaRequest\x1a\x0f.decree.v1.Saga\x125\n" +
+	"\aGetSaga\x12\x19.decree.v1.GetSagaRequest\x1a\x0f.decree.v1.Saga\x129\n" +
+	"\tSteerSaga\x12\x1b.decree.v1.SteerSagaRequest\x1a\x0f.decree.v1.Saga\x12F\n" +
+	"\tListSagas\x12\x1b.decree.v1.ListSagasRequest\x1a\x1c.decree.v1.ListSagasResponse\x12=\n" +
 	"\n" +
 	"GetOutcome\x12\x1c.decree.v1.GetOutcomeRequest\x1a\x11.decree.v1.Answer\x12[\n" +
 	"\x10ListTransactions\x12\".decree.v1.ListTransactionsRequest\x1a#.decree.v1.ListTransactionsResponse\x12;\n" +
@@ -3799,7 +3977,7 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 }
 
 var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_api_decree_proto_goTypes = []any{
 	(Outcome)(0),                     // 0: decree.v1.Outcome
 	(Cause)(0),                       // 1: decree.v1.Cause
@@ -3822,35 +4000,43 @@ var file_api_decree_proto_goTypes = []any{
 	(*BeginResponse)(nil),            // 18: decree.v1.BeginResponse
 	(*PrepareRequest)(nil),           // 19: decree.v1.PrepareRequest
 	(*PrepareResponse)(nil),          // 20: decree.v1.PrepareResponse
-	(*RenewRequest)(nil),             // 21: decree.v1.RenewRequest
-	(*RenewResponse)(nil),            // 22: decree.v1.RenewResponse
-	(*CommitRequest)(nil),            // 23: decree.v1.CommitRequest
-	(*AbortRequest)(nil),             // 24: decree.v1.AbortRequest
-	(*GetResourceRequest)(nil),       // 25: decree.v1.GetResourceRequest
-	(*Resource)(nil),                 // 26: decree.v1.Resource
-	(*EnlistRequest)(nil),            // 27: decree.v1.EnlistRequest
-	(*Enlistment)(nil),               // 28: decree.v1.Enlistment
-	(*DiagnoseRequest)(nil),          // 29: decree.v1.DiagnoseRequest
-	(*Diagnosis)(nil),                // 30: decree.v1.Diagnosis
-	(*Finding)(nil),                  // 31: decree.v1.Finding
-	(*DismissRequest)(nil),           // 32: decree.v1.DismissRequest
-	(*DismissResponse)(nil),          // 33: decree.v1.DismissResponse
-	(*ForgetRequest)(nil),            // 34: decree.v1.ForgetRequest
-	(*ForgetResponse)(nil),           // 35: decree.v1.ForgetResponse
-	(*GetOutcomeRequest)(nil),        // 36: decree.v1.GetOutcomeRequest
-	(*ListTransactionsRequest)(nil),  // 37: decree.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil), // 38: decree.v1.ListTransactionsResponse
-	(*Heuristic)(nil),                // 39: decree.v1.Heuristic
-	(*Transaction)(nil),              // 40: decree.v1.Transaction
-	(*GetStatusRequest)(nil),         // 41: decree.v1.GetStatusRequest
-	(*Status)(nil),                   // 42: decree.v1.Status
-	(*ResourceStatus)(nil),           // 43: decree.v1.ResourceStatus
-	(*Group)(nil),                    // 44: decree.v1.Group
-	(*Replica)(nil),                  // 45: decree.v1.Replica
-	(*LocateRequest)(nil),            // 46: decree.v1.LocateRequest
-	(*Location)(nil),                 // 47: decree.v1.Location
-	(*GetClockRequest)(nil),          // 48: decree.v1.GetClockRequest
-	(*Clock)(nil),                    // 49: decree.v1.Clock
+	(*TryRequest)(nil),               // 21: decree.v1.TryRequest
+	(*TryResponse)(nil),              // 22: decree.v1.TryResponse
+	(*RenewRequest)(nil),             // 23: decree.v1.RenewRequest
+	(*RenewResponse)(nil),            // 24: decree.v1.RenewResponse
+	(*CommitRequest)(nil),            // 25: decree.v1.CommitRequest
+	(*AbortRequest)(nil),             // 26: decree.v1.AbortRequest
+	(*GetResourceRequest)(nil),       // 27: decree.v1.GetResourceRequest
+	(*Resource)(nil),                 // 28: decree.v1.Resource
+	(*EnlistRequest)(nil),            // 29: decree.v1.EnlistRequest
+	(*Enlistment)(nil),               // 30: decree.v1.Enlistment
+	(*DiagnoseRequest)(nil),          // 31: decree.v1.DiagnoseRequest
+	(*Diagnosis)(nil),                // 32: decree.v1.Diagnosis
+	(*Finding)(nil),                  // 33: decree.v1.Finding
+	(*DismissRequest)(nil),           // 34: decree.v1.DismissRequest
+	(*DismissResponse)(nil),          // 35: decree.v1.DismissResponse
+	(*ForgetRequest)(nil),            // 36: decree.v1.ForgetRequest
+	(*ForgetResponse)(nil),           // 37: decree.v1.ForgetResponse
+	(*GetOutcomeRequest)(nil),        // 38: decree.v1.GetOutcomeRequest
+	(*ListTransactionsRequest)(nil),  // 39: decree.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil), // 40: decree.v1.ListTransactionsResponse
+	(*Heuristic)(nil),                // 41: decree.v1.Heuristic
+	(*Transaction)(nil),              // 42: decree.v1.Transaction
+	(*GetStatusRequest)(nil),         // 43: decree.v1.GetStatusRequest
+	(*Status)(nil),                   // 44: decree.v1.Status
+	(*ResourceStatus)(nil),           // 45: decree.v1.ResourceStatus
+	(*Group)(nil),                    // 46: decree.v1.Group
+	(*Replica)(nil),                  // 47: decree.v1.Replica
+	(*LocateRequest)(nil),            // 48: decree.v1.LocateRequest
+	(*Location)(nil),                 // 49: decree.v1.Location
+	(*GetClockRequest)(nil),          // 50: decree.v1.GetClockRequest
+	(*Clock)(nil),                    // 51: decree.v1.Clock
+	(*StartSagaRequest)(nil),         // 52: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),           // 53: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),         // 54: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),         // 55: decree.v1.ListSagasRequest
+	(*Saga)(nil),                     // 56: decree.v1.Saga
+	(*ListSagasResponse)(nil),        // 57: decree.v1.ListSagasResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	5,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -3873,55 +4059,66 @@ var file_api_decree_proto_depIdxs = []int32{
 	15, // 17: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
 	16, // 18: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
 	14, // 19: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	14, // 20: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 21: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 22: decree.v1.Resource.database:type_name -> decree.v1.Database
-	12, // 23: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	31, // 24: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	40, // 25: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	39, // 26: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 27: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	44, // 28: decree.v1.Status.groups:type_name -> decree.v1.Group
-	43, // 29: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 30: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	45, // 31: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	11, // 32: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	17, // 33: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	19, // 34: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	21, // 35: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	23, // 36: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	24, // 37: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	25, // 38: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	27, // 39: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	29, // 40: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	32, // 41: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
-	34, // 42: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
-	36, // 43: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	37, // 44: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	41, // 45: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	46, // 46: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	48, // 47: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	14, // 48: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	18, // 49: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	20, // 50: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	22, // 51: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	14, // 52: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	14, // 53: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	26, // 54: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	28, // 55: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	30, // 56: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	33, // 57: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
-	35, // 58: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
-	14, // 59: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	38, // 60: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	42, // 61: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	47, // 62: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	49, // 63: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	48, // [48:64] is the sub-list for method output_type
-	32, // [32:48] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	14, // 20: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14, // 21: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 22: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 23: decree.v1.Resource.database:type_name -> decree.v1.Database
+	12, // 24: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	33, // 25: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	42, // 26: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	41, // 27: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 28: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	46, // 29: decree.v1.Status.groups:type_name -> decree.v1.Group
+	45, // 30: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 31: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	47, // 32: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	11, // 33: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	17, // 34: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	19, // 35: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	23, // 36: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	25, // 37: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	26, // 38: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	27, // 39: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	29, // 40: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	31, // 41: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	34, // 42: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
+	36, // 43: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
+	21, // 44: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	52, // 45: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	53, // 46: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	54, // 47: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	55, // 48: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	38, // 49: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	39, // 50: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	43, // 51: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	48, // 52: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	50, // 53: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	14, // 54: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	18, // 55: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	20, // 56: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	24, // 57: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	14, // 58: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	14, // 59: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	28, // 60: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	30, // 61: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	32, // 62: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	35, // 63: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
+	37, // 64: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
+	22, // 65: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	56, // 66: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	56, // 67: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	56, // 68: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	57, // 69: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	14, // 70: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	40, // 71: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	44, // 72: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	49, // 73: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	51, // 74: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	54, // [54:75] is the sub-list for method output_type
+	33, // [33:54] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -3929,6 +4126,7 @@ func file_api_decree_proto_init() {
 	if File_api_decree_proto != nil {
 		return
 	}
+	file_api_saga_proto_init()
 	file_api_decree_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Get)(nil),
 		(*Operation_Scan)(nil),
@@ -3958,11 +4156,11 @@ func file_api_decree_proto_init() {
 		(*Read_Value)(nil),
 		(*Read_BinaryValue)(nil),
 	}
-	file_api_decree_proto_msgTypes[20].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[22].OneofWrappers = []any{
 		(*AbortRequest_Transaction)(nil),
 		(*AbortRequest_Name)(nil),
 	}
-	file_api_decree_proto_msgTypes[32].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[34].OneofWrappers = []any{
 		(*GetOutcomeRequest_Name)(nil),
 		(*GetOutcomeRequest_Transaction)(nil),
 	}
@@ -3972,7 +4170,7 @@ func file_api_decree_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_decree_proto_rawDesc), len(file_api_decree_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   46,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

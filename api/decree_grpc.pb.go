@@ -30,6 +30,11 @@ const (
 	Decree_Diagnose_FullMethodName         = "/decree.v1.Decree/Diagnose"
 	Decree_Dismiss_FullMethodName          = "/decree.v1.Decree/Dismiss"
 	Decree_Forget_FullMethodName           = "/decree.v1.Decree/Forget"
+	Decree_Try_FullMethodName              = "/decree.v1.Decree/Try"
+	Decree_StartSaga_FullMethodName        = "/decree.v1.Decree/StartSaga"
+	Decree_GetSaga_FullMethodName          = "/decree.v1.Decree/GetSaga"
+	Decree_SteerSaga_FullMethodName        = "/decree.v1.Decree/SteerSaga"
+	Decree_ListSagas_FullMethodName        = "/decree.v1.Decree/ListSagas"
 	Decree_GetOutcome_FullMethodName       = "/decree.v1.Decree/GetOutcome"
 	Decree_ListTransactions_FullMethodName = "/decree.v1.Decree/ListTransactions"
 	Decree_GetStatus_FullMethodName        = "/decree.v1.Decree/GetStatus"
@@ -69,6 +74,16 @@ type DecreeClient interface {
 	// Forget frees a resource's name for another database, unless a
 	// transaction may still need the old one.
 	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
+	// Try reserves at a service, in an open transaction, and votes as it answers.
+	Try(ctx context.Context, in *TryRequest, opts ...grpc.CallOption) (*TryResponse, error)
+	// StartSaga checks a definition, and has the cluster run it.
+	StartSaga(ctx context.Context, in *StartSagaRequest, opts ...grpc.CallOption) (*Saga, error)
+	// GetSaga tells how a saga stands.
+	GetSaga(ctx context.Context, in *GetSagaRequest, opts ...grpc.CallOption) (*Saga, error)
+	// SteerSaga retries, cancels, signals or resolves a saga.
+	SteerSaga(ctx context.Context, in *SteerSagaRequest, opts ...grpc.CallOption) (*Saga, error)
+	// ListSagas returns one page of the sagas.
+	ListSagas(ctx context.Context, in *ListSagasRequest, opts ...grpc.CallOption) (*ListSagasResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -199,6 +214,56 @@ func (c *decreeClient) Forget(ctx context.Context, in *ForgetRequest, opts ...gr
 	return out, nil
 }
 
+func (c *decreeClient) Try(ctx context.Context, in *TryRequest, opts ...grpc.CallOption) (*TryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TryResponse)
+	err := c.cc.Invoke(ctx, Decree_Try_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) StartSaga(ctx context.Context, in *StartSagaRequest, opts ...grpc.CallOption) (*Saga, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Saga)
+	err := c.cc.Invoke(ctx, Decree_StartSaga_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) GetSaga(ctx context.Context, in *GetSagaRequest, opts ...grpc.CallOption) (*Saga, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Saga)
+	err := c.cc.Invoke(ctx, Decree_GetSaga_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) SteerSaga(ctx context.Context, in *SteerSagaRequest, opts ...grpc.CallOption) (*Saga, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Saga)
+	err := c.cc.Invoke(ctx, Decree_SteerSaga_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) ListSagas(ctx context.Context, in *ListSagasRequest, opts ...grpc.CallOption) (*ListSagasResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSagasResponse)
+	err := c.cc.Invoke(ctx, Decree_ListSagas_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Answer)
@@ -281,6 +346,16 @@ type DecreeServer interface {
 	// Forget frees a resource's name for another database, unless a
 	// transaction may still need the old one.
 	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
+	// Try reserves at a service, in an open transaction, and votes as it answers.
+	Try(context.Context, *TryRequest) (*TryResponse, error)
+	// StartSaga checks a definition, and has the cluster run it.
+	StartSaga(context.Context, *StartSagaRequest) (*Saga, error)
+	// GetSaga tells how a saga stands.
+	GetSaga(context.Context, *GetSagaRequest) (*Saga, error)
+	// SteerSaga retries, cancels, signals or resolves a saga.
+	SteerSaga(context.Context, *SteerSagaRequest) (*Saga, error)
+	// ListSagas returns one page of the sagas.
+	ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -333,6 +408,21 @@ func (UnimplementedDecreeServer) Dismiss(context.Context, *DismissRequest) (*Dis
 }
 func (UnimplementedDecreeServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedDecreeServer) Try(context.Context, *TryRequest) (*TryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Try not implemented")
+}
+func (UnimplementedDecreeServer) StartSaga(context.Context, *StartSagaRequest) (*Saga, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartSaga not implemented")
+}
+func (UnimplementedDecreeServer) GetSaga(context.Context, *GetSagaRequest) (*Saga, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSaga not implemented")
+}
+func (UnimplementedDecreeServer) SteerSaga(context.Context, *SteerSagaRequest) (*Saga, error) {
+	return nil, status.Error(codes.Unimplemented, "method SteerSaga not implemented")
+}
+func (UnimplementedDecreeServer) ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSagas not implemented")
 }
 func (UnimplementedDecreeServer) GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOutcome not implemented")
@@ -568,6 +658,96 @@ func _Decree_Forget_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_Try_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Try(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Try_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Try(ctx, req.(*TryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_StartSaga_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartSagaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).StartSaga(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_StartSaga_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).StartSaga(ctx, req.(*StartSagaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_GetSaga_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSagaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).GetSaga(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_GetSaga_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).GetSaga(ctx, req.(*GetSagaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_SteerSaga_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SteerSagaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).SteerSaga(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_SteerSaga_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).SteerSaga(ctx, req.(*SteerSagaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_ListSagas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSagasRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).ListSagas(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_ListSagas_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).ListSagas(ctx, req.(*ListSagasRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_GetOutcome_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetOutcomeRequest)
 	if err := dec(in); err != nil {
@@ -708,6 +888,26 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Forget",
 			Handler:    _Decree_Forget_Handler,
+		},
+		{
+			MethodName: "Try",
+			Handler:    _Decree_Try_Handler,
+		},
+		{
+			MethodName: "StartSaga",
+			Handler:    _Decree_StartSaga_Handler,
+		},
+		{
+			MethodName: "GetSaga",
+			Handler:    _Decree_GetSaga_Handler,
+		},
+		{
+			MethodName: "SteerSaga",
+			Handler:    _Decree_SteerSaga_Handler,
+		},
+		{
+			MethodName: "ListSagas",
+			Handler:    _Decree_ListSagas_Handler,
 		},
 		{
 			MethodName: "GetOutcome",

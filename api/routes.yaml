@@ -1,4 +1,5 @@
-# The HTTP route of each method in decree.proto.
+# The HTTP route of each method in decree.proto. Those of sagas take
+# documents as their bodies, and are in internal/server/saga.go.
 type: google.api.Service
 config_version: 3
 http:
@@ -6,6 +7,7 @@ http:
     - {selector: decree.v1.Decree.Execute, post: /v1/txn, body: "*"}
     - {selector: decree.v1.Decree.Begin, post: /v1/begin, body: "*"}
     - {selector: decree.v1.Decree.Prepare, post: /v1/prepare, body: "*"}
+    - {selector: decree.v1.Decree.Try, post: /v1/try, body: "*"}
     - {selector: decree.v1.Decree.Renew, post: /v1/renew, body: "*"}
     - {selector: decree.v1.Decree.Commit, post: /v1/commit, body: "*"}
     - {selector: decree.v1.Decree.Abort, post: /v1/abort, body: "*"}

@@ -34,6 +34,16 @@ type Request struct {
 	// Body is the hash of the operations, if requests that share the name must match.
 	Body []byte
 	Age  time.Duration
+	// Step, if set, makes the request a saga's step. It gives the report that
+	// the commit logs, once the parts have voted.
+	Step func() *wire.SagaReport
+}
+
+func (r Request) step() *wire.SagaReport {
+	if r.Step == nil {
+		return nil
+	}
+	return r.Step()
 }
 
 func (r Request) record() *wire.Request {
@@ -89,7 +99,7 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 		faults.At(faults.AllPrepared)
 	}
 	attempt, ruling, err := d.log(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: d.stored}}})
+		Attempt: id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
 	}

@@ -457,7 +457,9 @@ type Vote struct {
 	// The ballots marked as members are the whole set.
 	Close bool `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
 	// Set for a one-shot attempt, which needs no Begin.
-	Request       *Request `protobuf:"bytes,5,opt,name=request,proto3" json:"request,omitempty"`
+	Request *Request `protobuf:"bytes,5,opt,name=request,proto3" json:"request,omitempty"`
+	// Set if the attempt is a saga's step, which is then done at the same entry.
+	Saga          *SagaReport `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -523,6 +525,13 @@ func (x *Vote) GetClose() bool {
 func (x *Vote) GetRequest() *Request {
 	if x != nil {
 		return x.Request
+	}
+	return nil
+}
+
+func (x *Vote) GetSaga() *SagaReport {
+	if x != nil {
+		return x.Saga
 	}
 	return nil
 }
@@ -1359,6 +1368,7 @@ type CoordinatorChunk struct {
 	Bindings      []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	Audits        []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
 	Heuristics    []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	Sagas         *SagaChunk               `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1449,6 +1459,13 @@ func (x *CoordinatorChunk) GetHeuristics() []*Audit {
 	return nil
 }
 
+func (x *CoordinatorChunk) GetSagas() *SagaChunk {
+	if x != nil {
+		return x.Sagas
+	}
+	return nil
+}
+
 type CoordinatorChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -1513,7 +1530,7 @@ var File_api_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\"\x16\n" +
+	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x13api/wire/saga.proto\"\x16\n" +
 	"\x04Tick\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\"\x88\x01\n" +
 	"\x05Begin\x12)\n" +
@@ -1539,13 +1556,14 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
 	"\tREAD_ONLY\x10\x02\x12\v\n" +
-	"\aREFUSED\x10\x03\"\xd6\x01\n" +
+	"\aREFUSED\x10\x03\"\x83\x02\n" +
 	"\x04Vote\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12-\n" +
 	"\aballots\x18\x02 \x03(\v2\x13.decree.wire.BallotR\aballots\x12.\n" +
 	"\arefusal\x18\x03 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
 	"\x05close\x18\x04 \x01(\bR\x05close\x12.\n" +
-	"\arequest\x18\x05 \x01(\v2\x14.decree.wire.RequestR\arequest\"\x92\x01\n" +
+	"\arequest\x18\x05 \x01(\v2\x14.decree.wire.RequestR\arequest\x12+\n" +
+	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaReportR\x04saga\"\x92\x01\n" +
 	"\x05Abort\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12.\n" +
@@ -1619,7 +1637,7 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x8d\x04\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xbb\x04\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -1630,7 +1648,8 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x06audits\x18\a \x03(\v2\x12.decree.wire.AuditR\x06audits\x122\n" +
 	"\n" +
 	"heuristics\x18\b \x03(\v2\x12.decree.wire.AuditR\n" +
-	"heuristics\x1ad\n" +
+	"heuristics\x12,\n" +
+	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x1ad\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12.\n" +
@@ -1675,11 +1694,13 @@ var file_api_wire_coordinator_proto_goTypes = []any{
 	(*CoordinatorChunk_Header)(nil), // 21: decree.wire.CoordinatorChunk.Header
 	(*Id)(nil),                      // 22: decree.wire.Id
 	(*Refusal)(nil),                 // 23: decree.wire.Refusal
-	(api.Database)(0),               // 24: decree.v1.Database
-	(*BranchId)(nil),                // 25: decree.wire.BranchId
-	(*Decision)(nil),                // 26: decree.wire.Decision
-	(*RequestRecord)(nil),           // 27: decree.wire.RequestRecord
-	(*Charter)(nil),                 // 28: decree.wire.Charter
+	(*SagaReport)(nil),              // 24: decree.wire.SagaReport
+	(api.Database)(0),               // 25: decree.v1.Database
+	(*BranchId)(nil),                // 26: decree.wire.BranchId
+	(*Decision)(nil),                // 27: decree.wire.Decision
+	(*RequestRecord)(nil),           // 28: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 29: decree.wire.SagaChunk
+	(*Charter)(nil),                 // 30: decree.wire.Charter
 }
 var file_api_wire_coordinator_proto_depIdxs = []int32{
 	22, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
@@ -1690,41 +1711,43 @@ var file_api_wire_coordinator_proto_depIdxs = []int32{
 	6,  // 5: decree.wire.Vote.ballots:type_name -> decree.wire.Ballot
 	23, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	22, // 8: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	23, // 9: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
-	5,  // 10: decree.wire.Abort.request:type_name -> decree.wire.Request
-	22, // 11: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	22, // 12: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	24, // 13: decree.wire.Binding.database:type_name -> decree.v1.Database
-	25, // 14: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	13, // 15: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
-	13, // 16: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	22, // 17: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	22, // 18: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	22, // 19: decree.wire.Attempt.id:type_name -> decree.wire.Id
-	1,  // 20: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 21: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
-	23, // 22: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	26, // 23: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	17, // 24: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
-	26, // 25: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
-	11, // 26: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
-	13, // 27: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
-	26, // 28: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	21, // 29: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	17, // 30: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	27, // 31: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	19, // 32: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 33: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 34: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	13, // 35: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	13, // 36: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	28, // 37: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	24, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	22, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	23, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
+	22, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	22, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	25, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	26, // 15: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	13, // 16: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
+	13, // 17: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
+	22, // 18: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	22, // 19: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	22, // 20: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	1,  // 21: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
+	6,  // 22: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
+	23, // 23: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	27, // 24: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	17, // 25: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
+	27, // 26: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
+	11, // 27: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
+	13, // 28: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
+	27, // 29: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	21, // 30: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	17, // 31: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	28, // 32: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	19, // 33: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	10, // 34: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 35: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	13, // 36: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	13, // 37: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	29, // 38: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	30, // 39: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_coordinator_proto_init() }
@@ -1733,6 +1756,7 @@ func file_api_wire_coordinator_proto_init() {
 		return
 	}
 	file_api_wire_common_proto_init()
+	file_api_wire_saga_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

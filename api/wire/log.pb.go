@@ -90,6 +90,7 @@ type Command struct {
 	//	*Command_Unbind
 	//	*Command_Audited
 	//	*Command_Dismiss
+	//	*Command_Saga
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -274,6 +275,15 @@ func (x *Command) GetDismiss() *Dismiss {
 	return nil
 }
 
+func (x *Command) GetSaga() *SagaCommand {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Saga); ok {
+			return x.Saga
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -338,6 +348,10 @@ type Command_Dismiss struct {
 	Dismiss *Dismiss `protobuf:"bytes,16,opt,name=dismiss,proto3,oneof"`
 }
 
+type Command_Saga struct {
+	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -368,6 +382,8 @@ func (*Command_Audited) isCommand_Kind() {}
 
 func (*Command_Dismiss) isCommand_Kind() {}
 
+func (*Command_Saga) isCommand_Kind() {}
+
 // Result answers a command or a query.
 type Result struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -375,6 +391,7 @@ type Result struct {
 	Ruling        *Ruling                `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
 	Survey        *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
 	Report        *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
+	Saga          *SagaAnswer            `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,6 +450,13 @@ func (x *Result) GetSurvey() *Survey {
 func (x *Result) GetReport() *Errand_Report {
 	if x != nil {
 		return x.Report
+	}
+	return nil
+}
+
+func (x *Result) GetSaga() *SagaAnswer {
+	if x != nil {
+		return x.Saga
 	}
 	return nil
 }
@@ -847,9 +871,9 @@ var File_api_wire_log_proto protoreflect.FileDescriptor
 
 const file_api_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x14api/wire/shard.proto\"9\n" +
+	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"9\n" +
 	"\x05Entry\x120\n" +
-	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"\xd7\x05\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"\x87\x06\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -867,15 +891,17 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\x04bind\x18\r \x01(\v2\x14.decree.wire.BindingH\x00R\x04bind\x12-\n" +
 	"\x06unbind\x18\x0e \x01(\v2\x13.decree.wire.UnbindH\x00R\x06unbind\x120\n" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
-	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismissB\x06\n" +
-	"\x04kind\"\xcf\x01\n" +
+	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x12.\n" +
+	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04sagaB\x06\n" +
+	"\x04kind\"\xfc\x01\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
 	"evaluation\x12+\n" +
 	"\x06ruling\x18\x02 \x01(\v2\x13.decree.wire.RulingR\x06ruling\x12+\n" +
 	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\x122\n" +
-	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\"\xe5\x03\n" +
+	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\x12+\n" +
+	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\"\xe5\x03\n" +
 	"\x06Errand\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
 	"\x04list\x18\x02 \x01(\bH\x00R\x04list\x12-\n" +
@@ -940,13 +966,15 @@ var file_api_wire_log_proto_goTypes = []any{
 	(*Unbind)(nil),           // 20: decree.wire.Unbind
 	(*Audited)(nil),          // 21: decree.wire.Audited
 	(*Dismiss)(nil),          // 22: decree.wire.Dismiss
-	(*Evaluation)(nil),       // 23: decree.wire.Evaluation
-	(*Ruling)(nil),           // 24: decree.wire.Ruling
-	(*PreparedBranch)(nil),   // 25: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 26: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 27: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 28: decree.wire.Audit
-	(*api.Finding)(nil),      // 29: decree.v1.Finding
+	(*SagaCommand)(nil),      // 23: decree.wire.SagaCommand
+	(*Evaluation)(nil),       // 24: decree.wire.Evaluation
+	(*Ruling)(nil),           // 25: decree.wire.Ruling
+	(*SagaAnswer)(nil),       // 26: decree.wire.SagaAnswer
+	(*PreparedBranch)(nil),   // 27: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 28: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 29: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 30: decree.wire.Audit
+	(*api.Finding)(nil),      // 31: decree.v1.Finding
 }
 var file_api_wire_log_proto_depIdxs = []int32{
 	1,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -965,24 +993,26 @@ var file_api_wire_log_proto_depIdxs = []int32{
 	20, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
 	21, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
 	22, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
-	23, // 16: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	24, // 17: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	4,  // 18: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	6,  // 19: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	10, // 20: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	7,  // 21: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	25, // 22: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	26, // 23: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	27, // 24: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	25, // 25: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	28, // 26: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	29, // 27: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	28, // 28: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	23, // 16: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	24, // 17: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	25, // 18: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	4,  // 19: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	6,  // 20: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	26, // 21: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	10, // 22: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	7,  // 23: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	27, // 24: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	28, // 25: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	29, // 26: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	27, // 27: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	30, // 28: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	31, // 29: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	30, // 30: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_log_proto_init() }
@@ -992,6 +1022,7 @@ func file_api_wire_log_proto_init() {
 	}
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
+	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
 	file_api_wire_log_proto_msgTypes[1].OneofWrappers = []any{
 		(*Command_Found)(nil),
@@ -1009,6 +1040,7 @@ func file_api_wire_log_proto_init() {
 		(*Command_Unbind)(nil),
 		(*Command_Audited)(nil),
 		(*Command_Dismiss)(nil),
+		(*Command_Saga)(nil),
 	}
 	file_api_wire_log_proto_msgTypes[3].OneofWrappers = []any{
 		(*Errand_List)(nil),

@@ -284,6 +284,7 @@ type Call struct {
 	//	*Call_Survey
 	//	*Call_Clock
 	//	*Call_Errand
+	//	*Call_Saga
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -401,6 +402,15 @@ func (x *Call) GetErrand() *Errand {
 	return nil
 }
 
+func (x *Call) GetSaga() *SagaCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Saga); ok {
+			return x.Saga
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -430,6 +440,10 @@ type Call_Errand struct {
 	Errand *Errand `protobuf:"bytes,9,opt,name=errand,proto3,oneof"`
 }
 
+type Call_Saga struct {
+	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
+}
+
 func (*Call_Command) isCall_Kind() {}
 
 func (*Call_Read) isCall_Kind() {}
@@ -441,6 +455,8 @@ func (*Call_Survey) isCall_Kind() {}
 func (*Call_Clock) isCall_Kind() {}
 
 func (*Call_Errand) isCall_Kind() {}
+
+func (*Call_Saga) isCall_Kind() {}
 
 // Patience is how many nanoseconds a call may wait for locks.
 type Patience struct {
@@ -809,7 +825,7 @@ var File_api_wire_peer_proto protoreflect.FileDescriptor
 
 const file_api_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x14api/wire/shard.proto\"\x12\n" +
+	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"\x12\n" +
 	"\x10IntroduceRequest\"h\n" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
@@ -825,7 +841,7 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x8d\x03\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xba\x03\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -835,7 +851,8 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\x06lookup\x18\x06 \x01(\v2\x13.decree.wire.LookupH\x00R\x06lookup\x121\n" +
 	"\x06survey\x18\a \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06survey\x12/\n" +
 	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12-\n" +
-	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x1a\a\n" +
+	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x12+\n" +
+	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x1a\a\n" +
 	"\x05EmptyB\x06\n" +
 	"\x04kind\"=\n" +
 	"\bPatience\x12\x14\n" +
@@ -897,9 +914,10 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*Read)(nil),             // 17: decree.wire.Read
 	(*Lookup)(nil),           // 18: decree.wire.Lookup
 	(*Errand)(nil),           // 19: decree.wire.Errand
-	(*Result)(nil),           // 20: decree.wire.Result
-	(*Id)(nil),               // 21: decree.wire.Id
-	(*Ballot)(nil),           // 22: decree.wire.Ballot
+	(*SagaCall)(nil),         // 20: decree.wire.SagaCall
+	(*Result)(nil),           // 21: decree.wire.Result
+	(*Id)(nil),               // 22: decree.wire.Id
+	(*Ballot)(nil),           // 23: decree.wire.Ballot
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
@@ -913,22 +931,23 @@ var file_api_wire_peer_proto_depIdxs = []int32{
 	13, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
 	13, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
 	19, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
-	5,  // 11: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	20, // 12: decree.wire.Reply.result:type_name -> decree.wire.Result
-	8,  // 13: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	21, // 14: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	22, // 15: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
-	0,  // 16: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	3,  // 17: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	7,  // 18: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	1,  // 19: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	4,  // 20: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	9,  // 21: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	19, // [19:22] is the sub-list for method output_type
-	16, // [16:19] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 11: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	5,  // 12: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	21, // 13: decree.wire.Reply.result:type_name -> decree.wire.Result
+	8,  // 14: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	22, // 15: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	23, // 16: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	0,  // 17: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	3,  // 18: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	7,  // 19: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	1,  // 20: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	4,  // 21: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	9,  // 22: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	20, // [20:23] is the sub-list for method output_type
+	17, // [17:20] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }
@@ -939,6 +958,7 @@ func file_api_wire_peer_proto_init() {
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
 	file_api_wire_log_proto_init()
+	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
 	file_api_wire_peer_proto_msgTypes[5].OneofWrappers = []any{
 		(*Call_Command)(nil),
@@ -947,6 +967,7 @@ func file_api_wire_peer_proto_init() {
 		(*Call_Survey)(nil),
 		(*Call_Clock)(nil),
 		(*Call_Errand)(nil),
+		(*Call_Saga)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

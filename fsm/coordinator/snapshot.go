@@ -22,6 +22,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	audits, heuristics := s.audits.sorted(), s.heuristics.sorted()
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
+	sagas := s.sagas.Snapshot()
 
 	return func(yield func(*wire.Chunk) bool) {
 		emit := func(chunk *wire.CoordinatorChunk) bool {
@@ -48,6 +49,11 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		}
 		for batch := range fsm.Batches(slices.Values(heuristics), auditBytes) {
 			if !emit(&wire.CoordinatorChunk{Heuristics: batch}) {
+				return
+			}
+		}
+		for chunk := range sagas {
+			if !emit(&wire.CoordinatorChunk{Sagas: chunk}) {
 				return
 			}
 		}
@@ -113,5 +119,5 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 	s.audits.add(chunk.GetAudits()...)
 	s.heuristics.add(chunk.GetHeuristics()...)
 	s.requests.Restore(chunk.GetRequests())
-	return nil
+	return s.sagas.Restore(chunk.GetSagas())
 }

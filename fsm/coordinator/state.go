@@ -18,6 +18,7 @@ import (
 
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 )
 
 // MaxTick bounds one step of cluster time, so that a leader whose clock jumps
@@ -43,6 +44,8 @@ type State struct {
 	bindings   map[string]*wire.Binding // by resource
 	audits     audits                   // SQL branches whose end is still to be checked
 	heuristics audits                   // those that ended against their outcome
+
+	sagas *sagas.State
 }
 
 type records = fsm.Memory[fsm.ID, *wire.Attempt]
@@ -58,6 +61,8 @@ func New() *State {
 		names:    newNames(),
 
 		bindings: map[string]*wire.Binding{}, audits: audits{}, heuristics: audits{},
+
+		sagas: sagas.New(),
 	}
 }
 
@@ -68,6 +73,8 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Found:
 		s.charter = kind.Found
 		return &wire.Result{}, fsm.CheckCharter(kind.Found)
+	case *wire.Command_Saga:
+		return s.applySaga(kind.Saga)
 	case *wire.Command_Tick:
 		s.tick(time.Duration(kind.Tick.GetTo()))
 	case *wire.Command_Begin:
@@ -78,7 +85,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		if err := checkVotes(kind.Vote); err != nil {
 			return nil, err
 		}
-		ruling.Attempts = []*wire.Attempt{s.vote(kind.Vote)}
+		ruling.Attempts = []*wire.Attempt{s.voteWithSaga(kind.Vote)}
 		ruling.Decision = s.decision(kind.Vote.GetRequest())
 	case *wire.Command_Abort:
 		ruling.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
@@ -110,6 +117,7 @@ func (s *State) tick(to time.Duration) {
 	s.decided.Expire(s.now, s.retire)
 	s.requests.Expire(s.now)
 	s.names.expire(s.now)
+	s.sagas.Tick(s.sagaTerms())
 }
 
 // Now returns cluster time.
@@ -161,7 +169,7 @@ const attemptBytes = 512
 
 func (s *State) used() int64 {
 	attempts := s.open.Len() + s.decided.Len() + s.overdue.Len() + len(s.audits) + len(s.heuristics)
-	return int64(attempts)*attemptBytes + s.requests.Bytes() + s.names.bytes
+	return int64(attempts)*attemptBytes + s.requests.Bytes() + s.names.bytes + s.sagas.Bytes()
 }
 
 func (s *State) full() bool { return s.used() >= s.charter.GetPlan().GetQuota() }

@@ -1,0 +1,30 @@
+package api
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+)
+
+// Op is what a call asks of a service.
+type Op string
+
+// The values of a call's query parameter "op".
+const (
+	OpAction     Op = "action"
+	OpCompensate Op = "compensate"
+	OpCallback   Op = "callback"
+	OpTry        Op = "try"
+	OpConfirm    Op = "confirm"
+	OpCancel     Op = "cancel"
+)
+
+// SignatureHeader carries a call's Signature, if the node has a key.
+const SignatureHeader = "Decree-Signature"
+
+// Signature vouches for a call's path, query and body, at a Unix time.
+func Signature(key []byte, unix int64, pathAndQuery string, body []byte) string {
+	mac := hmac.New(sha256.New, key)
+	fmt.Fprintf(mac, "%d\n%s\n%s", unix, pathAndQuery, body)
+	return fmt.Sprintf("t=%d,v1=%x", unix, mac.Sum(nil))
+}

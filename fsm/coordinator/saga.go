@@ -1,0 +1,45 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
+)
+
+// Sagas returns the sagas, to be read.
+func (s *State) Sagas() *sagas.State { return s.sagas }
+
+func (s *State) sagaTerms() sagas.Terms {
+	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()), Full: s.full()}
+}
+
+func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {
+	// Were a reservation logged again after its commit is forgotten, recovery would cancel it.
+	if branch := command.GetStart().GetReservation(); branch != nil && !Undecided(s.Attempt(fsm.IDOf(branch.GetAttempt()))) {
+		return &wire.Result{Saga: &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: "the transaction has ended"}}, nil
+	}
+	answer, err := s.sagas.Apply(command, s.sagaTerms())
+	return &wire.Result{Saga: answer}, err
+}
+
+// voteWithSaga commits a saga's step on the shards only in its turn, and ends
+// that turn in the same entry. So it applies once, with no id or name to expire.
+func (s *State) voteWithSaga(command *wire.Vote) *wire.Attempt {
+	report := command.GetSaga()
+	if report == nil {
+		return s.vote(command)
+	}
+	if !s.sagas.Awaits(report.GetTurn()) {
+		return s.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(),
+			Refusal: &wire.Refusal{Cause: api.Cause_cancelled, Reason: "the saga has moved on"}})
+	}
+	before := s.commits
+	attempt := s.vote(command)
+	if s.commits > before {
+		s.sagas.Report(report, s.sagaTerms())
+	}
+	return attempt
+}

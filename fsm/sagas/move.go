@@ -1,0 +1,232 @@
+package sagas
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api/wire"
+)
+
+const (
+	// grain is how far cluster time lags between two ticks. Added to a sleep or
+	// a time-out, it keeps that from ending early.
+	grain = 250 * time.Millisecond
+	// workingPause is how often a service that is still working is asked again.
+	workingPause = time.Second
+)
+
+// move is one change of one saga, made on a copy of its progress.
+type move struct {
+	*wire.SagaProgress
+	Terms
+	state *State
+	start *wire.SagaStart
+}
+
+func (s *State) move(r *record, terms Terms) *move {
+	saga := r.saga()
+	return &move{proto.CloneOf(saga.GetProgress()), terms, s, saga.GetStart()}
+}
+
+func (m *move) save() {
+	start := m.start
+	if Ended(m.SagaProgress) && !owesCallback(m.SagaProgress) {
+		if start.GetReservation() != nil {
+			old, _ := m.state.byName.Delete(start.GetName())
+			m.state.unlink(old)
+			return
+		}
+		start = outline(start)
+	}
+	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}))
+}
+
+// outline is what an ended saga still needs of its definition.
+func outline(start *wire.SagaStart) *wire.SagaStart {
+	plan := &wire.SagaPlan{Callback: start.GetPlan().GetCallback()}
+	for _, step := range start.GetPlan().GetSteps() {
+		plan.Steps = append(plan.Steps, &wire.SagaPlan_Step{Name: step.GetName(), Signal: step.GetSignal()})
+	}
+	return &wire.SagaStart{Name: start.GetName(), Id: start.GetId(), Digest: start.GetDigest(), Plan: plan}
+}
+
+func (m *move) step() *wire.SagaPlan_Step { return m.start.GetPlan().GetSteps()[m.Step] }
+
+func (m *move) mark() *wire.SagaProgress_Step { return m.Steps[m.Step] }
+
+func (m *move) after(d int64) int64 {
+	if d == 0 {
+		return 0
+	}
+	return int64(m.Now+grain) + d
+}
+
+// nextTurn makes any try that is under way count for nothing.
+func (m *move) nextTurn() {
+	m.state.turns++
+	m.Turn, m.Due, m.PauseEnds = m.state.turns, false, 0
+}
+
+func (m *move) enter(phase wire.SagaProgress_Phase) {
+	m.nextTurn()
+	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
+}
+
+// try logs a try of the current action, compensation or callback.
+func (m *move) try() {
+	m.Due = true
+	switch m.Phase {
+	case wire.SagaProgress_FORWARD:
+		m.mark().Tries++
+	case wire.SagaProgress_BACKWARD:
+		m.mark().CompensationTries++
+	default:
+	}
+}
+
+// advance begins the current step, or the first behind it that has anything to wait for.
+func (m *move) advance() {
+	for ; int(m.Step) < len(m.Steps) && m.mark().GetSignalled(); m.Step++ {
+		m.mark().State = wire.SagaProgress_Step_DONE
+	}
+	if int(m.Step) == len(m.Steps) {
+		m.end(wire.SagaProgress_COMPLETED)
+		return
+	}
+	m.enter(wire.SagaProgress_FORWARD)
+	m.mark().State = wire.SagaProgress_Step_RUNNING
+	m.StepDeadline, m.PauseEnds = m.after(m.step().GetTimeout()), m.after(m.step().GetSleep())
+	if m.step().GetAction() != nil {
+		m.try()
+	}
+}
+
+// retreat begins the current step's compensation, or the nearest before it.
+func (m *move) retreat() {
+	m.Deadline = 0
+	for m.Step >= 0 && m.step().GetCompensation() == nil {
+		m.Step--
+	}
+	if m.Step < 0 {
+		m.end(wire.SagaProgress_COMPENSATED)
+		return
+	}
+	m.enter(wire.SagaProgress_BACKWARD)
+	m.mark().State = wire.SagaProgress_Step_COMPENSATING
+	m.try()
+}
+
+func (m *move) end(phase wire.SagaProgress_Phase) {
+	m.enter(phase)
+	m.Step, m.Reign, m.Deadline = 0, 0, 0
+	m.Expires = int64(m.Now + min(m.Retention, cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention)))
+	m.Due = m.start.GetPlan().GetCallback() != ""
+}
+
+// succeed ends the current action, compensation or callback.
+func (m *move) succeed(result string) {
+	switch m.Phase {
+	case wire.SagaProgress_FORWARD:
+		m.mark().State, m.mark().Result = wire.SagaProgress_Step_DONE, result
+		m.Step++
+		m.advance()
+	case wire.SagaProgress_BACKWARD:
+		m.mark().State = wire.SagaProgress_Step_COMPENSATED
+		m.Step--
+		m.retreat()
+	default:
+		m.enter(m.Phase)
+	}
+}
+
+// turnBack fails the current step. In doubt, a service may have acted on it.
+// The shards never have, since their commit would have ended the turn.
+func (m *move) turnBack(reason string, inDoubt bool) {
+	m.FailedStep, m.Reason, m.mark().State = m.step().GetName(), reason, wire.SagaProgress_Step_FAILED
+	if !inDoubt || m.step().GetAction().GetUrl() == "" {
+		m.Step--
+	}
+	m.retreat()
+}
+
+// refusable reports whether a refusal turns the saga back.
+func (m *move) refusable() bool {
+	return m.Phase == wire.SagaProgress_FORWARD && m.start.GetReservation() == nil &&
+		!slices.ContainsFunc(m.start.GetPlan().GetSteps()[:m.Step], (*wire.SagaPlan_Step).GetPivot)
+}
+
+// reversible reports whether the saga can turn back without the service's word.
+// At a pivot that may have run and cannot be undone, it cannot.
+func (m *move) reversible() bool {
+	return m.refusable() && (!m.step().GetPivot() || m.step().GetAction().GetUrl() == "" || m.step().GetCompensation() != nil)
+}
+
+func (m *move) hear(report *wire.SagaReport) {
+	retry := RetryOf(m.start, m.SagaProgress)
+	if report.GetError() != "" && !Ended(m.SagaProgress) {
+		m.mark().Error = report.GetError()
+	}
+	switch outcome := report.GetOutcome(); {
+	case outcome == wire.SagaReport_DONE:
+		m.succeed(report.GetResult())
+	case outcome == wire.SagaReport_WORKING:
+		m.pause(min(workingPause, time.Duration(retry.GetMaxBackoff())), report.GetJitter())
+	case outcome == wire.SagaReport_REFUSED && m.refusable():
+		// An earlier try, or another leader's, may still be on its way.
+		m.turnBack(report.GetError(), m.mark().GetTries() > 1 || m.Reign != m.state.reign)
+	case m.Failures+1 == retry.GetTries() && m.reversible():
+		m.turnBack(fmt.Sprintf("given up at try %d: %s", retry.GetTries(), report.GetError()), true)
+	default:
+		m.Failures, m.Error = m.Failures+1, report.GetError()
+		m.Stuck = m.Stuck || m.Failures >= retry.GetStuckAfter()
+		m.pause(m.backoff(retry), report.GetJitter())
+	}
+}
+
+func (m *move) backoff(retry *wire.SagaPlan_Retry) time.Duration {
+	backoff := retry.GetBackoff()
+	for doublings := m.Failures - 1; doublings > 0 && backoff < retry.GetMaxBackoff(); doublings-- {
+		backoff *= 2
+	}
+	if m.Stuck {
+		backoff = retry.GetMaxBackoff()
+	}
+	return time.Duration(min(backoff, retry.GetMaxBackoff()))
+}
+
+// pause puts the next try in the second half of a span.
+func (m *move) pause(span time.Duration, jitter uint32) {
+	m.nextTurn()
+	m.PauseEnds = max(1, int64(m.Now+span-span/2/math.MaxUint16*time.Duration(uint16(jitter))))
+}
+
+// wake acts on one of the times that have been reached.
+func (m *move) wake() {
+	paused := reached(m.PauseEnds, m.Now)
+	switch {
+	case paused && m.Phase == wire.SagaProgress_FORWARD && m.step().GetAction() == nil:
+		m.succeed("")
+	case reached(m.StepDeadline, m.Now):
+		m.StepDeadline = 0
+		m.timeOut(fmt.Sprintf("the step passed its time-out of %v", time.Duration(m.step().GetTimeout())))
+	case reached(m.Deadline, m.Now):
+		m.Deadline = 0
+		m.timeOut(fmt.Sprintf("the saga passed its time-out of %v", time.Duration(m.start.GetPlan().GetTimeout())))
+	default:
+		m.nextTurn()
+		m.try()
+	}
+}
+
+func (m *move) timeOut(reason string) {
+	if m.reversible() {
+		m.turnBack(reason, true)
+	} else {
+		m.Stuck, m.Error = true, reason
+	}
+}
