@@ -17,6 +17,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/buildinfo"
+	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/server"
 )
 
@@ -85,12 +86,20 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
 	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line wins")
+	serviceFlags(flags, &config.Services)
 	shapeFlags(flags, &config.Shape)
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", server.DefaultSnapshotEntries, "the most log entries between two snapshots")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "`LEVEL`: debug, info, warn or error")
 	root.AddCommand(localCommand())
 	return root
+}
+
+func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
+	flags.StringSliceVar(&services.Allow, "allow-service", nil, "a `HOST[:PORT]` that sagas and TCC may call; repeatable (default loopback, if the node listens only there)")
+	flags.StringArrayVar(&services.Headers, "service-header", nil, "a header for the calls to one service, as `'HOST[:PORT]=NAME: VALUE'`; repeatable")
+	flags.StringVar(&services.KeyFile, "service-key-file", "", "sign every call to a service with the key in `FILE`")
+	flags.IntVar(&services.Calls, "service-calls", callout.DefaultCalls, "the most calls to one service at a time")
 }
 
 // shapeFlags leaves their values zero unless they are given; see server.Shape.

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/decree/decree/internal/callout"
 )
 
 // Defaults for a node's own settings.
@@ -34,6 +36,7 @@ type Config struct {
 
 	// Resources is NAME=URL for each SQL database.
 	Resources []string
+	Services  callout.Config
 
 	ElectionTimeout time.Duration
 	SnapshotEntries int

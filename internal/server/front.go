@@ -74,7 +74,7 @@ func newFront(ctx context.Context) (*front, error) {
 	// A page in the user's browser can send a form to loopback; this refuses it.
 	handler := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, api.MaxMessageBytes))
 	f.http = &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout}
-	return f, gateway.RegisterDecreeHandlerServer(ctx, routes, f)
+	return f, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, f), sagaRoutes{routes, f}.mount())
 }
 
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

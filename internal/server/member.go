@@ -11,6 +11,7 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
@@ -19,6 +20,8 @@ import (
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/mysql"
 	"github.com/decree/decree/rm/postgres"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/saga"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -35,11 +38,12 @@ type member struct {
 	service  *service.Service
 
 	coordinator *txnmgr.Leader // nil if it has no replica here
+	sagas       *saga.Runner   // likewise
 	stop        context.CancelFunc
 	workers     sync.WaitGroup
 }
 
-func startMember(config Config, f *founder, databases dburl.Databases, logger *slog.Logger, fail func(error)) (*member, error) {
+func startMember(config Config, f *founder, databases dburl.Databases, caller *callout.Caller, logger *slog.Logger, fail func(error)) (*member, error) {
 	identity := f.dir.identity.Load()
 	charter := identity.GetCharter()
 	life, stop := context.WithCancel(context.Background())
@@ -72,9 +76,12 @@ func startMember(config Config, f *founder, databases dburl.Databases, logger *s
 	store, catalog := kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, agents)
 	m.workers.Go(func() { catalog.Run(life, logger) })
 	if m.coordinator != nil {
-		m.workers.Go(func() { m.coordinator.Run(life, store.Participants(), catalog) })
+		m.workers.Go(func() { m.coordinator.Run(life, append(store.Participants(), tcc.New(m.router, caller)), catalog) })
+		means := saga.Means{Caller: caller, Store: store, Clock: clock, Manager: txnmgr.New(life, m.router, store.Participants(), catalog)}
+		m.workers.Go(func() { m.sagas.Run(life, means) })
 	}
-	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Catalog: catalog, Describe: m.describe})
+	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Catalog: catalog,
+		Caller: caller, Describe: m.describe})
 	return m, nil
 }
 
@@ -99,7 +106,8 @@ func (m *member) open(config replica.Config) error {
 		config.Machine = state
 		serve = func(log replica.Log) route.Server {
 			m.coordinator = txnmgr.NewLeader(log, state, config.Logger)
-			return m.coordinator
+			m.sagas = saga.NewRunner(log, state, m.coordinator, config.Logger)
+			return m.sagas
 		}
 	} else {
 		state := replica.NewState(shard.New())

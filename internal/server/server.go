@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
 )
 
@@ -59,6 +60,10 @@ func (n *node) run(ctx context.Context) error {
 		return fmt.Errorf("--resource: %w", err)
 	}
 	n.closers = append(n.closers, databases)
+	caller, err := callout.New(n.config.Services, private(n.config.Listen, n.config.HTTP, cmp.Or(n.config.PeerListen, addresses[n.config.ID])))
+	if err != nil {
+		return err
+	}
 	// The ports come first, so that a busy one leaves no directory behind.
 	ports, err := n.listen(ctx, cmp.Or(n.config.PeerListen, addresses[n.config.ID]))
 	if err != nil {
@@ -81,7 +86,7 @@ func (n *node) run(ctx context.Context) error {
 	if err := founder.join(ctx); err != nil {
 		return err
 	}
-	m, err := startMember(n.config, founder, databases, n.logger, n.fail)
+	m, err := startMember(n.config, founder, databases, caller, n.logger, n.fail)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -32,6 +33,7 @@ type standing struct {
 // overview is the whole cluster at about one moment.
 type overview struct {
 	groups, resources []standing
+	services          standing
 	heuristics        []*wire.Audit
 }
 
@@ -53,6 +55,10 @@ func (s *Service) overview(ctx context.Context) overview {
 				prepared: rm.BranchesOf(survey.GetPrepared()), leader: leader, used: survey.GetUsed()}
 		})
 	}
+	calls.Go(func() {
+		prepared, _ := s.services.Prepared(first) // it fails only if the coordinator does, which shows by itself
+		o.services = standing{name: tcc.Name, answered: true, prepared: prepared}
+	})
 	ruling, _ := s.Catalog.Refresh(first) // without it, the resources as last heard
 	resources := s.Catalog.All()
 	o.heuristics, o.resources = ruling.GetHeuristics(), make([]standing, len(resources))
@@ -106,6 +112,7 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 		result.Groups = append(result.Groups, group)
 		result.InDoubt += uint32(len(g.prepared))
 	}
+	result.InDoubt += uint32(len(o.services.prepared))
 	for _, r := range o.resources {
 		resource := &api.ResourceStatus{Name: r.name, Database: r.database, Reachable: r.answered, InDoubt: uint32(len(r.prepared))}
 		for _, branch := range r.prepared {
@@ -134,7 +141,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		return byID[id]
 	}
 	lookup := &wire.Lookup{Open: true}
-	for _, participant := range slices.Concat(o.groups[1:], o.resources) {
+	for _, participant := range slices.Concat(o.groups[1:], o.resources, []standing{o.services}) {
 		if !participant.answered {
 			response.Unreachable = append(response.Unreachable, participant.name)
 		}

@@ -17,10 +17,12 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -40,6 +42,7 @@ type Config struct {
 	Router  *route.Router
 	Store   *kv.Store
 	Catalog *database.Catalog
+	Caller  *callout.Caller
 	// Describe asks a node how far its replicas have got.
 	Describe func(ctx context.Context, node string) (*wire.Description, error)
 }
@@ -49,14 +52,16 @@ type Service struct {
 	api.UnimplementedDecreeServer
 	Config
 	manager   *txnmgr.Manager
+	services  tcc.Services
 	clock     *route.Clock
 	admission *semaphore.Weighted
 }
 
 // New returns a service whose background work ends with the context.
 func New(life context.Context, config Config) *Service {
-	return &Service{Config: config, clock: config.Router.Clock(), admission: semaphore.NewWeighted(admissionBytes),
-		manager: txnmgr.New(life, config.Router, config.Store.Participants(), config.Catalog)}
+	services := tcc.New(config.Router, config.Caller)
+	return &Service{Config: config, services: services, clock: config.Router.Clock(), admission: semaphore.NewWeighted(admissionBytes),
+		manager: txnmgr.New(life, config.Router, config.Store.Participants(), services.Among(config.Catalog))}
 }
 
 // admit gives a call its deadline and its room, or refuses it at once.

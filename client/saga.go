@@ -1,0 +1,192 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"unicode/utf8"
+
+	"google.golang.org/grpc"
+
+	"github.com/decree/decree/api"
+)
+
+// ErrNoSaga means that no saga has the name: it never started, or it is past its retention.
+var ErrNoSaga = errors.New("no such saga")
+
+// StartSaga has the cluster run a saga, and returns once that is certain. If the
+// name was started before, nothing new runs and the saga is marked as replayed.
+// After ErrUnknown, start it again.
+func (c *Client) StartSaga(ctx context.Context, name string, definition SagaDefinition) (*api.Saga, error) {
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	return c.startSaga(ctx, name, definition, false)
+}
+
+// RunSaga is StartSaga and WaitSaga in one call.
+func (c *Client) RunSaga(ctx context.Context, name string, definition SagaDefinition) (*api.Saga, error) {
+	ctx, cancel := c.patient(ctx)
+	defer cancel()
+	saga, err := c.startSaga(ctx, name, definition, true)
+	if err != nil {
+		return saga, err
+	}
+	return c.awaitSaga(ctx, saga)
+}
+
+// WaitSaga waits for a saga to end. The error is nil if it completed, ErrAborted
+// if it was compensated, and ErrUnknown if the context ends first; the saga then
+// runs on. With each of these, the saga comes back as it was last seen.
+func (c *Client) WaitSaga(ctx context.Context, name string) (*api.Saga, error) {
+	ctx, cancel := c.patient(ctx)
+	defer cancel()
+	saga, err := c.Saga(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return c.awaitSaga(ctx, saga)
+}
+
+// patient is bound for a wait, which may be longer than any one call.
+func (c *Client) patient(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, c.timeout)
+}
+
+func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefinition, wait bool) (saga *api.Saga, _ error) {
+	text, err := definition.text()
+	if err == nil && !utf8.ValidString(text) {
+		err = errors.New("it is not UTF-8 text")
+	} else if len(text) > api.MaxDefinitionBytes {
+		err = fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
+	}
+	if err != nil {
+		err = fmt.Errorf("the definition: %w", err)
+	}
+	if err := cmp.Or(api.ValidateName(name), err); err != nil {
+		return nil, invalid(err)
+	}
+	err = c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
+		saga, err = node.StartSaga(ctx, &api.StartSagaRequest{Name: name, Definition: text, Wait: wait, TimeoutMs: waitMs(ctx)}, options...)
+		return err
+	})
+	if errors.Is(err, errMaybeSent) {
+		saga = &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}
+	} else if err != nil {
+		return nil, err
+	}
+	if saga.GetState() == api.SagaUnknown {
+		return saga, sagaError(saga)
+	}
+	return saga, nil
+}
+
+func waitMs(ctx context.Context) uint32 {
+	ctx, cancel := context.WithTimeout(ctx, api.MaxTimeout)
+	defer cancel()
+	return nodeTimeoutMs(ctx)
+}
+
+func (c *Client) awaitSaga(ctx context.Context, saga *api.Saga) (*api.Saga, error) {
+	for !saga.Ended() && ctx.Err() == nil {
+		var later *api.Saga
+		err := c.send(ctx, false, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
+			later, err = node.GetSaga(ctx, &api.GetSagaRequest{Name: saga.GetName(), Wait: true, TimeoutMs: waitMs(ctx)}, options...)
+			return err
+		})
+		if err != nil || later.GetId() != saga.GetId() {
+			break
+		}
+		later.Replayed, saga = saga.GetReplayed(), later
+		if !saga.Ended() {
+			pause(ctx, roundPause) // waits get ever shorter toward the deadline
+		}
+	}
+	return saga, sagaError(saga)
+}
+
+func sagaError(saga *api.Saga) error {
+	result := Result{Name: saga.GetName(), Replayed: saga.GetReplayed(), Cause: api.Cause_unavailable, Reason: saga.GetError()}
+	switch saga.GetState() {
+	case api.SagaCompleted:
+		return nil
+	case api.SagaCompensated:
+		result.Outcome, result.Cause = api.Outcome_aborted, api.Cause_refused
+		result.Reason = fmt.Sprintf("the saga was compensated; at %s, %s", saga.GetFailedStep(), saga.GetReason())
+	case api.SagaUnknown:
+	default:
+		result.Cause, result.Reason = api.Cause_none, fmt.Sprintf("the saga is %s at %s", saga.GetState(), saga.GetStep())
+	}
+	return &OutcomeError{Result: result}
+}
+
+// Saga tells how a saga stands.
+func (c *Client) Saga(ctx context.Context, name string) (*api.Saga, error) {
+	if err := api.ValidateName(name); err != nil {
+		return nil, invalid(err)
+	}
+	return aboutSaga(ask(ctx, c, api.DecreeClient.GetSaga, &api.GetSagaRequest{Name: name}))
+}
+
+// aboutSaga says what it is that a node did not find.
+func aboutSaga(saga *api.Saga, err error) (*api.Saga, error) {
+	if errors.Is(err, ErrWrongResource) {
+		err = &kindError{err.Error(), []error{ErrNoSaga}}
+	}
+	return saga, err
+}
+
+// Sagas yields the sagas by name, without their steps. A state or a prefix that is not empty narrows the list.
+func (c *Client) Sagas(ctx context.Context, state, prefix string) iter.Seq2[*api.Saga, error] {
+	return func(yield func(*api.Saga, error) bool) {
+		for after := ""; ; {
+			page, err := ask(ctx, c, api.DecreeClient.ListSagas, &api.ListSagasRequest{State: state, Prefix: prefix, After: after})
+			if err != nil {
+				yield(nil, err)
+			}
+			for _, saga := range page.GetSagas() {
+				if !yield(saga, nil) {
+					return
+				}
+			}
+			if after = page.GetNext(); after == "" {
+				return
+			}
+		}
+	}
+}
+
+// RetrySaga ends a saga's back-off, so that its next try is made now.
+func (c *Client) RetrySaga(ctx context.Context, name string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_retry})
+}
+
+// CancelSaga turns a saga back. It is ErrInvalid once the saga has reached its pivot or completed.
+func (c *Client) CancelSaga(ctx context.Context, name string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_cancel})
+}
+
+// SignalSaga ends the step that waits for a signal, now or when the saga gets
+// there. The value is JSON, or empty, and becomes that step's result.
+func (c *Client) SignalSaga(ctx context.Context, name, signal, value string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_signal, SignalName: signal, Result: value})
+}
+
+// ResolveSaga takes a failing action or compensation as done by hand. If step is
+// not empty, the saga has to be at that step. The result is JSON, or empty.
+func (c *Client) ResolveSaga(ctx context.Context, name, step, result string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: result, Nonce: rand.Uint64() | 1})
+}
+
+// steer may have taken effect after ErrUnavailable too.
+func (c *Client) steer(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
+	if !utf8.ValidString(request.GetName() + " " + request.GetSignalName() + " " + request.GetStep() + " " + request.GetResult()) {
+		return nil, invalid(errors.New("names and values must be UTF-8 text"))
+	}
+	return aboutSaga(ask(ctx, c, api.DecreeClient.SteerSaga, request))
+}

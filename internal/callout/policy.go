@@ -1,0 +1,149 @@
+package callout
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/decree/decree/api"
+)
+
+// DefaultCalls is how many calls a node makes to one service at a time.
+const DefaultCalls = 64
+
+const minKeyBytes = 16
+
+// Config is a node's settings for calling services.
+type Config struct {
+	// Allow is HOST[:PORT] for each service that may be called.
+	Allow []string
+	// Headers is HOST[:PORT]=NAME: VALUE for each header to add.
+	Headers []string
+	// KeyFile holds the key to sign with, if calls are signed.
+	KeyFile string
+	// Calls bounds those to one service at a time.
+	Calls int
+}
+
+// service is a host and a port. As a pattern, it may have no port, for any.
+type service struct{ host, port string }
+
+func (s service) String() string { return net.JoinHostPort(s.host, s.port) }
+
+func (s service) covers(other service) bool {
+	return s.host == other.host && (s.port == "" || s.port == other.port)
+}
+
+func serviceOf(u *url.URL) service {
+	s := service{strings.ToLower(u.Hostname()), u.Port()}
+	if s.port == "" {
+		if s.port = "80"; u.Scheme == "https" {
+			s.port = "443"
+		}
+	}
+	return s
+}
+
+func parsePattern(text string) (service, error) {
+	text = strings.TrimSpace(text)
+	u, err := url.Parse("//" + text)
+	if err != nil || u.Host != text || u.Hostname() == "" || strings.Contains(text, "*") || !validPort(u.Port()) {
+		return service{}, fmt.Errorf("%.80q is not HOST or HOST:PORT", text)
+	}
+	return service{strings.ToLower(u.Hostname()), u.Port()}, nil
+}
+
+func validPort(port string) bool {
+	number, err := strconv.ParseUint(port, 10, 16)
+	return port == "" || err == nil && number != 0
+}
+
+// Loopback reports whether a host is this machine, without asking DNS.
+func Loopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
+}
+
+type header struct {
+	to          service
+	name, value string
+}
+
+type policy struct {
+	allowed  []service
+	loopback bool
+	headers  []header
+	key      []byte
+}
+
+func (c Config) policy(private bool) (p policy, _ error) {
+	if c.Calls < 1 {
+		return p, fmt.Errorf("--service-calls %d: the least is 1", c.Calls)
+	}
+	p.loopback = private && len(c.Allow) == 0
+	for _, text := range c.Allow {
+		allowed, err := parsePattern(text)
+		if err != nil {
+			return p, fmt.Errorf("--allow-service: %w", err)
+		}
+		p.allowed = append(p.allowed, allowed)
+	}
+	for i, text := range c.Headers {
+		pattern, field, _ := strings.Cut(text, "=")
+		name, value, found := strings.Cut(field, ":")
+		to, err := parsePattern(pattern)
+		if value = strings.TrimSpace(value); err != nil || !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return p, fmt.Errorf("--service-header: number %d is not HOST[:PORT]=NAME: VALUE", i+1) // its text may be a secret
+		}
+		p.headers = append(p.headers, header{to, name, value})
+	}
+	if c.KeyFile != "" {
+		key, err := os.ReadFile(c.KeyFile)
+		if p.key = bytes.TrimSpace(key); err == nil && len(p.key) < minKeyBytes {
+			err = fmt.Errorf("the key has %d bytes; the least is %d", len(p.key), minKeyBytes)
+		}
+		if err != nil {
+			return p, fmt.Errorf("--service-key-file: %w", err)
+		}
+	}
+	return p, nil
+}
+
+// Check tells why a URL may not be called.
+func (p policy) Check(address string) error {
+	_, err := p.parse(address)
+	return err
+}
+
+var ownParameters = []string{"gid", "trans_type", "branch_id", "op"}
+
+func (p policy) parse(address string) (*url.URL, error) {
+	if len(address) > api.MaxURLBytes {
+		return nil, fmt.Errorf("the URL has %d bytes; the limit is %d KiB", len(address), api.MaxURLBytes>>10)
+	}
+	u, err := url.Parse(address)
+	switch {
+	case err == nil && u.User != nil:
+		return nil, errors.New("the URL has a user or a password, which the log would store; use the nodes' --service-header")
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || !validPort(u.Port()):
+		return nil, fmt.Errorf("%.80q is not an http or https URL", address)
+	case strings.ContainsAny(address, "# "):
+		return nil, errors.New("the URL has a # or a space; write them as %23 and %20")
+	case u.RawQuery != "" && slices.ContainsFunc(ownParameters, u.Query().Has):
+		return nil, errors.New("the URL has one of the parameters that the node adds: " + strings.Join(ownParameters, ", "))
+	}
+	to := serviceOf(u)
+	if p.loopback && Loopback(to.host) || slices.ContainsFunc(p.allowed, func(s service) bool { return s.covers(to) }) {
+		return u, nil
+	}
+	return nil, fmt.Errorf("the host %s is not allowed; start every node with --allow-service %[1]s", to)
+}

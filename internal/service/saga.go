@@ -1,0 +1,199 @@
+package service
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/saga"
+	"github.com/decree/decree/saga/definition"
+	"github.com/decree/decree/txnmgr"
+)
+
+func checkSagaName(name string) error {
+	if name == "" {
+		return errors.New("a saga needs a name")
+	}
+	return api.ValidateName(name)
+}
+
+var objections = map[wire.SagaAnswer_Objection]codes.Code{
+	wire.SagaAnswer_NO_SUCH_SAGA: codes.NotFound, wire.SagaAnswer_NAME_REUSED: codes.AlreadyExists,
+	wire.SagaAnswer_FULL: codes.ResourceExhausted, wire.SagaAnswer_OUT_OF_PLACE: codes.FailedPrecondition,
+}
+
+func sagaOf(answer *wire.SagaAnswer) (*api.Saga, error) {
+	if code, objected := objections[answer.GetObjection()]; objected {
+		return nil, status.Error(code, answer.GetReason())
+	}
+	return answer.GetSaga(), nil
+}
+
+func sagaCommand(command *wire.SagaCommand) *wire.SagaCall {
+	return &wire.SagaCall{Kind: &wire.SagaCall_Command{Command: command}}
+}
+
+// waitFor ends a wait early enough for the answer to say how the saga stands.
+func waitFor(ctx context.Context, wait bool) int64 {
+	if !wait {
+		return 0
+	}
+	trying, _, cancel := rm.Budget(ctx)
+	defer cancel()
+	deadline, _ := trying.Deadline()
+	return int64(time.Until(deadline))
+}
+
+// StartSaga implements api.DecreeServer.
+func (s *Service) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+	name := request.GetName()
+	if err := checkSagaName(name); err != nil {
+		return nil, invalid(err)
+	}
+	if strings.HasPrefix(name, api.ReservationPrefix) {
+		return nil, invalid(fmt.Errorf("names that start with %s are kept for TCC reservations", api.ReservationPrefix))
+	}
+	ctx, done, err := s.admit(ctx, request.GetTimeoutMs(), len(request.GetDefinition()))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	start := &wire.SagaStart{Name: name, Id: saga.NewID(name, s.clock.NewID(0))}
+	if start.Plan, start.Digest, err = definition.Parse(request.GetDefinition(), s.Caller.Check); err != nil {
+		return nil, invalid(fmt.Errorf("the definition: %w", err))
+	}
+	call := sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
+	call.Wait = waitFor(ctx, request.GetWait())
+	answer, err := saga.Ask(ctx, s.Router, call)
+	if err != nil || answer.GetObjection() == wire.SagaAnswer_NO_SUCH_SAGA {
+		why := "it has run and expired already"
+		if err != nil {
+			why = err.Error()
+		}
+		return &api.Saga{Name: name, State: api.SagaUnknown, Error: why}, nil
+	}
+	started, err := sagaOf(answer)
+	if err == nil {
+		started.Replayed = started.GetId() != start.GetId()
+	}
+	return started, err
+}
+
+// GetSaga implements api.DecreeServer.
+func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*api.Saga, error) {
+	if err := checkSagaName(request.GetName()); err != nil {
+		return nil, invalid(err)
+	}
+	ctx, done, err := s.admit(ctx, request.GetTimeoutMs(), 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	answer, err := saga.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return sagaOf(answer)
+}
+
+// SteerSaga implements api.DecreeServer.
+func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
+	// A copy, since a field that a newer client added would stop the log.
+	steer := &api.SteerSagaRequest{Name: request.GetName(), Action: request.GetAction(), SignalName: request.GetSignalName(),
+		Step: request.GetStep(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
+	err := cmp.Or(checkSagaName(steer.GetName()), api.ValidateName(steer.GetSignalName()), api.ValidateName(steer.GetStep()))
+	switch action := steer.GetAction(); {
+	case err != nil:
+	case action < api.SteerSagaRequest_retry || action > api.SteerSagaRequest_resolve:
+		err = errors.New("the action is none of retry, cancel, signal and resolve")
+	case action == api.SteerSagaRequest_signal && steer.GetSignalName() == "":
+		err = errors.New("the signal has no name")
+	default:
+		steer.Result, err = compactResult(request.GetResult())
+	}
+	if err != nil {
+		return nil, invalid(err)
+	}
+	ctx, done, err := s.admit(ctx, 0, len(steer.GetResult()))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	answer, err := saga.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("%w; the change may yet take effect", err))
+	}
+	return sagaOf(answer)
+}
+
+func compactResult(text string) (string, error) {
+	if len(text) > api.MaxResultBytes {
+		return "", fmt.Errorf("the value has %d bytes; the limit is %d KiB", len(text), api.MaxResultBytes>>10)
+	}
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, []byte(text)); err != nil && strings.TrimSpace(text) != "" {
+		return "", fmt.Errorf("the value is not JSON, in which text goes in double quotes: %w", err)
+	}
+	return compact.String(), nil
+}
+
+// ListSagas implements api.DecreeServer.
+func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) (*api.ListSagasResponse, error) {
+	if state := request.GetState(); state != "" && !slices.Contains(api.SagaStates, state) {
+		return nil, invalid(fmt.Errorf("%.40q is no state; choose from %s", state, strings.Join(api.SagaStates, ", ")))
+	}
+	if err := cmp.Or(api.ValidateName(request.GetPrefix()), api.ValidateName(request.GetAfter())); err != nil {
+		return nil, invalid(err)
+	}
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	answer, err := saga.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return answer.GetList(), nil
+}
+
+// Try implements api.DecreeServer.
+func (s *Service) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
+	reservation, err := s.services.Reserve(request)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), request.GetTimeoutMs(), proto.Size(request))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	number := s.clock.NewID(0).High
+	if request.GetNonce() != "" {
+		sum := sha256.Sum256(append(reservation.Digest(), request.GetNonce()...))
+		number = binary.BigEndian.Uint64(sum[:])
+	}
+	work := txnmgr.Work{Parts: []rm.Part{reservation}, Review: func() *wire.Refusal { return nil }}
+	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
+		return &api.TryResponse{Ended: answerOf(*ended, "")}, nil
+	}
+	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: []*wire.Ballot{{Participant: tcc.Name, Number: number}}})
+	return &api.TryResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt), Result: reservation.Result}, err
+}

@@ -1,0 +1,177 @@
+package saga
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/route"
+)
+
+// linger keeps a worker, whose stack has grown, for the next try on its lane.
+const linger = time.Second
+
+// reign is a runner's state for one spell as the leader.
+type reign struct {
+	*Runner
+	Means
+	ctx     context.Context
+	workers sync.WaitGroup
+
+	mu    sync.Mutex
+	lanes map[string]*lane // by service; the shards' has no name
+	// calling has the sagas with a try under way, and for each the next, if one is due already.
+	// It waits, so that a compensation does not overtake the action that it undoes.
+	calling map[string]*wire.Saga
+	waiters map[string][]chan struct{} // by saga
+}
+
+// lane is the tries that are due at one service.
+type lane struct {
+	queue   []*wire.Saga
+	workers int
+	// Each worker that rests is counted here, or has a token in wake.
+	resting int
+	wake    chan struct{}
+}
+
+func newReign(ctx context.Context, runner *Runner, means Means) *reign {
+	return &reign{Runner: runner, Means: means, ctx: ctx,
+		lanes: map[string]*lane{}, calling: map[string]*wire.Saga{}, waiters: map[string][]chan struct{}{}}
+}
+
+func (g *reign) take(turns []sagas.Turn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, turn := range turns {
+		if turn.Ended {
+			g.release(turn.Name)
+		}
+		if turn.Due != nil {
+			g.enqueue(turn.Due)
+		}
+	}
+}
+
+// enqueue needs g.mu.
+func (g *reign) enqueue(saga *wire.Saga) {
+	service := ""
+	if task, _ := taskOf(saga); task.GetUrl() != "" {
+		service = callout.Service(task.GetUrl())
+	}
+	l := g.lanes[service]
+	if l == nil {
+		l = &lane{wake: make(chan struct{}, g.Caller.Calls())}
+		g.lanes[service] = l
+	}
+	switch l.queue = append(l.queue, saga); {
+	case l.resting > 0:
+		l.resting--
+		l.wake <- struct{}{}
+	case l.workers < g.Caller.Calls():
+		l.workers++
+		g.workers.Go(func() {
+			for saga := g.next(service, l); saga != nil; saga = g.next(service, l) {
+				g.run(saga)
+			}
+		})
+	}
+}
+
+// next gives a worker its next try, or nil if it is to end.
+func (g *reign) next(service string, l *lane) *wire.Saga {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for woken := true; woken && len(l.queue) == 0; {
+		woken = g.rest(l)
+	}
+	if len(l.queue) == 0 || g.ctx.Err() != nil {
+		if l.workers--; l.workers == 0 {
+			delete(g.lanes, service)
+		}
+		return nil
+	}
+	saga := l.queue[0]
+	l.queue[0], l.queue = nil, l.queue[1:]
+	return saga
+}
+
+// rest gives up g.mu until a try is queued, and reports false if none is for a while.
+func (g *reign) rest(l *lane) bool {
+	l.resting++
+	g.mu.Unlock()
+	select {
+	case <-l.wake:
+		g.mu.Lock()
+		return true
+	case <-time.After(linger):
+	case <-g.ctx.Done():
+	}
+	g.mu.Lock()
+	select {
+	case <-l.wake:
+	default:
+		l.resting--
+	}
+	return false
+}
+
+// run makes one try, unless its turn has passed in the queue, and logs how it went.
+func (g *reign) run(saga *wire.Saga) {
+	name, turn, wanted := saga.GetStart().GetName(), saga.GetProgress().GetTurn(), false
+	g.state.View(func(s *coordinator.State) { wanted = s.Sagas().Awaits(turn) })
+	if !wanted || !g.claim(saga) {
+		return
+	}
+	report := g.try(saga)
+	g.unclaim(name)
+	if report == nil {
+		return
+	}
+	if report.Turn = turn; report.GetOutcome() != wire.SagaReport_DONE {
+		report.Jitter = rand.Uint32()
+		g.note(saga, report)
+	}
+	for g.ctx.Err() == nil && g.propose(g.ctx, &wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}}) != nil {
+		route.Pause(g.ctx, leadPoll)
+	}
+	// A reservation that is delivered is dropped, and so has no last turn.
+	if saga.GetStart().GetReservation() != nil {
+		g.take([]sagas.Turn{{Name: name, Ended: true}})
+	}
+}
+
+func (g *reign) claim(saga *wire.Saga) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	name := saga.GetStart().GetName()
+	next, busy := g.calling[name]
+	if !busy {
+		g.calling[name] = nil
+	} else if saga.GetProgress().GetTurn() > next.GetProgress().GetTurn() {
+		g.calling[name] = saga
+	}
+	return !busy
+}
+
+func (g *reign) unclaim(name string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if next := g.calling[name]; next != nil {
+		g.enqueue(next)
+	}
+	delete(g.calling, name)
+}
+
+// note warns once of a saga that fails so often that it is stuck.
+func (g *reign) note(saga *wire.Saga, report *wire.SagaReport) {
+	start, p := saga.GetStart(), saga.GetProgress()
+	if report.GetOutcome() != wire.SagaReport_WORKING && p.GetFailures()+1 == sagas.RetryOf(start, p).GetStuckAfter() && g.ctx.Err() == nil {
+		g.logger.Warn("a saga keeps failing; see decree saga show", "saga", start.GetName(), "error", report.GetError())
+	}
+}
