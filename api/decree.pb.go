@@ -1085,7 +1085,10 @@ type Branch struct {
 	// It wrote nothing, and so was not prepared.
 	ReadOnly bool `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	// PostgreSQL's id of the transaction, by which a heuristic outcome is detected.
-	Xid           uint64 `protobuf:"varint,5,opt,name=xid,proto3" json:"xid,omitempty"`
+	Xid uint64 `protobuf:"varint,5,opt,name=xid,proto3" json:"xid,omitempty"`
+	// The caller has made sure that it is prepared. Otherwise the node looks,
+	// since PostgreSQL reports no error when it rolls back instead.
+	Certain       bool `protobuf:"varint,6,opt,name=certain,proto3" json:"certain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1153,6 +1156,13 @@ func (x *Branch) GetXid() uint64 {
 		return x.Xid
 	}
 	return 0
+}
+
+func (x *Branch) GetCertain() bool {
+	if x != nil {
+		return x.Certain
+	}
+	return false
 }
 
 // RequestId identifies one list of operations, however often it is sent.
@@ -2102,8 +2112,7 @@ type Resource struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Database Database               `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
-	// A query whose first column, on a connection to this database, is its identity.
-	// The second is the connection's role in PostgreSQL, and its id in MySQL.
+	// A query that gives a connection's database identity, and its role.
 	IdentityQuery string `protobuf:"bytes,3,opt,name=identity_query,json=identityQuery,proto3" json:"identity_query,omitempty"`
 	Identity      string `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	// If set, the cluster can finish only branches that this role prepared.
@@ -2181,10 +2190,9 @@ type EnlistRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	Resource    string                 `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
-	// The two columns of the resource's identity query. For MySQL the second may
-	// be left out; with it, the cluster can end the connection if it hangs.
+	// The two columns of the resource's identity query, on the branch's own connection.
 	Identity      string `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
-	Connection    string `protobuf:"bytes,4,opt,name=connection,proto3" json:"connection,omitempty"`
+	Role          string `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2240,19 +2248,20 @@ func (x *EnlistRequest) GetIdentity() string {
 	return ""
 }
 
-func (x *EnlistRequest) GetConnection() string {
+func (x *EnlistRequest) GetRole() string {
 	if x != nil {
-		return x.Connection
+		return x.Role
 	}
 	return ""
 }
 
 type Enlistment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What follows PREPARE TRANSACTION, or XA START, XA END and XA PREPARE, quotes included.
-	Literal string `protobuf:"bytes,1,opt,name=literal,proto3" json:"literal,omitempty"`
-	// What to pass to Prepare once that has succeeded.
-	Branch        *Branch `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	// The statements to run, as they stand, before the caller's own and after them.
+	Begin   []string `protobuf:"bytes,1,rep,name=begin,proto3" json:"begin,omitempty"`
+	Prepare []string `protobuf:"bytes,2,rep,name=prepare,proto3" json:"prepare,omitempty"`
+	// What to pass to Prepare once they have succeeded.
+	Branch        *Branch `protobuf:"bytes,3,opt,name=branch,proto3" json:"branch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2287,11 +2296,18 @@ func (*Enlistment) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{24}
 }
 
-func (x *Enlistment) GetLiteral() string {
+func (x *Enlistment) GetBegin() []string {
 	if x != nil {
-		return x.Literal
+		return x.Begin
 	}
-	return ""
+	return nil
+}
+
+func (x *Enlistment) GetPrepare() []string {
+	if x != nil {
+		return x.Prepare
+	}
+	return nil
 }
 
 func (x *Enlistment) GetBranch() *Branch {
@@ -3563,13 +3579,14 @@ const file_api_decree_proto_rawDesc = "" +
 	"optimistic\x18\x06 \x01(\bR\n" +
 	"optimistic\x12-\n" +
 	"\bbranches\x18\a \x03(\v2\x11.decree.v1.BranchR\bbranches\x12 \n" +
-	"\vfingerprint\x18\b \x01(\fR\vfingerprint\"\x87\x01\n" +
+	"\vfingerprint\x18\b \x01(\fR\vfingerprint\"\xa1\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x1b\n" +
 	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x10\n" +
-	"\x03xid\x18\x05 \x01(\x04R\x03xid\"@\n" +
+	"\x03xid\x18\x05 \x01(\x04R\x03xid\x12\x18\n" +
+	"\acertain\x18\x06 \x01(\bR\acertain\"@\n" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
@@ -3644,18 +3661,17 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12%\n" +
 	"\x0eidentity_query\x18\x03 \x01(\tR\ridentityQuery\x12\x1a\n" +
 	"\bidentity\x18\x04 \x01(\tR\bidentity\x12\x12\n" +
-	"\x04role\x18\x05 \x01(\tR\x04role\"\x89\x01\n" +
+	"\x04role\x18\x05 \x01(\tR\x04role\"}\n" +
 	"\rEnlistRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x1a\n" +
-	"\bidentity\x18\x03 \x01(\tR\bidentity\x12\x1e\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\"g\n" +
 	"\n" +
-	"connection\x18\x04 \x01(\tR\n" +
-	"connection\"Q\n" +
-	"\n" +
-	"Enlistment\x12\x18\n" +
-	"\aliteral\x18\x01 \x01(\tR\aliteral\x12)\n" +
-	"\x06branch\x18\x02 \x01(\v2\x11.decree.v1.BranchR\x06branch\"\x11\n" +
+	"Enlistment\x12\x14\n" +
+	"\x05begin\x18\x01 \x03(\tR\x05begin\x12\x18\n" +
+	"\aprepare\x18\x02 \x03(\tR\aprepare\x12)\n" +
+	"\x06branch\x18\x03 \x01(\v2\x11.decree.v1.BranchR\x06branch\"\x11\n" +
 	"\x0fDiagnoseRequest\";\n" +
 	"\tDiagnosis\x12.\n" +
 	"\bfindings\x18\x01 \x03(\v2\x12.decree.v1.FindingR\bfindings\"\x8b\x01\n" +

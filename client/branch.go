@@ -32,8 +32,6 @@ const (
 	prepared                    // or may be, if the prepare's answer was lost
 )
 
-func (b *Branch) literal() string { return b.id.Literal(b.database) }
-
 // Context returns the context for a statement: ctx, ending with the unit's time at the latest.
 func (b *Branch) Context(ctx context.Context) context.Context {
 	b.unit.mu.Lock()
@@ -77,7 +75,7 @@ func (b *Branch) ExpectRows(affected, want int64) error {
 func (b *Branch) wrapUp() *failure {
 	ctx := b.unit.ctx
 	if b.database == api.Database_mysql {
-		if err := b.conn.Exec(ctx, "XA END "+b.literal()); err != nil {
+		if err := b.conn.Exec(ctx, b.id.End()); err != nil {
 			return b.unit.diagnose(b.id.Resource, err)
 		}
 		b.state = ended
@@ -106,12 +104,8 @@ func (b *Branch) prepare() *failure {
 	if f := b.wrapUp(); f != nil || b.vote.GetReadOnly() {
 		return f
 	}
-	statement := "PREPARE TRANSACTION "
-	if b.database == api.Database_mysql {
-		statement = "XA PREPARE "
-	}
 	b.state = prepared
-	err := b.conn.Exec(b.unit.ctx, statement+b.literal())
+	err := b.conn.Exec(b.unit.ctx, b.id.Prepare(b.database))
 	if err == nil {
 		return nil
 	}
@@ -129,7 +123,7 @@ func (b *Branch) commitAlone() (_ *failure, known bool) {
 	}
 	statement := "COMMIT"
 	if b.database == api.Database_mysql {
-		statement = "XA COMMIT " + b.literal() + " ONE PHASE"
+		statement = b.id.Finish(b.database, true) + " ONE PHASE"
 	}
 	err := b.conn.Exec(b.unit.ctx, statement)
 	if err == nil {
@@ -146,26 +140,20 @@ func (b *Branch) commitAlone() (_ *failure, known bool) {
 // end applies the verdict if it can; if not, the cluster does. A connection is
 // reused only when it is known to be outside any transaction.
 func (b *Branch) end(ctx context.Context, verdict api.Verdict) {
-	verb := "ROLLBACK"
-	if verdict == api.Verdict_commit {
-		verb = "COMMIT"
-	}
 	var err error
-	switch mysql := b.database == api.Database_mysql; {
-	case b.state == idle:
-	case b.state == prepared && verdict == api.Verdict_wait:
-		// MariaDB lets others finish a branch only once its connection is gone.
-		b.conn.Release(!mysql)
-		return
-	case mysql:
-		if b.state == active {
-			_ = b.conn.Exec(ctx, "XA END "+b.literal()) // it fails after a deadlock, and the rollback still works
+	switch commit := verdict == api.Verdict_commit; {
+	case b.state == idle || b.state == prepared && verdict == api.Verdict_wait:
+	case b.state == active && b.database == api.Database_mysql:
+		_ = b.conn.Exec(ctx, b.id.End()) // it fails after a deadlock, and the rollback still works
+		fallthrough
+	case b.state != active:
+		if err = b.conn.Exec(ctx, b.id.Finish(b.database, commit)); b.state == prepared && xa.Gone(err) {
+			err = nil
 		}
-		err = b.conn.Exec(ctx, "XA "+verb+" "+b.literal())
-	case b.state == prepared:
-		err = b.conn.Exec(ctx, verb+" PREPARED "+b.literal())
+	case commit:
+		err = b.conn.Exec(ctx, "COMMIT")
 	default:
-		err = b.conn.Exec(ctx, verb)
+		err = b.conn.Exec(ctx, "ROLLBACK")
 	}
 	b.conn.Release(err == nil)
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -53,22 +52,19 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 	}
 	b.conn, b.database = conn, resource.GetDatabase()
 	// This comes first, since the cluster would never find a branch in another database.
-	identity, connection, err := conn.Query(u.ctx, xa.IdentityQuery(b.database))
+	identity, role, err := conn.Query(u.ctx, xa.IdentityQuery(b.database))
 	if err != nil {
 		return b.misconnected(err)
 	}
-	if xa.Admit(resource, identity, connection) != nil {
+	if xa.Admit(resource, identity, role) != nil {
 		if resource, f = u.resource(name, true); f != nil {
 			return f
 		}
-		if err := xa.Admit(resource, identity, connection); err != nil {
+		if err := xa.Admit(resource, identity, role); err != nil {
 			return newFailure(api.Cause_wrong_resource, err, err.Error())
 		}
 	}
-	b.vote = &api.Branch{Resource: name, Identity: identity, Number: b.id.Number}
-	if b.database == api.Database_mysql {
-		b.id.Connection, _ = strconv.ParseUint(connection, 10, 64) // with 0, the cluster will not end it
-	}
+	b.vote = &api.Branch{Resource: name, Identity: identity, Number: b.id.Number, Certain: true}
 	b.state = active
 	for _, statement := range b.beginning(level) {
 		if err := conn.Exec(u.ctx, statement); err != nil {
@@ -96,11 +92,11 @@ func (b *Branch) beginning(level sql.IsolationLevel) []string {
 	switch {
 	case b.database == api.Database_postgres:
 		// The setting ends with the transaction, and so tells at the prepare that it is still this one.
-		return []string{"BEGIN" + isolation + "; SET LOCAL decree.branch = 'open'"}
+		return []string{b.id.Begin(b.database) + isolation + "; SET LOCAL decree.branch = 'open'"}
 	case isolation != "":
-		return []string{"SET TRANSACTION" + isolation, "XA START " + b.literal()}
+		return []string{"SET TRANSACTION" + isolation, b.id.Begin(b.database)}
 	default:
-		return []string{"XA START " + b.literal()}
+		return []string{b.id.Begin(b.database)}
 	}
 }
 

@@ -43,9 +43,11 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 		verdict = api.Verdict_commit
 	}
 	switch decision := ruling.GetDecision(); {
+	case verdict == api.Verdict_commit:
+		// The attempt's record may outlive the request's. If this send was refused, an earlier one committed it.
+		return rm.Decided(&wire.Decision{}, refusal != nil), verdict
 	case decision != nil:
-		// If this send was refused and yet the request committed, an earlier send did it.
-		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != request.ID || decision.GetRefusal() == nil && refusal != nil), verdict
+		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:
 		return rm.Unknown(rm.Expired()), verdict
 	case request.Name != "":

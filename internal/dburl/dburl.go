@@ -142,7 +142,11 @@ func openMySQL(u *url.URL) (Database, error) {
 		config.Net, config.Addr = "unix", socket
 		delete(config.Params, "socket")
 	}
-	config.TLS = nil // made again, for this host
+	if config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	config.Params["autocommit"] = "1" // XA statements are refused inside another transaction
+	config.TLS = nil                  // made again, for this host
 	config.User = u.User.Username()
 	config.Passwd, _ = u.User.Password()
 	// An UPDATE counts the rows that it matched, as in PostgreSQL.

@@ -5,6 +5,7 @@ package localdb
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -107,7 +108,8 @@ func (s *Server) openAdmin() (dburl.Database, error) {
 
 // Database is a database on a server, and a pool that reaches it as Admin.
 type Database struct {
-	dburl.Database
+	*sql.DB
+	Kind      api.Database
 	Server    *Server
 	Name, URL string
 }
@@ -122,10 +124,11 @@ func (s *Server) Create(ctx context.Context, name string, statements ...string) 
 	if _, err := admin.ExecContext(ctx, "CREATE DATABASE "+name); err != nil {
 		return Database{}, err
 	}
-	db := Database{Server: s, Name: name, URL: s.URL(name)}
-	if db.Database, err = dburl.Open(db.URL); err != nil {
+	pool, err := dburl.Open(s.URL(name))
+	if err != nil {
 		return Database{}, err
 	}
+	db := Database{pool.DB, s.Kind, s, name, s.URL(name)}
 	for _, statement := range statements {
 		if _, err := db.ExecContext(ctx, statement); err != nil {
 			return Database{}, errors.Join(fmt.Errorf("%s: %w", statement, err), db.Close())

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"time"
@@ -22,6 +23,7 @@ type job struct {
 	*kv.Plan
 	optimistic bool
 	voted      []*wire.Ballot
+	unprepared *wire.Refusal // if one of those is not
 	findings   kv.Findings
 }
 
@@ -40,7 +42,7 @@ func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, opti
 // review collects the reads, or refuses them as too large.
 func (j *job) review() (refusal *wire.Refusal) {
 	j.findings, refusal = j.Findings()
-	return refusal
+	return cmp.Or(j.unprepared, refusal)
 }
 
 func (j *job) work() txnmgr.Work {

@@ -120,6 +120,7 @@ func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 		sum := sha256.Sum256(append(kv.BodyHash(request.GetOperations()), request.GetNonce()...))
 		number = binary.BigEndian.Uint64(sum[:])
 	}
+	s.verify(ctx, j, t.ID, request.GetBranches())
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
 		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
 	}

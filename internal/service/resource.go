@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -51,6 +50,32 @@ func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
 	return ballots, nil
 }
 
+// verify has the job refuse unless each branch is prepared, where its caller is not certain of that.
+func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
+	trying, _, cancel := rm.Budget(ctx)
+	defer cancel()
+	for i, branch := range branches {
+		if branch.GetCertain() || branch.GetReadOnly() {
+			continue
+		}
+		var listed []rm.Branch
+		resource, err := s.Catalog.Find(trying, branch.GetResource())
+		if err == nil {
+			listed, err = resource.Prepared(trying)
+		}
+		at := slices.IndexFunc(listed, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: branch.GetNumber()} })
+		switch {
+		case at >= 0:
+			j.voted[i].Xid = listed[at].XID
+		case err != nil:
+			j.unprepared = rm.Unavailable(err)
+		default:
+			j.unprepared = &wire.Refusal{Cause: api.Cause_refused, Reason: branch.GetResource() +
+				": the branch is not prepared; a statement before the prepare may have failed"}
+		}
+	}
+}
+
 func checkFingerprint(fingerprint []byte) error {
 	if len(fingerprint) > api.MaxFingerprintBytes {
 		return fmt.Errorf("the fingerprint has %d bytes; the limit is %d", len(fingerprint), api.MaxFingerprintBytes)
@@ -71,6 +96,7 @@ func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteR
 	if err != nil {
 		return rm.Result{}, api.Verdict_wait, err
 	}
+	s.verify(ctx, j, id, request.GetBranches())
 	result, verdict := s.manager.CommitVoted(ctx, txnmgr.Request{Work: j.work(), ID: id,
 		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())})
 	return result, verdict, nil
@@ -115,17 +141,16 @@ func (s *Service) Enlist(ctx context.Context, request *api.EnlistRequest) (*api.
 	if err != nil {
 		return nil, err
 	}
-	if err := xa.Admit(resource, request.GetIdentity(), request.GetConnection()); err != nil {
+	if err := xa.Admit(resource, request.GetIdentity(), request.GetRole()); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	id := database.BranchID(s.Charter.GetCluster(), resource.GetName(), fsm.BranchID{Attempt: t.ID, Number: s.clock.NewID(0).High})
-	if resource.GetDatabase() == api.Database_mysql && request.GetConnection() != "" {
-		if id.Connection, err = strconv.ParseUint(request.GetConnection(), 10, 64); err != nil {
-			return nil, invalid(errors.New("the connection is not what CONNECTION_ID() returned"))
-		}
+	enlistment := &api.Enlistment{Begin: []string{id.Begin(resource.GetDatabase())}, Prepare: []string{id.Prepare(resource.GetDatabase())},
+		Branch: &api.Branch{Resource: resource.GetName(), Identity: resource.GetIdentity(), Number: id.Number}}
+	if resource.GetDatabase() == api.Database_mysql {
+		enlistment.Prepare = slices.Insert(enlistment.Prepare, 0, id.End())
 	}
-	return &api.Enlistment{Literal: id.Literal(resource.GetDatabase()),
-		Branch: &api.Branch{Resource: resource.GetName(), Identity: resource.GetIdentity(), Number: id.Number}}, nil
+	return enlistment, nil
 }
 
 // Diagnose implements api.DecreeServer.

@@ -1,5 +1,5 @@
 // Package xa is what the SDK and the nodes must agree on about SQL databases:
-// how a branch is named there, and how a database is recognized.
+// how a branch is named and driven there, and how a database is recognized.
 package xa
 
 import (
@@ -23,7 +23,7 @@ const AttemptBytes = 8 + api.NonceBytes + 4
 // so needs no escaping.
 //
 //	gtrid  decree1:CLUSTER:ATTEMPT        57 bytes
-//	bqual  RESOURCE:NUMBER:CONNECTION     62 bytes at most
+//	bqual  RESOURCE:NUMBER                41 bytes at most
 //
 // PostgreSQL's gid is the two with a colon between.
 type ID struct {
@@ -31,8 +31,6 @@ type ID struct {
 	Attempt  [AttemptBytes]byte
 	Resource string
 	Number   uint64
-	// Connection is the MySQL connection that prepares the branch, or 0.
-	Connection uint64
 }
 
 // Attempt lays an attempt's id out.
@@ -43,17 +41,14 @@ func Attempt(expires int64, nonce []byte, coordinator uint32) (attempt [AttemptB
 	return attempt
 }
 
-// ClusterPrefix is how all of one cluster's gtrids and gids begin.
-func ClusterPrefix(cluster string) string { return prefix + cluster + ":" }
-
 func (id ID) gtrid() string {
-	return ClusterPrefix(id.Cluster) + base64.RawURLEncoding.EncodeToString(id.Attempt[:])
+	return prefix + id.Cluster + ":" + base64.RawURLEncoding.EncodeToString(id.Attempt[:])
 }
 
-func (id ID) bqual() string { return fmt.Sprintf("%s:%x:%d", id.Resource, id.Number, id.Connection) }
+func (id ID) bqual() string { return fmt.Sprintf("%s:%x", id.Resource, id.Number) }
 
-// Literal is the id as it stands in a statement.
-func (id ID) Literal(database api.Database) string {
+// literal is the id as it stands in a statement.
+func (id ID) literal(database api.Database) string {
 	if database == api.Database_mysql {
 		return fmt.Sprintf("'%s','%s'", id.gtrid(), id.bqual())
 	}
@@ -61,10 +56,10 @@ func (id ID) Literal(database api.Database) string {
 }
 
 // Parse reads a gid, or a gtrid and a bqual with a colon between. It reports
-// false for anything that Literal would not have written.
+// false for anything that literal would not have written.
 func Parse(gid string) (ID, bool) {
 	parts := strings.Split(gid, ":")
-	if len(parts) != 6 || !ValidCluster(parts[1]) || CheckResourceName(parts[3]) != nil {
+	if len(parts) != 5 || !ValidCluster(parts[1]) || CheckResourceName(parts[3]) != nil {
 		return ID{}, false
 	}
 	id := ID{Cluster: parts[1], Resource: parts[3]}
@@ -72,7 +67,6 @@ func Parse(gid string) (ID, bool) {
 	attempt, _ := base64.RawURLEncoding.DecodeString(parts[2])
 	copy(id.Attempt[:], attempt)
 	id.Number, _ = strconv.ParseUint(parts[4], 16, 64)
-	id.Connection, _ = strconv.ParseUint(parts[5], 10, 64)
 	return id, id.gtrid()+":"+id.bqual() == gid
 }
 

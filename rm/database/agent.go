@@ -64,8 +64,8 @@ func (a *Agent) Binding(ctx context.Context) (*wire.Binding, error) {
 }
 
 func (a *Agent) identity(ctx context.Context, conn *sql.Conn) (identity string, err error) {
-	var connection string
-	err = conn.QueryRowContext(ctx, xa.IdentityQuery(a.kind)).Scan(&identity, &connection)
+	var role string
+	err = conn.QueryRowContext(ctx, xa.IdentityQuery(a.kind)).Scan(&identity, &role)
 	return identity, err
 }
 

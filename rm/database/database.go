@@ -27,7 +27,7 @@ type Dialect interface {
 	Enroll(context.Context, *sql.Conn) error
 	// List returns the prepared branches that look like Decree's.
 	List(context.Context, *sql.Conn) ([]Prepared, error)
-	// Finish ends a branch, if it is prepared. The id lacks its connection.
+	// Finish ends a branch, if it is prepared.
 	Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error
 	// Committed tells how transactions ended. It leaves out those of which it cannot tell.
 	Committed(ctx context.Context, conn *sql.Conn, xids []uint64) (map[uint64]bool, error)
@@ -45,8 +45,8 @@ type Prepared struct {
 	XID uint64
 }
 
-// ErrHeld means that the connection which prepared a branch still has it.
-var ErrHeld = errors.New("the connection that prepared the branch still holds it")
+// ErrHeld means that a branch is prepared, but not this connection's to finish just now.
+var ErrHeld = errors.New("another connection holds the branch")
 
 // Finding is the result of one check. mend is shown only if it failed.
 func Finding(check string, ok bool, detail, mend string) *api.Finding {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -26,18 +25,18 @@ func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 		return []*api.Finding{database.Finding("settings", false, err.Error(), "")}
 	}
 	account := "'" + strings.Replace(user, "@", "'@'", 1) + "'"
-	version := checkVersion(ctx, conn)
 	findings := []*api.Finding{
-		version,
+		checkVersion(ctx, conn),
+		checkDetach(ctx, conn),
 		database.Finding("durability", (flush == "1" || flush == "3") && (!binlog || syncBinlog == "1"),
 			fmt.Sprintf("innodb_flush_log_at_trx_commit: %s, log_bin: %t, sync_binlog: %s", flush, binlog, syncBinlog),
 			"SET GLOBAL innodb_flush_log_at_trx_commit = 1, GLOBAL sync_binlog = 1; and the same in the server's option file"),
 		database.Finding("engines", !others.Valid, "tables that cannot roll back: "+cmp.Or(others.String, "none"),
 			"ALTER TABLE ... ENGINE=InnoDB for each that a transaction writes"),
-		checkPrivileges(ctx, conn, account, strings.Contains(version.GetDetail(), "MariaDB")),
+		checkPrivileges(ctx, conn, account),
 	}
-	var identity, connection string
-	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &connection); err != nil {
+	var identity, role string
+	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &role); err != nil {
 		findings = append(findings, database.Finding("decree_identity", false, err.Error(),
 			createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
 	}
@@ -62,28 +61,17 @@ func checkVersion(ctx context.Context, conn *sql.Conn) *api.Finding {
 		fmt.Sprintf("upgrade to %d.%d.%d or later", oldest[0], oldest[1], oldest[2]))
 }
 
-var mayKill = regexp.MustCompile(`^GRANT .*\b(ALL PRIVILEGES|SUPER|CONNECTION[ _]ADMIN)\b.* ON \*\.\* `)
+func checkDetach(ctx context.Context, conn *sql.Conn) *api.Finding {
+	var on bool // MariaDB skips the comment; there the prepare itself asks for it
+	if err := conn.QueryRowContext(ctx, "SELECT /*!80029 @@xa_detach_on_prepare AND */ TRUE").Scan(&on); err != nil {
+		return database.Finding("detach", false, err.Error(), "try again")
+	}
+	return database.Finding("detach", on, fmt.Sprint("a prepared branch leaves its connection: ", on), "SET PERSIST xa_detach_on_prepare = ON;")
+}
 
-func checkPrivileges(ctx context.Context, conn *sql.Conn, account string, mariaDB bool) *api.Finding {
+func checkPrivileges(ctx context.Context, conn *sql.Conn, account string) *api.Finding {
 	if _, err := recoverIDs(ctx, conn); err != nil {
 		return database.Finding("privileges", false, err.Error(), "GRANT XA_RECOVER_ADMIN ON *.* TO "+account+";")
 	}
-	finding := database.Finding("privileges", true, account+" can finish branches", "")
-	if !mariaDB {
-		return finding // MySQL takes a branch from its connection at the prepare
-	}
-	rows, err := conn.QueryContext(ctx, "SHOW GRANTS")
-	if err != nil {
-		return database.Finding("privileges", false, err.Error(), "")
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var grant string
-		if rows.Scan(&grant) == nil && mayKill.MatchString(grant) {
-			return finding
-		}
-	}
-	finding.Detail += ", but can end only its own account's connections if they hang"
-	finding.Mend = "for other accounts: GRANT CONNECTION ADMIN ON *.* TO " + account + ";"
-	return finding
+	return database.Finding("privileges", true, account+" can finish branches", "")
 }

@@ -2,6 +2,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -11,41 +12,24 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
 )
 
-// The server's error numbers.
-const (
-	noSuchTable  = "1146"
-	noSuchThread = "1094"
-	// noSuchBranch also comes back while the connection that prepared the branch lives.
-	noSuchBranch = "1397"
-	// rolledBack is MariaDB's answer for a branch that wrote nothing and lost its connection.
-	rolledBack = "1402"
-)
-
-const (
-	// A connection that is closing lets go of its branch within these tries.
-	heldTries = 10
-	heldPause = 10 * time.Millisecond
-	// frozenAfter is how long a connection may hold a branch that has an outcome before it is ended.
-	frozenAfter = time.Second
-)
+const noSuchTable = "1146"
 
 // Dialect implements database.Dialect.
 type Dialect struct {
-	mu      sync.Mutex
-	watched map[xa.ID]times // the server keeps no times for a branch
+	mu    sync.Mutex
+	since map[xa.ID]time.Time // when each branch was first listed; the server keeps no times
 }
-
-type times struct{ listed, held time.Time }
 
 // Enroll implements database.Dialect.
 func (*Dialect) Enroll(ctx context.Context, conn *sql.Conn) error {
-	if version := checkVersion(ctx, conn); !version.GetOk() {
-		return fmt.Errorf("%s: %s", version.GetDetail(), version.GetMend())
+	for _, finding := range []*api.Finding{checkVersion(ctx, conn), checkDetach(ctx, conn)} {
+		if !finding.GetOk() {
+			return fmt.Errorf("%s: %s", finding.GetDetail(), finding.GetMend())
+		}
 	}
 	var rows int
 	err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM decree_identity").Scan(&rows)
@@ -69,16 +53,14 @@ func (d *Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var all []database.Prepared
-	watched := make(map[xa.ID]times, len(ids))
+	since := make(map[xa.ID]time.Time, len(ids))
 	for _, id := range ids {
-		t := d.watched[id]
-		if t.listed.IsZero() {
-			t.listed = time.Now()
+		if _, twice := since[id]; !twice { // MariaDB may repeat itself while branches come and go
+			since[id] = cmp.Or(d.since[id], time.Now())
+			all = append(all, database.Prepared{ID: id, For: time.Since(since[id])})
 		}
-		watched[id] = t
-		all = append(all, database.Prepared{ID: id, For: time.Since(t.listed)})
 	}
-	d.watched = watched
+	d.since = since
 	return all, nil
 }
 
@@ -106,56 +88,15 @@ func recoverIDs(ctx context.Context, conn *sql.Conn) ([]xa.ID, error) {
 }
 
 // Finish implements database.Dialect. A branch is finished only when it is no longer listed.
-func (d *Dialect) Finish(ctx context.Context, conn *sql.Conn, want xa.ID, commit bool) error {
-	verb := "XA ROLLBACK "
-	if commit {
-		verb = "XA COMMIT "
-	}
-	for range heldTries {
-		ids, err := recoverIDs(ctx, conn)
-		i := slices.IndexFunc(ids, func(id xa.ID) bool {
-			id.Connection = 0
-			return id == want
-		})
-		if i < 0 {
-			return err
-		}
-		_, err = conn.ExecContext(ctx, verb+ids[i].Literal(api.Database_mysql))
-		switch _, number := xa.ErrorCodes(err); number {
-		case rolledBack:
-			return nil
-		case noSuchBranch:
-			if err := d.endIfFrozen(ctx, conn, ids[i]); err != nil {
-				return err
-			}
-			route.Pause(ctx, heldPause)
-		default:
-			return err
-		}
-	}
-	return database.ErrHeld
-}
-
-// endIfFrozen ends the connection that holds a branch. Its id cannot be
-// another's by now: the server would have had to restart, which frees the branch.
-func (d *Dialect) endIfFrozen(ctx context.Context, conn *sql.Conn, id xa.ID) error {
-	d.mu.Lock()
-	t, listed := d.watched[id]
-	if listed && t.held.IsZero() {
-		t.held = time.Now()
-		d.watched[id] = t
-	}
-	d.mu.Unlock()
-	if !listed || id.Connection == 0 || time.Since(t.held) < frozenAfter {
-		return nil
-	}
-	// The owner may have finished it just now, and gone on to other work.
-	if ids, err := recoverIDs(ctx, conn); !slices.Contains(ids, id) {
+func (*Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error {
+	_, err := conn.ExecContext(ctx, id.Finish(api.Database_mysql, commit))
+	if !xa.Gone(err) {
 		return err
 	}
-	_, err := conn.ExecContext(ctx, fmt.Sprint("KILL CONNECTION ", id.Connection))
-	if _, number := xa.ErrorCodes(err); number == noSuchThread {
-		return nil
+	// The server says the same while another connection has the branch.
+	ids, err := recoverIDs(ctx, conn)
+	if slices.Contains(ids, id) {
+		return database.ErrHeld
 	}
 	return err
 }

@@ -14,12 +14,8 @@ import (
 	"github.com/decree/decree/rm/database"
 )
 
-const (
-	// oldestVersion brought the 64-bit transaction ids that audits use.
-	oldestVersion = 130000
-	// noSuchTransaction also means "still preparing", in which case a later sweep lists it.
-	noSuchTransaction = "42704"
-)
+// oldestVersion brought the 64-bit transaction ids that audits use.
+const oldestVersion = 130000
 
 // Dialect implements database.Dialect.
 type Dialect struct{}
@@ -69,13 +65,9 @@ func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, e
 
 // Finish implements database.Dialect.
 func (Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error {
-	verb := "ROLLBACK"
-	if commit {
-		verb = "COMMIT"
-	}
-	_, err := conn.ExecContext(ctx, verb+" PREPARED "+id.Literal(api.Database_postgres))
-	if state, _ := xa.ErrorCodes(err); state == noSuchTransaction {
-		return nil
+	_, err := conn.ExecContext(ctx, id.Finish(api.Database_postgres, commit))
+	if xa.Gone(err) {
+		return nil // or still preparing, in which case a later sweep lists it
 	}
 	return err
 }
