@@ -1,13 +1,6 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -18,45 +11,7 @@ import (
 // TestCommandLine runs the scripts in testdata, which keep to keys of their own.
 func TestCommandLine(t *testing.T) {
 	c := clustertest.Start(t, 3)
-	binary, err := clustertest.ClientBinary()
-	must(t, err)
 	dead, err := c.FreeAddress()
 	must(t, err)
-	testscript.Run(t, testscript.Params{
-		Dir: "testdata",
-		Setup: func(env *testscript.Env) error {
-			env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
-			env.Setenv("DECREE_ENDPOINTS", strings.Join(c.Endpoints(), ","))
-			env.Setenv("LIVE", c.Nodes[0].Listen)
-			env.Setenv("DEAD", dead)
-			return nil
-		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "write": write},
-	})
-}
-
-// exits STATUS PROGRAM ARGUMENT... runs a program and checks its exit status.
-func exits(ts *testscript.TestScript, _ bool, args []string) {
-	status := 0
-	err := ts.Exec(args[1], args[2:]...)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		status = exit.ExitCode()
-	} else {
-		ts.Check(err)
-	}
-	if strconv.Itoa(status) != args[0] {
-		ts.Fatalf("the exit status is %d, want %s", status, args[0])
-	}
-}
-
-// write FILE [COUNT TEXT]... writes each text, with Go's escapes, COUNT times.
-func write(ts *testscript.TestScript, _ bool, args []string) {
-	var content strings.Builder
-	for i := 1; i < len(args); i += 2 {
-		count, countErr := strconv.Atoi(args[i])
-		text, textErr := strconv.Unquote(fmt.Sprintf(`"%s"`, args[i+1]))
-		ts.Check(errors.Join(countErr, textErr))
-		content.WriteString(strings.Repeat(text, count))
-	}
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(content.String()), 0o600))
+	testscript.Run(t, c.Scripts(t, "LIVE", c.Nodes[0].Listen, "DEAD", dead))
 }

@@ -1,0 +1,2 @@
+// Package databases tests real nodes together with real PostgreSQL and MariaDB or MySQL servers.
+package databases
