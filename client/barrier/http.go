@@ -29,7 +29,9 @@ type Call struct {
 }
 
 // opens reports whether the call is the first of its branch.
-func (c Call) opens() bool { return c.Op == api.OpAction || c.Op == api.OpTry || c.Op == api.OpCallback }
+func (c Call) opens() bool {
+	return c.Op == api.OpAction || c.Op == api.OpTry || c.Op == api.OpCallback
+}
 
 func (c Call) check() error {
 	if c.GID == "" || c.Branch == "" || len(c.GID) > maxIDBytes || len(c.Branch) > maxIDBytes {

@@ -76,7 +76,7 @@ func startMember(config Config, f *founder, databases dburl.Databases, caller *c
 	store, catalog := kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, agents)
 	m.workers.Go(func() { catalog.Run(life, logger) })
 	if m.coordinator != nil {
-		m.workers.Go(func() { m.coordinator.Run(life, append(store.Participants(), tcc.New(m.router, caller)), catalog) })
+		m.workers.Go(func() { m.coordinator.Run(life, append(store.Participants(), tcc.ForRecovery(m.router)), catalog) })
 		means := saga.Means{Caller: caller, Store: store, Clock: clock, Manager: txnmgr.New(life, m.router, store.Participants(), catalog)}
 		m.workers.Go(func() { m.sagas.Run(life, means) })
 	}

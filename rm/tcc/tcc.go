@@ -29,7 +29,7 @@ const Name = "TCC"
 
 const (
 	// deliveryWait is how long Finish waits for a service. Delivery goes on after it.
-	deliveryWait = 500 * time.Millisecond
+	deliveryWait = 2 * time.Second
 	// A Try that fails is made again until the request's time is up.
 	firstPause = 25 * time.Millisecond
 	maxPause   = time.Second
@@ -39,10 +39,16 @@ const (
 type Services struct {
 	router *route.Router
 	caller *callout.Caller
+	wait   time.Duration
 }
 
 // New returns the participant, as one node reaches it.
-func New(router *route.Router, caller *callout.Caller) Services { return Services{router, caller} }
+func New(router *route.Router, caller *callout.Caller) Services {
+	return Services{router, caller, deliveryWait}
+}
+
+// ForRecovery returns a participant whose Finish waits for no service, since one sweep serves them all.
+func ForRecovery(router *route.Router) rm.Participant { return Services{router: router} }
 
 // Name implements rm.Participant.
 func (Services) Name() string { return Name }
@@ -58,7 +64,7 @@ func (s Services) Prepared(ctx context.Context) (branches []rm.Branch, _ error) 
 
 // Finish implements rm.Participant.
 func (s Services) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	answer, err := s.log(ctx, deliveryWait, &wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{
+	answer, err := s.log(ctx, s.wait, &wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{
 		Verdict: &wire.SagaVerdict{Name: nameOf(branch), Confirm: commit}}})
 	if answer.GetSaga() != nil {
 		return fmt.Errorf("the service has not acknowledged %s yet", nameOf(branch))
