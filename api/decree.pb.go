@@ -984,7 +984,10 @@ type ExecuteRequest struct {
 	// attempt. They commit with the operations, of which there may be none.
 	Branches []*Branch `protobuf:"bytes,7,rep,name=branches,proto3" json:"branches,omitempty"`
 	// With branches: up to 32 bytes that requests which share the name must have in common.
-	Fingerprint   []byte `protobuf:"bytes,8,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Fingerprint []byte `protobuf:"bytes,8,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// If optimistic: how many of the last operations validate no read. A version
+	// check among them is an ordinary check.
+	OwnOperations uint32 `protobuf:"varint,9,opt,name=own_operations,json=ownOperations,proto3" json:"own_operations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1073,6 +1076,13 @@ func (x *ExecuteRequest) GetFingerprint() []byte {
 		return x.Fingerprint
 	}
 	return nil
+}
+
+func (x *ExecuteRequest) GetOwnOperations() uint32 {
+	if x != nil {
+		return x.OwnOperations
+	}
+	return 0
 }
 
 // Branch is a yes vote for a transaction that is prepared in a SQL database.
@@ -3564,7 +3574,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03min\x18\x03 \x01(\x03H\x00R\x03min\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01B\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xb6\x02\n" +
+	"\x04_max\"\xdd\x02\n" +
 	"\x0eExecuteRequest\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.decree.v1.OperationR\n" +
@@ -3579,7 +3589,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"optimistic\x18\x06 \x01(\bR\n" +
 	"optimistic\x12-\n" +
 	"\bbranches\x18\a \x03(\v2\x11.decree.v1.BranchR\bbranches\x12 \n" +
-	"\vfingerprint\x18\b \x01(\fR\vfingerprint\"\xa1\x01\n" +
+	"\vfingerprint\x18\b \x01(\fR\vfingerprint\x12%\n" +
+	"\x0eown_operations\x18\t \x01(\rR\rownOperations\"\xa1\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +

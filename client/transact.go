@@ -69,14 +69,14 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 	request := &api.ExecuteRequest{Operations: tx.validations, Optimistic: true, AgeNs: int64(tx.age)}
 	if failure == nil {
 		request.Name, request.Operations = name, append(request.Operations, tx.pending...)
+		request.OwnOperations = uint32(len(tx.pending))
 	}
 	result := Result{Outcome: api.Outcome_committed}
 	// What one request read is consistent as it is.
 	if len(request.GetOperations()) > len(tx.validations) || tx.requests > 1 || tx.requests == 1 && request.GetName() != "" {
 		var err error
 		if result, err = tx.client.execute(tx.ctx, request); err != nil {
-			// A version check of fn's own would fail in every run.
-			return result, errors.Is(err, ErrConflict) && result.Operation <= len(tx.validations), err
+			return result, errors.Is(err, ErrConflict), err
 		}
 	}
 	if failure == nil {

@@ -129,3 +129,20 @@ func TestTransactAdmitsNoPhantom(t *testing.T) {
 		t.Errorf("%d rooms are taken, of 3", len(taken))
 	}
 }
+
+func TestAVersionCheckOfTheFunctionsOwnUsesTheNameUp(t *testing.T) {
+	key := t.Name()
+	read, err := shared.Client.Get(t.Context(), key)
+	must(t, err)
+	shared.Do(t, client.Put(key, "changed"))
+	for _, ops := range [][]client.Op{{client.CheckVersion(key, read.Version), client.Put(key, "first")}, {client.Put(key, "second")}} {
+		if _, err := shared.Client.TransactNamed(t.Context(), key, func(tx *client.Tx) error {
+			_, err := tx.Get(key + "/other")
+			tx.Apply(ops...)
+			return err
+		}); !errors.Is(err, client.ErrCheckFailed) {
+			t.Errorf("got %v, want a failed check", err)
+		}
+	}
+	shared.Expect(t, key, "changed")
+}

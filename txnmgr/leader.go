@@ -39,8 +39,9 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	case *wire.Call_Command:
 		return l.propose(ctx, kind.Command)
 	case *wire.Call_Clock:
-		if !l.log.Leading() {
-			return nil, replica.ErrNotLeader
+		// A new leader's clock is its snapshot's until it has applied its log.
+		if err := l.log.Confirm(ctx); err != nil {
+			return nil, err
 		}
 		return &wire.Result{Ruling: &wire.Ruling{Now: int64(l.now())}}, nil
 	case *wire.Call_Lookup:

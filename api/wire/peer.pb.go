@@ -422,7 +422,6 @@ type Call_Survey struct {
 }
 
 type Call_Clock struct {
-	// Asks for cluster time, with no proof of leadership.
 	Clock *Call_Empty `protobuf:"bytes,8,opt,name=clock,proto3,oneof"`
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 )
@@ -30,7 +32,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		if !emit(first) {
 			return
 		}
-		for batch := range fsm.Batches(attempts, func(a *wire.Attempt) int { return len(a.GetBallots()) * fsm.RecordBytes }) {
+		for batch := range fsm.Batches(attempts, func(a *wire.Attempt) int { return proto.Size(a) }) {
 			if !emit(&wire.CoordinatorChunk{Attempts: batch}) {
 				return
 			}

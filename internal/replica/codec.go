@@ -59,6 +59,9 @@ func WriteSnapshot(w io.Writer, chunks iter.Seq[*wire.Chunk]) (int64, error) {
 	var total int64
 	for chunk := range chunks {
 		n, err := protodelim.MarshalTo(w, chunk)
+		if n > maxChunkBytes {
+			err = fmt.Errorf("a chunk has %d bytes, and could not be read again", n)
+		}
 		if total += int64(n); err != nil {
 			return total, err
 		}

@@ -27,16 +27,16 @@ type job struct {
 	findings   kv.Findings
 }
 
-func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, optimistic bool) (*job, error) {
+func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
 	voted, err := ballotsOf(branches)
 	plan := &kv.Plan{}
 	if err == nil && (len(operations) > 0 || len(branches) == 0) {
-		plan, err = s.Store.Plan(operations, optimistic)
+		plan, err = s.Store.Plan(operations, validations)
 	}
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return &job{Plan: plan, optimistic: optimistic, voted: voted}, nil
+	return &job{Plan: plan, optimistic: validations > 0, voted: voted}, nil
 }
 
 // review collects the reads, or refuses them as too large.
@@ -54,7 +54,11 @@ func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*ap
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
-	j, err := s.plan(request.GetOperations(), request.GetBranches(), request.GetOptimistic())
+	validations := 0
+	if request.GetOptimistic() {
+		validations = len(request.GetOperations()) - int(request.GetOwnOperations())
+	}
+	j, err := s.plan(request.GetOperations(), request.GetBranches(), validations)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -105,7 +106,7 @@ func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.Be
 
 // Prepare implements api.DecreeServer.
 func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
-	j, err := s.plan(request.GetOperations(), request.GetBranches(), false)
+	j, err := s.plan(request.GetOperations(), request.GetBranches(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -168,8 +169,11 @@ func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.
 	return answerOf(result, ""), nil
 }
 
-// maxReceiptBytes holds a branch on every shard, and as many in databases.
-const maxReceiptBytes = 8 << 10
+// misnamed keeps a caller's own text from swelling the coordinator's records.
+func misnamed(branch *wire.Ballot) bool {
+	const maxParticipantBytes = 64
+	return len(branch.GetParticipant()) > maxParticipantBytes
+}
 
 func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 	var members []*wire.Ballot
@@ -177,7 +181,7 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 		var receipt wire.Receipt
 		data, err := base64.RawURLEncoding.DecodeString(text)
 		if err != nil || proto.Unmarshal(data, &receipt) != nil ||
-			fsm.IDOf(receipt.GetAttempt()) != t.ID || len(receipt.GetBranches()) == 0 || len(data) > maxReceiptBytes {
+			fsm.IDOf(receipt.GetAttempt()) != t.ID || len(receipt.GetBranches()) == 0 || slices.ContainsFunc(receipt.GetBranches(), misnamed) {
 			return nil, fmt.Errorf("receipt %d is not one that Prepare returned for this transaction", i+1)
 		}
 		for _, branch := range receipt.GetBranches() {

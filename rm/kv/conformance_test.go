@@ -64,7 +64,7 @@ func TestConformance(t *testing.T) {
 	rmtest.Run(t, rmtest.Subject{
 		Participant: s.shards[0],
 		Prepare: func(ctx context.Context, branch fsm.BranchID, counter int) error {
-			plan, err := s.Plan([]*api.Operation{{Kind: &api.Operation_Add{Add: &api.Add{Key: strconv.Itoa(counter), Delta: 1}}}}, false)
+			plan, err := s.Plan([]*api.Operation{{Kind: &api.Operation_Add{Add: &api.Add{Key: strconv.Itoa(counter), Delta: 1}}}}, 0)
 			if err != nil {
 				return err
 			}

@@ -16,9 +16,11 @@ import (
 
 // Plan is a request's operations, split by shard. It keeps what they last read.
 type Plan struct {
-	ops        []*wire.Op
-	parts      []*part // in the order of the shards
-	optimistic bool
+	ops   []*wire.Op
+	parts []*part // in the order of the shards
+	// validations counts the first operations, among which a version that has
+	// changed is a stale read. Among the rest it is a failed check like any other.
+	validations int
 }
 
 // part implements rm.Part.
@@ -29,13 +31,12 @@ type part struct {
 	last  *wire.Evaluation
 }
 
-// Plan validates and splits operations. In an optimistic request a version that
-// has changed is a stale read; in another it is a failed check like any other.
-func (s *Store) Plan(operations []*api.Operation, optimistic bool) (*Plan, error) {
+// Plan validates and splits operations, of which the first so many validate earlier reads.
+func (s *Store) Plan(operations []*api.Operation, validations int) (*Plan, error) {
 	if err := api.Validate(operations); err != nil {
 		return nil, err
 	}
-	p := &Plan{optimistic: optimistic, parts: make([]*part, len(s.shards))}
+	p := &Plan{validations: validations, parts: make([]*part, len(s.shards))}
 	var scans []*wire.Op
 	for i, operation := range operations {
 		op, version := compile(operation)
@@ -102,7 +103,7 @@ func (p *Plan) Parts() []rm.Part {
 
 // worded gives a shard's refusal the cause that it has for this request.
 func (p *Plan) worded(refusal *wire.Refusal) *wire.Refusal {
-	if refusal.GetCause() == api.Cause_stale_read && !p.optimistic {
+	if refusal.GetCause() == api.Cause_stale_read && int(refusal.GetOperation()) > p.validations {
 		refusal = proto.CloneOf(refusal)
 		refusal.Cause = api.Cause_check_failed
 	}

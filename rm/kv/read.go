@@ -54,5 +54,5 @@ func (p *Plan) pass(ctx context.Context, age time.Duration, omitItems bool) ([]*
 	}
 	read(0)
 	others.Wait()
-	return evaluations, rm.Weightiest(refusals, p.optimistic)
+	return evaluations, rm.Weightiest(refusals, p.validations > 0)
 }
