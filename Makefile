@@ -9,7 +9,7 @@ TESTFLAGS ?=
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install demo test jepsen lint generate clean
+.PHONY: build install demo demo-sql test jepsen lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -22,6 +22,13 @@ install: build
 demo: build
 	go build -o bin/decree-demo ./internal/demo
 	bin/decree-demo
+
+# This one needs the node's fault hooks, to strike at an exact step.
+demo-sql: build
+	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	go build -tags faults -o bin/decree-node-faults ./cmd/node
+	go build -o bin/decree-demo ./internal/demo
+	bin/decree-demo sql
 
 # One package at a time: clusters that share two cores hold needless elections.
 test:

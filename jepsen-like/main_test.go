@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/decree/decree/internal/localdb/dbtest"
 	"github.com/decree/decree/jepsen-like/history"
 	"github.com/decree/decree/jepsen-like/remote"
 )
@@ -59,6 +60,17 @@ func TestSlice(t *testing.T) {
 	}
 	if page, err := os.ReadFile(filepath.Join(saved[0], "report.html")); err != nil || !bytes.Contains(page, []byte("wrong-total")) {
 		t.Errorf("the report does not show the forged audit: %v", err)
+	}
+}
+
+func TestSQLSlice(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts clusters")
+	}
+	dbtest.Require(t, dbtest.Kinds...)
+	out, err := jepsen(t, "--workload", "sql-bank", "--faults", "kill,client,database", "--duration", "6s", "--clients", "8", "--out", t.TempDir())
+	if t.Log(out); err != nil {
+		t.Fatal(err)
 	}
 }
 

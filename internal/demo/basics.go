@@ -14,7 +14,11 @@ var (
 	balances = cue{args: []string{"get", "alice", "bob"}, pieces: []string{"alice\t70\n", "bob\t30\n"}}
 )
 
-func (s stage) start(ctx context.Context) error {
+func showShards(ctx context.Context, s stage) error {
+	return s.perform(ctx, "decree-node", nil, s.start, s.transfer, s.overdraft, s.replay, s.failover)
+}
+
+func (s *stage) start(ctx context.Context) error {
 	heading("Three nodes")
 	if err := s.Start(ctx); err != nil {
 		return err
@@ -25,7 +29,7 @@ func (s stage) start(ctx context.Context) error {
 	return s.play(ctx, cue{args: []string{"status"}})
 }
 
-func (s stage) transfer(ctx context.Context) error {
+func (s *stage) transfer(ctx context.Context) error {
 	heading("A transfer between two shards commits")
 	var shards []string
 	for _, account := range []string{"alice", "bob"} {
@@ -42,12 +46,12 @@ func (s stage) transfer(ctx context.Context) error {
 		cue{args: order, pieces: append(shards, "committed order-17")}, balances)
 }
 
-func (s stage) overdraft(ctx context.Context) error {
+func (s *stage) overdraft(ctx context.Context) error {
 	heading("An overdraft aborts, and changes nothing")
 	return s.play(ctx, cue{[]string{"txn", "add alice -500 min 0", "add bob 500"}, exitAborted, []string{"below the minimum 0"}}, balances)
 }
 
-func (s stage) replay(ctx context.Context) error {
+func (s *stage) replay(ctx context.Context) error {
 	heading("The same name again is replayed, not applied twice")
 	return s.play(ctx, cue{args: order, pieces: []string{"committed order-17 (replayed)"}}, balances)
 }

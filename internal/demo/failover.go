@@ -56,7 +56,7 @@ func (l *ledger) count() int {
 	return l.committed
 }
 
-func (s stage) failover(ctx context.Context) error {
+func (s *stage) failover(ctx context.Context) error {
 	heading("Under load, the coordinator's leader gets SIGKILL")
 	everyone, err := client.New(client.Config{Endpoints: s.Endpoints()})
 	if err != nil {
@@ -85,7 +85,7 @@ func (s stage) failover(ctx context.Context) error {
 }
 
 // strike kills the leader, and again if the kill happened to fall between two waves of transfers.
-func (s stage) strike(ctx context.Context, c *client.Client, told *ledger) (*localcluster.Node, error) {
+func (s *stage) strike(ctx context.Context, c *client.Client, told *ledger) (*localcluster.Node, error) {
 	for {
 		victim, err := s.Leader(ctx, c, route.Coordinator)
 		if err != nil {
@@ -162,7 +162,7 @@ func watchRecovery(ctx context.Context, c *client.Client) (int, error) {
 }
 
 // audit holds each balance, and so the total, to the outcomes.
-func (s stage) audit(ctx context.Context, c *client.Client, told *ledger) error {
+func (s *stage) audit(ctx context.Context, c *client.Client, told *ledger) error {
 	heading("The total is unchanged")
 	before := told.committed
 	for _, t := range told.unknown {
@@ -193,7 +193,7 @@ func (s stage) audit(ctx context.Context, c *client.Client, told *ledger) error 
 	return nil
 }
 
-func (s stage) rejoin(ctx context.Context, c *client.Client, node *localcluster.Node) error {
+func (s *stage) rejoin(ctx context.Context, c *client.Client, node *localcluster.Node) error {
 	heading("The killed node rejoins")
 	if err := s.Start(ctx); err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Command demo shows Decree's main job on three real nodes, and fails if
+// Command demo shows Decree at work on three real nodes, and fails if
 // anything that it shows is untrue. It runs the programs that lie beside it.
 package main
 
@@ -43,32 +43,52 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	s := stage{bin: filepath.Dir(self)}
-	if s.Cluster, err = localcluster.New(localcluster.Options{Binary: filepath.Join(s.bin, "decree-node"), Nodes: 3}); err != nil {
-		return err
-	}
 	defer func() {
 		if interrupted.Err() != nil {
 			err = errors.New("interrupted")
 		}
-		err = errors.Join(err, s.Close())
 	}()
-	for _, act := range []func(context.Context) error{s.start, s.transfer, s.overdraft, s.replay, s.failover} {
-		if err := act(ctx); err != nil {
-			return err
-		}
+	show := shows[strings.Join(os.Args[1:], " ")]
+	if show == nil {
+		return fmt.Errorf("there is no demo %q", os.Args[1:])
+	}
+	if err := show(ctx, stage{bin: filepath.Dir(self)}); err != nil {
+		return err
 	}
 	fmt.Println("\nAll of it held.")
 	return nil
 }
 
+// shows are the demos, by the argument that picks them.
+var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL}
+
+// perform lays three nodes out, and plays acts on them.
+func (s *stage) perform(ctx context.Context, node string, args []string, acts ...func(context.Context) error) (err error) {
+	if s.Cluster, err = localcluster.New(localcluster.Options{Binary: filepath.Join(s.bin, node), Nodes: 3, Args: args}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	for _, act := range acts {
+		if err := act(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func heading(text string) { fmt.Printf("\n== %s\n", text) }
 
-// show runs the command line, and holds it to an exit status and to pieces of output.
-func (s stage) show(ctx context.Context, args []string, status int, pieces ...string) (string, error) {
+// command prints a command line, and readies it.
+func (s *stage) command(ctx context.Context, args []string) *exec.Cmd {
 	fmt.Println("$ decree", shellquote.Join(args...))
 	command := exec.CommandContext(ctx, filepath.Join(s.bin, "decree"), args...)
 	command.Env = append(os.Environ(), "DECREE_ENDPOINTS="+strings.Join(s.Endpoints(), ","))
+	return command
+}
+
+// show runs the command line, and holds it to an exit status and to pieces of output.
+func (s *stage) show(ctx context.Context, args []string, status int, pieces ...string) (string, error) {
+	command := s.command(ctx, args)
 	output, err := command.CombinedOutput()
 	fmt.Print(string(output))
 	if command.ProcessState == nil {
@@ -92,7 +112,7 @@ type cue struct {
 	pieces []string
 }
 
-func (s stage) play(ctx context.Context, cues ...cue) error {
+func (s *stage) play(ctx context.Context, cues ...cue) error {
 	for _, c := range cues {
 		if _, err := s.show(ctx, c.args, c.status, c.pieces...); err != nil {
 			return err

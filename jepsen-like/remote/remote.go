@@ -52,12 +52,16 @@ type Request struct {
 	Changes           []Change
 	Receipts          []client.Receipt
 	Timeout           time.Duration
+	// Databases are NAME=URL, and Statements what to run in them.
+	Databases  []string
+	Statements []Statement
 }
 
 // Process is a client process. It is safe for concurrent use.
 type Process struct {
-	command *exec.Cmd
-	calls   *rpc.Client
+	endpoints []string
+	command   *exec.Cmd
+	calls     *rpc.Client
 }
 
 type pipes struct {
@@ -85,7 +89,7 @@ func Start(endpoints []string) (*Process, error) {
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	return &Process{command, rpc.NewClient(pipes{out, in})}, nil
+	return &Process{endpoints, command, rpc.NewClient(pipes{out, in})}, nil
 }
 
 // Begin makes the process the owner of a new transaction, and returns its id.
@@ -114,6 +118,12 @@ func (p *Process) call(ctx context.Context, method string, request Request) (rep
 	err = p.calls.Call("Client."+method, request, &reply)
 	return reply, err
 }
+
+// Sibling starts another process with the same endpoints.
+func (p *Process) Sibling() (*Process, error) { return Start(p.endpoints) }
+
+// Signal signals the process.
+func (p *Process) Signal(signal os.Signal) error { return p.command.Process.Signal(signal) }
 
 // Kill sends SIGKILL, and waits until the process is gone.
 func (p *Process) Kill() {

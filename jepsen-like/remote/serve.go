@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/dburl"
 )
 
 // ServeIfAsked never returns in a process that Start started, and does nothing in any other.
@@ -33,6 +34,9 @@ func ServeIfAsked() {
 type server struct {
 	client *client.Client
 	owned  sync.Map // *client.Transaction by id
+
+	opening   sync.Once
+	databases dburl.Databases
 }
 
 func (s *server) Begin(request Request, id *string) error {
