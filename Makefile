@@ -9,7 +9,7 @@ TESTFLAGS ?=
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install demo demo-sql test jepsen lint generate clean
+.PHONY: build install demo demo-sql demo-saga test jepsen lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -29,6 +29,11 @@ demo-sql: build
 	go build -tags faults -o bin/decree-node-faults ./cmd/node
 	go build -o bin/decree-demo ./internal/demo
 	bin/decree-demo sql
+
+demo-saga: build
+	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	go build -o bin/decree-demo ./internal/demo
+	bin/decree-demo saga
 
 # One package at a time: clusters that share two cores hold needless elections.
 test:

@@ -62,13 +62,13 @@ func withSharedCluster(run func() int) (status int, err error) {
 }
 
 func TestSDKLinksNoServerCodeAndNoDriver(t *testing.T) {
-	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./sqlbranch").Output()
+	output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "./sqlbranch", "./barrier").Output()
 	must(t, err)
 	const module = "github.com/decree/decree/"
 	for path := range strings.FieldsSeq(string(output)) {
 		domain, _, _ := strings.Cut(path, "/")
 		standard := !strings.Contains(domain, ".")
-		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "internal/xa"}, strings.TrimPrefix(path, module))
+		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "internal/xa"}, strings.TrimPrefix(path, module))
 		if !standard && !own && domain != "google.golang.org" && domain != "golang.org" {
 			t.Errorf("the SDK links %s", path)
 		}

@@ -99,7 +99,7 @@ func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPl
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}
-	plan, err := g.Store.Plan(operations, false)
+	plan, err := g.Store.Plan(operations, 0)
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}

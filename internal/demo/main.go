@@ -60,7 +60,7 @@ func run() (err error) {
 }
 
 // shows are the demos, by the argument that picks them.
-var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL}
+var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga}
 
 // perform lays three nodes out, and plays acts on them.
 func (s *stage) perform(ctx context.Context, node string, args []string, acts ...func(context.Context) error) (err error) {

@@ -1,0 +1,2 @@
+// Package sagas tests sagas and TCC on real nodes.
+package sagas
