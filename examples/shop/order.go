@@ -2,7 +2,10 @@ package shop
 
 import _ "embed" // for Order
 
-// Order is the saga for two books at 40, with the services on the ports 9000 to 9002.
+// FirstPort is where Order expects the first of the Services, with the others above it.
+const FirstPort = 9000
+
+// Order is the saga for two books at 40.
 //
 //go:embed order.yaml
 var Order string

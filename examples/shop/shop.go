@@ -1,5 +1,5 @@
 // Package shop is three services that a saga ties together: orders, stock and
-// payments. Each has a PostgreSQL database of its own, and a barrier in it.
+// payments. Each keeps its data in PostgreSQL, behind a barrier.
 //
 // A saga has no isolation, so an order is "pending" until its last step. That is
 // a semantic lock: shipping, which knows nothing of sagas, leaves such an order alone.
@@ -19,15 +19,20 @@ import (
 // Service is a schema with its first rows, and the routes that work on it.
 type Service struct {
 	Name   string
-	Schema []string
+	schema []string
 	routes func(*http.ServeMux, *barrier.Barrier, *sql.DB)
 }
 
 // Services lists them.
 var Services = []Service{orders, stock, payments}
 
-// Handler serves a database that has the schema.
+// Handler serves a database, in which it creates what is missing.
 func (s Service) Handler(ctx context.Context, db *sql.DB) (http.Handler, error) {
+	for _, statement := range s.schema {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return nil, err
+		}
+	}
 	mux, b := http.NewServeMux(), barrier.Postgres(db)
 	s.routes(mux, b, db)
 	return mux, b.CreateTable(ctx)
@@ -53,7 +58,7 @@ func returning(row *sql.Row, refusal string) (result []byte, err error) {
 }
 
 var orders = Service{"orders",
-	[]string{`CREATE TABLE orders (id text PRIMARY KEY, state text NOT NULL, payment bigint)`},
+	[]string{`CREATE TABLE IF NOT EXISTS orders (id text PRIMARY KEY, state text NOT NULL, payment bigint)`},
 	func(mux *http.ServeMux, b *barrier.Barrier, db *sql.DB) {
 		type order struct {
 			Order   string
@@ -79,7 +84,8 @@ var orders = Service{"orders",
 	}}
 
 var stock = Service{"stock",
-	[]string{`CREATE TABLE stock (sku text PRIMARY KEY, count bigint NOT NULL)`, `INSERT INTO stock VALUES ('book', 10)`},
+	[]string{`CREATE TABLE IF NOT EXISTS stock (sku text PRIMARY KEY, count bigint NOT NULL)`,
+		`INSERT INTO stock VALUES ('book', 10) ON CONFLICT DO NOTHING`},
 	func(mux *http.ServeMux, b *barrier.Barrier, _ *sql.DB) {
 		type item struct {
 			SKU   string
@@ -96,8 +102,9 @@ var stock = Service{"stock",
 	}}
 
 var payments = Service{"payments",
-	[]string{`CREATE TABLE accounts (id text PRIMARY KEY, balance bigint NOT NULL)`, `INSERT INTO accounts VALUES ('alice', 100)`,
-		`CREATE SEQUENCE payment_ids`},
+	[]string{`CREATE TABLE IF NOT EXISTS accounts (id text PRIMARY KEY, balance bigint NOT NULL)`,
+		`INSERT INTO accounts VALUES ('alice', 100) ON CONFLICT DO NOTHING`,
+		`CREATE SEQUENCE IF NOT EXISTS payment_ids`},
 	func(mux *http.ServeMux, b *barrier.Barrier, _ *sql.DB) {
 		type charge struct {
 			Account string

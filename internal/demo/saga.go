@@ -46,7 +46,7 @@ func (r *round) run(ctx context.Context) error {
 	r.databases, r.urls, r.strike = map[string]localdb.Database{}, map[string]string{}, make(chan func(), 1)
 	definition := shop.Order
 	for i, service := range shop.Services {
-		db, err := r.server.Create(ctx, fmt.Sprint(service.Name, r.first), service.Schema...)
+		db, err := r.server.Create(ctx, fmt.Sprint(service.Name, r.first))
 		if err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (r *round) run(ctx context.Context) error {
 		listener := httptest.NewServer(r.watched(handler))
 		defer listener.Close()
 		r.databases[service.Name], r.urls[service.Name] = db, listener.URL
-		definition = strings.ReplaceAll(definition, fmt.Sprintf("http://127.0.0.1:%d/", 9000+i), listener.URL+"/")
+		definition = strings.ReplaceAll(definition, fmt.Sprintf("http://127.0.0.1:%d/", shop.FirstPort+i), listener.URL+"/")
 	}
 	twist := map[bool]string{true: ", and the coordinator's leader is killed in mid-saga"}[r.deadly]
 	heading("A new shop: 2 books for 40" + twist)
