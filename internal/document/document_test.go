@@ -43,7 +43,7 @@ func TestYAML(t *testing.T) {
 		"a: &a [*a]":       "passes the limit",
 		"a: !secret x":     "line 1: the tag !secret",
 		"# nothing":        "it is empty",
-		"a: 1\n\tb: 2":     "it is not valid YAML: line 2",
+		"a: 1\n\tb: 2":     "is not valid YAML: line 2",
 		"{\"a\": 1,\n}":    "line 2: it is not valid JSON",
 		"a: &a " + strings.Repeat("x", 1<<19) + "\nb: [*a, *a]": "passes the limit",
 	} {

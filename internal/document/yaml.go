@@ -28,7 +28,7 @@ func parseYAML(text string) (Value, error) {
 		case errors.Is(err, io.EOF):
 			return new(converter).value(first, 0)
 		case err != nil:
-			return Value{}, fmt.Errorf("it is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return Value{}, fmt.Errorf("it does not start with { as JSON would, and is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 		case node.Content[0].ShortTag() == "!!null":
 		case first != nil:
 			return Value{}, fmt.Errorf("line %d: a second document starts here; give only one", node.Line)

@@ -23,7 +23,7 @@ var DefaultRetry = &wire.SagaPlan_Retry{StuckAfter: 10, CallTimeout: int64(10 * 
 
 const digestBytes = 16
 
-var stepName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_-]{0,63}$`)
+var stepName = regexp.MustCompile(`^[\pL\pN_]([\pL\pM\pN_ -]{0,62}[\pL\pM\pN_])?$`)
 
 // Parse reads JSON or YAML. allow tells why a URL may not be called. The digest
 // does not depend on the format, the layout or the order of fields.
@@ -167,7 +167,7 @@ func (p *parser) name(f fields, key string) string {
 	if !given {
 		p.fail(f.Line, "", "it has no %q", key)
 	} else if !stepName.MatchString(v.Text) {
-		p.fail(v.Line, key, "use up to 64 letters, digits, - and _")
+		p.fail(v.Line, key, "use up to 64 letters, digits and _, with spaces or - between them")
 	}
 	return v.Text
 }
