@@ -44,7 +44,7 @@ line of a file. Words are quoted as in a shell.
 	command.Flags().StringArrayVar(&databases, "db", nil, "a database for sql operations, as `NAME=URL`, under the name that the nodes know; repeatable")
 	command.Flags().StringVarP(&file, "file", "f", "", "read operations from `FILE`, with # comments; - is standard input")
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		s, err := load(file, args)
+		s, err := readScript(file, args)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ line of a file. Words are quoted as in a shell.
 	return command
 }
 
-func load(file string, args []string) (script.Script, error) {
+func readScript(file string, args []string) (script.Script, error) {
 	if file == "" {
 		s, err := script.ParseArguments(args)
 		if err != nil {

@@ -5,6 +5,7 @@ package faults
 import (
 	"encoding/json"
 	"net/http"
+	_ "net/http/pprof" // for profiles of a node under the benchmarks
 	"os"
 	"sync"
 	"sync/atomic"
@@ -68,6 +69,7 @@ var jumpedAt atomic.Pointer[time.Time]
 // Mount adds the routes by which tests inject faults. digests gives a hash of
 // each local replica's state.
 func Mount(mux *http.ServeMux, digests func() map[string]string) {
+	mux.Handle("GET /debug/pprof/", http.DefaultServeMux)
 	mux.HandleFunc("POST /faults/hold/{step}", func(w http.ResponseWriter, r *http.Request) { serveTrap(w, r, false) })
 	mux.HandleFunc("POST /faults/crash/{step}", func(w http.ResponseWriter, r *http.Request) { serveTrap(w, r, true) })
 	mux.HandleFunc("POST /faults/disk-full", func(http.ResponseWriter, *http.Request) { diskFull.Store(true) })

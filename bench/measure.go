@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/decree/decree/internal/load"
+	"github.com/decree/decree/internal/route"
+)
+
+// warmUp fills pools and caches, and is not measured.
+const warmUp = time.Second
+
+// sample is what one run measured.
+type sample struct {
+	load.Reading
+	// Time and Bytes are set by the runs that measure just that.
+	Time  time.Duration
+	Bytes int
+}
+
+// arm is one system under one load. Each run starts the system afresh.
+type arm struct {
+	name string
+	run  func(context.Context) (sample, error)
+}
+
+// subject is a running system with accounts in it.
+type subject struct {
+	step  load.Step
+	audit func(context.Context) error
+	// pids are its processes, as far as they are known.
+	pids []int
+	// killLeader sends SIGKILL to the node that orders the commits.
+	killLeader func(context.Context) error
+	close      func() error
+}
+
+type opener func(context.Context) (*subject, error)
+
+// with starts a system, uses it, and checks that the money adds up.
+func with(ctx context.Context, open opener, use func(*subject) (sample, error)) (_ sample, err error) {
+	s, err := open(ctx)
+	if err != nil {
+		return sample{}, err
+	}
+	defer func() { err = errors.Join(err, s.close()) }()
+	result, err := use(s)
+	if err = errors.Join(err, ctx.Err()); err == nil {
+		err = s.audit(ctx)
+	}
+	return result, err
+}
+
+// steady measures a closed loop of clients, none of whose requests may fail.
+func (l *lab) steady(name string, clients int, open opener) arm {
+	return arm{fmt.Sprintf("%s, %d clients", name, clients), func(ctx context.Context) (sample, error) {
+		return with(ctx, open, func(s *subject) (sample, error) {
+			running := load.Start(ctx, clients, s.step)
+			defer running.Stop()
+			route.Pause(ctx, warmUp)
+			meter, servers, own := running.Reset(), processorTime(s.pids...), processorTime(os.Getpid())
+			route.Pause(ctx, l.duration)
+			r := meter.Read()
+			each := func(total time.Duration) time.Duration {
+				return (total / time.Duration(max(1, r.Done))).Round(time.Microsecond)
+			}
+			fmt.Fprintf(os.Stderr, "processor time for each: %v in servers, %v in clients; ",
+				each(processorTime(s.pids...)-servers), each(processorTime(os.Getpid())-own))
+			return sample{Reading: r}, r.Failure
+		})
+	}}
+}
+
+func stats(pids []int) (all []procfs.ProcStat) {
+	for _, pid := range pids {
+		if process, err := procfs.NewProc(pid); err == nil { // one that has died uses nothing
+			stat, _ := process.Stat()
+			all = append(all, stat)
+		}
+	}
+	return all
+}
+
+func processorTime(pids ...int) (total time.Duration) {
+	for _, stat := range stats(pids) {
+		total += time.Duration(stat.CPUTime() * float64(time.Second))
+	}
+	return total
+}
+
+// resident is the memory of the largest process.
+func resident(pids []int) (most int) {
+	for _, stat := range stats(pids) {
+		most = max(most, stat.ResidentMemory())
+	}
+	return most
+}
+
+// interleave runs the arms in turn, round after round, so that the machine's moods strike all alike.
+func (l *lab) interleave(ctx context.Context, rounds int, arms ...arm) error {
+	for round := range rounds {
+		for _, a := range arms {
+			if len(l.samples[a.name]) > round {
+				continue
+			}
+			fmt.Fprintf(os.Stderr, "%s: ", a.name)
+			s, err := a.run(ctx)
+			if err != nil {
+				return fmt.Errorf("%s: %w", a.name, err)
+			}
+			l.samples[a.name] = append(l.samples[a.name], s)
+			fmt.Fprintf(os.Stderr, "%d done, p50 %v, p99 %v\n", s.Done, s.P50.Round(time.Microsecond), s.P99.Round(time.Microsecond))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+var parts = map[string]func(*lab, context.Context) error{
+	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
+	"quick": (*lab).quick,
+}
+
+func partNames() []string { return slices.Sorted(maps.Keys(parts)) }
+
+const (
+	manyAccounts = 100_000
+	hotAccounts  = 10
+	// kills is how many the medians of fail-over are taken from.
+	kills = 10
+)
+
+func (l *lab) transfers(clients, accounts int) arm {
+	return l.steady(fmt.Sprintf("Decree, %d accounts", accounts), clients, l.openDecree(shape{accounts: accounts}, payments(2, 2)))
+}
+
+func (l *lab) etcdTransfers(clients, accounts int) arm {
+	return l.steady(fmt.Sprintf("etcd, %d accounts", accounts), clients, l.openEtcd(accounts))
+}
+
+func (l *lab) peers(ctx context.Context) error {
+	usual := shape{accounts: manyAccounts}
+	busy, etcdBusy, round := l.transfers(256, manyAccounts), l.etcdTransfers(256, manyAccounts), l.bareRaft(1)
+	return l.compare(ctx, l.rounds, "Peer",
+		row{"100,000 accounts, 64 clients; etcd", rate, l.transfers(64, manyAccounts), l.etcdTransfers(64, manyAccounts), 1.2},
+		row{"The same, 256 clients", rate, busy, etcdBusy, 2},
+		row{"Their p99", p99, busy, etcdBusy, 1},
+		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), etcdBusy, 1},
+		row{"10 hot accounts, 64 clients; etcd", rate, l.transfers(64, hotAccounts), l.etcdTransfers(64, hotAccounts), 10},
+		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
+		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
+		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6},
+		row{"A node's memory with a million values; etcd", memory, l.decreeMemory(), l.etcdMemory(), 1})
+}
+
+// quick is Decree alone, for tuning.
+func (l *lab) quick(ctx context.Context) error {
+	return l.compare(ctx, l.rounds, "Peer", row{label: "256 clients", metric: rate, own: l.transfers(256, manyAccounts)},
+		row{label: "One client, p50", metric: p50, own: l.transfers(1, manyAccounts)})
+}
+
+func (l *lab) failover(ctx context.Context) error {
+	decree := l.openDecree(shape{accounts: 1000}, payments(2, 2))
+	return l.compare(ctx, kills, "etcd",
+		row{"Longest pause in commits", seconds, pauseAfterKill("Decree", decree), pauseAfterKill("etcd", l.openEtcd(1000)), 1},
+		row{label: "Until the last lock is free, on shards", metric: seconds, own: l.locksAfterKill("shards", l.openStrandedShards)},
+		row{label: "The same on PostgreSQL", metric: seconds, own: l.locksAfterKill("PostgreSQL", l.openStrandedPostgres)})
+}
+
+func (l *lab) size(ctx context.Context) error {
+	const clients = 256
+	sized := func(name string, s shape, w work) arm {
+		s.accounts = max(s.accounts, manyAccounts)
+		return l.steady(name, clients, l.openDecree(s, w))
+	}
+	base, wide := l.transfers(clients, manyAccounts), shape{shards: 8}
+	two := sized("2 of 8 shards", wide, payments(2, 2))
+	return l.compare(ctx, l.rounds, "Before",
+		row{"4 shards in a transaction, not 2 (of 8)", rate, sized("4 of 8 shards", wide, payments(4, 4)), two, 0.5},
+		row{"8 shards, not 2", rate, sized("8 of 8 shards", wide, payments(8, 8)), two, 0.25},
+		row{"5 nodes, not 3", rate, sized("5 nodes", shape{nodes: 5}, payments(2, 2)), base, 0.6},
+		row{"A million keys, not 100,000", rate, sized("a million keys", shape{accounts: 10 * manyAccounts}, payments(2, 2)), base, 0},
+		row{"20 operations, not 2", rate, sized("20 operations", shape{}, payments(20, 2)), base, 0.1},
+		row{"2,560 clients, not 256", rate, l.transfers(10*clients, manyAccounts), base, 0},
+		row{"Named requests, with 200,000 names remembered, not 20,000", rate,
+			sized("200,000 names", shape{names: 200_000}, named), sized("20,000 names", shape{names: 20_000}, named), 0})
+}
