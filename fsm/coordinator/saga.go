@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"iter"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -42,4 +43,21 @@ func (s *State) voteWithSaga(command *wire.Vote) *wire.Attempt {
 		s.sagas.Report(report, s.sagaTerms())
 	}
 	return attempt
+}
+
+// withSagas freezes the sagas, and puts them behind the rest of a snapshot.
+func (s *State) withSagas(rest iter.Seq[*wire.Chunk]) iter.Seq[*wire.Chunk] {
+	frozen := s.sagas.Snapshot()
+	return func(yield func(*wire.Chunk) bool) {
+		for chunk := range rest {
+			if !yield(chunk) {
+				return
+			}
+		}
+		for chunk := range frozen {
+			if !yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: &wire.CoordinatorChunk{Sagas: chunk}}}) {
+				return
+			}
+		}
+	}
 }

@@ -24,9 +24,8 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	audits, heuristics := s.audits.sorted(), s.heuristics.sorted()
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
-	sagas := s.sagas.Snapshot()
 
-	return func(yield func(*wire.Chunk) bool) {
+	return s.withSagas(func(yield func(*wire.Chunk) bool) {
 		emit := func(chunk *wire.CoordinatorChunk) bool {
 			return yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: chunk}})
 		}
@@ -54,17 +53,12 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 				return
 			}
 		}
-		for chunk := range sagas {
-			if !emit(&wire.CoordinatorChunk{Sagas: chunk}) {
-				return
-			}
-		}
 		for batch := range requests {
 			if !emit(&wire.CoordinatorChunk{Requests: batch}) {
 				return
 			}
 		}
-	}
+	})
 }
 
 func values[K fsm.Expiring[K], V any](memories ...fsm.Memory[K, V]) iter.Seq[V] {

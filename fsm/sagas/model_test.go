@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm/sagas"
@@ -52,41 +50,70 @@ func (w *world) try(fate string) {
 	w.play([]string{strings.Replace(fate, "lost", "reign", 1)})
 }
 
-func TestEverySagaEndsInALegalShape(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		words := append([]string{"start"}, rapid.SliceOfN(rapid.SampledFrom([]string{"call+undo", "call+undo+timeout=1", "txn+undo"}), 1, 3).Draw(t, "steps")...)
-		words = append(words, strings.Fields(rapid.SampledFrom([]string{"", "call+pivot call", "call+undo+pivot txn"}).Draw(t, "tail"))...)
-		steps := len(words) - 1
-		w := &world{player: newPlayer(t), barred: map[int]bool{}}
-		w.play(append(words, rapid.SampledFrom([]string{"tries=0", "tries=2", "deadline=2"}).Draw(t, "limit")))
-		events := rapid.SliceOfN(rapid.SampledFrom([]string{"done", "done", "failed", "refused", "lost", "working", "stray", "wait 1", "cancel", "late done"}), 0, 20)
-		for _, event := range append(events.Draw(t, "events"), slices.Repeat([]string{"done"}, 2*steps)...) {
-			switch {
-			case event == "stray" && len(w.strays) > 0:
-				w.act(w.strays[0])
-			case event == "stray" || sagas.Ended(w.saga().GetProgress()):
-			case event == "cancel" || strings.Contains(event, " "):
-				w.play(strings.Fields(event))
-			default:
-				w.play([]string{"retry"})
-				w.try(event)
+func newWorld(t *testing.T) *world {
+	t.Helper()
+	p := newPlayer(t)
+	p.Apply = func(command *wire.Command) *wire.Result { // without the snapshots, which would take ten times as long
+		result, err := p.Machine.Apply(command)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return result
+	}
+	return &world{player: p, barred: map[int]bool{}}
+}
+
+// live plays the events and then a calm, after which every stray request arrives.
+func (w *world) live(events []string) {
+	for _, event := range append(events, slices.Repeat([]string{"done"}, 2*len(w.saga().GetProgress().GetSteps()))...) {
+		switch {
+		case event == "stray" && len(w.strays) > 0:
+			w.act(w.strays[0])
+		case event == "stray" || sagas.Ended(w.saga().GetProgress()):
+		case event == "cancel" || strings.Contains(event, " "):
+			w.play(strings.Fields(event))
+		default:
+			w.play([]string{"retry"})
+			w.try(event)
+		}
+	}
+	for _, step := range w.strays {
+		w.act(step)
+	}
+}
+
+func (w *world) legal() bool {
+	p := w.saga().GetProgress()
+	var want []int
+	for step := range map[bool]int{true: len(p.GetSteps()), false: len(w.effects) / 2}[p.GetPhase() == wire.SagaProgress_COMPLETED] {
+		want = append(want, step+1)
+	}
+	for step := len(want); step > 0 && p.GetPhase() == wire.SagaProgress_COMPENSATED; step-- {
+		want = append(want, -step)
+	}
+	return sagas.Ended(p) && slices.Equal(w.effects, want)
+}
+
+func TestEveryOrderOfEventsEndsInALegalShape(t *testing.T) {
+	const depth = 4
+	events := []string{"done", "failed", "refused", "lost", "stray", "wait 2", "cancel", "late done"}
+	for _, definition := range []string{"call+undo+timeout=1 txn+undo call+undo", "tries=2 call+undo call+pivot call", "deadline=1 txn+undo call+undo+pivot txn"} {
+		var explore func(order []string)
+		explore = func(order []string) {
+			if len(order) < depth {
+				for _, event := range events {
+					explore(append(slices.Clip(order), event))
+				}
+				return
+			}
+			w := newWorld(t)
+			w.play(strings.Fields("start " + definition))
+			if w.live(order); !w.legal() {
+				t.Fatalf("%s, after %q, has the effects %v and is %s", definition, order, w.effects, w.describe())
 			}
 		}
-		for _, step := range w.strays {
-			w.act(step)
-		}
-		var want []int
-		state := sagas.Describe(w.saga(), 0).GetState()
-		for step := range map[string]int{api.SagaCompleted: steps, api.SagaCompensated: len(w.effects) / 2}[state] {
-			want = append(want, step+1)
-		}
-		for step := len(want); step > 0 && state == api.SagaCompensated; step-- {
-			want = append(want, -step)
-		}
-		if !sagas.Ended(w.saga().GetProgress()) || !slices.Equal(w.effects, want) {
-			t.Fatalf("the effects are %v, and the saga is %s", w.effects, w.describe())
-		}
-	})
+		explore(nil)
+	}
 }
 
 func start(t *testing.T, s *sagas.State, terms sagas.Terms, name string, words ...string) *wire.SagaAnswer {

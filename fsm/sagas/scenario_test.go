@@ -15,15 +15,19 @@ import (
 	"github.com/decree/decree/fsm/sagas"
 )
 
-// player drives the one saga "s" through the coordinator, which is restored from a snapshot at every command.
+// player drives the one saga "s" through the coordinator.
 type player struct {
-	*fsmtest.Twin[*coordinator.State]
+	Machine  *coordinator.State
+	Apply    func(*wire.Command) *wire.Result
 	lastTurn uint64 // the one before the present
 	serial   uint64
 }
 
-func newPlayer(t fsmtest.T) *player {
-	return &player{Twin: fsmtest.New(t, coordinator.New, &wire.Plan{Quota: 1 << 20, NameRetention: int64(time.Minute)})}
+// newPlayer checks the snapshot at every command.
+func newPlayer(t *testing.T) *player {
+	t.Helper()
+	twin := fsmtest.New(t, coordinator.New, &wire.Plan{Quota: 1 << 20, NameRetention: int64(time.Minute)})
+	return &player{Machine: twin.Machine, Apply: twin.Apply}
 }
 
 func (p *player) saga() *wire.Saga { return p.Machine.Sagas().Get("s") }

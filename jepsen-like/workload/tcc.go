@@ -20,7 +20,7 @@ var tccWorkload = Workload{
 			for _, each := range reservations {
 				steps = append(steps, history.Step{Do: history.ReadList, Key: each, List: s.ledger(name + each)})
 			}
-			return steps, nil
+			return steps, s.settled()
 		}
 		return &Instance{Step: s.reserve, Close: s.stop, Settled: func(context.Context) error { return s.settled() },
 			LastReads: func() []Task { return looksAtNames(recorder, look) }}, nil
