@@ -68,6 +68,75 @@ func (x *Entry) GetCommands() []*Command {
 	return nil
 }
 
+// Journaled is what the journal keeps of a Raft log entry, besides its data.
+type Journaled struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Index         uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Term          uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
+	Type          uint32                 `protobuf:"varint,4,opt,name=type,proto3" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Journaled) Reset() {
+	*x = Journaled{}
+	mi := &file_api_wire_log_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Journaled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Journaled) ProtoMessage() {}
+
+func (x *Journaled) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_log_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Journaled.ProtoReflect.Descriptor instead.
+func (*Journaled) Descriptor() ([]byte, []int) {
+	return file_api_wire_log_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Journaled) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Journaled) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Journaled) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Journaled) GetType() uint32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
 // Command changes a group's state. Every command is safe to apply again.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -97,7 +166,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_api_wire_log_proto_msgTypes[1]
+	mi := &file_api_wire_log_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -109,7 +178,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[1]
+	mi := &file_api_wire_log_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -122,7 +191,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{1}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Command) GetNow() int64 {
@@ -381,7 +450,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_api_wire_log_proto_msgTypes[2]
+	mi := &file_api_wire_log_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +462,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[2]
+	mi := &file_api_wire_log_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +475,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{2}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Result) GetEvaluation() *Evaluation {
@@ -456,7 +525,7 @@ type Errand struct {
 
 func (x *Errand) Reset() {
 	*x = Errand{}
-	mi := &file_api_wire_log_proto_msgTypes[3]
+	mi := &file_api_wire_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +537,7 @@ func (x *Errand) String() string {
 func (*Errand) ProtoMessage() {}
 
 func (x *Errand) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[3]
+	mi := &file_api_wire_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +550,7 @@ func (x *Errand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Errand.ProtoReflect.Descriptor instead.
 func (*Errand) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{3}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Errand) GetIdentity() string {
@@ -589,7 +658,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_api_wire_log_proto_msgTypes[4]
+	mi := &file_api_wire_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +670,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[4]
+	mi := &file_api_wire_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +683,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{4}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Survey) GetUsed() int64 {
@@ -652,7 +721,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_api_wire_log_proto_msgTypes[5]
+	mi := &file_api_wire_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +733,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[5]
+	mi := &file_api_wire_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +746,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{5}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Chunk) GetKind() isChunk_Kind {
@@ -736,7 +805,7 @@ type Errand_Report struct {
 
 func (x *Errand_Report) Reset() {
 	*x = Errand_Report{}
-	mi := &file_api_wire_log_proto_msgTypes[6]
+	mi := &file_api_wire_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +817,7 @@ func (x *Errand_Report) String() string {
 func (*Errand_Report) ProtoMessage() {}
 
 func (x *Errand_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[6]
+	mi := &file_api_wire_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +830,7 @@ func (x *Errand_Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Errand_Report.ProtoReflect.Descriptor instead.
 func (*Errand_Report) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{3, 0}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *Errand_Report) GetPrepared() []*PreparedBranch {
@@ -808,7 +877,7 @@ type Errand_Audits struct {
 
 func (x *Errand_Audits) Reset() {
 	*x = Errand_Audits{}
-	mi := &file_api_wire_log_proto_msgTypes[7]
+	mi := &file_api_wire_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +889,7 @@ func (x *Errand_Audits) String() string {
 func (*Errand_Audits) ProtoMessage() {}
 
 func (x *Errand_Audits) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_log_proto_msgTypes[7]
+	mi := &file_api_wire_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +902,7 @@ func (x *Errand_Audits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Errand_Audits.ProtoReflect.Descriptor instead.
 func (*Errand_Audits) Descriptor() ([]byte, []int) {
-	return file_api_wire_log_proto_rawDescGZIP(), []int{3, 1}
+	return file_api_wire_log_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *Errand_Audits) GetAudits() []*Audit {
@@ -849,7 +918,12 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\n" +
 	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x14api/wire/shard.proto\"9\n" +
 	"\x05Entry\x120\n" +
-	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"\xd7\x05\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"_\n" +
+	"\tJournaled\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
+	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xd7\x05\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -915,69 +989,70 @@ func file_api_wire_log_proto_rawDescGZIP() []byte {
 	return file_api_wire_log_proto_rawDescData
 }
 
-var file_api_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_api_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_api_wire_log_proto_goTypes = []any{
 	(*Entry)(nil),            // 0: decree.wire.Entry
-	(*Command)(nil),          // 1: decree.wire.Command
-	(*Result)(nil),           // 2: decree.wire.Result
-	(*Errand)(nil),           // 3: decree.wire.Errand
-	(*Survey)(nil),           // 4: decree.wire.Survey
-	(*Chunk)(nil),            // 5: decree.wire.Chunk
-	(*Errand_Report)(nil),    // 6: decree.wire.Errand.Report
-	(*Errand_Audits)(nil),    // 7: decree.wire.Errand.Audits
-	(*Charter)(nil),          // 8: decree.wire.Charter
-	(*Prepare)(nil),          // 9: decree.wire.Prepare
-	(*Finish)(nil),           // 10: decree.wire.Finish
-	(*Execute)(nil),          // 11: decree.wire.Execute
-	(*Tick)(nil),             // 12: decree.wire.Tick
-	(*Begin)(nil),            // 13: decree.wire.Begin
-	(*Renew)(nil),            // 14: decree.wire.Renew
-	(*Vote)(nil),             // 15: decree.wire.Vote
-	(*Abort)(nil),            // 16: decree.wire.Abort
-	(*Resolve)(nil),          // 17: decree.wire.Resolve
-	(*Swept)(nil),            // 18: decree.wire.Swept
-	(*Binding)(nil),          // 19: decree.wire.Binding
-	(*Unbind)(nil),           // 20: decree.wire.Unbind
-	(*Audited)(nil),          // 21: decree.wire.Audited
-	(*Dismiss)(nil),          // 22: decree.wire.Dismiss
-	(*Evaluation)(nil),       // 23: decree.wire.Evaluation
-	(*Ruling)(nil),           // 24: decree.wire.Ruling
-	(*PreparedBranch)(nil),   // 25: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 26: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 27: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 28: decree.wire.Audit
-	(*api.Finding)(nil),      // 29: decree.v1.Finding
+	(*Journaled)(nil),        // 1: decree.wire.Journaled
+	(*Command)(nil),          // 2: decree.wire.Command
+	(*Result)(nil),           // 3: decree.wire.Result
+	(*Errand)(nil),           // 4: decree.wire.Errand
+	(*Survey)(nil),           // 5: decree.wire.Survey
+	(*Chunk)(nil),            // 6: decree.wire.Chunk
+	(*Errand_Report)(nil),    // 7: decree.wire.Errand.Report
+	(*Errand_Audits)(nil),    // 8: decree.wire.Errand.Audits
+	(*Charter)(nil),          // 9: decree.wire.Charter
+	(*Prepare)(nil),          // 10: decree.wire.Prepare
+	(*Finish)(nil),           // 11: decree.wire.Finish
+	(*Execute)(nil),          // 12: decree.wire.Execute
+	(*Tick)(nil),             // 13: decree.wire.Tick
+	(*Begin)(nil),            // 14: decree.wire.Begin
+	(*Renew)(nil),            // 15: decree.wire.Renew
+	(*Vote)(nil),             // 16: decree.wire.Vote
+	(*Abort)(nil),            // 17: decree.wire.Abort
+	(*Resolve)(nil),          // 18: decree.wire.Resolve
+	(*Swept)(nil),            // 19: decree.wire.Swept
+	(*Binding)(nil),          // 20: decree.wire.Binding
+	(*Unbind)(nil),           // 21: decree.wire.Unbind
+	(*Audited)(nil),          // 22: decree.wire.Audited
+	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
+	(*Evaluation)(nil),       // 24: decree.wire.Evaluation
+	(*Ruling)(nil),           // 25: decree.wire.Ruling
+	(*PreparedBranch)(nil),   // 26: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 27: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 28: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 29: decree.wire.Audit
+	(*api.Finding)(nil),      // 30: decree.v1.Finding
 }
 var file_api_wire_log_proto_depIdxs = []int32{
-	1,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
-	8,  // 1: decree.wire.Command.found:type_name -> decree.wire.Charter
-	9,  // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
-	10, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
-	11, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
-	12, // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
-	13, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
-	14, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
-	15, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
-	16, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
-	17, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
-	18, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
-	19, // 12: decree.wire.Command.bind:type_name -> decree.wire.Binding
-	20, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
-	21, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
-	22, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
-	23, // 16: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	24, // 17: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	4,  // 18: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	6,  // 19: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	10, // 20: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	7,  // 21: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	25, // 22: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	26, // 23: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	27, // 24: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	25, // 25: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	28, // 26: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	29, // 27: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	28, // 28: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
+	9,  // 1: decree.wire.Command.found:type_name -> decree.wire.Charter
+	10, // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
+	11, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
+	12, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
+	13, // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
+	14, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
+	15, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
+	16, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
+	17, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
+	18, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
+	19, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
+	20, // 12: decree.wire.Command.bind:type_name -> decree.wire.Binding
+	21, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
+	22, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
+	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
+	24, // 16: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	25, // 17: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	5,  // 18: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	7,  // 19: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	11, // 20: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	8,  // 21: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	26, // 22: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	27, // 23: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	28, // 24: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	26, // 25: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 26: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	30, // 27: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	29, // 28: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
 	29, // [29:29] is the sub-list for method output_type
 	29, // [29:29] is the sub-list for method input_type
 	29, // [29:29] is the sub-list for extension type_name
@@ -993,7 +1068,7 @@ func file_api_wire_log_proto_init() {
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
 	file_api_wire_shard_proto_init()
-	file_api_wire_log_proto_msgTypes[1].OneofWrappers = []any{
+	file_api_wire_log_proto_msgTypes[2].OneofWrappers = []any{
 		(*Command_Found)(nil),
 		(*Command_Prepare)(nil),
 		(*Command_Finish)(nil),
@@ -1010,14 +1085,14 @@ func file_api_wire_log_proto_init() {
 		(*Command_Audited)(nil),
 		(*Command_Dismiss)(nil),
 	}
-	file_api_wire_log_proto_msgTypes[3].OneofWrappers = []any{
+	file_api_wire_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*Errand_List)(nil),
 		(*Errand_Finish)(nil),
 		(*Errand_Audit)(nil),
 		(*Errand_Role)(nil),
 		(*Errand_Diagnose)(nil),
 	}
-	file_api_wire_log_proto_msgTypes[5].OneofWrappers = []any{
+	file_api_wire_log_proto_msgTypes[6].OneofWrappers = []any{
 		(*Chunk_Shard)(nil),
 		(*Chunk_Coordinator)(nil),
 	}
@@ -1027,7 +1102,7 @@ func file_api_wire_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_log_proto_rawDesc), len(file_api_wire_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -185,21 +185,26 @@ func TestFullDiskStopsTheNodeUntilThereIsRoom(t *testing.T) {
 }
 
 func TestDamagedDataIsRefused(t *testing.T) {
+	flip := func(word string) func([]byte) []byte {
+		return func(b []byte) []byte { return []byte(strings.ReplaceAll(string(b), word, strings.ToUpper(word))) }
+	}
 	damages := map[string]struct {
 		pattern string
 		damage  func([]byte) []byte
 		want    string
 	}{
-		"a flipped value in the log": {"groups/shard-0/log.db",
-			func(b []byte) []byte { return []byte(strings.ReplaceAll(string(b), "precious", "precioux")) }, "checksum"},
-		"an emptied log": {"groups/shard-0/log.db", func([]byte) []byte { return nil }, "missing or empty"},
-		"a cut snapshot": {"groups/shard-0/snapshots/*/state.bin", func(b []byte) []byte { return b[:len(b)/2] }, "snapshot"},
-		"a newer format": {"identity.json", func([]byte) []byte { return []byte(`{"format": 99, "novelty": 1}`) }, "run a newer one"},
+		"a flipped value in the log":     {"groups/shard-0/log.db", flip("precious"), "checksum"},
+		"a flipped value in the journal": {"groups/journal-0", flip("recent"), "checksum"},
+		"a cut journal":                  {"groups/journal-1", func(b []byte) []byte { return b[:len(b)/2] }, "cut short"},
+		"an emptied log":                 {"groups/shard-0/log.db", func([]byte) []byte { return nil }, "missing or empty"},
+		"a cut snapshot":                 {"groups/shard-0/snapshots/*/state.bin", func(b []byte) []byte { return b[:len(b)/2] }, "snapshot"},
+		"a newer format":                 {"identity.json", func([]byte) []byte { return []byte(`{"format": 99, "novelty": 1}`) }, "run a newer one"},
 	}
 	for name, each := range damages {
 		t.Run(name, func(t *testing.T) {
 			c := clustertest.Start(t, 1, "--shards", "1", "--snapshot-entries", "32")
 			node := c.Nodes[0]
+			node.Args = append(node.Args, "--snapshot-entries", "10000") // for its next start
 			for i := range 32 {
 				c.Do(t, client.Put(fmt.Sprint(i), "filler"))
 			}
@@ -212,6 +217,13 @@ func TestDamagedDataIsRefused(t *testing.T) {
 			})
 			c.Do(t, client.Put("key", "precious"))
 			localcluster.Kill(node)
+			c.Revive(t) // which moves that write from the journal to the log
+			c.Do(t, client.Put("other", "recent"))
+			c.Do(t, client.Put("other", "a write that was under way may be torn, but not the one before"))
+			localcluster.Kill(node)
+			if files, _ = filepath.Glob(filepath.Join(node.Dir, each.pattern)); len(files) == 0 {
+				t.Fatal("the file is gone")
+			}
 			data, err := os.ReadFile(files[0])
 			must(t, err)
 			must(t, os.WriteFile(files[0], each.damage(data), 0o600))

@@ -14,10 +14,8 @@ const (
 	minSnapshotGap = 32 << 20
 	// trailingBytes of log stay behind a snapshot, for followers that lag a little.
 	trailingBytes = 16 << 20
-	// minTrailingEntries is well above entriesInFlight. A deposed leader whose
-	// uncommitted entries reach past the snapshot that it is sent would refuse
-	// what follows it, and be sent it for ever (hashicorp/raft#697).
-	minTrailingEntries = 16
+	// minTrailingEntries keeps the entry that an append follows, in case its answer is lost and it comes again.
+	minTrailingEntries = entriesPerAppend + 1
 )
 
 // growth watches the log, to say when a snapshot is due. The library counts

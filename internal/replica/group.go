@@ -43,7 +43,7 @@ var (
 // Config describes a replica.
 type Config struct {
 	Group   string
-	Dir     string
+	Disk    *Disk
 	Members []Member
 	Machine Machine
 	Network *Network
@@ -74,23 +74,24 @@ type Group struct {
 // entriesPerAppend, with the limits on an entry, bounds what the leader loads for one follower.
 const entriesPerAppend = 16
 
-// Open starts a replica from a directory that Create has filled.
+// Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
 	g := &Group{config: config, closed: make(chan struct{}), proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
-	var err error
-	if g.store, err = openStore(config.Dir, config.Logger, fail); err != nil {
+	g.store = config.Disk.stores[config.Group]
+	err := g.store.load(len(config.Members) == 1, config.Logger)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, err)
 	}
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, fail)
-	g.transport = config.Network.attach(config.Group, config.Logger)
+	g.transport = config.Network.attach(config.Group, g.store.sync, config.Logger)
 	if g.raft, err = g.startRaft(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err)),
-			g.transport.Close(), g.store.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err)), g.transport.Close())
 	}
 	g.transport.raft.Store(g.raft)
 	g.quorum = newQuorum(g)
+	g.workers.Go(g.screen)
 	g.workers.Go(g.dispatch)
 	g.workers.Go(g.compact)
 	g.workers.Go(g.reportLeadership)
@@ -101,7 +102,7 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 	defer func() {
 		// The library panics if the log lacks an entry behind the snapshot.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the log in %s is damaged: %v", g.config.Dir, cause)
+			err = fmt.Errorf("the log in %s is damaged: %v", g.store.dir, cause)
 		}
 	}()
 	settings := raft.DefaultConfig()
@@ -115,7 +116,7 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 	settings.TrailingLogs = minTrailingEntries
 	settings.Logger = libraryLogger(g.config.Logger)
 	settings.NoLegacyTelemetry = true
-	return raft.NewRaft(settings, g.applier, g.store.cache, g.store, g.store.snapshots, g.transport)
+	return raft.NewRaft(settings, g.applier, g.store, g.store, g.store.snapshots, g.transport)
 }
 
 // Leading implements Log.
@@ -151,7 +152,7 @@ func (g *Group) Close() error {
 	// The transport goes first, since the library waits for calls that are in flight.
 	err := errors.Join(g.transport.Close(), g.raft.Shutdown().Error())
 	g.workers.Wait()
-	return errors.Join(err, g.store.Close())
+	return err
 }
 
 // await waits for a future, which the library may never resolve once it shuts down.

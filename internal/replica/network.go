@@ -97,6 +97,7 @@ func withDeadline(conn net.Conn, exchange func() error) error {
 type streams struct {
 	network  *Network
 	group    string
+	sync     func() error // of the replica's log
 	accepted chan net.Conn
 	ctx      context.Context // ends with the replica
 	cancel   context.CancelFunc
@@ -105,7 +106,7 @@ type streams struct {
 func (s *streams) Accept() (net.Conn, error) {
 	select {
 	case conn := <-s.accepted:
-		return s.own(conn), nil
+		return syncedConn{s.own(conn), s.sync, true}, nil
 	case <-s.ctx.Done():
 		return nil, net.ErrClosed
 	}
@@ -132,7 +133,34 @@ func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, e
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s did not answer as this cluster's member: %w", address, err), conn.Close())
 	}
-	return conn, nil
+	return syncedConn{conn, s.sync, false}, nil
+}
+
+// syncedConn lets no answer through while this replica's log has entries that are
+// not durable. A follower's answer vouches for its entries. And the leader counts
+// its own as stored, so that a follower's answer could commit them.
+type syncedConn struct {
+	net.Conn
+	sync     func() error
+	accepted bool // answers go out on it, and not in
+}
+
+func (c syncedConn) Read(p []byte) (int, error) {
+	if !c.accepted {
+		if err := c.sync(); err != nil {
+			return 0, err
+		}
+	}
+	return c.Conn.Read(p)
+}
+
+func (c syncedConn) Write(p []byte) (int, error) {
+	if c.accepted {
+		if err := c.sync(); err != nil {
+			return 0, err
+		}
+	}
+	return c.Conn.Write(p)
 }
 
 func (s *streams) Close() error {

@@ -6,39 +6,46 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/internal/faults"
 )
 
 const (
 	logFile = "log.db"
-	// cachedEntries spares a leader the disk for followers that keep up.
+	// cachedEntries stay in memory once saved, for followers that keep up.
 	cachedEntries = 2 * entriesPerAppend
 )
 
 // store is a replica's directory: its log, its votes and its snapshot.
+//
+// StoreLogs does not wait for the disk, though the library takes it to. Instead
+// nothing that depends on an entry leaves this node, or counts here, before sync
+// has returned; see syncedConn. So a leader syncs while its followers do.
 type store struct {
 	*raftboltdb.BoltStore
-	cache     *raft.LogCache
-	snapshots *raft.FileSnapshotStore
-	fail      func(error)
+	disk       *Disk
+	group, dir string
+	snapshots  *raft.FileSnapshotStore
+	alone      bool          // the only voter, whose own write commits an entry
+	position   atomic.Uint64 // of its last entry in the journal
+	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
+
+	mu          sync.RWMutex
+	first, last uint64      // 0 while the log is empty
+	recent      []*raft.Log // the end of the log
+	unsaved     int         // how many of those bbolt lacks
 }
 
-// Create fills a new replica's directory. Every founder writes the same two
-// entries, the members and the charter, so no command ever meets a state
-// machine that lacks its settings.
-func Create(dir string, members []Member, charter *wire.Charter) error {
-	// What is there is the rest of a founding that a crash cut short.
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
-		return err
-	}
+func createLog(dir string, members []Member, charter *wire.Charter) error {
 	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Found{Found: charter}})
-	if err != nil {
+	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	var voters raft.Configuration
@@ -58,22 +65,13 @@ func Create(dir string, members []Member, charter *wire.Charter) error {
 	return errors.Join(err, log.Close(), SyncDir(dir))
 }
 
-// SyncDir makes the names in a directory durable.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
 func openLog(dir string) (*raftboltdb.BoltStore, error) {
 	// The default freelist is written with every commit, and grows with every truncation.
 	options := &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
 	return raftboltdb.New(raftboltdb.Options{Path: filepath.Join(dir, logFile), BoltOptions: options})
 }
 
-func openStore(dir string, logger *slog.Logger, fail func(error)) (*store, error) {
+func openStore(disk *Disk, group, dir string) (*store, error) {
 	// bbolt would make a new file, and the replica would have forgotten its votes.
 	if info, err := os.Stat(filepath.Join(dir, logFile)); err != nil || info.Size() == 0 {
 		return nil, fmt.Errorf("the log %s is missing or empty; a replica cannot run without the log that it voted with",
@@ -83,18 +81,38 @@ func openStore(dir string, logger *slog.Logger, fail func(error)) (*store, error
 	if err != nil {
 		return nil, fmt.Errorf("opening the log in %s: %w", dir, err)
 	}
-	s := &store{BoltStore: log, fail: fail}
+	return &store{BoltStore: log, disk: disk, group: group, dir: dir}, nil
+}
+
+// load readies the store for the library, once the journal is replayed.
+func (s *store) load(alone bool, logger *slog.Logger) (err error) {
+	s.alone = alone
 	// One is kept: the log that an older one would need is gone.
-	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(dir, 1, libraryLogger(logger)); err == nil {
-		s.cache, err = raft.NewLogCache(cachedEntries, s)
+	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(s.dir, 1, libraryLogger(logger)); err != nil {
+		return err
 	}
-	if err == nil {
-		err = s.dropSupersededLog()
+	snapshots, listErr := s.snapshots.List()
+	first, firstErr := s.BoltStore.FirstIndex()
+	last, lastErr := s.BoltStore.LastIndex()
+	s.mu.Lock()
+	s.first, s.last = first, last
+	s.mu.Unlock()
+	if err := errors.Join(listErr, firstErr, lastErr); err != nil || len(snapshots) == 0 {
+		return err
 	}
-	if err != nil {
-		return nil, errors.Join(err, log.Close())
+	// The log may lag behind the snapshot, or a crash may have cut its installation short.
+	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
+		if err := s.DeleteRange(first, last); err != nil {
+			return err
+		}
+		return s.StoreLog(placeholder(newest.Index, newest.Term))
 	}
-	return s, nil
+	return nil
+}
+
+func (s *store) holds(index, term uint64) bool {
+	var entry raft.Log
+	return s.GetLog(index, &entry) == nil && entry.Term == term
 }
 
 // IsMonotonic has the library drop the whole log when it installs a leader's
@@ -102,24 +120,36 @@ func openStore(dir string, logger *slog.Logger, fail func(error)) (*store, error
 // could be sent to others.
 func (*store) IsMonotonic() bool { return true }
 
-// dropSupersededLog finishes that job after a crash in the middle of it.
-func (s *store) dropSupersededLog() error {
-	snapshots, err := s.snapshots.List()
-	if err != nil || len(snapshots) == 0 {
-		return err
+// FirstIndex implements raft.LogStore.
+func (s *store) FirstIndex() (uint64, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.first, nil
+}
+
+// LastIndex implements raft.LogStore.
+func (s *store) LastIndex() (uint64, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.last, nil
+}
+
+// GetLog implements raft.LogStore.
+func (s *store) GetLog(index uint64, entry *raft.Log) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.last == 0 && index > 0 && index == s.phantom.Load() {
+		*entry = *placeholder(index, 0)
+		return nil
 	}
-	first, firstErr := s.FirstIndex()
-	last, lastErr := s.LastIndex()
-	if err := errors.Join(firstErr, lastErr); err != nil || last == 0 || first > snapshots[0].Index {
-		return err
+	if s.last == 0 || index < s.first || index > s.last {
+		return raft.ErrLogNotFound
 	}
-	if last >= snapshots[0].Index {
-		var entry raft.Log
-		if err := s.GetLog(snapshots[0].Index, &entry); err != nil || entry.Term == snapshots[0].Term {
-			return err
-		}
+	if back := s.last - index; back < uint64(len(s.recent)) {
+		*entry = *s.recent[len(s.recent)-1-int(back)]
+		return nil
 	}
-	return s.BoltStore.DeleteRange(first, last)
+	return s.BoltStore.GetLog(index, entry)
 }
 
 // StoreLog implements raft.LogStore.
@@ -127,22 +157,67 @@ func (s *store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log
 
 // StoreLogs implements raft.LogStore.
 func (s *store) StoreLogs(entries []*raft.Log) error {
-	if err := faults.DiskError(); err != nil {
-		return s.stopOn(err)
+	if err := s.disk.stopOn(s.append(entries)); err != nil || !s.alone {
+		return err
 	}
-	return s.stopOn(s.BoltStore.StoreLogs(entries))
+	return s.sync()
 }
 
-// DeleteRange implements raft.LogStore.
-func (s *store) DeleteRange(first, last uint64) error {
-	return s.stopOn(s.BoltStore.DeleteRange(first, last))
+func (s *store) append(entries []*raft.Log) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range entries {
+		if s.last == 0 {
+			s.first = entry.Index
+		} else if entry.Index != s.last+1 {
+			return fmt.Errorf("entry %d of %s does not follow its last, %d", entry.Index, s.group, s.last)
+		}
+		position, err := s.disk.record(s.group, entry)
+		if err != nil {
+			return err
+		}
+		s.position.Store(position)
+		// A copy, since a leader's entry is part of a future that holds all its results.
+		s.last, s.recent, s.unsaved = entry.Index, append(s.recent, new(*entry)), s.unsaved+1
+	}
+	return nil
 }
 
-// stopOn stops the node. The library would only log the error and go on, with
-// an idea of the log that may no longer be the disk's.
-func (s *store) stopOn(err error) error {
-	if err != nil {
-		s.fail(fmt.Errorf("writing the log: %w", err))
+// sync returns once all that StoreLogs has taken is durable.
+func (s *store) sync() error { return s.disk.stopOn(s.disk.journal.Sync(s.position.Load())) }
+
+// save is a checkpoint's work on one log.
+func (s *store) save() error {
+	s.mu.RLock()
+	entries := s.recent[len(s.recent)-s.unsaved:]
+	s.mu.RUnlock()
+	if len(entries) == 0 {
+		return nil
 	}
-	return err
+	if err := s.BoltStore.StoreLogs(entries); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unsaved -= len(entries)
+	s.recent = slices.Clone(s.recent[max(0, len(s.recent)-s.unsaved-cachedEntries):])
+	return nil
+}
+
+// DeleteRange implements raft.LogStore, for a start or an end of the log. Entries
+// are appended meanwhile only if it is a start, and those lie behind it.
+func (s *store) DeleteRange(from, through uint64) error {
+	return s.disk.checkpoint(func() error {
+		s.mu.Lock()
+		switch {
+		case from <= s.first && through >= s.last:
+			s.first, s.last, s.recent = 0, 0, nil
+		case from <= s.first:
+			s.first = max(s.first, through+1)
+		case from <= s.last:
+			s.last, s.recent = from-1, slices.DeleteFunc(s.recent, func(entry *raft.Log) bool { return entry.Index >= from })
+		}
+		s.mu.Unlock()
+		return s.BoltStore.DeleteRange(from, through)
+	})
 }

@@ -24,21 +24,25 @@ const (
 // transport is the library's own, with its faults mended. Embedding it keeps pre-vote on.
 type transport struct {
 	*raft.NetworkTransport
-	streams *streams
-	raft    atomic.Pointer[raft.Raft]
+	streams  *streams
+	raft     atomic.Pointer[raft.Raft]
+	screened chan raft.RPC // see Group.screen
 }
 
 var _ raft.WithPreVote = (*transport)(nil)
 
-func (n *Network) attach(group string, logger *slog.Logger) *transport {
+func (n *Network) attach(group string, sync func() error, logger *slog.Logger) *transport {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &streams{network: n, group: group, accepted: make(chan net.Conn), ctx: ctx, cancel: cancel}
+	s := &streams{network: n, group: group, sync: sync, accepted: make(chan net.Conn), ctx: ctx, cancel: cancel}
 	n.groups.Store(group, s)
-	return &transport{streams: s, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	return &transport{streams: s, screened: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: s, MaxPool: pooledConns, Timeout: callTimeout, Logger: libraryLogger(logger),
 		MaxRPCsInFlight: 1, // no pipeline: with so few entries in flight it would gain nothing
 	})}
 }
+
+// Consumer implements raft.Transport.
+func (t *transport) Consumer() <-chan raft.RPC { return t.screened }
 
 // SetHeartbeatHandler declines the library's fast path, which handles heartbeats
 // beside the main loop and can fork the state machines (hashicorp/raft#695).

@@ -53,13 +53,13 @@ func openDataDir(path, node string) (*dataDir, error) {
 
 func (d *dataDir) Close() error { return d.lock.Close() }
 
-func (d *dataDir) groupDir(group string) string { return filepath.Join(d.path, groupsDir, group) }
+func (d *dataDir) logs() string { return filepath.Join(d.path, groupsDir) }
 
 func (d *dataDir) load(node string) error {
 	path := filepath.Join(d.path, identityFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(filepath.Join(d.path, groupsDir)); err == nil {
+		if _, err := os.Stat(d.logs()); err == nil {
 			return fmt.Errorf("the data directory %s has logs but no %s, so it is not known whose they are", d.path, identityFile)
 		}
 		return d.save(&wire.Identity{Format: format, Node: node, Directory: rand.Text()})
@@ -121,15 +121,11 @@ func (d *dataDir) agree(charter *wire.Charter, founded bool) error {
 
 // found makes this node's logs, and only then calls it a member.
 func (d *dataDir) found(charter *wire.Charter) error {
-	if err := os.MkdirAll(filepath.Join(d.path, groupsDir), 0o700); err != nil {
-		return err
-	}
+	groups := map[string][]replica.Member{}
 	for _, placement := range hosted(charter.GetPlan(), d.identity.Load().GetNode()) {
-		if err := replica.Create(d.groupDir(placement.GetGroup()), membersOf(charter, placement), charter); err != nil {
-			return err
-		}
+		groups[placement.GetGroup()] = membersOf(charter, placement)
 	}
-	if err := replica.SyncDir(filepath.Join(d.path, groupsDir)); err != nil {
+	if err := errors.Join(replica.CreateDisk(d.logs(), groups, charter), replica.SyncDir(d.path)); err != nil {
 		return err
 	}
 	return d.agree(charter, true)

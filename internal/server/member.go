@@ -26,6 +26,7 @@ import (
 type member struct {
 	node     string
 	charter  *wire.Charter
+	disk     *replica.Disk
 	network  *replica.Network
 	groups   map[string]*replica.Group
 	machines map[string]replica.Machine
@@ -42,14 +43,23 @@ type member struct {
 func startMember(config Config, f *founder, databases dburl.Databases, logger *slog.Logger, fail func(error)) (*member, error) {
 	identity := f.dir.identity.Load()
 	charter := identity.GetCharter()
+	placements := hosted(charter.GetPlan(), config.ID)
+	names := make([]string, len(placements))
+	for i, placement := range placements {
+		names[i] = placement.GetGroup()
+	}
+	disk, err := replica.OpenDisk(f.dir.logs(), names, fail)
+	if err != nil {
+		return nil, err
+	}
 	life, stop := context.WithCancel(context.Background())
-	m := &member{node: config.ID, charter: charter, stop: stop,
+	m := &member{node: config.ID, charter: charter, disk: disk, stop: stop,
 		network: replica.NewNetwork(charter.GetCluster(), replica.Member{Node: config.ID, Directory: identity.GetDirectory()}, f.addresses),
 		groups:  map[string]*replica.Group{}, machines: map[string]replica.Machine{},
 		local: route.Local{}, peers: map[string]*route.Peer{}}
-	for _, placement := range hosted(charter.GetPlan(), config.ID) {
+	for _, placement := range placements {
 		if err := m.open(replica.Config{
-			Group: placement.GetGroup(), Dir: f.dir.groupDir(placement.GetGroup()), Members: membersOf(charter, placement),
+			Group: placement.GetGroup(), Disk: disk, Members: membersOf(charter, placement),
 			Network: m.network, ElectionTimeout: config.ElectionTimeout, SnapshotEntries: config.SnapshotEntries,
 			Logger: logger, Fail: fail,
 		}); err != nil {
@@ -141,5 +151,5 @@ func (m *member) Close() error {
 	for _, group := range m.groups {
 		errs = append(errs, group.Close())
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, m.disk.Close())...)
 }

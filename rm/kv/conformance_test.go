@@ -24,6 +24,7 @@ import (
 // lonelyShard is a shard on a real log, with no coordinator to finish its branches.
 type lonelyShard struct {
 	*Store
+	dir    string
 	config replica.Config
 	group  *replica.Group
 	local  route.Local
@@ -33,17 +34,22 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 	t.Helper()
 	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 20, Shards: []*wire.Placement{{Group: "shard-0", Nodes: []string{"n1"}}}}
-	s := &lonelyShard{local: route.Local{}, config: replica.Config{Group: "shard-0", Dir: t.TempDir(), Members: []replica.Member{self},
+	s := &lonelyShard{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: "shard-0", Members: []replica.Member{self},
 		Network: replica.NewNetwork("cluster", self, nil), ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	s.Store = NewStore(plan, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
-	clustertest.Must(t, replica.Create(s.config.Dir, s.config.Members, &wire.Charter{Plan: plan}))
+	clustertest.Must(t, replica.CreateDisk(s.dir, map[string][]replica.Member{"shard-0": s.config.Members}, &wire.Charter{Plan: plan}))
 	clustertest.Must(t, s.open())
-	t.Cleanup(func() { clustertest.Must(t, s.group.Close()) })
+	t.Cleanup(func() { clustertest.Must(t, s.close()) })
 	return s
 }
 
+func (s *lonelyShard) close() error { return errors.Join(s.group.Close(), s.config.Disk.Close()) }
+
 func (s *lonelyShard) open() (err error) {
+	if s.config.Disk, err = replica.OpenDisk(s.dir, []string{"shard-0"}, s.config.Fail); err != nil {
+		return err
+	}
 	state := replica.NewState(shard.New())
 	s.config.Machine = state
 	if s.group, err = replica.Open(s.config); err == nil {
@@ -84,6 +90,6 @@ func TestConformance(t *testing.T) {
 			found, err := s.look(ctx, counter)
 			return found.GetBlocked() != nil, err
 		},
-		Crash: func(context.Context) error { return errors.Join(s.group.Close(), s.open()) },
+		Crash: func(context.Context) error { return errors.Join(s.close(), s.open()) },
 	})
 }

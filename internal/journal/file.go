@@ -1,0 +1,123 @@
+package journal
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+)
+
+// A file is a run of frames, the first of them empty:
+//
+//	salt (8 bytes)  length (4)  CRC-32C of the rest (4)  records, each behind its length
+//
+// The salt is drawn anew when a file is emptied, and so tells its frames from
+// what is left of older ones.
+const (
+	saltBytes   = 8
+	headerBytes = saltBytes + 4 + 4
+	fileBytes   = 4 << 20
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+type file struct {
+	*os.File
+	salt [saltBytes]byte
+	end  int64
+}
+
+func filePath(dir string, number int) string {
+	return filepath.Join(dir, fmt.Sprint("journal-", number))
+}
+
+func createFile(dir string, number int) error {
+	created, err := os.OpenFile(filePath(dir, number), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	f := &file{File: created}
+	_, err = f.Write(make([]byte, fileBytes))
+	return errors.Join(err, f.empty(), f.Sync(), f.Close())
+}
+
+func openFile(dir string, number int) (*file, [][]byte, error) {
+	path := filePath(dir, number)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	records, err := parse(data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
+	}
+	opened, err := os.OpenFile(path, os.O_RDWR, 0)
+	return &file{File: opened}, records, err
+}
+
+func checksum(frame []byte) uint32 {
+	return crc32.Update(crc32.Checksum(frame[:headerBytes-4], castagnoli), castagnoli, frame[headerBytes:])
+}
+
+// frameAt returns the sound frame with which data begins, or nil.
+func frameAt(data, salt []byte) []byte {
+	if len(data) < headerBytes || !bytes.HasPrefix(data, salt) {
+		return nil
+	}
+	end := headerBytes + int(binary.BigEndian.Uint32(data[saltBytes:]))
+	if end > len(data) || checksum(data[:end]) != binary.BigEndian.Uint32(data[headerBytes-4:]) {
+		return nil
+	}
+	return data[:end]
+}
+
+func parse(data []byte) (records [][]byte, _ error) {
+	if len(data) < fileBytes || frameAt(data, nil) == nil {
+		return nil, errors.New("it is cut short, or its first checksum does not match")
+	}
+	salt := data[:saltBytes]
+	for frame := frameAt(data, salt); frame != nil; frame = frameAt(data, salt) {
+		for rest := frame[headerBytes:]; len(rest) > 0; {
+			size, n := binary.Uvarint(rest)
+			if n <= 0 || size > uint64(len(rest)-n) {
+				return nil, errors.New("a record passes the end of its frame")
+			}
+			records, rest = append(records, rest[n:][:size]), rest[n:][size:]
+		}
+		data = data[len(frame):]
+	}
+	for next := bytes.Index(data, salt); next >= 0; next = bytes.Index(data, salt) {
+		if frameAt(data[next:], salt) != nil {
+			return nil, errors.New("a checksum does not match")
+		}
+		data = data[next+1:]
+	}
+	return records, nil
+}
+
+// write fills in a frame's header, and makes it durable.
+func (f *file) write(frame []byte) error {
+	copy(frame, f.salt[:])
+	binary.BigEndian.PutUint32(frame[saltBytes:], uint32(len(frame)-headerBytes))
+	binary.BigEndian.PutUint32(frame[headerBytes-4:], checksum(frame))
+	if _, err := f.WriteAt(frame, f.end); err != nil {
+		return err
+	}
+	f.end += int64(len(frame))
+	return syncData(f.File)
+}
+
+// empty takes one write within a sector, which a crash does not tear.
+func (f *file) empty() error {
+	grown := f.end > 2*fileBytes
+	_, _ = rand.Read(f.salt[:]) // documented never to fail
+	f.end = 0
+	if err := f.write(make([]byte, headerBytes)); err != nil || !grown {
+		return err
+	}
+	return f.Truncate(fileBytes)
+}

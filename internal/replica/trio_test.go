@@ -1,0 +1,167 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
+)
+
+// trio is one shard's three real replicas, on loopback.
+type trio struct {
+	t         *testing.T
+	members   []Member
+	addresses map[string]string
+	nodes     []*trioNode
+	writes    uint64
+}
+
+type trioNode struct {
+	Member
+	dir   string
+	state *State[*shard.State]
+	group atomic.Pointer[Group]
+	tap   atomic.Pointer[func(net.Conn) net.Conn] // wraps the connections that it accepts
+}
+
+const (
+	trioSnapshotEntries = 64
+	patience            = time.Minute
+)
+
+func newTrio(t *testing.T) *trio {
+	t.Helper()
+	c := &trio{t: t, addresses: map[string]string{}}
+	for i := range 3 {
+		c.members = append(c.members, Member{fmt.Sprint("n", i+1), "d"})
+	}
+	for _, member := range c.members {
+		n := &trioNode{Member: member, dir: t.TempDir()}
+		c.must(CreateDisk(n.dir, map[string][]Member{"g": c.members}, &wire.Charter{Plan: &wire.Plan{Quota: 1 << 30}}))
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		c.must(err)
+		t.Cleanup(func() { c.stop(n); c.must(listener.Close()) })
+		c.addresses[n.Node], c.nodes = listener.Addr().String(), append(c.nodes, n)
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				go n.accept(conn)
+			}
+		}()
+	}
+	return c
+}
+
+func (n *trioNode) accept(conn net.Conn) {
+	group := n.group.Load()
+	if _, err := conn.Read(make([]byte, 1)); err != nil || group == nil {
+		_ = conn.Close()
+		return
+	}
+	if tap := n.tap.Load(); tap != nil {
+		conn = (*tap)(conn)
+	}
+	group.config.Network.Accept(conn)
+}
+
+func (c *trio) must(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c *trio) start(nodes ...*trioNode) {
+	c.t.Helper()
+	fail := func(err error) { c.t.Error(err) }
+	for _, n := range nodes {
+		disk, err := OpenDisk(n.dir, []string{"g"}, fail)
+		c.must(err)
+		n.state = NewState(shard.New())
+		group, err := Open(Config{Group: "g", Disk: disk, Members: c.members, Machine: n.state, Network: NewNetwork("c", n.Member, c.addresses),
+			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
+		c.must(err)
+		n.group.Store(group)
+	}
+}
+
+// stop is a loss of power: closing syncs nothing.
+func (c *trio) stop(nodes ...*trioNode) {
+	for _, n := range nodes {
+		if group := n.group.Swap(nil); group != nil {
+			c.must(errors.Join(group.Close(), group.config.Disk.Close()))
+		}
+	}
+}
+
+func (c *trio) until(what string, done func() bool) {
+	c.t.Helper()
+	for deadline := time.Now().Add(patience); !done(); <-time.After(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			c.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func (c *trio) write(key string) *wire.Command {
+	c.writes++
+	return &wire.Command{Kind: &wire.Command_Execute{Execute: &wire.Execute{
+		Request: fsm.ID{Expires: time.Hour, High: c.writes}.Wire(), Ops: []*wire.Op{{Kind: wire.Op_PUT, Key: key}}}}}
+}
+
+// put commits a key at whichever replica leads, and returns that one.
+func (c *trio) put(key string) (leader *trioNode) {
+	c.t.Helper()
+	command := c.write(key)
+	c.until("the group commits "+key, func() bool {
+		for _, leader = range c.nodes {
+			if group := leader.group.Load(); group != nil {
+				ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+				_, err := group.Propose(ctx, command)
+				if cancel(); err == nil {
+					return true
+				}
+			}
+		}
+		return false
+	})
+	return leader
+}
+
+func (c *trio) others(n *trioNode) (others []*trioNode) {
+	for _, other := range c.nodes {
+		if other != n {
+			others = append(others, other)
+		}
+	}
+	return others
+}
+
+func (n *trioNode) has(key string) (found bool) {
+	n.state.View(func(s *shard.State) {
+		found = s.Read(&wire.Read{Ops: []*wire.Op{{Kind: wire.Op_EXISTS, Key: key}}}).GetRefusal() == nil
+	})
+	return found
+}
+
+func (n *trioNode) firstIndex() (first uint64) {
+	if group := n.group.Load(); group != nil {
+		first, _ = group.store.FirstIndex()
+	}
+	return first
+}
+
+type tappedConn struct {
+	net.Conn
+	read, write func(net.Conn, []byte) (int, error)
+}
+
+func (c tappedConn) Read(p []byte) (int, error)  { return c.read(c.Conn, p) }
+func (c tappedConn) Write(p []byte) (int, error) { return c.write(c.Conn, p) }
