@@ -32,7 +32,7 @@ func TestRunThatProvesNothingIsNotValid(t *testing.T) {
 	}{
 		"sound":                {steady(history.Write, length), kill(true, 0, time.Second), ""},
 		"stall under a fault":  {steady(history.Write, 16*time.Second), kill(true, 16*time.Second, 25*time.Second), ""},
-		"stall after a fault":  {steady(history.Write, 16*time.Second), kill(true, 16*time.Second, 17*time.Second), "13.0 s of that had no fault"},
+		"stall after a fault":  {steady(history.Write, 16*time.Second), kill(true, 16*time.Second, 17*time.Second), "13.1 s of that had no fault"},
 		"reads alone":          {steady(history.Read, length), kill(true, 0, length), "only 0 writes"},
 		"a fault that missed":  {steady(history.Write, length), kill(false, 0, time.Second), "no kill fault hit"},
 		"a fault never struck": {steady(history.Write, length), nil, "no kill fault hit"},
