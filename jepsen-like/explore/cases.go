@@ -13,9 +13,11 @@ func (s Seconds) duration() time.Duration { return time.Duration(s) * time.Secon
 
 // Case is a few requests on a few shards.
 type Case struct {
-	Name     string
-	Shards   int
-	Requests []Request
+	Name   string
+	Shards int
+	// Databases is how many of the last shards stand for SQL databases, which take turns under one resource's name.
+	Databases int
+	Requests  []Request
 	// Horizon is where cluster time stops.
 	Horizon       Seconds
 	NameRetention Seconds
@@ -82,6 +84,10 @@ var Quick = []Case{
 			{Parts: []Part{claim}, Attempts: []Seconds{1}, Expires: 1, Name: "n", Body: "one"},
 			{Parts: two[:1], Attempts: []Seconds{1}, Expires: 1, Name: "n", Body: "other"},
 			{Parts: []Part{claim}, Expires: 1}}},
+	{Name: "a database that loses its name", Shards: 3, Databases: 2, Horizon: 1, Expect: lifeCycle | Rebinds,
+		Requests: []Request{{Parts: two, Attempts: []Seconds{1}, Expires: 1}}},
+	{Name: "spanning a database that loses its name", Shards: 2, Databases: 2, Horizon: 2, Expect: lifeCycle | Rebinds,
+		Requests: []Request{{Parts: two[:1], Attempts: []Seconds{2}, Expires: 1, Spanning: true}}},
 }
 
 // Long holds the cases that take minutes.
@@ -92,6 +98,10 @@ var Long = []Case{
 		Requests: []Request{
 			{Parts: two, Attempts: []Seconds{1}, Expires: 1},
 			{Parts: two, Attempts: []Seconds{1}, Expires: 1}}},
+	{Name: "a commit in each database of one name", Shards: 2, Databases: 2, Horizon: 2, Expect: lifeCycle | Rebinds,
+		Requests: []Request{
+			{Parts: two[:1], Attempts: []Seconds{1}, Expires: 1},
+			{Parts: two[1:], Attempts: []Seconds{2}, Expires: 2}}},
 	{Name: "spanning three participants", Shards: 3, Horizon: 3, Expect: lifeCycle | LeavesOut,
 		Requests: []Request{{Parts: three, Attempts: []Seconds{3}, Expires: 2, Lease: 1, Spanning: true}}},
 }

@@ -4,7 +4,7 @@ import "strings"
 
 // Milestones are situations that a search has to come by, since invariants
 // hold all too easily where nothing happens.
-type Milestones uint8
+type Milestones uint16
 
 // The milestones.
 const (
@@ -24,11 +24,13 @@ const (
 	LeavesOut
 	// FailsCheck: a branch has refused because of a check.
 	FailsCheck
+	// Rebinds: a branch has committed in a database, and another has its name now.
+	Rebinds
 )
 
 func (m Milestones) String() string {
 	var names []string
-	for i, name := range [...]string{"commits", "rolls back", "overdue", "forgets", "races", "replays", "leaves out", "fails a check"} {
+	for i, name := range [...]string{"commits", "rolls back", "overdue", "forgets", "races", "replays", "leaves out", "fails a check", "rebinds"} {
 		if m&(1<<i) != 0 {
 			names = append(names, name)
 		}
@@ -55,6 +57,9 @@ func (s *system) milestones(w *world) (reached Milestones) {
 		note(Overdue, view.committed.has(a.bit) && a.id.Expired(view.now))
 		note(Replays, w.toldCommitted.has(a.request.bit) && w.decidedCommit&a.request.attempts == 0)
 		note(LeavesOut, w.committed&a.all != 0 && w.rolledBack&a.all != 0)
+	}
+	for _, b := range s.branches {
+		note(Rebinds, w.committed.has(b.bit) && b.identity != "" && view.bound != "" && view.bound != b.identity)
 	}
 	note(RollsBack, w.rolledBack != 0)
 	note(Forgets, view.forgotten&w.decidedCommit != 0)

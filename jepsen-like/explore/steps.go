@@ -48,6 +48,7 @@ func (s *system) addSteps() {
 			s.addAlone(r)
 		}
 	}
+	s.addBindings()
 	s.addRecovery()
 	s.addTime()
 }
@@ -78,7 +79,11 @@ func (b *branch) ballot(vote wire.Ballot_Vote, member bool) *wire.Ballot {
 	if vote == wire.Ballot_PREPARED && !b.writes {
 		vote = wire.Ballot_READ_ONLY
 	}
-	return &wire.Ballot{Participant: shardName(b.shard), Number: b.id.Number, Vote: vote, Member: member}
+	ballot := &wire.Ballot{Participant: b.name, Number: b.id.Number, Vote: vote, Member: member}
+	if vote != wire.Ballot_NONE { // a receipt names no database
+		ballot.Identity = b.identity
+	}
+	return ballot
 }
 
 func (a *attempt) begin(name string, timeout Seconds) *wire.Command {
@@ -167,6 +172,19 @@ func (s *system) addAlone(r *request) {
 	send("hears that a driver gives up", &wire.Execute{GiveUp: timedOut})
 }
 
+func (s *system) addBindings() {
+	if s.Databases == 0 {
+		return
+	}
+	s.add(step{name: "an operator unbinds " + resource, shard: toCoordinator,
+		command: &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: resource}}}})
+	for shard := s.Shards - s.Databases; shard < s.Shards; shard++ {
+		identity := s.participant(shard).identity
+		s.add(step{name: fmt.Sprintf("a node binds %s to %s", resource, identity), shard: toCoordinator,
+			command: &wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: resource, Identity: identity}}}})
+	}
+}
+
 func (s *system) addRecovery() {
 	for _, a := range s.attempts {
 		s.add(step{name: "recovery resolves " + a.label, shard: toCoordinator,
@@ -200,7 +218,7 @@ func (s *system) addListing(shard int, commits uint64) {
 			return nil
 		}})
 	for unfinished := range set(1) << len(s.attempts) {
-		report := &wire.Swept{Participant: shardName(shard), Commits: commits}
+		report := &wire.Swept{Participant: s.participant(shard).name, Identity: s.participant(shard).identity, Commits: commits}
 		var labels []string
 		for _, a := range s.attempts {
 			if unfinished.has(a.bit) {

@@ -77,6 +77,7 @@ type attempt struct {
 }
 
 type branch struct {
+	participant
 	label   string
 	bit     set
 	id      fsm.BranchID
@@ -87,6 +88,19 @@ type branch struct {
 }
 
 func shardName(index int) string { return "shard-" + strconv.Itoa(index) }
+
+// resource is the name that a case's databases share.
+const resource = "orders"
+
+// participant is how the coordinator knows a shard. Only a database has an identity.
+type participant struct{ name, identity string }
+
+func (s *system) participant(shard int) participant {
+	if shard < s.Shards-s.Databases {
+		return participant{name: shardName(shard)}
+	}
+	return participant{resource, shardName(shard)}
+}
 
 // counter is the key to which a request's writing branches add 1.
 func (r *request) counter() string { return "count/" + r.label }
@@ -126,7 +140,7 @@ func (s *system) addRequest(given Request) {
 		s.attempts = append(s.attempts, a)
 		r.attempts |= a.bit
 		for number, part := range r.Parts {
-			b := &branch{label: fmt.Sprintf("%s/%d", a.label, number), bit: 1 << len(s.branches), attempt: a,
+			b := &branch{label: fmt.Sprintf("%s/%d", a.label, number), bit: 1 << len(s.branches), attempt: a, participant: s.participant(part.Shard),
 				id: fsm.BranchID{Attempt: a.id, Number: uint64(number)}, shard: part.Shard, ops: r.ops(part), writes: !part.ReadOnly}
 			s.branches, a.branches = append(s.branches, b), append(a.branches, b)
 			a.all |= b.bit
@@ -146,13 +160,17 @@ type coordinatorView struct {
 	now                           time.Duration
 	commits                       uint64
 	sequence                      [maxAttempts]uint64
-	committed, aborted, forgotten set // attempts
-	commit, rollBack              set // branches, by their verdicts
-	complete                      set // attempts with a closed set and a yes from each member
+	committed, aborted, forgotten set    // attempts
+	commit, rollBack              set    // branches, by their verdicts
+	complete                      set    // attempts with a closed set and a yes from each member
+	bound                         string // the identity that has the resource's name
 }
 
 func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
 	view := coordinatorView{now: state.Now(), commits: state.Commits()}
+	for _, binding := range state.Bindings() {
+		view.bound = binding.GetIdentity()
+	}
 	for i, a := range s.attempts {
 		record := state.Attempt(a.id)
 		view.sequence[i] = record.GetSequence()
@@ -168,7 +186,7 @@ func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
 			view.complete |= a.bit
 		}
 		for _, b := range a.branches {
-			switch coordinator.VerdictOn(record, shardName(b.shard), b.id.Number) {
+			switch coordinator.VerdictOn(record, b.name, b.id.Number) {
 			case coordinator.Commit:
 				view.commit |= b.bit
 			case coordinator.RollBack:
