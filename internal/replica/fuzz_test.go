@@ -52,6 +52,13 @@ func fuzzedMachines() []fuzzed {
 			{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id(4), Refusal: &wire.Refusal{Cause: api.Cause_conflict}}}},
 			{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id(5)}}}},
 			{Kind: &wire.Command_Swept{Swept: &wire.Swept{Participant: "s", Commits: 1, Unfinished: []*wire.Id{id(1)}}}},
+			{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: "db", Identity: "i"}}},
+			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(6), Close: true, Request: &wire.Request{Id: id(6)},
+				Ballots: []*wire.Ballot{{Participant: "db", Identity: "i", Xid: 9, Vote: wire.Ballot_PREPARED, Member: true}}}}},
+			{Kind: &wire.Command_Audited{Audited: &wire.Audited{Heuristics: []*wire.Audit{
+				{Resource: "db", Branch: branch(7), Xid: 7}, {Resource: "db", Branch: branch(8), Xid: 8}}}}},
+			{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id(7)}}},
+			{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: "db"}}},
 			{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: math.MaxInt64}}},
 		}},
 	}
