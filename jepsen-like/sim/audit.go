@@ -25,12 +25,12 @@ type audit struct {
 }
 
 type branch struct {
-	shard string
-	id    fsm.BranchID
+	participant string
+	id          fsm.BranchID
 }
 
 func (b branch) String() string {
-	return fmt.Sprintf("branch %d of attempt %v on %s", b.id.Number, b.id.Attempt, b.shard)
+	return fmt.Sprintf("branch %d of attempt %v on %s", b.id.Number, b.id.Attempt, b.participant)
 }
 
 func newAudit(plan *wire.Plan) *audit {

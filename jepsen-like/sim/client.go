@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/jepsen-like/history"
@@ -43,6 +44,9 @@ func (c *client) work(ctx context.Context, w workload, thinking time.Duration) {
 	for route.Pause(ctx, c.between(1, thinking)) {
 		if w.step(c); c.oneIn(8) {
 			c.sendOldRequestAgain()
+		}
+		if c.cluster.databases != nil && c.oneIn(20) {
+			c.replaceDatabase()
 		}
 	}
 }
@@ -164,8 +168,10 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 		life = c.between(1, 2*time.Second) // as if the estimate of cluster time were far off
 	}
 	request.TimeoutMs = c.timeoutMs()
-	request.RequestId = &api.RequestId{ExpiresNs: clock.GetNowNs() + int64(life),
-		Nonce: binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, c.Uint64()), c.Uint32())}
+	id := fsm.ID{Expires: time.Duration(clock.GetNowNs()) + life, High: c.Uint64(), Low: c.Uint32()}
+	request.RequestId = &api.RequestId{ExpiresNs: int64(id.Expires),
+		Nonce: binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, id.High), id.Low)}
+	request.Branches = c.enlist(id)
 
 	answer := notSent("no node took the request")
 	for range maxSends {
@@ -179,6 +185,7 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 			}
 		}
 	}
+	c.obey(id, request.GetBranches(), answer)
 	if answer.GetReplayed() {
 		c.cluster.locked(func() { c.cluster.counts[Replay]++ })
 	}
@@ -192,7 +199,9 @@ func (c *client) sendOldRequestAgain() {
 	}
 	old := pick(c.luck, c.sent...)
 	answer, _ := send(c, (*service.Service).Execute, old.request)
-	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && !answer.GetReplayed()) {
+	// All sends of a request with branches share one attempt, so each may get the first answer in full.
+	afresh := !answer.GetReplayed() && len(old.request.GetBranches()) == 0
+	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && afresh) {
 		c.cluster.locked(func() {
 			c.cluster.fail("honest: {%v} was %v, and sent again it gets {%v}", old.request, old.outcome, answer)
 		})

@@ -27,6 +27,8 @@ type cluster struct {
 	charter *wire.Charter
 	nodes   []*node
 	groups  []*group // the coordinator first
+	// databases is nil in a run that has no SQL resource.
+	databases *databases
 
 	// mu guards the rest, and all that changes in nodes and groups. Nobody sleeps with it.
 	mu      sync.Mutex
@@ -82,6 +84,9 @@ func newCluster(d *dice, l luck) *cluster {
 		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
 	}
 	c.charter, c.audit = &wire.Charter{Plan: plan}, newAudit(plan)
+	if l.oneIn(3) {
+		c.databases = &databases{cluster: c, wanted: identities[0], prepared: map[fsm.BranchID]string{}}
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -133,6 +138,10 @@ func (c *cluster) boot(n *node) {
 	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
 	if chores != nil {
 		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog) })
+	}
+	if c.databases != nil {
+		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}
+		go c.databases.tend(p, l.fork())
 	}
 }
 

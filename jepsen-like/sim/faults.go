@@ -43,6 +43,10 @@ func (c *cluster) torment(l luck, span time.Duration) {
 }
 
 func (c *cluster) injectFault(l luck) {
+	if c.databases != nil && l.oneIn(8) {
+		c.stopDatabases()
+		return
+	}
 	g := pick(l, c.groups...)
 	victim := pick(l, g.seats...).node
 	if g.leader != nil && !l.oneIn(4) {
@@ -93,17 +97,28 @@ func (c *cluster) isolate(n *node) {
 	}
 }
 
-// prepareOutage has a group lose its majority in the middle of the next commit.
+func (c *cluster) stopDatabases() {
+	c.databases.down = true
+	c.note(Outage, resource)
+}
+
+// prepareOutage has a group lose its majority, or the databases stop, in the middle of the next commit.
 func (c *cluster) prepareOutage(l luck) {
 	g := pick(l, c.groups...)
 	c.ambush = &ambush{isClosing, l.oneIn(2), func(*link) {
 		g.stalled = true
 		c.note(Outage, g.name)
 	}}
+	if c.databases != nil && l.oneIn(2) {
+		c.ambush.strike = func(*link) { c.stopDatabases() }
+	}
 }
 
 func (c *cluster) repair() {
 	clear(c.cut)
+	if c.databases != nil {
+		c.databases.down = false
+	}
 	for _, g := range c.groups {
 		g.stalled = false
 		for _, s := range g.seats {

@@ -108,7 +108,7 @@ func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck)
 // backOff slows the search for a leader where there is none, which would take most of a run's processor time.
 func (k *link) backOff(call *wire.Call, r reply, l luck) (pause time.Duration) {
 	k.cluster.locked(func() {
-		if r.err != nil && !k.cluster.group(call.GetGroup()).led() {
+		if r.err != nil && (call.GetErrand() != nil || !k.cluster.group(call.GetGroup()).led()) {
 			pause = silence(l) / 2
 		}
 	})

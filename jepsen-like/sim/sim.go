@@ -48,11 +48,15 @@ const (
 	LateMessage        Event = "late or duplicate command"
 	Restore            Event = "restore from a snapshot"
 	OverdueCommit      Event = "commit applied after its id expired"
+	NodeCommitsBranch  Event = "database branch committed by a node"
+	WrongDatabase      Event = "branch refused for its database"
+	Unbound            Event = "resource unbound"
 )
 
 // Events lists them all.
 var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
-	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit}
+	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
+	NodeCommitsBranch, WrongDatabase, Unbound}
 
 // Counts tells how often each event happened.
 type Counts map[Event]int
@@ -168,6 +172,9 @@ func (c *cluster) inDoubt() int {
 	count := len(c.audit.prepared) + len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
 	for _, g := range c.groups {
 		count += len(g.limbo)
+	}
+	if c.databases != nil {
+		count -= c.databases.strays()
 	}
 	return count
 }

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/jepsen-like/history"
 )
@@ -77,8 +79,11 @@ func (c *client) span(name string, shares []share) *api.Answer {
 }
 
 func (c *client) prepare(id, nonce string, ops share) *api.PrepareResponse {
+	text, _, _ := strings.Cut(id, ".")
+	attempt, _ := fsm.ParseID(text) // a wrong one would leave the branch unprepared at its commit point
 	// An error leaves no receipt, which is all that the owner goes by.
-	prepared, _ := ask(c, (*service.Service).Prepare, &api.PrepareRequest{Transaction: id, Nonce: nonce, Operations: ops, TimeoutMs: c.timeoutMs()})
+	prepared, _ := ask(c, (*service.Service).Prepare, &api.PrepareRequest{Transaction: id, Nonce: nonce, Operations: ops,
+		Branches: c.enlist(attempt), TimeoutMs: c.timeoutMs()})
 	return prepared
 }
 
