@@ -121,6 +121,7 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	c.mu.Lock()
 	c.spring(k, call, false)
 	server, cut := k.to.process, c.cut[[2]*node{k.from.node, k.to}]
+	stale := c.watchRead(k.to, call)
 	c.mu.Unlock()
 	if server == nil || cut {
 		return reply{}, false
@@ -134,8 +135,23 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	defer c.mu.Unlock()
 	if err == nil {
 		c.spring(k, call, true)
+		if stale() {
+			c.fail("stale read: %s was deposed as leader of %s, and answers from its old state", k.to.name, call.GetGroup())
+		}
 	}
 	return reply{result, err}, server.alive() && !c.cut[[2]*node{k.to, k.from.node}]
+}
+
+// watchRead returns whether a node that did not lead when a read arrived still
+// lacks what was chosen by then. A history shows that only if the keys had changed.
+func (c *cluster) watchRead(at *node, call *wire.Call) (stale func() bool) {
+	if call.GetRead() == nil {
+		return func() bool { return false }
+	}
+	g := c.group(call.GetGroup())
+	m, chosen := g.seatOf(at).member, len(g.log)
+	deposed := g.leader != m
+	return func() bool { return deposed && m.applied < chosen }
 }
 
 // staggered puts calls that one change of state has woken in an order that the
