@@ -92,10 +92,10 @@ func recheck(out io.Writer, dir string) error {
 
 func publish(out io.Writer, dir string, result *run.Result) error {
 	path := filepath.Join(dir, "report.html")
-	report.Print(out, result)
-	if err := report.Save(path, result); err != nil {
-		return err
+	// First, since a closed pipe ends the process, and an older report may have another verdict.
+	err := report.Save(path, result)
+	if report.Print(out, result); err == nil {
+		fmt.Fprintln(out, " ", path)
 	}
-	fmt.Fprintln(out, " ", path)
-	return nil
+	return err
 }
