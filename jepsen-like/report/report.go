@@ -38,6 +38,7 @@ var source string
 
 var page = template.Must(template.New("report").Funcs(template.FuncMap{
 	"seconds": func(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) },
+	"words":   strings.Fields,
 	"count":   func(n int) string { return humanize.Comma(int64(n)) },
 }).Parse(source))
 

@@ -45,10 +45,10 @@ func (m moment) outcome() string {
 // does not wait that should, or if an outcome is wrong.
 func Blocking(ctx context.Context, binary, dir string, out io.Writer) error {
 	row := func(f, failure, at, keys, outcome string) {
-		fmt.Fprintf(out, "| %-1s | %-11s | %-12s | %-68s | %-9s |\n", f, failure, at, keys, outcome)
+		fmt.Fprintf(out, "| %-1s | %-11s | %-12s | %-70s | %-9s |\n", f, failure, at, keys, outcome)
 	}
 	row("F", "Failure", "After", "The keys on the two shards", "Outcome")
-	row("-", strings.Repeat("-", 11), strings.Repeat("-", 12), strings.Repeat("-", 68), strings.Repeat("-", 9))
+	row("-", strings.Repeat("-", 11), strings.Repeat("-", 12), strings.Repeat("-", 70), strings.Repeat("-", 9))
 	for f := range 3 {
 		s, err := newStage(ctx, binary, fmt.Sprintf("%s/f%d", dir, f), f)
 		if err != nil {
