@@ -3,33 +3,63 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 )
 
-// layer is a test that looks for protocol bugs.
+// layer is a check that looks for protocol bugs.
 type layer struct {
-	pkg   string
-	flags []string
+	// build holds the arguments of the go command that compiles the product's code for it.
+	build []string
+	// command is the command line that runs it on what was built. Its files go to dir.
+	command func(binary, dir string) []string
 	// finding matches the report of a violation. A crash or a time-out is no catch.
 	finding *regexp.Regexp
 }
 
 var layers = map[string]layer{
-	"exploration": {"./jepsen-like/explore", []string{"-test.run=Invariants"}, regexp.MustCompile(`\.go:\d+: (.*), after:`)},
-	"simulation":  {"./jepsen-like/sim", []string{"-test.run=Promises", "-seeds=1000"}, regexp.MustCompile(`\.go:\d+: (seed \d+ \(.*)`)},
+	"exploration": goTest("./jepsen-like/explore", `(.*), after:`, "-test.run=Invariants"),
+	"simulation":  goTest("./jepsen-like/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
+	"bank run":    faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
+	"names run":   faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
+}
+
+func goTest(pkg, finding string, flags ...string) layer {
+	return layer{
+		build: []string{"test", "-c", "-vet=off", pkg},
+		command: func(binary, _ string) []string {
+			return append([]string{binary, "-test.failfast", "-test.timeout=10m"}, flags...)
+		},
+		finding: regexp.MustCompile(`\.go:\d+: ` + finding),
+	}
+}
+
+// faultRun has the bug in the nodes only. Real processes do not replay, so it
+// makes short runs until one is not valid or enough faults have hit.
+func faultRun(workload, faults, anomalies string) layer {
+	return layer{
+		build: []string{"build", "-tags=faults", "./cmd/node"},
+		command: func(binary, dir string) []string {
+			return []string{"go", "run", "./jepsen-like", "--node", binary, "--out", dir, "--workload", workload, "--faults", faults,
+				"--duration", "8s", "--rest", "1s", "--min-faults", "6", "--seed", "1"}
+		},
+		finding: regexp.MustCompile(`(?m)^  ((?:` + anomalies + `): .*)`),
+	}
 }
 
 // run returns what the layer found, or nothing if it passed. An empty overlay changes no file.
-func (l layer) run(ctx context.Context, root, dir, overlay string) (finding string, _ error) {
-	binary := filepath.Join(dir, "layer.test")
-	build := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay="+overlay, "-o", binary, l.pkg)
-	build.Dir = root
-	if output, err := build.CombinedOutput(); err != nil {
+func (l layer) run(ctx context.Context, dir, overlay string) (finding string, _ error) {
+	binary := filepath.Join(dir, "layer")
+	args := append([]string{l.build[0], "-ldflags=-s -w", "-overlay=" + overlay, "-o", binary}, l.build[1:]...)
+	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("it does not compile: %w\n%s", err, output)
 	}
-	output, err := exec.CommandContext(ctx, binary, append([]string{"-test.failfast", "-test.timeout=10m"}, l.flags...)...).CombinedOutput()
+	line := l.command(binary, dir)
+	command := exec.CommandContext(ctx, line[0], line[1:]...)
+	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) } // a fault run has nodes to stop
+	output, err := command.CombinedOutput()
 	if err == nil {
 		return "", nil
 	}

@@ -72,7 +72,7 @@ type bench struct{ root, dir string }
 func (b bench) control(ctx context.Context) error {
 	fmt.Println("no bug")
 	for _, name := range slices.Sorted(maps.Keys(layers)) {
-		finding, err := layers[name].run(ctx, b.root, b.dir, "")
+		finding, err := layers[name].run(ctx, b.dir, "")
 		if finding != "" {
 			err = errors.New(finding)
 		}
@@ -90,7 +90,7 @@ func (b bench) plant(ctx context.Context, m mutant) error {
 		return err
 	}
 	for _, name := range m.Layers {
-		finding, err := layers[name].run(ctx, b.root, b.dir, overlay)
+		finding, err := layers[name].run(ctx, b.dir, overlay)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
