@@ -6,10 +6,13 @@ BINDIR  ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOP
 TOOLS   := $(CURDIR)/.tools
 # Extra flags for `go test`, such as -race.
 TESTFLAGS ?=
+# How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
+SEEDS    ?= 10000
+FUZZTIME ?= 15s
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install demo test jepsen lint generate clean
+.PHONY: build install demo test jepsen explore simulate mutants fuzz lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -33,6 +36,23 @@ test:
 jepsen:
 	go run ./jepsen-like --scenario blocking
 	go run ./jepsen-like --workload all --faults all --nodes 3,5 --duration 40s
+
+# Every order of messages in small cases, on the real state machines.
+explore:
+	go test ./jepsen-like/explore -count=1 -v -timeout=0 -long
+
+simulate:
+	go test ./jepsen-like/sim -count=1 -v -timeout=0 -run Promises -seeds $(SEEDS)
+
+# Plants protocol bugs one at a time, and fails unless each is caught.
+mutants:
+	go run ./jepsen-like/mutants
+
+# Left alone, minimizing new inputs would take up a short run.
+fuzz:
+	go test ./internal/script -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
 lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
