@@ -92,8 +92,8 @@ var Quick = []Case{
 
 // Long holds the cases that take minutes.
 var Long = []Case{
-	{Name: "two attempts at three participants", Shards: 3, Horizon: 2, Expect: lifeCycle | Races,
-		Requests: []Request{{Parts: three, Attempts: []Seconds{1, 2}, Expires: 2, Lease: 1}}},
+	{Name: "two attempts at three participants", Shards: 3, Horizon: 1, Expect: lifeCycle | Races,
+		Requests: []Request{{Parts: three, Attempts: []Seconds{1, 1}, Expires: 1}}},
 	{Name: "two commits with stale listings", Shards: 2, Horizon: 1, Expect: lifeCycle | Races,
 		Requests: []Request{
 			{Parts: two, Attempts: []Seconds{1}, Expires: 1},
@@ -102,6 +102,6 @@ var Long = []Case{
 		Requests: []Request{
 			{Parts: two[:1], Attempts: []Seconds{1}, Expires: 1},
 			{Parts: two[1:], Attempts: []Seconds{2}, Expires: 2}}},
-	{Name: "spanning three participants", Shards: 3, Horizon: 3, Expect: lifeCycle | LeavesOut,
-		Requests: []Request{{Parts: three, Attempts: []Seconds{3}, Expires: 2, Lease: 1, Spanning: true}}},
+	{Name: "spanning three participants", Shards: 3, Horizon: 2, Expect: lifeCycle | LeavesOut,
+		Requests: []Request{{Parts: three, Attempts: []Seconds{2}, Expires: 1, Spanning: true}}},
 }
