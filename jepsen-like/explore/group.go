@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -62,7 +63,7 @@ func (g *group[M, View]) apply(at stateNumber, number int, command *wire.Command
 }
 
 func (g *group[M, View]) try(from *state[View], command *wire.Command) (move, error) {
-	log := append(from.log[:len(from.log):len(from.log)], command)
+	log := append(slices.Clip(from.log), command)
 	replayed := g.fresh()
 	results, err := replica.NewState(replayed).Apply(log)
 	if err != nil {

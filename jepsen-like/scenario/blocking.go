@@ -55,7 +55,7 @@ func Blocking(ctx context.Context, binary, dir string, out io.Writer) error {
 			return err
 		}
 		if err := errors.Join(s.play(ctx, row), s.Crashes(), s.Close()); err != nil {
-			return fmt.Errorf("F = %d, %w", f, err)
+			return fmt.Errorf("at F = %d, %w", f, err)
 		}
 		if err := s.RemoveData(); err != nil {
 			return err
