@@ -25,6 +25,7 @@ type Coordinator struct {
 	Caller *callout.Caller
 	Group  *replica.Group
 
+	dir    string
 	config replica.Config
 	local  route.Local
 	stop   func() error
@@ -35,19 +36,22 @@ func Start(t *testing.T) *Coordinator {
 	t.Helper()
 	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 30, NameRetention: int64(time.Hour), Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}}
-	c := &Coordinator{local: route.Local{}, config: replica.Config{Group: route.Coordinator, Dir: t.TempDir(), Members: []replica.Member{self},
+	c := &Coordinator{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: route.Coordinator, Members: []replica.Member{self},
 		Network: replica.NewNetwork("cluster", self, nil), ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
 	var err error
 	c.Caller, err = callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
-	clustertest.Must(t, errors.Join(err, replica.Create(c.config.Dir, c.config.Members, &wire.Charter{Plan: plan})))
+	clustertest.Must(t, errors.Join(err, replica.CreateDisk(c.dir, map[string][]replica.Member{route.Coordinator: c.config.Members}, &wire.Charter{Plan: plan})))
 	clustertest.Must(t, c.open())
 	t.Cleanup(func() { clustertest.Must(t, c.stop()) })
 	return c
 }
 
 func (c *Coordinator) open() (err error) {
+	if c.config.Disk, err = replica.OpenDisk(c.dir, []string{route.Coordinator}, c.config.Fail); err != nil {
+		return err
+	}
 	state := replica.NewState(coordinator.New())
 	c.config.Machine = state
 	if c.Group, err = replica.Open(c.config); err != nil {
@@ -58,7 +62,7 @@ func (c *Coordinator) open() (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan struct{})
 	go func() { runner.Run(ctx, saga.Means{Caller: c.Caller}); close(stopped) }()
-	c.stop = func() error { cancel(); <-stopped; return c.Group.Close() }
+	c.stop = func() error { cancel(); <-stopped; return errors.Join(c.Group.Close(), c.config.Disk.Close()) }
 	return nil
 }
 
