@@ -39,6 +39,11 @@ test:
 	go test -p 1 $(TESTFLAGS) ./...
 	@go run ./internal/localdb/provide
 
+# Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.
+bench:
+	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	go run -C bench . -plot ../docs/curve.svg $(BENCHFLAGS)
+
 # Every workload under every fault, on both sizes of cluster: about ten minutes.
 jepsen:
 	go run ./jepsen-like --scenario blocking
@@ -68,6 +73,7 @@ lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
 	go vet -tags faults ./...
 	go mod tidy -diff
 	.tools/golangci-lint run
+	cd bench && go vet ./... && go mod tidy -diff && ../.tools/golangci-lint run
 	.tools/golangci-lint run --build-tags faults ./internal/faults
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; .tools/buf generate --output "$$fresh" && \
 	for file in $$(cd "$$fresh" && find . -type f); do \

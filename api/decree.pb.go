@@ -983,7 +983,7 @@ type ExecuteRequest struct {
 	// SQL branches that the caller has prepared, with request_id as their
 	// attempt. They commit with the operations, of which there may be none.
 	Branches []*Branch `protobuf:"bytes,7,rep,name=branches,proto3" json:"branches,omitempty"`
-	// With branches: up to 32 bytes that requests which share the name must have in common.
+	// With branches, or if optimistic: up to 32 bytes that requests which share the name must have in common.
 	Fingerprint []byte `protobuf:"bytes,8,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// If optimistic: how many of the last operations validate no read. A version
 	// check among them is an ordinary check.
@@ -1247,7 +1247,7 @@ type Answer struct {
 	// One for each scan.
 	Pages []*Page `protobuf:"bytes,9,rep,name=pages,proto3" json:"pages,omitempty"`
 	// For the request's branches. It is roll_back in a replayed commit of another request.
-	Verdict       Verdict `protobuf:"varint,10,opt,name=verdict,proto3,enum=decree.v1.Verdict" json:"verdict,omitempty"`
+	Verdict       *Verdict `protobuf:"varint,10,opt,name=verdict,proto3,enum=decree.v1.Verdict,oneof" json:"verdict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,8 +1346,8 @@ func (x *Answer) GetPages() []*Page {
 }
 
 func (x *Answer) GetVerdict() Verdict {
-	if x != nil {
-		return x.Verdict
+	if x != nil && x.Verdict != nil {
+		return *x.Verdict
 	}
 	return Verdict_wait
 }
@@ -2573,8 +2573,10 @@ func (*DismissResponse) Descriptor() ([]byte, []int) {
 }
 
 type ForgetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// Go ahead though no node can list the old database. What is prepared there stays so.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2614,6 +2616,13 @@ func (x *ForgetRequest) GetResource() string {
 		return x.Resource
 	}
 	return ""
+}
+
+func (x *ForgetRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type ForgetResponse struct {
@@ -2658,7 +2667,9 @@ type GetOutcomeRequest struct {
 	//
 	//	*GetOutcomeRequest_Name
 	//	*GetOutcomeRequest_Transaction
-	Subject       isGetOutcomeRequest_Subject `protobuf_oneof:"subject"`
+	Subject isGetOutcomeRequest_Subject `protobuf_oneof:"subject"`
+	// As in ExecuteRequest.
+	Fingerprint   []byte `protobuf:"bytes,3,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2716,6 +2727,13 @@ func (x *GetOutcomeRequest) GetTransaction() string {
 		}
 	}
 	return ""
+}
+
+func (x *GetOutcomeRequest) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
 }
 
 type isGetOutcomeRequest_Subject interface {
@@ -3601,7 +3619,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xd8\x02\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xe9\x02\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -3611,9 +3629,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\breplayed\x18\x06 \x01(\bR\breplayed\x12\x16\n" +
 	"\x06shards\x18\a \x03(\tR\x06shards\x12%\n" +
 	"\x05reads\x18\b \x03(\v2\x0f.decree.v1.ReadR\x05reads\x12%\n" +
-	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\x12,\n" +
+	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\x121\n" +
 	"\averdict\x18\n" +
-	" \x01(\x0e2\x12.decree.v1.VerdictR\averdict\"\xae\x01\n" +
+	" \x01(\x0e2\x12.decree.v1.VerdictH\x00R\averdict\x88\x01\x01B\n" +
+	"\n" +
+	"\b_verdict\"\xae\x01\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05found\x18\x02 \x01(\bR\x05found\x12\x16\n" +
@@ -3695,13 +3715,15 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x04mend\x18\x06 \x01(\tR\x04mend\"2\n" +
 	"\x0eDismissRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x11\n" +
-	"\x0fDismissResponse\"+\n" +
+	"\x0fDismissResponse\"A\n" +
 	"\rForgetRequest\x12\x1a\n" +
-	"\bresource\x18\x01 \x01(\tR\bresource\"\x10\n" +
-	"\x0eForgetResponse\"X\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x10\n" +
+	"\x0eForgetResponse\"z\n" +
 	"\x11GetOutcomeRequest\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\"\n" +
-	"\vtransaction\x18\x02 \x01(\tH\x00R\vtransactionB\t\n" +
+	"\vtransaction\x18\x02 \x01(\tH\x00R\vtransaction\x12 \n" +
+	"\vfingerprint\x18\x03 \x01(\fR\vfingerprintB\t\n" +
 	"\asubject\"\x19\n" +
 	"\x17ListTransactionsRequest\"\xae\x01\n" +
 	"\x18ListTransactionsResponse\x12:\n" +
@@ -3981,6 +4003,7 @@ func file_api_decree_proto_init() {
 		(*Put_BinaryValue)(nil),
 	}
 	file_api_decree_proto_msgTypes[6].OneofWrappers = []any{}
+	file_api_decree_proto_msgTypes[10].OneofWrappers = []any{}
 	file_api_decree_proto_msgTypes[11].OneofWrappers = []any{
 		(*Read_Value)(nil),
 		(*Read_BinaryValue)(nil),

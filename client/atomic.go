@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/xa"
@@ -73,17 +71,24 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 		u.end(api.Verdict_roll_back)
 		return c.failed(ctx, options, f, err)
 	}
-	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes,
-		RequestId: id, AgeNs: int64(clock.now), Fingerprint: options.fingerprint()}
-	if len(votes) == 0 && len(u.ops) == 0 {
+	idle := len(votes) == 0 && len(u.ops) == 0
+	if idle && options.Name == "" {
 		return Result{Outcome: api.Outcome_committed}, nil
+	} else if idle {
+		u.Apply(Get(options.Name)) // the name has to be used up, and a request cannot be empty
 	}
+	// As optimistic, it is known by its fingerprint, and not by operations that fn may choose anew.
+	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes, RequestId: id,
+		AgeNs: int64(clock.now), Fingerprint: options.fingerprint(), Optimistic: true, OwnOperations: uint32(len(u.ops))}
 	answer, err := c.submit(ctx, request, true)
 	if err == nil || errors.Is(err, errMaybeSent) {
 		u.end(answer.GetVerdict())
 	}
 	if answer.GetCause() == api.Cause_wrong_resource {
 		c.resources.Clear()
+	}
+	if idle && answer != nil {
+		answer.Reads, answer.Shards = nil, nil
 	}
 	return conclude(answer, options.Name, err)
 }
@@ -128,7 +133,7 @@ func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, 
 		}
 		return f.explain(conclude(answer, options.Name, err))
 	}
-	if earlier, decided, err := c.replay(ctx, options.Name); decided {
+	if earlier, decided, err := c.replay(ctx, options.Name, options.fingerprint()); decided {
 		return earlier, err
 	}
 	if f == nil {
@@ -147,69 +152,4 @@ func (c *Client) GiveUp(ctx context.Context, name, reason string) (Result, error
 	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort,
 		&api.AbortRequest{Subject: &api.AbortRequest_Name{Name: name}, Reason: newFailure(0, nil, reason).reason})
 	return conclude(answer, name, err)
-}
-
-// Join is [Client.Prepare] with SQL: it runs fn within another process's
-// transaction, prepares what it did, and votes for it. The cluster finishes the
-// branches. If fn fails in any way, the whole transaction aborts.
-func (c *Client) Join(ctx context.Context, transaction string, fn func(context.Context, *Unit) error) (Prepared, error) {
-	attempt, err := attemptOf(transaction)
-	if err != nil {
-		return Prepared{}, err
-	}
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
-	clock, err := c.now(ctx)
-	if err != nil {
-		return Prepared{}, err
-	}
-	u, done := c.newUnit(ctx, clock.cluster, attempt)
-	defer done()
-	defer u.end(api.Verdict_roll_back)
-
-	f, err := u.run(fn)
-	var votes []*api.Branch
-	if f == nil && err == nil {
-		votes, f = u.prepare()
-	}
-	if f != nil || err != nil {
-		u.end(api.Verdict_roll_back)
-		return Prepared{}, c.refuse(ctx, transaction, f, err)
-	}
-	// From here on the outcome may come at any time, and from anywhere.
-	u.end(api.Verdict_wait)
-	return c.prepare(ctx, &api.PrepareRequest{Transaction: transaction, Operations: operationsOf(u.ops), Branches: votes})
-}
-
-func (c *Client) refuse(ctx context.Context, transaction string, f *failure, own error) error {
-	request := &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: transaction}, Reason: "a process that took part failed"}
-	if f != nil {
-		request.Cause, request.Reason = f.cause, f.reason
-	}
-	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, request)
-	switch {
-	case f == nil:
-		return own
-	case err != nil:
-		_, err = f.outcome(api.Outcome_unknown, "")
-	default:
-		_, err = f.explain(Result{Replayed: answer.GetReplayed()}, endedError(answer, nil))
-	}
-	return err
-}
-
-// Join is [Client.Join] for the owner, and includes the receipt. If it fails, Commit aborts.
-func (t *Transaction) Join(ctx context.Context, fn func(context.Context, *Unit) error) (Prepared, error) {
-	return t.own(t.client.Join(ctx, t.id, fn))
-}
-
-// attemptOf reads a transaction's id: coordinator, expiry, nonce, and age.
-func attemptOf(transaction string) ([xa.AttemptBytes]byte, error) {
-	var coordinator uint32
-	var expires, age time.Duration
-	var nonce []byte
-	if _, err := fmt.Sscanf(transaction, "%d-%x-%x.%x", &coordinator, &expires, &nonce, &age); err != nil || len(nonce) != api.NonceBytes {
-		return [xa.AttemptBytes]byte{}, invalid(errors.New("the transaction id is not one that Begin returned"))
-	}
-	return xa.Attempt(int64(expires), nonce, coordinator), nil
 }

@@ -18,9 +18,11 @@ type Branch struct {
 	conn     Conn
 	database api.Database
 	id       xa.ID
+	role     string // as which it began
 	state    branchState
 	vote     *api.Branch
 	lastErr  error // of a statement
+	finally  []func() error
 }
 
 type branchState int
@@ -32,31 +34,34 @@ const (
 	prepared                    // or may be, if the prepare's answer was lost
 )
 
-// Context returns the context for a statement: ctx, ending with the unit's time at the latest.
+// Context returns the context for a statement: ctx, ending with the unit's function at the latest.
 func (b *Branch) Context(ctx context.Context) context.Context {
 	b.unit.mu.Lock()
 	b.unit.busy = b
 	b.unit.mu.Unlock()
-	if ctx == b.unit.ctx {
+	if ctx == b.unit.working {
 		return ctx
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	context.AfterFunc(b.unit.ctx, cancel)
+	context.AfterFunc(b.unit.working, cancel)
 	return ctx
 }
 
-// Note takes a statement's error, and returns it. MySQL would go on without the
-// statement, so there it aborts the unit. PostgreSQL does that itself, unless
-// the caller rolls back to a savepoint.
+// Note takes a statement's error, and returns it. The database would go on without
+// the statement, so that aborts the unit. Only an error of PostgreSQL's own does
+// not: it fails the transaction itself, unless the caller rolls back to a savepoint.
 func (b *Branch) Note(err error) error {
 	const transactionFailed = "25P02"
 	if state, _ := xa.ErrorCodes(err); err != nil && state != transactionFailed {
-		if b.lastErr = err; b.database == api.Database_mysql {
+		if b.lastErr = err; b.database == api.Database_mysql || state == "" {
 			b.unit.fail(b.unit.diagnose(b.id.Resource, err))
 		}
 	}
 	return err
 }
+
+// Finally has the unit call closeRows when its function returns, and takes its error as a statement's.
+func (b *Branch) Finally(closeRows func() error) { b.finally = append(b.finally, closeRows) }
 
 // ExpectRows aborts the unit, with ErrCheckFailed, unless a statement affected the rows that it should.
 func (b *Branch) ExpectRows(affected, want int64) error {
@@ -81,23 +86,34 @@ func (b *Branch) wrapUp() *failure {
 		b.state = ended
 		return nil
 	}
-	mark, xid, err := b.conn.Query(ctx,
-		"SELECT coalesce(current_setting('decree.branch', true), ''), coalesce(pg_current_xact_id_if_assigned()::text, '0')")
+	role, xid, err := b.conn.Query(ctx, standingQuery)
 	switch {
 	case err != nil && b.lastErr != nil:
 		return b.unit.diagnose(b.id.Resource, b.lastErr)
 	case err != nil:
 		return b.unit.diagnose(b.id.Resource, err)
-	case mark != "open":
+	case role == "":
 		err := errors.New(b.id.Resource + ": a statement ended the transaction; what came before it is outside Decree's control")
 		return newFailure(api.Cause_refused, err, err.Error())
 	}
-	if b.vote.Xid, err = strconv.ParseUint(xid, 10, 64); err != nil {
+	if b.vote.ReadOnly = xid == ""; !b.vote.GetReadOnly() {
+		b.vote.Xid, err = strconv.ParseUint(xid, 10, 64)
+	}
+	if err == nil && role != b.role {
+		// The branch belongs to the role that prepares it. Deferred triggers still run as the caller's choice.
+		err = b.conn.Exec(ctx, `SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE "`+strings.ReplaceAll(b.role, `"`, `""`)+`"`)
+	}
+	if err != nil {
 		return b.unit.diagnose(b.id.Resource, err)
 	}
-	b.vote.ReadOnly = b.vote.GetXid() == 0
 	return nil
 }
+
+// standingQuery gives the role, unless the transaction has ended, and the xid, unless it has
+// only read. A write to a foreign table takes no xid, but does take a lock.
+const standingQuery = `SELECT CASE current_setting('decree.branch', true) WHEN 'open' THEN current_user::text ELSE '' END,
+	coalesce(pg_current_xact_id_if_assigned()::text, (SELECT '0' FROM pg_locks WHERE pid = pg_backend_pid()
+		AND locktype = 'relation' AND mode <> 'AccessShareLock' LIMIT 1), '')`
 
 // prepare leaves a read-only branch open until its verdict, since it may have a NOTIFY to send.
 func (b *Branch) prepare() *failure {
@@ -110,7 +126,7 @@ func (b *Branch) prepare() *failure {
 		return nil
 	}
 	if state, _ := xa.ErrorCodes(err); state == "55000" {
-		err = fmt.Errorf("%w; max_prepared_transactions must be above 0, see decree doctor", err)
+		return newFailure(api.Cause_unavailable, err, fmt.Sprintf("%s: %v; max_prepared_transactions must be above 0, see decree doctor", b.id.Resource, err))
 	}
 	return b.unit.diagnose(b.id.Resource, err)
 }

@@ -172,16 +172,24 @@ func (c *Client) Scan(ctx context.Context, prefix string) iter.Seq2[Result, erro
 // Outcome looks up a name, and changes nothing. Its error is ErrUnknown if no
 // outcome is on record, and otherwise what the request's was.
 func (c *Client) Outcome(ctx context.Context, name string) (Result, error) {
+	return c.lookUp(ctx, name, nil)
+}
+
+func (c *Client) lookUp(ctx context.Context, name string, fingerprint []byte) (Result, error) {
 	if err := api.ValidateName(name); err != nil {
 		return Result{}, invalid(err)
 	}
-	answer, err := ask(ctx, c, api.DecreeClient.GetOutcome, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Name{Name: name}})
+	answer, err := ask(ctx, c, api.DecreeClient.GetOutcome,
+		&api.GetOutcomeRequest{Fingerprint: fingerprint, Subject: &api.GetOutcomeRequest_Name{Name: name}})
 	return conclude(answer, name, err)
 }
 
 // replay returns a name's outcome as a later request hears it, if it has one.
-func (c *Client) replay(ctx context.Context, name string) (_ Result, decided bool, _ error) {
-	result, _ := c.Outcome(ctx, name) // a failure leaves it unknown
+func (c *Client) replay(ctx context.Context, name string, fingerprint []byte) (_ Result, decided bool, _ error) {
+	result, err := c.lookUp(ctx, name, fingerprint) // another failure leaves it unknown
+	if errors.Is(err, ErrNameReused) {
+		return Result{}, true, err
+	}
 	result.Replayed = true
 	if result.Outcome == api.Outcome_aborted {
 		return result, true, &OutcomeError{Result: result}

@@ -36,7 +36,8 @@ func (c *Client) Dismiss(ctx context.Context, transaction string) error {
 }
 
 // Forget frees a resource's name for another database, unless a transaction may still need the old one.
-func (c *Client) Forget(ctx context.Context, resource string) error {
-	_, err := ask(ctx, c, api.DecreeClient.Forget, &api.ForgetRequest{Resource: resource})
+// With force it goes ahead though no node can look whether a branch is prepared there.
+func (c *Client) Forget(ctx context.Context, resource string, force bool) error {
+	_, err := ask(ctx, c, api.DecreeClient.Forget, &api.ForgetRequest{Resource: resource, Force: force})
 	return err
 }

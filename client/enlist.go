@@ -48,7 +48,7 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 	}
 	conn, err := connect(u.ctx)
 	if err != nil {
-		return b.misconnected(err)
+		return newFailure(api.Cause_unavailable, err, fmt.Sprintf("cannot connect to %s: %v", name, err))
 	}
 	b.conn, b.database = conn, resource.GetDatabase()
 	// This comes first, since the cluster would never find a branch in another database.
@@ -64,7 +64,7 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 			return newFailure(api.Cause_wrong_resource, err, err.Error())
 		}
 	}
-	b.vote = &api.Branch{Resource: name, Identity: identity, Number: b.id.Number, Certain: true}
+	b.role, b.vote = role, &api.Branch{Resource: name, Identity: identity, Number: b.id.Number, Certain: true}
 	b.state = active
 	for _, statement := range b.beginning(level) {
 		if err := conn.Exec(u.ctx, statement); err != nil {
@@ -74,7 +74,7 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 	return nil
 }
 
-// misconnected words a failure to connect, or to read the database's identity.
+// misconnected words a failure to read the database's identity.
 func (b *Branch) misconnected(err error) *failure {
 	f := b.unit.diagnose(b.id.Resource, err)
 	if f.final() || errors.Is(err, sql.ErrNoRows) {

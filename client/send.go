@@ -131,11 +131,13 @@ func explain(failure *status.Status, refused bool) string {
 	case refused:
 		return message
 	case failure.Code() == codes.DeadlineExceeded:
-		return "no answer in time"
+		return "no answer in time; the cluster may have no majority"
 	case failure.Code() == codes.Canceled:
 		return "no answer; the node may be cut off from a majority"
 	case strings.Contains(message, "connection refused"):
 		return "connection refused; is a node listening there?"
+	case failure.Code() == codes.Unimplemented || strings.Contains(message, "server preface"):
+		return message + "; is that a node's --listen port?"
 	default:
 		return message
 	}

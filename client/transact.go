@@ -84,7 +84,7 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 	}
 	if name != "" {
 		// fn may have tripped over what it committed under this name before.
-		if earlier, decided, err := tx.client.replay(tx.ctx, name); decided {
+		if earlier, decided, err := tx.client.replay(tx.ctx, name, nil); decided {
 			return earlier, false, err
 		}
 	}

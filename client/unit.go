@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ const finishTimeout = 3 * time.Second
 type Unit struct {
 	client  *Client
 	ctx     context.Context // ends early enough to leave time for the outcome
+	working context.Context // ends with the unit's function, and so frees a connection from rows left open
 	cluster string
 	attempt [xa.AttemptBytes]byte
 
@@ -58,9 +60,6 @@ func (c *Client) newUnit(ctx context.Context, cluster string, attempt [xa.Attemp
 	return &Unit{client: c, ctx: ctx, cluster: cluster, attempt: attempt}, cancel
 }
 
-// Context ends when the unit's time is up.
-func (u *Unit) Context() context.Context { return u.ctx }
-
 // Apply adds operations on the shards. They run at the commit, after all SQL,
 // and what they read is in its result.
 func (u *Unit) Apply(ops ...Op) {
@@ -77,19 +76,26 @@ func (u *Unit) fail(f *failure) {
 	}
 }
 
+// Errors of timing outside the classes that SQLSTATE has for them, by PostgreSQL's state or MySQL's number.
+var (
+	// A lock that was not to be had, a deadlock, a row that has changed since the snapshot.
+	conflictCodes = []string{"55P03", "1205", "3572", "1614", "1020"}
+	// A time limit of the session's, a read-only server as in a fail-over, a limit on connections.
+	passingCodes = []string{"25P03", "25P04", "3024", "25006", "1290", "1203", "1226"}
+)
+
 // diagnose words an error that came from a resource, or from none that is known.
 func (u *Unit) diagnose(resource string, err error) *failure {
 	where := ""
 	if resource != "" {
 		where = resource + ": "
 	}
-	const lockWaitTimeout, xaDeadlock = "1205", "1614"
 	switch state, number := xa.ErrorCodes(err); {
 	case errors.Is(u.ctx.Err(), context.DeadlineExceeded) && (state == "" || state == "57014"):
 		return newFailure(api.Cause_timed_out, err, u.timeoutReason(resource))
-	case strings.HasPrefix(state, "40") || state == "55P03" || number == lockWaitTimeout || number == xaDeadlock:
+	case strings.HasPrefix(state, "40") || slices.Contains(conflictCodes, cmp.Or(number, state)):
 		return newFailure(api.Cause_conflict, err, where+err.Error())
-	case state == "" || slices.Contains([]string{"08", "53", "57", "70"}, state[:2]):
+	case state == "" || slices.Contains([]string{"08", "53", "57", "70"}, state[:2]) || slices.Contains(passingCodes, cmp.Or(number, state)):
 		return newFailure(api.Cause_unavailable, err, where+err.Error())
 	default:
 		return newFailure(api.Cause_refused, err, where+err.Error())
@@ -116,9 +122,23 @@ func (u *Unit) timeoutReason(resource string) string {
 		"the same rows in the opposite order, this is a deadlock that neither database can see", resource, strings.Join(holding, ", "))
 }
 
+func (u *Unit) call(fn func(context.Context, *Unit) error) error {
+	var stop context.CancelFunc
+	u.working, stop = context.WithCancel(u.ctx)
+	defer stop()
+	defer func() {
+		for _, b := range u.branches {
+			for _, closeRows := range b.finally {
+				_ = b.Note(closeRows()) // the unit has it now
+			}
+		}
+	}()
+	return fn(u.working, u)
+}
+
 // run calls fn. It returns why the unit has failed, or else an error that is fn's own.
 func (u *Unit) run(fn func(context.Context, *Unit) error) (*failure, error) {
-	err := fn(u.ctx, u)
+	err := u.call(fn)
 	if u.failure != nil {
 		return u.failure, nil
 	}

@@ -46,13 +46,15 @@ type Branch struct {
 	Age time.Duration
 	// XID is what an Auditor knows it by, or 0.
 	XID uint64
+	// Stranger is the role that prepared it, if that keeps the cluster from finishing it.
+	Stranger string
 }
 
 // BranchesOf converts a listing from the form in which nodes send it.
 func BranchesOf(listing []*wire.PreparedBranch) []Branch {
 	branches := make([]Branch, len(listing))
 	for i, b := range listing {
-		branches[i] = Branch{fsm.BranchIDOf(b.GetId()), time.Duration(b.GetAge()), b.GetXid()}
+		branches[i] = Branch{fsm.BranchIDOf(b.GetId()), time.Duration(b.GetAge()), b.GetXid(), b.GetStranger()}
 	}
 	return branches
 }

@@ -24,6 +24,8 @@ const (
 	grace = time.Second
 	// parallelFinishes lets a sweep's outcomes share log entries.
 	parallelFinishes = 256
+	// alarmingFailures in a row are more than an election explains.
+	alarmingFailures = 3
 )
 
 // sweeper finishes one participant's branches whatever became of their drivers.
@@ -33,19 +35,22 @@ type sweeper struct {
 	identity    string                     // of its database, if it is a SQL resource
 	xids        map[fsm.BranchID]uint64    // of listed branches, until their end is audited
 	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
+	failures    int                        // sweeps in a row
 }
 
 func (s *sweeper) run(ctx context.Context) {
 	s.xids = map[fsm.BranchID]uint64{}
 	for route.Pause(ctx, sweepInterval) {
 		if !s.log.Leading() {
-			s.since = nil
+			s.since, s.failures = nil, 0
 			clear(s.xids)
 			continue
 		}
 		try, cancel := context.WithTimeout(ctx, sweepTimeout)
-		if err := s.sweep(try); err != nil {
-			s.logger.Debug("sweep failed", "participant", s.participant.Name(), "error", err)
+		if err := s.sweep(try); err == nil {
+			s.failures = 0
+		} else if s.failures++; s.failures == alarmingFailures {
+			s.logger.Warn("recovery keeps failing, and keeps trying", "participant", s.participant.Name(), "error", err)
 		}
 		cancel()
 	}

@@ -44,8 +44,8 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	}
 	switch decision := ruling.GetDecision(); {
 	case verdict == api.Verdict_commit:
-		// The attempt's record may outlive the request's. If this send was refused, an earlier one committed it.
-		return rm.Decided(&wire.Decision{}, refusal != nil), verdict
+		// The attempt's record may outlive the request's.
+		return rm.Decided(&wire.Decision{}, ruling.GetLate()), verdict
 	case decision != nil:
 		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:

@@ -994,7 +994,9 @@ type Lookup struct {
 	// Also list every open attempt, and every expired commit that is not finished.
 	Open bool `protobuf:"varint,3,opt,name=open,proto3" json:"open,omitempty"`
 	// Also list the bindings and the heuristics.
-	Resources     bool `protobuf:"varint,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	Resources bool `protobuf:"varint,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	// If set, the name's body must be this one.
+	Body          []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1055,6 +1057,13 @@ func (x *Lookup) GetResources() bool {
 		return x.Resources
 	}
 	return false
+}
+
+func (x *Lookup) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
 }
 
 type Attempt struct {
@@ -1203,7 +1212,9 @@ type Ruling struct {
 	Bindings   []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	Heuristics []*Audit   `protobuf:"bytes,5,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
 	// Why an Unbind or a Dismiss did nothing.
-	Objection     string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
+	Objection string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
+	// A Vote came when its attempt was decided already.
+	Late          bool `protobuf:"varint,7,opt,name=late,proto3" json:"late,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1278,6 +1289,13 @@ func (x *Ruling) GetObjection() string {
 		return x.Objection
 	}
 	return ""
+}
+
+func (x *Ruling) GetLate() bool {
+	if x != nil {
+		return x.Late
+	}
+	return false
 }
 
 type NameRecord struct {
@@ -1577,12 +1595,13 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"heuristics\x18\x02 \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\"4\n" +
 	"\aDismiss\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"{\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\x8f\x01\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
 	"\x04open\x18\x03 \x01(\bR\x04open\x12\x1c\n" +
-	"\tresources\x18\x04 \x01(\bR\tresources\"\xec\x03\n" +
+	"\tresources\x18\x04 \x01(\bR\tresources\x12\x12\n" +
+	"\x04body\x18\x05 \x01(\fR\x04body\"\xec\x03\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -1604,7 +1623,7 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\x83\x02\n" +
+	"\tFORGOTTEN\x10\x04\"\x97\x02\n" +
 	"\x06Ruling\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -1613,7 +1632,8 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"heuristics\x18\x05 \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\x12\x1c\n" +
-	"\tobjection\x18\x06 \x01(\tR\tobjection\"\x81\x01\n" +
+	"\tobjection\x18\x06 \x01(\tR\tobjection\x12\x12\n" +
+	"\x04late\x18\a \x01(\bR\x04late\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +

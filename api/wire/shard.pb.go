@@ -782,10 +782,12 @@ func (x *Item) GetMissing() bool {
 }
 
 type PreparedBranch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            *BranchId              `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Age           int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
-	Xid           uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    *BranchId              `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Age   int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
+	Xid   uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
+	// The role that prepared it, if the node's own cannot finish it.
+	Stranger      string `protobuf:"bytes,4,opt,name=stranger,proto3" json:"stranger,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -839,6 +841,13 @@ func (x *PreparedBranch) GetXid() uint64 {
 		return x.Xid
 	}
 	return 0
+}
+
+func (x *PreparedBranch) GetStranger() string {
+	if x != nil {
+		return x.Stranger
+	}
+	return ""
 }
 
 // ShardChunk is a piece of a snapshot. The first has the header.
@@ -1212,11 +1221,12 @@ const file_api_wire_shard_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x18\n" +
-	"\amissing\x18\x04 \x01(\bR\amissing\"[\n" +
+	"\amissing\x18\x04 \x01(\bR\amissing\"w\n" +
 	"\x0ePreparedBranch\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
-	"\x03xid\x18\x03 \x01(\x04R\x03xid\"\x8e\x05\n" +
+	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x1a\n" +
+	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x8e\x05\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +

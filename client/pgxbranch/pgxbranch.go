@@ -14,7 +14,7 @@ import (
 )
 
 // Tx is a transaction in one PostgreSQL database. It has no Commit or Rollback:
-// it ends with its unit. Close its rows and batches before the unit's function returns.
+// it ends with its unit.
 type Tx struct {
 	branch *client.Branch
 	conn   *pgxpool.Conn
@@ -56,7 +56,16 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 // Query runs a query.
 func (tx *Tx) Query(ctx context.Context, query string, args ...any) (pgx.Rows, error) {
 	rows, err := tx.conn.Query(tx.branch.Context(ctx), query, args...)
+	tx.branch.Finally(func() error { rows.Close(); return clientError(rows.Err()) })
 	return rows, tx.branch.Note(err)
+}
+
+// clientError leaves the server's errors out, which a rollback to a savepoint may have undone by now.
+func clientError(err error) error {
+	if _, fromServer := errors.AsType[*pgconn.PgError](err); fromServer {
+		return nil
+	}
+	return err
 }
 
 // QueryRow runs a query that returns at most one row.
@@ -71,15 +80,17 @@ type row struct {
 
 func (r row) Scan(into ...any) error {
 	err := r.Row.Scan(into...)
-	if _, fromServer := errors.AsType[*pgconn.PgError](err); fromServer {
-		return r.branch.Note(err)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return err
 	}
-	return err
+	return r.branch.Note(err)
 }
 
 // SendBatch sends several statements at once.
 func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
-	return tx.conn.SendBatch(tx.branch.Context(ctx), batch)
+	results := tx.conn.SendBatch(tx.branch.Context(ctx), batch)
+	tx.branch.Finally(func() error { return clientError(results.Close()) })
+	return results
 }
 
 // CopyFrom loads rows in bulk.

@@ -3,6 +3,7 @@
 package sqlbranch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -11,7 +12,7 @@ import (
 )
 
 // Tx is a transaction in one database. It has no Commit or Rollback: it ends
-// with its unit. Close its rows before the unit's function returns.
+// with its unit.
 type Tx struct {
 	branch *client.Branch
 	conn   *sql.Conn
@@ -58,10 +59,14 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 // QueryContext runs a query.
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	rows, err := tx.conn.QueryContext(tx.branch.Context(ctx), query, args...)
+	if err == nil {
+		tx.branch.Finally(func() error { return cmp.Or(rows.Close(), rows.Err()) })
+	}
 	return rows, tx.branch.Note(err)
 }
 
-// QueryRowContext runs a query that returns at most one row.
+// QueryRowContext runs a query that returns at most one row. MySQL may report a failure only
+// to Scan, where the unit does not see it, so the unit's function must return that error.
 func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	row := tx.conn.QueryRowContext(tx.branch.Context(ctx), query, args...)
 	_ = tx.branch.Note(row.Err()) // Scan returns it

@@ -113,7 +113,7 @@ func (p *printer) resources(resources []*api.ResourceStatus) {
 	for _, r := range resources {
 		switch label := fmt.Sprintf("resource %s (%s)", r.GetName(), r.GetDatabase()); {
 		case !r.GetReachable():
-			p.printf("%s: unreachable; see decree doctor\n", label)
+			p.printf("%s: no node can list it; see decree doctor\n", label)
 		case r.GetInDoubt() > 0:
 			p.printf("%s: %d prepared, the oldest for %s\n", label, r.GetInDoubt(), age(r.GetOldestMs()))
 		default:

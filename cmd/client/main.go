@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -58,6 +59,7 @@ func (a *app) exitStatus(err error) int {
 	case errors.Is(err, client.ErrUnknown):
 		return exitUnknown
 	case usage || !a.started:
+		a.json = a.json || slices.Contains(os.Args, "--json") // the flags may have failed before it
 		a.failure(err)
 		return exitUsage
 	default:

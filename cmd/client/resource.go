@@ -81,14 +81,17 @@ func (a *app) dismiss() *cobra.Command {
 }
 
 func (a *app) forget() *cobra.Command {
-	return a.chore(&cobra.Command{
+	var force bool
+	command := a.chore(&cobra.Command{
 		Use:   "forget RESOURCE",
 		Short: "Free a resource's name for another database",
 		Long: `Free a resource's name for another database, or for none. Stop the applications
 that use it first. It is refused while a transaction may need the old database.
 A node that has the name in --resource binds it again, to wherever its URL leads.`,
 		Example: "  decree forget orders",
-	}, (*client.Client).Forget, "forgotten")
+	}, func(c *client.Client, ctx context.Context, name string) error { return c.Forget(ctx, name, force) }, "forgotten") //nolint:revive // a method's order
+	command.Flags().BoolVar(&force, "force", false, "go ahead though no node reaches the old database; a branch that is prepared there stays so")
+	return command
 }
 
 func (a *app) chore(command *cobra.Command, do func(*client.Client, context.Context, string) error, done string) *cobra.Command {

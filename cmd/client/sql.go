@@ -14,11 +14,8 @@ import (
 	"github.com/decree/decree/internal/script"
 )
 
-// giveUpTimeout is added to --timeout, to log that a transaction which failed will not be tried again.
-const giveUpTimeout = 2 * time.Second
-
 // commitSQL runs a script's statements in order, and commits them with its other operations.
-func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool, s script.Script, urls []string) (client.Result, error) {
+func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool, s script.Script, urls []string, timeout time.Duration) (client.Result, error) {
 	databases, err := dburl.OpenAll(urls)
 	if err != nil {
 		return client.Result{}, usageError{fmt.Errorf("--db: %w", err)}
@@ -29,8 +26,11 @@ func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool,
 			return client.Result{}, usageError{fmt.Errorf("%s: no --db %.30s=URL is given", s.Place(statement.Position), statement.Resource)}
 		}
 	}
-	failed := 0
-	result, err := c.AtomicWith(ctx, client.AtomicOptions{Name: name, Body: s.Body()}, func(ctx context.Context, unit *client.Unit) error {
+	// The rest of the time is for logging that a transaction which failed will not be tried again.
+	trying, cancel := context.WithTimeout(ctx, timeout-min(timeout/10, time.Second))
+	defer cancel()
+	failed, deadline := 0, time.Now().Add(timeout)
+	result, err := c.AtomicWith(trying, client.AtomicOptions{Name: name, Body: s.Body()}, func(ctx context.Context, unit *client.Unit) error {
 		unit.Apply(s.Ops...)
 		open := map[string]*sqlbranch.Tx{}
 		for _, statement := range s.Statements {
@@ -43,7 +43,7 @@ func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool,
 	})
 	// Nobody else has a name that was made up here, so nothing is lost by using it up.
 	if ownName && errors.Is(err, client.ErrUnknown) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveUpTimeout)
+		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 		defer cancel()
 		if final, finalErr := c.GiveUp(ctx, name, result.Reason); finalErr == nil || errors.Is(finalErr, client.ErrAborted) {
 			result, err = final, finalErr

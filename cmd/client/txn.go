@@ -107,7 +107,7 @@ func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s sc
 	var result client.Result
 	var err error
 	if len(s.Statements) > 0 {
-		result, err = commitSQL(ctx, c, string(name), ownName, s, databases)
+		result, err = commitSQL(ctx, c, string(name), ownName, s, databases, a.timeout)
 	} else {
 		result, err = c.DoNamed(ctx, string(name), s.Ops...)
 	}
@@ -117,6 +117,11 @@ func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s sc
 	// A replayed reason counts the operations of the request that was decided.
 	if s.Lines != nil && result.Operation > 0 && !result.Replayed {
 		result.Reason = s.Place(result.Operation) + ", " + result.Reason
+	}
+	for _, statement := range s.Statements {
+		if !a.json && !slices.Contains(result.Shards, statement.Resource) {
+			result.Shards = append(result.Shards, statement.Resource)
+		}
 	}
 	return a.result(result, err, a.outcomeAndReads)
 }

@@ -100,12 +100,7 @@ func checkVotes(command *wire.Vote) error {
 	return nil
 }
 
-func (s *State) vote(command *wire.Vote) *wire.Attempt {
-	attempt := s.Attempt(fsm.IDOf(command.GetAttempt()))
-	if !Undecided(attempt) {
-		return attempt
-	}
-	attempt = editable(attempt)
+func (s *State) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	if attempt.GetState() == wire.Attempt_ABSENT && command.GetRequest() == nil {
 		return s.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_no_record, Reason: "no such transaction has begun"})
 	}

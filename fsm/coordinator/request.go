@@ -34,16 +34,10 @@ func (s *State) decision(request *wire.Request) *wire.Decision {
 	if own := s.requests.Decision(fsm.IDOf(request.GetId())); own != nil {
 		return own
 	}
-	named := s.names.get(request.GetName())
-	if named == nil {
-		return nil
+	decision := s.names.decision(request.GetName(), request.GetBody())
+	if decision != nil {
+		s.recordByID(request, decision)
 	}
-	decision := named.GetDecision()
-	if len(named.GetBody()) > 0 && len(request.GetBody()) > 0 && !bytes.Equal(named.GetBody(), request.GetBody()) {
-		decision = &wire.Decision{Refusal: &wire.Refusal{
-			Cause: api.Cause_name_reused, Reason: "the name was already used with other operations"}}
-	}
-	s.recordByID(request, decision)
 	return decision
 }
 
@@ -92,6 +86,16 @@ func nameBytes(record *wire.NameRecord) int {
 func (n *names) get(name string) *wire.NameRecord {
 	record, _ := n.byName.Get(name)
 	return record
+}
+
+// decision is what a request with this body hears under a name, or nil if that is free.
+func (n *names) decision(name string, body []byte) *wire.Decision {
+	record := n.get(name)
+	if len(record.GetBody()) > 0 && len(body) > 0 && !bytes.Equal(record.GetBody(), body) {
+		return &wire.Decision{Refusal: &wire.Refusal{
+			Cause: api.Cause_name_reused, Reason: "the name was already used with other operations"}}
+	}
+	return record.GetDecision()
 }
 
 func (n *names) add(record *wire.NameRecord) {

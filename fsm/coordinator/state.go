@@ -78,7 +78,11 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		if err := checkVotes(kind.Vote); err != nil {
 			return nil, err
 		}
-		ruling.Attempts = []*wire.Attempt{s.vote(kind.Vote)}
+		attempt := s.Attempt(fsm.IDOf(kind.Vote.GetAttempt()))
+		if ruling.Late = !Undecided(attempt); !ruling.GetLate() {
+			attempt = s.vote(editable(attempt), kind.Vote)
+		}
+		ruling.Attempts = []*wire.Attempt{attempt}
 		ruling.Decision = s.decision(kind.Vote.GetRequest())
 	case *wire.Command_Abort:
 		ruling.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
@@ -133,7 +137,7 @@ func (s *State) Attempt(id fsm.ID) *wire.Attempt {
 
 // Lookup reads records.
 func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
-	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.get(lookup.GetName()).GetDecision()}
+	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
 	for _, id := range lookup.GetAttempts() {
 		ruling.Attempts = append(ruling.Attempts, s.Attempt(fsm.IDOf(id)))
 	}

@@ -74,8 +74,8 @@ func (all Databases) Close() error {
 func Open(address string) (Database, error) {
 	u, err := url.Parse(address)
 	// An unescaped / ? or # in a password would move the rest of it to where errors show it.
-	if err != nil || u.Fragment != "" || u.User == nil && strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
-		return Database{}, errors.New("the URL is malformed; write @ / ? # % and spaces in a password as %40 %2F %3F %23 %25 and %20")
+	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+		return Database{}, errors.New("the URL is malformed; write @ / ? # % and spaces in a password or parameter as %40 %2F %3F %23 %25 and %20")
 	}
 	if err := fetchPassword(u); err != nil {
 		return Database{}, err

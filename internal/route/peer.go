@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api/wire"
 )
@@ -46,6 +48,10 @@ type session struct {
 func (p *Peer) Run(ctx context.Context) {
 	for lost := false; ctx.Err() == nil; Pause(ctx, redialPause) {
 		if _, err := p.Describe(ctx); err != nil {
+			if status.Code(err) == codes.Unimplemented && !lost {
+				p.logger.Warn("the address in --peers is not that node's peer port; it may be its --listen port")
+				lost = true
+			}
 			continue
 		}
 		if lost {

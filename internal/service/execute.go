@@ -51,7 +51,7 @@ func (j *job) work() txnmgr.Work {
 
 // Execute implements api.DecreeServer.
 func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
-	if err := api.ValidateName(request.GetName()); err != nil {
+	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
 	validations := 0
@@ -69,10 +69,11 @@ func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*ap
 	defer done()
 
 	var result rm.Result
-	var verdict api.Verdict
+	var verdict *api.Verdict
 	switch {
 	case len(j.voted) > 0:
-		result, verdict, err = s.commitVoted(ctx, j, request)
+		verdict = new(api.Verdict)
+		result, *verdict, err = s.commitVoted(ctx, j, request)
 	case j.Writes() || request.GetName() != "":
 		result, err = s.commit(ctx, j, request)
 	default:
@@ -110,7 +111,7 @@ func (s *Service) commit(ctx context.Context, j *job, request *api.ExecuteReques
 		j.review() // the shard has held the reads to the same limit
 		return result, nil
 	}
-	var body []byte
+	body := request.GetFingerprint()
 	if request.GetName() != "" && !request.GetOptimistic() {
 		body = kv.BodyHash(request.GetOperations())
 	}

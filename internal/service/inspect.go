@@ -13,7 +13,7 @@ import (
 
 // GetOutcome implements api.DecreeServer.
 func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest) (*api.Answer, error) {
-	lookup := &wire.Lookup{Name: request.GetName()}
+	lookup := &wire.Lookup{Name: request.GetName(), Body: request.GetFingerprint()}
 	if request.GetTransaction() != "" {
 		t, err := parseOpen(request.GetTransaction())
 		if err != nil {
@@ -36,6 +36,8 @@ func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest
 		return nil, unavailable(err)
 	case len(ruling.GetAttempts()) > 0:
 		return answerOf(txnmgr.ResultOf(ruling.GetAttempts()[0]), ruling.GetAttempts()[0].GetName()), nil
+	case ruling.GetDecision().GetRefusal().GetCause() == api.Cause_name_reused:
+		return nil, nameReused(request.GetName())
 	case ruling.GetDecision() != nil:
 		return answerOf(rm.Decided(ruling.GetDecision(), false), request.GetName()), nil
 	default:

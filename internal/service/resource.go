@@ -65,6 +65,9 @@ func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches [
 		}
 		at := slices.IndexFunc(listed, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: branch.GetNumber()} })
 		switch {
+		case at >= 0 && listed[at].Stranger != "":
+			j.unprepared = &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
+				"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", branch.GetResource(), listed[at].Stranger)}
 		case at >= 0:
 			j.voted[i].Xid = listed[at].XID
 		case err != nil:
@@ -85,12 +88,8 @@ func checkFingerprint(fingerprint []byte) error {
 
 // commitVoted is commit for a request that brings SQL branches.
 func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, api.Verdict, error) {
-	err := checkFingerprint(request.GetFingerprint())
 	if request.GetRequestId() == nil {
-		err = errors.New("a request with branches needs the request_id that they were prepared under")
-	}
-	if err != nil {
-		return rm.Result{}, api.Verdict_wait, invalid(err)
+		return rm.Result{}, api.Verdict_wait, invalid(errors.New("a request with branches needs the request_id that they were prepared under"))
 	}
 	id, err := s.requestID(ctx, request.GetRequestId())
 	if err != nil {
@@ -190,7 +189,37 @@ func (s *Service) Forget(ctx context.Context, request *api.ForgetRequest) (*api.
 	if err := xa.CheckResourceName(request.GetResource()); err != nil {
 		return nil, invalid(err)
 	}
+	if err := s.checkVacant(ctx, request); err != nil {
+		return nil, err
+	}
 	return &api.ForgetResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}})
+}
+
+// checkVacant looks for what the log does not know of: branches that have not voted, or have aborted.
+func (s *Service) checkVacant(ctx context.Context, request *api.ForgetRequest) error {
+	ctx, done, err := s.admit(ctx, uint32(describeTimeout.Milliseconds()), 0)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if _, err := s.Catalog.Refresh(ctx); err != nil {
+		return unavailable(err)
+	}
+	resource, bound := s.Catalog.Known(request.GetResource())
+	if !bound {
+		return nil // the log says so
+	}
+	ctx, cancel := brief(ctx)
+	defer cancel()
+	switch prepared, err := resource.Prepared(ctx); {
+	case len(prepared) > 0:
+		return status.Errorf(codes.FailedPrecondition, "%d branches are still prepared in %s", len(prepared), resource.Name())
+	case err != nil && !request.GetForce():
+		return status.Errorf(codes.FailedPrecondition, "no node reaches the database that the cluster knows as %s, so a branch may be left there; "+
+			"if it has none whose id starts with decree1:%s, or is lost for good, use --force", resource.Name(), s.Charter.GetCluster())
+	default:
+		return nil
+	}
 }
 
 func (s *Service) administer(ctx context.Context, command *wire.Command) error {

@@ -199,9 +199,7 @@ func (c *client) sendOldRequestAgain() {
 	}
 	old := pick(c.luck, c.sent...)
 	answer, _ := send(c, (*service.Service).Execute, old.request)
-	// All sends of a request with branches share one attempt, so each may get the first answer in full.
-	afresh := !answer.GetReplayed() && len(old.request.GetBranches()) == 0
-	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && afresh) {
+	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && !answer.GetReplayed()) {
 		c.cluster.locked(func() {
 			c.cluster.fail("honest: {%v} was %v, and sent again it gets {%v}", old.request, old.outcome, answer)
 		})

@@ -134,7 +134,8 @@ func (a *Agent) list(ctx context.Context, conn *sql.Conn) ([]*wire.PreparedBranc
 	var ours []*wire.PreparedBranch
 	for _, each := range all {
 		if each.ID.Cluster == a.cluster && each.ID.Resource == a.name {
-			ours = append(ours, &wire.PreparedBranch{Id: branchOf(each.ID).Wire(), Age: int64(a.clock.Estimate() - each.For), Xid: each.XID})
+			ours = append(ours, &wire.PreparedBranch{Id: branchOf(each.ID).Wire(), Age: int64(a.clock.Estimate() - each.For),
+				Xid: each.XID, Stranger: each.Stranger})
 		}
 	}
 	return ours, err
@@ -170,7 +171,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string) []*api.Finding {
 		identity = Finding("identity", false, "the name is not bound to a database yet", "mend the other checks; the node then binds it")
 	} else if err := a.verify(ctx, conn, bound); err != nil {
 		identity = Finding("identity", false, err.Error(),
-			"point this node's --resource at that database; if it was replaced for good, run decree forget "+a.name)
+			"point this node's --resource at that database; if it was replaced for good, run decree forget --force "+a.name)
 	}
 	return append(findings, identity)
 }

@@ -43,6 +43,8 @@ type Prepared struct {
 	// For is how long it has been prepared, at least.
 	For time.Duration
 	XID uint64
+	// Stranger is the role that prepared it, if this connection's cannot finish it.
+	Stranger string
 }
 
 // ErrHeld means that a branch is prepared, but not this connection's to finish just now.

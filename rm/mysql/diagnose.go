@@ -15,12 +15,12 @@ import (
 
 // Diagnose implements database.Dialect.
 func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
-	var user, flush, syncBinlog string
+	var user, name, flush, syncBinlog string
 	var binlog bool
 	var others sql.NullString
-	err := conn.QueryRowContext(ctx, `SELECT CURRENT_USER(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog,
+	err := conn.QueryRowContext(ctx, `SELECT CURRENT_USER(), DATABASE(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog,
 		(SELECT GROUP_CONCAT(table_name) FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB')`).
-		Scan(&user, &flush, &binlog, &syncBinlog, &others)
+		Scan(&user, &name, &flush, &binlog, &syncBinlog, &others)
 	if err != nil {
 		return []*api.Finding{database.Finding("settings", false, err.Error(), "")}
 	}
@@ -38,7 +38,7 @@ func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 	var identity, role string
 	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &role); err != nil {
 		findings = append(findings, database.Finding("decree_identity", false, err.Error(),
-			createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
+			"USE `"+strings.ReplaceAll(name, "`", "``")+"`; "+createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
 	}
 	return findings
 }

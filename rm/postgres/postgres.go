@@ -37,7 +37,8 @@ func (Dialect) Enroll(ctx context.Context, conn *sql.Conn) error {
 // The view covers every database, but a branch can be finished only from its own.
 // It has the low half of each xid; the high half is that of the nearest recent one.
 const listQuery = `SELECT gid, greatest(0, extract(epoch FROM clock_timestamp() - prepared))::float8,
-	transaction::text::int8, pg_snapshot_xmax(pg_current_snapshot())::text::int8
+	transaction::text::int8, pg_snapshot_xmax(pg_current_snapshot())::text::int8,
+	CASE WHEN owner = current_user OR current_setting('is_superuser')::bool THEN '' ELSE concat(owner) END
 	FROM pg_prepared_xacts WHERE database = current_database()`
 
 // List implements database.Dialect.
@@ -49,15 +50,15 @@ func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, e
 	defer rows.Close()
 	var all []database.Prepared
 	for rows.Next() {
-		var gid string
+		var gid, stranger string
 		var seconds float64
 		var low, recent int64
-		if err := rows.Scan(&gid, &seconds, &low, &recent); err != nil {
+		if err := rows.Scan(&gid, &seconds, &low, &recent, &stranger); err != nil {
 			return nil, err
 		}
 		if id, ok := xa.Parse(gid); ok {
 			all = append(all, database.Prepared{ID: id, For: time.Duration(seconds * float64(time.Second)),
-				XID: uint64(recent + int64(int32(low-recent)))})
+				XID: uint64(recent + int64(int32(low-recent))), Stranger: stranger})
 		}
 	}
 	return all, rows.Err()

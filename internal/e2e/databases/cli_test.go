@@ -58,11 +58,17 @@ func TestThePageForOtherLanguages(t *testing.T) {
 	s.expect(t, "70", "100")
 	s.Expect(t, "bob", "30")
 
-	// A caller that overlooks a failed statement votes for a branch that is not there.
-	careless := strings.NewReplacer("balance - 30", "balance - 500", "-v ON_ERROR_STOP=1", "").Replace(script.String())
-	if output := run(careless); !strings.Contains(output, "the branch is not prepared") || strings.Contains(output, "committed") {
-		t.Errorf("with a failed statement they printed:\n%s", output)
+	for want, mistakes := range map[string][]string{
+		"another database": {`--arg identity "$identity"`, "--arg identity other"},
+		"no rows returned": {"id = 1", "id = 99"},
+		// A caller that overlooks a failed statement votes for a branch that is not there.
+		"the branch is not prepared": {"balance - 30", "balance - 500", "-v ON_ERROR_STOP=1", "", "AND balance >= 30", ""},
+	} {
+		output := run(strings.NewReplacer(mistakes...).Replace(script.String()))
+		if !strings.Contains(output, want) || strings.Contains(output, "committed") {
+			t.Errorf("with %q they printed:\n%s", mistakes, output)
+		}
+		s.expect(t, "100", "100")
+		s.Expect(t, "bob", "30")
 	}
-	s.expect(t, "100", "100")
-	s.Expect(t, "bob", "30")
 }

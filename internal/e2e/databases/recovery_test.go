@@ -76,7 +76,7 @@ func TestADatabaseGetsItsCommitAfterEveryRetention(t *testing.T) {
 	if _, err := s.Client.Outcome(t.Context(), "order-17"); !errors.Is(err, client.ErrUnknown) {
 		t.Errorf("the name should have expired, but gives %v", err)
 	}
-	if err := s.Client.Forget(t.Context(), "billing"); !errors.Is(err, client.ErrInvalid) {
+	if err := s.Client.Forget(t.Context(), "billing", true); !errors.Is(err, client.ErrInvalid) {
 		t.Errorf("forgetting a database that is owed a commit gave %v", err)
 	}
 	node.Signal(syscall.SIGTERM)
@@ -159,7 +159,7 @@ func TestANameMovesToAnotherDatabaseOnlyWhenForgotten(t *testing.T) {
 	must(t, s.Client.Atomic(t.Context(), s.transfer(1)))
 	replacement := dbtest.Create(t, s.orders.Server, schema...)
 	onReplacement := inTurn(on("orders", replacement, change(1, -30)), on("billing", s.billing, change(1, 30)))
-	clustertest.Eventually(t, func() error { return s.Client.Forget(t.Context(), "orders") })
+	clustertest.Eventually(t, func() error { return s.Client.Forget(t.Context(), "orders", false) })
 	// The node binds the name again, to where its URL leads.
 	if err := s.Client.Atomic(t.Context(), onReplacement); !errors.Is(err, client.ErrWrongResource) {
 		t.Fatalf("while the node leads to the old database: %v", err)
@@ -169,7 +169,7 @@ func TestANameMovesToAnotherDatabaseOnlyWhenForgotten(t *testing.T) {
 	localcluster.Kill(node)
 	node.Args[slices.Index(node.Args, "orders="+s.orders.URL)] = "orders=" + replacement.URL
 	s.Revive(t)
-	must(t, s.Client.Forget(t.Context(), "orders"))
+	must(t, s.Client.Forget(t.Context(), "orders", true))
 	must(t, s.Client.Atomic(t.Context(), onReplacement))
 	if err := s.Client.Atomic(t.Context(), s.transfer(1)); !errors.Is(err, client.ErrWrongResource) {
 		t.Errorf("an application that still uses the old database heard %v", err)
