@@ -28,18 +28,13 @@ func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {
 
 // voteWithSaga commits a saga's step on the shards only in its turn, and ends
 // that turn in the same entry. So it applies once, with no id or name to expire.
-func (s *State) voteWithSaga(command *wire.Vote) *wire.Attempt {
+func (s *State) voteWithSaga(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	report := command.GetSaga()
-	if report == nil {
-		return s.vote(command)
-	}
-	if !s.sagas.Awaits(report.GetTurn()) {
+	if report != nil && !s.sagas.Awaits(report.GetTurn()) {
 		return s.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(),
 			Refusal: &wire.Refusal{Cause: api.Cause_cancelled, Reason: "the saga has moved on"}})
 	}
-	before := s.commits
-	attempt := s.vote(command)
-	if s.commits > before {
+	if attempt = s.vote(attempt, command); report != nil && attempt.GetState() == wire.Attempt_COMMITTED {
 		s.sagas.Report(report, s.sagaTerms())
 	}
 	return attempt
