@@ -7,6 +7,8 @@
 //   - [Client.Atomic] runs a function that also writes to SQL databases.
 //   - [Client.Begin] opens a transaction that other processes can take part in.
 //
+// For services that cannot prepare, there are [Transaction.Try] and [Client.RunSaga].
+//
 // A nil error means committed. [ErrAborted] means that it has not committed
 // and never will, and [ErrUnknown] that it may have. Any other error means that
 // nothing changed. A client goes to another endpoint when one fails, and sends
