@@ -3495,9 +3495,11 @@ func (*GetClockRequest) Descriptor() ([]byte, []int) {
 }
 
 type Clock struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	NowNs         int64                  `protobuf:"varint,1,opt,name=now_ns,json=nowNs,proto3" json:"now_ns,omitempty"`
-	Cluster       string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	NowNs   int64                  `protobuf:"varint,1,opt,name=now_ns,json=nowNs,proto3" json:"now_ns,omitempty"`
+	Cluster string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// This node seems to lead the coordinator, so commits are quickest here.
+	Leading       bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3544,6 +3546,13 @@ func (x *Clock) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *Clock) GetLeading() bool {
+	if x != nil {
+		return x.Leading
+	}
+	return false
 }
 
 var File_api_decree_proto protoreflect.FileDescriptor
@@ -3779,10 +3788,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x14\n" +
 	"\x05shard\x18\x03 \x01(\tR\x05shard\x12\x14\n" +
 	"\x05nodes\x18\x04 \x03(\tR\x05nodes\"\x11\n" +
-	"\x0fGetClockRequest\"8\n" +
+	"\x0fGetClockRequest\"R\n" +
 	"\x05Clock\x12\x15\n" +
 	"\x06now_ns\x18\x01 \x01(\x03R\x05nowNs\x12\x18\n" +
-	"\acluster\x18\x02 \x01(\tR\acluster*2\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12\x18\n" +
+	"\aleading\x18\x03 \x01(\bR\aleading*2\n" +
 	"\aOutcome\x12\v\n" +
 	"\aunknown\x10\x00\x12\r\n" +
 	"\tcommitted\x10\x01\x12\v\n" +

@@ -35,8 +35,8 @@ import (
 
 // Config says how to reach a cluster.
 type Config struct {
-	// Endpoints are HOST:PORT of any of its nodes, tried in this order. The
-	// default is a node on this machine.
+	// Endpoints are HOST:PORT of any of its nodes, tried in this order. A busy
+	// client moves to the one that leads. The default is a node on this machine.
 	Endpoints []string
 	// Timeout applies to a call whose context has no deadline. The default is 10 s.
 	Timeout time.Duration
@@ -49,7 +49,8 @@ type Client struct {
 	endpoints []endpoint
 	timeout   time.Duration
 	current   atomic.Int32 // the endpoint that calls go to
-	reached   atomic.Bool  // some endpoint has been connected to
+	calls     atomic.Uint64
+	reached   atomic.Bool // some endpoint has been connected to
 	clock     atomic.Pointer[reading]
 	resources sync.Map // cluster and name to *api.Resource
 }

@@ -26,6 +26,8 @@ const (
 	probeInterval = 750 * time.Millisecond
 	// answerMargin is the most time that is kept for a node's answer to travel.
 	answerMargin = 200 * time.Millisecond
+	// A client looks for the leader at these calls. For fewer it would not pay.
+	firstSeek, seekEvery = 64, 1024
 )
 
 type call func(context.Context, api.DecreeClient, ...grpc.CallOption) error
@@ -36,13 +38,19 @@ var errMaybeSent = errors.New("no answer")
 // send makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
 func (c *Client) send(ctx context.Context, changes bool, do call) error {
-	failures := make([]string, len(c.endpoints))
+	if c.calls.Add(1)%seekEvery == firstSeek && len(c.endpoints) > 1 {
+		go c.seekLeader()
+	}
+	var failures []string // by endpoint
 	maybeSent := false
 	for tries := 1; ctx.Err() == nil; tries++ {
 		current := c.current.Load()
 		arrived, refused, err := c.try(ctx, c.endpoints[current], do)
 		if err == nil {
 			return nil
+		}
+		if failures == nil {
+			failures = make([]string, len(c.endpoints))
 		}
 		failure := status.Convert(err)
 		if final := finalError(failure); refused && final != nil && (!maybeSent || errors.Is(final, ErrNameReused)) {
@@ -100,6 +108,20 @@ func (c *Client) watch(ctx context.Context, node endpoint) {
 				c.current.Store(int32(i))
 				return
 			}
+		}
+	}
+}
+
+// seekLeader moves to the node that leads, where a commit takes no hop between nodes.
+func (c *Client) seekLeader() {
+	ctx, cancel := context.WithTimeout(context.Background(), probeInterval)
+	defer cancel()
+	from := c.current.Load()
+	for step := range int32(len(c.endpoints)) {
+		to := (from + step) % int32(len(c.endpoints))
+		if clock, _ := api.NewDecreeClient(c.endpoints[to].conn).GetClock(ctx, &api.GetClockRequest{}); clock.GetLeading() {
+			c.current.CompareAndSwap(from, to)
+			return
 		}
 	}
 }

@@ -170,7 +170,10 @@ func (s *State) Read(read *wire.Read) *wire.Evaluation {
 // try evaluates operations, and refuses them if they would overfill the shard.
 func (s *State) try(ops []*wire.Op) *trial {
 	t := s.data.evaluate(ops)
-	if growth := t.growth(); t.refusal == nil && growth > 0 && s.used()+growth > s.quota {
+	if t.refusal != nil || s.used()+t.written() <= s.quota {
+		return t
+	}
+	if growth := t.growth(); growth > 0 && s.used()+growth > s.quota {
 		t.refusal = &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
 			"the shard is full: it holds %d of its quota of %d bytes, and this needs %d more", s.used(), s.quota, growth)}
 	}

@@ -196,15 +196,22 @@ func (t *trial) refuse(op *wire.Op, cause api.Cause, why string) {
 		Reason: fmt.Sprintf("operation %d (%s): %s", op.GetPosition(), describe(op), why)}
 }
 
-// growth is the number of bytes by which the writes would grow the store.
-func (t *trial) growth() int64 {
-	var growth int64
+// written is the most by which the writes could grow the store.
+func (t *trial) written() (bytes int64) {
 	for key, write := range t.writes {
+		if !write.GetMissing() {
+			bytes += itemBytes(key, len(write.GetValue()))
+		}
+	}
+	return bytes
+}
+
+// growth is the number of bytes by which they would.
+func (t *trial) growth() int64 {
+	growth := t.written()
+	for key := range t.writes {
 		if old, found := t.store.items.Get(key); found {
 			growth -= itemBytes(key, len(old.value))
-		}
-		if !write.GetMissing() {
-			growth += itemBytes(key, len(write.GetValue()))
 		}
 	}
 	return growth

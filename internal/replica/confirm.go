@@ -16,7 +16,7 @@ func (g *Group) Confirm(ctx context.Context) error {
 	index, term := g.raft.CommitIndex(), g.ledTerm.Load()
 	if !g.Leading() || term != g.raft.CurrentTerm() {
 		// A new leader's state may be behind until an entry of its own applies.
-		_, err := g.submit(ctx, nil)
+		_, err := g.submit(ctx, nil, 0)
 		return err
 	}
 	if err := g.quorum.confirm(ctx, term); err != nil {
@@ -94,9 +94,19 @@ func (q *quorum) tally(term, ticket uint64) (confirmed bool, answered <-chan str
 	return 2*votes > len(q.followers)+1, q.answered
 }
 
+func (g *Group) header() raft.RPCHeader {
+	self := []byte(g.transport.LocalAddr())
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: self, Addr: self}
+}
+
+// heartbeat needs a term that this node has led. To the follower it is one more of the library's.
+func (g *Group) heartbeat(to Member, term uint64) (lastIndex uint64, accepted bool) {
+	var answer raft.AppendEntriesResponse
+	err := g.transport.AppendEntries(to.id(), to.address(), &raft.AppendEntriesRequest{RPCHeader: g.header(), Term: term}, &answer)
+	return answer.LastLog, err == nil && answer.Success
+}
+
 func (q *quorum) poll(f *follower) {
-	transport := q.group.transport
-	self := []byte(transport.LocalAddr())
 	for {
 		select {
 		case <-f.wake:
@@ -106,11 +116,7 @@ func (q *quorum) poll(f *follower) {
 		q.mu.Lock()
 		term, asked := q.term, q.asked
 		q.mu.Unlock()
-		// This node led that term, so to the follower this is one more of its heartbeats.
-		heartbeat := raft.AppendEntriesRequest{Term: term,
-			RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: self, Addr: self}}
-		var answer raft.AppendEntriesResponse
-		if transport.AppendEntries(f.id(), f.address(), &heartbeat, &answer) != nil || !answer.Success {
+		if _, accepted := q.group.heartbeat(f.Member, term); !accepted {
 			continue
 		}
 		q.mu.Lock()

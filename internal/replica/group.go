@@ -27,6 +27,11 @@ import (
 type Log interface {
 	// Propose logs a command and returns its result.
 	Propose(context.Context, *wire.Command) (*wire.Result, error)
+	// ProposeLater is Propose for a command that nobody waits for. It waits a
+	// little for others, to ride in their entry.
+	ProposeLater(context.Context, *wire.Command) (*wire.Result, error)
+	// Hurry ends that wait.
+	Hurry()
 	// Confirm makes the next read of the local state linearizable.
 	Confirm(context.Context) error
 	// Leading is a guess, good for choosing who does a leader's chores.
@@ -52,7 +57,9 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// SnapshotEntries is the most entries between two snapshots.
 	SnapshotEntries int
-	Logger          *slog.Logger
+	// Beside, if set, names the node that should lead if it can.
+	Beside func() string
+	Logger *slog.Logger
 	// Fail is told why the node has to stop. It must not block.
 	Fail func(error)
 }
@@ -65,6 +72,7 @@ type Group struct {
 	transport *transport
 	applier   *applier
 	proposals proposals
+	inFlight  chan struct{} // holds a token for each entry that is on its way
 	quorum    *quorum
 	ledTerm   atomic.Uint64 // the latest term in which an entry of this node's own applied
 	closed    chan struct{}
@@ -77,7 +85,8 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, closed: make(chan struct{}), proposals: proposals{wake: make(chan struct{}, 1)}}
+	g := &Group{config: config, closed: make(chan struct{}), inFlight: make(chan struct{}, entriesInFlight),
+		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.store = config.Disk.stores[config.Group]
 	err := g.store.load(len(config.Members) == 1, config.Logger)
@@ -95,6 +104,9 @@ func Open(config Config) (*Group, error) {
 	g.workers.Go(g.dispatch)
 	g.workers.Go(g.compact)
 	g.workers.Go(g.reportLeadership)
+	if config.Beside != nil {
+		g.workers.Go(g.follow)
+	}
 	return g, nil
 }
 

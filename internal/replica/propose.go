@@ -3,7 +3,9 @@ package replica
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -19,6 +21,8 @@ const (
 	entriesInFlight = 2
 	// maxQueuedBytes refuses work that the group could not log in time anyway.
 	maxQueuedBytes = 64 << 20
+	// laterDelay is a few commits long.
+	laterDelay = 10 * time.Millisecond
 )
 
 type proposal struct {
@@ -37,9 +41,10 @@ type proposals struct {
 	queue []proposal
 	bytes int
 	wake  chan struct{}
+	alarm *time.Timer // set while all in the queue can wait
 }
 
-func (q *proposals) push(p proposal) error {
+func (q *proposals) push(p proposal, delay time.Duration) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.bytes > maxQueuedBytes {
@@ -47,7 +52,11 @@ func (q *proposals) push(p proposal) error {
 	}
 	q.queue = append(q.queue, p)
 	q.bytes += len(p.data)
-	signal(q.wake)
+	if delay == 0 {
+		signal(q.wake)
+	} else if len(q.queue) == 1 {
+		q.alarm = time.AfterFunc(delay, func() { signal(q.wake) })
+	}
 	return nil
 }
 
@@ -55,6 +64,14 @@ func (q *proposals) push(p proposal) error {
 func (q *proposals) take() (batch []proposal, size int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.alarm != nil {
+		q.alarm.Stop()
+		q.alarm = nil
+	}
+	select {
+	case <-q.wake: // it was for what is taken now
+	default:
+	}
 	count := 0
 	for ; count < len(q.queue) && size < entryBytes; count++ {
 		size += len(q.queue[count].data)
@@ -78,19 +95,29 @@ func signal(wake chan struct{}) {
 
 // Propose implements Log.
 func (g *Group) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	data, err := EncodeCommand(command)
-	if err != nil {
-		return nil, err
-	}
-	return g.submit(ctx, data)
+	return g.submit(ctx, command, 0)
 }
 
-func (g *Group) submit(ctx context.Context, data []byte) (*wire.Result, error) {
+// ProposeLater implements Log.
+func (g *Group) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	return g.submit(ctx, command, laterDelay)
+}
+
+// Hurry implements Log.
+func (g *Group) Hurry() { signal(g.proposals.wake) }
+
+// submit takes no command as a barrier.
+func (g *Group) submit(ctx context.Context, command *wire.Command, delay time.Duration) (_ *wire.Result, err error) {
 	if !g.Leading() {
 		return nil, ErrNotLeader
 	}
-	p := proposal{data, make(chan outcome, 1)}
-	if err := g.proposals.push(p); err != nil {
+	p := proposal{done: make(chan outcome, 1)}
+	if command != nil {
+		if p.data, err = EncodeCommand(command); err != nil {
+			return nil, err
+		}
+	}
+	if err := g.proposals.push(p, delay); err != nil {
 		return nil, err
 	}
 	select {
@@ -105,22 +132,23 @@ func (g *Group) submit(ctx context.Context, data []byte) (*wire.Result, error) {
 
 // dispatch turns the queue into entries, in order.
 func (g *Group) dispatch() {
-	inFlight := make(chan struct{}, entriesInFlight)
 	for {
 		select {
-		case inFlight <- struct{}{}:
+		case <-g.proposals.wake:
 		case <-g.closed:
 			return
 		}
-		var batch []proposal
-		var size int
-		for len(batch) == 0 {
-			select {
-			case <-g.proposals.wake:
-				batch, size = g.proposals.take()
-			case <-g.closed:
-				return
-			}
+		select {
+		case g.inFlight <- struct{}{}:
+		case <-g.closed:
+			return
+		}
+		// Those who are about to propose get to share this entry.
+		runtime.Gosched()
+		batch, size := g.proposals.take()
+		if len(batch) == 0 {
+			<-g.inFlight
+			continue
 		}
 		entry := make([]byte, 0, size+8)
 		for _, p := range batch {
@@ -130,7 +158,7 @@ func (g *Group) dispatch() {
 		// Close does not wait for this one: a shutdown may leave the future open.
 		go func() {
 			g.deliver(batch, future)
-			<-inFlight
+			<-g.inFlight
 		}()
 	}
 }

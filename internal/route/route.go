@@ -70,6 +70,12 @@ func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
 // Clock returns this node's view of cluster time.
 func (r *Router) Clock() *Clock { return r.clock }
 
+// Guess names the node that last led the coordinator, as far as this one has found.
+func (r *Router) Guess() string {
+	g := r.groups[Coordinator]
+	return g.nodes[g.guess.Load()]
+}
+
 // Command has a group log a command.
 func (r *Router) Command(ctx context.Context, group string, command *wire.Command) (*wire.Result, error) {
 	return r.Call(ctx, &wire.Call{Group: group, Kind: &wire.Call_Command{Command: command}})

@@ -112,6 +112,9 @@ func (m *member) open(config replica.Config) error {
 			return m.coordinator
 		}
 	} else {
+		if first := m.groups[route.Coordinator]; first != nil {
+			config.Beside = first.Leader // a commit that is driven there takes no hop
+		}
 		state := replica.NewState(shard.New())
 		config.Machine = state
 		serve = func(log replica.Log) route.Server { return kv.NewLeader(log, state) }

@@ -117,7 +117,7 @@ func (s *Service) GetClock(ctx context.Context, _ *api.GetClockRequest) (*api.Cl
 	if err := s.clock.Wait(ctx); err != nil {
 		return nil, unavailable(err)
 	}
-	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.Charter.GetCluster()}, nil
+	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.Charter.GetCluster(), Leading: s.Router.Guess() == s.Node}, nil
 }
 
 func answerOf(result rm.Result, name string) *api.Answer {

@@ -62,6 +62,14 @@ func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Resu
 	return e.want, nil // catchUp has held this replica's own result against it
 }
 
+// ProposeLater implements replica.Log. Every round here takes a while of its own.
+func (m *member) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	return m.Propose(ctx, command)
+}
+
+// Hurry implements replica.Log.
+func (*member) Hurry() {}
+
 // Confirm implements replica.Log.
 func (m *member) Confirm(ctx context.Context) error {
 	if !m.Leading() {

@@ -41,6 +41,9 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		execute := command.GetExecute()
 		return l.admit(ctx, &waiter{age: time.Duration(execute.GetAge()), ops: execute.GetOps()}, call.GetPatience(), propose)
 	case command.GetFinish() != nil:
+		if l.queue.empty() {
+			propose = func() (*wire.Result, error) { return l.log.ProposeLater(ctx, command) }
+		}
 		result, err := propose()
 		if err == nil {
 			faults.At(faults.ShardFinished)

@@ -63,6 +63,7 @@ func (l *Leader) admit(ctx context.Context, w *waiter, patience *wire.Patience, 
 			return &wire.Result{Evaluation: &wire.Evaluation{Blocked: blocked}}, nil
 		}
 		if changed != nil {
+			l.log.Hurry() // the outcome that frees the lock may be waiting for company
 			if err := l.await(ctx, changed, left); err != nil {
 				return nil, err
 			}
@@ -88,6 +89,12 @@ type queue struct {
 	mu       sync.Mutex
 	waiters  []*waiter
 	arrivals uint64
+}
+
+func (q *queue) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiters) == 0
 }
 
 // place is where a waiter stands in the queue, or would.

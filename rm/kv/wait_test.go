@@ -26,6 +26,12 @@ func (d *desk) Propose(_ context.Context, command *wire.Command) (*wire.Result, 
 	return results[0], err
 }
 
+func (d *desk) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	return d.Propose(ctx, command)
+}
+
+func (*desk) Hurry() {}
+
 func (d *desk) Confirm(context.Context) error {
 	select {
 	case <-d.deposed:
