@@ -653,68 +653,6 @@ func (x *Replies) GetReplies() []*Reply {
 	return nil
 }
 
-// RaftGreeting opens a connection that carries one group's Raft traffic.
-type RaftGreeting struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Group   string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	// The member that the dialer means to reach: its name and its directory's id.
-	Member        string `protobuf:"bytes,3,opt,name=member,proto3" json:"member,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RaftGreeting) Reset() {
-	*x = RaftGreeting{}
-	mi := &file_api_wire_peer_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RaftGreeting) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RaftGreeting) ProtoMessage() {}
-
-func (x *RaftGreeting) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RaftGreeting.ProtoReflect.Descriptor instead.
-func (*RaftGreeting) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *RaftGreeting) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
-}
-
-func (x *RaftGreeting) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *RaftGreeting) GetMember() string {
-	if x != nil {
-		return x.Member
-	}
-	return ""
-}
-
 // Receipt stands for the branches that one Prepare call made.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -726,7 +664,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_api_wire_peer_proto_msgTypes[11]
+	mi := &file_api_wire_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +676,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[11]
+	mi := &file_api_wire_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +689,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{11}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Receipt) GetAttempt() *Id {
@@ -776,7 +714,7 @@ type Call_Empty struct {
 
 func (x *Call_Empty) Reset() {
 	*x = Call_Empty{}
-	mi := &file_api_wire_peer_proto_msgTypes[13]
+	mi := &file_api_wire_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +726,7 @@ func (x *Call_Empty) String() string {
 func (*Call_Empty) ProtoMessage() {}
 
 func (x *Call_Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[13]
+	mi := &file_api_wire_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,11 +786,7 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\afailure\x18\x03 \x01(\tR\afailure\x12\x16\n" +
 	"\x06leader\x18\x04 \x01(\tR\x06leader\"7\n" +
 	"\aReplies\x12,\n" +
-	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"V\n" +
-	"\fRaftGreeting\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\x12\x16\n" +
-	"\x06member\x18\x03 \x01(\tR\x06member\"e\n" +
+	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"e\n" +
 	"\aReceipt\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12/\n" +
 	"\bbranches\x18\x02 \x03(\v2\x13.decree.wire.BallotR\bbranches2Q\n" +
@@ -874,7 +808,7 @@ func file_api_wire_peer_proto_rawDescGZIP() []byte {
 	return file_api_wire_peer_proto_rawDescData
 }
 
-var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_api_wire_peer_proto_goTypes = []any{
 	(*IntroduceRequest)(nil), // 0: decree.wire.IntroduceRequest
 	(*Introduction)(nil),     // 1: decree.wire.Introduction
@@ -886,37 +820,36 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*Calls)(nil),            // 7: decree.wire.Calls
 	(*Reply)(nil),            // 8: decree.wire.Reply
 	(*Replies)(nil),          // 9: decree.wire.Replies
-	(*RaftGreeting)(nil),     // 10: decree.wire.RaftGreeting
-	(*Receipt)(nil),          // 11: decree.wire.Receipt
-	nil,                      // 12: decree.wire.Description.AppliedEntry
-	(*Call_Empty)(nil),       // 13: decree.wire.Call.Empty
-	(*Plan)(nil),             // 14: decree.wire.Plan
-	(*Charter)(nil),          // 15: decree.wire.Charter
-	(*Command)(nil),          // 16: decree.wire.Command
-	(*Read)(nil),             // 17: decree.wire.Read
-	(*Lookup)(nil),           // 18: decree.wire.Lookup
-	(*Errand)(nil),           // 19: decree.wire.Errand
-	(*Result)(nil),           // 20: decree.wire.Result
-	(*Id)(nil),               // 21: decree.wire.Id
-	(*Ballot)(nil),           // 22: decree.wire.Ballot
+	(*Receipt)(nil),          // 10: decree.wire.Receipt
+	nil,                      // 11: decree.wire.Description.AppliedEntry
+	(*Call_Empty)(nil),       // 12: decree.wire.Call.Empty
+	(*Plan)(nil),             // 13: decree.wire.Plan
+	(*Charter)(nil),          // 14: decree.wire.Charter
+	(*Command)(nil),          // 15: decree.wire.Command
+	(*Read)(nil),             // 16: decree.wire.Read
+	(*Lookup)(nil),           // 17: decree.wire.Lookup
+	(*Errand)(nil),           // 18: decree.wire.Errand
+	(*Result)(nil),           // 19: decree.wire.Result
+	(*Id)(nil),               // 20: decree.wire.Id
+	(*Ballot)(nil),           // 21: decree.wire.Ballot
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	14, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	15, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
-	12, // 3: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	13, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	14, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
+	11, // 3: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
 	6,  // 4: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	16, // 5: decree.wire.Call.command:type_name -> decree.wire.Command
-	17, // 6: decree.wire.Call.read:type_name -> decree.wire.Read
-	18, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	13, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	13, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	19, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	15, // 5: decree.wire.Call.command:type_name -> decree.wire.Command
+	16, // 6: decree.wire.Call.read:type_name -> decree.wire.Read
+	17, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	12, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	12, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	18, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
 	5,  // 11: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	20, // 12: decree.wire.Reply.result:type_name -> decree.wire.Result
+	19, // 12: decree.wire.Reply.result:type_name -> decree.wire.Result
 	8,  // 13: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	21, // 14: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	22, // 15: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	20, // 14: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	21, // 15: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
 	0,  // 16: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
 	3,  // 17: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
 	7,  // 18: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
@@ -953,7 +886,7 @@ func file_api_wire_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_peer_proto_rawDesc), len(file_api_wire_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -87,6 +87,13 @@ func (j *Journal) Append(head, body []byte) Position {
 	return j.appended
 }
 
+// End is the position of the last record.
+func (j *Journal) End() Position {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.appended
+}
+
 // Synced reports whether the records up to a position are durable.
 func (j *Journal) Synced(position Position) bool { return j.synced.Load() >= position }
 

@@ -94,15 +94,10 @@ func (q *quorum) tally(term, ticket uint64) (confirmed bool, answered <-chan str
 	return 2*votes > len(q.followers)+1, q.answered
 }
 
-func (g *Group) header() raft.RPCHeader {
-	self := []byte(g.transport.LocalAddr())
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: self, Addr: self}
-}
-
 // heartbeat needs a term that this node has led. To the follower it is one more of the library's.
 func (g *Group) heartbeat(to Member, term uint64) (lastIndex uint64, accepted bool) {
 	var answer raft.AppendEntriesResponse
-	err := g.transport.AppendEntries(to.id(), to.address(), &raft.AppendEntriesRequest{RPCHeader: g.header(), Term: term}, &answer)
+	err := g.transport.AppendEntries(to.id(), to.address(), &raft.AppendEntriesRequest{Term: term}, &answer)
 	return answer.LastLog, err == nil && answer.Success
 }
 

@@ -88,6 +88,9 @@ func (d *Disk) record(group string, entry *raft.Log) (journal.Position, error) {
 	return d.journal.Append(head, entry.Data), nil
 }
 
+// sync returns once all that the logs have taken is durable.
+func (d *Disk) sync() error { return d.stopOn(d.journal.Sync(d.journal.End())) }
+
 // replay needs no order: a log is cut only behind a checkpoint, so the journal
 // never has two entries for one index, nor one that was cut.
 func (d *Disk) replay(records [][]byte) error {

@@ -48,7 +48,6 @@ var (
 // Config describes a replica.
 type Config struct {
 	Group   string
-	Disk    *Disk
 	Members []Member
 	Machine Machine
 	Network *Network
@@ -69,7 +68,10 @@ type Group struct {
 	config    Config
 	raft      *raft.Raft
 	store     *store
-	transport *transport
+	transport transport
+	inbox     chan incoming
+	answers   chan raft.RPCResponse // of the library, to the one call that it has
+	started   chan struct{}         // closed once raft is set
 	applier   *applier
 	proposals proposals
 	inFlight  chan struct{} // holds a token for each entry that is on its way
@@ -85,22 +87,23 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, closed: make(chan struct{}), inFlight: make(chan struct{}, entriesInFlight),
+	g := &Group{config: config, started: make(chan struct{}), closed: make(chan struct{}), inFlight: make(chan struct{}, entriesInFlight),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
-	g.store = config.Disk.stores[config.Group]
+	g.store = config.Network.disk.stores[config.Group]
 	err := g.store.load(len(config.Members) == 1, config.Logger)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, err)
 	}
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, fail)
-	g.transport = config.Network.attach(config.Group, g.store.sync, config.Logger)
+	g.transport, g.inbox, g.answers = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls), make(chan raft.RPCResponse, 1)
 	if g.raft, err = g.startRaft(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err)), g.transport.Close())
+		return nil, fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err))
 	}
-	g.transport.raft.Store(g.raft)
+	close(g.started)
 	g.quorum = newQuorum(g)
-	g.workers.Go(g.screen)
+	config.Network.groups.Store(config.Group, g)
+	g.workers.Go(g.serve)
 	g.workers.Go(g.dispatch)
 	g.workers.Go(g.compact)
 	g.workers.Go(g.reportLeadership)
@@ -134,6 +137,12 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 // Leading implements Log.
 func (g *Group) Leading() bool { return g.raft.State() == raft.Leader }
 
+// leads is for the library's own goroutines, which start before Open has it.
+func (g *Group) leads(term uint64) bool {
+	<-g.started
+	return g.Leading() && g.raft.CurrentTerm() == term
+}
+
 // Leader names the node that leads as far as this one knows, or is empty.
 func (g *Group) Leader() string {
 	_, id := g.raft.LeaderWithID()
@@ -158,11 +167,11 @@ func (g *Group) reportLeadership() {
 	}
 }
 
-// Close stops the replica.
+// Close stops the replica. Close its Network first, or it waits for a snapshot that is on its way.
 func (g *Group) Close() error {
 	close(g.closed)
-	// The transport goes first, since the library waits for calls that are in flight.
-	err := errors.Join(g.transport.Close(), g.raft.Shutdown().Error())
+	g.config.Network.groups.Delete(g.config.Group)
+	err := g.raft.Shutdown().Error()
 	g.workers.Wait()
 	return err
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 	"time"
-
-	"github.com/hashicorp/raft"
 )
 
 // handOverRest is how many election time-outs pass before a hand-over that failed is tried again.
@@ -58,7 +56,7 @@ func (g *Group) handOver(to Member) bool {
 			continue
 		}
 		if theirs, ok := g.heartbeat(to, term); ok && theirs == g.raft.LastIndex() && ctx.Err() == nil {
-			asked = g.transport.TimeoutNow(to.id(), to.address(), &raft.TimeoutNowRequest{RPCHeader: g.header()}, &raft.TimeoutNowResponse{}) == nil
+			asked = g.transport.TimeoutNow(to.id(), to.address(), nil, nil) == nil
 		}
 	}
 	return !g.Leading()

@@ -1,13 +1,9 @@
 package replica
 
 import (
-	"bytes"
-	"errors"
-	"net"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
+
+	"github.com/hashicorp/raft"
 )
 
 // outrun has two running replicas go on until the third needs a snapshot, and a few entries.
@@ -24,76 +20,47 @@ func (c *trio) outrun(behind *trioNode) (leader, follower *trioNode) {
 	return leader, follower
 }
 
-// loseAnswerBehindSnapshot starts a replica, and loses its answer to the first append behind its snapshot.
-func (c *trio) loseAnswerBehindSnapshot(n *trioNode) {
-	var answers atomic.Int32
-	n.tap.Store(new(func(conn net.Conn) net.Conn {
-		var entries atomic.Bool
-		return tappedConn{conn, func(conn net.Conn, p []byte) (int, error) {
-			size, err := conn.Read(p)
-			entries.Store(bytes.Contains(p[:size], []byte("AppendedAt")))
-			return size, err
-		}, func(conn net.Conn, p []byte) (int, error) {
-			if entries.Load() && n.firstIndex() > 10 && answers.Add(1) == 1 {
-				return 0, errors.Join(net.ErrClosed, conn.Close())
-			}
-			return conn.Write(p)
-		}}
-	}))
-	c.start(n)
-	c.until("the append comes again", func() bool { return answers.Load() > 1 })
+// caughtUp starts a replica that needs a snapshot, and returns what it was sent.
+func (c *trio) caughtUp(behind *trioNode) *raft.SnapshotMeta {
+	c.start(c.others(behind)...)
+	c.outrun(behind)
+	c.start(behind)
+	c.put("behind the snapshot")
+	c.until("the follower catches up", func() bool { return behind.has("behind the snapshot") })
+	snapshots, err := behind.group.Load().store.snapshots.List()
+	c.must(err)
+	return snapshots[0]
 }
 
-func TestAFollowerGoesOnAfterLosingAnAnswerBehindASnapshot(t *testing.T) {
+func TestAnAppendBehindASnapshotMayComeAgain(t *testing.T) {
 	c := newTrio(t)
-	behind := c.nodes[2]
-	c.start(c.others(behind)...)
-	leader, _ := c.outrun(behind)
-	c.loseAnswerBehindSnapshot(behind)
-	c.stop(leader)
-	c.put("later")
-	c.until("the follower catches up", func() bool { return behind.has("later") })
+	behind, sender := c.nodes[2], c.nodes[0]
+	meta := c.caughtUp(behind)
+	var response raft.AppendEntriesResponse
+	c.until("the follower answers in its term", func() bool {
+		request := &raft.AppendEntriesRequest{Term: behind.group.Load().raft.CurrentTerm(), PrevLogEntry: meta.Index, PrevLogTerm: meta.Term}
+		return sender.group.Load().transport.AppendEntries(behind.id(), "", request, &response) == nil && response.Term == request.Term
+	})
+	if !response.Success {
+		t.Error("it refused, and would be sent the snapshot again")
+	}
 }
 
 func TestALateSnapshotKeepsAcknowledgedEntries(t *testing.T) {
 	c := newTrio(t)
-	behind := c.nodes[2]
-	c.start(c.others(behind)...)
-	c.outrun(behind)
-
-	// The first snapshot is held up in the network. The leader gives up on it, and sends another.
-	var held atomic.Bool
-	arrive, answered := make(chan struct{}), make(chan struct{})
-	behind.tap.Store(new(func(conn net.Conn) net.Conn {
-		var late atomic.Bool
-		answer := sync.OnceFunc(func() { close(answered) })
-		return tappedConn{conn, func(conn net.Conn, p []byte) (int, error) {
-			size, err := conn.Read(p)
-			if bytes.Contains(p[:size], []byte("SnapshotVersion")) && !held.Swap(true) {
-				_ = conn.SetReadDeadline(time.Now().Add(200 * time.Millisecond))
-				for more := 1; more > 0; size += more {
-					more, _ = conn.Read(p[size:])
-				}
-				late.Store(true)
-				_ = conn.Close()
-				<-arrive
-			}
-			return size, err
-		}, func(conn net.Conn, p []byte) (int, error) {
-			if late.Load() {
-				answer()
-			}
-			return conn.Write(p)
-		}}
-	}))
-	c.start(behind)
-	c.until("the follower catches up", func() bool { return behind.has("filler") })
-
-	away, keeper := c.nodes[0], c.nodes[1]
+	away, keeper, behind := c.nodes[0], c.nodes[1], c.nodes[2]
+	meta := c.caughtUp(behind)
 	c.stop(away)
 	c.put("acknowledged")
-	close(arrive)
-	<-answered
+
+	// A first copy of the snapshot was held up in the network.
+	_, body, err := behind.group.Load().store.snapshots.Open(meta.ID)
+	c.must(err)
+	defer body.Close()
+	c.must(keeper.group.Load().transport.InstallSnapshot(behind.id(), "", &raft.InstallSnapshotRequest{
+		Term: behind.group.Load().raft.CurrentTerm(), SnapshotVersion: meta.Version, LastLogIndex: meta.Index, LastLogTerm: meta.Term,
+		Size: meta.Size, Configuration: raft.EncodeConfiguration(meta.Configuration), ConfigurationIndex: meta.ConfigurationIndex,
+	}, &raft.InstallSnapshotResponse{}, body))
 
 	// Every process crashes, and one of three is lost for good.
 	c.stop(keeper, behind)
@@ -107,16 +74,17 @@ func TestADeposedLeaderWhoseLogReachesPastTheSnapshotGoesOn(t *testing.T) {
 	c := newTrio(t)
 	c.start(c.nodes...)
 	deposed := c.put("first")
-	group := deposed.group.Load()
-	term := group.raft.CurrentTerm()
 	c.stop(c.others(deposed)...)
-	c.must(errors.Join(group.transport.Close(), group.raft.Shutdown().Error()))
+	group := deposed.group.Swap(nil)
+	c.must(group.Close())
 	last, _ := group.store.LastIndex()
+	var entry raft.Log
+	c.must(group.store.GetLog(last, &entry))
 	for index := last + 1; index < 4*trioSnapshotEntries; index++ {
-		c.must(group.store.StoreLog(placeholder(index, term))) // as if it had gone on alone
+		c.must(group.store.StoreLog(placeholder(index, entry.Term))) // as if it had gone on alone
 	}
-	c.must(group.store.sync())
-	c.stop(deposed)
+	c.must(group.store.disk.sync())
+	c.unplug(group)
 
 	c.start(c.others(deposed)...)
 	_, follower := c.outrun(deposed)

@@ -4,17 +4,19 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/batch"
 )
 
 // Member is a node's name and its data directory's id. A node that has lost its
@@ -38,154 +40,148 @@ const Marker byte = 0xdc
 const (
 	greetingTimeout  = time.Second
 	maxGreetingBytes = 1024
+	// maxCallBytes is above an append that ends with the largest entry.
+	maxCallBytes = 64 << 20
+	bufferBytes  = 64 << 10
 )
 
-// Network carries the Raft traffic of all of a node's groups. A connection
-// reaches a replica only if the dialer names this cluster and this very member.
+// Network carries the Raft traffic of all of a node's groups, so that their calls
+// share a write, and their replies a sync. A connection reaches the replicas only
+// if the dialer names this cluster and this very member.
 type Network struct {
 	cluster   string
 	self      Member
 	addresses map[string]string // by node
-	groups    sync.Map          // name to *streams
+	disk      *Disk
+	groups    sync.Map // name to *Group
+
+	life   context.Context
+	end    context.CancelFunc
+	using  sync.RWMutex // held for reading while the disk syncs
+	closed bool
+
+	mu    sync.Mutex
+	links map[lane]*link // the latest of each
 }
 
-// NewNetwork returns the network of one member.
-func NewNetwork(cluster string, self Member, addresses map[string]string) *Network {
-	return &Network{cluster: cluster, self: self, addresses: addresses}
+// NewNetwork returns the network of one member, whose logs are on the disk.
+func NewNetwork(cluster string, self Member, addresses map[string]string, disk *Disk) *Network {
+	n := &Network{cluster: cluster, self: self, addresses: addresses, disk: disk, links: map[lane]*link{}}
+	n.life, n.end = context.WithCancel(context.Background())
+	return n
 }
 
-// Accept takes over a connection whose Marker has been read.
-func (n *Network) Accept(conn net.Conn) {
-	if err := n.accept(conn); err != nil {
-		_ = conn.Close() // that is the answer; the dialer reports it
-	}
+// Close ends every connection, and waits until none uses the disk.
+func (n *Network) Close() {
+	n.end()
+	n.using.Lock()
+	defer n.using.Unlock()
+	n.closed = true
 }
 
-func (n *Network) accept(conn net.Conn) error {
-	var greeting wire.RaftGreeting
-	err := withDeadline(conn, func() error {
-		// The dialer sends nothing more until it is answered, so the buffer swallows nothing.
-		return protodelim.UnmarshalOptions{MaxSize: maxGreetingBytes}.UnmarshalFrom(bufio.NewReader(conn), &greeting)
-	})
-	if err != nil {
-		return err
-	}
-	found, _ := n.groups.Load(greeting.GetGroup())
-	group, hosted := found.(*streams)
-	if !hosted || greeting.GetCluster() != n.cluster || greeting.GetMember() != string(n.self.id()) {
-		return errors.New("meant for another replica")
-	}
-	if _, err := conn.Write([]byte{Marker}); err != nil {
-		return err
-	}
-	select {
-	case group.accepted <- conn:
-		return nil
-	case <-group.ctx.Done():
+func (n *Network) sync() error {
+	n.using.RLock()
+	defer n.using.RUnlock()
+	if n.closed {
 		return ErrClosed
 	}
+	return n.disk.sync()
 }
 
-func withDeadline(conn net.Conn, exchange func() error) error {
-	if err := conn.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
-		return err
+// Accept serves a connection whose Marker has been read, until it ends. The dialer reports why.
+func (n *Network) Accept(conn net.Conn) {
+	ctx, cancel := context.WithCancel(n.life)
+	defer cancel()
+	s := newStream(ctx, conn)
+	var greeting wire.RaftGreeting
+	if conn.SetReadDeadline(time.Now().Add(greetingTimeout)) != nil || s.read(&greeting, maxGreetingBytes) != nil ||
+		greeting.GetCluster() != n.cluster || greeting.GetTo() != string(n.self.id()) || conn.SetReadDeadline(time.Time{}) != nil {
+		return
 	}
-	return errors.Join(exchange(), conn.SetDeadline(time.Time{}))
+	replies := batch.NewQueue[*wire.RaftReply]()
+	var snapshot atomic.Bool
+	go func() {
+		defer cancel()
+		_ = replies.Drain(ctx, func(all []*wire.RaftReply) error {
+			// A reply vouches for the entries that its replica has taken.
+			if err := n.sync(); err != nil {
+				return err
+			}
+			if err := writeAll(s, all); err != nil || !snapshot.Load() {
+				return err
+			}
+			return io.EOF
+		})
+	}()
+	from := memberOf(raft.ServerID(greeting.GetFrom()))
+	for {
+		in := incoming{RaftCall: &wire.RaftCall{}, from: from, replies: replies}
+		if s.read(in.RaftCall, maxCallBytes) != nil {
+			return
+		}
+		if in.GetKind() != wire.RaftCall_SNAPSHOT {
+			n.deliver(in)
+			continue
+		}
+		// The connection is the snapshot's alone, and ends with its reply.
+		snapshot.Store(true)
+		in.body = io.LimitReader(s, in.GetSnapshot().GetSize())
+		n.deliver(in)
+		<-ctx.Done()
+		return
+	}
 }
 
-// streams is one group's share of the Network. It implements raft.StreamLayer.
-type streams struct {
-	network  *Network
-	group    string
-	sync     func() error // of the replica's log
-	accepted chan net.Conn
-	ctx      context.Context // ends with the replica
-	cancel   context.CancelFunc
-}
-
-func (s *streams) Accept() (net.Conn, error) {
+func (n *Network) deliver(in incoming) {
+	found, _ := n.groups.Load(in.GetGroup())
+	g, hosted := found.(*Group)
+	if !hosted {
+		in.reply(nil, errors.New("the replica is not running"))
+		return
+	}
 	select {
-	case conn := <-s.accepted:
-		return syncedConn{s.own(conn), s.sync, true}, nil
-	case <-s.ctx.Done():
-		return nil, net.ErrClosed
+	case g.inbox <- in:
+	default:
+		in.reply(nil, ErrBusy)
 	}
 }
 
-func (s *streams) Dial(address raft.ServerAddress, _ time.Duration) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: greetingTimeout}
-	conn, err := dialer.DialContext(s.ctx, "tcp", s.network.addresses[memberOf(raft.ServerID(address)).Node])
-	if err != nil {
-		return nil, err
-	}
-	conn = s.own(conn)
-	err = withDeadline(conn, func() error {
-		out := bufio.NewWriter(conn)
-		greeting := &wire.RaftGreeting{Cluster: s.network.cluster, Group: s.group, Member: string(address)}
-		markErr := out.WriteByte(Marker)
-		_, greetErr := protodelim.MarshalTo(out, greeting)
-		if err := errors.Join(markErr, greetErr, out.Flush()); err != nil {
+// stream is a connection, which ends with its context.
+type stream struct {
+	conn net.Conn
+	in   *bufio.Reader
+	out  *bufio.Writer
+}
+
+func newStream(ctx context.Context, conn net.Conn) *stream {
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // whoever uses it finds out
+	return &stream{conn, bufio.NewReaderSize(conn, bufferBytes), bufio.NewWriterSize(conn, bufferBytes)}
+}
+
+func (s *stream) read(message proto.Message, limit int64) error {
+	return protodelim.UnmarshalOptions{MaxSize: limit}.UnmarshalFrom(s.in, message)
+}
+
+func writeAll[T proto.Message](s *stream, messages []T) error {
+	for _, message := range messages {
+		if _, err := protodelim.MarshalTo(s.out, message); err != nil {
 			return err
 		}
-		_, err := io.ReadFull(conn, make([]byte, 1))
-		return err
-	})
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s did not answer as this cluster's member: %w", address, err), conn.Close())
 	}
-	return syncedConn{conn, s.sync, false}, nil
+	return s.out.Flush()
 }
 
-// syncedConn lets no answer through while this replica's log has entries that are
-// not durable. A follower's answer vouches for its entries. And the leader counts
-// its own as stored, so that a follower's answer could commit them.
-type syncedConn struct {
-	net.Conn
-	sync     func() error
-	accepted bool // answers go out on it, and not in
-}
-
-func (c syncedConn) Read(p []byte) (int, error) {
-	if !c.accepted {
-		if err := c.sync(); err != nil {
-			return 0, err
-		}
+// Read and Write carry a snapshot, which may take as long as it keeps moving.
+func (s *stream) Read(p []byte) (int, error) {
+	if err := s.conn.SetReadDeadline(time.Now().Add(callTimeout)); err != nil {
+		return 0, err
 	}
-	return c.Conn.Read(p)
+	return s.in.Read(p)
 }
 
-func (c syncedConn) Write(p []byte) (int, error) {
-	if c.accepted {
-		if err := c.sync(); err != nil {
-			return 0, err
-		}
+func (s *stream) Write(p []byte) (int, error) {
+	if err := s.conn.SetWriteDeadline(time.Now().Add(callTimeout)); err != nil {
+		return 0, err
 	}
-	return c.Conn.Write(p)
+	return s.conn.Write(p)
 }
-
-func (s *streams) Close() error {
-	s.cancel()
-	return nil
-}
-
-func (s *streams) Addr() net.Addr { return memberAddr(s.network.self.address()) }
-
-// own ties a connection's life to the replica's, which the library does not.
-func (s *streams) own(conn net.Conn) net.Conn {
-	return ownedConn{conn, context.AfterFunc(s.ctx, func() { _ = conn.Close() })}
-}
-
-type ownedConn struct {
-	net.Conn
-	disown func() bool
-}
-
-func (c ownedConn) Close() error {
-	c.disown()
-	return c.Conn.Close()
-}
-
-type memberAddr string
-
-func (memberAddr) Network() string  { return "decree" }
-func (a memberAddr) String() string { return string(a) }

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/journal"
 )
 
 const (
@@ -26,21 +27,20 @@ const (
 // store is a replica's directory: its log, its votes and its snapshot.
 //
 // StoreLogs does not wait for the disk, though the library takes it to. Instead
-// nothing that depends on an entry leaves this node, or counts here, before sync
-// has returned; see syncedConn. So a leader syncs while its followers do.
+// nothing that depends on an entry leaves this node, or counts here, before the disk
+// is synced: see Network.Accept and transport.AppendEntries. So a leader syncs while its followers do.
 type store struct {
 	*raftboltdb.BoltStore
 	disk       *Disk
 	group, dir string
 	snapshots  *raft.FileSnapshotStore
 	alone      bool          // the only voter, whose own write commits an entry
-	position   atomic.Uint64 // of its last entry in the journal
 	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
 
 	mu          sync.RWMutex
-	first, last uint64      // 0 while the log is empty
-	recent      []*raft.Log // the end of the log
-	unsaved     int         // how many of those bbolt lacks
+	first, last uint64             // 0 while the log is empty
+	recent      []*raft.Log        // the end of the log
+	unsaved     []journal.Position // of its last entries, which bbolt lacks
 }
 
 func createLog(dir string, members []Member, charter *wire.Charter) error {
@@ -160,7 +160,7 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 	if err := s.disk.stopOn(s.append(entries)); err != nil || !s.alone {
 		return err
 	}
-	return s.sync()
+	return s.disk.sync()
 }
 
 func (s *store) append(entries []*raft.Log) error {
@@ -176,20 +176,31 @@ func (s *store) append(entries []*raft.Log) error {
 		if err != nil {
 			return err
 		}
-		s.position.Store(position)
 		// A copy, since a leader's entry is part of a future that holds all its results.
-		s.last, s.recent, s.unsaved = entry.Index, append(s.recent, new(*entry)), s.unsaved+1
+		s.last, s.recent, s.unsaved = entry.Index, append(s.recent, new(*entry)), append(s.unsaved, position)
 	}
 	return nil
 }
 
-// sync returns once all that StoreLogs has taken is durable.
-func (s *store) sync() error { return s.disk.stopOn(s.disk.journal.Sync(s.position.Load())) }
+// position is where the journal has an entry, or 0 if bbolt has it.
+func (s *store) position(index uint64) journal.Position {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if back := s.last - min(index, s.last); back < uint64(len(s.unsaved)) {
+		return s.unsaved[len(s.unsaved)-1-int(back)]
+	}
+	return 0
+}
+
+// syncThrough returns once the entries up to an index are durable.
+func (s *store) syncThrough(index uint64) error {
+	return s.disk.stopOn(s.disk.journal.Sync(s.position(index)))
+}
 
 // save is a checkpoint's work on one log.
 func (s *store) save() error {
 	s.mu.RLock()
-	entries := s.recent[len(s.recent)-s.unsaved:]
+	entries := s.recent[len(s.recent)-len(s.unsaved):]
 	s.mu.RUnlock()
 	if len(entries) == 0 {
 		return nil
@@ -199,8 +210,8 @@ func (s *store) save() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unsaved -= len(entries)
-	s.recent = slices.Clone(s.recent[max(0, len(s.recent)-s.unsaved-cachedEntries):])
+	s.unsaved = s.unsaved[len(entries):]
+	s.recent = slices.Clone(s.recent[max(0, len(s.recent)-len(s.unsaved)-cachedEntries):])
 	return nil
 }
 

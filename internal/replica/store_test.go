@@ -23,10 +23,7 @@ func TestAnAcknowledgedEntryIsDurableOnAMajority(t *testing.T) {
 		leader := c.put(fmt.Sprint(round))
 		index := leader.group.Load().applier.lastIndex()
 		for _, n := range c.others(away) {
-			var entry raft.Log
-			s := n.group.Load().store
-			c.must(s.GetLog(index, &entry))
-			if position := s.position.Load(); s.lastIs(index) && !s.disk.journal.Synced(position) {
+			if s := n.group.Load().store; !s.disk.journal.Synced(s.position(index)) {
 				t.Errorf("%s has not synced the entry", n.Node)
 			}
 		}
@@ -45,11 +42,6 @@ func (a *applier) lastIndex() uint64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.index
-}
-
-func (s *store) lastIs(index uint64) bool {
-	last, _ := s.LastIndex()
-	return last == index
 }
 
 // logModel is a store, and the terms that its entries should have.
@@ -86,7 +78,7 @@ func (m *logModel) Append(t *rapid.T) {
 }
 
 func (m *logModel) Sync(t *rapid.T) {
-	check(t, m.store().sync())
+	check(t, m.disk.sync())
 	m.synced = len(m.terms)
 }
 

@@ -1,78 +1,123 @@
 package replica
 
 import (
-	"context"
-	"log/slog"
-	"net"
-	"sync/atomic"
+	"io"
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/api/wire"
 )
 
 const (
-	// callTimeout covers one append on a slow disk. The library scales it up for snapshots.
-	callTimeout = 5 * time.Second
 	// appendBytes ends an append, which holds one entry at least.
 	appendBytes = 4 << 20
+	// bulkBytes make an append large.
+	bulkBytes = 128 << 10
 	// redialPause is how soon a follower that returns is served again.
 	redialPause = 50 * time.Millisecond
-	// pooledConns serves a follower's appends, heartbeats and read confirmations.
-	pooledConns = 3
 )
 
-// transport is the library's own, with its faults mended. Embedding it keeps pre-vote on.
+// transport takes the library's calls to the Network. Those that come in reach it through Group.serve.
 type transport struct {
-	*raft.NetworkTransport
-	streams  *streams
-	raft     atomic.Pointer[raft.Raft]
-	screened chan raft.RPC // see Group.screen
+	group    *Group
+	consumer chan raft.RPC
 }
 
-var _ raft.WithPreVote = (*transport)(nil)
-
-func (n *Network) attach(group string, sync func() error, logger *slog.Logger) *transport {
-	ctx, cancel := context.WithCancel(context.Background())
-	s := &streams{network: n, group: group, sync: sync, accepted: make(chan net.Conn), ctx: ctx, cancel: cancel}
-	n.groups.Store(group, s)
-	return &transport{streams: s, screened: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: s, MaxPool: pooledConns, Timeout: callTimeout, Logger: libraryLogger(logger),
-		MaxRPCsInFlight: 1, // no pipeline: with so few entries in flight it would gain nothing
-	})}
-}
+var _ raft.WithPreVote = transport{}
 
 // Consumer implements raft.Transport.
-func (t *transport) Consumer() <-chan raft.RPC { return t.screened }
+func (t transport) Consumer() <-chan raft.RPC { return t.consumer }
+
+// LocalAddr implements raft.Transport.
+func (t transport) LocalAddr() raft.ServerAddress { return t.group.config.Network.self.address() }
+
+// EncodePeer implements raft.Transport.
+func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
+	return []byte(address)
+}
+
+// DecodePeer implements raft.Transport.
+func (transport) DecodePeer(data []byte) raft.ServerAddress { return raft.ServerAddress(data) }
 
 // SetHeartbeatHandler declines the library's fast path, which handles heartbeats
 // beside the main loop and can fork the state machines (hashicorp/raft#695).
-func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// AppendEntriesPipeline declines too: with so few entries in flight it would gain nothing.
+func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
+
+func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
+	call.Group = t.group.config.Group
+	return t.group.config.Network.call(lane{memberOf(to), bulk}, call, t.group.closed)
+}
 
 // AppendEntries implements raft.Transport.
-func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress,
-	request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse,
-) error {
-	heartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0
-	// The library reads from the request how far the follower got, so it may be cut here.
-	for i, bytes := 0, 0; i < len(request.Entries); i++ {
-		if bytes += len(request.Entries[i].Data); bytes >= appendBytes {
-			request.Entries = request.Entries[:i+1]
-		}
+func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	var entries []*wire.RaftCall_Entry
+	bytes := 0
+	for i := 0; i < len(request.Entries) && bytes < appendBytes; i++ {
+		entry := request.Entries[i]
+		entries, bytes = append(entries, &wire.RaftCall_Entry{Term: entry.Term, Type: uint32(entry.Type), Data: entry.Data}), bytes+len(entry.Data)
 	}
+	// The library reads from the request how far the follower got.
+	request.Entries = request.Entries[:len(entries)]
 	// A follower commits up to the end of its own log, even where this append has not vouched for it.
-	request.LeaderCommitIndex = min(request.LeaderCommitIndex, request.PrevLogEntry+uint64(len(request.Entries)))
-
+	through := request.PrevLogEntry + uint64(len(entries))
 	for {
-		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		reply, err := t.call(to, bytes >= bulkBytes, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: request.Term, Entries: entries,
+			LastIndex: request.PrevLogEntry, LastTerm: request.PrevLogTerm, Committed: min(request.LeaderCommitIndex, through)})
+		if err == nil {
+			*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
+				LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}
+			// The leader counts its own entries as stored, so this reply may commit them.
+			return t.group.store.syncThrough(through)
+		}
 		// Failures would make the library back off for up to ten seconds, and a
 		// follower that returns would be of no use for that long.
-		if r := t.raft.Load(); err == nil || heartbeat || r == nil || r.State() != raft.Leader || r.CurrentTerm() != request.Term {
+		if heartbeat := through == 0; heartbeat || !t.group.leads(request.Term) {
 			return err
 		}
 		select {
 		case <-time.After(redialPause):
-		case <-t.streams.ctx.Done():
+		case <-t.group.closed:
 			return err
 		}
 	}
+}
+
+// RequestPreVote implements raft.WithPreVote.
+func (t transport) RequestPreVote(to raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+	reply, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_PRE_VOTE, Term: request.Term,
+		LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm})
+	response.Term, response.Granted = reply.GetTerm(), reply.GetYes()
+	return err
+}
+
+// RequestVote implements raft.Transport.
+func (t transport) RequestVote(to raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	reply, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_VOTE, Term: request.Term,
+		LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Invited: request.LeadershipTransfer})
+	response.Term, response.Granted = reply.GetTerm(), reply.GetYes()
+	return err
+}
+
+// TimeoutNow implements raft.Transport.
+func (t transport) TimeoutNow(to raft.ServerID, _ raft.ServerAddress, _ *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
+	_, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_TIMEOUT_NOW})
+	return err
+}
+
+// InstallSnapshot implements raft.Transport.
+func (t transport) InstallSnapshot(to raft.ServerID, _ raft.ServerAddress,
+	request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, body io.Reader,
+) error {
+	reply, err := t.group.config.Network.sendSnapshot(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT, Group: t.group.config.Group,
+		Term: request.Term, LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Snapshot: &wire.RaftCall_Snapshot{
+			Version: int32(request.SnapshotVersion), Size: request.Size, Configuration: request.Configuration,
+			ConfigurationIndex: request.ConfigurationIndex}}, body)
+	response.Term, response.Success = reply.GetTerm(), reply.GetYes()
+	return err
 }

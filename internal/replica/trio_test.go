@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -22,6 +21,7 @@ type trio struct {
 	addresses map[string]string
 	nodes     []*trioNode
 	writes    uint64
+	beside    atomic.Pointer[trioNode] // who should lead
 }
 
 type trioNode struct {
@@ -29,7 +29,6 @@ type trioNode struct {
 	dir   string
 	state *State[*shard.State]
 	group atomic.Pointer[Group]
-	tap   atomic.Pointer[func(net.Conn) net.Conn] // wraps the connections that it accepts
 }
 
 const (
@@ -65,9 +64,6 @@ func (n *trioNode) accept(conn net.Conn) {
 		_ = conn.Close()
 		return
 	}
-	if tap := n.tap.Load(); tap != nil {
-		conn = (*tap)(conn)
-	}
 	group.config.Network.Accept(conn)
 }
 
@@ -85,7 +81,7 @@ func (c *trio) start(nodes ...*trioNode) {
 		disk, err := OpenDisk(n.dir, []string{"g"}, fail)
 		c.must(err)
 		n.state = NewState(shard.New())
-		group, err := Open(Config{Group: "g", Disk: disk, Members: c.members, Machine: n.state, Network: NewNetwork("c", n.Member, c.addresses),
+		group, err := Open(Config{Group: "g", Beside: c.wanted, Members: c.members, Machine: n.state, Network: NewNetwork("c", n.Member, c.addresses, disk),
 			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 		c.must(err)
 		n.group.Store(group)
@@ -96,9 +92,23 @@ func (c *trio) start(nodes ...*trioNode) {
 func (c *trio) stop(nodes ...*trioNode) {
 	for _, n := range nodes {
 		if group := n.group.Swap(nil); group != nil {
-			c.must(errors.Join(group.Close(), group.config.Disk.Close()))
+			group.config.Network.Close()
+			c.must(group.Close())
+			c.unplug(group)
 		}
 	}
+}
+
+func (c *trio) unplug(group *Group) {
+	group.config.Network.Close()
+	c.must(group.store.disk.Close())
+}
+
+func (c *trio) wanted() string {
+	if n := c.beside.Load(); n != nil {
+		return n.Node
+	}
+	return ""
 }
 
 func (c *trio) until(what string, done func() bool) {
@@ -157,11 +167,3 @@ func (n *trioNode) firstIndex() (first uint64) {
 	}
 	return first
 }
-
-type tappedConn struct {
-	net.Conn
-	read, write func(net.Conn, []byte) (int, error)
-}
-
-func (c tappedConn) Read(p []byte) (int, error)  { return c.read(c.Conn, p) }
-func (c tappedConn) Write(p []byte) (int, error) { return c.write(c.Conn, p) }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/batch"
 )
 
 // redialPause is how soon a node that returns gets calls again.
@@ -36,12 +36,9 @@ func NewPeer(client wire.PeerClient, patience time.Duration, logger *slog.Logger
 
 // session is the life of one stream.
 type session struct {
-	out   *outbox[*wire.Call] // a call with only an id cancels that call
+	out   *batch.Queue[*wire.Call] // a call with only an id cancels that call
+	calls batch.Calls[*wire.Reply]
 	ended <-chan struct{}
-
-	mu      sync.Mutex
-	lastID  uint64
-	waiting map[uint64]chan *wire.Reply
 }
 
 // Run keeps a stream open until the context ends.
@@ -87,21 +84,19 @@ func (p *Peer) exchange(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s := &session{out: newOutbox[*wire.Call](), ended: ctx.Done(), waiting: map[uint64]chan *wire.Reply{}}
+		s := &session{out: batch.NewQueue[*wire.Call](), ended: ctx.Done()}
 		p.session.Store(s)
 		defer p.session.Store(nil)
 		tasks.Go(func() error {
-			return s.out.drain(ctx, func(calls []*wire.Call) error { return stream.Send(&wire.Calls{Calls: calls}) })
+			return s.out.Drain(ctx, func(calls []*wire.Call) error { return stream.Send(&wire.Calls{Calls: calls}) })
 		})
 		for {
-			batch, err := stream.Recv()
+			replies, err := stream.Recv()
 			if err != nil {
 				return err
 			}
-			for _, reply := range batch.GetReplies() {
-				if waiter := s.forget(reply.GetId()); waiter != nil {
-					waiter <- reply
-				}
+			for _, reply := range replies.GetReplies() {
+				s.calls.Deliver(reply.GetId(), reply)
 			}
 		}
 	})
@@ -114,8 +109,8 @@ func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if s == nil {
 		return nil, errPeerDown
 	}
-	id, waiter := s.expect()
-	s.out.put(&wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()})
+	id, waiter := s.calls.Expect()
+	s.out.Put(&wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()})
 	select {
 	case reply := <-waiter:
 		if reply.GetResult() == nil {
@@ -123,27 +118,10 @@ func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 		}
 		return reply.GetResult(), nil
 	case <-ctx.Done():
-		s.forget(id)
-		s.out.put(&wire.Call{Id: id})
+		s.calls.Forget(id)
+		s.out.Put(&wire.Call{Id: id})
 		return nil, ctx.Err()
 	case <-s.ended:
 		return nil, errPeerDown
 	}
-}
-
-func (s *session) expect() (uint64, chan *wire.Reply) {
-	waiter := make(chan *wire.Reply, 1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastID++
-	s.waiting[s.lastID] = waiter
-	return s.lastID, waiter
-}
-
-func (s *session) forget(id uint64) chan *wire.Reply {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	waiter := s.waiting[id]
-	delete(s.waiting, id)
-	return waiter
 }

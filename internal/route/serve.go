@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/batch"
 )
 
 // Exchange serves the calls that a peer sends on one stream. A call ends when
@@ -13,29 +14,29 @@ import (
 func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	out := newOutbox[*wire.Reply]()
+	out := batch.NewQueue[*wire.Reply]()
 	go func() {
 		defer cancel()
 		running := inFlight{cancels: map[uint64]context.CancelFunc{}}
 		for {
-			batch, err := stream.Recv()
+			calls, err := stream.Recv()
 			if err != nil {
 				return
 			}
-			for _, call := range batch.GetCalls() {
+			for _, call := range calls.GetCalls() {
 				if call.GetKind() == nil {
 					running.end(call.GetId())
 					continue
 				}
 				callCtx := running.start(ctx, call.GetId())
 				go func() {
-					out.put(l.reply(callCtx, call))
+					out.Put(l.reply(callCtx, call))
 					running.end(call.GetId())
 				}()
 			}
 		}
 	}()
-	return out.drain(ctx, func(replies []*wire.Reply) error { return stream.Send(&wire.Replies{Replies: replies}) })
+	return out.Drain(ctx, func(replies []*wire.Reply) error { return stream.Send(&wire.Replies{Replies: replies}) })
 }
 
 func (l Local) reply(ctx context.Context, call *wire.Call) *wire.Reply {

@@ -54,12 +54,12 @@ func startMember(config Config, f *founder, databases dburl.Databases, logger *s
 	}
 	life, stop := context.WithCancel(context.Background())
 	m := &member{node: config.ID, charter: charter, disk: disk, stop: stop,
-		network: replica.NewNetwork(charter.GetCluster(), replica.Member{Node: config.ID, Directory: identity.GetDirectory()}, f.addresses),
+		network: replica.NewNetwork(charter.GetCluster(), replica.Member{Node: config.ID, Directory: identity.GetDirectory()}, f.addresses, disk),
 		groups:  map[string]*replica.Group{}, machines: map[string]replica.Machine{},
 		local: route.Local{}, peers: map[string]*route.Peer{}}
 	for _, placement := range placements {
 		if err := m.open(replica.Config{
-			Group: placement.GetGroup(), Disk: disk, Members: membersOf(charter, placement),
+			Group: placement.GetGroup(), Members: membersOf(charter, placement),
 			Network: m.network, ElectionTimeout: config.ElectionTimeout, SnapshotEntries: config.SnapshotEntries,
 			Logger: logger, Fail: fail,
 		}); err != nil {
@@ -150,6 +150,7 @@ func (m *member) digests() map[string]string {
 func (m *member) Close() error {
 	m.stop()
 	m.workers.Wait()
+	m.network.Close()
 	var errs []error
 	for _, group := range m.groups {
 		errs = append(errs, group.Close())

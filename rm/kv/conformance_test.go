@@ -26,6 +26,7 @@ type lonelyShard struct {
 	*Store
 	dir    string
 	config replica.Config
+	disk   *replica.Disk
 	group  *replica.Group
 	local  route.Local
 }
@@ -35,7 +36,7 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 20, Shards: []*wire.Placement{{Group: "shard-0", Nodes: []string{"n1"}}}}
 	s := &lonelyShard{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: "shard-0", Members: []replica.Member{self},
-		Network: replica.NewNetwork("cluster", self, nil), ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
+		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	s.Store = NewStore(plan, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
 	clustertest.Must(t, replica.CreateDisk(s.dir, map[string][]replica.Member{"shard-0": s.config.Members}, &wire.Charter{Plan: plan}))
@@ -44,14 +45,14 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 	return s
 }
 
-func (s *lonelyShard) close() error { return errors.Join(s.group.Close(), s.config.Disk.Close()) }
+func (s *lonelyShard) close() error { return errors.Join(s.group.Close(), s.disk.Close()) }
 
 func (s *lonelyShard) open() (err error) {
-	if s.config.Disk, err = replica.OpenDisk(s.dir, []string{"shard-0"}, s.config.Fail); err != nil {
+	if s.disk, err = replica.OpenDisk(s.dir, []string{"shard-0"}, s.config.Fail); err != nil {
 		return err
 	}
 	state := replica.NewState(shard.New())
-	s.config.Machine = state
+	s.config.Machine, s.config.Network = state, replica.NewNetwork("cluster", s.config.Members[0], nil, s.disk)
 	if s.group, err = replica.Open(s.config); err == nil {
 		s.local["shard-0"] = route.Replica{Server: NewLeader(s.group, state), Leader: s.group.Leader}
 	}
