@@ -37,7 +37,7 @@ func Start(t *testing.T) *Coordinator {
 	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 30, NameRetention: int64(time.Hour), Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}}
 	c := &Coordinator{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: route.Coordinator, Members: []replica.Member{self},
-		Network: replica.NewNetwork("cluster", self, nil), ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
+		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
 	var err error
@@ -48,12 +48,13 @@ func Start(t *testing.T) *Coordinator {
 	return c
 }
 
-func (c *Coordinator) open() (err error) {
-	if c.config.Disk, err = replica.OpenDisk(c.dir, []string{route.Coordinator}, c.config.Fail); err != nil {
+func (c *Coordinator) open() error {
+	disk, err := replica.OpenDisk(c.dir, []string{route.Coordinator}, c.config.Fail)
+	if err != nil {
 		return err
 	}
 	state := replica.NewState(coordinator.New())
-	c.config.Machine = state
+	c.config.Machine, c.config.Network = state, replica.NewNetwork("cluster", c.config.Members[0], nil, disk)
 	if c.Group, err = replica.Open(c.config); err != nil {
 		return err
 	}
@@ -62,7 +63,7 @@ func (c *Coordinator) open() (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan struct{})
 	go func() { runner.Run(ctx, saga.Means{Caller: c.Caller}); close(stopped) }()
-	c.stop = func() error { cancel(); <-stopped; return errors.Join(c.Group.Close(), c.config.Disk.Close()) }
+	c.stop = func() error { cancel(); <-stopped; return errors.Join(c.Group.Close(), disk.Close()) }
 	return nil
 }
 
