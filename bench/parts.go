@@ -41,6 +41,7 @@ func (l *lab) peers(ctx context.Context) error {
 		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
 		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
 		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6},
+		row{"Two-step sagas, 64 clients; bare coalesced Raft", rate, l.steady("sagas", 64, l.openSagas), l.bareRaft(64), 1.0 / 6},
 		row{"A node's memory with a million values; etcd", memory, l.decreeMemory(), l.etcdMemory(), 1})
 }
 
