@@ -2,9 +2,7 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -16,9 +14,9 @@ import (
 type Branch struct {
 	unit     *Unit
 	conn     Conn
+	resource *api.Resource
 	database api.Database
 	id       xa.ID
-	role     string // as which it began
 	state    branchState
 	vote     *api.Branch
 	lastErr  error // of a statement
@@ -74,46 +72,16 @@ func (b *Branch) ExpectRows(affected, want int64) error {
 }
 
 // wrapUp ends the statements, and makes sure that the transaction is sound.
-//
-// In a failed transaction, PREPARE TRANSACTION and COMMIT roll back and report
-// no error. A query does report one.
 func (b *Branch) wrapUp() *failure {
-	ctx := b.unit.ctx
-	if b.database == api.Database_mysql {
-		if err := b.conn.Exec(ctx, b.id.End()); err != nil {
-			return b.unit.diagnose(b.id.Resource, err)
-		}
-		b.state = ended
-		return nil
+	if b.database == api.Database_postgres {
+		return b.wrapUpPostgres()
 	}
-	role, xid, err := b.conn.Query(ctx, standingQuery)
-	switch {
-	case err != nil && b.lastErr != nil:
-		return b.unit.diagnose(b.id.Resource, b.lastErr)
-	case err != nil:
-		return b.unit.diagnose(b.id.Resource, err)
-	case role == "":
-		err := errors.New(b.id.Resource + ": a statement ended the transaction; what came before it is outside Decree's control")
-		return newFailure(api.Cause_refused, err, err.Error())
-	}
-	if b.vote.ReadOnly = xid == ""; !b.vote.GetReadOnly() {
-		b.vote.Xid, err = strconv.ParseUint(xid, 10, 64)
-	}
-	if err == nil && role != b.role {
-		// The branch belongs to the role that prepares it. Deferred triggers still run as the caller's choice.
-		err = b.conn.Exec(ctx, `SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE "`+strings.ReplaceAll(b.role, `"`, `""`)+`"`)
-	}
-	if err != nil {
+	if err := b.conn.Exec(b.unit.ctx, b.id.End()); err != nil {
 		return b.unit.diagnose(b.id.Resource, err)
 	}
+	b.state = ended
 	return nil
 }
-
-// standingQuery gives the role, unless the transaction has ended, and the xid, unless it has
-// only read. A write to a foreign table takes no xid, but does take a lock.
-const standingQuery = `SELECT CASE current_setting('decree.branch', true) WHEN 'open' THEN current_user::text ELSE '' END,
-	coalesce(pg_current_xact_id_if_assigned()::text, (SELECT '0' FROM pg_locks WHERE pid = pg_backend_pid()
-		AND locktype = 'relation' AND mode <> 'AccessShareLock' LIMIT 1), '')`
 
 // prepare leaves a read-only branch open until its verdict, since it may have a NOTIFY to send.
 func (b *Branch) prepare() *failure {

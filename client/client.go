@@ -48,13 +48,14 @@ type Config struct {
 
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
-	endpoints []endpoint
-	timeout   time.Duration
-	current   atomic.Int32 // the endpoint that calls go to
-	calls     atomic.Uint64
-	reached   atomic.Bool // some endpoint has been connected to
-	clock     atomic.Pointer[reading]
-	resources sync.Map // cluster and name to *api.Resource
+	endpoints  []endpoint
+	timeout    time.Duration
+	current    atomic.Int32 // the endpoint that calls go to
+	calls      atomic.Uint64
+	reached    atomic.Bool // some endpoint has been connected to
+	clock      atomic.Pointer[reading]
+	resources  sync.Map // cluster and name to *api.Resource
+	identities sync.Map // a running PostgreSQL server and database to their identity
 }
 
 type endpoint struct {

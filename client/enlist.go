@@ -50,36 +50,51 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 	if err != nil {
 		return newFailure(api.Cause_unavailable, err, fmt.Sprintf("cannot connect to %s: %v", name, err))
 	}
-	b.conn, b.database = conn, resource.GetDatabase()
-	// This comes first, since the cluster would never find a branch in another database.
-	identity, role, err := conn.Query(u.ctx, xa.IdentityQuery(b.database))
-	if err != nil {
-		return b.misconnected(err)
-	}
-	if xa.Admit(resource, identity, role) != nil {
-		if resource, f = u.resource(name, true); f != nil {
+	b.conn, b.resource, b.database = conn, resource, resource.GetDatabase()
+	b.vote = &api.Branch{Resource: name, Number: b.id.Number, Certain: true}
+	// PostgreSQL's identity is checked with the other things that must hold at the prepare.
+	if b.database == api.Database_mysql {
+		if f := b.identify(); f != nil {
 			return f
 		}
-		if err := xa.Admit(resource, identity, role); err != nil {
-			return newFailure(api.Cause_wrong_resource, err, err.Error())
-		}
 	}
-	b.role, b.vote = role, &api.Branch{Resource: name, Identity: identity, Number: b.id.Number, Certain: true}
 	b.state = active
 	for _, statement := range b.beginning(level) {
 		if err := conn.Exec(u.ctx, statement); err != nil {
-			return u.diagnose(name, err)
+			return b.misconnected(err)
 		}
 	}
 	return nil
 }
 
-// misconnected words a failure to read the database's identity.
+// identify has to pass before the prepare, since the cluster would never find a branch in another database.
+func (b *Branch) identify() *failure {
+	identity, role, err := b.conn.Query(b.unit.ctx, xa.IdentityQuery(b.database))
+	if err != nil {
+		return b.misconnected(err)
+	}
+	return b.admit(identity, role)
+}
+
+func (b *Branch) admit(identity, role string) (f *failure) {
+	if b.vote.Identity = identity; xa.Admit(b.resource, identity, role) == nil {
+		return nil
+	}
+	if b.resource, f = b.unit.resource(b.id.Resource, true); f != nil {
+		return f
+	}
+	if err := xa.Admit(b.resource, identity, role); err != nil {
+		return newFailure(api.Cause_wrong_resource, err, err.Error())
+	}
+	return nil
+}
+
+// misconnected words a failure of Decree's own first statements.
 func (b *Branch) misconnected(err error) *failure {
 	f := b.unit.diagnose(b.id.Resource, err)
 	if f.final() || errors.Is(err, sql.ErrNoRows) {
 		return newFailure(api.Cause_wrong_resource, err, fmt.Sprintf(
-			"the connection is to another database than the nodes know as %s, or may not read its identity: %v", b.id.Resource, err))
+			"the connection is to another database than the nodes know as %s, or cannot start a branch there: %v", b.id.Resource, err))
 	}
 	return f
 }

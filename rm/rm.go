@@ -26,6 +26,12 @@ type Participant interface {
 	Finish(ctx context.Context, branch fsm.BranchID, commit bool) error
 }
 
+// Listener is a participant whose locks keep readers waiting, so that nobody need wait for its Finish.
+type Listener interface {
+	// Tell is Finish in the background, given up after a time-out or with the context.
+	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool)
+}
+
 // Auditor is a participant that can tell how a branch ended after it is gone.
 type Auditor interface {
 	// Audit returns the branches that ended otherwise than they should have.

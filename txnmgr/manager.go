@@ -71,13 +71,15 @@ func (m *Manager) finish(attempt *wire.Attempt, branches []*wire.Ballot) {
 		if verdict == coordinator.Wait || participant == nil {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(m.life, finishTimeout)
-		if !isShard {
-			databases = append(databases, ctx.Done())
+		id := fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: branch.GetNumber()}
+		if listener, ok := participant.(rm.Listener); ok {
+			listener.Tell(m.life, finishTimeout, id, verdict == coordinator.Commit)
+			continue
 		}
+		ctx, cancel := context.WithTimeout(m.life, finishTimeout)
+		databases = append(databases, ctx.Done())
 		go func() {
 			defer cancel()
-			id := fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: branch.GetNumber()}
 			_ = participant.Finish(ctx, id, verdict == coordinator.Commit) // recovery finds what is missed
 		}()
 	}

@@ -284,6 +284,7 @@ type Call struct {
 	//	*Call_Survey
 	//	*Call_Clock
 	//	*Call_Errand
+	//	*Call_Outcomes_
 	//	*Call_Saga
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -402,6 +403,15 @@ func (x *Call) GetErrand() *Errand {
 	return nil
 }
 
+func (x *Call) GetOutcomes() *Call_Outcomes {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Outcomes_); ok {
+			return x.Outcomes
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetSaga() *SagaCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_Saga); ok {
@@ -439,6 +449,10 @@ type Call_Errand struct {
 	Errand *Errand `protobuf:"bytes,9,opt,name=errand,proto3,oneof"`
 }
 
+type Call_Outcomes_ struct {
+	Outcomes *Call_Outcomes `protobuf:"bytes,10,opt,name=outcomes,proto3,oneof"`
+}
+
 type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -454,6 +468,8 @@ func (*Call_Survey) isCall_Kind() {}
 func (*Call_Clock) isCall_Kind() {}
 
 func (*Call_Errand) isCall_Kind() {}
+
+func (*Call_Outcomes_) isCall_Kind() {}
 
 func (*Call_Saga) isCall_Kind() {}
 
@@ -758,6 +774,58 @@ func (*Call_Empty) Descriptor() ([]byte, []int) {
 	return file_api_wire_peer_proto_rawDescGZIP(), []int{5, 0}
 }
 
+type Call_Outcomes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	Finishes      []*Finish              `protobuf:"bytes,2,rep,name=finishes,proto3" json:"finishes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_Outcomes) Reset() {
+	*x = Call_Outcomes{}
+	mi := &file_api_wire_peer_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_Outcomes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_Outcomes) ProtoMessage() {}
+
+func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_peer_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_Outcomes.ProtoReflect.Descriptor instead.
+func (*Call_Outcomes) Descriptor() ([]byte, []int) {
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{5, 1}
+}
+
+func (x *Call_Outcomes) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+func (x *Call_Outcomes) GetFinishes() []*Finish {
+	if x != nil {
+		return x.Finishes
+	}
+	return nil
+}
+
 var File_api_wire_peer_proto protoreflect.FileDescriptor
 
 const file_api_wire_peer_proto_rawDesc = "" +
@@ -778,7 +846,7 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xba\x03\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc3\x04\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -788,9 +856,14 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\x06lookup\x18\x06 \x01(\v2\x13.decree.wire.LookupH\x00R\x06lookup\x121\n" +
 	"\x06survey\x18\a \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06survey\x12/\n" +
 	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12-\n" +
-	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x12+\n" +
+	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x128\n" +
+	"\boutcomes\x18\n" +
+	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x1a\a\n" +
-	"\x05EmptyB\x06\n" +
+	"\x05Empty\x1aM\n" +
+	"\bOutcomes\x12\x10\n" +
+	"\x03now\x18\x01 \x01(\x03R\x03now\x12/\n" +
+	"\bfinishes\x18\x02 \x03(\v2\x13.decree.wire.FinishR\bfinishesB\x06\n" +
 	"\x04kind\"=\n" +
 	"\bPatience\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1b\n" +
@@ -825,7 +898,7 @@ func file_api_wire_peer_proto_rawDescGZIP() []byte {
 	return file_api_wire_peer_proto_rawDescData
 }
 
-var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_api_wire_peer_proto_goTypes = []any{
 	(*IntroduceRequest)(nil), // 0: decree.wire.IntroduceRequest
 	(*Introduction)(nil),     // 1: decree.wire.Introduction
@@ -840,46 +913,50 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*Receipt)(nil),          // 10: decree.wire.Receipt
 	nil,                      // 11: decree.wire.Description.AppliedEntry
 	(*Call_Empty)(nil),       // 12: decree.wire.Call.Empty
-	(*Plan)(nil),             // 13: decree.wire.Plan
-	(*Charter)(nil),          // 14: decree.wire.Charter
-	(*Command)(nil),          // 15: decree.wire.Command
-	(*Read)(nil),             // 16: decree.wire.Read
-	(*Lookup)(nil),           // 17: decree.wire.Lookup
-	(*Errand)(nil),           // 18: decree.wire.Errand
-	(*SagaCall)(nil),         // 19: decree.wire.SagaCall
-	(*Result)(nil),           // 20: decree.wire.Result
-	(*Id)(nil),               // 21: decree.wire.Id
-	(*Ballot)(nil),           // 22: decree.wire.Ballot
+	(*Call_Outcomes)(nil),    // 13: decree.wire.Call.Outcomes
+	(*Plan)(nil),             // 14: decree.wire.Plan
+	(*Charter)(nil),          // 15: decree.wire.Charter
+	(*Command)(nil),          // 16: decree.wire.Command
+	(*Read)(nil),             // 17: decree.wire.Read
+	(*Lookup)(nil),           // 18: decree.wire.Lookup
+	(*Errand)(nil),           // 19: decree.wire.Errand
+	(*SagaCall)(nil),         // 20: decree.wire.SagaCall
+	(*Result)(nil),           // 21: decree.wire.Result
+	(*Id)(nil),               // 22: decree.wire.Id
+	(*Ballot)(nil),           // 23: decree.wire.Ballot
+	(*Finish)(nil),           // 24: decree.wire.Finish
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	13, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	14, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
+	14, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	15, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
 	11, // 3: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
 	6,  // 4: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	15, // 5: decree.wire.Call.command:type_name -> decree.wire.Command
-	16, // 6: decree.wire.Call.read:type_name -> decree.wire.Read
-	17, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	16, // 5: decree.wire.Call.command:type_name -> decree.wire.Command
+	17, // 6: decree.wire.Call.read:type_name -> decree.wire.Read
+	18, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
 	12, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
 	12, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	18, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
-	19, // 11: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	5,  // 12: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	20, // 13: decree.wire.Reply.result:type_name -> decree.wire.Result
-	8,  // 14: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	21, // 15: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	22, // 16: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
-	0,  // 17: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	3,  // 18: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	7,  // 19: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	1,  // 20: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	4,  // 21: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	9,  // 22: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	20, // [20:23] is the sub-list for method output_type
-	17, // [17:20] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	19, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	13, // 11: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	20, // 12: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	5,  // 13: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	21, // 14: decree.wire.Reply.result:type_name -> decree.wire.Result
+	8,  // 15: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	22, // 16: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	23, // 17: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	24, // 18: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	0,  // 19: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	3,  // 20: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	7,  // 21: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	1,  // 22: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	4,  // 23: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	9,  // 24: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	22, // [22:25] is the sub-list for method output_type
+	19, // [19:22] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }
@@ -899,6 +976,7 @@ func file_api_wire_peer_proto_init() {
 		(*Call_Survey)(nil),
 		(*Call_Clock)(nil),
 		(*Call_Errand)(nil),
+		(*Call_Outcomes_)(nil),
 		(*Call_Saga)(nil),
 	}
 	type x struct{}
@@ -907,7 +985,7 @@ func file_api_wire_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_peer_proto_rawDesc), len(file_api_wire_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

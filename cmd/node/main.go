@@ -70,6 +70,7 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 				return err
 			}
 			logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			go paceCollector(command.Context())
 			if err := server.Run(command.Context(), config, logger); err != nil {
 				return runError{err}
 			}

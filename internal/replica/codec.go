@@ -21,9 +21,9 @@ const maxChunkBytes = 64 << 20
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// EncodeCommand encodes a command so that several, joined, make an entry.
-func EncodeCommand(command *wire.Command) ([]byte, error) {
-	return proto.Marshal(&wire.Entry{Commands: []*wire.Command{command}})
+// EncodeCommand encodes commands so that several such, joined, make an entry.
+func EncodeCommand(commands ...*wire.Command) ([]byte, error) {
+	return proto.Marshal(&wire.Entry{Commands: commands})
 }
 
 // SealEntry ends joined commands with their checksum, since bbolt keeps none.

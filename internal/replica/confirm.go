@@ -16,7 +16,7 @@ func (g *Group) Confirm(ctx context.Context) error {
 	index, term := g.raft.CommitIndex(), g.ledTerm.Load()
 	if !g.Leading() || term != g.raft.CurrentTerm() {
 		// A new leader's state may be behind until an entry of its own applies.
-		_, err := g.submit(ctx, nil, 0)
+		_, err := g.submit(ctx, 0)
 		return err
 	}
 	if err := g.quorum.confirm(ctx, term); err != nil {

@@ -27,9 +27,9 @@ import (
 type Log interface {
 	// Propose logs a command and returns its result.
 	Propose(context.Context, *wire.Command) (*wire.Result, error)
-	// ProposeLater is Propose for a command that nobody waits for. It waits a
-	// little for others, to ride in their entry.
-	ProposeLater(context.Context, *wire.Command) (*wire.Result, error)
+	// Record logs commands whose results nobody needs. Unless they are urgent,
+	// they wait a little for others, to ride in their entry.
+	Record(ctx context.Context, commands []*wire.Command, urgent bool) error
 	// Hurry ends that wait.
 	Hurry()
 	// Confirm makes the next read of the local state linearizable.

@@ -66,6 +66,6 @@ func (g *Group) handOver(to Member) bool {
 func (g *Group) barrier() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), g.config.ElectionTimeout)
 	defer cancel()
-	_, err := g.submit(ctx, nil, 0)
+	_, err := g.submit(ctx, 0)
 	return err == nil
 }

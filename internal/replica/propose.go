@@ -18,7 +18,7 @@ const (
 	entryBytes = 256 << 10
 	// entriesInFlight lets the leader sync one entry while followers sync the
 	// one before. Commands that arrive meanwhile gather for the next.
-	entriesInFlight = 2
+	entriesInFlight = 1
 	// maxQueuedBytes refuses work that the group could not log in time anyway.
 	maxQueuedBytes = 64 << 20
 	// laterDelay is a few commits long.
@@ -26,8 +26,9 @@ const (
 )
 
 type proposal struct {
-	data []byte // empty for a barrier
-	done chan outcome
+	data     []byte
+	commands int // 0 for a barrier
+	done     chan outcome
 }
 
 type outcome struct {
@@ -95,28 +96,32 @@ func signal(wake chan struct{}) {
 
 // Propose implements Log.
 func (g *Group) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	return g.submit(ctx, command, 0)
+	return g.submit(ctx, 0, command)
 }
 
-// ProposeLater implements Log.
-func (g *Group) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	return g.submit(ctx, command, laterDelay)
+// Record implements Log.
+func (g *Group) Record(ctx context.Context, commands []*wire.Command, urgent bool) error {
+	delay := laterDelay
+	if urgent {
+		delay = 0
+	}
+	_, err := g.submit(ctx, delay, commands...)
+	return err
 }
 
 // Hurry implements Log.
 func (g *Group) Hurry() { signal(g.proposals.wake) }
 
-// submit takes no command as a barrier.
-func (g *Group) submit(ctx context.Context, command *wire.Command, delay time.Duration) (_ *wire.Result, err error) {
+// submit returns the first command's result. With no command it is a barrier.
+func (g *Group) submit(ctx context.Context, delay time.Duration, commands ...*wire.Command) (*wire.Result, error) {
 	if !g.Leading() {
 		return nil, ErrNotLeader
 	}
-	p := proposal{done: make(chan outcome, 1)}
-	if command != nil {
-		if p.data, err = EncodeCommand(command); err != nil {
-			return nil, err
-		}
+	data, err := EncodeCommand(commands...)
+	if err != nil {
+		return nil, err
 	}
+	p := proposal{data, len(commands), make(chan outcome, 1)}
 	if err := g.proposals.push(p, delay); err != nil {
 		return nil, err
 	}
@@ -173,8 +178,8 @@ func (g *Group) deliver(batch []proposal, future raft.ApplyFuture) {
 	}
 	for _, p := range batch {
 		o := outcome{err: entry.err}
-		if entry.err == nil && len(p.data) > 0 {
-			o.result, entry.results = entry.results[0], entry.results[1:]
+		if entry.err == nil && p.commands > 0 {
+			o.result, entry.results = entry.results[0], entry.results[p.commands:]
 		}
 		p.done <- o
 	}

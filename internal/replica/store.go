@@ -67,7 +67,8 @@ func createLog(dir string, members []Member, charter *wire.Charter) error {
 
 func openLog(dir string) (*raftboltdb.BoltStore, error) {
 	// The default freelist is written with every commit, and grows with every truncation.
-	options := &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
+	// A map that has to grow copies the whole write.
+	options := &bbolt.Options{InitialMmapSize: 256 << 20, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
 	return raftboltdb.New(raftboltdb.Options{Path: filepath.Join(dir, logFile), BoltOptions: options})
 }
 

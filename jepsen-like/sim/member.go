@@ -62,9 +62,14 @@ func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Resu
 	return e.want, nil // catchUp has held this replica's own result against it
 }
 
-// ProposeLater implements replica.Log. Every round here takes a while of its own.
-func (m *member) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	return m.Propose(ctx, command)
+// Record implements replica.Log. Here each command takes a round of its own.
+func (m *member) Record(ctx context.Context, commands []*wire.Command, _ bool) error {
+	for _, command := range commands {
+		if _, err := m.Propose(ctx, command); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Hurry implements replica.Log.

@@ -40,15 +40,12 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	case command.GetExecute() != nil:
 		execute := command.GetExecute()
 		return l.admit(ctx, &waiter{age: time.Duration(execute.GetAge()), ops: execute.GetOps()}, call.GetPatience(), propose)
-	case command.GetFinish() != nil:
-		if l.queue.empty() {
-			propose = func() (*wire.Result, error) { return l.log.ProposeLater(ctx, command) }
-		}
-		result, err := propose()
+	case call.GetOutcomes() != nil:
+		err := l.finish(ctx, call.GetOutcomes())
 		if err == nil {
 			faults.At(faults.ShardFinished)
 		}
-		return result, err
+		return &wire.Result{}, err
 	case call.GetRead() != nil:
 		return l.read(ctx, call)
 	case call.GetSurvey() != nil:

@@ -13,7 +13,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
@@ -29,7 +28,7 @@ type Store struct {
 func NewStore(plan *wire.Plan, router *route.Router) *Store {
 	s := &Store{}
 	for i, placement := range plan.GetShards() {
-		each := &Shard{i, placement, router}
+		each := &Shard{index: i, placement: placement, router: router}
 		s.shards = append(s.shards, each)
 		for slot := placement.GetFirstSlot(); slot < Slots; slot++ {
 			s.slots[slot] = each
@@ -64,6 +63,7 @@ type Shard struct {
 	index     int
 	placement *wire.Placement
 	router    *route.Router
+	outcomes  outcomes
 }
 
 // Name implements rm.Participant.
@@ -73,13 +73,6 @@ func (s *Shard) Name() string { return s.placement.GetGroup() }
 func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
 	survey, _, err := s.router.Survey(ctx, s.Name())
 	return rm.BranchesOf(survey.GetPrepared()), err
-}
-
-// Finish implements rm.Participant.
-func (s *Shard) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	command := &wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}}
-	_, err := s.router.Call(ctx, s.call(command))
-	return err
 }
 
 func (s *Shard) call(command *wire.Command) *wire.Call {

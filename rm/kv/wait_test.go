@@ -26,8 +26,9 @@ func (d *desk) Propose(_ context.Context, command *wire.Command) (*wire.Result, 
 	return results[0], err
 }
 
-func (d *desk) ProposeLater(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	return d.Propose(ctx, command)
+func (d *desk) Record(ctx context.Context, commands []*wire.Command, _ bool) error {
+	_, err := d.Propose(ctx, commands[0])
+	return err
 }
 
 func (*desk) Hurry() {}

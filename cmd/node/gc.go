@@ -1,0 +1,28 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+
+	"github.com/decree/decree/internal/route"
+)
+
+// garbageRoom is the least that a heap may grow between two collections. By default
+// it may only double, so a busy node with little state would collect all the time.
+const garbageRoom = 96 << 20
+
+// paceCollector runs until the context ends, unless the operator has set GOGC.
+func paceCollector(ctx context.Context) {
+	const smallestHeap = 4 << 20 // the runtime's own floor, which grows with the percentage
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for last := 0; os.Getenv("GOGC") == "" && route.Pause(ctx, 250*time.Millisecond); {
+		metrics.Read(live)
+		if percent := max(100, int(100*garbageRoom/max(live[0].Value.Uint64(), 4*smallestHeap))); percent != last {
+			debug.SetGCPercent(percent)
+			last = percent
+		}
+	}
+}
