@@ -77,7 +77,7 @@ func (a *app) dismiss() *cobra.Command {
 		Use:     "dismiss ID",
 		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
 		Example: "  decree dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
-	}, (*client.Client).Dismiss, "dismissed")
+	}, func(ctx context.Context, c *client.Client, args []string) error { return c.Dismiss(ctx, args[0]) }, "dismissed")
 }
 
 func (a *app) forget() *cobra.Command {
@@ -89,15 +89,15 @@ func (a *app) forget() *cobra.Command {
 that use it first. It is refused while a transaction may need the old database.
 A node that has the name in --resource binds it again, to wherever its URL leads.`,
 		Example: "  decree forget orders",
-	}, func(c *client.Client, ctx context.Context, name string) error { return c.Forget(ctx, name, force) }, "forgotten") //nolint:revive // a method's order
+	}, func(ctx context.Context, c *client.Client, args []string) error { return c.Forget(ctx, args[0], force) }, "forgotten")
 	command.Flags().BoolVar(&force, "force", false, "go ahead though no node reaches the old database; a branch that is prepared there stays so")
 	return command
 }
 
-func (a *app) chore(command *cobra.Command, do func(*client.Client, context.Context, string) error, done string) *cobra.Command {
+func (a *app) chore(command *cobra.Command, do action, done string) *cobra.Command {
 	command.Args = arguments(1, 1)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		if err := do(c, ctx, args[0]); err != nil {
+		if err := do(ctx, c, args); err != nil {
 			return err
 		}
 		if a.json {

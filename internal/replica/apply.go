@@ -18,6 +18,7 @@ type applier struct {
 	machine Machine
 	fail    func(error)
 	growth  *growth
+	sync    func() error // of the log
 
 	mu       sync.Mutex
 	index    uint64 // of the last command entry applied
@@ -32,8 +33,8 @@ type applied struct {
 	err     error
 }
 
-func newApplier(machine Machine, snapshotEntries int, fail func(error)) *applier {
-	return &applier{machine: machine, fail: fail, growth: newGrowth(snapshotEntries), advanced: make(chan struct{})}
+func newApplier(machine Machine, snapshotEntries int, sync func() error, fail func(error)) *applier {
+	return &applier{machine: machine, fail: fail, sync: sync, growth: newGrowth(snapshotEntries), advanced: make(chan struct{})}
 }
 
 // Apply implements raft.FSM.
@@ -90,7 +91,7 @@ func (a *applier) failure() error {
 
 // Snapshot implements raft.FSM.
 func (a *applier) Snapshot() (raft.FSMSnapshot, error) {
-	return &snapshot{a.machine.Snapshot(), a.growth}, a.failure()
+	return &snapshot{a.machine.Snapshot(), a}, a.failure()
 }
 
 // Restore implements raft.FSM.
@@ -103,12 +104,17 @@ func (a *applier) Restore(source io.ReadCloser) error {
 
 type snapshot struct {
 	chunks iter.Seq[*wire.Chunk]
-	growth *growth
+	*applier
 }
 
 // Persist implements raft.FSMSnapshot.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	size, err := WriteSnapshot(sink, s.chunks)
+	if err == nil {
+		// A follower applies entries before it has synced them. With a snapshot ahead
+		// of its log, it would lack the entry that its leader's next append follows.
+		err = s.sync()
+	}
 	if err != nil {
 		return errors.Join(err, sink.Cancel())
 	}

@@ -35,7 +35,7 @@ func TestWhatANewerVersionLoggedStopsTheReplica(t *testing.T) {
 				t.Fatal(err)
 			}
 			var reported error
-			a := newApplier(machine, 16, func(err error) { reported = err })
+			a := newApplier(machine, 16, nil, func(err error) { reported = err })
 			a.Apply(&raft.Log{Index: 3, Data: SealEntry(data)})
 			later, _ := a.Apply(&raft.Log{Index: 4, Data: SealEntry(nil)}).(applied)
 			if _, err := a.Snapshot(); !errors.Is(reported, fsm.ErrUnreadable) || later.err == nil || err == nil {

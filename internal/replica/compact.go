@@ -84,7 +84,9 @@ func (g *Group) compact() {
 		settings.TrailingLogs = uint64(trailing)
 		err := g.raft.ReloadConfig(settings)
 		if err == nil {
+			g.snapshotting.Lock()
 			err = g.await(g.raft.Snapshot())
+			g.snapshotting.Unlock()
 		}
 		if err != nil && !errors.Is(err, ErrClosed) && !errors.Is(err, raft.ErrRaftShutdown) {
 			g.config.Logger.Warn("snapshot failed; the log keeps growing until the next", "error", err)

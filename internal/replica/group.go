@@ -65,20 +65,20 @@ type Config struct {
 
 // Group is a running replica. It implements Log.
 type Group struct {
-	config    Config
-	raft      *raft.Raft
-	store     *store
-	transport transport
-	inbox     chan incoming
-	answers   chan raft.RPCResponse // of the library, to the one call that it has
-	started   chan struct{}         // closed once raft is set
-	applier   *applier
-	proposals proposals
-	inFlight  chan struct{} // holds a token for each entry that is on its way
-	quorum    *quorum
-	ledTerm   atomic.Uint64 // the latest term in which an entry of this node's own applied
-	closed    chan struct{}
-	workers   sync.WaitGroup
+	config       Config
+	raft         *raft.Raft
+	store        *store
+	transport    transport
+	inbox        chan incoming
+	snapshotting sync.Mutex    // keeps an older snapshot of its own from finishing after a leader's
+	started      chan struct{} // closed once raft is set
+	applier      *applier
+	proposals    proposals
+	inFlight     chan struct{} // holds a token while an entry is on its way
+	quorum       *quorum
+	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
+	closed       chan struct{}
+	workers      sync.WaitGroup
 }
 
 // entriesPerAppend, with the limits on an entry, bounds what the leader loads for one follower.
@@ -87,7 +87,7 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, started: make(chan struct{}), closed: make(chan struct{}), inFlight: make(chan struct{}, entriesInFlight),
+	g := &Group{config: config, started: make(chan struct{}), closed: make(chan struct{}), inFlight: make(chan struct{}, 1),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.store = config.Network.disk.stores[config.Group]
@@ -95,8 +95,8 @@ func Open(config Config) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, err)
 	}
-	g.applier = newApplier(config.Machine, config.SnapshotEntries, fail)
-	g.transport, g.inbox, g.answers = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls), make(chan raft.RPCResponse, 1)
+	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
+	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.startRaft(); err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err))
 	}

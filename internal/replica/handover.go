@@ -43,13 +43,11 @@ func (g *Group) handOver(to Member) bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), g.config.ElectionTimeout/2)
 	defer cancel()
-	for range entriesInFlight {
-		select {
-		case g.inFlight <- struct{}{}:
-			context.AfterFunc(ctx, func() { <-g.inFlight })
-		case <-ctx.Done():
-			return false
-		}
+	select {
+	case g.inFlight <- struct{}{}:
+		context.AfterFunc(ctx, func() { <-g.inFlight })
+	case <-ctx.Done():
+		return false
 	}
 	for asked := false; g.Leading() && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if asked {

@@ -19,6 +19,10 @@ func (g *Group) install(request *raft.InstallSnapshotRequest, body io.Reader) (*
 		_, err := io.Copy(io.Discard, body)
 		return &wire.RaftReply{Term: g.raft.CurrentTerm(), Yes: true}, err
 	}
+	if !g.snapshotting.TryLock() {
+		return nil, errors.New("the replica is taking a snapshot of its own")
+	}
+	defer g.snapshotting.Unlock()
 	answer, err := ask[raft.InstallSnapshotResponse](g, raft.RPC{Command: request, Reader: body})
 	if err == nil && answer.Success {
 		err = g.store.disk.stopOn(g.resume(request))

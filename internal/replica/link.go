@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	// callTimeout covers one append on a slow disk.
+	// callTimeout is how long a connection may stand still. It covers a sync on a slow disk.
 	callTimeout = 5 * time.Second
 	// restoreRate, in bytes a second, is the least at which a follower reads a snapshot in.
 	restoreRate = 1 << 20
@@ -30,11 +31,11 @@ type lane struct {
 
 // link is the life of one connection.
 type link struct {
-	life    context.Context
-	end     context.CancelCauseFunc
-	out     *batch.Queue[*wire.RaftCall]
-	calls   batch.Calls[*wire.RaftReply]
-	replies atomic.Uint64
+	life     context.Context
+	end      context.CancelCauseFunc
+	out      *batch.Queue[*wire.RaftCall]
+	calls    batch.Calls[*wire.RaftReply]
+	progress atomic.Uint64 // counts replies, and large pieces sent
 }
 
 func (n *Network) link(way lane) *link {
@@ -55,6 +56,7 @@ func (n *Network) run(l *link, to Member) error {
 	if err != nil {
 		return err
 	}
+	s.out.Reset(gauge{s.conn, &l.progress})
 	go func() {
 		l.end(l.out.Drain(l.life, func(calls []*wire.RaftCall) error {
 			// This node syncs its entries while the peer does.
@@ -66,9 +68,28 @@ func (n *Network) run(l *link, to Member) error {
 		if err := s.read(reply, maxGreetingBytes); err != nil {
 			return fmt.Errorf("%s has hung up, or is not this cluster's member: %w", to.Node, err)
 		}
-		l.replies.Add(1)
+		l.progress.Add(1)
 		l.calls.Deliver(reply.GetId(), reply)
 	}
+}
+
+// gauge shows that a large call is moving. Small ones would vanish into a dead connection's buffer.
+type gauge struct {
+	io.Writer
+	pieces *atomic.Uint64
+}
+
+func (g gauge) Write(p []byte) (written int, err error) {
+	for piece := range slices.Chunk(p, bufferBytes) {
+		n, err := g.Writer.Write(piece)
+		if written += n; err != nil {
+			return written, err
+		}
+		if n == bufferBytes {
+			g.pieces.Add(1)
+		}
+	}
+	return written, nil
 }
 
 func (n *Network) dial(ctx context.Context, to Member) (*stream, error) {
@@ -82,27 +103,29 @@ func (n *Network) dial(ctx context.Context, to Member) (*stream, error) {
 	return s, errors.Join(s.out.WriteByte(Marker), writeAll(s, []*wire.RaftGreeting{greeting}))
 }
 
-// call sends a call, and waits for its reply or for closed.
+// call sends a call, and waits as long as its link moves: a second copy would only queue behind it.
 func (n *Network) call(way lane, call *wire.RaftCall, closed <-chan struct{}) (*wire.RaftReply, error) {
 	l := n.link(way)
 	id, replies := l.calls.Expect()
 	call.Id = id
 	l.out.Put(call)
-	heard, timeout := l.replies.Load(), time.NewTimer(callTimeout)
-	defer timeout.Stop()
-	select {
-	case reply := <-replies:
-		return reply, failureOf(reply)
-	case <-l.life.Done():
-		return nil, context.Cause(l.life)
-	case <-closed:
-	case <-timeout.C:
-		if l.replies.Load() == heard { // or else only that group is stuck
-			l.end(errNoReply)
+	check := time.NewTicker(callTimeout)
+	defer check.Stop()
+	for seen := l.progress.Load(); ; {
+		select {
+		case reply := <-replies:
+			return reply, failureOf(reply)
+		case <-l.life.Done():
+			return nil, context.Cause(l.life)
+		case <-closed:
+			return nil, ErrClosed
+		case <-check.C:
+			if l.progress.Load() == seen {
+				l.end(errNoReply)
+			}
+			seen = l.progress.Load()
 		}
 	}
-	l.calls.Forget(id)
-	return nil, errNoReply
 }
 
 func (n *Network) sendSnapshot(to Member, call *wire.RaftCall, body io.Reader) (*wire.RaftReply, error) {

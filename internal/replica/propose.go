@@ -16,9 +16,6 @@ const (
 	// entryBytes ends an entry, which holds one command at least. An entry
 	// costs its disk syncs however many commands share it.
 	entryBytes = 256 << 10
-	// entriesInFlight lets the leader sync one entry while followers sync the
-	// one before. Commands that arrive meanwhile gather for the next.
-	entriesInFlight = 1
 	// maxQueuedBytes refuses work that the group could not log in time anyway.
 	maxQueuedBytes = 64 << 20
 	// laterDelay is a few commits long.
@@ -135,7 +132,8 @@ func (g *Group) submit(ctx context.Context, delay time.Duration, commands ...*wi
 	}
 }
 
-// dispatch turns the queue into entries, in order.
+// dispatch turns the queue into entries, one at a time. A second would wait for
+// the first's append anyway, and the commands that gather meanwhile share more.
 func (g *Group) dispatch() {
 	for {
 		select {

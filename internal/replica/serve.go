@@ -79,14 +79,15 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 
 // ask has the library handle a call, and waits for its answer.
 func ask[Answer any](g *Group, call raft.RPC) (answer Answer, _ error) {
-	call.RespChan = g.answers
+	answers := make(chan raft.RPCResponse, 1) // its own, so that the library never blocks on it
+	call.RespChan = answers
 	select {
 	case g.transport.consumer <- call:
 	case <-g.closed:
 		return answer, ErrClosed
 	}
 	select {
-	case response := <-g.answers:
+	case response := <-answers:
 		if given, ok := response.Response.(*Answer); ok {
 			answer = *given
 		}

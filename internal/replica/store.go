@@ -3,10 +3,12 @@ package replica
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -35,6 +37,7 @@ type store struct {
 	group, dir string
 	snapshots  *raft.FileSnapshotStore
 	alone      bool          // the only voter, whose own write commits an entry
+	voteTerm   uint64        // until its candidate comes
 	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
 
 	mu          sync.RWMutex
@@ -88,6 +91,10 @@ func openStore(disk *Disk, group, dir string) (*store, error) {
 // load readies the store for the library, once the journal is replayed.
 func (s *store) load(alone bool, logger *slog.Logger) (err error) {
 	s.alone = alone
+	// The library would leave for ever what a crash has cut short.
+	if err := s.eachSnapshot(true, os.RemoveAll); err != nil {
+		return err
+	}
 	// One is kept: the log that an older one would need is gone.
 	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(s.dir, 1, libraryLogger(logger)); err != nil {
 		return err
@@ -98,7 +105,7 @@ func (s *store) load(alone bool, logger *slog.Logger) (err error) {
 	s.mu.Lock()
 	s.first, s.last = first, last
 	s.mu.Unlock()
-	if err := errors.Join(listErr, firstErr, lastErr); err != nil || len(snapshots) == 0 {
+	if err := errors.Join(listErr, firstErr, lastErr, SyncDir(s.dir)); err != nil || len(snapshots) == 0 {
 		return err
 	}
 	// The log may lag behind the snapshot, or a crash may have cut its installation short.
@@ -109,6 +116,21 @@ func (s *store) load(alone bool, logger *slog.Logger) (err error) {
 		return s.StoreLog(placeholder(newest.Index, newest.Term))
 	}
 	return nil
+}
+
+// eachSnapshot visits the folders of the finished snapshots, or of the unfinished.
+func (s *store) eachSnapshot(unfinished bool, visit func(dir string) error) error {
+	dir := filepath.Join(s.dir, "snapshots")
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if err == nil && strings.HasSuffix(entry.Name(), ".tmp") == unfinished {
+			err = visit(filepath.Join(dir, entry.Name()))
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // there is none yet, or a newer one has replaced it
+	}
+	return err
 }
 
 func (s *store) holds(index, term uint64) bool {
@@ -220,6 +242,10 @@ func (s *store) save() error {
 // are appended meanwhile only if it is a start, and those lie behind it.
 func (s *store) DeleteRange(from, through uint64) error {
 	return s.disk.checkpoint(func() error {
+		// The library does not sync the names of a snapshot's files, on which the rest of the log depends.
+		if err := s.eachSnapshot(false, SyncDir); err != nil {
+			return err
+		}
 		s.mu.Lock()
 		switch {
 		case from <= s.first && through >= s.last:

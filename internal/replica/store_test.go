@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -42,6 +44,44 @@ func (a *applier) lastIndex() uint64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.index
+}
+
+func TestAVoteIsStoredWholeOrNotAtAll(t *testing.T) {
+	c := newTrio(t)
+	n := c.nodes[0]
+	c.start(n) // alone it wins no pre-vote, and so casts no vote of its own
+	s := n.group.Load().store
+	c.must(errors.Join(s.SetUint64([]byte(voteTermKey), 7), s.Set([]byte(voteCandidateKey), []byte("n2")), s.SetUint64([]byte(voteTermKey), 8)))
+	c.stop(n)
+	c.start(n)
+	if term, candidate, err := n.group.Load().store.vote(); err != nil || term != 7 || string(candidate) != "n2" {
+		t.Errorf("the vote is for %s in term %d: %v", candidate, term, err)
+	}
+
+	// The keys are the library's own.
+	c.start(c.others(n)...)
+	group := c.put("key").group.Load()
+	if term, candidate, err := group.store.vote(); err != nil || term == 0 || string(candidate) != string(group.transport.LocalAddr()) {
+		t.Errorf("the leader's vote is for %s in term %d: %v", candidate, term, err)
+	}
+}
+
+func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
+	c := newTrio(t)
+	n := c.nodes[0]
+	leftover := filepath.Join(n.dir, "g", "snapshots", "1-2-3.tmp")
+	c.must(os.MkdirAll(leftover, 0o700))
+	c.start(n)
+	if _, err := os.Stat(leftover); err == nil {
+		t.Error("the unfinished snapshot is still there")
+	}
+	group := n.group.Load()
+	c.must(group.store.StoreLog(placeholder(3, 1)))
+	frozen, err := group.applier.Snapshot()
+	c.must(errors.Join(err, frozen.Persist(&raft.DiscardSnapshotSink{})))
+	if !group.store.disk.journal.Synced(group.store.position(3)) {
+		t.Error("the snapshot may be ahead of the log")
+	}
 }
 
 // logModel is a store, and the terms that its entries should have.

@@ -44,7 +44,7 @@ func (transport) DecodePeer(data []byte) raft.ServerAddress { return raft.Server
 // beside the main loop and can fork the state machines (hashicorp/raft#695).
 func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
 
-// AppendEntriesPipeline declines too: with so few entries in flight it would gain nothing.
+// AppendEntriesPipeline declines too: with one entry in flight it would gain nothing.
 func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
 	return nil, raft.ErrPipelineReplicationNotSupported
 }
