@@ -89,13 +89,28 @@ var (
 	})
 )
 
+// staged is a prepared branch, and what it read.
+type staged struct {
+	ops   []*wire.Op
+	reads []string
+}
+
+// check fails unless each prepared branch would still read the same, and the shard has the model's keys.
+func (m model) check(t *rapid.T, shard *State, prepared map[int64]staged) {
+	for n, branch := range prepared {
+		if after, reads := m.run(branch.ops); after == nil || !slices.Equal(reads, branch.reads) {
+			t.Fatalf("branch %d read %v, but would now give %v with reads %v", n, branch.reads, after, reads)
+		}
+	}
+	all := []*wire.Op{{Kind: wire.Op_SCAN, Limit: 9, PageBytes: 1 << 20}}
+	if _, want := m.run(all); !slices.Equal(want, readsIn(shard.data.evaluate(all).evaluation())) {
+		t.Fatalf("the shard's keys differ from %v", want)
+	}
+}
+
 // TestEveryPreparedBranchCanCommitAsItVoted holds the shard to the model: each
 // branch, run at the moment of its commit, must read what it read at Prepare.
 func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
-	type staged struct {
-		ops   []*wire.Op
-		reads []string
-	}
 	rapid.Check(t, func(t *rapid.T) {
 		twin, state, prepared, next := fsmtest.New(t, New, &wire.Plan{Quota: 1 << 20}), model{}, map[int64]staged{}, int64(0)
 		start := func(t *rapid.T, command func(int64, []*wire.Op) *wire.Command) (staged, model) {
@@ -133,17 +148,7 @@ func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
 				}
 				delete(prepared, n)
 			},
-			"": func(t *rapid.T) {
-				for n, branch := range prepared {
-					if after, reads := state.run(branch.ops); after == nil || !slices.Equal(reads, branch.reads) {
-						t.Fatalf("branch %d read %v, but would now give %v with reads %v", n, branch.reads, after, reads)
-					}
-				}
-				all := []*wire.Op{{Kind: wire.Op_SCAN, Limit: 9, PageBytes: 1 << 20}}
-				if _, want := state.run(all); !slices.Equal(want, readsIn(twin.Machine.data.evaluate(all).evaluation())) {
-					t.Fatalf("the shard's keys differ from %v", want)
-				}
-			},
+			"": func(t *rapid.T) { state.check(t, twin.Machine, prepared) },
 		})
 	})
 }
