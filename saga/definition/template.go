@@ -63,6 +63,8 @@ func fill(text string, find lookup, quote func(before, value string) (string, er
 
 var errTooLarge = fmt.Errorf("with the results that it refers to, it passes the limit of %d KiB", api.MaxPayloadBytes>>10)
 
+var errLongURL = fmt.Errorf("with the results that it refers to, the URL passes the limit of %d KiB", api.MaxURLBytes>>10)
+
 func verbatim(_, value string) (string, error) { return value, nil }
 
 // inURL keeps a value within one segment of the path, or one value of the query.
@@ -168,7 +170,10 @@ func (r *Results) Call(task *wire.SagaPlan_Task) (address, body string, err erro
 	if r.saga.GetStart().GetReservation() != nil {
 		return task.GetUrl(), task.GetBody(), nil
 	}
-	if address, err = fill(task.GetUrl(), r.findText, inURL); err != nil || !strings.Contains(task.GetBody(), opening) {
+	if address, err = fill(task.GetUrl(), r.findText, inURL); len(address) > api.MaxURLBytes {
+		return "", "", errLongURL
+	}
+	if err != nil || !strings.Contains(task.GetBody(), opening) {
 		return address, task.GetBody(), err
 	}
 	f := filler{find: r.find, typed: true}
