@@ -3,6 +3,7 @@ package saga
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,14 +25,14 @@ type reign struct {
 	workers sync.WaitGroup
 
 	mu    sync.Mutex
-	lanes map[string]*lane // by service; the shards' has no name
+	lanes map[string]*lane // by laneOf
 	// calling has the sagas with a try under way, and for each the next, if one is due already.
 	// It waits, so that a compensation does not overtake the action that it undoes.
 	calling map[string]*wire.Saga
 	waiters map[string][]chan struct{} // by saga
 }
 
-// lane is the tries that are due at one service.
+// lane is the tries that are due at one service, or at one set of shards.
 type lane struct {
 	queue   []*wire.Saga
 	workers int
@@ -46,8 +47,6 @@ func newReign(ctx context.Context, runner *Runner, means Means) *reign {
 }
 
 func (g *reign) take(turns []sagas.Turn) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	for _, turn := range turns {
 		if turn.Ended {
 			g.release(turn.Name)
@@ -58,16 +57,27 @@ func (g *reign) take(turns []sagas.Turn) {
 	}
 }
 
-// enqueue needs g.mu.
-func (g *reign) enqueue(saga *wire.Saga) {
-	service := ""
-	if task, _ := taskOf(saga); task.GetUrl() != "" {
-		service = callout.Service(task.GetUrl())
+// laneOf names what a saga's due try may have to wait for.
+func (g *reign) laneOf(saga *wire.Saga) string {
+	task, _ := taskOf(saga)
+	if task.GetUrl() != "" {
+		return callout.Service(task.GetUrl())
 	}
-	l := g.lanes[service]
+	plan, err := g.plan(saga, task)
+	if err != nil {
+		return "" // the try fails at once, and reports why
+	}
+	return strings.Join(plan.Shards(), " ")
+}
+
+func (g *reign) enqueue(saga *wire.Saga) {
+	key := g.laneOf(saga)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l := g.lanes[key]
 	if l == nil {
 		l = &lane{wake: make(chan struct{}, g.Caller.Calls())}
-		g.lanes[service] = l
+		g.lanes[key] = l
 	}
 	switch l.queue = append(l.queue, saga); {
 	case l.resting > 0:
@@ -76,7 +86,7 @@ func (g *reign) enqueue(saga *wire.Saga) {
 	case l.workers < g.Caller.Calls():
 		l.workers++
 		g.workers.Go(func() {
-			for saga := g.next(service, l); saga != nil; saga = g.next(service, l) {
+			for saga := g.next(key, l); saga != nil; saga = g.next(key, l) {
 				g.run(saga)
 			}
 		})
@@ -84,7 +94,7 @@ func (g *reign) enqueue(saga *wire.Saga) {
 }
 
 // next gives a worker its next try, or nil if it is to end.
-func (g *reign) next(service string, l *lane) *wire.Saga {
+func (g *reign) next(key string, l *lane) *wire.Saga {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for woken := true; woken && len(l.queue) == 0; {
@@ -92,7 +102,7 @@ func (g *reign) next(service string, l *lane) *wire.Saga {
 	}
 	if len(l.queue) == 0 || g.ctx.Err() != nil {
 		if l.workers--; l.workers == 0 {
-			delete(g.lanes, service)
+			delete(g.lanes, key)
 		}
 		return nil
 	}
@@ -142,7 +152,7 @@ func (g *reign) run(saga *wire.Saga) {
 	}
 	// A reservation that is delivered is dropped, and so has no last turn.
 	if saga.GetStart().GetReservation() != nil {
-		g.take([]sagas.Turn{{Name: name, Ended: true}})
+		g.release(name)
 	}
 }
 
@@ -161,11 +171,12 @@ func (g *reign) claim(saga *wire.Saga) bool {
 
 func (g *reign) unclaim(name string) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if next := g.calling[name]; next != nil {
+	next := g.calling[name]
+	delete(g.calling, name)
+	g.mu.Unlock()
+	if next != nil {
 		g.enqueue(next)
 	}
-	delete(g.calling, name)
 }
 
 // note warns once of a saga that fails so often that it is stuck.

@@ -6,7 +6,7 @@
 //   - A runner logs its reign before it calls anything, and makes each try once.
 //     So the log knows when a refusal answers the only request that was ever sent.
 //   - A saga has one call under way at a time, and a goroutine only for that.
-//   - Each service has a lane of its own, so that a slow one delays no other.
+//   - Each service and each set of shards has a lane of its own, so that a slow one delays no other.
 package saga
 
 import (

@@ -51,7 +51,7 @@ func (g *reign) command(ctx context.Context, command *wire.SagaCommand, wait tim
 }
 
 // deliver logs a reservation's verdict, and waits a little for its service.
-// Recovery asks about an undelivered one five times a second; that logs nothing and waits for nothing.
+// A verdict that is sent again logs nothing and waits for nothing.
 func (g *reign) deliver(ctx context.Context, command *wire.SagaCommand, wait time.Duration) (*wire.SagaAnswer, error) {
 	name, underWay := command.GetVerdict().GetName(), false
 	g.state.View(func(s *coordinator.State) { underWay = s.Sagas().Get(name) != nil && !s.Sagas().Held(name) })
@@ -113,8 +113,9 @@ func (g *reign) leave(name string, ended chan struct{}) {
 	}
 }
 
-// release needs g.mu.
 func (g *reign) release(name string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for _, ended := range g.waiters[name] {
 		close(ended)
 	}

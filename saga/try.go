@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/document"
+	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/saga/definition"
 	"github.com/decree/decree/txnmgr"
 )
@@ -93,13 +94,17 @@ func patience(saga *wire.Saga, now time.Duration) time.Duration {
 	return limit
 }
 
-// transact runs a step on the shards. The entry that commits it also reports it.
-func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
+func (g *reign) plan(saga *wire.Saga, task *wire.SagaPlan_Task) (*kv.Plan, error) {
 	operations, err := definition.ResultsOf(saga).Operations(task)
 	if err != nil {
-		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
+		return nil, err
 	}
-	plan, err := g.Store.Plan(operations, 0)
+	return g.Store.Plan(operations, 0)
+}
+
+// transact runs a step on the shards. The entry that commits it also reports it.
+func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
+	plan, err := g.plan(saga, task)
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}
