@@ -89,7 +89,11 @@ type StartSagaRequest struct {
 	// Answer when the saga has ended, or else shortly before the time-out.
 	Wait bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
 	// 10 s by default, 5 minutes at most.
-	TimeoutMs     uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	TimeoutMs uint32 `protobuf:"varint,4,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// In cluster time, as in a RequestId. The saga is kept until then, and after
+	// it this request starts nothing, so it is safe to send again. By default the
+	// node sets it from the time-out.
+	ExpiresNs     int64 `protobuf:"varint,5,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +152,13 @@ func (x *StartSagaRequest) GetWait() bool {
 func (x *StartSagaRequest) GetTimeoutMs() uint32 {
 	if x != nil {
 		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *StartSagaRequest) GetExpiresNs() int64 {
+	if x != nil {
+		return x.ExpiresNs
 	}
 	return 0
 }
@@ -224,7 +235,10 @@ type SteerSagaRequest struct {
 	// For signal and resolve: the step's result, as JSON text.
 	Result string `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
 	// Any number but 0 makes a resolve safe to send again.
-	Nonce         uint64 `protobuf:"varint,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Nonce uint64 `protobuf:"varint,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// For resolve: what was done by hand is the compensation, and not the action.
+	// It is refused if the saga is going the other way.
+	Compensation  bool `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +313,13 @@ func (x *SteerSagaRequest) GetNonce() uint64 {
 		return x.Nonce
 	}
 	return 0
+}
+
+func (x *SteerSagaRequest) GetCompensation() bool {
+	if x != nil {
+		return x.Compensation
+	}
+	return false
 }
 
 type ListSagasRequest struct {
@@ -649,7 +670,7 @@ var File_api_saga_proto protoreflect.FileDescriptor
 
 const file_api_saga_proto_rawDesc = "" +
 	"\n" +
-	"\x0eapi/saga.proto\x12\tdecree.v1\"y\n" +
+	"\x0eapi/saga.proto\x12\tdecree.v1\"\x98\x01\n" +
 	"\x10StartSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -657,12 +678,14 @@ const file_api_saga_proto_rawDesc = "" +
 	"definition\x12\x12\n" +
 	"\x04wait\x18\x03 \x01(\bR\x04wait\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\"W\n" +
+	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x12\x1d\n" +
+	"\n" +
+	"expires_ns\x18\x05 \x01(\x03R\texpiresNs\"W\n" +
 	"\x0eGetSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\x90\x02\n" +
+	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\xb4\x02\n" +
 	"\x10SteerSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\x06action\x18\x02 \x01(\x0e2\".decree.v1.SteerSagaRequest.ActionR\x06action\x12\x1f\n" +
@@ -670,7 +693,8 @@ const file_api_saga_proto_rawDesc = "" +
 	"signalName\x12\x12\n" +
 	"\x04step\x18\x04 \x01(\tR\x04step\x12\x16\n" +
 	"\x06result\x18\x05 \x01(\tR\x06result\x12\x14\n" +
-	"\x05nonce\x18\x06 \x01(\x04R\x05nonce\"I\n" +
+	"\x05nonce\x18\x06 \x01(\x04R\x05nonce\x12\"\n" +
+	"\fcompensation\x18\a \x01(\bR\fcompensation\"I\n" +
 	"\x06Action\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\t\n" +
 	"\x05retry\x10\x01\x12\n" +

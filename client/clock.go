@@ -38,10 +38,15 @@ func (c *Client) now(ctx context.Context) (reading, error) {
 	return fresh, nil
 }
 
+// expiry is a cluster time safely past the context's deadline.
+func expiry(ctx context.Context, now time.Duration) int64 {
+	deadline, _ := ctx.Deadline()
+	return int64(now + time.Until(deadline) + api.IDMargin)
+}
+
 // newRequestID makes an id that outlives the context.
 func newRequestID(ctx context.Context, now time.Duration) *api.RequestId {
-	deadline, _ := ctx.Deadline()
-	id := &api.RequestId{ExpiresNs: int64(now + time.Until(deadline) + api.IDMargin), Nonce: make([]byte, api.NonceBytes)}
+	id := &api.RequestId{ExpiresNs: expiry(ctx, now), Nonce: make([]byte, api.NonceBytes)}
 	_, _ = rand.Read(id.Nonce) // documented never to fail
 	return id
 }

@@ -21,8 +21,6 @@ var ErrNoSaga = errors.New("no such saga")
 // name was started before, nothing new runs and the saga is marked as replayed.
 // After ErrUnknown, start it again.
 func (c *Client) StartSaga(ctx context.Context, name string, definition SagaDefinition) (*api.Saga, error) {
-	ctx, cancel := c.bound(ctx)
-	defer cancel()
 	return c.startSaga(ctx, name, definition, false)
 }
 
@@ -71,8 +69,17 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 	if err := cmp.Or(api.ValidateName(name), err); err != nil {
 		return nil, invalid(err)
 	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	clock, err := c.now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// One expiry for all resends, so that none outlasts the saga and runs it again.
+	request := &api.StartSagaRequest{Name: name, Definition: text, Wait: wait, ExpiresNs: expiry(ctx, clock.now)}
 	err = c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		saga, err = node.StartSaga(ctx, &api.StartSagaRequest{Name: name, Definition: text, Wait: wait, TimeoutMs: waitMs(ctx)}, options...)
+		request.TimeoutMs = waitMs(ctx)
+		saga, err = node.StartSaga(ctx, request, options...)
 		return err
 	})
 	if errors.Is(err, errMaybeSent) {
@@ -177,10 +184,15 @@ func (c *Client) SignalSaga(ctx context.Context, name, signal, value string) (*a
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_signal, SignalName: signal, Result: value})
 }
 
-// ResolveSaga takes a failing action or compensation as done by hand. If step is
-// not empty, the saga has to be at that step. The result is JSON, or empty.
+// ResolveSaga takes a failing action or Confirm as done by hand. The saga has to be
+// going forward and, if step is not empty, at that step. The result is JSON, or empty.
 func (c *Client) ResolveSaga(ctx context.Context, name, step, result string) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: result, Nonce: rand.Uint64() | 1})
+}
+
+// ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to have turned back.
+func (c *Client) ResolveCompensation(ctx context.Context, name, step string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Compensation: true, Nonce: rand.Uint64() | 1})
 }
 
 // steer may have taken effect after ErrUnavailable too.

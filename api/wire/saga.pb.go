@@ -196,6 +196,7 @@ const (
 	SagaAnswer_NAME_REUSED  SagaAnswer_Objection = 2
 	SagaAnswer_FULL         SagaAnswer_Objection = 3
 	SagaAnswer_OUT_OF_PLACE SagaAnswer_Objection = 4
+	SagaAnswer_EXPIRED      SagaAnswer_Objection = 5
 )
 
 // Enum value maps for SagaAnswer_Objection.
@@ -206,6 +207,7 @@ var (
 		2: "NAME_REUSED",
 		3: "FULL",
 		4: "OUT_OF_PLACE",
+		5: "EXPIRED",
 	}
 	SagaAnswer_Objection_value = map[string]int32{
 		"NONE":         0,
@@ -213,6 +215,7 @@ var (
 		"NAME_REUSED":  2,
 		"FULL":         3,
 		"OUT_OF_PLACE": 4,
+		"EXPIRED":      5,
 	}
 )
 
@@ -331,7 +334,10 @@ type SagaStart struct {
 	Plan   *SagaPlan `protobuf:"bytes,4,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Set for a TCC reservation, whose one step has Confirm as its action and
 	// Cancel as its compensation.
-	Reservation   *BranchId `protobuf:"bytes,5,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Reservation *BranchId `protobuf:"bytes,5,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// From then on this command starts nothing. A reservation has 0, since its
+	// transaction's outcome bars it.
+	Expires       int64 `protobuf:"varint,6,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +407,13 @@ func (x *SagaStart) GetReservation() *BranchId {
 	return nil
 }
 
+func (x *SagaStart) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
 type SagaProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Phase SagaProgress_Phase     `protobuf:"varint,1,opt,name=phase,proto3,enum=decree.wire.SagaProgress_Phase" json:"phase,omitempty"`
@@ -420,10 +433,14 @@ type SagaProgress struct {
 	Reason     string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
 	Started    int64  `protobuf:"varint,12,opt,name=started,proto3" json:"started,omitempty"`
 	// Each of these times is 0 if there is none. The first ends a sleep or a back-off.
-	PauseEnds     int64 `protobuf:"varint,13,opt,name=pause_ends,json=pauseEnds,proto3" json:"pause_ends,omitempty"`
-	StepDeadline  int64 `protobuf:"varint,14,opt,name=step_deadline,json=stepDeadline,proto3" json:"step_deadline,omitempty"`
-	Deadline      int64 `protobuf:"varint,15,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	Expires       int64 `protobuf:"varint,16,opt,name=expires,proto3" json:"expires,omitempty"`
+	PauseEnds    int64 `protobuf:"varint,13,opt,name=pause_ends,json=pauseEnds,proto3" json:"pause_ends,omitempty"`
+	StepDeadline int64 `protobuf:"varint,14,opt,name=step_deadline,json=stepDeadline,proto3" json:"step_deadline,omitempty"`
+	Deadline     int64 `protobuf:"varint,15,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Expires      int64 `protobuf:"varint,16,opt,name=expires,proto3" json:"expires,omitempty"`
+	// The latest expiry of a start that was answered with this saga.
+	KeepUntil int64 `protobuf:"varint,17,opt,name=keep_until,json=keepUntil,proto3" json:"keep_until,omitempty"`
+	// When the current action or compensation first answered "still working".
+	WorkingSince  int64 `protobuf:"varint,18,opt,name=working_since,json=workingSince,proto3" json:"working_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -566,6 +583,20 @@ func (x *SagaProgress) GetDeadline() int64 {
 func (x *SagaProgress) GetExpires() int64 {
 	if x != nil {
 		return x.Expires
+	}
+	return 0
+}
+
+func (x *SagaProgress) GetKeepUntil() int64 {
+	if x != nil {
+		return x.KeepUntil
+	}
+	return 0
+}
+
+func (x *SagaProgress) GetWorkingSince() int64 {
+	if x != nil {
+		return x.WorkingSince
 	}
 	return 0
 }
@@ -1475,9 +1506,11 @@ func (x *SagaProgress_Step) GetResolved() uint64 {
 }
 
 type SagaAnswer_Reservation struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Branch        *BranchId              `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
-	Started       int64                  `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Branch  *BranchId              `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
+	Started int64                  `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
+	// Its verdict is logged.
+	Told          bool `protobuf:"varint,3,opt,name=told,proto3" json:"told,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1526,6 +1559,13 @@ func (x *SagaAnswer_Reservation) GetStarted() int64 {
 	return 0
 }
 
+func (x *SagaAnswer_Reservation) GetTold() bool {
+	if x != nil {
+		return x.Told
+	}
+	return false
+}
+
 var File_api_wire_saga_proto protoreflect.FileDescriptor
 
 const file_api_wire_saga_proto_rawDesc = "" +
@@ -1556,13 +1596,14 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x18\n" +
 	"\atimeout\x18\x06 \x01(\x03R\atimeout\x12\x14\n" +
 	"\x05pivot\x18\a \x01(\bR\x05pivot\x121\n" +
-	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\"\xab\x01\n" +
+	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\"\xc5\x01\n" +
 	"\tSagaStart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\fR\x06digest\x12)\n" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
-	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\"\xfc\x06\n" +
+	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
+	"\aexpires\x18\x06 \x01(\x03R\aexpires\"\xc0\a\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1582,7 +1623,10 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"pause_ends\x18\r \x01(\x03R\tpauseEnds\x12#\n" +
 	"\rstep_deadline\x18\x0e \x01(\x03R\fstepDeadline\x12\x1a\n" +
 	"\bdeadline\x18\x0f \x01(\x03R\bdeadline\x12\x18\n" +
-	"\aexpires\x18\x10 \x01(\x03R\aexpires\x1a\xcb\x02\n" +
+	"\aexpires\x18\x10 \x01(\x03R\aexpires\x12\x1d\n" +
+	"\n" +
+	"keep_until\x18\x11 \x01(\x03R\tkeepUntil\x12#\n" +
+	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x1a\xcb\x02\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +
@@ -1637,23 +1681,25 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\x04list\x18\x03 \x01(\v2\x1b.decree.v1.ListSagasRequestH\x00R\x04list\x12$\n" +
 	"\freservations\x18\x04 \x01(\bH\x00R\freservations\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\x03R\x04waitB\x06\n" +
-	"\x04kind\"\xb3\x03\n" +
+	"\x04kind\"\xd4\x03\n" +
 	"\n" +
 	"SagaAnswer\x12?\n" +
 	"\tobjection\x18\x01 \x01(\x0e2!.decree.wire.SagaAnswer.ObjectionR\tobjection\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12#\n" +
 	"\x04saga\x18\x03 \x01(\v2\x0f.decree.v1.SagaR\x04saga\x120\n" +
 	"\x04list\x18\x04 \x01(\v2\x1c.decree.v1.ListSagasResponseR\x04list\x12G\n" +
-	"\freservations\x18\x05 \x03(\v2#.decree.wire.SagaAnswer.ReservationR\freservations\x1aV\n" +
+	"\freservations\x18\x05 \x03(\v2#.decree.wire.SagaAnswer.ReservationR\freservations\x1aj\n" +
 	"\vReservation\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x18\n" +
-	"\astarted\x18\x02 \x01(\x03R\astarted\"T\n" +
+	"\astarted\x18\x02 \x01(\x03R\astarted\x12\x12\n" +
+	"\x04told\x18\x03 \x01(\bR\x04told\"a\n" +
 	"\tObjection\x12\b\n" +
 	"\x04NONE\x10\x00\x12\x10\n" +
 	"\fNO_SUCH_SAGA\x10\x01\x12\x0f\n" +
 	"\vNAME_REUSED\x10\x02\x12\b\n" +
 	"\x04FULL\x10\x03\x12\x10\n" +
-	"\fOUT_OF_PLACE\x10\x04\"M\n" +
+	"\fOUT_OF_PLACE\x10\x04\x12\v\n" +
+	"\aEXPIRED\x10\x05\"M\n" +
 	"\tSagaChunk\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x14\n" +
 	"\x05reign\x18\x02 \x01(\x06R\x05reign\x12\x14\n" +

@@ -29,11 +29,19 @@ func (a *app) saga() *cobra.Command {
 		},
 	}
 	var step string
+	var compensation bool
 	resolve := a.sagaSteer("resolve NAME [RESULT]", "Take a failing action or compensation as done by hand; RESULT is JSON",
-		"resolve order-17 --step charge", 1, 2, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
-			return c.ResolveSaga(ctx, args[0], step, args[1])
+		"resolve order-17 --step charge\n  decree saga resolve order-17 --step charge --compensation", 1, 2, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
+			if !compensation {
+				return c.ResolveSaga(ctx, args[0], step, args[1])
+			}
+			if args[1] != "" {
+				return nil, usageError{errors.New("a compensation has no result")}
+			}
+			return c.ResolveCompensation(ctx, args[0], step)
 		})
 	resolve.Flags().StringVar(&step, "step", "", "do nothing unless the saga is at `STEP`")
+	resolve.Flags().BoolVar(&compensation, "compensation", false, "resolve the step's compensation or Cancel, and not its action or Confirm")
 	command.AddCommand(a.sagaStart(), a.sagaList(), a.sagaShow(), resolve,
 		a.sagaSteer("retry NAME", "Make a saga's next try now", "retry order-17", 1, 1,
 			func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {

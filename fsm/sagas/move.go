@@ -18,6 +18,8 @@ const (
 	grain = 250 * time.Millisecond
 	// workingPause is how often a service that is still working is asked again.
 	workingPause = time.Second
+	// minRetention lets those who wait hear of the end, also between two of their calls.
+	minRetention = 5 * time.Second
 )
 
 // move is one change of one saga, made on a copy of its progress.
@@ -75,6 +77,7 @@ func (m *move) nextTurn() {
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
 	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
+	m.WorkingSince = 0
 }
 
 // try logs a try of the current action, compensation or callback.
@@ -118,14 +121,34 @@ func (m *move) retreat() {
 	}
 	m.enter(wire.SagaProgress_BACKWARD)
 	m.mark().State = wire.SagaProgress_Step_COMPENSATING
+	if m.mark().GetResolved() != 0 && m.step().GetCompensation().GetUrl() != "" {
+		// The service's barrier has no row for the action, so it would undo nothing and answer "done".
+		m.Stuck, m.Error = true, "its action was resolved by hand; undo it by hand too, and resolve its compensation"
+		return
+	}
 	m.try()
 }
 
 func (m *move) end(phase wire.SagaProgress_Phase) {
 	m.enter(phase)
 	m.Step, m.Reign, m.Deadline = 0, 0, 0
-	m.Expires = int64(m.Now + min(m.Retention, cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention)))
-	m.Due = m.start.GetPlan().GetCallback() != ""
+	if m.Due = m.start.GetPlan().GetCallback() != ""; !m.Due {
+		m.retain()
+	}
+}
+
+// retain begins an ended saga's retention. That waits for the first try of its callback.
+func (m *move) retain() {
+	retention := min(m.Retention, cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention))
+	m.Expires = max(m.KeepUntil, int64(m.Now+max(retention, minRetention)))
+}
+
+// keep makes the saga last until a start has expired.
+func (m *move) keep(until int64) {
+	m.KeepUntil = max(m.KeepUntil, until)
+	if m.Expires != 0 {
+		m.Expires = max(m.Expires, until)
+	}
 }
 
 // succeed ends the current action, compensation or callback.
@@ -171,11 +194,14 @@ func (m *move) hear(report *wire.SagaReport) {
 	if report.GetError() != "" && !Ended(m.SagaProgress) {
 		m.mark().Error = report.GetError()
 	}
+	if Ended(m.SagaProgress) && m.Expires == 0 {
+		m.retain()
+	}
 	switch outcome := report.GetOutcome(); {
 	case outcome == wire.SagaReport_DONE:
 		m.succeed(report.GetResult())
 	case outcome == wire.SagaReport_WORKING:
-		m.pause(min(workingPause, time.Duration(retry.GetMaxBackoff())), report.GetJitter())
+		m.pause(m.working(retry), report.GetJitter())
 	case outcome == wire.SagaReport_REFUSED && m.refusable():
 		// An earlier try, or another leader's, may still be on its way.
 		m.turnBack(report.GetError(), m.mark().GetTries() > 1 || m.Reign != m.state.reign)
@@ -186,6 +212,18 @@ func (m *move) hear(report *wire.SagaReport) {
 		m.Stuck = m.Stuck || m.Failures >= retry.GetStuckAfter()
 		m.pause(m.backoff(retry), report.GetJitter())
 	}
+}
+
+// working returns the pause after a "still working". Where the saga cannot be
+// cancelled, too long of that makes it stuck, so that it shows and can be resolved.
+func (m *move) working(retry *wire.SagaPlan_Retry) time.Duration {
+	m.WorkingSince = cmp.Or(m.WorkingSince, max(1, int64(m.Now)))
+	spent, longest := m.Now-time.Duration(m.WorkingSince), time.Duration(max(1, retry.GetMaxBackoff()))
+	if Ended(m.SagaProgress) || m.reversible() || int64(spent/longest) < int64(retry.GetStuckAfter()) {
+		return min(workingPause, longest)
+	}
+	m.Stuck, m.Error = true, fmt.Sprintf("the service is still working (425) after %v", spent.Round(time.Second))
+	return longest
 }
 
 func (m *move) backoff(retry *wire.SagaPlan_Retry) time.Duration {

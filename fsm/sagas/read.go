@@ -84,7 +84,8 @@ func (s *State) Reservations() (all []*wire.SagaAnswer_Reservation) {
 	s.byName.Ascend(api.ReservationPrefix, func(_ string, r *record) bool {
 		branch := r.live.GetStart().GetReservation()
 		if branch != nil {
-			all = append(all, &wire.SagaAnswer_Reservation{Branch: branch, Started: r.live.GetProgress().GetStarted()})
+			p := r.live.GetProgress()
+			all = append(all, &wire.SagaAnswer_Reservation{Branch: branch, Started: p.GetStarted(), Told: p.GetPhase() != wire.SagaProgress_HELD})
 		}
 		return branch != nil
 	})

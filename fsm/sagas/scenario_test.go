@@ -74,6 +74,8 @@ func planOf(words []string) *wire.SagaPlan {
 				plan.Retry.Tries, step = uint32(n), nil
 			case "stuck":
 				plan.Retry.StuckAfter, step = uint32(n), nil
+			case "retention":
+				plan.Retention, step = seconds, nil
 			case "callback":
 				plan.Callback, step = "u", nil
 			}
@@ -85,16 +87,27 @@ func planOf(words []string) *wire.SagaPlan {
 	return plan
 }
 
+// play takes three prefixes: "late" for a report of the last turn, "until 20" for
+// a start's expiry, and "back" for the resolve of a compensation.
 func (p *player) play(words []string) (remark string) {
 	p.serial++
 	turn, argument := p.saga().GetProgress().GetTurn(), append(words, "", "")[1:]
 	if words[0] == "late" {
 		turn, words = p.lastTurn, words[1:]
 	}
+	var expires int64
+	if words[0] == "until" {
+		seconds, _ := strconv.ParseInt(words[1], 10, 64)
+		expires, words = seconds*int64(time.Second), words[2:]
+	}
+	compensation := words[0] == "back"
+	if compensation {
+		words, argument = words[1:], argument[1:]
+	}
 	attempt := &wire.Id{Expires: int64(time.Hour)}
 	switch verb := words[0]; verb {
 	case "start", "reserve":
-		start := &wire.SagaStart{Name: "s", Digest: []byte(strings.Join(words, " ")), Plan: planOf(words[1:])}
+		start := &wire.SagaStart{Name: "s", Digest: []byte(strings.Join(words, " ")), Plan: planOf(words[1:]), Expires: expires}
 		if verb == "reserve" {
 			start.Reservation = &wire.BranchId{Attempt: attempt}
 		}
@@ -117,7 +130,8 @@ func (p *player) play(words []string) (remark string) {
 	case "retry", "cancel", "signal", "resolve":
 		nonce, _ := strconv.ParseUint(argument[0], 10, 64)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: &api.SteerSagaRequest{Name: "s", Nonce: cmp.Or(nonce, p.serial),
-			Action: api.SteerSagaRequest_Action(api.SteerSagaRequest_Action_value[verb]), SignalName: argument[0], Result: argument[1]}}})
+			Action: api.SteerSagaRequest_Action(api.SteerSagaRequest_Action_value[verb]), SignalName: argument[0], Result: argument[1],
+			Compensation: compensation}}})
 	default:
 		jitter, _ := strconv.ParseUint(argument[0], 10, 32)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: &wire.SagaReport{Turn: turn, Error: verb, Jitter: uint32(jitter),

@@ -7,6 +7,7 @@
 //   - A try is due in the log before it is made, and only a report in its turn counts.
 //   - An action that may have taken effect is compensated, and a compensation
 //     is never given up.
+//   - A saga outlasts every start that it answered, so none that is sent again runs it twice.
 //   - A saga that waits is in the index of alarms at most, so a tick does not look at it.
 package sagas
 
@@ -36,7 +37,7 @@ const (
 // Terms is what the coordinator tells the sagas with each command.
 type Terms struct {
 	Now time.Duration
-	// Retention is how long an ended saga is kept, at most.
+	// Retention is how long an ended saga is kept, unless it asks for less.
 	Retention time.Duration
 	// Full refuses new sagas.
 	Full bool
@@ -103,13 +104,21 @@ func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
 			return &wire.SagaAnswer{Objection: wire.SagaAnswer_NAME_REUSED,
 				Reason: fmt.Sprintf("the name %q was already used with another definition", start.GetName())}
 		}
+		m := s.move(earlier, terms)
+		m.keep(start.GetExpires())
+		m.save()
 		return nil
+	}
+	if reached(start.GetExpires(), terms.Now) {
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_EXPIRED,
+			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
 	}
 	if terms.Full {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL,
 			Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
 	}
 	m := &move{Terms: terms, state: s, start: start, SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
+	m.keep(start.GetExpires())
 	for range start.GetPlan().GetSteps() {
 		m.Steps = append(m.Steps, &wire.SagaProgress_Step{})
 	}

@@ -90,6 +90,10 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return fmt.Sprintf("has no failing step to resolve; it is %s", stateOf(m.SagaProgress))
 	case request.GetStep() != "" && request.GetStep() != m.step().GetName():
 		return fmt.Sprintf("is at the step %q, not %q", m.step().GetName(), request.GetStep())
+	case m.Phase == wire.SagaProgress_BACKWARD && !request.GetCompensation():
+		return fmt.Sprintf("has turned back, and is at the compensation of %q, not its action", m.step().GetName())
+	case m.Phase != wire.SagaProgress_BACKWARD && request.GetCompensation():
+		return fmt.Sprintf("is at the action of %q, not its compensation", m.step().GetName())
 	default:
 		m.mark().Resolved = request.GetNonce()
 		m.succeed(request.GetResult())

@@ -20,6 +20,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/saga"
@@ -79,21 +80,35 @@ func (s *Service) StartSaga(ctx context.Context, request *api.StartSagaRequest) 
 	if start.Plan, start.Digest, err = definition.Parse(request.GetDefinition(), s.Caller.Check); err != nil {
 		return nil, invalid(fmt.Errorf("the definition: %w", err))
 	}
+	if start.Expires, err = s.startExpiry(ctx, request.GetExpiresNs()); err != nil {
+		return nil, err
+	}
 	call := sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
 	call.Wait = waitFor(ctx, request.GetWait())
 	answer, err := saga.Ask(ctx, s.Router, call)
-	if err != nil || answer.GetObjection() == wire.SagaAnswer_NO_SUCH_SAGA {
-		why := "it has run and expired already"
-		if err != nil {
-			why = err.Error()
-		}
-		return &api.Saga{Name: name, State: api.SagaUnknown, Error: why}, nil
+	switch objection := answer.GetObjection(); {
+	case err != nil:
+		return &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}, nil
+	case objection == wire.SagaAnswer_EXPIRED || objection == wire.SagaAnswer_NO_SUCH_SAGA:
+		return &api.Saga{Name: name, State: api.SagaUnknown, Error: answer.GetReason()}, nil
 	}
 	started, err := sagaOf(answer)
 	if err == nil {
 		started.Replayed = started.GetId() != start.GetId()
 	}
 	return started, err
+}
+
+// startExpiry checks the caller's expiry, or makes one that outlasts the router's resends.
+func (s *Service) startExpiry(ctx context.Context, given int64) (int64, error) {
+	if given < 0 {
+		return 0, invalid(errors.New("expires_ns is negative"))
+	}
+	if given > 0 {
+		return given, s.checkID(ctx, fsm.ID{Expires: time.Duration(given)})
+	}
+	id, err := s.requestID(ctx, nil)
+	return int64(id.Expires), err
 }
 
 // GetSaga implements api.DecreeServer.
@@ -117,7 +132,7 @@ func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*ap
 func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
 	// A copy, since a field that a newer client added would stop the log.
 	steer := &api.SteerSagaRequest{Name: request.GetName(), Action: request.GetAction(), SignalName: request.GetSignalName(),
-		Step: request.GetStep(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
+		Step: request.GetStep(), Compensation: request.GetCompensation(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
 	err := cmp.Or(checkSagaName(steer.GetName()), api.ValidateName(steer.GetSignalName()), api.ValidateName(steer.GetStep()))
 	switch action := steer.GetAction(); {
 	case err != nil:

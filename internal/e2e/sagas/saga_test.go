@@ -1,6 +1,7 @@
 package sagas
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -111,7 +112,12 @@ func sameAnswer(t *testing.T, c clustertest.Cluster, s *service) {
 func nameUsedAgain(t *testing.T, c clustertest.Cluster, s *service) {
 	t.Helper()
 	definition := client.Saga{Retention: 500 * time.Millisecond, Steps: []client.Step{s.step("a", "/200", "/200")}}
-	start(t, c, "brief", definition)
+	// The saga outlasts its start's time-out, so that is short.
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	if _, err := c.Client.StartSaga(ctx, "brief", definition); err != nil && !errors.Is(err, client.ErrUnknown) {
+		t.Fatal(err)
+	}
 	clustertest.Eventually(t, func() error {
 		if saga, err := c.Client.Saga(t.Context(), "brief"); !errors.Is(err, client.ErrNoSaga) {
 			return errors.Join(err, fmt.Errorf("it has not expired: %v", saga))
