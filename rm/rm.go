@@ -54,13 +54,15 @@ type Branch struct {
 	XID uint64
 	// Stranger is the role that prepared it, if that keeps the cluster from finishing it.
 	Stranger string
+	// Told means that it durably has its outcome, and ends with no further Finish.
+	Told bool
 }
 
 // BranchesOf converts a listing from the form in which nodes send it.
 func BranchesOf(listing []*wire.PreparedBranch) []Branch {
 	branches := make([]Branch, len(listing))
 	for i, b := range listing {
-		branches[i] = Branch{fsm.BranchIDOf(b.GetId()), time.Duration(b.GetAge()), b.GetXid(), b.GetStranger()}
+		branches[i] = Branch{ID: fsm.BranchIDOf(b.GetId()), Age: time.Duration(b.GetAge()), XID: b.GetXid(), Stranger: b.GetStranger()}
 	}
 	return branches
 }

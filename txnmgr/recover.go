@@ -100,6 +100,9 @@ func (s *sweeper) sweep(ctx context.Context) error {
 func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
 	since := make(map[fsm.BranchID]time.Time, len(branches))
 	for _, branch := range branches {
+		if branch.Told {
+			continue
+		}
 		first, known := s.since[branch.ID]
 		if !known {
 			since[branch.ID] = time.Now()

@@ -57,7 +57,7 @@ func (Services) Name() string { return Name }
 func (s Services) Prepared(ctx context.Context) (branches []rm.Branch, _ error) {
 	answer, err := saga.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Reservations{Reservations: true}})
 	for _, each := range answer.GetReservations() {
-		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(each.GetBranch()), Age: time.Duration(each.GetStarted())})
+		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(each.GetBranch()), Age: time.Duration(each.GetStarted()), Told: each.GetTold()})
 	}
 	return branches, err
 }
@@ -141,7 +141,8 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 	case err != nil:
 		return rm.Vote{Refusal: rm.Unavailable(err)}
 	case answer.GetObjection() == wire.SagaAnswer_FULL:
-		return refuse(api.Cause_quota, answer.GetReason())
+		// Not Cause_quota, which would use the transaction's name up.
+		return refuse(api.Cause_unavailable, answer.GetReason())
 	case answer.GetObjection() != wire.SagaAnswer_NONE:
 		return refuse(api.Cause_abandoned, answer.GetReason())
 	}
