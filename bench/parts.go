@@ -48,7 +48,8 @@ func (l *lab) peers(ctx context.Context) error {
 // quick is Decree alone, for tuning.
 func (l *lab) quick(ctx context.Context) error {
 	return l.compare(ctx, l.rounds, "Peer", row{label: "256 clients", metric: rate, own: l.transfers(256, manyAccounts)},
-		row{label: "One client, p50", metric: p50, own: l.transfers(1, manyAccounts)})
+		row{label: "One client, p50", metric: p50, own: l.transfers(1, manyAccounts)},
+		row{label: "Sagas", metric: rate, own: l.steady("sagas", 64, l.openSagas)})
 }
 
 func (l *lab) failover(ctx context.Context) error {

@@ -42,13 +42,15 @@ type Config struct {
 	Endpoints []string
 	// Timeout applies to a call whose context has no deadline. The default is 10 s.
 	Timeout time.Duration
-	// DialOptions are added to the client's own.
+	// DialOptions are added to the client's own. If there are any, a busy client
+	// does not gather its calls on one stream, where interceptors would miss them.
 	DialOptions []grpc.DialOption
 }
 
 // Client is a connection to a cluster. It is safe for concurrent use.
 type Client struct {
-	endpoints  []endpoint
+	endpoints  []*endpoint
+	unary      bool // every call is one of gRPC's, for the caller's interceptors to see
 	timeout    time.Duration
 	current    atomic.Int32 // the endpoint that calls go to
 	calls      atomic.Uint64
@@ -59,8 +61,10 @@ type Client struct {
 }
 
 type endpoint struct {
-	address string
-	conn    *grpc.ClientConn
+	address      string
+	conn         *grpc.ClientConn
+	multiplexing atomic.Bool
+	session      atomic.Pointer[session]
 }
 
 // flowWindow is fixed, which spares the pings by which gRPC would size it.
@@ -68,7 +72,7 @@ const flowWindow = 4 << 20
 
 // New returns a client. It connects when it is first used.
 func New(config Config) (*Client, error) {
-	c := &Client{timeout: cmp.Or(config.Timeout, api.DefaultTimeout)}
+	c := &Client{unary: len(config.DialOptions) > 0, timeout: cmp.Or(config.Timeout, api.DefaultTimeout)}
 	if len(config.Endpoints) == 0 {
 		config.Endpoints = []string{api.DefaultEndpoint}
 	}
@@ -87,7 +91,7 @@ func New(config Config) (*Client, error) {
 		if err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
-		c.endpoints = append(c.endpoints, endpoint{address, conn})
+		c.endpoints = append(c.endpoints, &endpoint{address: address, conn: conn})
 	}
 	return c, nil
 }

@@ -68,7 +68,7 @@ func TestSDKLinksNoServerCodeAndNoDriver(t *testing.T) {
 	for path := range strings.FieldsSeq(string(output)) {
 		domain, _, _ := strings.Cut(path, "/")
 		standard := !strings.Contains(domain, ".")
-		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "internal/xa"}, strings.TrimPrefix(path, module))
+		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "internal/xa", "internal/batch"}, strings.TrimPrefix(path, module))
 		if !standard && !own && domain != "google.golang.org" && domain != "golang.org" {
 			t.Errorf("the SDK links %s", path)
 		}

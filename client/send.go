@@ -26,7 +26,7 @@ const (
 	probeInterval = 750 * time.Millisecond
 	// answerMargin is the most time that is kept for a node's answer to travel.
 	answerMargin = 200 * time.Millisecond
-	// A client looks for the leader at these calls. For fewer it would not pay.
+	// A client settles in at these calls. For fewer it would not pay.
 	firstSeek, seekEvery = 64, 1024
 )
 
@@ -38,8 +38,8 @@ var errMaybeSent = errors.New("no answer")
 // send makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
 func (c *Client) send(ctx context.Context, changes bool, do call) error {
-	if c.calls.Add(1)%seekEvery == firstSeek && len(c.endpoints) > 1 {
-		go c.seekLeader()
+	if c.calls.Add(1)%seekEvery == firstSeek {
+		go c.settleIn()
 	}
 	var failures []string // by endpoint
 	maybeSent := false
@@ -77,12 +77,17 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 }
 
 // try reports whether the call got onto a connection, and whether an error is the node's own.
-func (c *Client) try(ctx context.Context, to endpoint, do call) (arrived, refused bool, err error) {
+func (c *Client) try(ctx context.Context, to *endpoint, do call) (arrived, refused bool, err error) {
 	if len(c.endpoints) > 1 {
 		var leave context.CancelFunc
 		ctx, leave = context.WithCancel(ctx)
 		defer leave()
 		defer time.AfterFunc(probeInterval, func() { c.watch(ctx, to); leave() }).Stop()
+	}
+	if s := to.session.Load(); s != nil && s.out.Len() < maxUnsent {
+		p := &passenger{session: s}
+		err = do(ctx, api.NewDecreeClient(p))
+		return p.sent, p.refused, err
 	}
 	var node peer.Peer
 	var trailer metadata.MD
@@ -95,7 +100,7 @@ func (c *Client) try(ctx context.Context, to endpoint, do call) (arrived, refuse
 
 // watch returns when a node is silent, or is cut off from the coordinator while
 // another is not. If all are, this one's answer is as good as any.
-func (c *Client) watch(ctx context.Context, node endpoint) {
+func (c *Client) watch(ctx context.Context, node *endpoint) {
 	for ok := true; ok; ok = pause(ctx, probeInterval) {
 		switch well, err := probe(ctx, node); {
 		case err != nil:
@@ -109,6 +114,16 @@ func (c *Client) watch(ctx context.Context, node endpoint) {
 				return
 			}
 		}
+	}
+}
+
+// settleIn makes a busy client's calls cheaper.
+func (c *Client) settleIn() {
+	if len(c.endpoints) > 1 {
+		c.seekLeader()
+	}
+	if !c.unary {
+		c.endpoints[c.current.Load()].multiplex()
 	}
 }
 
@@ -126,7 +141,7 @@ func (c *Client) seekLeader() {
 	}
 }
 
-func probe(ctx context.Context, node endpoint) (well bool, err error) {
+func probe(ctx context.Context, node *endpoint) (well bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
 	health, err := grpc_health_v1.NewHealthClient(node.conn).Check(ctx,

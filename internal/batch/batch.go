@@ -33,6 +33,13 @@ func (q *Queue[T]) Put(item T) {
 	}
 }
 
+// Len counts the messages that wait for the next send.
+func (q *Queue[T]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.items)
+}
+
 // Drain sends batches until that fails or the context ends.
 func (q *Queue[T]) Drain(ctx context.Context, send func([]T) error) error {
 	for {

@@ -3,7 +3,6 @@ package route
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
@@ -17,7 +16,7 @@ func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
 	out := batch.NewQueue[*wire.Reply]()
 	go func() {
 		defer cancel()
-		running := inFlight{cancels: map[uint64]context.CancelFunc{}}
+		var running batch.Running
 		for {
 			calls, err := stream.Recv()
 			if err != nil {
@@ -25,13 +24,14 @@ func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
 			}
 			for _, call := range calls.GetCalls() {
 				if call.GetKind() == nil {
-					running.end(call.GetId())
+					running.End(call.GetId())
 					continue
 				}
-				callCtx := running.start(ctx, call.GetId())
+				callCtx, end := context.WithCancel(ctx)
+				running.Add(call.GetId(), end)
 				go func() {
 					out.Put(l.reply(callCtx, call))
-					running.end(call.GetId())
+					running.End(call.GetId())
 				}()
 			}
 		}
@@ -45,25 +45,4 @@ func (l Local) reply(ctx context.Context, call *wire.Call) *wire.Reply {
 		return &wire.Reply{Id: call.GetId(), Failure: redirect.Reason, Leader: redirect.Leader}
 	}
 	return &wire.Reply{Id: call.GetId(), Result: result}
-}
-
-type inFlight struct {
-	mu      sync.Mutex
-	cancels map[uint64]context.CancelFunc
-}
-
-func (f *inFlight) start(ctx context.Context, id uint64) context.Context {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	ctx, f.cancels[id] = context.WithCancel(ctx)
-	return ctx
-}
-
-func (f *inFlight) end(id uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if cancel := f.cancels[id]; cancel != nil {
-		cancel()
-		delete(f.cancels, id)
-	}
 }

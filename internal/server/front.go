@@ -48,6 +48,7 @@ func newFront(ctx context.Context) (*front, error) {
 	f.grpc = grpc.NewServer(grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.UnaryInterceptor(f.intercept),
 		grpc.NumStreamWorkers(streamWorkers), grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow))
 	api.RegisterDecreeServer(f.grpc, f)
+	api.RegisterMultiplexerServer(f.grpc, multiplexer{front: f})
 	grpc_health_v1.RegisterHealthServer(f.grpc, f.health)
 	f.setHealth(false)
 	reflection.Register(f.grpc)
