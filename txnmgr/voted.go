@@ -47,7 +47,7 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 		// The attempt's record may outlive the request's.
 		return rm.Decided(&wire.Decision{}, ruling.GetLate()), verdict
 	case decision != nil:
-		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
+		return rm.Decided(decision, ruling.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:
 		return rm.Unknown(rm.Expired()), verdict
 	case request.Name != "":
