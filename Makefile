@@ -38,10 +38,10 @@ demo-saga: build
 	go build -o bin/decree-demo ./internal/demo
 	bin/decree-demo saga
 
-# One package at a time: clusters that share two cores hold needless elections.
+# The tests on real processes mostly wait, so several packages share two cores well.
 test:
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
-	go test -p 1 $(TESTFLAGS) ./...
+	go test -p 3 $(TESTFLAGS) ./...
 	@go run ./internal/localdb/provide
 
 # Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.

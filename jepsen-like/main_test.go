@@ -61,6 +61,12 @@ func TestSlice(t *testing.T) {
 	if page, err := os.ReadFile(filepath.Join(saved[0], "report.html")); err != nil || !bytes.Contains(page, []byte("wrong-total")) {
 		t.Errorf("the report does not show the forged audit: %v", err)
 	}
+	if err := os.Truncate(filepath.Join(saved[0], "history.jsonl"), 0); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := jepsen(t, "--check", saved[0]); err == nil || !strings.Contains(err.Error(), "and the run made") {
+		t.Errorf("a history that was cut short: %v", err)
+	}
 }
 
 func TestSQLSlice(t *testing.T) {

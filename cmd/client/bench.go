@@ -85,6 +85,9 @@ func (a *app) runBench(ctx context.Context, c *client.Client, flags benchFlags) 
 		a.printf("%.0f transfers a second, p50 %.2f ms, p99 %.2f ms; %d committed, %d failed, and the money adds up\n",
 			r.PerSecond(), milliseconds(r.P50), milliseconds(r.P99), r.Done, r.Failed)
 	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("interrupted after %v", r.Elapsed.Round(time.Millisecond))
+	}
 	if r.Failed > 0 {
 		return fmt.Errorf("%d transfers failed; the first: %w", r.Failed, r.Failure)
 	}

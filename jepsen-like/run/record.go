@@ -26,6 +26,8 @@ type Record struct {
 	// Calm is when the last fault had been undone.
 	Calm  time.Duration `json:"calm"`
 	Ended time.Duration `json:"ended"`
+	// Operations counts the history's, so that one cut short is not taken for whole.
+	Operations int `json:"operations"`
 	// SnapshotsInstalled counts the times that a follower caught up by a snapshot.
 	SnapshotsInstalled int `json:"snapshots_installed"`
 	// Problems are failures that the history does not show, such as a node's panic.
@@ -39,6 +41,7 @@ func (r *Record) note(err error) {
 }
 
 func (r *Record) save(dir string, ops []history.Op) error {
+	r.Operations = len(ops)
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
@@ -67,6 +70,9 @@ func Recheck(dir string) (*Result, error) {
 	ops, err := history.Load(filepath.Join(dir, historyFile))
 	if err != nil {
 		return nil, err
+	}
+	if len(ops) != record.Operations {
+		return nil, fmt.Errorf("%s has %d operations, and the run made %d", historyFile, len(ops), record.Operations)
 	}
 	return judge(record, ops, kind), nil
 }

@@ -150,6 +150,8 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 	why := ""
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		switch report := r.services.caller.Call(ctx, request); {
+		case report.GetOutcome() == wire.SagaReport_DONE && report.GetError() != "":
+			return refuse(api.Cause_too_large, report.GetError()) // the caller would commit on a result that it has not seen
 		case report.GetOutcome() == wire.SagaReport_DONE:
 			r.Result = report.GetResult()
 			return rm.Vote{}

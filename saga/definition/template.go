@@ -143,9 +143,13 @@ func (r *Results) find(path []string) (document.Value, error) {
 		}
 		r.parsed[path[0]] = value
 	}
-	for _, key := range path[1:] {
-		if value, found = value.Child(key); !found {
-			return null, fmt.Errorf("the result of %s has no %q", path[0], key)
+	// A key may have dots of its own, as an e-mail address does. The shortest that exists wins.
+	for rest, words := path[1:], 1; len(rest) > 0; words++ {
+		if words > len(rest) {
+			return null, fmt.Errorf("the result of %s has no %q", path[0], rest[0])
+		}
+		if child, found := value.Child(strings.Join(rest[:words], ".")); found {
+			value, rest, words = child, rest[words:], 0
 		}
 	}
 	return value, nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"testing"
 	"time"
@@ -53,6 +55,18 @@ func TestTCC(t *testing.T) {
 		}
 	}
 
+	t.Run("a reply that is too large to show aborts", func(t *testing.T) {
+		wordy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = w.Write(make([]byte, api.MaxResultBytes+1)) // the node stops reading
+		}))
+		defer wordy.Close()
+		reservation := startService(t).reservation("/200", "/200")
+		reservation.Try = wordy.URL
+		if _, err := book(t.Context(), t, "wordy", reservation); !errors.Is(err, client.ErrAborted) {
+			t.Errorf("got %v", err)
+		}
+		expect(t, "wordy", false)
+	})
 	t.Run("a refused try aborts all three", func(t *testing.T) {
 		s := startService(t)
 		if _, err := book(t.Context(), t, "refused", s.reservation("/409", "/200")); !errors.Is(err, client.ErrAborted) {
