@@ -32,6 +32,9 @@ linters:
       # A deferred Close is of something that was only read, or whose work is done.
       - linters: [errcheck]
         source: "defer .*\\.Close\\(\\)$"
+      # That function is the body of a subtest, whose lines a failure should name.
+      - linters: [thelper]
+        source: "dbtest\\.Each\\("
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

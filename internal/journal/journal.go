@@ -104,7 +104,7 @@ func (j *Journal) Sync(position Position) error {
 	}
 	if j.used.Load() > stallBytes {
 		j.checkpointing.Lock()
-		j.checkpointing.Unlock() //nolint:staticcheck,gocritic // only to wait
+		j.checkpointing.Unlock() //nolint:staticcheck // only to wait
 	}
 	return j.write(func() bool { return !j.Synced(position) }, false)
 }
@@ -127,7 +127,8 @@ func (j *Journal) write(needed func() bool, thenSwitch bool) error {
 		return j.err
 	}
 	frame, through, turn := j.frame, j.appended, make(chan struct{})
-	j.frame, j.writing = append(j.spare[:0], make([]byte, headerBytes)...), turn
+	j.spare = append(j.spare[:0], make([]byte, headerBytes)...)
+	j.frame, j.writing = j.spare, turn
 	j.mu.Unlock()
 
 	err := faults.DiskError()

@@ -7,7 +7,8 @@ import (
 )
 
 // outrun has two running replicas go on until the third needs a snapshot, and a few entries.
-func (c *trio) outrun(behind *trioNode) (leader, follower *trioNode) {
+func (c *trio) outrun(behind *trioNode) (follower *trioNode) {
+	var leader *trioNode
 	for range 2*trioSnapshotEntries + 10 {
 		leader = c.put("filler")
 	}
@@ -17,7 +18,7 @@ func (c *trio) outrun(behind *trioNode) (leader, follower *trioNode) {
 			follower = n
 		}
 	}
-	return leader, follower
+	return follower
 }
 
 // caughtUp starts a replica that needs a snapshot, and returns what it was sent.
@@ -87,7 +88,7 @@ func TestADeposedLeaderWhoseLogReachesPastTheSnapshotGoesOn(t *testing.T) {
 	c.unplug(group)
 
 	c.start(c.others(deposed)...)
-	_, follower := c.outrun(deposed)
+	follower := c.outrun(deposed)
 	c.start(deposed)
 	c.stop(follower)
 	c.put("later")

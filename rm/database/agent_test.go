@@ -29,7 +29,7 @@ func (f fixture) prepare(t *testing.T, id xa.ID, work string) {
 
 func (f fixture) expectListed(t *testing.T, want int) {
 	t.Helper()
-	if got, err := f.Resource.Prepared(clustertest.Context(t)); err != nil || len(got) != want {
+	if got, err := f.Prepared(clustertest.Context(t)); err != nil || len(got) != want {
 		t.Fatalf("the listing is %v, want %d branches: %v", got, want, err)
 	}
 }
@@ -59,7 +59,7 @@ func TestAnotherDatabaseGivesNoListing(t *testing.T) {
 		wrong.Binding = right.Binding
 		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 		defer cancel()
-		if listed, err := wrong.Resource.Prepared(ctx); err == nil {
+		if listed, err := wrong.Prepared(ctx); err == nil {
 			t.Errorf("the wrong database listed %v, on which a commit would be forgotten", listed)
 		}
 		expectFinding(t, wrong.Resource, "identity", "point this node's --resource at that database")
@@ -99,7 +99,7 @@ func TestPostgresTellsHowABranchEnded(t *testing.T) {
 	for _, commit := range []bool{true, false} {
 		_, id := newBranch()
 		f.prepare(t, id, bump(0))
-		listed, err := f.Resource.Prepared(clustertest.Context(t))
+		listed, err := f.Prepared(clustertest.Context(t))
 		must(t, err)
 		audits := []*wire.Audit{{Xid: listed[0].XID, Commit: commit}, {Xid: listed[0].XID, Commit: !commit}, {Xid: 1 << 60}}
 		if early, err := f.Audit(clustertest.Context(t), audits); err != nil || len(early) > 0 {

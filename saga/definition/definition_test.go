@@ -90,7 +90,7 @@ func TestAResultStaysData(t *testing.T) {
 	for step, want := range map[string]string{
 		`action: 'http://shop/${a.evil}?q=${a.evil}'`: `http://shop/@other%2F..%2F%3Fop=cancel&x=%22%7D$%7Bsaga.id%7D?q=%40other%2F..%2F%3Fop%3Dcancel%26x%3D%22%7D%24%7Bsaga.id%7D {}`,
 		`action: 'http://shop/${a.up}/admin'`:         `${a.up}: ".." cannot stand in a path`,
-		`action: 'http://shop/${a.a@b.c.d}'`: `http://shop/1 {}`,
+		`action: 'http://shop/${a.a@b.c.d}'`:          `http://shop/1 {}`,
 		`action: 'http://shop/${a.big}'`:              errLongURL.Error(),
 		`action: 'http://shop/${a.list.0.x}'`:         `${a.list.0.x}: it is null`,
 		`action: http://shop, payload: ['${a.id}', 'no ${a.id}', '${a.list}', '${a.evil}!', '$${a.id}', '${saga.name}']`: `http://shop [9007199254740993,"no 9007199254740993",[{"x":null}],"@other/../?op=cancel&x=\"}${saga.id}!","${a.id}","order"]`,

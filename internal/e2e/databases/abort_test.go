@@ -156,7 +156,7 @@ func (s shop) deadlock(ctx context.Context, unit *client.Unit) error {
 func (s shop) oppositeOrders(t *testing.T) {
 	var locked sync.WaitGroup
 	locked.Add(2)
-	meet := func(context.Context, *client.Unit) error { locked.Done(); locked.Wait(); return nil }
+	meet := func(ctx context.Context, _ *client.Unit) error { locked.Done(); locked.Wait(); return ctx.Err() }
 	orders, billing := on("orders", s.orders, change(1, -30)), on("billing", s.billing, change(1, 30))
 	patient := inBackground(func() error { return s.Client.Atomic(t.Context(), inTurn(orders, meet, billing)) })
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
