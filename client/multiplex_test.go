@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -16,28 +17,33 @@ import (
 	"github.com/decree/decree/internal/route"
 )
 
-func TestABusyClientSharesAStreamWithTheLeader(t *testing.T) {
-	c := clustertest.Start(t, 3)
-	busy := clustertest.Connect(t, c.Others(c.LeaderOf(t, route.Coordinator))[0], c.Nodes[0], c.Nodes[1], c.Nodes[2])
-	var leader *localcluster.Node
+// settle keeps a client busy until it shares a stream with the coordinator's leader.
+func settle(t *testing.T, c clustertest.Cluster, busy *client.Client) {
+	t.Helper()
 	clustertest.Eventually(t, func() error {
 		for range 300 {
 			if _, err := busy.Locate(t.Context(), "key"); err != nil {
 				return err
 			}
 		}
-		leader = c.LeaderOf(t, route.Coordinator)
+		leader := c.LeaderOf(t, route.Coordinator)
 		if status, err := busy.Status(t.Context()); err != nil || status.GetNode() != leader.Name || !busy.Multiplexed() {
 			return errors.Join(err, fmt.Errorf("it is at %s, and %s leads", status.GetNode(), leader.Name))
 		}
 		return nil
 	})
+}
 
-	// Each call gets its own answer, large or small, and a refusal keeps its kind.
+func TestABusyClientSharesAStreamWithTheLeader(t *testing.T) {
+	c := clustertest.Start(t, 3)
+	busy := clustertest.Connect(t, c.Others(c.LeaderOf(t, route.Coordinator))[0], c.Nodes[0], c.Nodes[1], c.Nodes[2])
+	settle(t, c, busy)
+
+	// Each call gets its own answer, from a byte to a whole batch's worth, and a refusal keeps its kind.
 	var all errgroup.Group
-	for i := range 100 {
+	for i := range 21 {
 		all.Go(func() error {
-			key, value := fmt.Sprint("key", i), strings.Repeat("v", i*i*i)
+			key, value := fmt.Sprint("key", i), strings.Repeat("v", 1<<i)
 			result, err := busy.DoNamed(t.Context(), key, client.Put(key, value), client.Get(key))
 			if err != nil || !result.Replayed && result.Reads[0].Value != value {
 				return errors.Join(err, fmt.Errorf("%s came back wrong", key))
@@ -50,23 +56,34 @@ func TestABusyClientSharesAStreamWithTheLeader(t *testing.T) {
 	}
 	must(t, all.Wait())
 
-	// A caller that leaves hears unknown. One whose node dies goes on elsewhere, and applies once.
-	for _, leaves := range []bool{true, false} {
-		trap, err := leader.Hold(t.Context(), faults.Decided)
-		must(t, err)
-		ctx, leave := context.WithCancel(clustertest.Context(t))
-		go func() {
-			if <-trap.Reached; leaves {
-				leave()
-			} else {
-				localcluster.Kill(leader)
-			}
-		}()
-		_, err = busy.Do(ctx, client.Add("alice", 1), client.Add("bob", 1))
-		if leave(); leaves != errors.Is(err, client.ErrUnknown) || !leaves && err != nil {
-			t.Errorf("with leaves=%t it heard %v", leaves, err)
+	// transfer strikes at whichever node drives, just after the commit point.
+	transfer := func(ctx context.Context, strike func(*localcluster.Node)) error {
+		settle(t, c, busy)
+		holding, release := context.WithCancel(t.Context())
+		defer release()
+		var once sync.Once
+		for _, node := range c.Nodes {
+			trap, err := node.Hold(holding, faults.Decided)
+			must(t, err)
+			go func() {
+				select {
+				case <-trap.Reached:
+					once.Do(func() { strike(node); release() })
+				case <-holding.Done():
+				}
+			}()
 		}
-		trap.Release()
+		_, err := busy.Do(ctx, client.Add("alice", 1), client.Add("bob", 1))
+		return err
 	}
+	ctx, leave := context.WithCancel(clustertest.Context(t))
+	defer leave()
+	left := make(chan struct{})
+	err := transfer(ctx, func(*localcluster.Node) { leave(); <-left })
+	if close(left); !errors.Is(err, client.ErrUnknown) {
+		t.Errorf("a caller that left heard %v", err)
+	}
+	// One whose node dies goes on elsewhere, and applies once.
+	must(t, transfer(clustertest.Context(t), func(driver *localcluster.Node) { localcluster.Kill(driver) }))
 	c.Expect(t, "alice", "2", "bob", "2")
 }

@@ -67,9 +67,15 @@ func TestHTTP(t *testing.T) {
 
 	t.Run("request ids", func(t *testing.T) {
 		w := asCurl(t, 0)
+		ctx := clustertest.Context(t)
 		var now int64
 		_, err := fmt.Sscan(w.call("GET /v1/clock", "", 200, `"now_ns":"(\d+)"`), &now)
 		must(t, err)
+		// A shard learns the time from commands, and in a new cluster it is 0 for a moment.
+		for try := 0; w.call("POST /v1/txn", fmt.Sprintf(`{"request_id": {"expires_ns": 1, "nonce": "%016d"},
+			"operations": [{"put": {"key": "{alice}early", "value": ""}}]}`, try), 200, `"outcome":"(\w+)"`) == "committed"; try++ {
+			must(t, ctx.Err())
+		}
 		for i, keys := range [][]string{{"{alice}once"}, {"{alice}both", "{bob}both"}} {
 			request := func(expires int64) string {
 				return fmt.Sprintf(`{"request_id": {"expires_ns": %d, "nonce": %q}, "operations": [{"add": {"key": %q, "delta": 1}},
