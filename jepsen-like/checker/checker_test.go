@@ -73,17 +73,24 @@ func TestRegister(t *testing.T) {
 	swap := step{Do: history.Swap, Key: "x", Expected: 1, Value: 2}
 	written := during(0, 1, ok(write("x", 1)))
 	const illegal = "not-linearizable"
+	// A full search would try every subset of these.
+	var lost []op
+	for value := range int64(60) {
+		lost = append(lost, during(0, 1, unknown(write("x", 10+value))))
+	}
 	cases{
-		"valid":                   {"", []op{written, during(2, 3, ok(swap)), during(4, 5, refused(swap)), during(6, 7, ok(read("x", 2)))}},
-		"keys are apart":          {"", []op{written, during(2, 3, ok(read("y", 0)))}},
-		"unknown applies late":    {"", []op{during(0, 1, unknown(write("x", 1))), during(2, 3, ok(read("x", 0))), during(4, 5, ok(read("x", 1)))}},
-		"unknown never applies":   {"", []op{written, during(2, 3, unknown(swap)), during(4, 5, ok(read("x", 1)))}},
-		"a conflict sees nothing": {"", []op{written, during(2, 3, fail(swap))}},
-		"stale read":              {illegal, []op{written, during(2, 3, ok(read("x", 0)))}},
-		"unknown is undone":       {illegal, []op{unknown(write("x", 1)), during(2, 3, ok(read("x", 1))), during(4, 5, ok(read("x", 0)))}},
-		"failed write is seen":    {illegal, []op{fail(write("x", 1)), ok(read("x", 1))}},
-		"two swaps win":           {illegal, []op{written, ok(swap), ok(swap)}},
-		"wrong refusal":           {illegal, []op{written, during(2, 3, refused(swap))}},
+		"many unknown":               {"", append(lost, written, during(2, 3, ok(read("x", 1))), during(4, 5, ok(read("x", 10))))},
+		"unknown explains a refusal": {"", []op{written, unknown(write("x", 3)), during(2, 3, refused(swap))}},
+		"valid":                      {"", []op{written, during(2, 3, ok(swap)), during(4, 5, refused(swap)), during(6, 7, ok(read("x", 2)))}},
+		"keys are apart":             {"", []op{written, during(2, 3, ok(read("y", 0)))}},
+		"unknown applies late":       {"", []op{during(0, 1, unknown(write("x", 1))), during(2, 3, ok(read("x", 0))), during(4, 5, ok(read("x", 1)))}},
+		"unknown never applies":      {"", []op{written, during(2, 3, unknown(swap)), during(4, 5, ok(read("x", 1)))}},
+		"a conflict sees nothing":    {"", []op{written, during(2, 3, fail(swap))}},
+		"stale read":                 {illegal, []op{written, during(2, 3, ok(read("x", 0)))}},
+		"unknown is undone":          {illegal, []op{unknown(write("x", 1)), during(2, 3, ok(read("x", 1))), during(4, 5, ok(read("x", 0)))}},
+		"failed write is seen":       {illegal, []op{fail(write("x", 1)), ok(read("x", 1))}},
+		"two swaps win":              {illegal, []op{written, ok(swap), ok(swap)}},
+		"wrong refusal":              {illegal, []op{written, during(2, 3, refused(swap))}},
 	}.run(t, Register)
 }
 

@@ -36,6 +36,10 @@ func Register(ops []history.Op) []Anomaly {
 	}
 	var found findings
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		// An order without them is one in which they come last, and is far quicker to find.
+		if porcupine.CheckOperationsTimeout(registerModel, withoutUnseen(byKey[key]), searchLimit) == porcupine.Ok {
+			continue
+		}
 		switch porcupine.CheckOperationsTimeout(registerModel, byKey[key], searchLimit) {
 		case porcupine.Illegal:
 			ordered, stuck := longestOrder(byKey[key])
@@ -48,6 +52,28 @@ func Register(ops []history.Op) []Anomaly {
 		}
 	}
 	return found
+}
+
+// withoutUnseen leaves out the unknown writes whose values nothing shows.
+func withoutUnseen(calls []porcupine.Operation) []porcupine.Operation {
+	seen := map[int64]bool{}
+	unseen := func(call porcupine.Operation) bool {
+		op := call.Input.(history.Op)
+		return op.Outcome == history.Unknown && !seen[op.Steps[0].Value]
+	}
+	// A swap that is seen shows the value before it too.
+	for count := -1; count < len(seen); {
+		count = len(seen)
+		for _, call := range calls {
+			switch op := call.Input.(history.Op); {
+			case op.Steps[0].Do == history.Read:
+				seen[op.Steps[0].Value] = true
+			case op.Steps[0].Do == history.Swap && !op.Refused && !unseen(call):
+				seen[op.Steps[0].Expected] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(calls), unseen)
 }
 
 var registerModel = porcupine.Model{
