@@ -35,7 +35,10 @@ func main() {
 }
 
 func run() (err error) {
-	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// A closed output must not end the demo before it cleans up. Nor is SIGPIPE an
+	// interruption: a write to a killed node's socket raises it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	ctx, cancel := context.WithTimeout(interrupted, timeLimit)
 	defer cancel()
