@@ -12,7 +12,7 @@ FUZZTIME ?= 15s
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install demo demo-sql demo-saga test bench jepsen explore simulate mutants fuzz lint generate clean
+.PHONY: build install dist demo demo-sql demo-saga test bench jepsen explore simulate mutants fuzz lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -21,6 +21,10 @@ build:
 install: build
 	mkdir -p '$(BINDIR)'
 	install bin/decree bin/decree-node '$(BINDIR)'
+
+# Static archives for Linux and macOS, in dist/.
+dist:
+	go run ./internal/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)'
 
 demo: build
 	go build -o bin/decree-demo ./internal/demo
@@ -89,7 +93,7 @@ generate: .tools/buf .tools/protoc-gen-go
 	.tools/buf generate
 
 clean:
-	rm -rf bin .tools runs
+	rm -rf bin dist .tools runs
 
 # Each tool is pinned in a module of its own, which keeps it out of go.mod.
 .tools/golangci-lint: tools/lint/go.mod

@@ -1489,6 +1489,7 @@ type CoordinatorChunk_Header struct {
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	Commits       uint64                 `protobuf:"varint,2,opt,name=commits,proto3" json:"commits,omitempty"`
 	Charter       *Charter               `protobuf:"bytes,3,opt,name=charter,proto3" json:"charter,omitempty"`
+	Roster        *Roster                `protobuf:"bytes,4,opt,name=roster,proto3" json:"roster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1544,11 +1545,18 @@ func (x *CoordinatorChunk_Header) GetCharter() *Charter {
 	return nil
 }
 
+func (x *CoordinatorChunk_Header) GetRoster() *Roster {
+	if x != nil {
+		return x.Roster
+	}
+	return nil
+}
+
 var File_api_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x13api/wire/saga.proto\"\x16\n" +
+	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\"\x16\n" +
 	"\x04Tick\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\"\x88\x01\n" +
 	"\x05Begin\x12)\n" +
@@ -1657,7 +1665,7 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xbb\x04\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xe9\x04\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -1669,11 +1677,12 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"heuristics\x18\b \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\x12,\n" +
-	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x1ad\n" +
+	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x1a\x91\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12.\n" +
-	"\acharter\x18\x03 \x01(\v2\x14.decree.wire.CharterR\acharterB*Z(github.com/decree/decree/api/wireb\x06proto3"
+	"\acharter\x18\x03 \x01(\v2\x14.decree.wire.CharterR\acharter\x12+\n" +
+	"\x06roster\x18\x04 \x01(\v2\x13.decree.wire.RosterR\x06rosterB*Z(github.com/decree/decree/api/wireb\x06proto3"
 
 var (
 	file_api_wire_coordinator_proto_rawDescOnce sync.Once
@@ -1721,6 +1730,7 @@ var file_api_wire_coordinator_proto_goTypes = []any{
 	(*RequestRecord)(nil),           // 28: decree.wire.RequestRecord
 	(*SagaChunk)(nil),               // 29: decree.wire.SagaChunk
 	(*Charter)(nil),                 // 30: decree.wire.Charter
+	(*Roster)(nil),                  // 31: decree.wire.Roster
 }
 var file_api_wire_coordinator_proto_depIdxs = []int32{
 	22, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
@@ -1763,11 +1773,12 @@ var file_api_wire_coordinator_proto_depIdxs = []int32{
 	13, // 37: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
 	29, // 38: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
 	30, // 39: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	31, // 40: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_coordinator_proto_init() }
@@ -1776,6 +1787,7 @@ func file_api_wire_coordinator_proto_init() {
 		return
 	}
 	file_api_wire_common_proto_init()
+	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

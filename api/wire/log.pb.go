@@ -159,6 +159,7 @@ type Command struct {
 	//	*Command_Unbind
 	//	*Command_Audited
 	//	*Command_Dismiss
+	//	*Command_Reshape
 	//	*Command_Saga
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -344,6 +345,15 @@ func (x *Command) GetDismiss() *Dismiss {
 	return nil
 }
 
+func (x *Command) GetReshape() *Reshape {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Reshape); ok {
+			return x.Reshape
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -417,6 +427,10 @@ type Command_Dismiss struct {
 	Dismiss *Dismiss `protobuf:"bytes,16,opt,name=dismiss,proto3,oneof"`
 }
 
+type Command_Reshape struct {
+	Reshape *Reshape `protobuf:"bytes,17,opt,name=reshape,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -451,16 +465,21 @@ func (*Command_Audited) isCommand_Kind() {}
 
 func (*Command_Dismiss) isCommand_Kind() {}
 
+func (*Command_Reshape) isCommand_Kind() {}
+
 func (*Command_Saga) isCommand_Kind() {}
 
 // Result answers a command or a query.
 type Result struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Evaluation    *Evaluation            `protobuf:"bytes,1,opt,name=evaluation,proto3" json:"evaluation,omitempty"`
-	Ruling        *Ruling                `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
-	Survey        *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
-	Report        *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
-	Saga          *SagaAnswer            `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Evaluation *Evaluation            `protobuf:"bytes,1,opt,name=evaluation,proto3" json:"evaluation,omitempty"`
+	Ruling     *Ruling                `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
+	Survey     *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
+	Report     *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
+	Roster     *RosterAnswer          `protobuf:"bytes,5,opt,name=roster,proto3" json:"roster,omitempty"`
+	// The next bytes of a snapshot that was frozen for a backup.
+	Piece         []byte      `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	Saga          *SagaAnswer `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -519,6 +538,20 @@ func (x *Result) GetSurvey() *Survey {
 func (x *Result) GetReport() *Errand_Report {
 	if x != nil {
 		return x.Report
+	}
+	return nil
+}
+
+func (x *Result) GetRoster() *RosterAnswer {
+	if x != nil {
+		return x.Roster
+	}
+	return nil
+}
+
+func (x *Result) GetPiece() []byte {
+	if x != nil {
+		return x.Piece
 	}
 	return nil
 }
@@ -940,14 +973,14 @@ var File_api_wire_log_proto protoreflect.FileDescriptor
 
 const file_api_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"9\n" +
+	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"9\n" +
 	"\x05Entry\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"_\n" +
 	"\tJournaled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\x87\x06\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xb9\x06\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -965,16 +998,19 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\x04bind\x18\r \x01(\v2\x14.decree.wire.BindingH\x00R\x04bind\x12-\n" +
 	"\x06unbind\x18\x0e \x01(\v2\x13.decree.wire.UnbindH\x00R\x06unbind\x120\n" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
-	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x12.\n" +
+	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x120\n" +
+	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04sagaB\x06\n" +
-	"\x04kind\"\xfc\x01\n" +
+	"\x04kind\"\xc5\x02\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
 	"evaluation\x12+\n" +
 	"\x06ruling\x18\x02 \x01(\v2\x13.decree.wire.RulingR\x06ruling\x12+\n" +
 	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\x122\n" +
-	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\x12+\n" +
+	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\x121\n" +
+	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
+	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\"\xe5\x03\n" +
 	"\x06Errand\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
@@ -1041,15 +1077,17 @@ var file_api_wire_log_proto_goTypes = []any{
 	(*Unbind)(nil),           // 21: decree.wire.Unbind
 	(*Audited)(nil),          // 22: decree.wire.Audited
 	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
-	(*SagaCommand)(nil),      // 24: decree.wire.SagaCommand
-	(*Evaluation)(nil),       // 25: decree.wire.Evaluation
-	(*Ruling)(nil),           // 26: decree.wire.Ruling
-	(*SagaAnswer)(nil),       // 27: decree.wire.SagaAnswer
-	(*PreparedBranch)(nil),   // 28: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 29: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 30: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 31: decree.wire.Audit
-	(*api.Finding)(nil),      // 32: decree.v1.Finding
+	(*Reshape)(nil),          // 24: decree.wire.Reshape
+	(*SagaCommand)(nil),      // 25: decree.wire.SagaCommand
+	(*Evaluation)(nil),       // 26: decree.wire.Evaluation
+	(*Ruling)(nil),           // 27: decree.wire.Ruling
+	(*RosterAnswer)(nil),     // 28: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),       // 29: decree.wire.SagaAnswer
+	(*PreparedBranch)(nil),   // 30: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 31: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 32: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 33: decree.wire.Audit
+	(*api.Finding)(nil),      // 34: decree.v1.Finding
 }
 var file_api_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1068,26 +1106,28 @@ var file_api_wire_log_proto_depIdxs = []int32{
 	21, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
 	22, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
 	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
-	24, // 16: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	25, // 17: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	26, // 18: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	5,  // 19: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 20: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	27, // 21: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	11, // 22: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	8,  // 23: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	28, // 24: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 25: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	30, // 26: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	28, // 27: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	31, // 28: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	32, // 29: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	31, // 30: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	24, // 16: decree.wire.Command.reshape:type_name -> decree.wire.Reshape
+	25, // 17: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	26, // 18: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	27, // 19: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	5,  // 20: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	7,  // 21: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	28, // 22: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	29, // 23: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	11, // 24: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	8,  // 25: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	30, // 26: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	31, // 27: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	32, // 28: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	30, // 29: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	33, // 30: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	34, // 31: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	33, // 32: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_log_proto_init() }
@@ -1097,6 +1137,7 @@ func file_api_wire_log_proto_init() {
 	}
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
+	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
 	file_api_wire_log_proto_msgTypes[2].OneofWrappers = []any{
@@ -1115,6 +1156,7 @@ func file_api_wire_log_proto_init() {
 		(*Command_Unbind)(nil),
 		(*Command_Audited)(nil),
 		(*Command_Dismiss)(nil),
+		(*Command_Reshape)(nil),
 		(*Command_Saga)(nil),
 	}
 	file_api_wire_log_proto_msgTypes[4].OneofWrappers = []any{

@@ -118,7 +118,9 @@ type Identity struct {
 	// The one charter that this directory agrees to. It never changes.
 	Charter *Charter `protobuf:"bytes,4,opt,name=charter,proto3" json:"charter,omitempty"`
 	// Every founder has agreed to the charter, and this node's logs exist.
-	Founded       bool `protobuf:"varint,5,opt,name=founded,proto3" json:"founded,omitempty"`
+	Founded bool `protobuf:"varint,5,opt,name=founded,proto3" json:"founded,omitempty"`
+	// The latest roster that the node has heard of.
+	Roster        *Roster `protobuf:"bytes,6,opt,name=roster,proto3" json:"roster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,13 @@ func (x *Identity) GetFounded() bool {
 		return x.Founded
 	}
 	return false
+}
+
+func (x *Identity) GetRoster() *Roster {
+	if x != nil {
+		return x.Roster
+	}
+	return nil
 }
 
 type DescribeRequest struct {
@@ -286,6 +295,7 @@ type Call struct {
 	//	*Call_Errand
 	//	*Call_Outcomes_
 	//	*Call_Saga
+	//	*Call_Outbox
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -421,6 +431,15 @@ func (x *Call) GetSaga() *SagaCall {
 	return nil
 }
 
+func (x *Call) GetOutbox() *OutboxCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Outbox); ok {
+			return x.Outbox
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -457,6 +476,10 @@ type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
 
+type Call_Outbox struct {
+	Outbox *OutboxCall `protobuf:"bytes,40,opt,name=outbox,proto3,oneof"`
+}
+
 func (*Call_Command) isCall_Kind() {}
 
 func (*Call_Read) isCall_Kind() {}
@@ -472,6 +495,8 @@ func (*Call_Errand) isCall_Kind() {}
 func (*Call_Outcomes_) isCall_Kind() {}
 
 func (*Call_Saga) isCall_Kind() {}
+
+func (*Call_Outbox) isCall_Kind() {}
 
 // Patience is how many nanoseconds a call may wait for locks.
 type Patience struct {
@@ -830,23 +855,24 @@ var File_api_wire_peer_proto protoreflect.FileDescriptor
 
 const file_api_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"\x12\n" +
+	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"\x12\n" +
 	"\x10IntroduceRequest\"h\n" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
-	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\"\x9e\x01\n" +
+	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\"\xcb\x01\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x12.\n" +
 	"\acharter\x18\x04 \x01(\v2\x14.decree.wire.CharterR\acharter\x12\x18\n" +
-	"\afounded\x18\x05 \x01(\bR\afounded\"\x11\n" +
+	"\afounded\x18\x05 \x01(\bR\afounded\x12+\n" +
+	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\"\x11\n" +
 	"\x0fDescribeRequest\"\x8a\x01\n" +
 	"\vDescription\x12?\n" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc3\x04\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf6\x04\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -859,7 +885,8 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x128\n" +
 	"\boutcomes\x18\n" +
 	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x12+\n" +
-	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x1a\a\n" +
+	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
+	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x1a\a\n" +
 	"\x05Empty\x1aM\n" +
 	"\bOutcomes\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12/\n" +
@@ -916,47 +943,51 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*Call_Outcomes)(nil),    // 13: decree.wire.Call.Outcomes
 	(*Plan)(nil),             // 14: decree.wire.Plan
 	(*Charter)(nil),          // 15: decree.wire.Charter
-	(*Command)(nil),          // 16: decree.wire.Command
-	(*Read)(nil),             // 17: decree.wire.Read
-	(*Lookup)(nil),           // 18: decree.wire.Lookup
-	(*Errand)(nil),           // 19: decree.wire.Errand
-	(*SagaCall)(nil),         // 20: decree.wire.SagaCall
-	(*Result)(nil),           // 21: decree.wire.Result
-	(*Id)(nil),               // 22: decree.wire.Id
-	(*Ballot)(nil),           // 23: decree.wire.Ballot
-	(*Finish)(nil),           // 24: decree.wire.Finish
+	(*Roster)(nil),           // 16: decree.wire.Roster
+	(*Command)(nil),          // 17: decree.wire.Command
+	(*Read)(nil),             // 18: decree.wire.Read
+	(*Lookup)(nil),           // 19: decree.wire.Lookup
+	(*Errand)(nil),           // 20: decree.wire.Errand
+	(*SagaCall)(nil),         // 21: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 22: decree.wire.OutboxCall
+	(*Result)(nil),           // 23: decree.wire.Result
+	(*Id)(nil),               // 24: decree.wire.Id
+	(*Ballot)(nil),           // 25: decree.wire.Ballot
+	(*Finish)(nil),           // 26: decree.wire.Finish
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
 	14, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
 	15, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
-	11, // 3: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	6,  // 4: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	16, // 5: decree.wire.Call.command:type_name -> decree.wire.Command
-	17, // 6: decree.wire.Call.read:type_name -> decree.wire.Read
-	18, // 7: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	12, // 8: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	12, // 9: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	19, // 10: decree.wire.Call.errand:type_name -> decree.wire.Errand
-	13, // 11: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	20, // 12: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	5,  // 13: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	21, // 14: decree.wire.Reply.result:type_name -> decree.wire.Result
-	8,  // 15: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	22, // 16: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	23, // 17: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
-	24, // 18: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	0,  // 19: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	3,  // 20: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	7,  // 21: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	1,  // 22: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	4,  // 23: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	9,  // 24: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	22, // [22:25] is the sub-list for method output_type
-	19, // [19:22] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	16, // 3: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	11, // 4: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	6,  // 5: decree.wire.Call.patience:type_name -> decree.wire.Patience
+	17, // 6: decree.wire.Call.command:type_name -> decree.wire.Command
+	18, // 7: decree.wire.Call.read:type_name -> decree.wire.Read
+	19, // 8: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	12, // 9: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	12, // 10: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	20, // 11: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	13, // 12: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	21, // 13: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	22, // 14: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	5,  // 15: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	23, // 16: decree.wire.Reply.result:type_name -> decree.wire.Result
+	8,  // 17: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	24, // 18: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	25, // 19: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	26, // 20: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	0,  // 21: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	3,  // 22: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	7,  // 23: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	1,  // 24: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	4,  // 25: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	9,  // 26: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	24, // [24:27] is the sub-list for method output_type
+	21, // [21:24] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }
@@ -967,6 +998,8 @@ func file_api_wire_peer_proto_init() {
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
 	file_api_wire_log_proto_init()
+	file_api_wire_outbox_proto_init()
+	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
 	file_api_wire_peer_proto_msgTypes[5].OneofWrappers = []any{
@@ -978,6 +1011,7 @@ func file_api_wire_peer_proto_init() {
 		(*Call_Errand)(nil),
 		(*Call_Outcomes_)(nil),
 		(*Call_Saga)(nil),
+		(*Call_Outbox)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -46,7 +45,8 @@ func main() {
 func rootCommand() *cobra.Command {
 	var config server.Config
 	var configFile string
-	var level slog.Level
+	var logs logFlags
+	var tracing traceFlags
 	root := &cobra.Command{
 		Use:   "decree-node",
 		Short: "Run a node of a Decree cluster",
@@ -69,7 +69,12 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 			if err := refuseZeros(command.Flags()); err != nil {
 				return err
 			}
-			logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			logger := logs.logger()
+			stopTracing, err := tracing.start(command.Context(), config.ID, logger)
+			if err != nil {
+				return err
+			}
+			defer stopTracing()
 			go paceCollector(command.Context())
 			if err := server.Run(command.Context(), config, logger); err != nil {
 				return runError{err}
@@ -91,7 +96,8 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 	shapeFlags(flags, &config.Shape)
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", server.DefaultSnapshotEntries, "the most log entries between two snapshots")
-	flags.TextVar(&level, "log-level", slog.LevelInfo, "`LEVEL`: debug, info, warn or error")
+	logs.register(flags)
+	tracing.register(flags)
 	root.AddCommand(localCommand())
 	return root
 }

@@ -30,6 +30,7 @@ const MaxTick = time.Second
 type State struct {
 	now     time.Duration
 	charter *wire.Charter
+	roster  *wire.Roster
 	commits uint64 // how many attempts have committed
 
 	// Each attempt is in at most one of these. Records are replaced, never changed.
@@ -71,8 +72,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	ruling := &wire.Ruling{}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Found:
-		s.charter = kind.Found
+		s.found(kind.Found)
 		return &wire.Result{}, fsm.CheckCharter(kind.Found)
+	case *wire.Command_Reshape:
+		return s.reshape(kind.Reshape)
 	case *wire.Command_Saga:
 		return s.applySaga(kind.Saga)
 	case *wire.Command_Tick:

@@ -63,17 +63,12 @@ func newFront(ctx context.Context) (*front, error) {
 		}
 		routes.ServeHTTP(w, r)
 	})
-	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		if !f.healthy() {
-			http.Error(w, "this node does not reach a coordinator that has a majority", http.StatusServiceUnavailable)
-		}
-	})
 	faults.Mount(mux, func() map[string]string {
 		<-f.ready
 		return f.member.digests()
 	})
 	// A page in the user's browser can send a form to loopback; this refuses it.
-	handler := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, api.MaxMessageBytes))
+	handler := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(f.observe(mux), api.MaxMessageBytes))
 	f.http = &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout}
 	return f, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, f), sagaRoutes{routes, f}.mount())
 }

@@ -37,11 +37,33 @@ type member struct {
 	peers    map[string]*route.Peer
 	router   *route.Router
 	service  *service.Service
+	tools    tools
+	relays   relays
 
 	coordinator *txnmgr.Leader // nil if it has no replica here
 	sagas       *saga.Runner   // likewise
 	stop        context.CancelFunc
 	workers     sync.WaitGroup
+}
+
+// tools is what the work on a node may use.
+type tools struct {
+	node, cluster string
+	router        *route.Router
+	store         *kv.Store
+	catalog       *database.Catalog
+	databases     dburl.Databases
+	caller        *callout.Caller
+	logger        *slog.Logger
+}
+
+// replicas returns the groups that have a replica here now, by name.
+func (m *member) replicas() map[string]*replica.Group { return m.groups }
+
+// coordinatorState is nil unless the coordinator has a replica here now.
+func (m *member) coordinatorState() *replica.State[*coordinator.State] {
+	state, _ := m.machines[route.Coordinator].(*replica.State[*coordinator.State])
+	return state
 }
 
 func startMember(config Config, f *founder, databases dburl.Databases, caller *callout.Caller, logger *slog.Logger, fail func(error)) (*member, error) {
@@ -84,11 +106,13 @@ func startMember(config Config, f *founder, databases dburl.Databases, caller *c
 	m.workers.Go(func() { m.router.KeepTime(life) })
 
 	store, catalog := kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, agents)
+	m.tools = tools{node: config.ID, cluster: charter.GetCluster(), router: m.router, store: store, catalog: catalog, databases: databases, caller: caller, logger: logger}
 	m.workers.Go(func() { catalog.Run(life, logger) })
 	if m.coordinator != nil {
 		m.workers.Go(func() { m.coordinator.Run(life, append(store.Participants(), tcc.ForRecovery(m.router)), catalog) })
 		means := saga.Means{Caller: caller, Store: store, Clock: clock, Manager: txnmgr.New(life, m.router, store.Participants(), catalog)}
 		m.workers.Go(func() { m.sagas.Run(life, means) })
+		m.workers.Go(func() { m.relays.run(life, m.tools) })
 	}
 	m.service = service.New(life, service.Config{Node: config.ID, Charter: charter, Router: m.router, Store: store, Catalog: catalog,
 		Caller: caller, Describe: m.describe})
@@ -117,7 +141,8 @@ func (m *member) open(config replica.Config) error {
 		serve = func(log replica.Log) route.Server {
 			m.coordinator = txnmgr.NewLeader(log, state, config.Logger)
 			m.sagas = saga.NewRunner(log, state, m.coordinator, config.Logger)
-			return m.sagas
+			m.relays = newRelays(log, state, m.sagas, config.Logger)
+			return m.relays
 		}
 	} else {
 		if first := m.groups[route.Coordinator]; first != nil {
