@@ -43,18 +43,23 @@ func (x *Saga) Ended() bool { return x.GetState() == SagaCompleted || x.GetState
 // protobuf's, it has each result as a value and not as text.
 func (x *Saga) MarshalJSON() ([]byte, error) {
 	type step struct {
-		Name              string          `json:"name"`
-		State             string          `json:"state"`
-		Tries             uint32          `json:"tries"`
-		CompensationTries uint32          `json:"compensation_tries"`
-		Result            json.RawMessage `json:"result"`
-		Error             string          `json:"error"`
-		Resolved          bool            `json:"resolved"`
+		Name                string          `json:"name"`
+		State               string          `json:"state"`
+		Tries               uint32          `json:"tries"`
+		CompensationTries   uint32          `json:"compensation_tries"`
+		Result              json.RawMessage `json:"result"`
+		Error               string          `json:"error"`
+		Resolved            bool            `json:"resolved"`
+		BeganMs             uint64          `json:"began_ms"`
+		EndedMs             uint64          `json:"ended_ms"`
+		CompensationBeganMs uint64          `json:"compensation_began_ms"`
+		CompensationEndedMs uint64          `json:"compensation_ended_ms"`
 	}
 	var steps []step
 	for _, s := range x.GetSteps() {
 		steps = append(steps, step{s.GetName(), s.GetState(), s.GetTries(), s.GetCompensationTries(),
-			json.RawMessage(cmp.Or(s.GetResult(), "null")), s.GetError(), s.GetResolved()})
+			json.RawMessage(cmp.Or(s.GetResult(), "null")), s.GetError(), s.GetResolved(),
+			s.GetBeganMs(), s.GetEndedMs(), s.GetCompensationBeganMs(), s.GetCompensationEndedMs()})
 	}
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
@@ -70,16 +75,18 @@ func (x *Saga) MarshalJSON() ([]byte, error) {
 		Replayed   bool   `json:"replayed"`
 		AgeMs      uint64 `json:"age_ms"`
 		Callback   string `json:"callback"`
+		NextTryMs  uint64 `json:"next_try_ms"`
 		Steps      []step `json:"steps,omitempty"`
 	}{x.GetName(), x.GetId(), x.GetState(), x.GetStep(), x.GetFailedStep(), x.GetReason(), x.GetError(),
-		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), steps})
+		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), steps})
 	return text.Bytes(), err
 }
 
 // MarshalJSON has each saga in the form of [Saga.MarshalJSON].
 func (x *ListSagasResponse) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
-		Sagas []*Saga `json:"sagas"`
-		Next  string  `json:"next"`
-	}{append([]*Saga{}, x.GetSagas()...), x.GetNext()})
+		Sagas  []*Saga           `json:"sagas"`
+		Next   string            `json:"next"`
+		Counts map[string]uint64 `json:"counts,omitempty"`
+	}{append([]*Saga{}, x.GetSagas()...), x.GetNext(), x.GetCounts()})
 }

@@ -328,7 +328,9 @@ type ListSagasRequest struct {
 	State  string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	Prefix string `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// The page starts behind this name.
-	After         string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	After string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	// The most to return: 1,000 by default, and at most.
+	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,12 +386,21 @@ func (x *ListSagasRequest) GetAfter() string {
 	return ""
 }
 
+func (x *ListSagasRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
 type ListSagasResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By name, and without their steps.
 	Sagas []*Saga `protobuf:"bytes,1,rep,name=sagas,proto3" json:"sagas,omitempty"`
 	// If not empty, more may follow: ask again with this as "after".
-	Next          string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	Next string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	// How many sagas are in each state, whatever the request narrows the list to.
+	Counts        map[string]uint64 `protobuf:"bytes,3,rep,name=counts,proto3" json:"counts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +449,13 @@ func (x *ListSagasResponse) GetNext() string {
 	return ""
 }
 
+func (x *ListSagasResponse) GetCounts() map[string]uint64 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
 type Saga struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -457,8 +475,10 @@ type Saga struct {
 	Replayed bool   `protobuf:"varint,8,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	AgeMs    uint64 `protobuf:"varint,9,opt,name=age_ms,json=ageMs,proto3" json:"age_ms,omitempty"`
 	// "pending" or "delivered", once a saga that has a callback has ended.
-	Callback      string      `protobuf:"bytes,10,opt,name=callback,proto3" json:"callback,omitempty"`
-	Steps         []*SagaStep `protobuf:"bytes,11,rep,name=steps,proto3" json:"steps,omitempty"`
+	Callback string      `protobuf:"bytes,10,opt,name=callback,proto3" json:"callback,omitempty"`
+	Steps    []*SagaStep `protobuf:"bytes,11,rep,name=steps,proto3" json:"steps,omitempty"`
+	// How long until the next try, during a back-off; otherwise 0.
+	NextTryMs     uint64 `protobuf:"varint,12,opt,name=next_try_ms,json=nextTryMs,proto3" json:"next_try_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -570,6 +590,13 @@ func (x *Saga) GetSteps() []*SagaStep {
 	return nil
 }
 
+func (x *Saga) GetNextTryMs() uint64 {
+	if x != nil {
+		return x.NextTryMs
+	}
+	return 0
+}
+
 type SagaStep struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -582,9 +609,15 @@ type SagaStep struct {
 	// Why its latest failed try failed.
 	Error string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// An operator took its action or its compensation as done.
-	Resolved      bool `protobuf:"varint,7,opt,name=resolved,proto3" json:"resolved,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Resolved bool `protobuf:"varint,7,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	// When its action and its compensation ran, in cluster time from the saga's
+	// start. One that is under way ends at age_ms; one that has not begun has 0.
+	BeganMs             uint64 `protobuf:"varint,8,opt,name=began_ms,json=beganMs,proto3" json:"began_ms,omitempty"`
+	EndedMs             uint64 `protobuf:"varint,9,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
+	CompensationBeganMs uint64 `protobuf:"varint,10,opt,name=compensation_began_ms,json=compensationBeganMs,proto3" json:"compensation_began_ms,omitempty"`
+	CompensationEndedMs uint64 `protobuf:"varint,11,opt,name=compensation_ended_ms,json=compensationEndedMs,proto3" json:"compensation_ended_ms,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *SagaStep) Reset() {
@@ -666,6 +699,34 @@ func (x *SagaStep) GetResolved() bool {
 	return false
 }
 
+func (x *SagaStep) GetBeganMs() uint64 {
+	if x != nil {
+		return x.BeganMs
+	}
+	return 0
+}
+
+func (x *SagaStep) GetEndedMs() uint64 {
+	if x != nil {
+		return x.EndedMs
+	}
+	return 0
+}
+
+func (x *SagaStep) GetCompensationBeganMs() uint64 {
+	if x != nil {
+		return x.CompensationBeganMs
+	}
+	return 0
+}
+
+func (x *SagaStep) GetCompensationEndedMs() uint64 {
+	if x != nil {
+		return x.CompensationEndedMs
+	}
+	return 0
+}
+
 var File_api_saga_proto protoreflect.FileDescriptor
 
 const file_api_saga_proto_rawDesc = "" +
@@ -702,14 +763,19 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06cancel\x10\x02\x12\n" +
 	"\n" +
 	"\x06signal\x10\x03\x12\v\n" +
-	"\aresolve\x10\x04\"V\n" +
+	"\aresolve\x10\x04\"l\n" +
 	"\x10ListSagasRequest\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\tR\x05after\"N\n" +
+	"\x05after\x18\x03 \x01(\tR\x05after\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xcb\x01\n" +
 	"\x11ListSagasResponse\x12%\n" +
 	"\x05sagas\x18\x01 \x03(\v2\x0f.decree.v1.SagaR\x05sagas\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\x9d\x02\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\x12@\n" +
+	"\x06counts\x18\x03 \x03(\v2(.decree.v1.ListSagasResponse.CountsEntryR\x06counts\x1a9\n" +
+	"\vCountsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xbd\x02\n" +
 	"\x04Saga\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -723,7 +789,8 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06age_ms\x18\t \x01(\x04R\x05ageMs\x12\x1a\n" +
 	"\bcallback\x18\n" +
 	" \x01(\tR\bcallback\x12)\n" +
-	"\x05steps\x18\v \x03(\v2\x13.decree.v1.SagaStepR\x05steps\"\xc3\x01\n" +
+	"\x05steps\x18\v \x03(\v2\x13.decree.v1.SagaStepR\x05steps\x12\x1e\n" +
+	"\vnext_try_ms\x18\f \x01(\x04R\tnextTryMs\"\xe1\x02\n" +
 	"\bSagaStep\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -731,7 +798,12 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x12compensation_tries\x18\x04 \x01(\rR\x11compensationTries\x12\x16\n" +
 	"\x06result\x18\x05 \x01(\tR\x06result\x12\x14\n" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12\x1a\n" +
-	"\bresolved\x18\a \x01(\bR\bresolvedB%Z#github.com/decree/decree/apib\x06proto3"
+	"\bresolved\x18\a \x01(\bR\bresolved\x12\x19\n" +
+	"\bbegan_ms\x18\b \x01(\x04R\abeganMs\x12\x19\n" +
+	"\bended_ms\x18\t \x01(\x04R\aendedMs\x122\n" +
+	"\x15compensation_began_ms\x18\n" +
+	" \x01(\x04R\x13compensationBeganMs\x122\n" +
+	"\x15compensation_ended_ms\x18\v \x01(\x04R\x13compensationEndedMsB%Z#github.com/decree/decree/apib\x06proto3"
 
 var (
 	file_api_saga_proto_rawDescOnce sync.Once
@@ -746,7 +818,7 @@ func file_api_saga_proto_rawDescGZIP() []byte {
 }
 
 var file_api_saga_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_api_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_api_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_api_saga_proto_goTypes = []any{
 	(SteerSagaRequest_Action)(0), // 0: decree.v1.SteerSagaRequest.Action
 	(*StartSagaRequest)(nil),     // 1: decree.v1.StartSagaRequest
@@ -756,16 +828,18 @@ var file_api_saga_proto_goTypes = []any{
 	(*ListSagasResponse)(nil),    // 5: decree.v1.ListSagasResponse
 	(*Saga)(nil),                 // 6: decree.v1.Saga
 	(*SagaStep)(nil),             // 7: decree.v1.SagaStep
+	nil,                          // 8: decree.v1.ListSagasResponse.CountsEntry
 }
 var file_api_saga_proto_depIdxs = []int32{
 	0, // 0: decree.v1.SteerSagaRequest.action:type_name -> decree.v1.SteerSagaRequest.Action
 	6, // 1: decree.v1.ListSagasResponse.sagas:type_name -> decree.v1.Saga
-	7, // 2: decree.v1.Saga.steps:type_name -> decree.v1.SagaStep
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	8, // 2: decree.v1.ListSagasResponse.counts:type_name -> decree.v1.ListSagasResponse.CountsEntry
+	7, // 3: decree.v1.Saga.steps:type_name -> decree.v1.SagaStep
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_api_saga_proto_init() }
@@ -779,7 +853,7 @@ func file_api_saga_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_saga_proto_rawDesc), len(file_api_saga_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

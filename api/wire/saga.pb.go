@@ -337,7 +337,9 @@ type SagaStart struct {
 	Reservation *BranchId `protobuf:"bytes,5,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// From then on this command starts nothing. A reservation has 0, since its
 	// transaction's outcome bars it.
-	Expires       int64 `protobuf:"varint,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	Expires int64 `protobuf:"varint,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	// The W3C traceparent of the start, if that was sampled.
+	Trace         string `protobuf:"bytes,7,opt,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +414,13 @@ func (x *SagaStart) GetExpires() int64 {
 		return x.Expires
 	}
 	return 0
+}
+
+func (x *SagaStart) GetTrace() string {
+	if x != nil {
+		return x.Trace
+	}
+	return ""
 }
 
 type SagaProgress struct {
@@ -1421,9 +1430,14 @@ type SagaProgress_Step struct {
 	Error             string                  `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
 	Signalled         bool                    `protobuf:"varint,6,opt,name=signalled,proto3" json:"signalled,omitempty"`
 	// The nonce of the latest resolve, or 0.
-	Resolved      uint64 `protobuf:"fixed64,7,opt,name=resolved,proto3" json:"resolved,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Resolved uint64 `protobuf:"fixed64,7,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	// From the saga's start, so that those of a quick saga take no room.
+	BeganMs             uint64 `protobuf:"varint,8,opt,name=began_ms,json=beganMs,proto3" json:"began_ms,omitempty"`
+	EndedMs             uint64 `protobuf:"varint,9,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
+	CompensationBeganMs uint64 `protobuf:"varint,10,opt,name=compensation_began_ms,json=compensationBeganMs,proto3" json:"compensation_began_ms,omitempty"`
+	CompensationEndedMs uint64 `protobuf:"varint,11,opt,name=compensation_ended_ms,json=compensationEndedMs,proto3" json:"compensation_ended_ms,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *SagaProgress_Step) Reset() {
@@ -1501,6 +1515,34 @@ func (x *SagaProgress_Step) GetSignalled() bool {
 func (x *SagaProgress_Step) GetResolved() uint64 {
 	if x != nil {
 		return x.Resolved
+	}
+	return 0
+}
+
+func (x *SagaProgress_Step) GetBeganMs() uint64 {
+	if x != nil {
+		return x.BeganMs
+	}
+	return 0
+}
+
+func (x *SagaProgress_Step) GetEndedMs() uint64 {
+	if x != nil {
+		return x.EndedMs
+	}
+	return 0
+}
+
+func (x *SagaProgress_Step) GetCompensationBeganMs() uint64 {
+	if x != nil {
+		return x.CompensationBeganMs
+	}
+	return 0
+}
+
+func (x *SagaProgress_Step) GetCompensationEndedMs() uint64 {
+	if x != nil {
+		return x.CompensationEndedMs
 	}
 	return 0
 }
@@ -1596,14 +1638,15 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x18\n" +
 	"\atimeout\x18\x06 \x01(\x03R\atimeout\x12\x14\n" +
 	"\x05pivot\x18\a \x01(\bR\x05pivot\x121\n" +
-	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\"\xc5\x01\n" +
+	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\"\xdb\x01\n" +
 	"\tSagaStart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\fR\x06digest\x12)\n" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
-	"\aexpires\x18\x06 \x01(\x03R\aexpires\"\xc0\a\n" +
+	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xde\b\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1626,7 +1669,7 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\aexpires\x18\x10 \x01(\x03R\aexpires\x12\x1d\n" +
 	"\n" +
 	"keep_until\x18\x11 \x01(\x03R\tkeepUntil\x12#\n" +
-	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x1a\xcb\x02\n" +
+	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x1a\xe9\x03\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +
@@ -1634,7 +1677,12 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\x06result\x18\x04 \x01(\tR\x06result\x12\x14\n" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x1c\n" +
 	"\tsignalled\x18\x06 \x01(\bR\tsignalled\x12\x1a\n" +
-	"\bresolved\x18\a \x01(\x06R\bresolved\"Z\n" +
+	"\bresolved\x18\a \x01(\x06R\bresolved\x12\x19\n" +
+	"\bbegan_ms\x18\b \x01(\x04R\abeganMs\x12\x19\n" +
+	"\bended_ms\x18\t \x01(\x04R\aendedMs\x122\n" +
+	"\x15compensation_began_ms\x18\n" +
+	" \x01(\x04R\x13compensationBeganMs\x122\n" +
+	"\x15compensation_ended_ms\x18\v \x01(\x04R\x13compensationEndedMs\"Z\n" +
 	"\x05State\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\b\n" +

@@ -95,14 +95,14 @@ func (m *move) try() {
 // advance begins the current step, or the first behind it that has anything to wait for.
 func (m *move) advance() {
 	for ; int(m.Step) < len(m.Steps) && m.mark().GetSignalled(); m.Step++ {
-		m.mark().State = wire.SagaProgress_Step_DONE
+		m.become(wire.SagaProgress_Step_DONE)
 	}
 	if int(m.Step) == len(m.Steps) {
 		m.end(wire.SagaProgress_COMPLETED)
 		return
 	}
 	m.enter(wire.SagaProgress_FORWARD)
-	m.mark().State = wire.SagaProgress_Step_RUNNING
+	m.become(wire.SagaProgress_Step_RUNNING)
 	m.StepDeadline, m.PauseEnds = m.after(m.step().GetTimeout()), m.after(m.step().GetSleep())
 	if m.step().GetAction() != nil {
 		m.try()
@@ -120,7 +120,7 @@ func (m *move) retreat() {
 		return
 	}
 	m.enter(wire.SagaProgress_BACKWARD)
-	m.mark().State = wire.SagaProgress_Step_COMPENSATING
+	m.become(wire.SagaProgress_Step_COMPENSATING)
 	if m.mark().GetResolved() != 0 && m.step().GetCompensation().GetUrl() != "" {
 		// The service's barrier has no row for the action, so it would undo nothing and answer "done".
 		m.Stuck, m.Error = true, "its action was resolved by hand; undo it by hand too, and resolve its compensation"
@@ -155,11 +155,12 @@ func (m *move) keep(until int64) {
 func (m *move) succeed(result string) {
 	switch m.Phase {
 	case wire.SagaProgress_FORWARD:
-		m.mark().State, m.mark().Result = wire.SagaProgress_Step_DONE, result
+		m.become(wire.SagaProgress_Step_DONE)
+		m.mark().Result = result
 		m.Step++
 		m.advance()
 	case wire.SagaProgress_BACKWARD:
-		m.mark().State = wire.SagaProgress_Step_COMPENSATED
+		m.become(wire.SagaProgress_Step_COMPENSATED)
 		m.Step--
 		m.retreat()
 	default:
@@ -170,7 +171,8 @@ func (m *move) succeed(result string) {
 // turnBack fails the current step. In doubt, a service may have acted on it.
 // The shards never have, since their commit would have ended the turn.
 func (m *move) turnBack(reason string, inDoubt bool) {
-	m.FailedStep, m.Reason, m.mark().State = m.step().GetName(), reason, wire.SagaProgress_Step_FAILED
+	m.FailedStep, m.Reason = m.step().GetName(), reason
+	m.become(wire.SagaProgress_Step_FAILED)
 	if !inDoubt || m.step().GetAction().GetUrl() == "" {
 		m.Step--
 	}

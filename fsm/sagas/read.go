@@ -36,6 +36,9 @@ func RetryOf(start *wire.SagaStart, p *wire.SagaProgress) *wire.SagaPlan_Retry {
 // Reign is the number of the runner that last took over.
 func (s *State) Reign() uint64 { return s.reign }
 
+// Turns is the number of the latest turn.
+func (s *State) Turns() uint64 { return s.turns }
+
 // Awaits reports whether a try is still wanted.
 func (s *State) Awaits(turn uint64) bool {
 	r, found := s.byTurn.Get(turn)
@@ -61,6 +64,8 @@ type Turn struct {
 	Number uint64
 	Name   string
 	Ended  bool
+	// Final is its state if this is its last turn, and otherwise empty.
+	Final string
 	// Due is the saga, if a try is to be made.
 	Due *wire.Saga
 }
@@ -73,6 +78,8 @@ func (s *State) TurnsAfter(number uint64) iter.Seq[Turn] {
 			turn := Turn{Number: r.turn, Name: r.name, Ended: r.live == nil || Ended(r.live.GetProgress())}
 			if r.live.GetProgress().GetDue() {
 				turn.Due = r.live
+			} else if r.live == nil {
+				turn.Final = r.state.String()
 			}
 			return yield(turn)
 		})
@@ -94,15 +101,22 @@ func (s *State) Reservations() (all []*wire.SagaAnswer_Reservation) {
 
 // List returns one page.
 func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse {
-	page, lookups := &api.ListSagasResponse{}, 0
-	s.byName.Ascend(max(request.GetPrefix(), request.GetAfter()+"\x00"), func(name string, r *record) bool {
+	page, lookups := &api.ListSagasResponse{Counts: map[string]uint64{}}, 0
+	for i, count := range s.counts {
+		page.Counts[states[i]] = count
+	}
+	index, limit := s.byName, int(min(pageSagas, cmp.Or(request.GetLimit(), pageSagas)))
+	if request.GetState() == api.SagaStuck {
+		index = s.stuck
+	}
+	index.Ascend(max(request.GetPrefix(), request.GetAfter()+"\x00"), func(name string, r *record) bool {
 		if !strings.HasPrefix(name, request.GetPrefix()) {
 			return false
 		}
-		if request.GetState() == "" || request.GetState() == r.state {
+		if request.GetState() == "" || request.GetState() == r.state.String() {
 			page.Sagas = append(page.Sagas, summarize(r.saga(), now))
 		}
-		if lookups++; lookups == pageLookups || len(page.GetSagas()) == pageSagas {
+		if lookups++; lookups == pageLookups || len(page.GetSagas()) == limit {
 			page.Next = name
 		}
 		return page.GetNext() == ""
@@ -110,25 +124,40 @@ func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.List
 	return page
 }
 
-func stateOf(p *wire.SagaProgress) string {
+// state is how a saga stands, as users see it.
+type state uint8
+
+const (
+	running state = iota
+	compensating
+	completed
+	compensated
+	stuck
+)
+
+var states = [...]string{api.SagaRunning, api.SagaCompensating, api.SagaCompleted, api.SagaCompensated, api.SagaStuck}
+
+func (s state) String() string { return states[s] }
+
+func stateOf(p *wire.SagaProgress) state {
 	switch phase := p.GetPhase(); {
 	case phase == wire.SagaProgress_COMPLETED:
-		return api.SagaCompleted
+		return completed
 	case phase == wire.SagaProgress_COMPENSATED:
-		return api.SagaCompensated
+		return compensated
 	case p.GetStuck():
-		return api.SagaStuck
+		return stuck
 	case phase == wire.SagaProgress_BACKWARD:
-		return api.SagaCompensating
+		return compensating
 	default:
-		return api.SagaRunning
+		return running
 	}
 }
 
 func summarize(saga *wire.Saga, now time.Duration) *api.Saga {
 	start, p := saga.GetStart(), saga.GetProgress()
-	summary := &api.Saga{Name: start.GetName(), Id: start.GetId(), State: stateOf(p), FailedStep: p.GetFailedStep(),
-		Reason: p.GetReason(), Error: p.GetError(), AgeMs: uint64(max(0, now-time.Duration(p.GetStarted())).Milliseconds())}
+	summary := &api.Saga{Name: start.GetName(), Id: start.GetId(), State: stateOf(p).String(), FailedStep: p.GetFailedStep(),
+		Reason: p.GetReason(), Error: p.GetError(), AgeMs: elapsedMs(p, now), NextTryMs: nextTryMs(saga, now)}
 	switch {
 	case !Ended(p):
 		summary.Step = start.GetPlan().GetSteps()[p.GetStep()].GetName()
@@ -149,6 +178,7 @@ func Describe(saga *wire.Saga, now time.Duration) *api.Saga {
 		description.Steps = append(description.Steps, &api.SagaStep{Name: saga.GetStart().GetPlan().GetSteps()[i].GetName(),
 			State: stepStates[mark.GetState()], Tries: mark.GetTries(), CompensationTries: mark.GetCompensationTries(),
 			Result: mark.GetResult(), Error: mark.GetError(), Resolved: mark.GetResolved() != 0})
+		setTimes(description.Steps[i], mark, description.GetAgeMs())
 	}
 	return description
 }

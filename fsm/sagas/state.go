@@ -52,12 +52,15 @@ type State struct {
 	byName *btree.Map[string, *record]
 	byTurn *btree.Map[uint64, *record]
 	alarms *btree.BTreeG[*record]
+	// stuck finds the few that operators look for among the many that have ended.
+	stuck  *btree.Map[string, *record]
+	counts [len(states)]uint64
 }
 
 // record is one saga. It is replaced, never changed.
 type record struct {
 	name  string
-	state string
+	state state
 	turn  uint64
 	alarm time.Duration // 0 for none
 	bytes int64
@@ -70,7 +73,7 @@ type record struct {
 func New() *State {
 	earlier := func(a, b *record) bool { return a.alarm < b.alarm || a.alarm == b.alarm && a.turn < b.turn }
 	return &State{byName: btree.NewMap[string, *record](0), byTurn: btree.NewMap[uint64, *record](0),
-		alarms: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+		stuck: btree.NewMap[string, *record](0), alarms: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 
 // Apply runs a command. The answer is nil if there is nothing to tell.
@@ -191,7 +194,11 @@ func (s *State) put(r *record) {
 	if r.alarm != 0 {
 		s.alarms.Set(r)
 	}
+	if r.state == stuck {
+		s.stuck.Set(r.name, r)
+	}
 	s.bytes += r.bytes
+	s.counts[r.state]++
 }
 
 // unlink takes a record out of all but the index of names.
@@ -200,7 +207,11 @@ func (s *State) unlink(r *record) {
 	if r.alarm != 0 {
 		s.alarms.Delete(r)
 	}
+	if r.state == stuck {
+		s.stuck.Delete(r.name)
+	}
 	s.bytes -= r.bytes
+	s.counts[r.state]--
 }
 
 func recordOf(saga *wire.Saga) *record {
