@@ -47,6 +47,8 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if err := api.ValidateName(options.Name); err != nil {
 		return Result{}, invalid(err)
 	}
+	ctx, end := inSpan(ctx, "decree.Atomic")
+	defer end()
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	clock, err := c.now(ctx)
@@ -65,7 +67,9 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	}
 	var votes []*api.Branch
 	if f == nil && err == nil {
+		_, prepared := inSpan(ctx, "prepare")
 		votes, f = u.prepare()
+		prepared()
 	}
 	if f != nil || err != nil {
 		u.end(api.Verdict_roll_back)

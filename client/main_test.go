@@ -69,7 +69,9 @@ func TestSDKLinksNoServerCodeAndNoDriver(t *testing.T) {
 		domain, _, _ := strings.Cut(path, "/")
 		standard := !strings.Contains(domain, ".")
 		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "internal/xa", "internal/batch"}, strings.TrimPrefix(path, module))
-		if !standard && !own && domain != "google.golang.org" && domain != "golang.org" {
+		tracingAPI := path == "github.com/cespare/xxhash/v2" ||
+			domain == "go.opentelemetry.io" && !strings.Contains(path, "/sdk") && !strings.Contains(path, "/exporters")
+		if !standard && !own && !tracingAPI && domain != "google.golang.org" && domain != "golang.org" {
 			t.Errorf("the SDK links %s", path)
 		}
 	}

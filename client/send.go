@@ -84,14 +84,17 @@ func (c *Client) try(ctx context.Context, to *endpoint, do call) (arrived, refus
 		defer leave()
 		defer time.AfterFunc(probeInterval, func() { c.watch(ctx, to); leave() }).Stop()
 	}
-	if s := to.session.Load(); s != nil && s.out.Len() < maxUnsent {
+	var conn grpc.ClientConnInterface = to.conn
+	if traced(ctx) {
+		conn = tracedConn{conn, to.address} // the shared stream carries no metadata
+	} else if s := to.session.Load(); s != nil && s.out.Len() < maxUnsent {
 		p := &passenger{session: s}
 		err = do(ctx, api.NewDecreeClient(p))
 		return p.sent, p.refused, err
 	}
 	var node peer.Peer
 	var trailer metadata.MD
-	err = do(ctx, api.NewDecreeClient(to.conn), grpc.Peer(&node), grpc.Trailer(&trailer))
+	err = do(ctx, api.NewDecreeClient(conn), grpc.Peer(&node), grpc.Trailer(&trailer))
 	if node.Addr != nil && !c.reached.Load() {
 		c.reached.Store(true)
 	}
@@ -174,7 +177,7 @@ func explain(failure *status.Status, refused bool) string {
 	case strings.Contains(message, "connection refused"):
 		return "connection refused; is a node listening there?"
 	case failure.Code() == codes.Unimplemented || strings.Contains(message, "server preface"):
-		return message + "; is that a node's --listen port?"
+		return message + "; is that a node's --listen port, and does it want TLS?"
 	default:
 		return message
 	}

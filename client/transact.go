@@ -31,6 +31,8 @@ func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 // the name is used up, fn may run, but its writes are dropped and the result is
 // the earlier one, marked Replayed.
 func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx) error) (Result, error) {
+	ctx, end := inSpan(ctx, "decree.Transact")
+	defer end()
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	clock, err := c.now(ctx)

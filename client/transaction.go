@@ -89,7 +89,7 @@ func endedError(answer *api.Answer, err error) error {
 }
 
 func (t *Transaction) keepLease(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, api.MaxTimeout)
+	ctx, cancel := context.WithTimeout(untraced(ctx), api.MaxTimeout)
 	defer cancel()
 	for pause(ctx, renewInterval) {
 		response, err := ask(ctx, t.client, api.DecreeClient.Renew, &api.RenewRequest{Transaction: t.id})

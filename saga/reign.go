@@ -11,6 +11,7 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
 )
 
@@ -23,6 +24,8 @@ type reign struct {
 	Means
 	ctx     context.Context
 	workers sync.WaitGroup
+	// inherited is the last turn from before the reign.
+	inherited uint64
 
 	mu    sync.Mutex
 	lanes map[string]*lane // by laneOf
@@ -50,6 +53,9 @@ func (g *reign) take(turns []sagas.Turn) {
 	for _, turn := range turns {
 		if turn.Ended {
 			g.release(turn.Name)
+		}
+		if turn.Final != "" && turn.Number > g.inherited {
+			metrics.SagaEnded(turn.Final)
 		}
 		if turn.Due != nil {
 			g.enqueue(turn.Due)
@@ -138,7 +144,7 @@ func (g *reign) run(saga *wire.Saga) {
 	if !wanted || !g.claim(saga) {
 		return
 	}
-	report := g.try(saga)
+	report := g.observedTry(saga)
 	g.unclaim(name)
 	if report == nil {
 		return

@@ -86,6 +86,7 @@ func logged(command *wire.SagaCommand) *wire.Command {
 func (r *Runner) rule(ctx context.Context, means Means, number uint64) {
 	ctx, cancel := context.WithCancel(ctx)
 	g := newReign(ctx, r, means)
+	r.state.View(func(s *coordinator.State) { g.inherited = s.Sagas().Turns() })
 	r.current.Store(g)
 	defer func() { r.current.Store(nil); cancel(); g.workers.Wait() }()
 	poll := time.NewTicker(leadPoll)

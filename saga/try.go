@@ -41,10 +41,10 @@ func BranchOf(reservation *wire.BranchId) string {
 }
 
 // try returns nil if the log has the try's result already.
-func (g *reign) try(saga *wire.Saga) *wire.SagaReport {
+func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	start, p := saga.GetStart(), saga.GetProgress()
 	now := g.now()
-	ctx, cancel := context.WithTimeout(g.ctx, patience(saga, now))
+	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
 	defer cancel()
 	task, op := taskOf(saga)
 	if task.GetUrl() == "" {

@@ -9,6 +9,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
 )
@@ -63,6 +64,7 @@ func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
 		if trying.Err() != nil || try > 0 && !route.Pause(trying, retryPause) {
 			break
 		}
+		metrics.Retries.Inc()
 	}
 	// Another send under the same name might commit, so "aborted" would be a
 	// lie. And a caller that has left may be sending this request elsewhere.
@@ -98,13 +100,13 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 	if refusal == nil {
 		faults.At(faults.AllPrepared)
 	}
-	attempt, ruling, err := d.log(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+	attempt, ruling, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
 		Attempt: id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
 	}
 	faults.At(faults.Decided)
-	d.finish(attempt, ballots)
+	d.finish(logging, attempt, ballots)
 
 	switch decision := ruling.GetDecision(); {
 	case decision != nil:
@@ -137,6 +139,7 @@ func (d *driver) noteObstacle(refusal *wire.Refusal, cutShort bool) {
 // prepare asks all parts at once. After a refusal it first asks that part
 // alone: holding nothing yet, it may wait its turn there however young it is.
 func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
+	defer metrics.PhasePrepare.Since(time.Now())
 	terms := rm.Terms{Branch: fsm.BranchID{Attempt: id}, Age: d.Age}
 	p := newPoll(d.Work, terms)
 	if lead := max(d.lead, 0); d.lead >= 0 || len(d.Parts) == 1 {
@@ -173,7 +176,7 @@ func (m *Manager) holdLease(ctx context.Context, terms rm.Terms, window time.Dur
 // giveUp records "aborted", unless another send has decided the request.
 func (d *driver) giveUp(ctx context.Context) rm.Result {
 	id := d.newAttempt()
-	_, ruling, err := d.log(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
+	_, ruling, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
 		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.stored}}})
 	if err != nil || ruling.GetDecision() == nil {
 		return rm.Unknown(d.obstacle)

@@ -14,7 +14,9 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/tracing"
 	"github.com/decree/decree/rm"
 )
 
@@ -59,8 +61,8 @@ func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling
 
 // finish tells branches their verdicts. The client need not wait for a shard,
 // whose locks keep readers waiting. A database would show it the old rows, so
-// finish waits a little for those.
-func (m *Manager) finish(attempt *wire.Attempt, branches []*wire.Ballot) {
+// finish waits a little for those. It goes on when the caller has left.
+func (m *Manager) finish(caller context.Context, attempt *wire.Attempt, branches []*wire.Ballot) {
 	var databases []<-chan struct{}
 	for _, branch := range branches {
 		verdict := coordinator.VerdictOn(attempt, branch.GetParticipant(), branch.GetNumber())
@@ -86,6 +88,9 @@ func (m *Manager) finish(attempt *wire.Attempt, branches []*wire.Ballot) {
 	if len(databases) == 0 {
 		return
 	}
+	defer metrics.PhaseFinish.Since(time.Now())
+	_, span := tracing.Start(caller, "finish")
+	defer span.End()
 	enough := time.After(visibleWait)
 	for _, done := range databases {
 		select {

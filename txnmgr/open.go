@@ -10,6 +10,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
 )
@@ -54,18 +55,20 @@ func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work)
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
 	p := newPoll(work, rm.Terms{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: courtesy})
+	start := time.Now()
 	p.askRest(trying)
+	metrics.PhasePrepare.Since(start)
 	ballots, refusal, _ := p.tally()
 	if ctx.Err() != nil {
 		// The caller may be sending this call elsewhere, so its silence is no refusal.
 		return new(rm.Unknown(rm.Unavailable(ctx.Err())))
 	}
-	attempt, _, err := m.log(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+	attempt, _, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
 		Attempt: t.ID.Wire(), Ballots: ballots, Refusal: refusal}}})
 	if err != nil {
 		return new(rm.Unknown(rm.Unavailable(err)))
 	}
-	m.finish(attempt, append(ballots, attempt.GetBallots()...))
+	m.finish(ctx, attempt, append(ballots, attempt.GetBallots()...))
 	if result := ended(attempt); result != nil || refusal == nil {
 		return result
 	}
@@ -77,7 +80,7 @@ func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work)
 func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm.Result, error) {
 	faults.At(faults.AllPrepared)
 	vote := &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Ballots: members, Close: true}}}
-	attempt, _, err := m.log(ctx, vote)
+	attempt, _, err := m.decide(ctx, vote)
 	for err == nil && attempt.GetState() == wire.Attempt_OPEN && route.Pause(ctx, votePoll) {
 		attempt, _, err = m.log(ctx, vote)
 	}
@@ -85,7 +88,7 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm
 		return rm.Unknown(rm.Unavailable(err)), nil
 	}
 	faults.At(faults.Decided)
-	m.finish(attempt, attempt.GetBallots())
+	m.finish(ctx, attempt, attempt.GetBallots())
 	for _, member := range members {
 		if attempt.GetState() == wire.Attempt_COMMITTED &&
 			coordinator.VerdictOn(attempt, member.GetParticipant(), member.GetNumber()) != coordinator.Commit {
@@ -97,11 +100,11 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm
 
 // Abort aborts a transaction unless it is decided, and tells which it was. The refusal may be nil.
 func (m *Manager) Abort(ctx context.Context, t Open, refusal *wire.Refusal) rm.Result {
-	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
+	attempt, _, err := m.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err))
 	}
-	m.finish(attempt, attempt.GetBallots())
+	m.finish(ctx, attempt, attempt.GetBallots())
 	return ResultOf(attempt)
 }
 

@@ -34,7 +34,7 @@ func newPoll(work Work, terms rm.Terms) *poll {
 
 // ask prepares one part, and reports whether it said yes.
 func (p *poll) ask(ctx context.Context, part int, terms rm.Terms) bool {
-	vote := p.work.Parts[part].Prepare(ctx, terms)
+	vote := prepare(ctx, p.work.Parts[part], terms)
 	p.votes[part] = &vote
 	return vote.Refusal == nil
 }

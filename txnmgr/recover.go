@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
 )
@@ -147,6 +148,7 @@ func (s *sweeper) finish(ctx context.Context, verdicts map[fsm.BranchID]coordina
 	}
 	err := finishes.Wait()
 	if err == nil && len(verdicts) > 0 {
+		metrics.Recovered(s.participant.Name(), commits, len(verdicts)-commits)
 		s.logger.Info("recovered branches", "participant", s.participant.Name(),
 			"committed", commits, "rolled_back", len(verdicts)-commits)
 	}

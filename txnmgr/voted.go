@@ -9,6 +9,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/rm"
 )
 
@@ -20,7 +21,9 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	defer cancel()
 	p := newPoll(request.Work, rm.Terms{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: courtesy})
 	if len(request.Parts) > 0 {
+		start := time.Now()
 		m.askLeased(trying, p, api.MaxTimeout)
+		metrics.PhasePrepare.Since(start)
 	}
 	ballots, refusal, _ := p.tally()
 	if ctx.Err() != nil {
@@ -30,13 +33,13 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 		ballot.Member = true
 	}
 	faults.At(faults.AllPrepared)
-	attempt, ruling, err := m.log(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+	attempt, ruling, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
 		Attempt: request.ID.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: request.record()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), api.Verdict_wait
 	}
 	faults.At(faults.Decided)
-	m.finish(attempt, ballots[:len(ballots)-len(request.Voted)])
+	m.finish(logging, attempt, ballots[:len(ballots)-len(request.Voted)])
 
 	verdict := api.Verdict_roll_back
 	if own := request.Voted[0]; coordinator.VerdictOn(attempt, own.GetParticipant(), own.GetNumber()) == coordinator.Commit {

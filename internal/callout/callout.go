@@ -23,6 +23,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/document"
+	"github.com/decree/decree/internal/tracing"
 )
 
 const (
@@ -80,11 +81,18 @@ func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
 	if err != nil {
 		return Failure(wire.SagaReport_FAILED, err.Error())
 	}
+	span := tracing.Call(ctx, request.Header)
+	defer span.End()
+	span.Set("server.address", request.Host) // not the URL, which may hold a secret or a result
 	var body []byte
 	response, err := c.transport.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
+		span.SetNumber("http.response.status_code", response.StatusCode)
 		body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
+	}
+	if err != nil || response.StatusCode >= http.StatusInternalServerError {
+		span.Fail("the service failed, or did not answer")
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):

@@ -15,8 +15,10 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
 )
 
 const (
@@ -133,7 +135,9 @@ func (j *Journal) write(needed func() bool, thenSwitch bool) error {
 
 	err := faults.DiskError()
 	if err == nil && len(frame) > headerBytes {
+		start := time.Now()
 		err = j.current.write(frame)
+		metrics.Sync.Since(start)
 	}
 	if j.spare = frame; cap(frame) > fileBytes {
 		j.spare = nil

@@ -13,6 +13,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
@@ -49,8 +50,7 @@ func (j *job) work() txnmgr.Work {
 	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
 }
 
-// Execute implements api.DecreeServer.
-func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+func (s *Service) execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
@@ -107,6 +107,7 @@ func (s *Service) commit(ctx context.Context, j *job, request *api.ExecuteReques
 	age := s.age(request.GetAgeNs())
 	work := j.work()
 	if len(work.Parts) == 1 && request.GetName() == "" {
+		defer metrics.PhaseOneShard.Since(time.Now())
 		result := j.CommitAlone(ctx, id, age)
 		j.review() // the shard has held the reads to the same limit
 		return result, nil

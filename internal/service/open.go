@@ -67,9 +67,9 @@ func endedAnswer(result *rm.Result, name string) *api.Answer {
 	return answerOf(*result, name)
 }
 
-// Begin implements api.DecreeServer. After an error a transaction may be open,
-// but nobody has its id, so it holds nothing and times out.
-func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
+// begin may leave a transaction open after an error. But nobody has its id, so
+// it holds nothing and times out.
+func (s *Service) begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
@@ -104,8 +104,7 @@ func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.Be
 	}
 }
 
-// Prepare implements api.DecreeServer.
-func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+func (s *Service) prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
 	j, err := s.plan(request.GetOperations(), request.GetBranches(), 0)
 	if err != nil {
 		return nil, err
@@ -151,8 +150,7 @@ func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Re
 	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
 }
 
-// Commit implements api.DecreeServer.
-func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
+func (s *Service) commitOpen(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
 	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, proto.Size(request))
 	if err != nil {
 		return nil, err
@@ -197,8 +195,7 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 	return members, nil
 }
 
-// Abort implements api.DecreeServer.
-func (s *Service) Abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+func (s *Service) abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
 	refusal, err := refusalOf(request)
 	if err != nil {
 		return nil, invalid(err)

@@ -21,6 +21,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/tracing"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/saga"
@@ -62,8 +63,7 @@ func waitFor(ctx context.Context, wait bool) int64 {
 	return int64(time.Until(deadline))
 }
 
-// StartSaga implements api.DecreeServer.
-func (s *Service) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
 	name := request.GetName()
 	if err := checkSagaName(name); err != nil {
 		return nil, invalid(err)
@@ -76,7 +76,7 @@ func (s *Service) StartSaga(ctx context.Context, request *api.StartSagaRequest) 
 		return nil, err
 	}
 	defer done()
-	start := &wire.SagaStart{Name: name, Id: saga.NewID(name, s.clock.NewID(0))}
+	start := &wire.SagaStart{Name: name, Id: saga.NewID(name, s.clock.NewID(0)), Trace: tracing.Parent(ctx)}
 	if start.Plan, start.Digest, err = definition.Parse(request.GetDefinition(), s.Caller.Check); err != nil {
 		return nil, invalid(fmt.Errorf("the definition: %w", err))
 	}
@@ -189,8 +189,7 @@ func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) 
 	return answer.GetList(), nil
 }
 
-// Try implements api.DecreeServer.
-func (s *Service) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
+func (s *Service) try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
 	reservation, err := s.services.Reserve(request)
 	if err != nil {
 		return nil, invalid(err)

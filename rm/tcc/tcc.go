@@ -18,7 +18,9 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/tracing"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/saga"
 	"github.com/decree/decree/saga/definition"
@@ -54,12 +56,17 @@ func ForRecovery(router *route.Router) rm.Participant { return Services{router: 
 func (Services) Name() string { return Name }
 
 // Prepared implements rm.Participant.
-func (s Services) Prepared(ctx context.Context) (branches []rm.Branch, _ error) {
+func (s Services) Prepared(ctx context.Context) ([]rm.Branch, error) {
 	answer, err := saga.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Reservations{Reservations: true}})
-	for _, each := range answer.GetReservations() {
+	return Branches(answer.GetReservations()), err
+}
+
+// Branches converts the coordinator's list of reservations.
+func Branches(reservations []*wire.SagaAnswer_Reservation) (branches []rm.Branch) {
+	for _, each := range reservations {
 		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(each.GetBranch()), Age: time.Duration(each.GetStarted()), Told: each.GetTold()})
 	}
-	return branches, err
+	return branches
 }
 
 // Finish implements rm.Participant.
@@ -133,7 +140,7 @@ func (r *Reservation) Participant() rm.Participant { return r.services }
 
 // Prepare implements rm.Part. Whatever the vote, the branch gets its Confirm or Cancel.
 func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
-	start := &wire.SagaStart{Name: nameOf(terms.Branch), Id: terms.Branch.Attempt.String(), Reservation: terms.Branch.Wire(),
+	start := &wire.SagaStart{Name: nameOf(terms.Branch), Id: terms.Branch.Attempt.String(), Reservation: terms.Branch.Wire(), Trace: tracing.Parent(ctx),
 		Plan: &wire.SagaPlan{Retry: definition.DefaultRetry, Steps: []*wire.SagaPlan_Step{{Name: "reservation",
 			Action:       &wire.SagaPlan_Task{Url: r.confirm, Body: r.payload},
 			Compensation: &wire.SagaPlan_Task{Url: r.cancel, Body: r.payload}}}}}
@@ -149,7 +156,10 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 	request := callout.Request{URL: r.try, Body: r.payload, GID: start.GetId(), Branch: saga.BranchOf(start.GetReservation()), Op: api.OpTry}
 	why := ""
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		switch report := r.services.caller.Call(ctx, request); {
+		began := time.Now()
+		report := r.services.caller.Call(ctx, request)
+		metrics.Tried(api.OpTry, began, report.GetOutcome())
+		switch {
 		case report.GetOutcome() == wire.SagaReport_DONE && report.GetError() != "":
 			return refuse(api.Cause_too_large, report.GetError()) // the caller would commit on a result that it has not seen
 		case report.GetOutcome() == wire.SagaReport_DONE:

@@ -1,0 +1,56 @@
+package metrics
+
+import (
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/api/wire"
+)
+
+// opSeries is for the tries of one api.Op.
+type opSeries struct {
+	op      api.Op
+	time    Timer
+	results [wire.SagaReport_WORKING + 1]prometheus.Counter
+}
+
+var (
+	ops = seriesOf(api.OpAction, api.OpCompensate, api.OpCallback, api.OpTry, api.OpConfirm, api.OpCancel)
+
+	completed   = sagasEnded.WithLabelValues(api.SagaCompleted)
+	compensated = sagasEnded.WithLabelValues(api.SagaCompensated)
+)
+
+func seriesOf(ops ...api.Op) (all []*opSeries) {
+	for _, op := range ops {
+		series := &opSeries{op: op, time: timer(tryTimes, string(op))}
+		for result := range series.results {
+			series.results[result] = tries.WithLabelValues(string(op), strings.ToLower(wire.SagaReport_Outcome(result).String()))
+		}
+		all = append(all, series)
+	}
+	return all
+}
+
+// Tried records one try.
+func Tried(op api.Op, start time.Time, result wire.SagaReport_Outcome) {
+	for _, series := range ops {
+		if series.op == op {
+			series.time.Since(start)
+			series.results[result].Inc()
+			return
+		}
+	}
+}
+
+// SagaEnded counts a saga by the state that it ended in.
+func SagaEnded(state string) {
+	if state == api.SagaCompleted {
+		completed.Inc()
+	} else {
+		compensated.Inc()
+	}
+}
