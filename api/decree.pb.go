@@ -294,6 +294,7 @@ type Operation struct {
 	//	*Operation_Put
 	//	*Operation_Delete
 	//	*Operation_Add
+	//	*Operation_Emit
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -390,6 +391,15 @@ func (x *Operation) GetAdd() *Add {
 	return nil
 }
 
+func (x *Operation) GetEmit() *Event {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Emit); ok {
+			return x.Emit
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -418,6 +428,11 @@ type Operation_Add struct {
 	Add *Add `protobuf:"bytes,6,opt,name=add,proto3,oneof"`
 }
 
+type Operation_Emit struct {
+	// Puts the event in the shards' outbox.
+	Emit *Event `protobuf:"bytes,7,opt,name=emit,proto3,oneof"`
+}
+
 func (*Operation_Get) isOperation_Kind() {}
 
 func (*Operation_Scan) isOperation_Kind() {}
@@ -429,6 +444,8 @@ func (*Operation_Put) isOperation_Kind() {}
 func (*Operation_Delete) isOperation_Kind() {}
 
 func (*Operation_Add) isOperation_Kind() {}
+
+func (*Operation_Emit) isOperation_Kind() {}
 
 type Get struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2566,12 +2583,13 @@ func (x *Diagnosis) GetFindings() []*Finding {
 }
 
 type Finding struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	Node     string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	Check    string                 `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
-	Ok       bool                   `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
-	Detail   string                 `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Or "relay NAME".
+	Resource string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Node     string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Check    string `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
+	Ok       bool   `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
+	Detail   string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The setting or grant that mends it, or would make it better.
 	Mend          string `protobuf:"bytes,6,opt,name=mend,proto3" json:"mend,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3717,14 +3735,15 @@ var File_api_decree_proto protoreflect.FileDescriptor
 
 const file_api_decree_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/decree.proto\x12\tdecree.v1\x1a\x0eapi/saga.proto\"\xfd\x01\n" +
+	"\x10api/decree.proto\x12\tdecree.v1\x1a\x10api/outbox.proto\x1a\x0eapi/saga.proto\"\xa5\x02\n" +
 	"\tOperation\x12\"\n" +
 	"\x03get\x18\x01 \x01(\v2\x0e.decree.v1.GetH\x00R\x03get\x12%\n" +
 	"\x04scan\x18\x02 \x01(\v2\x0f.decree.v1.ScanH\x00R\x04scan\x12(\n" +
 	"\x05check\x18\x03 \x01(\v2\x10.decree.v1.CheckH\x00R\x05check\x12\"\n" +
 	"\x03put\x18\x04 \x01(\v2\x0e.decree.v1.PutH\x00R\x03put\x12+\n" +
 	"\x06delete\x18\x05 \x01(\v2\x11.decree.v1.DeleteH\x00R\x06delete\x12\"\n" +
-	"\x03add\x18\x06 \x01(\v2\x0e.decree.v1.AddH\x00R\x03addB\x06\n" +
+	"\x03add\x18\x06 \x01(\v2\x0e.decree.v1.AddH\x00R\x03add\x12&\n" +
+	"\x04emit\x18\a \x01(\v2\x10.decree.v1.EventH\x00R\x04emitB\x06\n" +
 	"\x04kind\"\x17\n" +
 	"\x03Get\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"J\n" +
@@ -3997,8 +4016,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\x9b\n" +
-	"\n" +
+	"\x05mysql\x10\x022\xa1\r\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -4015,7 +4033,13 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tStartSaga\x12\x1b.decree.v1.StartSagaRequest\x1a\x0f.decree.v1.Saga\x125\n" +
 	"\aGetSaga\x12\x19.decree.v1.GetSagaRequest\x1a\x0f.decree.v1.Saga\x129\n" +
 	"\tSteerSaga\x12\x1b.decree.v1.SteerSagaRequest\x1a\x0f.decree.v1.Saga\x12F\n" +
-	"\tListSagas\x12\x1b.decree.v1.ListSagasRequest\x1a\x1c.decree.v1.ListSagasResponse\x12=\n" +
+	"\tListSagas\x12\x1b.decree.v1.ListSagasRequest\x1a\x1c.decree.v1.ListSagasResponse\x12C\n" +
+	"\bAddRelay\x12\x1a.decree.v1.AddRelayRequest\x1a\x1b.decree.v1.AddRelayResponse\x12L\n" +
+	"\vRemoveRelay\x12\x1d.decree.v1.RemoveRelayRequest\x1a\x1e.decree.v1.RemoveRelayResponse\x12I\n" +
+	"\n" +
+	"ListRelays\x12\x1c.decree.v1.ListRelaysRequest\x1a\x1d.decree.v1.ListRelaysResponse\x12L\n" +
+	"\vRetryEvents\x12\x1d.decree.v1.RetryEventsRequest\x1a\x1e.decree.v1.RetryEventsResponse\x12X\n" +
+	"\x0fDeadLetterEvent\x12!.decree.v1.DeadLetterEventRequest\x1a\".decree.v1.DeadLetterEventResponse\x12=\n" +
 	"\n" +
 	"GetOutcome\x12\x1c.decree.v1.GetOutcomeRequest\x1a\x11.decree.v1.Answer\x12[\n" +
 	"\x10ListTransactions\x12\".decree.v1.ListTransactionsRequest\x1a#.decree.v1.ListTransactionsResponse\x12;\n" +
@@ -4090,12 +4114,23 @@ var file_api_decree_proto_goTypes = []any{
 	(*Location)(nil),                 // 49: decree.v1.Location
 	(*GetClockRequest)(nil),          // 50: decree.v1.GetClockRequest
 	(*Clock)(nil),                    // 51: decree.v1.Clock
-	(*StartSagaRequest)(nil),         // 52: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),           // 53: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),         // 54: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),         // 55: decree.v1.ListSagasRequest
-	(*Saga)(nil),                     // 56: decree.v1.Saga
-	(*ListSagasResponse)(nil),        // 57: decree.v1.ListSagasResponse
+	(*Event)(nil),                    // 52: decree.v1.Event
+	(*StartSagaRequest)(nil),         // 53: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),           // 54: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),         // 55: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),         // 56: decree.v1.ListSagasRequest
+	(*AddRelayRequest)(nil),          // 57: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),       // 58: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),        // 59: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),       // 60: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),   // 61: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                     // 62: decree.v1.Saga
+	(*ListSagasResponse)(nil),        // 63: decree.v1.ListSagasResponse
+	(*AddRelayResponse)(nil),         // 64: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),      // 65: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),       // 66: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),      // 67: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),  // 68: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	5,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4104,80 +4139,91 @@ var file_api_decree_proto_depIdxs = []int32{
 	8,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
 	9,  // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
 	10, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	4,  // 6: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
-	13, // 7: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
-	12, // 8: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
-	0,  // 9: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
-	1,  // 10: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	15, // 11: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	16, // 12: decree.v1.Answer.pages:type_name -> decree.v1.Page
-	2,  // 13: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
-	14, // 14: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	4,  // 15: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	12, // 16: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
-	15, // 17: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	16, // 18: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	14, // 19: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	14, // 20: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	14, // 21: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 22: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 23: decree.v1.Resource.database:type_name -> decree.v1.Database
-	12, // 24: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	33, // 25: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	42, // 26: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	41, // 27: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 28: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	46, // 29: decree.v1.Status.groups:type_name -> decree.v1.Group
-	45, // 30: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 31: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	47, // 32: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	11, // 33: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	17, // 34: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	19, // 35: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	23, // 36: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	25, // 37: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	26, // 38: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	27, // 39: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	29, // 40: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	31, // 41: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	34, // 42: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
-	36, // 43: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
-	21, // 44: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	52, // 45: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	53, // 46: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	54, // 47: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	55, // 48: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	38, // 49: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	39, // 50: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	43, // 51: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	48, // 52: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	50, // 53: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	14, // 54: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	18, // 55: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	20, // 56: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	24, // 57: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	14, // 58: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	14, // 59: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	28, // 60: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	30, // 61: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	32, // 62: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	35, // 63: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
-	37, // 64: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
-	22, // 65: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	56, // 66: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	56, // 67: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	56, // 68: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	57, // 69: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	14, // 70: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	40, // 71: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	44, // 72: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	49, // 73: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	51, // 74: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	54, // [54:75] is the sub-list for method output_type
-	33, // [33:54] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	52, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
+	4,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
+	13, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
+	12, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
+	0,  // 10: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
+	1,  // 11: decree.v1.Answer.cause:type_name -> decree.v1.Cause
+	15, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	16, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	2,  // 14: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
+	14, // 15: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	4,  // 16: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	12, // 17: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	15, // 18: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	16, // 19: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	14, // 20: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	14, // 21: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14, // 22: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 23: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 24: decree.v1.Resource.database:type_name -> decree.v1.Database
+	12, // 25: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	33, // 26: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	42, // 27: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	41, // 28: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 29: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	46, // 30: decree.v1.Status.groups:type_name -> decree.v1.Group
+	45, // 31: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 32: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	47, // 33: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	11, // 34: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	17, // 35: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	19, // 36: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	23, // 37: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	25, // 38: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	26, // 39: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	27, // 40: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	29, // 41: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	31, // 42: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	34, // 43: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
+	36, // 44: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
+	21, // 45: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	53, // 46: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	54, // 47: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	55, // 48: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	56, // 49: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	57, // 50: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	58, // 51: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	59, // 52: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	60, // 53: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	61, // 54: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	38, // 55: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	39, // 56: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	43, // 57: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	48, // 58: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	50, // 59: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	14, // 60: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	18, // 61: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	20, // 62: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	24, // 63: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	14, // 64: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	14, // 65: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	28, // 66: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	30, // 67: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	32, // 68: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	35, // 69: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
+	37, // 70: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
+	22, // 71: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	62, // 72: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	62, // 73: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	62, // 74: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	63, // 75: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	64, // 76: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	65, // 77: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	66, // 78: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	67, // 79: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	68, // 80: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	14, // 81: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	40, // 82: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	44, // 83: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	49, // 84: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	51, // 85: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	60, // [60:86] is the sub-list for method output_type
+	34, // [34:60] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4185,6 +4231,7 @@ func file_api_decree_proto_init() {
 	if File_api_decree_proto != nil {
 		return
 	}
+	file_api_outbox_proto_init()
 	file_api_saga_proto_init()
 	file_api_decree_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Get)(nil),
@@ -4193,6 +4240,7 @@ func file_api_decree_proto_init() {
 		(*Operation_Put)(nil),
 		(*Operation_Delete)(nil),
 		(*Operation_Add)(nil),
+		(*Operation_Emit)(nil),
 	}
 	file_api_decree_proto_msgTypes[3].OneofWrappers = []any{
 		(*Check_Exists)(nil),

@@ -35,6 +35,11 @@ const (
 	Decree_GetSaga_FullMethodName          = "/decree.v1.Decree/GetSaga"
 	Decree_SteerSaga_FullMethodName        = "/decree.v1.Decree/SteerSaga"
 	Decree_ListSagas_FullMethodName        = "/decree.v1.Decree/ListSagas"
+	Decree_AddRelay_FullMethodName         = "/decree.v1.Decree/AddRelay"
+	Decree_RemoveRelay_FullMethodName      = "/decree.v1.Decree/RemoveRelay"
+	Decree_ListRelays_FullMethodName       = "/decree.v1.Decree/ListRelays"
+	Decree_RetryEvents_FullMethodName      = "/decree.v1.Decree/RetryEvents"
+	Decree_DeadLetterEvent_FullMethodName  = "/decree.v1.Decree/DeadLetterEvent"
 	Decree_GetOutcome_FullMethodName       = "/decree.v1.Decree/GetOutcome"
 	Decree_ListTransactions_FullMethodName = "/decree.v1.Decree/ListTransactions"
 	Decree_GetStatus_FullMethodName        = "/decree.v1.Decree/GetStatus"
@@ -67,7 +72,7 @@ type DecreeClient interface {
 	GetResource(ctx context.Context, in *GetResourceRequest, opts ...grpc.CallOption) (*Resource, error)
 	// Enlist checks a connection's identity, and names a branch to prepare on it.
 	Enlist(ctx context.Context, in *EnlistRequest, opts ...grpc.CallOption) (*Enlistment, error)
-	// Diagnose checks every resource from every node.
+	// Diagnose checks every resource and relay from every node.
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*Diagnosis, error)
 	// Dismiss drops a transaction's heuristic outcomes from the list.
 	Dismiss(ctx context.Context, in *DismissRequest, opts ...grpc.CallOption) (*DismissResponse, error)
@@ -84,6 +89,16 @@ type DecreeClient interface {
 	SteerSaga(ctx context.Context, in *SteerSagaRequest, opts ...grpc.CallOption) (*Saga, error)
 	// ListSagas returns one page of the sagas.
 	ListSagas(ctx context.Context, in *ListSagasRequest, opts ...grpc.CallOption) (*ListSagasResponse, error)
+	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
+	AddRelay(ctx context.Context, in *AddRelayRequest, opts ...grpc.CallOption) (*AddRelayResponse, error)
+	// RemoveRelay stops a relay, and leaves its outbox as it is.
+	RemoveRelay(ctx context.Context, in *RemoveRelayRequest, opts ...grpc.CallOption) (*RemoveRelayResponse, error)
+	// ListRelays tells how the relays stand. It is cheap, whatever their backlogs.
+	ListRelays(ctx context.Context, in *ListRelaysRequest, opts ...grpc.CallOption) (*ListRelaysResponse, error)
+	// RetryEvents makes the next try of failing events now.
+	RetryEvents(ctx context.Context, in *RetryEventsRequest, opts ...grpc.CallOption) (*RetryEventsResponse, error)
+	// DeadLetterEvent moves a failing event out of its aggregate's way.
+	DeadLetterEvent(ctx context.Context, in *DeadLetterEventRequest, opts ...grpc.CallOption) (*DeadLetterEventResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -264,6 +279,56 @@ func (c *decreeClient) ListSagas(ctx context.Context, in *ListSagasRequest, opts
 	return out, nil
 }
 
+func (c *decreeClient) AddRelay(ctx context.Context, in *AddRelayRequest, opts ...grpc.CallOption) (*AddRelayResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddRelayResponse)
+	err := c.cc.Invoke(ctx, Decree_AddRelay_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) RemoveRelay(ctx context.Context, in *RemoveRelayRequest, opts ...grpc.CallOption) (*RemoveRelayResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveRelayResponse)
+	err := c.cc.Invoke(ctx, Decree_RemoveRelay_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) ListRelays(ctx context.Context, in *ListRelaysRequest, opts ...grpc.CallOption) (*ListRelaysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRelaysResponse)
+	err := c.cc.Invoke(ctx, Decree_ListRelays_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) RetryEvents(ctx context.Context, in *RetryEventsRequest, opts ...grpc.CallOption) (*RetryEventsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryEventsResponse)
+	err := c.cc.Invoke(ctx, Decree_RetryEvents_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) DeadLetterEvent(ctx context.Context, in *DeadLetterEventRequest, opts ...grpc.CallOption) (*DeadLetterEventResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeadLetterEventResponse)
+	err := c.cc.Invoke(ctx, Decree_DeadLetterEvent_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) GetOutcome(ctx context.Context, in *GetOutcomeRequest, opts ...grpc.CallOption) (*Answer, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Answer)
@@ -339,7 +404,7 @@ type DecreeServer interface {
 	GetResource(context.Context, *GetResourceRequest) (*Resource, error)
 	// Enlist checks a connection's identity, and names a branch to prepare on it.
 	Enlist(context.Context, *EnlistRequest) (*Enlistment, error)
-	// Diagnose checks every resource from every node.
+	// Diagnose checks every resource and relay from every node.
 	Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error)
 	// Dismiss drops a transaction's heuristic outcomes from the list.
 	Dismiss(context.Context, *DismissRequest) (*DismissResponse, error)
@@ -356,6 +421,16 @@ type DecreeServer interface {
 	SteerSaga(context.Context, *SteerSagaRequest) (*Saga, error)
 	// ListSagas returns one page of the sagas.
 	ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error)
+	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
+	AddRelay(context.Context, *AddRelayRequest) (*AddRelayResponse, error)
+	// RemoveRelay stops a relay, and leaves its outbox as it is.
+	RemoveRelay(context.Context, *RemoveRelayRequest) (*RemoveRelayResponse, error)
+	// ListRelays tells how the relays stand. It is cheap, whatever their backlogs.
+	ListRelays(context.Context, *ListRelaysRequest) (*ListRelaysResponse, error)
+	// RetryEvents makes the next try of failing events now.
+	RetryEvents(context.Context, *RetryEventsRequest) (*RetryEventsResponse, error)
+	// DeadLetterEvent moves a failing event out of its aggregate's way.
+	DeadLetterEvent(context.Context, *DeadLetterEventRequest) (*DeadLetterEventResponse, error)
 	// GetOutcome looks up a name or a transaction, and changes nothing.
 	GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error)
 	// ListTransactions lists what is open or holds locks.
@@ -423,6 +498,21 @@ func (UnimplementedDecreeServer) SteerSaga(context.Context, *SteerSagaRequest) (
 }
 func (UnimplementedDecreeServer) ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSagas not implemented")
+}
+func (UnimplementedDecreeServer) AddRelay(context.Context, *AddRelayRequest) (*AddRelayResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddRelay not implemented")
+}
+func (UnimplementedDecreeServer) RemoveRelay(context.Context, *RemoveRelayRequest) (*RemoveRelayResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveRelay not implemented")
+}
+func (UnimplementedDecreeServer) ListRelays(context.Context, *ListRelaysRequest) (*ListRelaysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRelays not implemented")
+}
+func (UnimplementedDecreeServer) RetryEvents(context.Context, *RetryEventsRequest) (*RetryEventsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryEvents not implemented")
+}
+func (UnimplementedDecreeServer) DeadLetterEvent(context.Context, *DeadLetterEventRequest) (*DeadLetterEventResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeadLetterEvent not implemented")
 }
 func (UnimplementedDecreeServer) GetOutcome(context.Context, *GetOutcomeRequest) (*Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOutcome not implemented")
@@ -748,6 +838,96 @@ func _Decree_ListSagas_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_AddRelay_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddRelayRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).AddRelay(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_AddRelay_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).AddRelay(ctx, req.(*AddRelayRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_RemoveRelay_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveRelayRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).RemoveRelay(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_RemoveRelay_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).RemoveRelay(ctx, req.(*RemoveRelayRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_ListRelays_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRelaysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).ListRelays(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_ListRelays_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).ListRelays(ctx, req.(*ListRelaysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_RetryEvents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryEventsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).RetryEvents(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_RetryEvents_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).RetryEvents(ctx, req.(*RetryEventsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_DeadLetterEvent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeadLetterEventRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).DeadLetterEvent(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_DeadLetterEvent_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).DeadLetterEvent(ctx, req.(*DeadLetterEventRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_GetOutcome_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetOutcomeRequest)
 	if err := dec(in); err != nil {
@@ -908,6 +1088,26 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSagas",
 			Handler:    _Decree_ListSagas_Handler,
+		},
+		{
+			MethodName: "AddRelay",
+			Handler:    _Decree_AddRelay_Handler,
+		},
+		{
+			MethodName: "RemoveRelay",
+			Handler:    _Decree_RemoveRelay_Handler,
+		},
+		{
+			MethodName: "ListRelays",
+			Handler:    _Decree_ListRelays_Handler,
+		},
+		{
+			MethodName: "RetryEvents",
+			Handler:    _Decree_RetryEvents_Handler,
+		},
+		{
+			MethodName: "DeadLetterEvent",
+			Handler:    _Decree_DeadLetterEvent_Handler,
 		},
 		{
 			MethodName: "GetOutcome",

@@ -26,6 +26,16 @@ const (
 	MaxMessageBytes = 2 * MaxAnswerBytes
 )
 
+// Limits on outboxes. An event's payload has that of a value.
+const (
+	// MaxEventIDBytes fits the key of an inbox.
+	MaxEventIDBytes = 128
+	// MaxEventLabelBytes holds a varchar(255) in any script.
+	MaxEventLabelBytes = 1 << 10
+	// MaxRelays bounds the connections and buffers of the node that runs them.
+	MaxRelays = 64
+)
+
 // Time limits. A request's id is remembered for its time-out plus IDMargin.
 const (
 	DefaultTimeout            = 10 * time.Second

@@ -16,6 +16,11 @@ http:
     - {selector: decree.v1.Decree.Diagnose, get: /v1/doctor}
     - {selector: decree.v1.Decree.Dismiss, post: /v1/dismiss, body: "*"}
     - {selector: decree.v1.Decree.Forget, post: /v1/forget, body: "*"}
+    - {selector: decree.v1.Decree.AddRelay, post: /v1/outbox/add, body: "*"}
+    - {selector: decree.v1.Decree.RemoveRelay, post: /v1/outbox/remove, body: "*"}
+    - {selector: decree.v1.Decree.ListRelays, get: /v1/outbox}
+    - {selector: decree.v1.Decree.RetryEvents, post: /v1/outbox/retry, body: "*"}
+    - {selector: decree.v1.Decree.DeadLetterEvent, post: /v1/outbox/dead-letter, body: "*"}
     - {selector: decree.v1.Decree.GetOutcome, get: /v1/outcome}
     - {selector: decree.v1.Decree.ListTransactions, get: /v1/txns}
     - {selector: decree.v1.Decree.GetStatus, get: /v1/status}

@@ -71,8 +71,10 @@ func (x *Operation) validate() (int, error) {
 			validateText("prefix", kind.Scan.GetPrefix()), validateText("key to start after", kind.Scan.GetAfter()))
 	case *Operation_Check:
 		return kind.Check.validate()
+	case *Operation_Emit:
+		return kind.Emit.validateOperation()
 	default:
-		return 0, errors.New("it is none of get, scan, check, put, delete and add")
+		return 0, errors.New("it is none of get, scan, check, put, delete, add and emit")
 	}
 }
 
@@ -141,7 +143,7 @@ func ValidateName(name string) error {
 	return nil
 }
 
-// Writes reports whether the operation may change a key.
+// Writes reports whether the operation may change a key, or emits an event.
 func (x *Operation) Writes() bool {
-	return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil
+	return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil || x.GetEmit() != nil
 }

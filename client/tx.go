@@ -113,13 +113,14 @@ func (tx *Tx) Put(key, value string) { tx.Apply(Put(key, value)) }
 // Delete removes a key.
 func (tx *Tx) Delete(key string) { tx.Apply(Delete(key)) }
 
-// Apply adds writes and checks to the commit. An [Add] reads nothing, and so
+// Apply adds writes, events and checks to the commit. An [Add] reads nothing, and so
 // conflicts less than a Get and a Put; its bounds are checked at the commit.
 func (tx *Tx) Apply(ops ...Op) {
 	for _, op := range ops {
 		operation := op.operation
 		tx.pending = append(tx.pending, operation)
 		switch key := operation.GetPut().GetKey() + operation.GetDelete().GetKey() + operation.GetAdd().GetKey(); {
+		case operation.GetEmit() != nil:
 		case operation.GetAdd() != nil:
 			tx.writes[key] = append(tx.writes[key], operation)
 		case operation.Writes():

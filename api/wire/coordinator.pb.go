@@ -1220,7 +1220,7 @@ type Ruling struct {
 	Decision   *Decision  `protobuf:"bytes,3,opt,name=decision,proto3" json:"decision,omitempty"`
 	Bindings   []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	Heuristics []*Audit   `protobuf:"bytes,5,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
-	// Why an Unbind or a Dismiss did nothing.
+	// Why an Unbind, a Dismiss or a change of the relays did nothing.
 	Objection string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
 	// A Vote came when its attempt was decided already.
 	Late          bool `protobuf:"varint,7,opt,name=late,proto3" json:"late,omitempty"`
@@ -1387,6 +1387,7 @@ type CoordinatorChunk struct {
 	Audits        []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
 	Heuristics    []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
 	Sagas         *SagaChunk               `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
+	Relays        []*RelayPlan             `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1484,6 +1485,13 @@ func (x *CoordinatorChunk) GetSagas() *SagaChunk {
 	return nil
 }
 
+func (x *CoordinatorChunk) GetRelays() []*RelayPlan {
+	if x != nil {
+		return x.Relays
+	}
+	return nil
+}
+
 type CoordinatorChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -1556,7 +1564,7 @@ var File_api_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\"\x16\n" +
+	"\x1aapi/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\"\x16\n" +
 	"\x04Tick\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\"\x88\x01\n" +
 	"\x05Begin\x12)\n" +
@@ -1665,7 +1673,7 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xe9\x04\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x99\x05\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -1677,7 +1685,8 @@ const file_api_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"heuristics\x18\b \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\x12,\n" +
-	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x1a\x91\x01\n" +
+	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x12.\n" +
+	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\x91\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12.\n" +
@@ -1729,8 +1738,9 @@ var file_api_wire_coordinator_proto_goTypes = []any{
 	(*Decision)(nil),                // 27: decree.wire.Decision
 	(*RequestRecord)(nil),           // 28: decree.wire.RequestRecord
 	(*SagaChunk)(nil),               // 29: decree.wire.SagaChunk
-	(*Charter)(nil),                 // 30: decree.wire.Charter
-	(*Roster)(nil),                  // 31: decree.wire.Roster
+	(*RelayPlan)(nil),               // 30: decree.wire.RelayPlan
+	(*Charter)(nil),                 // 31: decree.wire.Charter
+	(*Roster)(nil),                  // 32: decree.wire.Roster
 }
 var file_api_wire_coordinator_proto_depIdxs = []int32{
 	22, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
@@ -1772,13 +1782,14 @@ var file_api_wire_coordinator_proto_depIdxs = []int32{
 	13, // 36: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
 	13, // 37: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
 	29, // 38: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	30, // 39: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	31, // 40: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	30, // 39: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	31, // 40: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	32, // 41: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_coordinator_proto_init() }
@@ -1787,6 +1798,7 @@ func file_api_wire_coordinator_proto_init() {
 		return
 	}
 	file_api_wire_common_proto_init()
+	file_api_wire_outbox_proto_init()
 	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	type x struct{}

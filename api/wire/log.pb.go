@@ -161,6 +161,9 @@ type Command struct {
 	//	*Command_Dismiss
 	//	*Command_Reshape
 	//	*Command_Saga
+	//	*Command_AddRelay
+	//	*Command_RemoveRelay
+	//	*Command_Delivered
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -363,6 +366,33 @@ func (x *Command) GetSaga() *SagaCommand {
 	return nil
 }
 
+func (x *Command) GetAddRelay() *RelayPlan {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddRelay); ok {
+			return x.AddRelay
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRemoveRelay() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RemoveRelay); ok {
+			return x.RemoveRelay
+		}
+	}
+	return ""
+}
+
+func (x *Command) GetDelivered() *Delivered {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Delivered); ok {
+			return x.Delivered
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -435,6 +465,18 @@ type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
 
+type Command_AddRelay struct {
+	AddRelay *RelayPlan `protobuf:"bytes,40,opt,name=add_relay,json=addRelay,proto3,oneof"`
+}
+
+type Command_RemoveRelay struct {
+	RemoveRelay string `protobuf:"bytes,41,opt,name=remove_relay,json=removeRelay,proto3,oneof"`
+}
+
+type Command_Delivered struct {
+	Delivered *Delivered `protobuf:"bytes,42,opt,name=delivered,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -469,6 +511,12 @@ func (*Command_Reshape) isCommand_Kind() {}
 
 func (*Command_Saga) isCommand_Kind() {}
 
+func (*Command_AddRelay) isCommand_Kind() {}
+
+func (*Command_RemoveRelay) isCommand_Kind() {}
+
+func (*Command_Delivered) isCommand_Kind() {}
+
 // Result answers a command or a query.
 type Result struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -478,8 +526,9 @@ type Result struct {
 	Report     *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
 	Roster     *RosterAnswer          `protobuf:"bytes,5,opt,name=roster,proto3" json:"roster,omitempty"`
 	// The next bytes of a snapshot that was frozen for a backup.
-	Piece         []byte      `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
-	Saga          *SagaAnswer `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
+	Piece         []byte        `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	Saga          *SagaAnswer   `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
+	Outbox        *OutboxAnswer `protobuf:"bytes,40,opt,name=outbox,proto3" json:"outbox,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,6 +608,13 @@ func (x *Result) GetPiece() []byte {
 func (x *Result) GetSaga() *SagaAnswer {
 	if x != nil {
 		return x.Saga
+	}
+	return nil
+}
+
+func (x *Result) GetOutbox() *OutboxAnswer {
+	if x != nil {
+		return x.Outbox
 	}
 	return nil
 }
@@ -973,14 +1029,14 @@ var File_api_wire_log_proto protoreflect.FileDescriptor
 
 const file_api_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"9\n" +
+	"\x12api/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"9\n" +
 	"\x05Entry\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"_\n" +
 	"\tJournaled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xb9\x06\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xcd\a\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -1000,8 +1056,11 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
 	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x120\n" +
 	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12.\n" +
-	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04sagaB\x06\n" +
-	"\x04kind\"\xc5\x02\n" +
+	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
+	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
+	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
+	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdeliveredB\x06\n" +
+	"\x04kind\"\xf8\x02\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
@@ -1011,7 +1070,8 @@ const file_api_wire_log_proto_rawDesc = "" +
 	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\x121\n" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
-	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\"\xe5\x03\n" +
+	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
+	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xe5\x03\n" +
 	"\x06Errand\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
 	"\x04list\x18\x02 \x01(\bH\x00R\x04list\x12-\n" +
@@ -1079,15 +1139,18 @@ var file_api_wire_log_proto_goTypes = []any{
 	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
 	(*Reshape)(nil),          // 24: decree.wire.Reshape
 	(*SagaCommand)(nil),      // 25: decree.wire.SagaCommand
-	(*Evaluation)(nil),       // 26: decree.wire.Evaluation
-	(*Ruling)(nil),           // 27: decree.wire.Ruling
-	(*RosterAnswer)(nil),     // 28: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),       // 29: decree.wire.SagaAnswer
-	(*PreparedBranch)(nil),   // 30: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 31: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 32: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 33: decree.wire.Audit
-	(*api.Finding)(nil),      // 34: decree.v1.Finding
+	(*RelayPlan)(nil),        // 26: decree.wire.RelayPlan
+	(*Delivered)(nil),        // 27: decree.wire.Delivered
+	(*Evaluation)(nil),       // 28: decree.wire.Evaluation
+	(*Ruling)(nil),           // 29: decree.wire.Ruling
+	(*RosterAnswer)(nil),     // 30: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),       // 31: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),     // 32: decree.wire.OutboxAnswer
+	(*PreparedBranch)(nil),   // 33: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 34: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 35: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 36: decree.wire.Audit
+	(*api.Finding)(nil),      // 37: decree.v1.Finding
 }
 var file_api_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1108,26 +1171,29 @@ var file_api_wire_log_proto_depIdxs = []int32{
 	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
 	24, // 16: decree.wire.Command.reshape:type_name -> decree.wire.Reshape
 	25, // 17: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	26, // 18: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	27, // 19: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	5,  // 20: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 21: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	28, // 22: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	29, // 23: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	11, // 24: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	8,  // 25: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	30, // 26: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	31, // 27: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	32, // 28: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	30, // 29: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	33, // 30: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	34, // 31: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	33, // 32: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	26, // 18: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	27, // 19: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	28, // 20: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	29, // 21: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	5,  // 22: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	7,  // 23: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	30, // 24: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	31, // 25: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	32, // 26: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	11, // 27: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	8,  // 28: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	33, // 29: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	34, // 30: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	35, // 31: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	33, // 32: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	36, // 33: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	37, // 34: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	36, // 35: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_log_proto_init() }
@@ -1137,6 +1203,7 @@ func file_api_wire_log_proto_init() {
 	}
 	file_api_wire_common_proto_init()
 	file_api_wire_coordinator_proto_init()
+	file_api_wire_outbox_proto_init()
 	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
@@ -1158,6 +1225,9 @@ func file_api_wire_log_proto_init() {
 		(*Command_Dismiss)(nil),
 		(*Command_Reshape)(nil),
 		(*Command_Saga)(nil),
+		(*Command_AddRelay)(nil),
+		(*Command_RemoveRelay)(nil),
+		(*Command_Delivered)(nil),
 	}
 	file_api_wire_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*Errand_List)(nil),

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	api "github.com/decree/decree/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -21,16 +22,213 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// OutboxCall is for the relays on the coordinator's leader.
-type OutboxCall struct {
+// RelayPlan is a relay as the log keeps it, with its defaults filled in.
+type RelayPlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Both are empty for the shards.
+	Resource string `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	Table    string `protobuf:"bytes,3,opt,name=table,proto3" json:"table,omitempty"`
+	// It may hold a password.
+	Sink          string `protobuf:"bytes,4,opt,name=sink,proto3" json:"sink,omitempty"`
+	Topic         string `protobuf:"bytes,5,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayPlan) Reset() {
+	*x = RelayPlan{}
+	mi := &file_api_wire_outbox_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayPlan) ProtoMessage() {}
+
+func (x *RelayPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayPlan.ProtoReflect.Descriptor instead.
+func (*RelayPlan) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *RelayPlan) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RelayPlan) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *RelayPlan) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *RelayPlan) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *RelayPlan) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+// Pending is a committed event that is still in its outbox.
+type Pending struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its place in that outbox.
+	Sequence int64      `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Event    *api.Event `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
+	// On a shard: the cluster time of its commit.
+	Committed     int64 `protobuf:"varint,3,opt,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pending) Reset() {
+	*x = Pending{}
+	mi := &file_api_wire_outbox_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pending) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pending) ProtoMessage() {}
+
+func (x *Pending) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pending.ProtoReflect.Descriptor instead.
+func (*Pending) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Pending) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Pending) GetEvent() *api.Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *Pending) GetCommitted() int64 {
+	if x != nil {
+		return x.Committed
+	}
+	return 0
+}
+
+// Delivered drops events from a shard. Their sequence numbers never come again.
+type Delivered struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sequences     []int64                `protobuf:"varint,1,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delivered) Reset() {
+	*x = Delivered{}
+	mi := &file_api_wire_outbox_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delivered) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delivered) ProtoMessage() {}
+
+func (x *Delivered) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delivered.ProtoReflect.Descriptor instead.
+func (*Delivered) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Delivered) GetSequences() []int64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
+// OutboxCall is for the relays on the coordinator's leader, but for peek.
+type OutboxCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*OutboxCall_Add_
+	//	*OutboxCall_Remove
+	//	*OutboxCall_List
+	//	*OutboxCall_Retry
+	//	*OutboxCall_DeadLetter
+	//	*OutboxCall_Diagnose
+	//	*OutboxCall_Peek_
+	Kind          isOutboxCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OutboxCall) Reset() {
 	*x = OutboxCall{}
-	mi := &file_api_wire_outbox_proto_msgTypes[0]
+	mi := &file_api_wire_outbox_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +240,7 @@ func (x *OutboxCall) String() string {
 func (*OutboxCall) ProtoMessage() {}
 
 func (x *OutboxCall) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_outbox_proto_msgTypes[0]
+	mi := &file_api_wire_outbox_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,16 +253,397 @@ func (x *OutboxCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutboxCall.ProtoReflect.Descriptor instead.
 func (*OutboxCall) Descriptor() ([]byte, []int) {
-	return file_api_wire_outbox_proto_rawDescGZIP(), []int{0}
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *OutboxCall) GetKind() isOutboxCall_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *OutboxCall) GetAdd() *OutboxCall_Add {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_Add_); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *OutboxCall) GetRemove() string {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_Remove); ok {
+			return x.Remove
+		}
+	}
+	return ""
+}
+
+func (x *OutboxCall) GetList() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_List); ok {
+			return x.List
+		}
+	}
+	return false
+}
+
+func (x *OutboxCall) GetRetry() *api.RetryEventsRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_Retry); ok {
+			return x.Retry
+		}
+	}
+	return nil
+}
+
+func (x *OutboxCall) GetDeadLetter() *api.DeadLetterEventRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_DeadLetter); ok {
+			return x.DeadLetter
+		}
+	}
+	return nil
+}
+
+func (x *OutboxCall) GetDiagnose() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_Diagnose); ok {
+			return x.Diagnose
+		}
+	}
+	return false
+}
+
+func (x *OutboxCall) GetPeek() *OutboxCall_Peek {
+	if x != nil {
+		if x, ok := x.Kind.(*OutboxCall_Peek_); ok {
+			return x.Peek
+		}
+	}
+	return nil
+}
+
+type isOutboxCall_Kind interface {
+	isOutboxCall_Kind()
+}
+
+type OutboxCall_Add_ struct {
+	Add *OutboxCall_Add `protobuf:"bytes,1,opt,name=add,proto3,oneof"`
+}
+
+type OutboxCall_Remove struct {
+	Remove string `protobuf:"bytes,2,opt,name=remove,proto3,oneof"`
+}
+
+type OutboxCall_List struct {
+	List bool `protobuf:"varint,3,opt,name=list,proto3,oneof"`
+}
+
+type OutboxCall_Retry struct {
+	Retry *api.RetryEventsRequest `protobuf:"bytes,4,opt,name=retry,proto3,oneof"`
+}
+
+type OutboxCall_DeadLetter struct {
+	DeadLetter *api.DeadLetterEventRequest `protobuf:"bytes,5,opt,name=dead_letter,json=deadLetter,proto3,oneof"`
+}
+
+type OutboxCall_Diagnose struct {
+	// Any replica of the coordinator answers this for itself.
+	Diagnose bool `protobuf:"varint,6,opt,name=diagnose,proto3,oneof"`
+}
+
+type OutboxCall_Peek_ struct {
+	Peek *OutboxCall_Peek `protobuf:"bytes,7,opt,name=peek,proto3,oneof"`
+}
+
+func (*OutboxCall_Add_) isOutboxCall_Kind() {}
+
+func (*OutboxCall_Remove) isOutboxCall_Kind() {}
+
+func (*OutboxCall_List) isOutboxCall_Kind() {}
+
+func (*OutboxCall_Retry) isOutboxCall_Kind() {}
+
+func (*OutboxCall_DeadLetter) isOutboxCall_Kind() {}
+
+func (*OutboxCall_Diagnose) isOutboxCall_Kind() {}
+
+func (*OutboxCall_Peek_) isOutboxCall_Kind() {}
+
+type OutboxAnswer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why nothing was done.
+	Objection string         `protobuf:"bytes,1,opt,name=objection,proto3" json:"objection,omitempty"`
+	Relays    []*api.Relay   `protobuf:"bytes,2,rep,name=relays,proto3" json:"relays,omitempty"`
+	Findings  []*api.Finding `protobuf:"bytes,3,rep,name=findings,proto3" json:"findings,omitempty"`
+	Retried   uint32         `protobuf:"varint,4,opt,name=retried,proto3" json:"retried,omitempty"`
+	Place     string         `protobuf:"bytes,5,opt,name=place,proto3" json:"place,omitempty"`
+	// From a shard: its first events, and whether more follow.
+	Events []*Pending `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
+	More   bool       `protobuf:"varint,7,opt,name=more,proto3" json:"more,omitempty"`
+	// How many it holds, and when the first committed.
+	Backlog       uint64 `protobuf:"varint,8,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	Oldest        int64  `protobuf:"varint,9,opt,name=oldest,proto3" json:"oldest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutboxAnswer) Reset() {
+	*x = OutboxAnswer{}
+	mi := &file_api_wire_outbox_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutboxAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutboxAnswer) ProtoMessage() {}
+
+func (x *OutboxAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutboxAnswer.ProtoReflect.Descriptor instead.
+func (*OutboxAnswer) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *OutboxAnswer) GetObjection() string {
+	if x != nil {
+		return x.Objection
+	}
+	return ""
+}
+
+func (x *OutboxAnswer) GetRelays() []*api.Relay {
+	if x != nil {
+		return x.Relays
+	}
+	return nil
+}
+
+func (x *OutboxAnswer) GetFindings() []*api.Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *OutboxAnswer) GetRetried() uint32 {
+	if x != nil {
+		return x.Retried
+	}
+	return 0
+}
+
+func (x *OutboxAnswer) GetPlace() string {
+	if x != nil {
+		return x.Place
+	}
+	return ""
+}
+
+func (x *OutboxAnswer) GetEvents() []*Pending {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *OutboxAnswer) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *OutboxAnswer) GetBacklog() uint64 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
+func (x *OutboxAnswer) GetOldest() int64 {
+	if x != nil {
+		return x.Oldest
+	}
+	return 0
+}
+
+type OutboxCall_Add struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Plan          *RelayPlan             `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	Force         bool                   `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutboxCall_Add) Reset() {
+	*x = OutboxCall_Add{}
+	mi := &file_api_wire_outbox_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutboxCall_Add) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutboxCall_Add) ProtoMessage() {}
+
+func (x *OutboxCall_Add) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutboxCall_Add.ProtoReflect.Descriptor instead.
+func (*OutboxCall_Add) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *OutboxCall_Add) GetPlan() *RelayPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *OutboxCall_Add) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// Peek asks a shard for its first events.
+type OutboxCall_Peek struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Limit uint32                 `protobuf:"varint,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Aggregates to leave out.
+	Skip []string `protobuf:"bytes,2,rep,name=skip,proto3" json:"skip,omitempty"`
+	// The least sequence number.
+	From          int64 `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutboxCall_Peek) Reset() {
+	*x = OutboxCall_Peek{}
+	mi := &file_api_wire_outbox_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutboxCall_Peek) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutboxCall_Peek) ProtoMessage() {}
+
+func (x *OutboxCall_Peek) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_outbox_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutboxCall_Peek.ProtoReflect.Descriptor instead.
+func (*OutboxCall_Peek) Descriptor() ([]byte, []int) {
+	return file_api_wire_outbox_proto_rawDescGZIP(), []int{3, 1}
+}
+
+func (x *OutboxCall_Peek) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *OutboxCall_Peek) GetSkip() []string {
+	if x != nil {
+		return x.Skip
+	}
+	return nil
+}
+
+func (x *OutboxCall_Peek) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
 }
 
 var File_api_wire_outbox_proto protoreflect.FileDescriptor
 
 const file_api_wire_outbox_proto_rawDesc = "" +
 	"\n" +
-	"\x15api/wire/outbox.proto\x12\vdecree.wire\"\f\n" +
+	"\x15api/wire/outbox.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x10api/outbox.proto\"{\n" +
+	"\tRelayPlan\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12\x14\n" +
+	"\x05table\x18\x03 \x01(\tR\x05table\x12\x12\n" +
+	"\x04sink\x18\x04 \x01(\tR\x04sink\x12\x14\n" +
+	"\x05topic\x18\x05 \x01(\tR\x05topic\"k\n" +
+	"\aPending\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12&\n" +
+	"\x05event\x18\x02 \x01(\v2\x10.decree.v1.EventR\x05event\x12\x1c\n" +
+	"\tcommitted\x18\x03 \x01(\x03R\tcommitted\")\n" +
+	"\tDelivered\x12\x1c\n" +
+	"\tsequences\x18\x01 \x03(\x03R\tsequences\"\xd3\x03\n" +
 	"\n" +
-	"OutboxCallB*Z(github.com/decree/decree/api/wireb\x06proto3"
+	"OutboxCall\x12/\n" +
+	"\x03add\x18\x01 \x01(\v2\x1b.decree.wire.OutboxCall.AddH\x00R\x03add\x12\x18\n" +
+	"\x06remove\x18\x02 \x01(\tH\x00R\x06remove\x12\x14\n" +
+	"\x04list\x18\x03 \x01(\bH\x00R\x04list\x125\n" +
+	"\x05retry\x18\x04 \x01(\v2\x1d.decree.v1.RetryEventsRequestH\x00R\x05retry\x12D\n" +
+	"\vdead_letter\x18\x05 \x01(\v2!.decree.v1.DeadLetterEventRequestH\x00R\n" +
+	"deadLetter\x12\x1c\n" +
+	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x122\n" +
+	"\x04peek\x18\a \x01(\v2\x1c.decree.wire.OutboxCall.PeekH\x00R\x04peek\x1aG\n" +
+	"\x03Add\x12*\n" +
+	"\x04plan\x18\x01 \x01(\v2\x16.decree.wire.RelayPlanR\x04plan\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x1aD\n" +
+	"\x04Peek\x12\x14\n" +
+	"\x05limit\x18\x01 \x01(\rR\x05limit\x12\x12\n" +
+	"\x04skip\x18\x02 \x03(\tR\x04skip\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\x03R\x04fromB\x06\n" +
+	"\x04kind\"\xaa\x02\n" +
+	"\fOutboxAnswer\x12\x1c\n" +
+	"\tobjection\x18\x01 \x01(\tR\tobjection\x12(\n" +
+	"\x06relays\x18\x02 \x03(\v2\x10.decree.v1.RelayR\x06relays\x12.\n" +
+	"\bfindings\x18\x03 \x03(\v2\x12.decree.v1.FindingR\bfindings\x12\x18\n" +
+	"\aretried\x18\x04 \x01(\rR\aretried\x12\x14\n" +
+	"\x05place\x18\x05 \x01(\tR\x05place\x12,\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x12\x12\n" +
+	"\x04more\x18\a \x01(\bR\x04more\x12\x18\n" +
+	"\abacklog\x18\b \x01(\x04R\abacklog\x12\x16\n" +
+	"\x06oldest\x18\t \x01(\x03R\x06oldestB*Z(github.com/decree/decree/api/wireb\x06proto3"
 
 var (
 	file_api_wire_outbox_proto_rawDescOnce sync.Once
@@ -78,16 +657,36 @@ func file_api_wire_outbox_proto_rawDescGZIP() []byte {
 	return file_api_wire_outbox_proto_rawDescData
 }
 
-var file_api_wire_outbox_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_api_wire_outbox_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_api_wire_outbox_proto_goTypes = []any{
-	(*OutboxCall)(nil), // 0: decree.wire.OutboxCall
+	(*RelayPlan)(nil),                  // 0: decree.wire.RelayPlan
+	(*Pending)(nil),                    // 1: decree.wire.Pending
+	(*Delivered)(nil),                  // 2: decree.wire.Delivered
+	(*OutboxCall)(nil),                 // 3: decree.wire.OutboxCall
+	(*OutboxAnswer)(nil),               // 4: decree.wire.OutboxAnswer
+	(*OutboxCall_Add)(nil),             // 5: decree.wire.OutboxCall.Add
+	(*OutboxCall_Peek)(nil),            // 6: decree.wire.OutboxCall.Peek
+	(*api.Event)(nil),                  // 7: decree.v1.Event
+	(*api.RetryEventsRequest)(nil),     // 8: decree.v1.RetryEventsRequest
+	(*api.DeadLetterEventRequest)(nil), // 9: decree.v1.DeadLetterEventRequest
+	(*api.Relay)(nil),                  // 10: decree.v1.Relay
+	(*api.Finding)(nil),                // 11: decree.v1.Finding
 }
 var file_api_wire_outbox_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	7,  // 0: decree.wire.Pending.event:type_name -> decree.v1.Event
+	5,  // 1: decree.wire.OutboxCall.add:type_name -> decree.wire.OutboxCall.Add
+	8,  // 2: decree.wire.OutboxCall.retry:type_name -> decree.v1.RetryEventsRequest
+	9,  // 3: decree.wire.OutboxCall.dead_letter:type_name -> decree.v1.DeadLetterEventRequest
+	6,  // 4: decree.wire.OutboxCall.peek:type_name -> decree.wire.OutboxCall.Peek
+	10, // 5: decree.wire.OutboxAnswer.relays:type_name -> decree.v1.Relay
+	11, // 6: decree.wire.OutboxAnswer.findings:type_name -> decree.v1.Finding
+	1,  // 7: decree.wire.OutboxAnswer.events:type_name -> decree.wire.Pending
+	0,  // 8: decree.wire.OutboxCall.Add.plan:type_name -> decree.wire.RelayPlan
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_outbox_proto_init() }
@@ -95,13 +694,22 @@ func file_api_wire_outbox_proto_init() {
 	if File_api_wire_outbox_proto != nil {
 		return
 	}
+	file_api_wire_outbox_proto_msgTypes[3].OneofWrappers = []any{
+		(*OutboxCall_Add_)(nil),
+		(*OutboxCall_Remove)(nil),
+		(*OutboxCall_List)(nil),
+		(*OutboxCall_Retry)(nil),
+		(*OutboxCall_DeadLetter)(nil),
+		(*OutboxCall_Diagnose)(nil),
+		(*OutboxCall_Peek_)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_outbox_proto_rawDesc), len(file_api_wire_outbox_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	api "github.com/decree/decree/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -40,6 +41,7 @@ const (
 	Op_BELOW        Op_Kind = 13
 	Op_VERSION      Op_Kind = 14
 	Op_SCAN_VERSION Op_Kind = 15
+	Op_EMIT         Op_Kind = 16
 )
 
 // Enum value maps for Op_Kind.
@@ -61,6 +63,7 @@ var (
 		13: "BELOW",
 		14: "VERSION",
 		15: "SCAN_VERSION",
+		16: "EMIT",
 	}
 	Op_Kind_value = map[string]int32{
 		"UNSPECIFIED":  0,
@@ -79,6 +82,7 @@ var (
 		"BELOW":        13,
 		"VERSION":      14,
 		"SCAN_VERSION": 15,
+		"EMIT":         16,
 	}
 )
 
@@ -115,7 +119,7 @@ type Op struct {
 	Kind  Op_Kind                `protobuf:"varint,1,opt,name=kind,proto3,enum=decree.wire.Op_Kind" json:"kind,omitempty"`
 	// The place in the request, from 1.
 	Position uint32 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	// A prefix, for SCAN and SCAN_VERSION.
+	// A prefix, for SCAN and SCAN_VERSION. The aggregate's lock, for EMIT.
 	Key   string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
 	// The delta of ADD, or what a numeric check compares with.
@@ -124,9 +128,10 @@ type Op struct {
 	Max     *int64 `protobuf:"zigzag64,7,opt,name=max,proto3,oneof" json:"max,omitempty"`
 	Version uint64 `protobuf:"varint,8,opt,name=version,proto3" json:"version,omitempty"`
 	// The bounds of a SCAN's page.
-	After         string `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
-	Limit         uint32 `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
-	PageBytes     uint32 `protobuf:"varint,11,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	After         string     `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
+	Limit         uint32     `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
+	PageBytes     uint32     `protobuf:"varint,11,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	Event         *api.Event `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,6 +241,13 @@ func (x *Op) GetPageBytes() uint32 {
 		return x.PageBytes
 	}
 	return 0
+}
+
+func (x *Op) GetEvent() *api.Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
 }
 
 // Prepare locks, checks and stages a branch.
@@ -859,6 +871,7 @@ type ShardChunk struct {
 	Branches      []*ShardChunk_Branch `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
 	Finished      []*BranchId          `protobuf:"bytes,4,rep,name=finished,proto3" json:"finished,omitempty"`
 	Requests      []*RequestRecord     `protobuf:"bytes,5,rep,name=requests,proto3" json:"requests,omitempty"`
+	Events        []*Pending           `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,12 +941,20 @@ func (x *ShardChunk) GetRequests() []*RequestRecord {
 	return nil
 }
 
+func (x *ShardChunk) GetEvents() []*Pending {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
 type ShardChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	Quota         int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
 	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	GraveFloor    uint64                 `protobuf:"varint,4,opt,name=grave_floor,json=graveFloor,proto3" json:"grave_floor,omitempty"`
+	LastEvent     int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +1013,13 @@ func (x *ShardChunk_Header) GetVersion() uint64 {
 func (x *ShardChunk_Header) GetGraveFloor() uint64 {
 	if x != nil {
 		return x.GraveFloor
+	}
+	return 0
+}
+
+func (x *ShardChunk_Header) GetLastEvent() int64 {
+	if x != nil {
+		return x.LastEvent
 	}
 	return 0
 }
@@ -1078,6 +1106,7 @@ type ShardChunk_Branch struct {
 	Age           int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
 	Locks         []*ShardChunk_Lock     `protobuf:"bytes,3,rep,name=locks,proto3" json:"locks,omitempty"`
 	Writes        []*Item                `protobuf:"bytes,4,rep,name=writes,proto3" json:"writes,omitempty"`
+	Events        []*api.Event           `protobuf:"bytes,5,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1140,11 +1169,18 @@ func (x *ShardChunk_Branch) GetWrites() []*Item {
 	return nil
 }
 
+func (x *ShardChunk_Branch) GetEvents() []*api.Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
 var File_api_wire_shard_proto protoreflect.FileDescriptor
 
 const file_api_wire_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x14api/wire/shard.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\"\xfa\x03\n" +
+	"\x14api/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x15api/wire/common.proto\x1a\x15api/wire/outbox.proto\"\xac\x04\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.decree.wire.Op.KindR\x04kind\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12\x10\n" +
@@ -1158,7 +1194,8 @@ const file_api_wire_shard_proto_rawDesc = "" +
 	"\x05limit\x18\n" +
 	" \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
-	"page_bytes\x18\v \x01(\rR\tpageBytes\"\xca\x01\n" +
+	"page_bytes\x18\v \x01(\rR\tpageBytes\x12&\n" +
+	"\x05event\x18\f \x01(\v2\x10.decree.v1.EventR\x05event\"\xd4\x01\n" +
 	"\x04Kind\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\a\n" +
 	"\x03GET\x10\x01\x12\b\n" +
@@ -1179,7 +1216,8 @@ const file_api_wire_shard_proto_rawDesc = "" +
 	"\x05ABOVE\x10\f\x12\t\n" +
 	"\x05BELOW\x10\r\x12\v\n" +
 	"\aVERSION\x10\x0e\x12\x10\n" +
-	"\fSCAN_VERSION\x10\x0fB\x06\n" +
+	"\fSCAN_VERSION\x10\x0f\x12\b\n" +
+	"\x04EMIT\x10\x10B\x06\n" +
 	"\x04_minB\x06\n" +
 	"\x04_max\"m\n" +
 	"\aPrepare\x12-\n" +
@@ -1226,31 +1264,35 @@ const file_api_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x1a\n" +
-	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x8e\x05\n" +
+	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x86\x06\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
 	"\x05items\x18\x02 \x03(\v2\x11.decree.wire.ItemR\x05items\x12:\n" +
 	"\bbranches\x18\x03 \x03(\v2\x1e.decree.wire.ShardChunk.BranchR\bbranches\x121\n" +
 	"\bfinished\x18\x04 \x03(\v2\x15.decree.wire.BranchIdR\bfinished\x126\n" +
-	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x1ak\n" +
+	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\x8a\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x1f\n" +
 	"\vgrave_floor\x18\x04 \x01(\x04R\n" +
-	"graveFloor\x1ah\n" +
+	"graveFloor\x12\x1d\n" +
+	"\n" +
+	"last_event\x18\x05 \x01(\x03R\tlastEvent\x1ah\n" +
 	"\x04Lock\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x14\n" +
 	"\x05delta\x18\x03 \x01(\x12R\x05delta\x12\x10\n" +
 	"\x03low\x18\x04 \x01(\x12R\x03low\x12\x12\n" +
-	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\xa0\x01\n" +
+	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\xca\x01\n" +
 	"\x06Branch\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x122\n" +
 	"\x05locks\x18\x03 \x03(\v2\x1c.decree.wire.ShardChunk.LockR\x05locks\x12)\n" +
-	"\x06writes\x18\x04 \x03(\v2\x11.decree.wire.ItemR\x06writesB*Z(github.com/decree/decree/api/wireb\x06proto3"
+	"\x06writes\x18\x04 \x03(\v2\x11.decree.wire.ItemR\x06writes\x12(\n" +
+	"\x06events\x18\x05 \x03(\v2\x10.decree.v1.EventR\x06eventsB*Z(github.com/decree/decree/api/wireb\x06proto3"
 
 var (
 	file_api_wire_shard_proto_rawDescOnce sync.Once
@@ -1282,40 +1324,45 @@ var file_api_wire_shard_proto_goTypes = []any{
 	(*ShardChunk_Header)(nil), // 12: decree.wire.ShardChunk.Header
 	(*ShardChunk_Lock)(nil),   // 13: decree.wire.ShardChunk.Lock
 	(*ShardChunk_Branch)(nil), // 14: decree.wire.ShardChunk.Branch
-	(*BranchId)(nil),          // 15: decree.wire.BranchId
-	(*Id)(nil),                // 16: decree.wire.Id
-	(*Refusal)(nil),           // 17: decree.wire.Refusal
-	(*Decision)(nil),          // 18: decree.wire.Decision
-	(*RequestRecord)(nil),     // 19: decree.wire.RequestRecord
+	(*api.Event)(nil),         // 15: decree.v1.Event
+	(*BranchId)(nil),          // 16: decree.wire.BranchId
+	(*Id)(nil),                // 17: decree.wire.Id
+	(*Refusal)(nil),           // 18: decree.wire.Refusal
+	(*Decision)(nil),          // 19: decree.wire.Decision
+	(*RequestRecord)(nil),     // 20: decree.wire.RequestRecord
+	(*Pending)(nil),           // 21: decree.wire.Pending
 }
 var file_api_wire_shard_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.Op.kind:type_name -> decree.wire.Op.Kind
-	15, // 1: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
-	1,  // 2: decree.wire.Prepare.ops:type_name -> decree.wire.Op
-	15, // 3: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
-	16, // 4: decree.wire.Execute.request:type_name -> decree.wire.Id
-	1,  // 5: decree.wire.Execute.ops:type_name -> decree.wire.Op
-	17, // 6: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
-	1,  // 7: decree.wire.Read.ops:type_name -> decree.wire.Op
-	7,  // 8: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
-	17, // 9: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
-	18, // 10: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
-	8,  // 11: decree.wire.Evaluation.found:type_name -> decree.wire.Found
-	9,  // 12: decree.wire.Found.items:type_name -> decree.wire.Item
-	15, // 13: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
-	12, // 14: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
-	9,  // 15: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
-	14, // 16: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
-	15, // 17: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
-	19, // 18: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
-	15, // 19: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
-	13, // 20: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
-	9,  // 21: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
+	16, // 2: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
+	1,  // 3: decree.wire.Prepare.ops:type_name -> decree.wire.Op
+	16, // 4: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
+	17, // 5: decree.wire.Execute.request:type_name -> decree.wire.Id
+	1,  // 6: decree.wire.Execute.ops:type_name -> decree.wire.Op
+	18, // 7: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
+	1,  // 8: decree.wire.Read.ops:type_name -> decree.wire.Op
+	7,  // 9: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
+	18, // 10: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
+	19, // 11: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
+	8,  // 12: decree.wire.Evaluation.found:type_name -> decree.wire.Found
+	9,  // 13: decree.wire.Found.items:type_name -> decree.wire.Item
+	16, // 14: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
+	12, // 15: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
+	9,  // 16: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
+	14, // 17: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
+	16, // 18: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
+	20, // 19: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
+	21, // 20: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
+	16, // 21: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
+	13, // 22: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
+	9,  // 23: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
+	15, // 24: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_shard_proto_init() }
@@ -1324,6 +1371,7 @@ func file_api_wire_shard_proto_init() {
 		return
 	}
 	file_api_wire_common_proto_init()
+	file_api_wire_outbox_proto_init()
 	file_api_wire_shard_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

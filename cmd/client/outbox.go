@@ -1,5 +1,152 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
 
-func (a *app) outbox() *cobra.Command { return &cobra.Command{Use: "outbox", Hidden: true} }
+	"github.com/spf13/cobra"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/client/outbox"
+	"github.com/decree/decree/internal/eventtable"
+)
+
+func (a *app) outbox() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "outbox",
+		Short: "Relay events from an outbox to a webhook, NATS JetStream or Kafka",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("expected decree outbox ddl, add, list, remove, retry or dead-letter")
+		},
+	}
+	remove := a.chore(&cobra.Command{Use: "remove NAME", Short: "Stop a relay; what it has not delivered stays in the outbox", Example: "  decree outbox remove orders"},
+		func(ctx context.Context, c *client.Client, args []string) error { return c.RemoveRelay(ctx, args[0]) }, "removed")
+	remove.Args = outboxArguments(1, 1)
+	command.AddCommand(a.outboxDDL(), a.outboxAdd(), a.outboxList(), remove, a.outboxRetry(), a.outboxDeadLetter())
+	return command
+}
+
+func outboxArguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if arguments(least, most)(command, args) != nil {
+			return fmt.Errorf("expected decree outbox %s", command.Use)
+		}
+		return nil
+	}
+}
+
+var outboxes = map[string]outbox.Outbox{"postgres": outbox.Postgres, "postgresql": outbox.Postgres, "mysql": outbox.MySQL, "mariadb": outbox.MySQL}
+
+func (a *app) outboxDDL() *cobra.Command {
+	command := &cobra.Command{Use: "ddl postgres|mysql", Short: "Print the statements that create an outbox table",
+		Example: "  decree outbox ddl postgres | psql shop", Args: outboxArguments(1, 1)}
+	table := command.Flags().String("table", eventtable.DefaultName, "the table, as `[SCHEMA.]NAME`")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		kind, known := outboxes[strings.ToLower(args[0])]
+		if !known {
+			return fmt.Errorf("%.40q is neither postgres nor mysql", args[0])
+		}
+		named, err := kind.Named(*table)
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			a.note(a.encoder().Encode(map[string][]string{"statements": named.DDL()}))
+		default:
+			a.printf("%s;\n", strings.Join(named.DDL(), ";\n"))
+		}
+		return nil
+	}
+	return command
+}
+
+func (a *app) outboxAdd() *cobra.Command {
+	var request api.AddRelayRequest
+	var shards bool
+	command := a.chore(&cobra.Command{
+		Use:   "add NAME (--resource RESOURCE | --shards) --sink URL",
+		Short: "Check an outbox and a sink, and have the cluster relay the events",
+		Example: `  decree outbox add orders --resource orders --sink nats://localhost:4222
+  decree outbox add billing --resource billing --table events --sink kafka://k1:9092,k2:9092
+  decree outbox add ledger --shards --sink http://localhost:9000/events`,
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		request.Name = args[0]
+		return c.AddRelay(ctx, &request)
+	}, "added")
+	command.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 || request.GetSink() == "" || shards == (request.GetResource() != "") {
+			return fmt.Errorf("expected decree outbox %s", command.Use)
+		}
+		return nil
+	}
+	flags := command.Flags()
+	flags.StringVar(&request.Resource, "resource", "", "the `RESOURCE` that has the table, as in the nodes' --resource")
+	flags.StringVar(&request.Table, "table", "", "the table, as `[SCHEMA.]NAME` (default outbox)")
+	flags.BoolVar(&shards, "shards", false, "relay what transactions on the shards emit")
+	flags.StringVar(&request.Sink, "sink", "", "an http, https, nats or kafka `URL`")
+	flags.StringVar(&request.Topic, "topic", "", "the `TOPIC`, which may hold {aggregatetype} and {type} (default outbox.event.{aggregatetype})")
+	flags.BoolVar(&request.Force, "force", false, "add it without a look at the table and the sink")
+	return command
+}
+
+func (a *app) outboxList() *cobra.Command {
+	return &cobra.Command{Use: "list", Short: "List the relays, with their backlogs and failing events",
+		Example: "  decree outbox list", Args: outboxArguments(0, 0),
+		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
+			list, err := c.Relays(ctx)
+			if err == nil {
+				a.message(list, func() { a.relays(list.GetRelays()) })
+			}
+			return err
+		})}
+}
+
+func (p *printer) relays(relays []*api.Relay) {
+	age := func(ms uint64) string {
+		return (time.Duration(ms) * time.Millisecond).Round(100 * time.Millisecond).String()
+	}
+	rows := [][]string{{"NAME", "OUTBOX", "SINK", "NODE", "BACKLOG", "OLDEST", "FAILING", "ERROR"}}
+	failing := [][]string{{"RELAY", "EVENT", "AGGREGATE", "TYPE", "TRIES", "FOR", "ERROR"}}
+	for _, relay := range relays {
+		rows = append(rows, []string{relay.GetName(), cmp.Or(strings.Trim(relay.GetResource()+":"+relay.GetTable(), ":"), "shards"), relay.GetSink(), relay.GetNode(),
+			fmt.Sprint(relay.GetBacklog()), age(relay.GetOldestMs()), fmt.Sprint(relay.GetFailingCount()), orDash(relay.GetError())})
+		for _, event := range relay.GetFailing() {
+			failing = append(failing, []string{relay.GetName(), orDash(event.GetId()), orDash(event.GetAggregateid()), orDash(event.GetType()),
+				fmt.Sprint(event.GetTries()), age(event.GetFailingMs()), event.GetError()})
+		}
+	}
+	if p.table(rows); len(failing) > 1 {
+		p.printf("\n")
+		p.table(failing)
+	}
+}
+
+func (a *app) outboxRetry() *cobra.Command {
+	return &cobra.Command{Use: "retry NAME [EVENT]", Short: "Make the next try of a failing event now, or of all",
+		Example: "  decree outbox retry orders", Args: outboxArguments(1, 2),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			count, err := c.RetryEvents(ctx, args[0], append(args, "")[1])
+			if err == nil {
+				a.message(&api.RetryEventsResponse{Retried: uint32(count)}, func() { a.printf("retrying %d\n", count) })
+			}
+			return err
+		})}
+}
+
+func (a *app) outboxDeadLetter() *cobra.Command {
+	return &cobra.Command{Use: "dead-letter NAME EVENT", Short: "Move a failing event to the dead letters, so that its aggregate goes on",
+		Example: "  decree outbox dead-letter orders 5c1e0b7a-93d2-4f68-a1b0-7c3e2540be40", Args: outboxArguments(2, 2),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			place, err := c.DeadLetterEvent(ctx, args[0], args[1])
+			if err == nil {
+				a.message(&api.DeadLetterEventResponse{Place: place}, func() { a.printf("moved %s to %s\n", show(args[1]), place) })
+			}
+			return err
+		})}
+}

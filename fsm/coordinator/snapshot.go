@@ -20,7 +20,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	for _, participant := range slices.Sorted(maps.Keys(s.sweeps)) {
 		first.Sweeps = append(first.Sweeps, s.sweeps[participant].Swept)
 	}
-	first.Bindings = s.Bindings()
+	first.Bindings, first.Relays = s.Bindings(), s.relays
 	audits, heuristics := s.audits.sorted(), s.heuristics.sorted()
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
@@ -113,6 +113,7 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 	for _, binding := range chunk.GetBindings() {
 		s.bind(binding)
 	}
+	s.relays = append(s.relays, chunk.GetRelays()...)
 	s.audits.add(chunk.GetAudits()...)
 	s.heuristics.add(chunk.GetHeuristics()...)
 	s.requests.Restore(chunk.GetRequests())

@@ -46,7 +46,8 @@ type State struct {
 	audits     audits                   // SQL branches whose end is still to be checked
 	heuristics audits                   // those that ended against their outcome
 
-	sagas *sagas.State
+	sagas  *sagas.State
+	relays []*wire.RelayPlan // by name
 }
 
 type records = fsm.Memory[fsm.ID, *wire.Attempt]
@@ -111,6 +112,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		s.audited(kind.Audited)
 	case *wire.Command_Dismiss:
 		ruling.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
+	case *wire.Command_AddRelay:
+		ruling.Objection = s.addRelay(kind.AddRelay)
+	case *wire.Command_RemoveRelay:
+		ruling.Objection = s.removeRelay(kind.RemoveRelay)
 	default:
 		return nil, fmt.Errorf("the coordinator's command %T is %w", kind, fsm.ErrUnreadable)
 	}

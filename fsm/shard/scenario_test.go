@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/fsmtest"
@@ -33,6 +34,9 @@ func parseOps(words []string) (ops []*wire.Op) {
 			op.Value = []byte(word[2])
 			op.Number, _ = strconv.ParseInt(word[2], 10, 64) // only some kinds look at it
 			op.Version = uint64(op.GetNumber())
+		}
+		if op.GetKind() == wire.Op_EMIT {
+			op.Key, op.Event = AggregateLock(word[1]), &api.Event{Aggregateid: word[1], Type: word[2]}
 		}
 		for i := 3; i < len(word); i += 2 {
 			*map[string]**int64{"min": &op.Min, "max": &op.Max}[word[i]] = new(integer(word[i+1]))
@@ -77,6 +81,14 @@ func TestScenarios(t *testing.T) {
 				return tellDecided(apply(command))
 			case "read":
 				return tell("ok", twin.Machine.Read(&wire.Read{Ops: parseOps(words[1:])}))
+			case "peek":
+				return tellEvents(twin.Machine.Peek(&wire.OutboxCall_Peek{Limit: 4, Skip: words[1:]}))
+			case "delivered":
+				delivered := &wire.Delivered{}
+				for _, word := range words[1:] {
+					delivered.Sequences = append(delivered.Sequences, integer(word))
+				}
+				apply(&wire.Command{Kind: &wire.Command_Delivered{Delivered: delivered}})
 			case "time":
 				now = integer(words[1]) * int64(time.Second)
 			case "quota":
@@ -89,6 +101,17 @@ func TestScenarios(t *testing.T) {
 			return ""
 		}
 	})
+}
+
+func tellEvents(answer *wire.OutboxAnswer) string {
+	text := fmt.Sprintf("of %d:", answer.GetBacklog())
+	for _, pending := range answer.GetEvents() {
+		text += fmt.Sprintf(" %d=%s/%s", pending.GetSequence(), pending.GetEvent().GetAggregateid(), pending.GetEvent().GetType())
+	}
+	if answer.GetMore() {
+		text += " and more"
+	}
+	return text
 }
 
 func tellDecided(e *wire.Evaluation) string {

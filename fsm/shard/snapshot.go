@@ -12,8 +12,8 @@ import (
 // Snapshot implements fsm.Machine.
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	header := &wire.ShardChunk_Header{
-		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor}
-	items, graves := s.data.items.Copy(), s.data.graves.Copy()
+		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor, LastEvent: s.outbox.last}
+	items, graves, events := s.data.items.Copy(), s.data.graves.Copy(), s.outbox.events.Copy()
 	branches, finished, requests := s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
 
 	allItems := func(yield func(*wire.Item) bool) {
@@ -25,6 +25,9 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		graves.Scan(func(key string, version uint64) bool {
 			return more && yield(&wire.Item{Key: key, Missing: true, Version: version})
 		})
+	}
+	allEvents := func(yield func(*wire.Pending) bool) {
+		events.Scan(func(_ int64, pending *wire.Pending) bool { return yield(pending) })
 	}
 	allFinished := func(yield func(*wire.BranchId) bool) {
 		for id := range finished.All() {
@@ -40,6 +43,11 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		}
 		for batch := range fsm.Batches(allItems, ReadBytes) {
 			if !emit(&wire.ShardChunk{Items: batch}) {
+				return
+			}
+		}
+		for batch := range fsm.Batches(allEvents, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() }) {
+			if !emit(&wire.ShardChunk{Events: batch}) {
 				return
 			}
 		}
@@ -79,6 +87,10 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 	if header := chunk.GetHeader(); header != nil {
 		s.now, s.quota = time.Duration(header.GetNow()), header.GetQuota()
 		s.data.version, s.data.graveFloor = header.GetVersion(), header.GetGraveFloor()
+		s.outbox.last = header.GetLastEvent()
+	}
+	for _, pending := range chunk.GetEvents() {
+		s.outbox.set(pending)
 	}
 	for _, it := range chunk.GetItems() {
 		s.data.exhume(it.GetKey())
@@ -103,7 +115,7 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 }
 
 func (b *branch) wire() *wire.ShardChunk_Branch {
-	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Writes: b.writes}
+	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Writes: b.writes, Events: b.events}
 	for _, l := range b.locks.keys {
 		each := &wire.ShardChunk_Lock{Key: l.key, Mode: uint32(l.mode)}
 		if l.mode == modeAdd {
@@ -118,7 +130,7 @@ func (b *branch) wire() *wire.ShardChunk_Branch {
 }
 
 func branchOf(stored *wire.ShardChunk_Branch) (*branch, error) {
-	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), writes: stored.GetWrites()}
+	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), writes: stored.GetWrites(), events: stored.GetEvents()}
 	for _, l := range stored.GetLocks() {
 		switch m := mode(l.GetMode()); m {
 		case modePrefix:

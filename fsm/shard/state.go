@@ -1,5 +1,5 @@
-// Package shard is the state machine of one shard: its keys, its locks and its
-// prepared branches.
+// Package shard is the state machine of one shard: its keys, its locks, its
+// prepared branches and its outbox.
 //
 // Invariants:
 //   - A prepared branch keeps its locks, the shared ones too, until Finish. No
@@ -8,6 +8,7 @@
 //   - A finished branch never prepares again, and a decided request never
 //     applies again: each is remembered until its id expires, and refused after.
 //   - A command that is blocked or refused changes no key and takes no lock.
+//   - An event enters the outbox with its transaction's writes, and only then.
 package shard
 
 import (
@@ -27,6 +28,7 @@ type State struct {
 	now      time.Duration // the greatest cluster time seen
 	quota    int64
 	data     store
+	outbox   outbox
 	branches map[fsm.BranchID]*branch
 	locks    lockTable // derived from branches
 	reserved int64     // derived: the bytes that branches have staged
@@ -40,12 +42,14 @@ type branch struct {
 	age    time.Duration
 	locks  Footprint
 	writes []*wire.Item // to the keys that it locks exclusively, sorted
+	events []*api.Event
 }
 
 // New returns a shard that waits for its charter.
 func New() *State {
 	return &State{
 		data:     newStore(),
+		outbox:   newOutbox(),
 		branches: map[fsm.BranchID]*branch{},
 		locks:    newLockTable(),
 		finished: fsm.NewMemory[fsm.BranchID, struct{}](),
@@ -77,6 +81,9 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Finish:
 		s.finish(fsm.BranchIDOf(kind.Finish.GetBranch()), kind.Finish.GetCommit())
 		return &wire.Result{}, nil
+	case *wire.Command_Delivered:
+		s.outbox.drop(kind.Delivered.GetSequences())
+		return &wire.Result{}, nil
 	default:
 		return nil, fmt.Errorf("a shard's command %T is %w", kind, fsm.ErrUnreadable)
 	}
@@ -84,7 +91,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 
 func checkKinds(ops []*wire.Op) error {
 	for _, op := range ops {
-		if kind := op.GetKind(); kind < wire.Op_GET || kind > wire.Op_SCAN_VERSION {
+		if kind := op.GetKind(); kind < wire.Op_GET || kind > wire.Op_EMIT {
 			return fmt.Errorf("operation kind %d is %w", kind, fsm.ErrUnreadable)
 		}
 	}
@@ -110,7 +117,7 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 		staged := slices.DeleteFunc(trial.sortedWrites(), func(write *wire.Item) bool {
 			return locks.on(write.GetKey()).mode == modeAdd
 		})
-		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged})
+		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged, trial.events})
 	}
 	return trial.evaluation()
 }
@@ -128,6 +135,7 @@ func (s *State) finish(id fsm.BranchID, commit bool) {
 	s.reserved -= b.bytes()
 	if commit {
 		s.data.commit(append(s.data.sums(b.locks), b.writes...))
+		s.outbox.commit(b.events, s.now)
 	}
 }
 
@@ -147,6 +155,7 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 		trial := s.try(command.GetOps())
 		if result = trial.evaluation(); trial.refusal == nil {
 			s.data.commit(trial.sortedWrites())
+			s.outbox.commit(trial.events, s.now)
 		}
 	}
 	result.Decision = &wire.Decision{Refusal: result.GetRefusal()}
@@ -187,12 +196,12 @@ func (s *State) stage(b *branch) {
 }
 
 func (s *State) used() int64 {
-	return s.data.bytes + s.reserved + s.requests.Bytes() + int64(s.finished.Len())*fsm.RecordBytes
+	return s.data.bytes + s.outbox.bytes + s.reserved + s.requests.Bytes() + int64(s.finished.Len())*fsm.RecordBytes
 }
 
 // bytes is the most by which the branch's commit can grow the shard.
 func (b *branch) bytes() int64 {
-	var total int64
+	total := eventBytes(b.events...)
 	for _, write := range b.writes {
 		if !write.GetMissing() {
 			total += itemBytes(write.GetKey(), len(write.GetValue()))

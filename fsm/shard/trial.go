@@ -16,6 +16,7 @@ import (
 type trial struct {
 	store      *store
 	writes     map[string]*wire.Item
+	events     []*api.Event
 	found      []*wire.Found
 	foundBytes int
 	newest     uint64 // the last change to anything looked at
@@ -39,10 +40,14 @@ func (s *store) reread(ops []*wire.Op) *trial {
 }
 
 // IsCheck reports whether an operation only tests something.
-func IsCheck(op *wire.Op) bool { return op.GetKind() >= wire.Op_EXISTS }
+func IsCheck(op *wire.Op) bool {
+	return op.GetKind() >= wire.Op_EXISTS && op.GetKind() <= wire.Op_SCAN_VERSION
+}
 
-// IsWrite reports whether an operation may change its key.
-func IsWrite(op *wire.Op) bool { return op.GetKind() >= wire.Op_PUT && op.GetKind() <= wire.Op_ADD }
+// IsWrite reports whether an operation may change its key, or the outbox.
+func IsWrite(op *wire.Op) bool {
+	return op.GetKind() >= wire.Op_PUT && op.GetKind() <= wire.Op_ADD || op.GetKind() == wire.Op_EMIT
+}
 
 func (t *trial) run(op *wire.Op) {
 	switch op.GetKind() {
@@ -56,6 +61,8 @@ func (t *trial) run(op *wire.Op) {
 		t.write(&wire.Item{Key: op.GetKey(), Missing: true})
 	case wire.Op_ADD:
 		t.add(op)
+	case wire.Op_EMIT:
+		t.events = append(t.events, op.GetEvent())
 	case wire.Op_VERSION:
 		t.checkVersion(op)
 	case wire.Op_SCAN_VERSION:
@@ -196,8 +203,9 @@ func (t *trial) refuse(op *wire.Op, cause api.Cause, why string) {
 		Reason: fmt.Sprintf("operation %d (%s): %s", op.GetPosition(), describe(op), why)}
 }
 
-// written is the most by which the writes could grow the store.
-func (t *trial) written() (bytes int64) {
+// written is the most by which the writes and events could grow the shard.
+func (t *trial) written() int64 {
+	bytes := eventBytes(t.events...)
 	for key, write := range t.writes {
 		if !write.GetMissing() {
 			bytes += itemBytes(key, len(write.GetValue()))

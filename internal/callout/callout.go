@@ -114,14 +114,7 @@ func (c *Caller) request(ctx context.Context, r Request) (*http.Request, error) 
 		Body: io.NopCloser(strings.NewReader(r.Body)), ContentLength: int64(len(r.Body)),
 		Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"decree"},
 			"Idempotency-Key": {r.GID + ":" + r.Branch + ":" + string(r.Op)}}}
-	for _, h := range c.headers {
-		if h.to.covers(serviceOf(u)) {
-			request.Header.Set(h.name, h.value)
-		}
-	}
-	if c.key != nil {
-		request.Header.Set(api.SignatureHeader, api.Signature(c.key, time.Now().Unix(), u.RequestURI(), []byte(r.Body)))
-	}
+	c.vouch(request, r.Body)
 	return request.WithContext(ctx), nil
 }
 

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -118,6 +120,18 @@ func (c Config) policy(private bool) (p policy, _ error) {
 	return p, nil
 }
 
+// vouch adds the operator's headers to a request, and its signature.
+func (p policy) vouch(request *http.Request, body string) {
+	for _, h := range p.headers {
+		if h.to.covers(serviceOf(request.URL)) {
+			request.Header.Set(h.name, h.value)
+		}
+	}
+	if p.key != nil {
+		request.Header.Set(api.SignatureHeader, api.Signature(p.key, time.Now().Unix(), request.URL.RequestURI(), []byte(body)))
+	}
+}
+
 // Check tells why a URL may not be called.
 func (p policy) Check(address string) error {
 	_, err := p.parse(address)
@@ -141,9 +155,15 @@ func (p policy) parse(address string) (*url.URL, error) {
 	case u.RawQuery != "" && slices.ContainsFunc(ownParameters, u.Query().Has):
 		return nil, errors.New("the URL has one of the parameters that the node adds: " + strings.Join(ownParameters, ", "))
 	}
-	to := serviceOf(u)
+	return u, p.permit(serviceOf(u))
+}
+
+// Permit tells why the node may not connect to a HOST:PORT.
+func (p policy) Permit(address string) error { return p.permit(serviceOf(&url.URL{Host: address})) }
+
+func (p policy) permit(to service) error {
 	if p.loopback && Loopback(to.host) || slices.ContainsFunc(p.allowed, func(s service) bool { return s.covers(to) }) {
-		return u, nil
+		return nil
 	}
-	return nil, fmt.Errorf("the host %s is not allowed; start every node with --allow-service %[1]s", to)
+	return fmt.Errorf("the host %s is not allowed; start every node with --allow-service %[1]s", to)
 }

@@ -5,6 +5,7 @@ package dburl
 import (
 	"cmp"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"net"
@@ -24,8 +25,12 @@ import (
 // Database is a pool that connects when it is first used.
 type Database struct {
 	*sql.DB
-	Kind api.Database
+	Kind      api.Database
+	connector driver.Connector
 }
+
+// Another returns a second pool to the same database, which the caller closes.
+func (db Database) Another() *sql.DB { return sql.OpenDB(db.connector) }
 
 // Databases is pools by name.
 type Databases map[string]Database
@@ -126,7 +131,8 @@ func openPostgres(u *url.URL) (Database, error) {
 		return Database{}, errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
 	}
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // named statements break behind PgBouncer
-	return Database{stdlib.OpenDB(*config), api.Database_postgres}, nil
+	connector := stdlib.GetConnector(*config)
+	return Database{sql.OpenDB(connector), api.Database_postgres, connector}, nil
 }
 
 func openMySQL(u *url.URL) (Database, error) {
@@ -155,5 +161,5 @@ func openMySQL(u *url.URL) (Database, error) {
 	if err != nil {
 		return Database{}, err
 	}
-	return Database{sql.OpenDB(connector), api.Database_mysql}, nil
+	return Database{sql.OpenDB(connector), api.Database_mysql, connector}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 )
 
@@ -22,6 +23,7 @@ const Syntax = `  get KEY
   check KEY >= N | <= N | > N | < N
   check KEY version V               V comes from a read, with --json
   check PREFIX scan-version V
+  emit AGGREGATETYPE AGGREGATEID TYPE PAYLOAD [id ID]
   sql NAME [rows N] STATEMENT       in the database of --db NAME=URL; it must affect N rows`
 
 func operation(verb string, args []string) (client.Op, error) {
@@ -43,12 +45,14 @@ func operation(verb string, args []string) (client.Op, error) {
 		return client.Put(args[0], args[1]), nil
 	case "add":
 		return add(args)
+	case "emit":
+		return emit(args)
 	case "scan":
 		return scan(args)
 	case "check":
 		return check(args)
 	default:
-		return client.Op{}, fmt.Errorf("unknown operation %.40q; use get, scan, check, put, delete, add or sql", verb)
+		return client.Op{}, fmt.Errorf("unknown operation %.40q; use get, scan, check, put, delete, add, emit or sql", verb)
 	}
 }
 
@@ -115,6 +119,18 @@ func add(args []string) (client.Op, error) {
 		}
 	}
 	return client.Add(args[0], delta, bounds...), nil
+}
+
+func emit(args []string) (client.Op, error) {
+	const form = "emit AGGREGATETYPE AGGREGATEID TYPE PAYLOAD [id ID]"
+	if len(args) != 4 && (len(args) != 6 || !strings.EqualFold(args[4], "id")) {
+		return client.Op{}, usage(form, args, 4)
+	}
+	event := &api.Event{Aggregatetype: args[0], Aggregateid: args[1], Type: args[2], Payload: args[3]}
+	if len(args) == 6 {
+		event.Id = args[5]
+	}
+	return client.Emit(event), nil
 }
 
 func scan(args []string) (client.Op, error) {

@@ -7,14 +7,17 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/outbox"
 )
 
 // relays serves the calls about outboxes on a replica of the coordinator, and passes the others on.
-type relays struct{ route.Server }
+type relays struct{ *outbox.Runner }
 
-func newRelays(_ replica.Log, _ *replica.State[*coordinator.State], others route.Server, _ *slog.Logger) relays {
-	return relays{others}
+func newRelays(log replica.Log, state *replica.State[*coordinator.State], others route.Server, logger *slog.Logger) relays {
+	return relays{outbox.NewRunner(log, state, others, logger)}
 }
 
 // run returns when the context ends, which is when the replica closes.
-func (relays) run(ctx context.Context, _ tools) { <-ctx.Done() }
+func (r relays) run(ctx context.Context, t tools) {
+	r.Run(ctx, outbox.Means{Node: t.node, Router: t.router, Store: t.store, Catalog: t.catalog, Databases: t.databases, Caller: t.caller})
+}

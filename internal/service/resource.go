@@ -170,8 +170,13 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	for i := range findings {
 		checks.Go(func() { findings[i] = resources[i/len(nodes)].Diagnose(ctx, nodes[i%len(nodes)]) })
 	}
+	ofRelays := make([][]*api.Finding, len(nodes))
+	for i, node := range nodes {
+		checks.Go(func() { ofRelays[i] = s.diagnoseRelays(ctx, node) })
+	}
 	checks.Wait()
-	return &api.Diagnosis{Findings: slices.Concat(findings...)}, nil
+	byRelay := slices.SortedStableFunc(slices.Values(slices.Concat(ofRelays...)), func(a, b *api.Finding) int { return strings.Compare(a.GetResource(), b.GetResource()) })
+	return &api.Diagnosis{Findings: append(slices.Concat(findings...), byRelay...)}, nil
 }
 
 // Dismiss implements api.DecreeServer.

@@ -1,14 +1,18 @@
 package kv
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/shard"
 )
 
 // compile turns a valid operation into the form that shards store. A check of a
@@ -31,6 +35,11 @@ func compile(operation *api.Operation) (op *wire.Op, version string) {
 	case *api.Operation_Add:
 		add := kind.Add
 		return &wire.Op{Kind: wire.Op_ADD, Key: add.GetKey(), Number: add.GetDelta(), Min: add.Min, Max: add.Max}, ""
+	case *api.Operation_Emit:
+		// Each send of a request makes another id, but only one of them commits.
+		event := proto.CloneOf(kind.Emit)
+		event.Id = cmp.Or(event.GetId(), api.NewEventID())
+		return &wire.Op{Kind: wire.Op_EMIT, Key: shard.AggregateLock(event.GetAggregateid()), Event: event}, ""
 	default:
 		return compileCheck(operation.GetCheck())
 	}
@@ -104,7 +113,11 @@ func BodyHash(operations []*api.Operation) []byte {
 	for _, operation := range operations {
 		op, version := compile(operation)
 		record = append(record[:0], byte(op.GetKind()))
-		for _, text := range [...]string{op.GetKey(), string(op.GetValue()), op.GetAfter(), version} {
+		texts := []string{op.GetKey(), string(op.GetValue()), op.GetAfter(), version}
+		if event := operation.GetEmit(); event != nil {
+			texts = append(texts, event.GetId(), event.GetAggregatetype(), event.GetType(), event.GetPayload())
+		}
+		for _, text := range texts {
 			record = append(binary.AppendUvarint(record, uint64(len(text))), text...)
 		}
 		record = binary.AppendUvarint(binary.AppendVarint(record, op.GetNumber()), uint64(op.GetLimit()))

@@ -48,6 +48,16 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return &wire.Result{}, err
 	case call.GetRead() != nil:
 		return l.read(ctx, call)
+	case command.GetDelivered() != nil:
+		return propose()
+	case call.GetOutbox().GetPeek() != nil:
+		// A deposed leader's events are committed and in order too, so a guess will do.
+		if !l.log.Leading() {
+			return nil, replica.ErrNotLeader
+		}
+		var result wire.Result
+		l.state.View(func(s *shard.State) { result.Outbox = s.Peek(call.GetOutbox().GetPeek()) })
+		return &result, nil
 	case call.GetSurvey() != nil:
 		if err := l.log.Confirm(ctx); err != nil {
 			return nil, err

@@ -7,6 +7,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -54,7 +55,7 @@ func (s *Store) holding(op *wire.Op) []*Shard {
 	if _, tagged := tagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
 		return s.shards
 	}
-	slot := Slot(op.GetKey())
+	slot := Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetKey()))
 	return s.slots[slot : slot+1]
 }
 

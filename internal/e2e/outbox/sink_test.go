@@ -1,0 +1,160 @@
+package outbox
+
+import (
+	"crypto/rand"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client/barrier"
+	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/localnats"
+)
+
+// awkward has text that means something in a header or a subject.
+var awkward = &api.Event{Id: "1\r\nX-Extra: 1", Aggregatetype: "a.* >", Aggregateid: "é 100%\n", Type: "\"t\"\r\n\r\n", Payload: `{"n": 1}`}
+
+func TestAWebhookGetsSignedCloudEvents(t *testing.T) {
+	key, keyFile := rand.Text(), filepath.Join(t.TempDir(), "key")
+	must(t, os.WriteFile(keyFile, []byte(key), 0o600))
+	s := scene{Cluster: clustertest.Start(t, 1, "--service-key-file", keyFile, "--service-header", "127.0.0.1=Authorization: Bearer x")}
+	headers := make(chan http.Header, 1)
+	server := httptest.NewServer(barrier.Signed([]byte(key), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { headers <- r.Header })))
+	defer server.Close()
+	s.relayTo(t, server.URL+"/events?token=secret")
+	s.emit(t, awkward)
+	if relay := s.await(t, drained); relay.GetSink() != server.URL+"/events" {
+		t.Errorf("the sink shows as %s", relay.GetSink())
+	}
+	got := <-headers
+	got.Del(api.SignatureHeader)
+	const id, aggregate = "1%0D%0AX-Extra:%201", "%C3%A9%20100%25%0A"
+	if diff := cmp.Diff(http.Header{"Ce-Specversion": {"1.0"}, "Ce-Id": {id}, "Ce-Source": {"/decree/outbox/r"}, "Ce-Type": {"%22t%22%0D%0A%0D%0A"},
+		"Ce-Subject": {aggregate}, "Ce-Partitionkey": {aggregate}, "Ce-Aggregatetype": {"a.*%20>"}, "Ce-Topic": {"outbox.event.a____"}, "Idempotency-Key": {id},
+		"Content-Type": {"application/json"}, "Content-Length": {"8"}, "User-Agent": {"decree"}, "Authorization": {"Bearer x"}}, got); diff != "" {
+		t.Errorf("the headers (-want +got):\n%s", diff)
+	}
+}
+
+func TestJetStreamDropsADuplicateByItsId(t *testing.T) {
+	s := scene{Cluster: clustertest.Start(t, 1)}
+	nats, events := startNATS(t)
+	s.relayTo(t, nats.URL)
+	s.emit(t, awkward, awkward)
+	s.await(t, func(r *api.Relay) bool { return r.GetDelivered() == 2 })
+	if got := events(); len(got) != 1 || !proto.Equal(got[0], awkward) {
+		t.Errorf("the stream has %v", got)
+	}
+	stream, err := nats.JetStream.Stream(t.Context(), localnats.Stream)
+	must(t, err)
+	message, err := stream.GetMsg(t.Context(), 1)
+	must(t, err)
+	if names := slices.Sorted(maps.Keys(message.Header)); message.Subject != "outbox.event.a____" ||
+		!slices.Equal(names, []string{"Nats-Msg-Id", "aggregateid", "aggregatetype", "id", "type"}) {
+		t.Errorf("the subject is %s, and the headers are %v", message.Subject, names)
+	}
+
+	must(t, nats.JetStream.DeleteStream(t.Context(), localnats.Stream))
+	s.emit(t, event("a/1"))
+	s.await(t, func(r *api.Relay) bool {
+		return r.GetFailingCount() == 1 && r.GetFailing()[0].GetError() == "no stream takes the subject outbox.event.order"
+	})
+	if err := s.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "r", Sink: nats.URL}); err == nil || !strings.Contains(err.Error(), "nats stream add OUTBOX --subjects 'outbox.event.*'") {
+		t.Errorf("adding a relay with no stream: %v", err)
+	}
+	_, err = nats.CreateStream(t.Context(), 0)
+	must(t, err)
+	events.expect(t, "a/1")
+}
+
+// kafkaVariable points TestKafka at real brokers, as HOST:PORT,... with all of them listed.
+const kafkaVariable = "DECREE_TEST_KAFKA"
+
+func TestKafka(t *testing.T) {
+	brokers := os.Getenv(kafkaVariable)
+	if brokers == "" {
+		fake, err := kfake.NewCluster()
+		must(t, err)
+		defer fake.Close()
+		brokers = strings.Join(fake.ListenAddrs(), ",")
+	}
+	var allowed []string
+	for broker := range strings.SplitSeq(brokers, ",") {
+		allowed = append(allowed, "--allow-service", broker)
+	}
+	s, kind := setUp(t, api.Database_postgres, 1, allowed...), "test-"+rand.Text()
+	topic := "outbox.event." + kind
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(brokers, ",")...), kgo.ConsumeTopics(topic))
+	must(t, err)
+	defer consumer.Close()
+	create := kmsg.NewPtrCreateTopicsRequest()
+	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: 4, ReplicationFactor: 1}}
+	created, err := create.RequestWith(t.Context(), consumer)
+	must(t, err)
+	must(t, kerr.ErrorForCode(created.Topics[0].ErrorCode))
+
+	events, labels := series(0, 300, 10)
+	for _, each := range events {
+		each.Aggregatetype = kind
+	}
+	s.emit(t, events...)
+	s.relayTo(t, "kafka://"+brokers)
+	s.await(t, drained)
+	var taken []*api.Event
+	partitions := map[string]int32{}
+	log(func() []*api.Event {
+		for record := range consumer.PollFetches(clustertest.Context(t)).RecordsAll() {
+			event, err := api.BrokerHeaders.Read(func(name string) string {
+				return string(record.Headers[slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == name })].Value)
+			}, record.Value)
+			must(t, err)
+			key := string(record.Key)
+			if partition, seen := partitions[key]; key != event.GetAggregateid() || seen && partition != record.Partition || event.GetPayload() != "{}" {
+				t.Errorf("%v has the key %s, in partition %d", event, key, record.Partition)
+			}
+			partitions[key], taken = record.Partition, append(taken, event)
+		}
+		return taken
+	}).expect(t, labels...)
+}
+
+func TestKafkasCredentialsAndBrokersAreChecked(t *testing.T) {
+	password := "p@ss/" + rand.Text()
+	fake, err := kfake.NewCluster(kfake.NumBrokers(2), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "decree", password), kfake.SeedTopics(1, "outbox.event.order"))
+	must(t, err)
+	defer fake.Close()
+	first := fake.ListenAddrs()[0]
+	sink := func(password string) string {
+		return "kafka://" + url.UserPassword("decree", password).String() + "@" + first + "?sasl=scram-sha-256"
+	}
+	refused := func(c clustertest.Cluster, sink, want string) {
+		t.Helper()
+		if err := c.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "r", Sink: sink}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), password[5:]) {
+			t.Errorf("got %v, want %q and no password", err, want)
+		}
+	}
+	refused(clustertest.Start(t, 1, "--allow-service", first), sink(password), "--allow-service "+fake.ListenAddrs()[1])
+	s := scene{Cluster: clustertest.Start(t, 1)}
+	refused(s.Cluster, sink(password+"x"), "kafka://"+first+" is unreachable")
+	s.relayTo(t, sink(password))
+	lost := event("b/1")
+	lost.Aggregatetype = "unknown"
+	s.emit(t, event("a/1"), lost)
+	s.await(t, func(r *api.Relay) bool {
+		return r.GetDelivered() == 1 && r.GetFailingCount() == 1 && strings.Contains(r.GetFailing()[0].GetError(), "no topic outbox.event.unknown")
+	})
+}

@@ -1,0 +1,149 @@
+// Package localnats runs a throw-away nats-server with JetStream on loopback,
+// for the demos, the tests, the fault runs and the benchmarks.
+package localnats
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/localcluster"
+)
+
+// binary builds the server that tools/nats pins, unless Go's cache has it. It works from within this repository.
+var binary = sync.OnceValues(func() (string, error) {
+	root, err := goOutput("list", "-m", "-f", "{{.Dir}}", "github.com/decree/decree")
+	if err != nil {
+		return "", err
+	}
+	return goOutput("-C", filepath.Join(root, "tools", "nats"), "tool", "-n", "nats-server")
+})
+
+func goOutput(args ...string) (string, error) {
+	output, err := exec.Command("go", args...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("go %s: %w: %s", strings.Join(args, " "), err, exit.Stderr)
+	}
+	return strings.TrimSpace(string(output)), err
+}
+
+// Server is a server with a data directory of its own, and a client that outlasts its restarts.
+type Server struct {
+	localcluster.Process
+	// URL has the password in it.
+	URL, Password string
+	JetStream     jetstream.JetStream
+
+	ports localcluster.Ports
+	dir   string
+}
+
+// Start starts a server, and waits until it answers.
+func Start(ctx context.Context) (_ *Server, err error) {
+	s := &Server{Password: rand.Text()}
+	if s.Binary, err = binary(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close())
+		}
+	}()
+	if s.dir, err = os.MkdirTemp("", "decree-nats-"); err != nil {
+		return nil, err
+	}
+	address, err := s.ports.FreeAddress()
+	if err != nil {
+		return nil, err
+	}
+	host, port, _ := net.SplitHostPort(address)
+	s.Name, s.LogPath, s.URL = "nats-server", filepath.Join(s.dir, "server.log"), "nats://decree:"+s.Password+"@"+address
+	s.Args = []string{"--addr", host, "--port", port, "--jetstream", "--store_dir", s.dir, "--user", "decree", "--pass", s.Password}
+	conn, err := nats.Connect(s.URL, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectJitter(0, 0))
+	if err != nil {
+		return nil, err
+	}
+	if s.JetStream, err = jetstream.New(conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return s, s.Restart(ctx)
+}
+
+// Restart starts the server unless it is running, and waits until it answers.
+func (s *Server) Restart(ctx context.Context) error {
+	if !s.Running() {
+		if err := s.Start(); err != nil {
+			return err
+		}
+	}
+	return localcluster.Until(ctx, func() error {
+		if !s.JetStream.Conn().IsConnected() {
+			return errors.New("nats-server does not answer: " + s.LastWords())
+		}
+		ctx, cancel := context.WithTimeout(ctx, time.Second) // the connection may be the last run's
+		defer cancel()
+		_, err := s.JetStream.AccountInfo(ctx)
+		return err
+	})
+}
+
+// Stream is the name of the stream that CreateStream makes.
+const Stream = "OUTBOX"
+
+// CreateStream makes a stream on disk for a relay's default topics. It drops duplicates within a window; 0 is two minutes.
+func (s *Server) CreateStream(ctx context.Context, window time.Duration) (jetstream.Stream, error) {
+	return s.JetStream.CreateStream(ctx, jetstream.StreamConfig{Name: Stream, Subjects: []string{"outbox.event.*"}, Duplicates: window})
+}
+
+// Events reads all that the stream holds, in order.
+func (s *Server) Events(ctx context.Context) (events []*api.Event, _ error) {
+	consumer, err := s.JetStream.CreateConsumer(ctx, Stream, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy})
+	if err != nil {
+		return nil, err
+	}
+	for left := int(consumer.CachedInfo().NumPending); len(events) < left; {
+		batch, err := consumer.Fetch(min(left-len(events), 1000))
+		if err != nil {
+			return nil, err
+		}
+		for message := range batch.Messages() {
+			event, err := api.BrokerHeaders.Read(message.Headers().Get, message.Data())
+			if events = append(events, event); err != nil {
+				return nil, err
+			}
+		}
+		if err := errors.Join(batch.Error(), ctx.Err()); err != nil {
+			return nil, err
+		}
+	}
+	return events, nil
+}
+
+// Kill ends the server as a crash would.
+func (s *Server) Kill() {
+	s.Signal(syscall.SIGKILL)
+	<-s.Exited()
+}
+
+// Close ends the server, and removes its data.
+func (s *Server) Close() error {
+	if s.JetStream != nil {
+		s.JetStream.Conn().Close()
+	}
+	s.Kill()
+	return errors.Join(s.ports.Close(), os.RemoveAll(s.dir))
+}

@@ -1,0 +1,166 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/outbox/sink"
+	"github.com/decree/decree/outbox/source"
+)
+
+const (
+	// The pause between reads doubles from the first to the second while there is nothing to send.
+	busyPoll, idlePoll = 5 * time.Millisecond, 100 * time.Millisecond
+	slowestPoll        = time.Second
+	// restFactor times a fruitless read's length is the least pause after it. It is long only behind many events that are held back.
+	restFactor = 4
+	// patience is how long a batch's slow aggregates keep the next batch waiting.
+	patience = 200 * time.Millisecond
+	// outagePause is how soon a pump finds that its source or sink is back.
+	outagePause = 500 * time.Millisecond
+	// sourceTimeout ends a wait for a database that has gone silent.
+	sourceTimeout = 15 * time.Second
+	// warnAfter failed tries, an event is worth a line in the log.
+	warnAfter = 5
+)
+
+// pump moves the events of one source. It reads a batch, gives each aggregate
+// in it a sender, and removes what was acknowledged before it reads again.
+type pump struct {
+	source  source.Source
+	open    func(context.Context) (sink.Sink, error)
+	confirm func(context.Context) error
+	logger  *slog.Logger
+	board   *board
+	gauge   *gauge
+}
+
+func newPump(from source.Source, logger *slog.Logger, open func(context.Context) (sink.Sink, error), confirm func(context.Context) error) *pump {
+	return &pump{source: from, open: open, confirm: confirm, logger: logger, board: newBoard(), gauge: newGauge()}
+}
+
+// run returns when the context ends, with the source closed.
+func (p *pump) run(ctx context.Context) {
+	defer p.source.Close()
+	var counting sync.WaitGroup
+	defer counting.Wait()
+	counting.Go(func() { p.gauge.run(ctx, p.source) })
+	for ok := true; ok; ok = route.Pause(ctx, outagePause) {
+		if err := p.connected(ctx); ctx.Err() == nil && p.board.report(err) == nil {
+			p.logger.Warn("a relay is held up; see decree doctor", "error", line(err.Error()))
+		}
+	}
+}
+
+// connected works for as long as the sink and the source do.
+func (p *pump) connected(ctx context.Context) error {
+	to, err := p.open(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var senders sync.WaitGroup
+	defer func() { cancel(); to.Close(); senders.Wait() }()
+	for pause := time.Duration(0); route.Pause(ctx, pause); {
+		began := time.Now()
+		batch, err := p.next(ctx, to)
+		if err != nil {
+			return err
+		}
+		if p.board.report(nil) != nil {
+			p.logger.Info("a relay is at work again")
+		}
+		runs, took := p.board.claim(batch), time.Since(began)
+		p.deal(ctx, to, runs, &senders)
+		switch {
+		case p.board.overrun():
+			pause = slowestPoll // failures past the limit have no back-off of their own
+		case len(runs) == 0:
+			pause = max(busyPoll, min(2*pause, idlePoll), min(restFactor*took, slowestPoll))
+		case batch.More:
+			pause = 0
+		default:
+			pause = busyPoll
+		}
+	}
+	return ctx.Err()
+}
+
+// next settles what the senders have done, and then reads what may be sent now.
+func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
+	turn := p.board.begin(time.Now())
+	if len(turn.acknowledged) > 0 {
+		if err := p.source.Remove(ctx, turn.acknowledged); err != nil {
+			return source.Batch{}, fmt.Errorf("removing delivered events: %w", err)
+		}
+		p.board.removed(len(turn.acknowledged))
+	}
+	if turn.failed {
+		if err := to.Ping(ctx); err != nil {
+			p.board.acquit()
+			return source.Batch{}, err
+		}
+	}
+	if turn.full {
+		return source.Batch{More: true}, nil
+	}
+	batch, err := p.source.Read(ctx, turn.skip)
+	if err != nil {
+		return batch, fmt.Errorf("reading the outbox: %w", err)
+	}
+	if len(batch.Events) > 0 {
+		err = p.confirm(ctx)
+	}
+	return batch, err
+}
+
+// deal starts the senders, and waits for them unless some are slow.
+func (p *pump) deal(ctx context.Context, to sink.Sink, runs [][]*wire.Pending, senders *sync.WaitGroup) {
+	waiting, done := context.WithTimeout(ctx, patience)
+	defer done()
+	var ended atomic.Int64
+	for _, run := range runs {
+		senders.Go(func() {
+			if p.send(ctx, to, run); ended.Add(1) == int64(len(runs)) {
+				done()
+			}
+		})
+	}
+	if len(runs) > 0 {
+		<-waiting.Done()
+	}
+}
+
+var errNoID = errors.New("the event's id is empty")
+
+// send delivers one aggregate's events in turn, up to the first that fails.
+func (p *pump) send(ctx context.Context, to sink.Sink, run []*wire.Pending) {
+	aggregate := run[0].GetEvent().GetAggregateid()
+	defer func() { p.board.release(aggregate, run) }()
+	for ; len(run) > 0 && ctx.Err() == nil; run = run[1:] {
+		event := run[0].GetEvent()
+		err := event.Validate()
+		if event.GetId() == "" {
+			err = errNoID
+		}
+		if err == nil {
+			err = to.Send(ctx, event)
+		}
+		if err != nil {
+			if why := line(err.Error()); ctx.Err() == nil && p.board.fail(run[0], why, time.Now()) == warnAfter {
+				p.logger.Warn("an event keeps failing; see decree outbox list", "event", line(event.GetId()), "error", why)
+			}
+			return
+		}
+		p.board.acknowledge(run[0])
+	}
+}

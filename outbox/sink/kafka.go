@@ -1,0 +1,94 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/callout"
+)
+
+var mechanisms = map[string]func(user, password string) sasl.Mechanism{
+	"plain": func(user, password string) sasl.Mechanism {
+		return plain.Auth{User: user, Pass: password}.AsMechanism()
+	},
+	"scram-sha-256": func(user, password string) sasl.Mechanism {
+		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
+	},
+	"scram-sha-512": func(user, password string) sasl.Mechanism {
+		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	},
+}
+
+// kafka has the client's defaults: all in-sync replicas acknowledge, and a key's partition is the one that Java's client picks.
+type kafka struct {
+	*kgo.Client
+	topic  topic
+	caller *callout.Caller
+}
+
+func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
+	options := []kgo.Opt{kgo.SeedBrokers(t.hosts...), kgo.ClientID("decree"), kgo.AllowAutoTopicCreation(),
+		// Without this a send that gets no answer never returns. It may cost a duplicate.
+		kgo.AllowIdempotentProduceCancellation(),
+		// A broker names others, which have to be allowed too.
+		kgo.Dialer(func(ctx context.Context, _, host string) (net.Conn, error) {
+			if err := caller.Permit(host); err != nil {
+				return nil, err
+			}
+			return t.dial(ctx, host)
+		})}
+	if t.user != nil {
+		password, _ := t.user.Password()
+		options = append(options, kgo.SASL(mechanisms[cmp.Or(t.sasl, "plain")](t.user.Username(), password)))
+	}
+	client, err := kgo.NewClient(options...)
+	return &kafka{client, t.topic, caller}, err
+}
+
+func (k *kafka) Send(ctx context.Context, event *api.Event) error {
+	topic, err := k.topic.of(event)
+	if err != nil {
+		return err
+	}
+	record := &kgo.Record{Topic: topic, Key: []byte(event.GetAggregateid()), Value: []byte(event.GetPayload())}
+	api.BrokerHeaders.Write(event, func(name, value string) {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value)})
+	})
+	return within(ctx, func(ctx context.Context) error {
+		err := k.ProduceSync(ctx, record).FirstErr()
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
+		}
+		return err
+	})
+}
+
+// Ping also finds a broker that sends would wait for in vain, since it is not allowed.
+func (k *kafka) Ping(ctx context.Context) error {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+	if err := k.Client.Ping(ctx); err != nil {
+		return err
+	}
+	metadata, err := request.RequestWith(ctx, k.Client)
+	if err != nil {
+		return err
+	}
+	for _, broker := range metadata.Brokers {
+		if err := k.caller.Permit(net.JoinHostPort(broker.Host, fmt.Sprint(broker.Port))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
