@@ -19,6 +19,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"iter"
@@ -30,7 +31,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/decree/decree/api"
 )
@@ -42,6 +42,10 @@ type Config struct {
 	Endpoints []string
 	// Timeout applies to a call whose context has no deadline. The default is 10 s.
 	Timeout time.Duration
+	// TLS, if set, secures the connections. Its RootCAs hold the cluster's authority.
+	TLS *tls.Config
+	// Token is for a cluster that wants one. Without TLS it is sent only to loopback.
+	Token string
 	// DialOptions are added to the client's own. If there are any, a busy client
 	// does not gather its calls on one stream, where interceptors would miss them.
 	DialOptions []grpc.DialOption
@@ -76,13 +80,16 @@ func New(config Config) (*Client, error) {
 	if len(config.Endpoints) == 0 {
 		config.Endpoints = []string{api.DefaultEndpoint}
 	}
-	options := append([]grpc.DialOption{
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+	options, err := credentialsOf(config)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	options = slices.Concat(options, []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageBytes)),
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 2 * time.Second, Backoff: backoff.Config{
 			BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond}}),
-	}, config.DialOptions...)
+	}, config.DialOptions)
 	for _, address := range config.Endpoints {
 		if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 			return nil, errors.Join(invalid(fmt.Errorf("the endpoint %q is not HOST:PORT", address)), c.Close())

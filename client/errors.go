@@ -35,6 +35,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrUnavailable means that no node took the request.
 	ErrUnavailable = errors.New("unavailable")
+	// ErrDenied means that the token is missing or unknown, or that its role is too low.
+	ErrDenied = errors.New("denied")
 	// ErrNameReused means that the name belongs to a request with other operations.
 	ErrNameReused = errors.New("name reused")
 	// ErrAlreadyCommitted means that Begin or Prepare came after the commit of

@@ -32,12 +32,25 @@ const (
 
 type call func(context.Context, api.DecreeClient, ...grpc.CallOption) error
 
+// errand is a call to any service.
+type errand struct {
+	do func(context.Context, grpc.ClientConnInterface, ...grpc.CallOption) error
+	// changes means that it matters whether it arrived. alone keeps it off the shared stream.
+	changes, alone bool
+}
+
 // errMaybeSent marks a failure after which the request may yet take effect.
 var errMaybeSent = errors.New("no answer")
 
-// send makes a call at one endpoint after another until one answers it. If the
-// call changes anything and may have arrived, a failure wraps errMaybeSent.
 func (c *Client) send(ctx context.Context, changes bool, do call) error {
+	return c.deliver(ctx, errand{changes: changes, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) error {
+		return do(ctx, api.NewDecreeClient(conn), options...)
+	}})
+}
+
+// deliver makes a call at one endpoint after another until one answers it. If the
+// call changes anything and may have arrived, a failure wraps errMaybeSent.
+func (c *Client) deliver(ctx context.Context, e errand) error {
 	if c.calls.Add(1)%seekEvery == firstSeek {
 		go c.settleIn()
 	}
@@ -45,7 +58,7 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 	maybeSent := false
 	for tries := 1; ctx.Err() == nil; tries++ {
 		current := c.current.Load()
-		arrived, refused, err := c.try(ctx, c.endpoints[current], do)
+		arrived, refused, err := c.try(ctx, c.endpoints[current], e)
 		if err == nil {
 			return nil
 		}
@@ -56,7 +69,7 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 		if final := finalError(failure); refused && final != nil && (!maybeSent || errors.Is(final, ErrNameReused)) {
 			return final
 		}
-		maybeSent = maybeSent || changes && arrived && !refused
+		maybeSent = maybeSent || e.changes && arrived && !refused
 		if failures[current] == "" || ctx.Err() == nil {
 			failures[current] = c.endpoints[current].address + ": " + explain(failure, refused)
 		}
@@ -77,7 +90,7 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 }
 
 // try reports whether the call got onto a connection, and whether an error is the node's own.
-func (c *Client) try(ctx context.Context, to *endpoint, do call) (arrived, refused bool, err error) {
+func (c *Client) try(ctx context.Context, to *endpoint, e errand) (arrived, refused bool, err error) {
 	if len(c.endpoints) > 1 {
 		var leave context.CancelFunc
 		ctx, leave = context.WithCancel(ctx)
@@ -87,18 +100,20 @@ func (c *Client) try(ctx context.Context, to *endpoint, do call) (arrived, refus
 	var conn grpc.ClientConnInterface = to.conn
 	if traced(ctx) {
 		conn = tracedConn{conn, to.address} // the shared stream carries no metadata
-	} else if s := to.session.Load(); s != nil && s.out.Len() < maxUnsent {
+	} else if s := to.session.Load(); s != nil && !e.alone && s.out.Len() < maxUnsent {
 		p := &passenger{session: s}
-		err = do(ctx, api.NewDecreeClient(p))
+		err = e.do(ctx, p)
 		return p.sent, p.refused, err
 	}
 	var node peer.Peer
 	var trailer metadata.MD
-	err = do(ctx, api.NewDecreeClient(conn), grpc.Peer(&node), grpc.Trailer(&trailer))
+	err = e.do(ctx, conn, grpc.Peer(&node), grpc.Trailer(&trailer))
 	if node.Addr != nil && !c.reached.Load() {
 		c.reached.Store(true)
 	}
-	return node.Addr != nil, len(trailer.Get(api.RefusedTrailer)) > 0, err
+	// A node refuses a token before it has read the call, and so without a trailer.
+	code := status.Code(err)
+	return node.Addr != nil, len(trailer.Get(api.RefusedTrailer)) > 0 || code == codes.Unauthenticated || code == codes.PermissionDenied, err
 }
 
 // watch returns when a node is silent, or is cut off from the coordinator while
@@ -157,6 +172,11 @@ func finalError(failure *status.Status) error {
 	switch failure.Code() {
 	case codes.InvalidArgument, codes.FailedPrecondition:
 		return invalid(errors.New(failure.Message()))
+	case codes.Unauthenticated, codes.PermissionDenied:
+		return &kindError{failure.Message(), []error{ErrDenied}}
+	case codes.ResourceExhausted:
+		// Other nodes would pass it to the same leaders, and trying on would only add to the load.
+		return &kindError{failure.Message(), []error{ErrUnavailable}}
 	case codes.NotFound:
 		return &kindError{failure.Message(), []error{ErrWrongResource}}
 	case codes.AlreadyExists:

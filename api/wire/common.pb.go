@@ -317,7 +317,8 @@ func (x *RequestRecord) GetDecision() *Decision {
 	return nil
 }
 
-// Plan is the shape of a cluster, on which all founders must agree.
+// Plan is the shape in which a cluster is founded, on which all founders must
+// agree. Where its groups run later is the Roster's to say.
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sorted.
@@ -328,7 +329,13 @@ type Plan struct {
 	Quota         int64 `protobuf:"varint,4,opt,name=quota,proto3" json:"quota,omitempty"`
 	NameRetention int64 `protobuf:"varint,5,opt,name=name_retention,json=nameRetention,proto3" json:"name_retention,omitempty"`
 	// The newest set of commands that the logs may hold.
-	Features      uint32 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`
+	Features uint32 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`
+	// How many replicas a shard should have, given enough nodes.
+	Replicas uint32 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// The founders that may hold shards.
+	ShardNodes []string `protobuf:"bytes,8,rep,name=shard_nodes,json=shardNodes,proto3" json:"shard_nodes,omitempty"`
+	// The checksum of the backup that the cluster starts from, if any.
+	Backup        string `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +410,27 @@ func (x *Plan) GetFeatures() uint32 {
 		return x.Features
 	}
 	return 0
+}
+
+func (x *Plan) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Plan) GetShardNodes() []string {
+	if x != nil {
+		return x.ShardNodes
+	}
+	return nil
+}
+
+func (x *Plan) GetBackup() string {
+	if x != nil {
+		return x.Backup
+	}
+	return ""
 }
 
 type Placement struct {
@@ -550,14 +578,18 @@ const file_api_wire_common_proto_rawDesc = "" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\"m\n" +
 	"\rRequestRecord\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x121\n" +
-	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xdf\x01\n" +
+	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb4\x02\n" +
 	"\x04Plan\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x128\n" +
 	"\vcoordinator\x18\x02 \x01(\v2\x16.decree.wire.PlacementR\vcoordinator\x12.\n" +
 	"\x06shards\x18\x03 \x03(\v2\x16.decree.wire.PlacementR\x06shards\x12\x14\n" +
 	"\x05quota\x18\x04 \x01(\x03R\x05quota\x12%\n" +
 	"\x0ename_retention\x18\x05 \x01(\x03R\rnameRetention\x12\x1a\n" +
-	"\bfeatures\x18\x06 \x01(\rR\bfeatures\"V\n" +
+	"\bfeatures\x18\x06 \x01(\rR\bfeatures\x12\x1a\n" +
+	"\breplicas\x18\a \x01(\rR\breplicas\x12\x1f\n" +
+	"\vshard_nodes\x18\b \x03(\tR\n" +
+	"shardNodes\x12\x16\n" +
+	"\x06backup\x18\t \x01(\tR\x06backup\"V\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +

@@ -21,8 +21,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Cut_Step int32
+
+const (
+	// Freeze the state, and hold new entries back for a moment.
+	Cut_FREEZE Cut_Step = 0
+	// Fail unless the state is still the frozen one, and let entries through.
+	Cut_SEAL Cut_Step = 1
+	// Give the next piece, which is empty at the end.
+	Cut_READ Cut_Step = 2
+	Cut_DROP Cut_Step = 3
+)
+
+// Enum value maps for Cut_Step.
+var (
+	Cut_Step_name = map[int32]string{
+		0: "FREEZE",
+		1: "SEAL",
+		2: "READ",
+		3: "DROP",
+	}
+	Cut_Step_value = map[string]int32{
+		"FREEZE": 0,
+		"SEAL":   1,
+		"READ":   2,
+		"DROP":   3,
+	}
+)
+
+func (x Cut_Step) Enum() *Cut_Step {
+	p := new(Cut_Step)
+	*p = x
+	return p
+}
+
+func (x Cut_Step) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Cut_Step) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_wire_peer_proto_enumTypes[0].Descriptor()
+}
+
+func (Cut_Step) Type() protoreflect.EnumType {
+	return &file_api_wire_peer_proto_enumTypes[0]
+}
+
+func (x Cut_Step) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Cut_Step.Descriptor instead.
+func (Cut_Step) EnumDescriptor() ([]byte, []int) {
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{6, 0}
+}
+
 type IntroduceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If not 0, the introduction is empty unless this node has a later roster.
+	RosterAfter   uint64 `protobuf:"varint,1,opt,name=roster_after,json=rosterAfter,proto3" json:"roster_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -55,6 +112,13 @@ func (x *IntroduceRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use IntroduceRequest.ProtoReflect.Descriptor instead.
 func (*IntroduceRequest) Descriptor() ([]byte, []int) {
 	return file_api_wire_peer_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *IntroduceRequest) GetRosterAfter() uint64 {
+	if x != nil {
+		return x.RosterAfter
+	}
+	return 0
 }
 
 type Introduction struct {
@@ -120,7 +184,11 @@ type Identity struct {
 	// Every founder has agreed to the charter, and this node's logs exist.
 	Founded bool `protobuf:"varint,5,opt,name=founded,proto3" json:"founded,omitempty"`
 	// The latest roster that the node has heard of.
-	Roster        *Roster `protobuf:"bytes,6,opt,name=roster,proto3" json:"roster,omitempty"`
+	Roster *Roster `protobuf:"bytes,6,opt,name=roster,proto3" json:"roster,omitempty"`
+	// The replicas whose logs exist: each one's Seat.since, by group.
+	Seats map[string]uint64 `protobuf:"bytes,7,rep,name=seats,proto3" json:"seats,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What a restore took from the backup in this directory: its checksum, and the settings that it fixes.
+	Restored      *Plan `protobuf:"bytes,8,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +265,20 @@ func (x *Identity) GetRoster() *Roster {
 	return nil
 }
 
+func (x *Identity) GetSeats() map[string]uint64 {
+	if x != nil {
+		return x.Seats
+	}
+	return nil
+}
+
+func (x *Identity) GetRestored() *Plan {
+	if x != nil {
+		return x.Restored
+	}
+	return nil
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -236,7 +318,11 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 type Description struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The index of the last command applied, by group.
-	Applied       map[string]uint64 `protobuf:"bytes,1,rep,name=applied,proto3" json:"applied,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Applied   map[string]uint64 `protobuf:"bytes,1,rep,name=applied,proto3" json:"applied,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Directory string            `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
+	// Of Decree.
+	Version       string   `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Traffic       *Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -278,6 +364,27 @@ func (x *Description) GetApplied() map[string]uint64 {
 	return nil
 }
 
+func (x *Description) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *Description) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Description) GetTraffic() *Traffic {
+	if x != nil {
+		return x.Traffic
+	}
+	return nil
+}
+
 // Call is a command or a query for a group's leader. One with no kind cancels
 // the earlier call of that id.
 type Call struct {
@@ -294,6 +401,8 @@ type Call struct {
 	//	*Call_Clock
 	//	*Call_Errand
 	//	*Call_Outcomes_
+	//	*Call_Roster
+	//	*Call_Cut
 	//	*Call_Saga
 	//	*Call_Outbox
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
@@ -422,6 +531,24 @@ func (x *Call) GetOutcomes() *Call_Outcomes {
 	return nil
 }
 
+func (x *Call) GetRoster() *Call_Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Roster); ok {
+			return x.Roster
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetCut() *Cut {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Cut); ok {
+			return x.Cut
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetSaga() *SagaCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_Saga); ok {
@@ -472,6 +599,14 @@ type Call_Outcomes_ struct {
 	Outcomes *Call_Outcomes `protobuf:"bytes,10,opt,name=outcomes,proto3,oneof"`
 }
 
+type Call_Roster struct {
+	Roster *Call_Empty `protobuf:"bytes,11,opt,name=roster,proto3,oneof"`
+}
+
+type Call_Cut struct {
+	Cut *Cut `protobuf:"bytes,12,opt,name=cut,proto3,oneof"`
+}
+
 type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -494,9 +629,66 @@ func (*Call_Errand) isCall_Kind() {}
 
 func (*Call_Outcomes_) isCall_Kind() {}
 
+func (*Call_Roster) isCall_Kind() {}
+
+func (*Call_Cut) isCall_Kind() {}
+
 func (*Call_Saga) isCall_Kind() {}
 
 func (*Call_Outbox) isCall_Kind() {}
+
+// Cut is one step in taking a group's part of a backup.
+type Cut struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Step          Cut_Step               `protobuf:"varint,2,opt,name=step,proto3,enum=decree.wire.Cut_Step" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cut) Reset() {
+	*x = Cut{}
+	mi := &file_api_wire_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cut) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cut) ProtoMessage() {}
+
+func (x *Cut) ProtoReflect() protoreflect.Message {
+	mi := &file_api_wire_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cut.ProtoReflect.Descriptor instead.
+func (*Cut) Descriptor() ([]byte, []int) {
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Cut) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Cut) GetStep() Cut_Step {
+	if x != nil {
+		return x.Step
+	}
+	return Cut_FREEZE
+}
 
 // Patience is how many nanoseconds a call may wait for locks.
 type Patience struct {
@@ -510,7 +702,7 @@ type Patience struct {
 
 func (x *Patience) Reset() {
 	*x = Patience{}
-	mi := &file_api_wire_peer_proto_msgTypes[6]
+	mi := &file_api_wire_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +714,7 @@ func (x *Patience) String() string {
 func (*Patience) ProtoMessage() {}
 
 func (x *Patience) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[6]
+	mi := &file_api_wire_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +727,7 @@ func (x *Patience) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patience.ProtoReflect.Descriptor instead.
 func (*Patience) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{6}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Patience) GetTotal() int64 {
@@ -561,7 +753,7 @@ type Calls struct {
 
 func (x *Calls) Reset() {
 	*x = Calls{}
-	mi := &file_api_wire_peer_proto_msgTypes[7]
+	mi := &file_api_wire_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +765,7 @@ func (x *Calls) String() string {
 func (*Calls) ProtoMessage() {}
 
 func (x *Calls) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[7]
+	mi := &file_api_wire_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +778,7 @@ func (x *Calls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calls.ProtoReflect.Descriptor instead.
 func (*Calls) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{7}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Calls) GetCalls() []*Call {
@@ -610,7 +802,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_api_wire_peer_proto_msgTypes[8]
+	mi := &file_api_wire_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +814,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[8]
+	mi := &file_api_wire_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +827,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{8}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -675,7 +867,7 @@ type Replies struct {
 
 func (x *Replies) Reset() {
 	*x = Replies{}
-	mi := &file_api_wire_peer_proto_msgTypes[9]
+	mi := &file_api_wire_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +879,7 @@ func (x *Replies) String() string {
 func (*Replies) ProtoMessage() {}
 
 func (x *Replies) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[9]
+	mi := &file_api_wire_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +892,7 @@ func (x *Replies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replies.ProtoReflect.Descriptor instead.
 func (*Replies) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{9}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Replies) GetReplies() []*Reply {
@@ -721,7 +913,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_api_wire_peer_proto_msgTypes[10]
+	mi := &file_api_wire_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +925,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[10]
+	mi := &file_api_wire_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +938,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_api_wire_peer_proto_rawDescGZIP(), []int{10}
+	return file_api_wire_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Receipt) GetAttempt() *Id {
@@ -771,7 +963,7 @@ type Call_Empty struct {
 
 func (x *Call_Empty) Reset() {
 	*x = Call_Empty{}
-	mi := &file_api_wire_peer_proto_msgTypes[12]
+	mi := &file_api_wire_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +975,7 @@ func (x *Call_Empty) String() string {
 func (*Call_Empty) ProtoMessage() {}
 
 func (x *Call_Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[12]
+	mi := &file_api_wire_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +1001,7 @@ type Call_Outcomes struct {
 
 func (x *Call_Outcomes) Reset() {
 	*x = Call_Outcomes{}
-	mi := &file_api_wire_peer_proto_msgTypes[13]
+	mi := &file_api_wire_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +1013,7 @@ func (x *Call_Outcomes) String() string {
 func (*Call_Outcomes) ProtoMessage() {}
 
 func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_api_wire_peer_proto_msgTypes[13]
+	mi := &file_api_wire_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,24 +1047,34 @@ var File_api_wire_peer_proto protoreflect.FileDescriptor
 
 const file_api_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\"\x12\n" +
-	"\x10IntroduceRequest\"h\n" +
+	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\x1a\x16api/wire/traffic.proto\"5\n" +
+	"\x10IntroduceRequest\x12!\n" +
+	"\froster_after\x18\x01 \x01(\x04R\vrosterAfter\"h\n" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
-	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\"\xcb\x01\n" +
+	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\"\xec\x02\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x12.\n" +
 	"\acharter\x18\x04 \x01(\v2\x14.decree.wire.CharterR\acharter\x12\x18\n" +
 	"\afounded\x18\x05 \x01(\bR\afounded\x12+\n" +
-	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\"\x11\n" +
-	"\x0fDescribeRequest\"\x8a\x01\n" +
+	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\x126\n" +
+	"\x05seats\x18\a \x03(\v2 .decree.wire.Identity.SeatsEntryR\x05seats\x12-\n" +
+	"\brestored\x18\b \x01(\v2\x11.decree.wire.PlanR\brestored\x1a8\n" +
+	"\n" +
+	"SeatsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x11\n" +
+	"\x0fDescribeRequest\"\xf2\x01\n" +
 	"\vDescription\x12?\n" +
-	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x1a:\n" +
+	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x12\x1c\n" +
+	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12.\n" +
+	"\atraffic\x18\x04 \x01(\v2\x14.decree.wire.TrafficR\atraffic\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf6\x04\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcf\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -884,14 +1086,25 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12-\n" +
 	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x128\n" +
 	"\boutcomes\x18\n" +
-	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x12+\n" +
+	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x121\n" +
+	"\x06roster\x18\v \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06roster\x12$\n" +
+	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x1a\a\n" +
 	"\x05Empty\x1aM\n" +
 	"\bOutcomes\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12/\n" +
 	"\bfinishes\x18\x02 \x03(\v2\x13.decree.wire.FinishR\bfinishesB\x06\n" +
-	"\x04kind\"=\n" +
+	"\x04kind\"r\n" +
+	"\x03Cut\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12)\n" +
+	"\x04step\x18\x02 \x01(\x0e2\x15.decree.wire.Cut.StepR\x04step\"0\n" +
+	"\x04Step\x12\n" +
+	"\n" +
+	"\x06FREEZE\x10\x00\x12\b\n" +
+	"\x04SEAL\x10\x01\x12\b\n" +
+	"\x04READ\x10\x02\x12\b\n" +
+	"\x04DROP\x10\x03\"=\n" +
 	"\bPatience\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1b\n" +
 	"\tfor_older\x18\x02 \x01(\x03R\bforOlder\"0\n" +
@@ -906,9 +1119,10 @@ const file_api_wire_peer_proto_rawDesc = "" +
 	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"e\n" +
 	"\aReceipt\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12/\n" +
-	"\bbranches\x18\x02 \x03(\v2\x13.decree.wire.BallotR\bbranches2Q\n" +
+	"\bbranches\x18\x02 \x03(\v2\x13.decree.wire.BallotR\bbranches2\x8a\x01\n" +
 	"\bFounding\x12E\n" +
-	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction2\x84\x01\n" +
+	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction\x127\n" +
+	"\x05Claim\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer2\x84\x01\n" +
 	"\x04Peer\x12B\n" +
 	"\bDescribe\x12\x1c.decree.wire.DescribeRequest\x1a\x18.decree.wire.Description\x128\n" +
 	"\bExchange\x12\x12.decree.wire.Calls\x1a\x14.decree.wire.Replies(\x010\x01B*Z(github.com/decree/decree/api/wireb\x06proto3"
@@ -925,69 +1139,84 @@ func file_api_wire_peer_proto_rawDescGZIP() []byte {
 	return file_api_wire_peer_proto_rawDescData
 }
 
-var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_api_wire_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_api_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_api_wire_peer_proto_goTypes = []any{
-	(*IntroduceRequest)(nil), // 0: decree.wire.IntroduceRequest
-	(*Introduction)(nil),     // 1: decree.wire.Introduction
-	(*Identity)(nil),         // 2: decree.wire.Identity
-	(*DescribeRequest)(nil),  // 3: decree.wire.DescribeRequest
-	(*Description)(nil),      // 4: decree.wire.Description
-	(*Call)(nil),             // 5: decree.wire.Call
-	(*Patience)(nil),         // 6: decree.wire.Patience
-	(*Calls)(nil),            // 7: decree.wire.Calls
-	(*Reply)(nil),            // 8: decree.wire.Reply
-	(*Replies)(nil),          // 9: decree.wire.Replies
-	(*Receipt)(nil),          // 10: decree.wire.Receipt
-	nil,                      // 11: decree.wire.Description.AppliedEntry
-	(*Call_Empty)(nil),       // 12: decree.wire.Call.Empty
-	(*Call_Outcomes)(nil),    // 13: decree.wire.Call.Outcomes
-	(*Plan)(nil),             // 14: decree.wire.Plan
-	(*Charter)(nil),          // 15: decree.wire.Charter
-	(*Roster)(nil),           // 16: decree.wire.Roster
-	(*Command)(nil),          // 17: decree.wire.Command
-	(*Read)(nil),             // 18: decree.wire.Read
-	(*Lookup)(nil),           // 19: decree.wire.Lookup
-	(*Errand)(nil),           // 20: decree.wire.Errand
-	(*SagaCall)(nil),         // 21: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 22: decree.wire.OutboxCall
-	(*Result)(nil),           // 23: decree.wire.Result
-	(*Id)(nil),               // 24: decree.wire.Id
-	(*Ballot)(nil),           // 25: decree.wire.Ballot
-	(*Finish)(nil),           // 26: decree.wire.Finish
+	(Cut_Step)(0),            // 0: decree.wire.Cut.Step
+	(*IntroduceRequest)(nil), // 1: decree.wire.IntroduceRequest
+	(*Introduction)(nil),     // 2: decree.wire.Introduction
+	(*Identity)(nil),         // 3: decree.wire.Identity
+	(*DescribeRequest)(nil),  // 4: decree.wire.DescribeRequest
+	(*Description)(nil),      // 5: decree.wire.Description
+	(*Call)(nil),             // 6: decree.wire.Call
+	(*Cut)(nil),              // 7: decree.wire.Cut
+	(*Patience)(nil),         // 8: decree.wire.Patience
+	(*Calls)(nil),            // 9: decree.wire.Calls
+	(*Reply)(nil),            // 10: decree.wire.Reply
+	(*Replies)(nil),          // 11: decree.wire.Replies
+	(*Receipt)(nil),          // 12: decree.wire.Receipt
+	nil,                      // 13: decree.wire.Identity.SeatsEntry
+	nil,                      // 14: decree.wire.Description.AppliedEntry
+	(*Call_Empty)(nil),       // 15: decree.wire.Call.Empty
+	(*Call_Outcomes)(nil),    // 16: decree.wire.Call.Outcomes
+	(*Plan)(nil),             // 17: decree.wire.Plan
+	(*Charter)(nil),          // 18: decree.wire.Charter
+	(*Roster)(nil),           // 19: decree.wire.Roster
+	(*Traffic)(nil),          // 20: decree.wire.Traffic
+	(*Command)(nil),          // 21: decree.wire.Command
+	(*Read)(nil),             // 22: decree.wire.Read
+	(*Lookup)(nil),           // 23: decree.wire.Lookup
+	(*Errand)(nil),           // 24: decree.wire.Errand
+	(*SagaCall)(nil),         // 25: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 26: decree.wire.OutboxCall
+	(*Result)(nil),           // 27: decree.wire.Result
+	(*Id)(nil),               // 28: decree.wire.Id
+	(*Ballot)(nil),           // 29: decree.wire.Ballot
+	(*Finish)(nil),           // 30: decree.wire.Finish
+	(*Member)(nil),           // 31: decree.wire.Member
+	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
-	2,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	14, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	15, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
-	16, // 3: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	11, // 4: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	6,  // 5: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	17, // 6: decree.wire.Call.command:type_name -> decree.wire.Command
-	18, // 7: decree.wire.Call.read:type_name -> decree.wire.Read
-	19, // 8: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	12, // 9: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	12, // 10: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	20, // 11: decree.wire.Call.errand:type_name -> decree.wire.Errand
-	13, // 12: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	21, // 13: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	22, // 14: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	5,  // 15: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	23, // 16: decree.wire.Reply.result:type_name -> decree.wire.Result
-	8,  // 17: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	24, // 18: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	25, // 19: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
-	26, // 20: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	0,  // 21: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	3,  // 22: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	7,  // 23: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	1,  // 24: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	4,  // 25: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	9,  // 26: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	24, // [24:27] is the sub-list for method output_type
-	21, // [21:24] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	3,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
+	17, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	18, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
+	19, // 3: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	13, // 4: decree.wire.Identity.seats:type_name -> decree.wire.Identity.SeatsEntry
+	17, // 5: decree.wire.Identity.restored:type_name -> decree.wire.Plan
+	14, // 6: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	20, // 7: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
+	8,  // 8: decree.wire.Call.patience:type_name -> decree.wire.Patience
+	21, // 9: decree.wire.Call.command:type_name -> decree.wire.Command
+	22, // 10: decree.wire.Call.read:type_name -> decree.wire.Read
+	23, // 11: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	15, // 12: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	15, // 13: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	24, // 14: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	16, // 15: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	15, // 16: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
+	7,  // 17: decree.wire.Call.cut:type_name -> decree.wire.Cut
+	25, // 18: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	26, // 19: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	0,  // 20: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	6,  // 21: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	27, // 22: decree.wire.Reply.result:type_name -> decree.wire.Result
+	10, // 23: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	28, // 24: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	29, // 25: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	30, // 26: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 27: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	31, // 28: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	4,  // 29: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	9,  // 30: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 31: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	32, // 32: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	5,  // 33: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	11, // 34: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	31, // [31:35] is the sub-list for method output_type
+	27, // [27:31] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }
@@ -1002,6 +1231,7 @@ func file_api_wire_peer_proto_init() {
 	file_api_wire_roster_proto_init()
 	file_api_wire_saga_proto_init()
 	file_api_wire_shard_proto_init()
+	file_api_wire_traffic_proto_init()
 	file_api_wire_peer_proto_msgTypes[5].OneofWrappers = []any{
 		(*Call_Command)(nil),
 		(*Call_Read)(nil),
@@ -1010,6 +1240,8 @@ func file_api_wire_peer_proto_init() {
 		(*Call_Clock)(nil),
 		(*Call_Errand)(nil),
 		(*Call_Outcomes_)(nil),
+		(*Call_Roster)(nil),
+		(*Call_Cut)(nil),
 		(*Call_Saga)(nil),
 		(*Call_Outbox)(nil),
 	}
@@ -1018,13 +1250,14 @@ func file_api_wire_peer_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_wire_peer_proto_rawDesc), len(file_api_wire_peer_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   14,
+			NumEnums:      1,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   2,
 		},
 		GoTypes:           file_api_wire_peer_proto_goTypes,
 		DependencyIndexes: file_api_wire_peer_proto_depIdxs,
+		EnumInfos:         file_api_wire_peer_proto_enumTypes,
 		MessageInfos:      file_api_wire_peer_proto_msgTypes,
 	}.Build()
 	File_api_wire_peer_proto = out.File

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Founding_Introduce_FullMethodName = "/decree.wire.Founding/Introduce"
+	Founding_Claim_FullMethodName     = "/decree.wire.Founding/Claim"
 )
 
 // FoundingClient is the client API for Founding service.
@@ -28,7 +29,10 @@ const (
 //
 // Founding is open to nodes that are not members yet.
 type FoundingClient interface {
+	// Introduce tells who this node is, and what it knows of its cluster.
 	Introduce(ctx context.Context, in *IntroduceRequest, opts ...grpc.CallOption) (*Introduction, error)
+	// Claim has a member pass on a newcomer's claim to its invitation.
+	Claim(ctx context.Context, in *Member, opts ...grpc.CallOption) (*RosterAnswer, error)
 }
 
 type foundingClient struct {
@@ -49,13 +53,26 @@ func (c *foundingClient) Introduce(ctx context.Context, in *IntroduceRequest, op
 	return out, nil
 }
 
+func (c *foundingClient) Claim(ctx context.Context, in *Member, opts ...grpc.CallOption) (*RosterAnswer, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RosterAnswer)
+	err := c.cc.Invoke(ctx, Founding_Claim_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // FoundingServer is the server API for Founding service.
 // All implementations must embed UnimplementedFoundingServer
 // for forward compatibility.
 //
 // Founding is open to nodes that are not members yet.
 type FoundingServer interface {
+	// Introduce tells who this node is, and what it knows of its cluster.
 	Introduce(context.Context, *IntroduceRequest) (*Introduction, error)
+	// Claim has a member pass on a newcomer's claim to its invitation.
+	Claim(context.Context, *Member) (*RosterAnswer, error)
 	mustEmbedUnimplementedFoundingServer()
 }
 
@@ -68,6 +85,9 @@ type UnimplementedFoundingServer struct{}
 
 func (UnimplementedFoundingServer) Introduce(context.Context, *IntroduceRequest) (*Introduction, error) {
 	return nil, status.Error(codes.Unimplemented, "method Introduce not implemented")
+}
+func (UnimplementedFoundingServer) Claim(context.Context, *Member) (*RosterAnswer, error) {
+	return nil, status.Error(codes.Unimplemented, "method Claim not implemented")
 }
 func (UnimplementedFoundingServer) mustEmbedUnimplementedFoundingServer() {}
 func (UnimplementedFoundingServer) testEmbeddedByValue()                  {}
@@ -108,6 +128,24 @@ func _Founding_Introduce_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Founding_Claim_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Member)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FoundingServer).Claim(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Founding_Claim_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FoundingServer).Claim(ctx, req.(*Member))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Founding_ServiceDesc is the grpc.ServiceDesc for Founding service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -118,6 +156,10 @@ var Founding_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Introduce",
 			Handler:    _Founding_Introduce_Handler,
+		},
+		{
+			MethodName: "Claim",
+			Handler:    _Founding_Claim_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -153,8 +153,11 @@ type RaftCall struct {
 	Committed uint64            `protobuf:"varint,7,opt,name=committed,proto3" json:"committed,omitempty"`
 	Entries   []*RaftCall_Entry `protobuf:"bytes,8,rep,name=entries,proto3" json:"entries,omitempty"`
 	// The leader has asked the candidate to stand.
-	Invited       bool               `protobuf:"varint,9,opt,name=invited,proto3" json:"invited,omitempty"`
-	Snapshot      *RaftCall_Snapshot `protobuf:"bytes,10,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Invited  bool               `protobuf:"varint,9,opt,name=invited,proto3" json:"invited,omitempty"`
+	Snapshot *RaftCall_Snapshot `protobuf:"bytes,10,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Seat.since of the replicas at its two ends.
+	FromSince     uint64 `protobuf:"varint,11,opt,name=from_since,json=fromSince,proto3" json:"from_since,omitempty"`
+	ToSince       uint64 `protobuf:"varint,12,opt,name=to_since,json=toSince,proto3" json:"to_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +260,20 @@ func (x *RaftCall) GetSnapshot() *RaftCall_Snapshot {
 		return x.Snapshot
 	}
 	return nil
+}
+
+func (x *RaftCall) GetFromSince() uint64 {
+	if x != nil {
+		return x.FromSince
+	}
+	return 0
+}
+
+func (x *RaftCall) GetToSince() uint64 {
+	if x != nil {
+		return x.ToSince
+	}
+	return 0
 }
 
 type RaftReply struct {
@@ -480,7 +497,7 @@ const file_api_wire_raft_proto_rawDesc = "" +
 	"\fRaftGreeting\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\tR\x02to\"\xfd\x04\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\xb7\x05\n" +
 	"\bRaftCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12.\n" +
@@ -493,7 +510,10 @@ const file_api_wire_raft_proto_rawDesc = "" +
 	"\aentries\x18\b \x03(\v2\x1b.decree.wire.RaftCall.EntryR\aentries\x12\x18\n" +
 	"\ainvited\x18\t \x01(\bR\ainvited\x12:\n" +
 	"\bsnapshot\x18\n" +
-	" \x01(\v2\x1e.decree.wire.RaftCall.SnapshotR\bsnapshot\x1aC\n" +
+	" \x01(\v2\x1e.decree.wire.RaftCall.SnapshotR\bsnapshot\x12\x1d\n" +
+	"\n" +
+	"from_since\x18\v \x01(\x04R\tfromSince\x12\x19\n" +
+	"\bto_since\x18\f \x01(\x04R\atoSince\x1aC\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\rR\x04type\x12\x12\n" +

@@ -253,7 +253,9 @@ type Seating struct {
 	// These may still be in the group's Raft configuration.
 	Leaving []*Seat `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
 	// The roster's version that last changed wanted, or 0 once the group has got there.
-	Changing      uint64 `protobuf:"varint,4,opt,name=changing,proto3" json:"changing,omitempty"`
+	Changing uint64 `protobuf:"varint,4,opt,name=changing,proto3" json:"changing,omitempty"`
+	// The same of the last change that is complete. Later seats may not vote yet.
+	Settled       uint64 `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,10 +318,17 @@ func (x *Seating) GetChanging() uint64 {
 	return 0
 }
 
+func (x *Seating) GetSettled() uint64 {
+	if x != nil {
+		return x.Settled
+	}
+	return 0
+}
+
 // Reshape changes the roster.
 type Reshape struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If not 0, the version that the sender has checked the change against.
+	// The version that the sender has checked the change against, so that a late copy does nothing. Not for settled.
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -327,6 +336,7 @@ type Reshape struct {
 	//	*Reshape_Remove
 	//	*Reshape_Replace
 	//	*Reshape_Claim
+	//	*Reshape_Announce
 	//	*Reshape_Settled_
 	Kind          isReshape_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -413,6 +423,15 @@ func (x *Reshape) GetClaim() *Member {
 	return nil
 }
 
+func (x *Reshape) GetAnnounce() *Member {
+	if x != nil {
+		if x, ok := x.Kind.(*Reshape_Announce); ok {
+			return x.Announce
+		}
+	}
+	return nil
+}
+
 func (x *Reshape) GetSettled() *Reshape_Settled {
 	if x != nil {
 		if x, ok := x.Kind.(*Reshape_Settled_); ok {
@@ -441,12 +460,17 @@ type Reshape_Replace struct {
 }
 
 type Reshape_Claim struct {
-	// A node takes up its invitation, or tells its address.
+	// A directory takes up the invitation to its node's name.
 	Claim *Member `protobuf:"bytes,5,opt,name=claim,proto3,oneof"`
 }
 
+type Reshape_Announce struct {
+	// A member tells its address.
+	Announce *Member `protobuf:"bytes,6,opt,name=announce,proto3,oneof"`
+}
+
 type Reshape_Settled_ struct {
-	Settled *Reshape_Settled `protobuf:"bytes,6,opt,name=settled,proto3,oneof"`
+	Settled *Reshape_Settled `protobuf:"bytes,7,opt,name=settled,proto3,oneof"`
 }
 
 func (*Reshape_Add) isReshape_Kind() {}
@@ -456,6 +480,8 @@ func (*Reshape_Remove) isReshape_Kind() {}
 func (*Reshape_Replace) isReshape_Kind() {}
 
 func (*Reshape_Claim) isReshape_Kind() {}
+
+func (*Reshape_Announce) isReshape_Kind() {}
 
 func (*Reshape_Settled_) isReshape_Kind() {}
 
@@ -585,19 +611,21 @@ const file_api_wire_roster_proto_rawDesc = "" +
 	"\x04Seat\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x14\n" +
-	"\x05since\x18\x03 \x01(\x04R\x05since\"\x93\x01\n" +
+	"\x05since\x18\x03 \x01(\x04R\x05since\"\xad\x01\n" +
 	"\aSeating\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12)\n" +
 	"\x06wanted\x18\x02 \x03(\v2\x11.decree.wire.SeatR\x06wanted\x12+\n" +
 	"\aleaving\x18\x03 \x03(\v2\x11.decree.wire.SeatR\aleaving\x12\x1a\n" +
-	"\bchanging\x18\x04 \x01(\x04R\bchanging\"\xc3\x02\n" +
+	"\bchanging\x18\x04 \x01(\x04R\bchanging\x12\x18\n" +
+	"\asettled\x18\x05 \x01(\x04R\asettled\"\xf6\x02\n" +
 	"\aReshape\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12'\n" +
 	"\x03add\x18\x02 \x01(\v2\x13.decree.wire.MemberH\x00R\x03add\x12\x18\n" +
 	"\x06remove\x18\x03 \x01(\tH\x00R\x06remove\x12/\n" +
 	"\areplace\x18\x04 \x01(\v2\x13.decree.wire.MemberH\x00R\areplace\x12+\n" +
-	"\x05claim\x18\x05 \x01(\v2\x13.decree.wire.MemberH\x00R\x05claim\x128\n" +
-	"\asettled\x18\x06 \x01(\v2\x1c.decree.wire.Reshape.SettledH\x00R\asettled\x1a;\n" +
+	"\x05claim\x18\x05 \x01(\v2\x13.decree.wire.MemberH\x00R\x05claim\x121\n" +
+	"\bannounce\x18\x06 \x01(\v2\x13.decree.wire.MemberH\x00R\bannounce\x128\n" +
+	"\asettled\x18\a \x01(\v2\x1c.decree.wire.Reshape.SettledH\x00R\asettled\x1a;\n" +
 	"\aSettled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1a\n" +
 	"\bchanging\x18\x02 \x01(\x04R\bchangingB\x06\n" +
@@ -629,20 +657,21 @@ var file_api_wire_roster_proto_goTypes = []any{
 	(*Reshape_Settled)(nil), // 6: decree.wire.Reshape.Settled
 }
 var file_api_wire_roster_proto_depIdxs = []int32{
-	1, // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
-	3, // 1: decree.wire.Roster.groups:type_name -> decree.wire.Seating
-	2, // 2: decree.wire.Seating.wanted:type_name -> decree.wire.Seat
-	2, // 3: decree.wire.Seating.leaving:type_name -> decree.wire.Seat
-	1, // 4: decree.wire.Reshape.add:type_name -> decree.wire.Member
-	1, // 5: decree.wire.Reshape.replace:type_name -> decree.wire.Member
-	1, // 6: decree.wire.Reshape.claim:type_name -> decree.wire.Member
-	6, // 7: decree.wire.Reshape.settled:type_name -> decree.wire.Reshape.Settled
-	0, // 8: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	1,  // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
+	3,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.Seating
+	2,  // 2: decree.wire.Seating.wanted:type_name -> decree.wire.Seat
+	2,  // 3: decree.wire.Seating.leaving:type_name -> decree.wire.Seat
+	1,  // 4: decree.wire.Reshape.add:type_name -> decree.wire.Member
+	1,  // 5: decree.wire.Reshape.replace:type_name -> decree.wire.Member
+	1,  // 6: decree.wire.Reshape.claim:type_name -> decree.wire.Member
+	1,  // 7: decree.wire.Reshape.announce:type_name -> decree.wire.Member
+	6,  // 8: decree.wire.Reshape.settled:type_name -> decree.wire.Reshape.Settled
+	0,  // 9: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_roster_proto_init() }
@@ -655,6 +684,7 @@ func file_api_wire_roster_proto_init() {
 		(*Reshape_Remove)(nil),
 		(*Reshape_Replace)(nil),
 		(*Reshape_Claim)(nil),
+		(*Reshape_Announce)(nil),
 		(*Reshape_Settled_)(nil),
 	}
 	type x struct{}

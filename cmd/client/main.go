@@ -33,6 +33,7 @@ const (
 type app struct {
 	endpoints string
 	timeout   time.Duration
+	access
 	printer
 	started bool // the command line was understood
 }
@@ -88,9 +89,10 @@ After "unknown", run the same command again with the name that it printed.`,
 	flags.StringVar(&a.endpoints, "endpoints", cmp.Or(os.Getenv("DECREE_ENDPOINTS"), api.DefaultEndpoint),
 		"nodes to try, as `HOST:PORT,...` (also DECREE_ENDPOINTS)")
 	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try")
+	a.access.register(flags)
 	flags.BoolVar(&a.json, "json", false, "print one JSON object")
 	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.locate(), a.txns(), a.status(),
-		a.saga(), a.outbox(), a.doctor(), a.dismiss(), a.forget(), a.bench())
+		a.saga(), a.outbox(), a.doctor(), a.dismiss(), a.forget(), a.member(), a.backup(), a.bench())
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}
@@ -109,7 +111,11 @@ func (a *app) run(do action) func(*cobra.Command, []string) error {
 		if len(endpoints) == 0 {
 			return errors.New("--endpoints is empty; give HOST:PORT")
 		}
-		c, err := client.New(client.Config{Endpoints: endpoints, Timeout: a.timeout})
+		config := client.Config{Endpoints: endpoints, Timeout: a.timeout}
+		if err := a.access.fill(&config); err != nil {
+			return err
+		}
+		c, err := client.New(config)
 		if err != nil {
 			return err
 		}
@@ -139,7 +145,7 @@ var negative = regexp.MustCompile(`^-[0-9]`)
 
 func shieldNegatives(args []string) []string {
 	for i := 1; i < len(args); i++ {
-		isFlagValue := strings.HasPrefix(args[i-1], "-") && args[i-1] != "--json" && !strings.Contains(args[i-1], "=")
+		isFlagValue := strings.HasPrefix(args[i-1], "-") && args[i-1] != "--json" && args[i-1] != "--tls" && !strings.Contains(args[i-1], "=")
 		if negative.MatchString(args[i]) && !isFlagValue {
 			args[i] = shield + args[i]
 		}

@@ -68,7 +68,7 @@ func applyConfig(flags *pflag.FlagSet, text string) error {
 
 func setFlag(flags *pflag.FlagSet, flag *pflag.Flag, value any) error {
 	switch value := value.(type) {
-	case string, int64:
+	case string, int64, bool:
 		return flags.Set(flag.Name, fmt.Sprint(value))
 	case []any:
 		if _, isList := flag.Value.(pflag.SliceValue); isList {
@@ -79,5 +79,5 @@ func setFlag(flags *pflag.FlagSet, flag *pflag.Flag, value any) error {
 			return errors.Join(errs...)
 		}
 	}
-	return errors.New("expected text in quotes, or a whole number")
+	return errors.New("expected text in quotes, a whole number, true or false")
 }

@@ -30,6 +30,7 @@ type runError struct{ error }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // a second signal does not wait for the node to drain
 	err := rootCommand().ExecuteContext(ctx)
 	stop()
 	if err == nil {
@@ -53,11 +54,12 @@ func rootCommand() *cobra.Command {
 		Long: `Run a node of a Decree cluster. With no flags it is a cluster of one, on loopback.
 
 A cluster is founded once, when every node in --peers is up. The flags marked
-"founding" must then be the same on all of them, and cannot change later.`,
+"founding" must then be the same on all of them, and cannot change later.
+A node that "decree member add" has invited joins the cluster of its --peers.
+SIGTERM hands this node's leaderships over, and lets its requests finish.`,
 		Example: `  decree-node
   decree-node local --nodes 3
-  decree-node --id n1 --data /var/lib/decree --listen 10.0.0.1:7400 --http 10.0.0.1:7401 \
-    --peers n1=10.0.0.1:7402,n2=10.0.0.2:7402,n3=10.0.0.3:7402`,
+  decree-node --config /etc/decree/decree.toml`,
 		Version:       buildinfo.Version(),
 		Args:          cobra.NoArgs,
 		SilenceErrors: true,
@@ -84,22 +86,37 @@ A cluster is founded once, when every node in --peers is up. The flags marked
 	}
 	flags := root.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&config.ID, "id", "n1", "this node's `NAME`")
-	flags.StringVar(&config.Data, "data", "decree-data", "this node's data `DIR`")
-	flags.StringSliceVar(&config.Peers, "peers", nil, "every node's peer address, as `NAME=HOST:PORT,...` (default this node alone, at "+server.DefaultPeer+")")
+	placeFlags(flags, &config)
 	flags.StringVar(&config.Listen, "listen", api.DefaultEndpoint, "`HOST:PORT` for gRPC clients")
 	flags.StringVar(&config.HTTP, "http", server.DefaultHTTP, "`HOST:PORT` for HTTP clients")
 	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
 	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line wins")
+	securityFlags(flags, &config)
 	serviceFlags(flags, &config.Services)
 	shapeFlags(flags, &config.Shape)
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", server.DefaultSnapshotEntries, "the most log entries between two snapshots")
 	logs.register(flags)
 	tracing.register(flags)
-	root.AddCommand(localCommand())
+	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile))
 	return root
+}
+
+func placeFlags(flags *pflag.FlagSet, config *server.Config) {
+	flags.StringVar(&config.ID, "id", "n1", "this node's `NAME`")
+	flags.StringVar(&config.Data, "data", "decree-data", "this node's data `DIR`")
+	flags.StringSliceVar(&config.Peers, "peers", nil, "the peer addresses of this node and the others, as `NAME=HOST:PORT,...` (default this node alone, at "+server.DefaultPeer+")")
+}
+
+func securityFlags(flags *pflag.FlagSet, config *server.Config) {
+	flags.StringVar(&config.Security.Cert, "tls-cert", "", "this node's certificate `FILE`, for all three ports")
+	flags.StringVar(&config.Security.Key, "tls-key", "", "the `FILE` with that certificate's key")
+	flags.StringVar(&config.Security.CA, "tls-ca", "", "the `FILE` with the authority that signs the nodes' certificates")
+	flags.StringVar(&config.Security.Tokens, "tokens", "", "a `FILE` of lines \"ROLE TOKEN\"; clients then need one of those tokens")
+	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without TLS and tokens")
+	flags.IntVar(&config.Connections, "connections", server.DefaultConnections, "the most connections to each of the two ports for clients")
+	flags.DurationVar(&config.SlowClient, "slow-client", server.DefaultSlowClient, "how long a request may take to arrive")
 }
 
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
@@ -112,7 +129,7 @@ func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
 // shapeFlags leaves their values zero unless they are given; see server.Shape.
 func shapeFlags(flags *pflag.FlagSet, shape *server.Shape) {
 	flags.IntVar(&shape.Shards, "shards", 0, fmt.Sprintf("founding: the number of shards (default %d)", server.DefaultShards))
-	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("founding: replicas of each shard (default %d, or 1 on fewer nodes)", server.DefaultReplicas))
+	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("founding: replicas of each shard (default %d, or one on each of fewer nodes)", server.DefaultReplicas))
 	flags.StringSliceVar(&shape.CoordinatorNodes, "coordinator-nodes", nil, "founding: the `NAME,...` that run the coordinator (default all)")
 	flags.StringSliceVar(&shape.ShardNodes, "shard-nodes", nil, "founding: the `NAME,...` that hold shards (default all)")
 	flags.Func("quota", "founding: the `SIZE` of state that each group may hold (default "+humanize.IBytes(server.DefaultQuota)+")", func(text string) error {

@@ -112,7 +112,7 @@ func (m *move) advance() {
 // retreat begins the current step's compensation, or the nearest before it.
 func (m *move) retreat() {
 	m.Deadline = 0
-	for m.Step >= 0 && m.step().GetCompensation() == nil {
+	for m.Step >= 0 && (m.step().GetCompensation() == nil || m.untouched()) {
 		m.Step--
 	}
 	if m.Step < 0 {

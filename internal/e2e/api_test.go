@@ -30,7 +30,7 @@ func (w web) call(route, body string, status int, pattern string) string {
 	method, path, _ := strings.Cut(route, " ")
 	request, err := http.NewRequestWithContext(w.t.Context(), method, "http://"+w.address+path, strings.NewReader(body))
 	must(w.t, err)
-	request.Header = w.header
+	request.Header, request.Host = w.header, w.header.Get("Host")
 	response, err := http.DefaultClient.Do(request)
 	must(w.t, err)
 	defer response.Body.Close()
@@ -48,7 +48,7 @@ func TestHTTP(t *testing.T) {
 	c := clustertest.Start(t, 3)
 	asCurl := func(t *testing.T, node int) web {
 		t.Helper()
-		return web{t, c.Nodes[node].HTTP, http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}}
+		return web{t, c.Nodes[node].HTTP, http.Header{"Content-Type": {"application/json"}}}
 	}
 
 	t.Run("one shot", func(t *testing.T) {
@@ -120,8 +120,30 @@ func TestHTTP(t *testing.T) {
 		w.call("POST /v1/txn", `{"operations": [{"get": {"key": "`+strings.Repeat("k", 4097)+`"}}]}`, 400, "the limit is 4 KiB")
 		w.call("POST /v1/txn", ``, 400, "no operations")
 		w.call("POST /v1/abort", `{"transaction": "17"}`, 400, "not one that Begin returned")
-		w.header.Set("Sec-Fetch-Site", "cross-site")
-		w.call("POST /v1/txn", `{"operations": [{"put": {"key": "k", "value": "1"}}]}`, 403, "cross-origin")
+	})
+
+	t.Run("a page in a browser cannot drive it", func(t *testing.T) {
+		const put = `{"operations": [{"put": {"key": "k", "value": "1"}}]}`
+		for _, each := range []struct {
+			header, value string
+			status        int
+			want          string
+		}{
+			{"Sec-Fetch-Site", "cross-site", 403, "cross-origin"},
+			{"Origin", "http://page.example", 403, "cross-origin"},
+			{"Origin", "null", 403, "cross-origin"},
+			{"Host", "rebound.example:7401", 403, "as its Host"},
+			{"Content-Type", "text/plain", 415, "application/json"},
+			{"Content-Type", "application/x-www-form-urlencoded", 415, "application/json"},
+			{"Content-Type", "", 415, "application/json"},
+		} {
+			w := asCurl(t, 0)
+			w.header.Set(each.header, each.value)
+			w.call("POST /v1/txn", put, each.status, each.want)
+		}
+		rebound := asCurl(t, 0)
+		rebound.header.Set("Host", "rebound.example")
+		rebound.call("GET /v1/status", "", 403, "as its Host")
 		c.Expect(t, "k", "")
 	})
 }

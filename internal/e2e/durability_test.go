@@ -83,13 +83,29 @@ func (l *pairLoad) end() {
 	l.writers.Wait()
 }
 
+// flawless ends the load, and fails the test if any request had failed by then.
+func (l *pairLoad) flawless(t *testing.T) {
+	t.Helper()
+	l.mu.Lock()
+	for id, err := range l.told {
+		if err != nil {
+			t.Errorf("%s failed: %v", id, err)
+		}
+	}
+	l.mu.Unlock()
+	l.end()
+}
+
 // verify holds the data to the answers: whole if committed, absent if refused, and never half or twice.
 func (l *pairLoad) verify(t *testing.T, c clustertest.Cluster) {
 	t.Helper()
 	c.Settle(t)
 	values := map[string]string{}
-	for _, read := range c.Do(t, client.Scan("")).Reads {
-		values[read.Key] = read.Value
+	for page, err := range c.Client.Scan(t.Context(), "") {
+		must(t, err)
+		for _, read := range page.Reads {
+			values[read.Key] = read.Value
+		}
 	}
 	for id, err := range l.told {
 		left, right := accountsFor(id)
@@ -174,7 +190,7 @@ func TestFullDiskStopsTheNodeUntilThereIsRoom(t *testing.T) {
 	load.awaitMore(t, 50)
 	must(t, victim.FillDisk(t.Context()))
 	await(t, "the node to stop", victim.Exited())
-	if words := victim.LastWords(); !strings.Contains(words, "no space left on device") {
+	if words := victim.LastWords(); !strings.Contains(words, "no space left on device") || !strings.Contains(words, "make room") {
 		t.Errorf("it stopped with %q", words)
 	}
 	load.awaitMore(t, 50)
@@ -196,6 +212,11 @@ func TestDamagedDataIsRefused(t *testing.T) {
 		"a flipped value in the log":     {"groups/shard-0/log.db", flip("precious"), "checksum"},
 		"a flipped value in the journal": {"groups/journal-0", flip("recent"), "checksum"},
 		"a cut journal":                  {"groups/journal-1", func(b []byte) []byte { return b[:len(b)/2] }, "cut short"},
+		"a cut log":                      {"groups/shard-0/log.db", func(b []byte) []byte { return b[:3*os.Getpagesize()] }, "cut short"},
+		"an overwritten log":             {"groups/shard-0/log.db", func(b []byte) []byte { clear(b[2*os.Getpagesize():]); return b }, "overwritten"},
+		"a flipped header of the log":    {"groups/shard-0/log.db", func(b []byte) []byte { b[os.Getpagesize()+64]++; return b }, "checksum"},
+		"a flipped value in a snapshot":  {"groups/shard-0/snapshots/*/state.bin", flip("filler"), "snapshot"},
+		"a cut snapshot header":          {"groups/shard-0/snapshots/*/meta.json", func(b []byte) []byte { return b[:len(b)/2] }, "damaged"},
 		"an emptied log":                 {"groups/shard-0/log.db", func([]byte) []byte { return nil }, "missing or empty"},
 		"a cut snapshot":                 {"groups/shard-0/snapshots/*/state.bin", func(b []byte) []byte { return b[:len(b)/2] }, "snapshot"},
 		"a newer format":                 {"identity.json", func([]byte) []byte { return []byte(`{"format": 99, "novelty": 1}`) }, "run a newer one"},
@@ -228,6 +249,9 @@ func TestDamagedDataIsRefused(t *testing.T) {
 			must(t, err)
 			must(t, os.WriteFile(files[0], each.damage(data), 0o600))
 			refuses(t, node, each.want)
+			if words := node.LastWords(); !strings.Contains(words, "decree member replace n1") && !strings.Contains(words, "run a newer one") {
+				t.Errorf("no way out is named in %q", words)
+			}
 		})
 	}
 }

@@ -71,7 +71,7 @@ func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
 	}
 	must(t, n2.Start())
 	await(t, "n3 to give up", n3.Exited())
-	if words := n3.LastWords(); !strings.Contains(words, "n3 has lost its data") || !strings.Contains(words, "leave it off") {
+	if words := n3.LastWords(); !strings.Contains(words, "n3 has lost its data") || !strings.Contains(words, "decree member replace n3") {
 		t.Errorf("n3 stopped with %q", words)
 	}
 	refuses(t, n3, "n3 has lost its data")
@@ -131,7 +131,7 @@ func TestWrongSettingsAfterFounding(t *testing.T) {
 	refuses(t, n3, "is in use by another process", "--data", n1.Dir)
 	refuses(t, n3, "belongs to node n2, not to n3", "--data", other.Nodes[1].Dir)
 	refuses(t, n3, "but the nodes in --peers are cluster", "--data", other.Nodes[2].Dir)
-	refuses(t, n3, "--peers lists n3, but the cluster was founded with n1,n2,n3", "--peers", "n3="+n3.Peer)
+	refuses(t, n3, "--peers is missing, and the cluster has the members n1,n2,n3", "--peers", "", "--peer-listen", "localhost:0")
 	refuses(t, n3, "but the node there is n2", "--peers", peersFlag(n2, n1, n3))
 	refuses(t, n3, "--shards is 8, but the cluster was founded with 4", "--shards", "8")
 	refuses(t, n3, "n4 is not one of them", "--id", "n4", "--data", t.TempDir(), "--peers", peersFlag(n1, n2)+",n4="+n3.Peer)
@@ -147,7 +147,7 @@ func TestConfigFile(t *testing.T) {
 		"\n\nshards = two":                "line 3",
 		"shards = 2\nSHARDS = 3":          "are the same key",
 		"name-retention = \"a while\"":    "name-retention",
-		"shards = [2]":                    "shards: expected text in quotes, or a whole number",
+		"shards = [2]":                    "shards: expected text in quotes, a whole number",
 		"election-timeout = \"1ms\"\n#ok": "the least is 50ms",
 	} {
 		must(t, os.WriteFile(path, []byte(text), 0o600))

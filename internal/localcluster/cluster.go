@@ -14,6 +14,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/security"
 )
 
 // Options describe a cluster.
@@ -27,6 +28,8 @@ type Options struct {
 	FirstPort int
 	// Args are added to every node's flags.
 	Args []string
+	// Locked gives the nodes TLS and tokens.
+	Locked bool
 	// Via, if set, gives the address at which one node reaches another's peer port.
 	Via func(from, to *Node) (string, error)
 }
@@ -34,8 +37,10 @@ type Options struct {
 // Cluster is a set of nodes, each of which may be running or not.
 type Cluster struct {
 	Nodes   []*Node
+	options Options
 	tempDir string
 	Ports
+	Access
 }
 
 // portStride leaves each node room for its three ports, at round numbers.
@@ -43,7 +48,7 @@ const portStride = 10
 
 // New lays a cluster out, and starts nothing.
 func New(options Options) (_ *Cluster, err error) {
-	c := &Cluster{}
+	c := &Cluster{options: options}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, c.Close())
@@ -53,33 +58,54 @@ func New(options Options) (_ *Cluster, err error) {
 		if c.tempDir, err = os.MkdirTemp("", "decree-"); err != nil {
 			return nil, err
 		}
-		options.Dir = c.tempDir
+		c.options.Dir = c.tempDir
 	}
-	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+	if err := os.MkdirAll(c.options.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	for i := range options.Nodes {
-		name := fmt.Sprintf("n%d", i+1)
-		node := &Node{Dir: filepath.Join(options.Dir, name),
-			Process: Process{Name: name, Binary: options.Binary, LogPath: filepath.Join(options.Dir, name+".log")}}
-		for j, address := range []*string{&node.Listen, &node.HTTP, &node.Peer} {
-			if options.FirstPort != 0 {
-				*address = fmt.Sprintf("127.0.0.1:%d", options.FirstPort+i*portStride+j)
-			} else if *address, err = c.FreeAddress(); err != nil {
-				return nil, err
-			}
-		}
-		c.Nodes = append(c.Nodes, node)
-	}
-	for _, node := range c.Nodes {
-		peers, err := c.peersOf(node, options.Via)
+	_, err = c.Grow(options.Nodes)
+	return c, err
+}
+
+// Grow lays more nodes out, which list all the nodes as their peers, and starts nothing.
+func (c *Cluster) Grow(count int) (added []*Node, err error) {
+	for range count {
+		node, err := c.place(len(c.Nodes))
 		if err != nil {
 			return nil, err
 		}
-		node.Args = append([]string{"--id", node.Name, "--data", node.Dir, "--listen", node.Listen, "--http", node.HTTP,
-			"--peers", peers}, options.Args...)
+		c.Nodes, added = append(c.Nodes, node), append(added, node)
 	}
-	return c, nil
+	for _, node := range added {
+		peers, err := c.peersOf(node, c.options.Via)
+		if err != nil {
+			return nil, err
+		}
+		node.Args = slices.Concat([]string{"--id", node.Name, "--data", node.Dir, "--listen", node.Listen, "--http", node.HTTP,
+			"--peers", peers}, node.Args, c.options.Args)
+	}
+	return added, nil
+}
+
+func (c *Cluster) place(number int) (_ *Node, err error) {
+	name := fmt.Sprintf("n%d", number+1)
+	node := &Node{Dir: filepath.Join(c.options.Dir, name),
+		Process: Process{Name: name, Binary: c.options.Binary, LogPath: filepath.Join(c.options.Dir, name+".log")}}
+	for j, address := range []*string{&node.Listen, &node.HTTP, &node.Peer} {
+		if c.options.FirstPort != 0 {
+			*address = fmt.Sprintf("127.0.0.1:%d", c.options.FirstPort+number*portStride+j)
+		} else if *address, err = c.FreeAddress(); err != nil {
+			return nil, err
+		}
+	}
+	if c.options.Locked {
+		set := security.Set(filepath.Join(c.options.Dir, "certs"))
+		if node.Args, err = lock(set, name); err == nil {
+			c.Access, err = OpenAccess(set)
+		}
+	}
+	node.Access = c.Access
+	return node, err
 }
 
 func (c *Cluster) peersOf(node *Node, via func(from, to *Node) (string, error)) (string, error) {
@@ -116,7 +142,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 }
 
 func (c *Cluster) awaitReady(ctx context.Context, node *Node) error {
-	own, err := client.New(client.Config{Endpoints: []string{node.Listen}})
+	own, err := client.New(c.Config(node.Listen))
 	if err != nil {
 		return err
 	}
@@ -162,6 +188,19 @@ func CaughtUp(status *api.Status) error {
 		}
 	}
 	return Whole(status)
+}
+
+// Steady returns nil if every member is up and active, and no group is moving.
+func Steady(members *api.Members) error {
+	for _, member := range members.GetMembers() {
+		if member.GetState() != api.Member_active || !member.GetReachable() {
+			return fmt.Errorf("not every member is up and active: %v", member)
+		}
+	}
+	if len(members.GetMoving()) > 0 || members.GetStale() || len(members.GetMembers()) == 0 {
+		return fmt.Errorf("the members are not settled: %v", members)
+	}
+	return nil
 }
 
 // Until calls check until it returns nil, or returns its last error when the context ends.

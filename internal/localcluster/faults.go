@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/security"
 )
 
 const module = "github.com/decree/decree"
@@ -121,12 +122,12 @@ func (n *Node) injectOnce(ctx context.Context, route string) error {
 }
 
 func (n *Node) inject(ctx context.Context, route string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+n.HTTP+"/faults/"+route, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, n.URL("/faults/"+route), nil)
 	if err != nil {
 		return nil, err
 	}
-	request.Close = true // a kept connection would not survive the node's next death
-	response, err := http.DefaultClient.Do(request)
+	request.Header.Set("Authorization", "Bearer "+n.Token(security.Admin))
+	response, err := n.Web().Do(request)
 	if err == nil && response.StatusCode != http.StatusOK {
 		return nil, errors.Join(fmt.Errorf("%s answered %s to %s", n.Name, response.Status, route), response.Body.Close())
 	}

@@ -14,6 +14,7 @@ import (
 // Node is one node's place in the cluster, and its process.
 type Node struct {
 	Process
+	Access
 	Dir                string
 	Listen, HTTP, Peer string
 }

@@ -19,6 +19,7 @@ type Process struct {
 	mu       sync.Mutex
 	process  *os.Process
 	exited   chan struct{}
+	failure  error // of the latest run that has ended
 	logStart int64 // where the latest run's part of the log begins
 }
 
@@ -49,10 +50,20 @@ func (p *Process) Start() error {
 	p.process, p.exited, p.logStart = command.Process, exited, before.Size()
 	p.mu.Unlock()
 	go func() {
-		_ = command.Wait() // the log tells more than the status
+		err := command.Wait()
+		p.mu.Lock()
+		p.failure = err
+		p.mu.Unlock()
 		close(exited)
 	}()
 	return nil
+}
+
+// Failure is nil if the program's latest run ended with the exit status 0.
+func (p *Process) Failure() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.failure
 }
 
 // PID is the id of the latest run.

@@ -21,7 +21,7 @@ type applier struct {
 	sync    func() error // of the log
 
 	mu       sync.Mutex
-	index    uint64 // of the last command entry applied
+	index    uint64 // of the last command or configuration applied
 	advanced chan struct{}
 	err      error // once set, nothing more applies
 }
@@ -51,12 +51,25 @@ func (a *applier) Apply(entry *raft.Log) any {
 		return applied{err: a.stop(fmt.Errorf("log entry %d: %w", entry.Index, err))}
 	}
 	a.growth.add(len(entry.Data))
+	a.advance(entry.Index)
+	return applied{term: entry.Term, results: results}
+}
+
+// StoreConfiguration implements raft.ConfigurationStore. Without it, a read would wait for ever behind a change of members.
+func (a *applier) StoreConfiguration(index uint64, _ raft.Configuration) { a.advance(index) }
+
+func (a *applier) advance(index uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.index = entry.Index
+	a.index = index
 	close(a.advanced)
 	a.advanced = make(chan struct{})
-	return applied{term: entry.Term, results: results}
+}
+
+func (a *applier) position() uint64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.index
 }
 
 func (a *applier) waitFor(ctx context.Context, index uint64) error {
@@ -79,7 +92,7 @@ func (a *applier) stop(err error) error {
 	a.mu.Lock()
 	a.err = err
 	a.mu.Unlock()
-	a.fail(err)
+	a.fail(damage{err})
 	return err
 }
 

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,12 +30,13 @@ func (g *Group) Confirm(ctx context.Context) error {
 // arrive during one heartbeat share the next.
 type quorum struct {
 	group *Group
+	self  raft.ServerID
 
 	mu        sync.Mutex
 	term      uint64
-	asked     uint64 // counts the calls to confirm
-	followers []*follower
-	answered  chan struct{} // closed and replaced at each answer
+	asked     uint64                      // counts the calls to confirm
+	followers map[raft.ServerID]*follower // those that have been asked
+	answered  chan struct{}               // closed and replaced at each answer
 }
 
 type follower struct {
@@ -45,30 +47,53 @@ type follower struct {
 }
 
 func newQuorum(g *Group) *quorum {
-	q := &quorum{group: g, answered: make(chan struct{})}
-	for _, member := range g.config.Members {
-		if member != g.config.Network.self {
-			f := &follower{Member: member, wake: make(chan struct{}, 1)}
-			q.followers = append(q.followers, f)
-			g.workers.Go(func() { q.poll(f) })
+	return &quorum{group: g, self: g.self.id(), followers: map[raft.ServerID]*follower{}, answered: make(chan struct{})}
+}
+
+// close ends the polls, and starts no more.
+func (q *quorum) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, f := range q.followers {
+		close(f.wake)
+	}
+	q.followers = nil
+}
+
+// ask wakes the voters of the latest configuration. Members change one at a time,
+// so a majority of those meets any majority that can have elected a later leader.
+func (q *quorum) ask(term uint64) (ticket uint64, voters []raft.ServerID) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.asked++
+	q.term = max(q.term, term)
+	voters = q.group.configuration().voters()
+	for id, f := range q.followers {
+		if !slices.Contains(voters, id) {
+			close(f.wake)
+			delete(q.followers, id)
 		}
 	}
-	return q
+	for _, id := range voters {
+		if id == q.self || q.followers == nil {
+			continue
+		}
+		if q.followers[id] == nil {
+			f := &follower{Member: memberOf(id), wake: make(chan struct{}, 1)}
+			q.followers[id] = f
+			q.group.workers.Go(func() { q.poll(f) })
+		}
+		signal(q.followers[id].wake)
+	}
+	return q.asked, voters
 }
 
 func (q *quorum) confirm(ctx context.Context, term uint64) error {
-	q.mu.Lock()
-	q.asked++
-	q.term = max(q.term, term)
-	ticket := q.asked
-	q.mu.Unlock()
-	for _, f := range q.followers {
-		signal(f.wake)
-	}
+	ticket, voters := q.ask(term)
 	giveUp := time.NewTimer(q.group.config.ElectionTimeout)
 	defer giveUp.Stop()
 	for {
-		confirmed, answered := q.tally(term, ticket)
+		confirmed, answered := q.tally(voters, term, ticket)
 		if confirmed {
 			return nil
 		}
@@ -82,16 +107,16 @@ func (q *quorum) confirm(ctx context.Context, term uint64) error {
 	}
 }
 
-func (q *quorum) tally(term, ticket uint64) (confirmed bool, answered <-chan struct{}) {
+func (q *quorum) tally(voters []raft.ServerID, term, ticket uint64) (confirmed bool, answered <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	votes := 1
-	for _, f := range q.followers {
-		if f.term == term && f.asked >= ticket {
+	votes := 0
+	for _, id := range voters {
+		if f := q.followers[id]; id == q.self || f != nil && f.term == term && f.asked >= ticket {
 			votes++
 		}
 	}
-	return 2*votes > len(q.followers)+1, q.answered
+	return 2*votes > len(voters), q.answered
 }
 
 // heartbeat needs a term that this node has led. To the follower it is one more of the library's.
@@ -102,12 +127,7 @@ func (g *Group) heartbeat(to Member, term uint64) (lastIndex uint64, accepted bo
 }
 
 func (q *quorum) poll(f *follower) {
-	for {
-		select {
-		case <-f.wake:
-		case <-q.group.closed:
-			return
-		}
+	for range f.wake {
 		q.mu.Lock()
 		term, asked := q.term, q.asked
 		q.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
@@ -20,27 +21,13 @@ import (
 // A write to bbolt syncs twice, and each group's on its own. So new entries go
 // to one journal, whose syncs the groups share, and on to their logs in bulk.
 type Disk struct {
+	dir     string
 	journal *journal.Journal
+	mu      sync.Mutex // is held through a checkpoint's saving
 	stores  map[string]*store
 	fail    func(error)
 	closed  chan struct{}
 	saver   sync.WaitGroup
-}
-
-// CreateDisk fills a new directory with a replica of each group. Every founder
-// writes the same two entries, the members and the charter, so no command ever
-// meets a state machine that lacks its settings.
-func CreateDisk(dir string, groups map[string][]Member, charter *wire.Charter) error {
-	// What is there is the rest of a founding that a crash cut short.
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
-		return err
-	}
-	for name, members := range groups {
-		if err := createLog(filepath.Join(dir, name), members, charter); err != nil {
-			return err
-		}
-	}
-	return errors.Join(journal.Create(dir), SyncDir(dir))
 }
 
 // SyncDir makes the names in a directory durable.
@@ -54,16 +41,23 @@ func SyncDir(path string) error {
 
 // OpenDisk opens what CreateDisk made. fail is told why the node has to stop, and must not block.
 func OpenDisk(dir string, groups []string, fail func(error)) (_ *Disk, err error) {
-	d := &Disk{stores: map[string]*store{}, fail: fail, closed: make(chan struct{})}
+	d := &Disk{dir: dir, stores: map[string]*store{}, fail: fail, closed: make(chan struct{})}
 	for _, name := range groups {
 		s, err := openStore(d, name, filepath.Join(dir, name))
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("%s: %w", name, err), d.closeStores())
+			return nil, errors.Join(fmt.Errorf("%s: %w", name, unlessEnvironment(err)), d.closeStores())
 		}
 		d.stores[name] = s
 	}
 	if d.journal, err = journal.Open(dir, d.replay); err != nil {
-		return nil, errors.Join(err, d.closeStores())
+		return nil, errors.Join(unlessEnvironment(err), d.closeStores())
+	}
+	// What a crash left of a replica that was being added or dropped.
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() && d.stores[entry.Name()] == nil {
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // it only takes room
+		}
 	}
 	d.saver.Go(func() {
 		for {
@@ -76,6 +70,50 @@ func OpenDisk(dir string, groups []string, fail func(error)) (_ *Disk, err error
 		}
 	})
 	return d, nil
+}
+
+// unlessEnvironment calls a failure to open damage, unless room or rights would mend it.
+func unlessEnvironment(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO {
+		return err
+	}
+	return damage{err}
+}
+
+func (d *Disk) store(group string) *store {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.stores[group]
+}
+
+// Add makes an empty log, for a replica that its group's leader will fill.
+func (d *Disk) Add(group string) error {
+	dir := filepath.Join(d.dir, group)
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return err
+	}
+	log, err := openLog(dir)
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stores[group] = &store{BoltStore: log, disk: d, group: group, dir: dir}
+	return errors.Join(SyncDir(dir), SyncDir(d.dir))
+}
+
+// Drop deletes a closed replica's log. In between it calls forget, after which OpenDisk must not be asked for the group.
+func (d *Disk) Drop(group string, forget func() error) error {
+	return d.checkpoint(func() error {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		s := d.stores[group]
+		delete(d.stores, group)
+		if err := errors.Join(s.Close(), forget()); err != nil {
+			return err
+		}
+		return os.RemoveAll(s.dir)
+	})
 }
 
 // record adds an entry to the journal: the length of a wire.Journaled, that, and the entry's data.
@@ -116,6 +154,8 @@ func (d *Disk) replay(records [][]byte) error {
 // checkpoint moves the journal's entries to their logs, and then calls after, unless that is nil.
 func (d *Disk) checkpoint(after func() error) error {
 	return d.stopOn(d.journal.Checkpoint(func() (err error) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
 		for _, s := range d.stores {
 			err = errors.Join(err, s.save())
 		}

@@ -45,10 +45,19 @@ var (
 	ErrClosed    = errors.New("the node is shutting down")
 )
 
+// ErrDamaged matches an error after which a replica's stored data is of no use to this build.
+var ErrDamaged = errors.New("damaged")
+
+type damage struct{ error }
+
+func (d damage) Unwrap() []error { return []error{d.error, ErrDamaged} }
+
 // Config describes a replica.
 type Config struct {
 	Group   string
 	Members []Member
+	// Since is that of this replica's Member.
+	Since   uint64
 	Machine Machine
 	Network *Network
 	// ElectionTimeout is the silence after which a follower stands for election.
@@ -66,6 +75,7 @@ type Config struct {
 // Group is a running replica. It implements Log.
 type Group struct {
 	config       Config
+	self         Member
 	raft         *raft.Raft
 	store        *store
 	transport    transport
@@ -77,6 +87,7 @@ type Group struct {
 	inFlight     chan struct{} // holds a token while an entry is on its way
 	quorum       *quorum
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
+	resigned     atomic.Bool
 	closed       chan struct{}
 	workers      sync.WaitGroup
 }
@@ -90,15 +101,17 @@ func Open(config Config) (*Group, error) {
 	g := &Group{config: config, started: make(chan struct{}), closed: make(chan struct{}), inFlight: make(chan struct{}, 1),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
-	g.store = config.Network.disk.stores[config.Group]
-	err := g.store.load(len(config.Members) == 1, config.Logger)
+	g.self = Member{config.Network.self.Node, config.Network.self.Directory, config.Since}
+	g.store = config.Network.disk.store(config.Group)
+	err := g.store.load(config.Logger)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", config.Group, err)
+		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(err))
 	}
+	g.store.alone = func() bool { <-g.started; return len(g.configuration().voters()) == 1 }
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.startRaft(); err != nil {
-		return nil, fmt.Errorf("%s: %w", config.Group, errors.Join(g.applier.failure(), err))
+		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(errors.Join(g.applier.failure(), err)))
 	}
 	close(g.started)
 	g.quorum = newQuorum(g)
@@ -121,7 +134,7 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 		}
 	}()
 	settings := raft.DefaultConfig()
-	settings.LocalID = g.config.Network.self.id()
+	settings.LocalID = g.self.id()
 	settings.HeartbeatTimeout = g.config.ElectionTimeout
 	settings.ElectionTimeout = g.config.ElectionTimeout
 	settings.LeaderLeaseTimeout = g.config.ElectionTimeout
@@ -167,11 +180,12 @@ func (g *Group) reportLeadership() {
 	}
 }
 
-// Close stops the replica. Close its Network first, or it waits for a snapshot that is on its way.
+// Close stops the replica. Unless its Network is closed, it waits for a snapshot that is on its way.
 func (g *Group) Close() error {
 	close(g.closed)
 	g.config.Network.groups.Delete(g.config.Group)
 	err := g.raft.Shutdown().Error()
+	g.quorum.close()
 	g.workers.Wait()
 	return err
 }

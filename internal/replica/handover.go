@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -19,15 +20,41 @@ func (g *Group) follow() {
 			return
 		}
 		node := g.config.Beside()
-		at := slices.IndexFunc(g.config.Members, func(m Member) bool { return m.Node == node })
+		others := g.otherVoters()
+		at := slices.IndexFunc(others, func(m Member) bool { return m.Node == node })
 		steady := node == last
-		if wait, last = interval, node; !steady || at < 0 || node == g.config.Network.self.Node || !g.Leading() {
+		if wait, last = interval, node; !steady || at < 0 || !g.Leading() {
 			continue
 		}
-		if !g.handOver(g.config.Members[at]) {
+		if !g.handOver(others[at]) {
 			wait = handOverRest * g.config.ElectionTimeout
 		}
 	}
+}
+
+// Resign passes the leadership on, if this replica has it, and declines it from now on.
+// It returns when that is done, when no other voter answers, or when the context ends.
+func (g *Group) Resign(ctx context.Context) {
+	g.resigned.Store(true)
+	for g.Leading() && ctx.Err() == nil && g.passOn(ctx, g.otherVoters()) {
+	}
+}
+
+// passOn tries to have one of the heirs lead, and reports whether any answers.
+func (g *Group) passOn(ctx context.Context, heirs []Member) bool {
+	answers := g.rollCall(ctx, heirs)
+	heirs = slices.DeleteFunc(slices.Clone(heirs), func(m Member) bool { _, up := answers[m]; return !up })
+	if len(heirs) == 0 {
+		return false
+	}
+	heir := heirs[rand.N(len(heirs))] // one that is shutting down too declines
+	if g.config.Beside != nil {
+		if at := slices.IndexFunc(heirs, func(m Member) bool { return m.Node == g.config.Beside() }); at >= 0 && g.handOver(heirs[at]) && !g.Leading() {
+			return true
+		}
+	}
+	g.handOver(heir)
+	return true
 }
 
 // handOver has a follower stand for election, with proposals held until it has

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -93,13 +92,14 @@ func (g gauge) Write(p []byte) (written int, err error) {
 }
 
 func (n *Network) dial(ctx context.Context, to Member) (*stream, error) {
-	dialer := net.Dialer{Timeout: greetingTimeout}
-	conn, err := dialer.DialContext(ctx, "tcp", n.addresses[to.Node])
+	dialing, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	conn, err := n.connect(dialing, to.Node)
 	if err != nil {
 		return nil, err
 	}
 	s := newStream(ctx, conn)
-	greeting := &wire.RaftGreeting{Cluster: n.cluster, From: string(n.self.id()), To: string(to.id())}
+	greeting := &wire.RaftGreeting{Cluster: n.cluster, From: string(n.self.id()), To: string(to.process().id())}
 	return s, errors.Join(s.out.WriteByte(Marker), writeAll(s, []*wire.RaftGreeting{greeting}))
 }
 

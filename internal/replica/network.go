@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,21 +17,6 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
 )
-
-// Member is a node's name and its data directory's id. A node that has lost its
-// directory has lost its votes, and so is another member.
-type Member struct{ Node, Directory string }
-
-func (m Member) id() raft.ServerID { return raft.ServerID(m.Node + "/" + m.Directory) }
-
-// address is the id again. The library records votes by address, and the
-// Network finds the real one, which may therefore change between restarts.
-func (m Member) address() raft.ServerAddress { return raft.ServerAddress(m.id()) }
-
-func memberOf(id raft.ServerID) Member {
-	node, directory, _ := strings.Cut(string(id), "/")
-	return Member{node, directory}
-}
 
 // Marker is the first byte of a Raft connection. No HTTP/2 connection starts with it.
 const Marker byte = 0xdc
@@ -49,11 +33,11 @@ const (
 // share a write, and their replies a sync. A connection reaches the replicas only
 // if the dialer names this cluster and this very member.
 type Network struct {
-	cluster   string
-	self      Member
-	addresses map[string]string // by node
-	disk      *Disk
-	groups    sync.Map // name to *Group
+	cluster string
+	self    Member
+	connect Dial
+	disk    *Disk
+	groups  sync.Map // name to *Group
 
 	life   context.Context
 	end    context.CancelFunc
@@ -64,9 +48,12 @@ type Network struct {
 	links map[lane]*link // the latest of each
 }
 
+// Dial connects to a node's peer port, wherever that is now.
+type Dial func(ctx context.Context, node string) (net.Conn, error)
+
 // NewNetwork returns the network of one member, whose logs are on the disk.
-func NewNetwork(cluster string, self Member, addresses map[string]string, disk *Disk) *Network {
-	n := &Network{cluster: cluster, self: self, addresses: addresses, disk: disk, links: map[lane]*link{}}
+func NewNetwork(cluster string, self Member, dial Dial, disk *Disk) *Network {
+	n := &Network{cluster: cluster, self: self.process(), connect: dial, disk: disk, links: map[lane]*link{}}
 	n.life, n.end = context.WithCancel(context.Background())
 	return n
 }
@@ -119,6 +106,7 @@ func (n *Network) Accept(conn net.Conn) {
 		if s.read(in.RaftCall, maxCallBytes) != nil {
 			return
 		}
+		in.from.Since = in.GetFromSince()
 		if in.GetKind() != wire.RaftCall_SNAPSHOT {
 			n.deliver(in)
 			continue
@@ -135,7 +123,7 @@ func (n *Network) Accept(conn net.Conn) {
 func (n *Network) deliver(in incoming) {
 	found, _ := n.groups.Load(in.GetGroup())
 	g, hosted := found.(*Group)
-	if !hosted {
+	if !hosted || g.self.Since != in.GetToSince() {
 		in.reply(nil, errors.New("the replica is not running"))
 		return
 	}

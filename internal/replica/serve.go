@@ -65,6 +65,9 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 		if g.Leader() != in.from.Node {
 			return nil, ErrNotLeader // it is late, and the library would not notice
 		}
+		if g.resigned.Load() {
+			return nil, ErrClosed
+		}
 		_, err := ask[raft.TimeoutNowResponse](g, raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: header}})
 		return &wire.RaftReply{}, err
 	case wire.RaftCall_SNAPSHOT:

@@ -16,7 +16,6 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/journal"
 )
 
@@ -36,7 +35,7 @@ type store struct {
 	disk       *Disk
 	group, dir string
 	snapshots  *raft.FileSnapshotStore
-	alone      bool          // the only voter, whose own write commits an entry
+	alone      func() bool   // it is the only voter, whose own write commits an entry; nil until it runs
 	voteTerm   uint64        // until its candidate comes
 	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
 
@@ -44,28 +43,6 @@ type store struct {
 	first, last uint64             // 0 while the log is empty
 	recent      []*raft.Log        // the end of the log
 	unsaved     []journal.Position // of its last entries, which bbolt lacks
-}
-
-func createLog(dir string, members []Member, charter *wire.Charter) error {
-	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Found{Found: charter}})
-	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
-		return err
-	}
-	var voters raft.Configuration
-	for _, member := range members {
-		voters.Servers = append(voters.Servers, raft.Server{ID: member.id(), Address: member.address()})
-	}
-	log, err := openLog(dir)
-	if err != nil {
-		return err
-	}
-	settings := raft.DefaultConfig()
-	settings.LocalID = members[0].id() // only validated
-	err = raft.BootstrapCluster(settings, log, log, raft.NewInmemSnapshotStore(), nil, voters)
-	if err == nil {
-		err = log.StoreLog(&raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(found)})
-	}
-	return errors.Join(err, log.Close(), SyncDir(dir))
 }
 
 func openLog(dir string) (*raftboltdb.BoltStore, error) {
@@ -81,6 +58,9 @@ func openStore(disk *Disk, group, dir string) (*store, error) {
 		return nil, fmt.Errorf("the log %s is missing or empty; a replica cannot run without the log that it voted with",
 			filepath.Join(dir, logFile))
 	}
+	if err := checkLog(filepath.Join(dir, logFile)); err != nil {
+		return nil, fmt.Errorf("the log in %s: %w", dir, err)
+	}
 	log, err := openLog(dir)
 	if err != nil {
 		return nil, fmt.Errorf("opening the log in %s: %w", dir, err)
@@ -89,8 +69,7 @@ func openStore(disk *Disk, group, dir string) (*store, error) {
 }
 
 // load readies the store for the library, once the journal is replayed.
-func (s *store) load(alone bool, logger *slog.Logger) (err error) {
-	s.alone = alone
+func (s *store) load(logger *slog.Logger) (err error) {
 	// The library would leave for ever what a crash has cut short.
 	if err := s.eachSnapshot(true, os.RemoveAll); err != nil {
 		return err
@@ -105,8 +84,12 @@ func (s *store) load(alone bool, logger *slog.Logger) (err error) {
 	s.mu.Lock()
 	s.first, s.last = first, last
 	s.mu.Unlock()
-	if err := errors.Join(listErr, firstErr, lastErr, SyncDir(s.dir)); err != nil || len(snapshots) == 0 {
+	if err := errors.Join(listErr, firstErr, lastErr, SyncDir(s.dir)); err != nil {
 		return err
+	}
+	if len(snapshots) == 0 {
+		// The library passes over one whose description it cannot read.
+		return s.eachSnapshot(false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
 	}
 	// The log may lag behind the snapshot, or a crash may have cut its installation short.
 	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
@@ -180,10 +163,14 @@ func (s *store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log
 
 // StoreLogs implements raft.LogStore.
 func (s *store) StoreLogs(entries []*raft.Log) error {
-	if err := s.disk.stopOn(s.append(entries)); err != nil || !s.alone {
+	if err := s.disk.stopOn(s.append(entries)); err != nil {
 		return err
 	}
-	return s.disk.sync()
+	// A new configuration may leave it alone, and so commit what is here at once.
+	if entries[0].Type == raft.LogConfiguration || s.alone != nil && s.alone() {
+		return s.disk.sync()
+	}
+	return nil
 }
 
 func (s *store) append(entries []*raft.Log) error {

@@ -107,7 +107,7 @@ func (m *logModel) open(t *rapid.T) {
 	var err error
 	m.disk, err = OpenDisk(m.dir, []string{"g"}, func(err error) { t.Error(err) })
 	check(t, err)
-	check(t, m.store().load(false, slog.New(slog.DiscardHandler)))
+	check(t, m.store().load(slog.New(slog.DiscardHandler)))
 }
 
 func (m *logModel) Append(t *rapid.T) {
@@ -164,7 +164,7 @@ func (m *logModel) Check(t *rapid.T) {
 func TestTheStoreIsALogThroughCutsAndCrashes(t *testing.T) {
 	dir := t.TempDir()
 	run := rapid.MakeFuzz(func(t *rapid.T) {
-		check(t, CreateDisk(dir, map[string][]Member{"g": {{"n1", "d"}}}, &wire.Charter{}))
+		check(t, CreateDisk(dir, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.Charter{}))
 		m := &logModel{dir: dir, first: 1, terms: []uint64{1, 1}, synced: 2, term: 2}
 		m.open(t)
 		defer func() { check(t, m.disk.Close()) }()

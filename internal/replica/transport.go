@@ -30,7 +30,7 @@ var _ raft.WithPreVote = transport{}
 func (t transport) Consumer() <-chan raft.RPC { return t.consumer }
 
 // LocalAddr implements raft.Transport.
-func (t transport) LocalAddr() raft.ServerAddress { return t.group.config.Network.self.address() }
+func (t transport) LocalAddr() raft.ServerAddress { return t.group.self.address() }
 
 // EncodePeer implements raft.Transport.
 func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
@@ -50,8 +50,13 @@ func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.
 }
 
 func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
-	call.Group = t.group.config.Group
-	return t.group.config.Network.call(lane{memberOf(to), bulk}, call, t.group.closed)
+	member := memberOf(to)
+	return t.group.config.Network.call(lane{member.process(), bulk}, t.addressed(member, call), t.group.closed)
+}
+
+func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {
+	call.Group, call.FromSince, call.ToSince = t.group.config.Group, t.group.self.Since, to.Since
+	return call
 }
 
 // AppendEntries implements raft.Transport.
@@ -77,7 +82,7 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 		}
 		// Failures would make the library back off for up to ten seconds, and a
 		// follower that returns would be of no use for that long.
-		if heartbeat := through == 0; heartbeat || !t.group.leads(request.Term) {
+		if heartbeat := through == 0; heartbeat || !t.group.leads(request.Term) || !t.group.configuration().has(to) {
 			return err
 		}
 		select {
@@ -114,10 +119,10 @@ func (t transport) TimeoutNow(to raft.ServerID, _ raft.ServerAddress, _ *raft.Ti
 func (t transport) InstallSnapshot(to raft.ServerID, _ raft.ServerAddress,
 	request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, body io.Reader,
 ) error {
-	reply, err := t.group.config.Network.sendSnapshot(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT, Group: t.group.config.Group,
+	reply, err := t.group.config.Network.sendSnapshot(memberOf(to), t.addressed(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT,
 		Term: request.Term, LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Snapshot: &wire.RaftCall_Snapshot{
 			Version: int32(request.SnapshotVersion), Size: request.Size, Configuration: request.Configuration,
-			ConfigurationIndex: request.ConfigurationIndex}}, body)
+			ConfigurationIndex: request.ConfigurationIndex}}), body)
 	response.Term, response.Success = reply.GetTerm(), reply.GetYes()
 	return err
 }

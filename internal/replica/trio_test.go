@@ -2,9 +2,11 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -40,7 +42,7 @@ func newTrio(t *testing.T) *trio {
 	t.Helper()
 	c := &trio{t: t, addresses: map[string]string{}}
 	for i := range 3 {
-		c.members = append(c.members, Member{fmt.Sprint("n", i+1), "d"})
+		c.members = append(c.members, Member{Node: fmt.Sprint("n", i+1), Directory: "d"})
 	}
 	for _, member := range c.members {
 		n := &trioNode{Member: member, dir: t.TempDir()}
@@ -56,6 +58,10 @@ func newTrio(t *testing.T) *trio {
 		}()
 	}
 	return c
+}
+
+func (c *trio) dial(ctx context.Context, node string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", c.addresses[node])
 }
 
 func (n *trioNode) accept(conn net.Conn) {
@@ -81,7 +87,7 @@ func (c *trio) start(nodes ...*trioNode) {
 		disk, err := OpenDisk(n.dir, []string{"g"}, fail)
 		c.must(err)
 		n.state = NewState(shard.New())
-		group, err := Open(Config{Group: "g", Beside: c.wanted, Members: c.members, Machine: n.state, Network: NewNetwork("c", n.Member, c.addresses, disk),
+		group, err := Open(Config{Group: "g", Beside: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
 			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 		c.must(err)
 		n.group.Store(group)
@@ -102,6 +108,35 @@ func (c *trio) stop(nodes ...*trioNode) {
 func (c *trio) unplug(group *Group) {
 	group.config.Network.Close()
 	c.must(group.store.disk.Close())
+}
+
+// reseat gives a node an empty log, as a member of its own.
+func (c *trio) reseat(n *trioNode, since uint64) {
+	c.stop(n)
+	n.Since = since
+	c.must(CreateDisk(n.dir, nil, nil))
+	disk, err := OpenDisk(n.dir, nil, func(err error) { c.t.Error(err) })
+	c.must(err)
+	c.must(errors.Join(disk.Add("g"), disk.Close()))
+	c.start(n)
+}
+
+// steer returns once the group's voters are the nodes.
+func (c *trio) steer(nodes ...*trioNode) {
+	var wanted []Member
+	for _, n := range nodes {
+		wanted = append(wanted, n.Member)
+	}
+	c.until("the group is where it belongs", func() bool {
+		return slices.ContainsFunc(c.nodes, func(n *trioNode) bool {
+			group := n.group.Load()
+			if group == nil {
+				return false
+			}
+			settled, _ := group.Steer(c.t.Context(), wanted)
+			return settled
+		})
+	})
 }
 
 func (c *trio) wanted() string {

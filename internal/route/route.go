@@ -9,12 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/roster"
 )
 
 // Coordinator is the name of the coordinator group.
@@ -40,10 +42,15 @@ func (r *Redirect) Error() string { return r.Reason }
 
 // Router finds leaders.
 type Router struct {
-	nodes  map[string]Node
-	groups map[string]*group
-	clock  *Clock
+	table atomic.Pointer[table]
+	clock *Clock
+}
 
+// table is the cluster's shape at one time.
+type table struct {
+	roster    *wire.Roster
+	nodes     map[string]Node
+	groups    map[string]*group
 	everyone  []string
 	resources sync.Map // name to *group
 }
@@ -53,26 +60,40 @@ type group struct {
 	guess atomic.Int32 // an index into nodes
 }
 
-// Groups lists a plan's groups, the coordinator first.
-func Groups(plan *wire.Plan) []*wire.Placement {
-	return append([]*wire.Placement{plan.GetCoordinator()}, plan.GetShards()...)
-}
-
 // New returns a router over a cluster's nodes, this one among them.
 func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
-	r := &Router{nodes: nodes, groups: map[string]*group{}, clock: clock, everyone: plan.GetNodes()}
-	for _, placement := range Groups(plan) {
-		r.groups[placement.GetGroup()] = &group{nodes: placement.GetNodes()}
-	}
+	r := &Router{clock: clock}
+	r.table.Store(&table{})
+	r.Reroute(roster.Founding(&wire.Charter{Plan: plan}), nodes)
 	return r
 }
+
+// Reroute says where the groups run now. Calls that are under way follow.
+func (r *Router) Reroute(latest *wire.Roster, nodes map[string]Node) {
+	old := r.table.Load()
+	t := &table{roster: latest, nodes: nodes, groups: map[string]*group{}, everyone: slices.Sorted(maps.Keys(nodes))}
+	for _, seating := range latest.GetGroups() {
+		g := &group{nodes: roster.Nodes(roster.Seats(seating))}
+		if before := old.groups[seating.GetGroup()]; before != nil {
+			g.guess.Store(int32(max(0, slices.Index(g.nodes, before.nodes[before.guess.Load()]))))
+		}
+		t.groups[seating.GetGroup()] = g
+	}
+	r.table.Store(t)
+}
+
+// Roster is the latest that this node has heard of.
+func (r *Router) Roster() *wire.Roster { return r.table.Load().roster }
+
+// Nodes names the cluster's nodes.
+func (r *Router) Nodes() []string { return r.table.Load().everyone }
 
 // Clock returns this node's view of cluster time.
 func (r *Router) Clock() *Clock { return r.clock }
 
 // Guess names the node that last led the coordinator, as far as this one has found.
 func (r *Router) Guess() string {
-	g := r.groups[Coordinator]
+	g := r.table.Load().groups[Coordinator]
 	return g.nodes[g.guess.Load()]
 }
 
@@ -83,34 +104,45 @@ func (r *Router) Command(ctx context.Context, group string, command *wire.Comman
 
 // Survey asks a group's leader how the group stands, and names that leader.
 func (r *Router) Survey(ctx context.Context, group string) (_ *wire.Survey, leader string, _ error) {
-	result, leader, err := r.call(ctx, &wire.Call{Group: group, Kind: &wire.Call_Survey{Survey: &wire.Call_Empty{}}})
+	result, leader, err := r.CallLeader(ctx, &wire.Call{Group: group, Kind: &wire.Call_Survey{Survey: &wire.Call_Empty{}}})
 	return result.GetSurvey(), leader, err
 }
 
 // CallNode makes one try at one node.
 func (r *Router) CallNode(ctx context.Context, node string, call *wire.Call) (*wire.Result, error) {
-	return r.nodes[node].Call(ctx, call)
+	to := r.table.Load().nodes[node]
+	if to == nil {
+		return nil, errPeerDown
+	}
+	return to.Call(ctx, call)
 }
 
 // Call has a group's leader serve a call.
 func (r *Router) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	result, _, err := r.call(ctx, call)
+	result, _, err := r.CallLeader(ctx, call)
 	return result, err
 }
 
-func (r *Router) call(ctx context.Context, call *wire.Call) (_ *wire.Result, leader string, _ error) {
-	g := r.groups[call.GetGroup()]
-	if call.GetErrand() != nil {
-		// Any node that reaches the database will do, so it takes the place of a leader.
-		known, _ := r.resources.LoadOrStore(call.GetGroup(), &group{nodes: r.everyone})
-		g, _ = known.(*group)
+func (t *table) groupFor(call *wire.Call) *group {
+	if call.GetErrand() == nil {
+		return t.groups[call.GetGroup()]
 	}
-	if g == nil {
-		return nil, "", fmt.Errorf("the cluster has no group %q", call.GetGroup())
-	}
+	// Any node that reaches the database will do, so it takes the place of a leader.
+	known, _ := t.resources.LoadOrStore(call.GetGroup(), &group{nodes: t.everyone})
+	g, _ := known.(*group)
+	return g
+}
+
+// CallLeader is Call, and names the node that served it.
+func (r *Router) CallLeader(ctx context.Context, call *wire.Call) (_ *wire.Result, leader string, _ error) {
 	for try := 1; ctx.Err() == nil; try++ {
+		t := r.table.Load()
+		g := t.groupFor(call)
+		if g == nil {
+			return nil, "", fmt.Errorf("the cluster has no group %q", call.GetGroup())
+		}
 		guess := g.guess.Load()
-		result, err := r.nodes[g.nodes[guess]].Call(ctx, call)
+		result, err := t.nodes[g.nodes[guess]].Call(ctx, call)
 		if err == nil {
 			if ruling := result.GetRuling(); ruling != nil {
 				r.clock.observe(time.Duration(ruling.GetNow()))

@@ -10,7 +10,7 @@ import (
 
 // Exchange serves the calls that a peer sends on one stream. A call ends when
 // its sender cancels it, or with the stream.
-func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
+func Exchange(node Node, stream wire.Peer_ExchangeServer) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	out := batch.NewQueue[*wire.Reply]()
@@ -30,7 +30,7 @@ func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
 				callCtx, end := context.WithCancel(ctx)
 				running.Add(call.GetId(), end)
 				go func() {
-					out.Put(l.reply(callCtx, call))
+					out.Put(reply(callCtx, node, call))
 					running.End(call.GetId())
 				}()
 			}
@@ -39,8 +39,8 @@ func (l Local) Exchange(stream wire.Peer_ExchangeServer) error {
 	return out.Drain(ctx, func(replies []*wire.Reply) error { return stream.Send(&wire.Replies{Replies: replies}) })
 }
 
-func (l Local) reply(ctx context.Context, call *wire.Call) *wire.Reply {
-	result, err := l.Call(ctx, call)
+func reply(ctx context.Context, node Node, call *wire.Call) *wire.Reply {
+	result, err := node.Call(ctx, call)
 	if redirect, ok := errors.AsType[*Redirect](err); ok {
 		return &wire.Reply{Id: call.GetId(), Failure: redirect.Reason, Leader: redirect.Leader}
 	}

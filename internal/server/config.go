@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/membership"
+	"github.com/decree/decree/internal/security"
 )
 
 // Defaults for a node's own settings.
@@ -27,7 +27,7 @@ const (
 type Config struct {
 	ID   string
 	Data string
-	// Peers is NAME=HOST:PORT for every node, as this one reaches it. Empty means a cluster of one.
+	// Peers is NAME=HOST:PORT for this node and others, as this one reaches them. Empty means a cluster of one.
 	Peers []string
 	// PeerListen is where to listen for peers, if not at this node's own entry in Peers.
 	PeerListen string
@@ -41,22 +41,64 @@ type Config struct {
 	ElectionTimeout time.Duration
 	SnapshotEntries int
 
+	Security security.Config
+	// Insecure allows ports beyond loopback without TLS and tokens.
+	Insecure    bool
+	Connections int
+	SlowClient  time.Duration
+
 	Shape Shape
 }
 
-var nodeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-
-// addresses checks the settings, and returns each node's peer address.
-func (c Config) addresses() (map[string]string, error) {
+func (c Config) checkLimits() error {
 	switch {
-	case !nodeName.MatchString(c.ID):
-		return nil, fmt.Errorf("--id %q: a node's name is up to 63 letters, digits, dots, dashes and underscores", c.ID)
+	case c.ElectionTimeout < 50*time.Millisecond:
+		return fmt.Errorf("--election-timeout %v: the least is 50ms", c.ElectionTimeout)
+	case c.SnapshotEntries < 16:
+		return fmt.Errorf("--snapshot-entries %d: the least is 16", c.SnapshotEntries)
+	case c.Connections < 1:
+		return fmt.Errorf("--connections %d: the least is 1", c.Connections)
+	case c.SlowClient < time.Second:
+		return fmt.Errorf("--slow-client %v: the least is 1s", c.SlowClient)
+	default:
+		return nil
+	}
+}
+
+// checkExposure refuses to open a port to the network with no lock on it, unless that is asked for.
+func (c Config) checkExposure(peerListen string, keys *security.Keyring) error {
+	for _, port := range []struct {
+		flag, address string
+		locked        bool
+	}{{"--listen", c.Listen, keys.HasTLS() && keys.HasTokens()}, {"--http", c.HTTP, keys.HasTLS() && keys.HasTokens()}, {"--peers", peerListen, keys.HasTLS()}} {
+		if _, _, err := net.SplitHostPort(port.address); err != nil {
+			return fmt.Errorf("%s %q: give HOST:PORT", port.flag, port.address)
+		}
+		if !private(port.address) && !port.locked && !c.Insecure {
+			return fmt.Errorf("%s %s is beyond loopback, so it needs --tls-cert, --tls-key, --tls-ca and --tokens (decree-node certs makes them), "+
+				"or else --insecure, with which anyone who reaches the port controls the cluster", port.flag, port.address)
+		}
+	}
+	return nil
+}
+
+// private reports whether only this machine can reach the addresses.
+func private(addresses ...string) bool {
+	for _, address := range addresses {
+		if host, _, _ := net.SplitHostPort(address); !callout.Loopback(host) {
+			return false
+		}
+	}
+	return true
+}
+
+// addresses checks who and where the node is, and returns each listed node's peer address.
+func (c Config) addresses() (map[string]string, error) {
+	switch err := membership.CheckName(c.ID); {
+	case err != nil:
+		return nil, fmt.Errorf("--id %w", err)
 	case c.Data == "":
 		return nil, errors.New("--data is empty")
-	case c.ElectionTimeout < 50*time.Millisecond:
-		return nil, fmt.Errorf("--election-timeout %v: the least is 50ms", c.ElectionTimeout)
-	case c.SnapshotEntries < 16:
-		return nil, fmt.Errorf("--snapshot-entries %d: the least is 16", c.SnapshotEntries)
 	case len(c.Peers) == 0:
 		return map[string]string{c.ID: cmp.Or(c.PeerListen, DefaultPeer)}, nil
 	}
@@ -65,7 +107,7 @@ func (c Config) addresses() (map[string]string, error) {
 		name, address, _ := strings.Cut(peer, "=")
 		name, address = strings.TrimSpace(name), strings.TrimSpace(address)
 		switch {
-		case !nodeName.MatchString(name) || !dialable(address):
+		case membership.CheckName(name) != nil || membership.CheckAddress(address) != nil:
 			return nil, fmt.Errorf("--peers: %q is not NAME=HOST:PORT", peer)
 		case addresses[name] != "":
 			return nil, fmt.Errorf("--peers lists %s twice", name)
@@ -78,12 +120,6 @@ func (c Config) addresses() (map[string]string, error) {
 		return nil, fmt.Errorf("--peers lists %s, but not this node, %s", list(slices.Sorted(maps.Keys(addresses))), c.ID)
 	}
 	return addresses, nil
-}
-
-func dialable(address string) bool {
-	host, port, err := net.SplitHostPort(address)
-	number, portErr := strconv.ParseUint(port, 10, 16)
-	return err == nil && portErr == nil && host != "" && number != 0
 }
 
 func list(names []string) string { return strings.Join(names, ",") }

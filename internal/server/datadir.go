@@ -1,21 +1,27 @@
 package server
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gofrs/flock"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
 )
 
 // format is the version of the data directory's layout.
@@ -25,13 +31,16 @@ const (
 	identityFile = "identity.json"
 	lockFile     = "lock"
 	groupsDir    = "groups"
+	// seedFile is a backup, from its restore until the founding.
+	seedFile = "backup"
 )
 
 // dataDir is a data directory that this process has locked.
 type dataDir struct {
 	path     string
 	lock     *flock.Flock
-	identity atomic.Pointer[wire.Identity]
+	identity atomic.Pointer[wire.Identity] // replaced, never changed
+	updating sync.Mutex
 }
 
 func openDataDir(path, node string) (*dataDir, error) {
@@ -55,6 +64,8 @@ func (d *dataDir) Close() error { return d.lock.Close() }
 
 func (d *dataDir) logs() string { return filepath.Join(d.path, groupsDir) }
 
+func (d *dataDir) seed() string { return filepath.Join(d.path, seedFile) }
+
 func (d *dataDir) load(node string) error {
 	path := filepath.Join(d.path, identityFile)
 	data, err := os.ReadFile(path)
@@ -74,9 +85,9 @@ func (d *dataDir) load(node string) error {
 		return fmt.Errorf("the data directory %s has format %d, and this version of Decree reads up to %d; run a newer one",
 			d.path, identity.GetFormat(), format)
 	case err != nil:
-		return fmt.Errorf("%s is damaged: %w", path, err)
-	case identity.GetDirectory() == "" || identity.GetFounded() && !wellFormed(identity.GetCharter()):
-		return fmt.Errorf("%s is damaged: fields are missing", path)
+		return fmt.Errorf("%s is %w: %w", path, replica.ErrDamaged, err)
+	case identity.GetDirectory() == "" || identity.GetFounded() && !wellFormed(&identity):
+		return fmt.Errorf("%s is %w: fields are missing", path, replica.ErrDamaged)
 	case identity.GetNode() != node:
 		return fmt.Errorf("the data directory %s belongs to node %s, not to %s", d.path, identity.GetNode(), node)
 	}
@@ -84,70 +95,106 @@ func (d *dataDir) load(node string) error {
 	return nil
 }
 
-func wellFormed(charter *wire.Charter) bool {
-	return len(charter.GetPlan().GetShards()) > 0 && len(charter.GetDirectories()) == len(charter.GetPlan().GetNodes())
+func wellFormed(identity *wire.Identity) bool {
+	shards := len(identity.GetCharter().GetPlan().GetShards())
+	return shards > 0 && len(identity.GetRoster().GetGroups()) == 1+shards
 }
 
-// save replaces the identity, durably and all at once.
+// update changes the identity.
+func (d *dataDir) update(change func(*wire.Identity)) error {
+	d.updating.Lock()
+	defer d.updating.Unlock()
+	identity := proto.CloneOf(d.identity.Load())
+	change(identity)
+	return d.save(identity)
+}
+
 func (d *dataDir) save(identity *wire.Identity) error {
 	data, err := protojson.MarshalOptions{Multiline: true, UseProtoNames: true}.Marshal(identity)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(d.path, identityFile)
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
-	if err := errors.Join(replica.SyncDir(d.path), replica.SyncDir(filepath.Dir(filepath.Clean(d.path)))); err != nil {
+	if err := replaceFile(filepath.Join(d.path, identityFile), bytes.NewReader(data)); err != nil {
 		return err
 	}
 	d.identity.Store(identity)
 	return nil
 }
 
-// agree records the one charter that this directory will ever agree to.
-func (d *dataDir) agree(charter *wire.Charter, founded bool) error {
-	old := d.identity.Load()
-	return d.save(&wire.Identity{Format: format, Node: old.GetNode(), Directory: old.GetDirectory(), Charter: charter, Founded: founded})
-}
-
-// found makes this node's logs, and only then calls it a member.
-func (d *dataDir) found(charter *wire.Charter) error {
-	groups := map[string][]replica.Member{}
-	for _, placement := range hosted(charter.GetPlan(), d.identity.Load().GetNode()) {
-		groups[placement.GetGroup()] = membersOf(charter, placement)
-	}
-	if err := errors.Join(replica.CreateDisk(d.logs(), groups, charter), replica.SyncDir(d.path)); err != nil {
+// replaceFile writes a file in a data directory, durably and all at once.
+func replaceFile(path string, content io.Reader) error {
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
 		return err
 	}
-	return d.agree(charter, true)
-}
-
-// hosted lists the groups that have a replica on a node.
-func hosted(plan *wire.Plan, node string) []*wire.Placement {
-	return slices.DeleteFunc(route.Groups(plan), func(p *wire.Placement) bool { return !slices.Contains(p.GetNodes(), node) })
-}
-
-func membersOf(charter *wire.Charter, placement *wire.Placement) []replica.Member {
-	var members []replica.Member
-	for _, node := range placement.GetNodes() {
-		members = append(members, replica.Member{Node: node, Directory: directoryOf(charter, node)})
+	_, err = io.Copy(file, content)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
 	}
-	return members
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	return errors.Join(replica.SyncDir(filepath.Dir(path)), replica.SyncDir(filepath.Dir(filepath.Dir(path))))
 }
 
-// directoryOf is the id of the directory that a node was founded with, or empty.
-func directoryOf(charter *wire.Charter, node string) string {
-	if i := slices.Index(charter.GetPlan().GetNodes(), node); i >= 0 && wellFormed(charter) {
-		return charter.GetDirectories()[i]
+// agree records the one charter that this directory will ever agree to.
+func (d *dataDir) agree(charter *wire.Charter) error {
+	return d.update(func(identity *wire.Identity) { identity.Charter = charter })
+}
+
+// found makes a founder's logs, and only then calls it a member.
+func (d *dataDir) found(charter *wire.Charter) error {
+	first, groups := roster.Founding(charter), map[string][]replica.Member{}
+	for _, seating := range first.GetGroups() {
+		if roster.SeatOf(seating.GetWanted(), d.identity.Load().GetDirectory()) != nil {
+			groups[seating.GetGroup()] = membership.Members(seating.GetWanted())
+		}
 	}
-	return ""
+	var seed replica.Seed
+	if charter.GetPlan().GetBackup() != "" {
+		file, err := d.openSeed(charter)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		seed = file.WriteSnapshot
+	}
+	if err := replica.CreateSeededDisk(d.logs(), groups, charter, seed); err != nil {
+		return err
+	}
+	if err := d.admit(charter, first, slices.Collect(maps.Keys(groups))); err != nil {
+		return err
+	}
+	return os.RemoveAll(d.seed())
+}
+
+// enter makes a newcomer a member. It gets its replicas as any member does.
+func (d *dataDir) enter(charter *wire.Charter, latest *wire.Roster) error {
+	if err := replica.CreateDisk(d.logs(), nil, charter); err != nil {
+		return err
+	}
+	return d.admit(charter, latest, nil)
+}
+
+func (d *dataDir) admit(charter *wire.Charter, r *wire.Roster, groups []string) error {
+	if err := replica.SyncDir(d.path); err != nil {
+		return err
+	}
+	return d.update(func(identity *wire.Identity) {
+		identity.Charter, identity.Founded, identity.Roster, identity.Restored = charter, true, r, nil
+		for _, group := range groups {
+			hold(identity, group, 0)
+		}
+	})
+}
+
+func hold(identity *wire.Identity, group string, since uint64) {
+	if identity.Seats == nil {
+		identity.Seats = map[string]uint64{}
+	}
+	identity.Seats[group] = since
+}
+
+func heldGroups(identity *wire.Identity) []string {
+	return slices.Sorted(maps.Keys(identity.GetSeats()))
 }

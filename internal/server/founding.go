@@ -1,21 +1,25 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/route"
 )
 
@@ -31,47 +35,82 @@ const (
 	foundingQuiet = time.Second
 )
 
-// founder implements wire.FoundingServer, and gets its node into a cluster.
+// founder gets its node into a cluster.
 type founder struct {
-	wire.UnimplementedFoundingServer
-	dir       *dataDir
-	plan      *wire.Plan
-	addresses map[string]string
-	peers     map[string]*grpc.ClientConn
-	logger    *slog.Logger
+	dir    *dataDir
+	book   *book
+	shape  Shape
+	listed []string // the names in --peers, sorted
+	peers  map[string]*grpc.ClientConn
+	logger *slog.Logger
+	// The listed nodes may be no fit set of founders, and yet do to find a cluster by.
+	plan       *wire.Plan
+	planErr    error
+	unanswered int
 }
 
-// Introduce implements wire.FoundingServer.
-func (f *founder) Introduce(context.Context, *wire.IntroduceRequest) (*wire.Introduction, error) {
-	return f.self(), nil
+// newFounder holds the settings against the data directory, and dials the listed peers.
+func newFounder(config Config, b *book, logger *slog.Logger) (_ *founder, err error) {
+	f := &founder{dir: b.dir, book: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger}
+	switch identity := f.dir.identity.Load(); {
+	case identity.GetFounded():
+		if err := cmp.Or(standing(identity.GetRoster(), identity, f.dir.path), f.shape.fit(identity.GetCharter().GetPlan())); err != nil {
+			return nil, err
+		}
+		self := roster.Member(identity.GetRoster(), config.ID)
+		if names := memberNames(identity.GetRoster()); len(config.Peers) == 0 && len(names) > 1 && self.GetAddress() != b.listed[config.ID] {
+			return nil, fmt.Errorf("--peers is missing, and the cluster has the members %s; give at least %s=%s", list(names), config.ID, cmp.Or(self.GetAddress(), "HOST:PORT"))
+		}
+	case identity.GetRestored() != nil:
+		f.plan, f.planErr = f.shape.like(identity.GetRestored(), f.listed).Plan(f.listed, identity.GetRestored())
+	default:
+		f.plan, f.planErr = f.shape.Plan(f.listed, nil)
+	}
+	for _, name := range f.listed {
+		if name == config.ID {
+			continue
+		}
+		if f.peers[name], err = b.connect(name); err != nil {
+			return nil, fmt.Errorf("--peers: %w", err)
+		}
+	}
+	return f, nil
+}
+
+// Close ends the connections, which a member does not need.
+func (f *founder) Close() error {
+	for _, conn := range f.peers {
+		_ = conn.Close() // it fails only if it is closed
+	}
+	return nil
 }
 
 func (f *founder) self() *wire.Introduction {
 	return &wire.Introduction{Identity: f.dir.identity.Load(), Plan: f.plan}
 }
 
-// meet returns every node's introduction in the plan's order, nil where none came.
-func (f *founder) meet(ctx context.Context) []*wire.Introduction {
+// meet returns each listed node's introduction, or else why none came.
+func (f *founder) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 	ctx, cancel := context.WithTimeout(ctx, introduceTimeout)
 	defer cancel()
-	all := make([]*wire.Introduction, len(f.plan.GetNodes()))
+	all, errs := make([]*wire.Introduction, len(f.listed)), make([]error, len(f.listed))
 	var calls sync.WaitGroup
-	for i, node := range f.plan.GetNodes() {
+	for i, node := range f.listed {
 		if conn := f.peers[node]; conn == nil {
 			all[i] = f.self()
 		} else {
-			calls.Go(func() { all[i], _ = wire.NewFoundingClient(conn).Introduce(ctx, &wire.IntroduceRequest{}) })
+			calls.Go(func() { all[i], errs[i] = wire.NewFoundingClient(conn).Introduce(ctx, &wire.IntroduceRequest{}) })
 		}
 	}
 	calls.Wait()
-	return all
+	return all, errs
 }
 
 // join returns once the directory is a member's.
 func (f *founder) join(ctx context.Context) error {
 	reported := ""
 	for start, first := time.Now(), true; !f.dir.identity.Load().GetFounded(); first = false {
-		all := f.meet(ctx)
+		all, errs := f.meet(ctx)
 		// Of two nodes that disagree, the one that came later gives way.
 		awaited := f.disagreement(all)
 		if awaited != nil && first {
@@ -79,7 +118,7 @@ func (f *founder) join(ctx context.Context) error {
 		}
 		if awaited == nil {
 			var err error
-			if awaited, err = f.step(all); err != nil {
+			if awaited, err = f.step(ctx, all, errs); err != nil {
 				return err
 			}
 		}
@@ -88,7 +127,7 @@ func (f *founder) join(ctx context.Context) error {
 		}
 		if awaited.Error() != reported && time.Since(start) > foundingQuiet {
 			reported = awaited.Error()
-			f.logger.Warn("waiting to found the cluster", "because", reported)
+			f.logger.Warn("waiting to found the cluster, or to join it", "because", reported)
 		}
 		if !route.Pause(ctx, foundingPoll) {
 			return ctx.Err()
@@ -97,15 +136,21 @@ func (f *founder) join(ctx context.Context) error {
 	return nil
 }
 
+// members returns those who belong to a cluster already.
+func members(all []*wire.Introduction) []*wire.Introduction {
+	return slices.DeleteFunc(slices.Clone(all), func(each *wire.Introduction) bool { return !each.GetIdentity().GetFounded() })
+}
+
 func (f *founder) disagreement(all []*wire.Introduction) error {
-	for i, node := range f.plan.GetNodes() {
+	founding := f.plan != nil && len(members(all)) == 0
+	for i, node := range f.listed {
 		if all[i] == nil {
 			continue
 		}
 		if name := all[i].GetIdentity().GetNode(); name != node {
-			return fmt.Errorf("--peers puts %s at %s, but the node there is %q", node, f.addresses[node], name)
+			return fmt.Errorf("--peers puts %s at %s, but the node there is %q", node, f.book.address(node), name)
 		}
-		if all[i].GetIdentity().GetFounded() || proto.Equal(all[i].GetPlan(), f.plan) {
+		if !founding || all[i].GetPlan() == nil || proto.Equal(all[i].GetPlan(), f.plan) {
 			continue
 		}
 		if flag, ours, theirs := difference(f.plan, all[i].GetPlan()); flag != "" {
@@ -116,20 +161,33 @@ func (f *founder) disagreement(all []*wire.Introduction) error {
 	return nil
 }
 
+// hint is the part of a failure to connect that is worth telling.
+func hint(err error) string {
+	text := status.Convert(err).Message()
+	if at := strings.Index(text, "tls: "); at >= 0 {
+		return " (" + strings.TrimSuffix(text[at:], `"`) + ")"
+	}
+	if strings.Contains(text, "server preface") {
+		return " (it hung up; all nodes need TLS from one authority, or none)"
+	}
+	return ""
+}
+
 var errNotAllAgreed = errors.New("not every peer has agreed to the charter yet")
 
 // step moves the founding on if it can, and otherwise says what it waits for.
-func (f *founder) step(all []*wire.Introduction) (awaited, err error) {
+func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []error) (awaited, err error) {
+	if founded := members(all); len(founded) > 0 {
+		return f.follow(ctx, founded[f.unanswered%len(founded)].GetIdentity())
+	}
+	if f.planErr != nil {
+		return nil, fmt.Errorf("%w. If this node is to join a cluster: none of its members answered", f.planErr)
+	}
 	me := f.dir.identity.Load()
 	var silent, directories []string
-	for i, node := range f.plan.GetNodes() {
-		switch identity := all[i].GetIdentity(); {
-		case identity == nil:
-			silent = append(silent, node+"="+f.addresses[node])
-		case identity.GetFounded():
-			return nil, f.follow(identity)
-		default:
-			directories = append(directories, identity.GetDirectory())
+	for i, node := range f.listed {
+		if directories = append(directories, all[i].GetIdentity().GetDirectory()); all[i].GetPlan() == nil {
+			silent = append(silent, node+"="+f.book.address(node)+hint(errs[i]))
 		}
 	}
 	if len(silent) > 0 {
@@ -151,68 +209,44 @@ func (f *founder) step(all []*wire.Introduction) (awaited, err error) {
 	case agreed == len(all):
 		return nil, f.dir.found(charter)
 	case me.GetCharter() == nil:
-		return nil, f.dir.agree(charter, false)
+		return nil, f.dir.agree(charter)
 	default:
 		return errNotAllAgreed, nil
 	}
 }
 
-// follow joins the cluster of a peer that is a member, if this directory was among its founders.
-func (f *founder) follow(member *wire.Identity) error {
-	me, charter := f.dir.identity.Load(), member.GetCharter()
-	switch {
-	case proto.Equal(me.GetCharter(), charter):
-		return f.dir.found(charter)
-	case directoryOf(charter, me.GetNode()) == "":
-		return fmt.Errorf("%s belongs to cluster %s, whose nodes are %s; %s is not one of them, so check --id and --peers",
-			member.GetNode(), charter.GetCluster(), list(charter.GetPlan().GetNodes()), me.GetNode())
-	default:
-		return fmt.Errorf("%s has lost its data: cluster %s knows it by another directory than %s, and without its log and votes "+
-			"it must not take part. Point --data at its own directory if that still exists (not at an older copy). "+
-			"If not, leave it off: the cluster runs while a majority of each group is up",
-			me.GetNode(), charter.GetCluster(), f.dir.path)
-	}
-}
-
-// verify makes sure that the listed peers are this member's cluster. It returns
-// nil once a majority says so. No Raft traffic passes between clusters in any
-// case; this is so that the operator is told.
-func (f *founder) verify(ctx context.Context) error {
-	me := f.dir.identity.Load()
+// verify makes sure that the listed peers are this member's cluster, and returns
+// once a majority of them has said so. No Raft traffic passes between clusters
+// in any case; this is so that the operator is told.
+func (f *founder) verify(m *member) error {
+	defer f.Close()
 	for {
-		clusters := map[string]int{}
-		for i, each := range f.meet(ctx) {
-			identity, listed := each.GetIdentity(), f.plan.GetNodes()[i]
-			if !identity.GetFounded() {
-				continue
-			}
+		clusters, strangers := map[string]int{}, 0
+		all, _ := f.meet(m.life)
+		for i, each := range all {
+			identity, listed := each.GetIdentity(), f.listed[i]
+			m.hear(identity)
 			cluster := identity.GetCharter().GetCluster()
-			if cluster == me.GetCharter().GetCluster() && identity.GetNode() != listed {
-				return fmt.Errorf("--peers puts %s at %s, but the node there is %s", listed, f.addresses[listed], identity.GetNode())
+			switch {
+			case identity.GetFounded() && cluster == m.cluster && identity.GetNode() != listed:
+				return fmt.Errorf("--peers puts %s at %s, but the node there is %s", listed, f.book.address(listed), identity.GetNode())
+			case identity.GetFounded():
+				clusters[cluster]++
+			case roster.Member(m.router.Roster(), listed) == nil:
+				strangers++ // it has been removed, or is yet to be added
 			}
-			clusters[cluster]++
 		}
 		for cluster, nodes := range clusters {
-			if 2*nodes <= len(f.plan.GetNodes()) {
+			if 2*nodes <= len(f.listed)-strangers {
 				continue
 			}
-			if cluster != me.GetCharter().GetCluster() {
-				return fmt.Errorf("the data directory %s belongs to cluster %s, but the nodes in --peers are cluster %s",
-					f.dir.path, me.GetCharter().GetCluster(), cluster)
+			if cluster != m.cluster {
+				return fmt.Errorf("the data directory %s belongs to cluster %s, but the nodes in --peers are cluster %s", f.dir.path, m.cluster, cluster)
 			}
 			return nil
 		}
-		if !route.Pause(ctx, introduceTimeout) {
+		if !route.Pause(m.life, introduceTimeout) || m.router.Clock().Fresh() {
 			return nil
 		}
 	}
-}
-
-// planFor is the founded plan, if the settings fit it, or else a new one.
-func planFor(shape Shape, nodes []string, identity *wire.Identity) (*wire.Plan, error) {
-	slices.Sort(nodes)
-	if identity.GetFounded() {
-		return identity.GetCharter().GetPlan(), shape.fit(nodes, identity.GetCharter().GetPlan())
-	}
-	return shape.Plan(nodes)
 }

@@ -3,62 +3,93 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"net"
 	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/faults"
 	gateway "github.com/decree/decree/internal/gateway"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/security"
 )
 
 const (
-	healthPoll    = 100 * time.Millisecond
-	headerTimeout = 10 * time.Second
+	healthPoll = 100 * time.Millisecond
 	// streamWorkers have stacks that are grown already, which spares each call that cost.
 	streamWorkers = 256
 )
 
-var errNotFounded = status.Error(codes.Unavailable, "the node is starting, or is waiting for its peers to found the cluster")
+var (
+	errNotFounded = status.Error(codes.Unavailable, "the node is starting, or is waiting for its peers to found the cluster")
+	errClosing    = status.Error(codes.Unavailable, "the node is shutting down")
+)
 
 // front is the node's two doors for clients. They are open from the start, so
 // that a client hears why the node is not ready.
 type front struct {
-	api.DecreeServer // set before ready is closed
-	member           *member
-	ready            chan struct{}
+	// These three are set before ready is closed.
+	api.DecreeServer
+	cluster clusterDoor
+	member  *member
+	ready   chan struct{}
+	leaving atomic.Bool   // it still serves, but asks callers to go elsewhere
+	closing chan struct{} // closed when it takes no more calls
+
+	keys         *security.Keyring
+	slowClient   time.Duration
+	onlyLoopback bool
+	sameOrigin   *http.CrossOriginProtection
 
 	grpc   *grpc.Server
 	http   *http.Server
 	health *health.Server
 }
 
-func newFront(ctx context.Context) (*front, error) {
-	f := &front{ready: make(chan struct{}), health: health.NewServer()}
-	f.grpc = grpc.NewServer(grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.UnaryInterceptor(f.intercept),
-		grpc.NumStreamWorkers(streamWorkers), grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow))
+type clusterDoor struct{ api.ClusterServer }
+
+func newFront(ctx context.Context, config Config, keys *security.Keyring, logger *slog.Logger) (*front, error) {
+	f := &front{ready: make(chan struct{}), closing: make(chan struct{}), health: health.NewServer(), keys: keys, slowClient: config.SlowClient,
+		onlyLoopback: private(config.HTTP) && !keys.HasTokens(), sameOrigin: http.NewCrossOriginProtection()}
+	options := []grpc.ServerOption{grpc.InTapHandle(f.admit), grpc.UnaryInterceptor(f.intercept), grpc.StreamInterceptor(f.interceptStream),
+		grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ConnectionTimeout(headerTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{Time: idleTimeout, Timeout: f.slowClient}),
+		grpc.NumStreamWorkers(streamWorkers), grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow)}
+	if keys.HasTLS() {
+		options = append(options, grpc.Creds(credentials.NewTLS(keys.ForClients())))
+	}
+	f.grpc = grpc.NewServer(options...)
 	api.RegisterDecreeServer(f.grpc, f)
+	f.cluster.ClusterServer = api.UnimplementedClusterServer{}
+	api.RegisterClusterServer(f.grpc, &f.cluster)
 	api.RegisterMultiplexerServer(f.grpc, multiplexer{front: f})
 	grpc_health_v1.RegisterHealthServer(f.grpc, f.health)
 	f.setHealth(false)
 	reflection.Register(f.grpc)
 
-	routes := runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
+	routes := runtime.NewServeMux(runtime.WithDisablePathLengthFallback(), runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
 		MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}}))
 	mux := http.NewServeMux()
 	mux.HandleFunc("/v1/", func(w http.ResponseWriter, r *http.Request) {
-		if _, marshaler := runtime.MarshalerForRequest(routes, r); !f.isReady() {
-			runtime.HTTPError(r.Context(), routes, marshaler, w, r, errNotFounded)
+		if !f.isReady() {
+			refuse(w, http.StatusServiceUnavailable, errNotFounded)
 			return
 		}
 		routes.ServeHTTP(w, r)
@@ -67,16 +98,72 @@ func newFront(ctx context.Context) (*front, error) {
 		<-f.ready
 		return f.member.digests()
 	})
-	// A page in the user's browser can send a form to loopback; this refuses it.
-	handler := http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(f.observe(mux), api.MaxMessageBytes))
-	f.http = &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout}
+	f.http = &http.Server{Handler: f.guard(http.MaxBytesHandler(f.observe(mux), api.MaxMessageBytes)), TLSConfig: keys.ForClients(),
+		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, f.slowClient), ReadTimeout: f.slowClient,
+		WriteTimeout: longestCall + 2*f.slowClient, IdleTimeout: idleTimeout,
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug)} // failed handshakes, mostly
 	return f, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, f), sagaRoutes{routes, f}.mount())
 }
 
+func (f *front) serveHTTP(listener net.Listener) error {
+	if f.keys.HasTLS() {
+		return f.http.ServeTLS(listener, "", "")
+	}
+	return f.http.Serve(listener)
+}
+
+func (f *front) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		role := f.keys.RoleOf(r.Header.Get("Authorization"))
+		if code, err := f.refusal(r, role); err != nil {
+			refuse(w, code, err)
+			return
+		}
+		next.ServeHTTP(w, r.WithContext(withRole(r.Context(), role)))
+	})
+}
+
+// refuse answers in the form of the API's errors.
+func refuse(w http.ResponseWriter, code int, err error) {
+	if code == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	body, _ := protojson.Marshal(status.Convert(err).Proto()) // the words are this package's own
+	_, _ = w.Write(body)                                      // the caller has left
+}
+
+type arrivalKey struct{}
+
+func authorization(header metadata.MD) string {
+	if values := header["authorization"]; len(values) == 1 {
+		return values[0]
+	}
+	return ""
+}
+
+// admit sees a gRPC call's header, before any of its body is read, and gives the body its time to arrive.
+func (f *front) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	role := f.keys.RoleOf(authorization(info.Header))
+	if err := allow(role, needed(info.FullMethodName)); err != nil {
+		return ctx, err
+	}
+	ctx, cancel := context.WithCancel(withRole(ctx, role))
+	return context.WithValue(ctx, arrivalKey{}, time.AfterFunc(f.slowClient, cancel)), nil
+}
+
+func arrived(ctx context.Context) {
+	if timer, ok := ctx.Value(arrivalKey{}).(*time.Timer); ok {
+		timer.Stop()
+	}
+}
+
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	arrived(ctx)
 	var response any
 	err := errNotFounded
-	if info.Server != f || f.isReady() {
+	if info.Server == f.health || f.isReady() {
 		response, err = handle(ctx, request)
 	}
 	if err != nil {
@@ -87,9 +174,17 @@ func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	return response, err
 }
 
+func (f *front) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	arrived(stream.Context())
+	if strings.HasPrefix(info.FullMethod, "/decree.") && !f.isReady() {
+		return errNotFounded
+	}
+	return handle(server, stream)
+}
+
 // serve lets calls through to a member, and reports its health until the context ends.
 func (f *front) serve(ctx context.Context, m *member) {
-	f.DecreeServer, f.member = m.service, m
+	f.DecreeServer, f.cluster.ClusterServer, f.member = m.service, m.service.Cluster(), m
 	close(f.ready)
 	for route.Pause(ctx, healthPoll) {
 		f.setHealth(f.healthy())
@@ -105,7 +200,11 @@ func (f *front) isReady() bool {
 	}
 }
 
-func (f *front) healthy() bool { return f.isReady() && f.member.router.Clock().Fresh() }
+func (f *front) draining() bool { return f.leaving.Load() }
+
+func (f *front) healthy() bool {
+	return f.isReady() && !f.draining() && f.member.router.Clock().Fresh()
+}
 
 // setHealth speaks for the Decree service. The empty name, for the process, is always SERVING.
 func (f *front) setHealth(healthy bool) {
@@ -114,6 +213,20 @@ func (f *front) setHealth(healthy bool) {
 		state = grpc_health_v1.HealthCheckResponse_SERVING
 	}
 	f.health.SetServingStatus(api.Decree_ServiceDesc.ServiceName, state)
+}
+
+// drain takes no more calls, and waits until those under way are answered or the context ends.
+func (f *front) drain(ctx context.Context) {
+	close(f.closing)
+	var doors sync.WaitGroup
+	doors.Go(func() { _ = f.http.Shutdown(ctx) }) // Close ends the rest
+	stopped := make(chan struct{})
+	go func() { f.grpc.GracefulStop(); close(stopped) }()
+	select {
+	case <-stopped:
+	case <-ctx.Done():
+	}
+	doors.Wait()
 }
 
 func (f *front) Close() error {

@@ -4,20 +4,28 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/route"
 )
 
 // maxUnanswered calls of one stream are twice what a node admits, so that the
 // rest are refused quickly. A client that reads no replies is read no further.
 const maxUnanswered = 1 << 14
+
+// maxBacklogBytes of replies that a client has not read end its stream.
+const maxBacklogBytes = 256 << 20
+
+const decreeMethods = "/decree.v1.Decree/"
 
 var errUnsayable = errors.New("the answer cannot be encoded")
 
@@ -29,36 +37,55 @@ type multiplexer struct {
 
 // Exchange implements api.MultiplexerServer.
 func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
-	if !m.front.isReady() {
-		return errNotFounded
-	}
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	e := &exchange{hangUp: cancel, service: m.front.DecreeServer, out: batch.NewQueue[*api.Replies_Reply](),
+	header, _ := metadata.FromIncomingContext(ctx)
+	e := &exchange{hangUp: cancel, front: m.front, out: batch.NewQueue[*api.Replies_Reply](),
 		unanswered: make(chan struct{}, maxUnanswered), idle: make(chan func())}
 	go func() {
 		defer cancel()
 		defer close(e.idle)
 		for calls, err := stream.Recv(); err == nil; calls, err = stream.Recv() {
+			// The token may have been withdrawn since the stream began.
+			ctx := withRole(ctx, m.front.keys.RoleOf(authorization(header)))
 			for _, call := range calls.GetCalls() {
 				e.take(ctx, call)
 			}
 		}
 	}()
-	return e.out.Drain(ctx, func(replies []*api.Replies_Reply) error {
-		for range replies {
-			<-e.unanswered
-		}
-		return stream.Send(&api.Replies{Replies: replies})
-	})
+	sent := make(chan error, 1)
+	go func() {
+		sent <- e.out.Drain(ctx, func(replies []*api.Replies_Reply) error { return e.send(stream, replies) })
+	}()
+	select {
+	case err := <-sent:
+		return err
+	case <-ctx.Done(): // only returning ends a Send that the client holds up
+		return ctx.Err()
+	case <-m.front.closing:
+	}
+	for len(e.unanswered) > 0 && route.Pause(ctx, time.Millisecond) {
+	}
+	return errClosing
+}
+
+func (e *exchange) send(stream api.Multiplexer_ExchangeServer, replies []*api.Replies_Reply) error {
+	defer time.AfterFunc(e.front.slowClient, e.hangUp).Stop()
+	err := stream.Send(&api.Replies{Replies: replies})
+	for _, reply := range replies {
+		e.backlog.Add(-int64(len(reply.GetResponse())))
+		<-e.unanswered
+	}
+	return err
 }
 
 // exchange is one client's stream.
 type exchange struct {
-	service    api.DecreeServer
+	front      *front
+	backlog    atomic.Int64 // bytes of replies that wait to be sent
 	out        *batch.Queue[*api.Replies_Reply]
 	running    batch.Running
 	unanswered chan struct{}
@@ -83,6 +110,10 @@ func (e *exchange) take(ctx context.Context, call *api.Calls_Call) {
 		response, err := e.answer(ctx, call)
 		e.running.End(call.GetId())
 		if errors.Is(err, errUnsayable) {
+			return
+		}
+		if e.backlog.Add(int64(len(response))) > maxBacklogBytes {
+			e.hangUp()
 			return
 		}
 		failure := status.Convert(err)
@@ -110,7 +141,15 @@ func (e *exchange) answer(ctx context.Context, call *api.Calls_Call) ([]byte, er
 	if at < 0 {
 		return nil, status.Errorf(codes.Unimplemented, "there is no method %.40q", call.GetMethod())
 	}
-	response, err := methods[at].Handler(e.service, ctx, func(request any) error {
+	if err := allow(roleOf(ctx), needed(decreeMethods+call.GetMethod())); err != nil {
+		return nil, err
+	}
+	select {
+	case <-e.front.closing:
+		return nil, errClosing
+	default:
+	}
+	response, err := methods[at].Handler(e.front, ctx, func(request any) error {
 		if err := proto.Unmarshal(call.GetRequest(), request.(proto.Message)); err != nil {
 			return status.Error(codes.InvalidArgument, err.Error())
 		}

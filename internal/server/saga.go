@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"unicode/utf8"
@@ -18,19 +17,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/textfile"
 )
-
-// private reports whether only this machine can reach the addresses.
-func private(addresses ...string) bool {
-	for _, address := range addresses {
-		if host, _, _ := net.SplitHostPort(address); !callout.Loopback(host) {
-			return false
-		}
-	}
-	return true
-}
 
 // sagaRoutes take a document as their body, just as a file has it, and all else in the query.
 type sagaRoutes struct {

@@ -9,15 +9,26 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net"
+	"net/http"
 	"slices"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/security"
+)
+
+const (
+	// resignElections is how many election time-outs a node that stops gives to handing its leaderships over.
+	resignElections = 8
+	// drainTimeout is how long it then waits for the calls under way. Those that take longer are sent again.
+	drainTimeout = 5 * time.Second
 )
 
 // Run runs a node until the context ends, or until it cannot go on safely.
@@ -27,8 +38,13 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 	n := &node{config: config, logger: logger, fail: fail}
 	err := n.run(life)
 	if life.Err() != nil {
-		if err = context.Cause(life); errors.Is(err, context.Cause(ctx)) {
+		err = context.Cause(life)
+		if errors.Is(err, errRemoved) {
+			logger.Info(err.Error())
+		}
+		if errors.Is(err, context.Cause(ctx)) || errors.Is(err, errRemoved) {
 			err = nil
+			n.drain()
 		}
 	}
 	fail(nil)
@@ -37,7 +53,7 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 			err = cmp.Or(err, closeErr)
 		}
 	}
-	return err
+	return n.withWayOut(err)
 }
 
 type node struct {
@@ -45,6 +61,9 @@ type node struct {
 	logger  *slog.Logger
 	fail    func(error)
 	closers []io.Closer
+	dir     *dataDir
+	book    *book
+	front   *front
 	member  atomic.Pointer[member] // nil until the cluster is founded
 }
 
@@ -55,93 +74,119 @@ func (n *node) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	peerListen := cmp.Or(n.config.PeerListen, addresses[n.config.ID])
+	keys, err := security.Open(n.config.Security, n.config.ID)
+	if err := cmp.Or(err, n.config.checkLimits()); err != nil {
+		return err
+	}
+	if err := n.config.checkExposure(peerListen, keys); err != nil {
+		return err
+	}
+	go keys.Watch(ctx, n.logger)
 	databases, err := dburl.OpenAll(n.config.Resources)
 	if err != nil {
 		return fmt.Errorf("--resource: %w", err)
 	}
 	n.closers = append(n.closers, databases)
-	caller, err := callout.New(n.config.Services, private(n.config.Listen, n.config.HTTP, cmp.Or(n.config.PeerListen, addresses[n.config.ID])))
+	caller, err := callout.New(n.config.Services, private(n.config.Listen, n.config.HTTP, peerListen))
 	if err != nil {
 		return err
 	}
 	// The ports come first, so that a busy one leaves no directory behind.
-	ports, err := n.listen(ctx, cmp.Or(n.config.PeerListen, addresses[n.config.ID]))
+	ports, err := n.listen(ctx, peerListen)
 	if err != nil {
 		return err
 	}
-	founder, err := n.prepare(addresses)
+	if n.dir, err = openDataDir(n.config.Data, n.config.ID); err != nil {
+		return err
+	}
+	n.closers, n.book = append(n.closers, n.dir), &book{addresses, n.dir, keys}
+	founder, err := newFounder(n.config, n.book, n.logger)
 	if err != nil {
 		return err
 	}
-	front, err := newFront(ctx)
-	if err != nil {
+	n.closers = append(n.closers, founder)
+	if n.front, err = newFront(ctx, n.config, keys, n.logger); err != nil {
 		return err
 	}
 	peerServer := newPeerServer(founder, &n.member)
-	n.closers = append(n.closers, front, stopper{peerServer})
-	go func() { n.fail(peerServer.Serve(newPeerPort(ports.peers, &n.member))) }()
-	go func() { n.fail(front.grpc.Serve(ports.grpc)) }()
-	go func() { n.fail(front.http.Serve(ports.http)) }()
+	n.closers = append(n.closers, n.front, stopper{peerServer})
+	go n.serve(func() error { return peerServer.Serve(newPeerPort(ports.peers, keys, &n.member)) })
+	go n.serve(func() error { return n.front.grpc.Serve(ports.grpc) })
+	go n.serve(func() error { return n.front.serveHTTP(ports.http) })
 
 	if err := founder.join(ctx); err != nil {
 		return err
 	}
-	m, err := startMember(n.config, founder, databases, caller, n.logger, n.fail)
+	m, err := n.startMember(databases, caller)
 	if err != nil {
 		return err
 	}
 	// The doors close before the replicas do, so that clients go elsewhere at once.
-	n.closers = append(n.closers, m, front, stopper{peerServer})
+	n.closers = append(n.closers, n.front, stopper{peerServer})
 	n.member.Store(m)
-	go func() {
-		if err := founder.verify(ctx); err != nil {
+	m.workers.Go(func() {
+		if err := founder.verify(m); err != nil || m.life.Err() != nil {
 			n.fail(err)
 			return
 		}
-		n.logger.Info("serving", "node", n.config.ID, "cluster", m.charter.GetCluster(),
-			"listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
-	}()
-	front.serve(ctx, m)
+		n.logger.Info("serving", "node", m.node, "cluster", m.cluster, "listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
+		m.announce(addresses[m.node])
+	})
+	n.front.serve(ctx, m)
 	return nil
 }
 
-func (n *node) listen(ctx context.Context, peerAddress string) (p ports, err error) {
+func (n *node) serve(port func() error) {
+	if err := port(); err != nil && !errors.Is(err, http.ErrServerClosed) {
+		n.fail(err)
+	}
+}
+
+func (n *node) listen(ctx context.Context, peerAddress string) (p ports, _ error) {
 	for _, port := range []struct {
 		flag, address string
 		listener      *net.Listener
-	}{{"--listen", n.config.Listen, &p.grpc}, {"--http", n.config.HTTP, &p.http}, {"--peers", peerAddress, &p.peers}} {
-		if port.address == "" {
-			return p, fmt.Errorf("%s is empty; give HOST:PORT", port.flag)
-		}
-		if *port.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", port.address); err != nil {
+		connections   int
+	}{{"--listen", n.config.Listen, &p.grpc, n.config.Connections}, {"--http", n.config.HTTP, &p.http, n.config.Connections},
+		{"--peers", peerAddress, &p.peers, DefaultConnections}} {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.address)
+		if err != nil {
 			return p, fmt.Errorf("%s: %w", port.flag, err)
 		}
-		n.closers = append(n.closers, *port.listener)
+		n.closers = append(n.closers, listener)
+		*port.listener = limit(listener, port.connections)
 	}
 	return p, nil
 }
 
-// prepare opens the data directory, holds the settings against it, and dials the peers.
-func (n *node) prepare(addresses map[string]string) (*founder, error) {
-	dir, err := openDataDir(n.config.Data, n.config.ID)
-	if err != nil {
-		return nil, err
+// drain stops a node without failing a request. It serves on while it hands its leaderships over.
+func (n *node) drain() {
+	m := n.member.Load()
+	if m == nil {
+		return
 	}
-	n.closers = append(n.closers, dir)
-	f := &founder{dir: dir, addresses: addresses, peers: map[string]*grpc.ClientConn{}, logger: n.logger}
-	if f.plan, err = planFor(n.config.Shape, slices.Collect(maps.Keys(addresses)), dir.identity.Load()); err != nil {
-		return nil, err
+	n.front.leaving.Store(true)
+	n.front.setHealth(false)
+	resigning, cancel := context.WithTimeout(context.Background(), resignElections*n.config.ElectionTimeout)
+	defer cancel()
+	m.resign(resigning)
+	draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	n.front.drain(draining)
+}
+
+// withWayOut adds what the operator can do about an error that stopped the node.
+func (n *node) withWayOut(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("%w; nothing is lost, so make room and start the node again", err)
+	case errors.Is(err, replica.ErrDamaged):
+		return fmt.Errorf("%w. Unless a newer version wrote that, run \"decree member replace %s\" and start the node with an empty --data; "+
+			"if the others have no majority, restore a backup", err, n.config.ID)
+	default:
+		return err
 	}
-	for name, address := range addresses {
-		if name == n.config.ID {
-			continue
-		}
-		if f.peers[name], err = dialPeer(dir, name, address); err != nil {
-			return nil, fmt.Errorf("--peers: %w", err)
-		}
-		n.closers = append(n.closers, f.peers[name])
-	}
-	return f, nil
 }
 
 type stopper struct{ *grpc.Server }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm/kv"
 )
@@ -37,8 +38,8 @@ type Shape struct {
 	NameRetention    time.Duration
 }
 
-// Plan lays a cluster out over its nodes, whose names are sorted.
-func (s Shape) Plan(nodes []string) (*wire.Plan, error) {
+// Plan lays a cluster out over its nodes, whose names are sorted. If it starts from a backup, restored has that one's settings.
+func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	coordinators, err := subset("--coordinator-nodes", s.CoordinatorNodes, nodes)
 	if err != nil {
 		return nil, err
@@ -47,22 +48,24 @@ func (s Shape) Plan(nodes []string) (*wire.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	shards := cmp.Or(s.Shards, DefaultShards)
-	replicas := cmp.Or(s.Replicas, DefaultReplicas)
-	if s.Replicas == 0 && len(holders) < DefaultReplicas {
-		replicas = 1
-	}
-	plan := &wire.Plan{Nodes: nodes, Features: fsm.Features,
+	shards := cmp.Or(s.Shards, len(restored.GetShards()), DefaultShards)
+	replicas := cmp.Or(s.Replicas, min(DefaultReplicas, len(holders)))
+	plan := &wire.Plan{Nodes: nodes, Features: fsm.Features, ShardNodes: holders, Backup: restored.GetBackup(),
+		Replicas:      uint32(cmp.Or(s.Replicas, DefaultReplicas)),
 		Coordinator:   &wire.Placement{Group: route.Coordinator, Nodes: coordinators},
-		Quota:         cmp.Or(s.Quota, DefaultQuota),
-		NameRetention: int64(cmp.Or(s.NameRetention, DefaultNameRetention))}
+		Quota:         cmp.Or(s.Quota, restored.GetQuota(), DefaultQuota),
+		NameRetention: int64(cmp.Or(s.NameRetention, time.Duration(restored.GetNameRetention()), DefaultNameRetention))}
 	switch {
 	case len(coordinators)%2 == 0:
 		return nil, fmt.Errorf("the coordinator would run on %d nodes (%s), which survives no more failures than %d; "+
 			"give --peers, or else --coordinator-nodes, an odd number", len(coordinators), list(coordinators), len(coordinators)-1)
 	case shards < 1 || shards > maxShards:
 		return nil, fmt.Errorf("--shards %d: it must be from 1 to %d", shards, maxShards)
-	case replicas < 1 || replicas%2 == 0 || replicas > len(holders):
+	case restored != nil && shards != len(restored.GetShards()):
+		return nil, fmt.Errorf("--shards %d: the backup has %d, and a restore cannot change that", shards, len(restored.GetShards()))
+	case len(nodes) > roster.MaxMembers:
+		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
+	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
 		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the %d nodes that hold shards", replicas, len(holders))
 	case plan.GetQuota() < minQuota:
 		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), minQuota)
@@ -92,38 +95,37 @@ func subset(flag string, chosen, nodes []string) ([]string, error) {
 	return slices.Compact(slices.Sorted(slices.Values(chosen))), nil
 }
 
-// fit checks the given settings against a founded cluster's plan.
-func (s Shape) fit(nodes []string, founded *wire.Plan) error {
-	if !slices.Equal(nodes, founded.GetNodes()) {
-		return fmt.Errorf("--peers lists %s, but the cluster was founded with %s", list(nodes), list(founded.GetNodes()))
+// like takes what was not given from an earlier plan, if that was for the same nodes.
+func (s Shape) like(plan *wire.Plan, nodes []string) Shape {
+	if !slices.Equal(nodes, plan.GetNodes()) {
+		return s
 	}
-	s.Shards = cmp.Or(s.Shards, len(founded.GetShards()))
-	s.Replicas = cmp.Or(s.Replicas, len(founded.GetShards()[0].GetNodes()))
-	s.Quota = cmp.Or(s.Quota, founded.GetQuota())
-	s.NameRetention = cmp.Or(s.NameRetention, time.Duration(founded.GetNameRetention()))
+	s.Shards = cmp.Or(s.Shards, len(plan.GetShards()))
+	s.Quota = cmp.Or(s.Quota, plan.GetQuota())
+	s.NameRetention = cmp.Or(s.NameRetention, time.Duration(plan.GetNameRetention()))
+	if plan.GetReplicas() != DefaultReplicas {
+		s.Replicas = cmp.Or(s.Replicas, int(plan.GetReplicas()))
+	}
 	if len(s.CoordinatorNodes) == 0 {
-		s.CoordinatorNodes = founded.GetCoordinator().GetNodes()
+		s.CoordinatorNodes = plan.GetCoordinator().GetNodes()
 	}
 	if len(s.ShardNodes) == 0 {
-		s.ShardNodes = shardNodes(founded)
+		s.ShardNodes = plan.GetShardNodes()
 	}
-	plan, err := s.Plan(nodes)
+	return s
+}
+
+// fit checks the given settings against a founded cluster's plan.
+func (s Shape) fit(founded *wire.Plan) error {
+	plan, err := s.like(founded, founded.GetNodes()).Plan(founded.GetNodes(), nil)
 	if err != nil {
-		return err
+		return fmt.Errorf("the cluster was founded with other settings, so leave the founding ones out: %w", err)
 	}
+	plan.Backup = founded.GetBackup()
 	if flag, ours, theirs := difference(plan, founded); flag != "" {
 		return fmt.Errorf("%s is %s, but the cluster was founded with %s, and that cannot change", flag, ours, theirs)
 	}
 	return nil
-}
-
-func shardNodes(plan *wire.Plan) []string {
-	var nodes []string
-	for _, shard := range plan.GetShards() {
-		nodes = append(nodes, shard.GetNodes()...)
-	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
 }
 
 // difference names the first flag in which two plans differ.
@@ -133,10 +135,11 @@ func difference(a, b *wire.Plan) (flag, inA, inB string) {
 		value func(*wire.Plan) string
 	}{
 		{"--peers", func(p *wire.Plan) string { return list(p.GetNodes()) }},
+		{"the restored backup", func(p *wire.Plan) string { return fmt.Sprintf("%.12s", cmp.Or(p.GetBackup(), "none")) }},
 		{"--coordinator-nodes", func(p *wire.Plan) string { return list(p.GetCoordinator().GetNodes()) }},
 		{"--shards", func(p *wire.Plan) string { return fmt.Sprint(len(p.GetShards())) }},
-		{"--replicas", func(p *wire.Plan) string { return fmt.Sprint(len(p.GetShards()[0].GetNodes())) }},
-		{"--shard-nodes", func(p *wire.Plan) string { return list(shardNodes(p)) }},
+		{"--replicas", func(p *wire.Plan) string { return fmt.Sprint(p.GetReplicas()) }},
+		{"--shard-nodes", func(p *wire.Plan) string { return list(p.GetShardNodes()) }},
 		{"--quota", func(p *wire.Plan) string { return fmt.Sprint(p.GetQuota()) }},
 		{"--name-retention", func(p *wire.Plan) string { return time.Duration(p.GetNameRetention()).String() }},
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
@@ -52,7 +53,7 @@ func (s *Service) Locate(_ context.Context, request *api.LocateRequest) (*api.Lo
 	if err := api.ValidateKey(request.GetKey()); err != nil {
 		return nil, invalid(err)
 	}
-	placement := s.Store.Locate(request.GetKey())
+	shard := s.Store.Locate(request.GetKey()).GetGroup()
 	return &api.Location{Key: request.GetKey(), Slot: kv.Slot(request.GetKey()),
-		Shard: placement.GetGroup(), Nodes: placement.GetNodes()}, nil
+		Shard: shard, Nodes: roster.Nodes(roster.Seats(roster.Seating(s.Router.Roster(), shard)))}, nil
 }

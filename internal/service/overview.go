@@ -11,6 +11,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
@@ -43,7 +44,7 @@ func brief(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 func (s *Service) overview(ctx context.Context) overview {
-	placements := route.Groups(s.Charter.GetPlan())
+	placements := s.Router.Roster().GetGroups()
 	o := overview{groups: make([]standing, len(placements))}
 	first, cancel := brief(ctx)
 	defer cancel()
@@ -85,26 +86,24 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 		return nil, err
 	}
 	defer done()
-	plan := s.Charter.GetPlan()
-	descriptions := make([]*wire.Description, len(plan.GetNodes()))
+	members := s.Router.Roster()
+	var descriptions map[string]*wire.Description
 	var calls sync.WaitGroup
-	for i, node := range plan.GetNodes() {
-		calls.Go(func() { descriptions[i], _ = s.Describe(ctx, node) }) // nil shows as unreachable
-	}
+	calls.Go(func() { descriptions = s.rollCall(ctx, members) })
 	o := s.overview(ctx)
 	calls.Wait()
 
 	result := &api.Status{Cluster: s.Charter.GetCluster(), Node: s.Node, Heuristics: uint32(len(o.heuristics))}
-	for i, placement := range route.Groups(plan) {
+	for i, seating := range members.GetGroups() {
 		g := o.groups[i]
-		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: plan.GetQuota()}
+		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.Charter.GetPlan().GetQuota()}
 		var furthest uint64
 		for _, description := range descriptions {
 			furthest = max(furthest, description.GetApplied()[g.name])
 		}
-		for _, node := range placement.GetNodes() {
+		for _, node := range roster.Nodes(roster.Seats(seating)) {
 			replica := &api.Replica{Node: node}
-			if description := descriptions[slices.Index(plan.GetNodes(), node)]; description != nil {
+			if description := descriptions[node]; description != nil {
 				replica.Reachable, replica.Lag = true, furthest-description.GetApplied()[g.name]
 			}
 			group.Replicas = append(group.Replicas, replica)

@@ -2,16 +2,20 @@
 package clustertest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/localcluster"
 )
@@ -56,9 +60,16 @@ type Cluster struct {
 // New lays a cluster out, and starts nothing. The test fails if a node ever crashes.
 func New(t *testing.T, nodes int, args ...string) Cluster {
 	t.Helper()
-	binary, err := NodeBinary()
+	return NewWith(t, localcluster.Options{Nodes: nodes, Args: args})
+}
+
+// NewWith is New, with options that lack only the program.
+func NewWith(t *testing.T, options localcluster.Options) Cluster {
+	t.Helper()
+	var err error
+	options.Binary, err = NodeBinary()
 	Must(t, err)
-	cluster, err := localcluster.New(localcluster.Options{Binary: binary, Nodes: nodes, Args: args})
+	cluster, err := localcluster.New(options)
 	Must(t, err)
 	t.Cleanup(func() {
 		localcluster.Kill(cluster.Nodes...)
@@ -86,7 +97,8 @@ func Start(t *testing.T, nodes int, args ...string) Cluster {
 // Connect returns a client that tries the nodes in this order.
 func Connect(t *testing.T, nodes ...*localcluster.Node) *client.Client {
 	t.Helper()
-	config := client.Config{Timeout: Patience}
+	config := nodes[0].Config()
+	config.Timeout = Patience
 	for _, node := range nodes {
 		config.Endpoints = append(config.Endpoints, node.Listen)
 	}
@@ -147,6 +159,43 @@ func (c Cluster) Settle(t *testing.T) {
 		}
 		return err
 	})
+}
+
+// AwaitMembers waits until the members are these, all up and active, and no group is moving.
+func (c Cluster) AwaitMembers(t *testing.T, names ...string) (members *api.Members) {
+	t.Helper()
+	Eventually(t, func() (err error) {
+		members, err = c.Client.Members(t.Context())
+		if !slices.EqualFunc(members.GetMembers(), names, func(m *api.Member, name string) bool { return m.GetName() == name }) {
+			return errors.Join(err, fmt.Errorf("the members are %v, want %v", members, names))
+		}
+		return localcluster.Steady(members)
+	})
+	return members
+}
+
+// Backup returns the file of a new backup.
+func (c Cluster) Backup(t *testing.T) string {
+	t.Helper()
+	var data bytes.Buffer
+	_, err := c.Client.Backup(Context(t), &data, nil)
+	Must(t, err)
+	path := filepath.Join(t.TempDir(), "backup")
+	Must(t, os.WriteFile(path, data.Bytes(), 0o600))
+	return path
+}
+
+// Restore fills every node from a backup, starts them, and returns what the last restore printed.
+func (c Cluster) Restore(t *testing.T, backup string) (printed string) {
+	t.Helper()
+	for _, node := range c.Nodes {
+		output, err := exec.CommandContext(t.Context(), node.Binary, append([]string{"restore", "--from", backup}, node.Args...)...).CombinedOutput()
+		if printed = string(output); err != nil {
+			t.Fatalf("restoring %s: %v: %s", node.Name, err, output)
+		}
+	}
+	c.Revive(t)
+	return printed
 }
 
 // Do commits operations, or ends the test.

@@ -1,0 +1,199 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+)
+
+const memberPoll = 100 * time.Millisecond
+
+func (a *app) member() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "member",
+		Short: "List, add, remove and replace the cluster's nodes",
+		Long: `List, add, remove and replace the cluster's nodes, while it serves.
+
+A change goes on by itself once it is logged, and is safe to ask for again.
+To move a node, start it with its new address in its own entry of --peers.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("expected decree member list, add, remove or replace")
+		},
+	}
+	command.AddCommand(a.memberList(), a.memberAdd(), a.memberRemove(), a.memberReplace())
+	return command
+}
+
+func (a *app) memberList() *cobra.Command {
+	var wait bool
+	command := &cobra.Command{
+		Use:     "list",
+		Short:   "Show the nodes, and the groups that each holds",
+		Example: "  decree member list\n  decree member list --wait",
+		Args:    arguments(0, 0),
+		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
+			list, err := a.awaitMembers(ctx, c, func(list *api.Members) []string {
+				if !wait {
+					return nil
+				}
+				awaited := slices.Clone(list.GetMoving())
+				for _, m := range list.GetMembers() {
+					if m.GetState() != api.Member_active || !m.GetReachable() {
+						awaited = append(awaited, m.GetName())
+					}
+				}
+				if list.GetStale() {
+					awaited = append(awaited, "a majority")
+				}
+				return awaited
+			})
+			if err == nil {
+				a.message(list, func() { a.members(list) })
+			}
+			return err
+		}),
+	}
+	command.Flags().BoolVar(&wait, "wait", false, "wait, however long, until every member is up and active and no group is moving")
+	return command
+}
+
+// awaitMembers returns the first list for which nothing is awaited.
+func (a *app) awaitMembers(ctx context.Context, c *client.Client, awaited func(*api.Members) []string) (*api.Members, error) {
+	for said := time.Now(); ; {
+		list, err := c.Members(ctx)
+		if err != nil || len(awaited(list)) == 0 {
+			return list, err
+		}
+		if time.Since(said) > 2*time.Second {
+			said = time.Now()
+			fmt.Fprintln(a.errs, "waiting for", strings.Join(awaited(list), ", "))
+		}
+		select {
+		case <-time.After(memberPoll):
+		case <-ctx.Done():
+			return nil, errors.New("interrupted; a change goes on by itself, so see decree member list")
+		}
+	}
+}
+
+func (p *printer) members(list *api.Members) {
+	rows, coordinators := [][]string{{"NODE", "ADDRESS", "STATE", "VERSION", "GROUPS"}}, 0
+	for _, m := range list.GetMembers() {
+		state := m.GetState().String()
+		if !m.GetReachable() && m.GetState() != api.Member_invited {
+			state += " (down)"
+		}
+		if slices.Contains(m.GetGroups(), "coordinator") {
+			coordinators++
+		}
+		rows = append(rows, []string{m.GetName(), orDash(m.GetAddress()), state, orDash(m.GetVersion()), orDash(strings.Join(m.GetGroups(), ","))})
+	}
+	p.table(rows)
+	switch {
+	case list.GetStale():
+		p.printf("The coordinator did not answer, so this is what the node last heard.\n")
+	case len(list.GetMoving()) > 0:
+		p.printf("moving: %s\n", strings.Join(list.GetMoving(), ", "))
+	case coordinators%2 == 0:
+		p.printf("The coordinator's %d replicas survive no more failures than %d would.\n", coordinators, coordinators-1)
+	}
+}
+
+func (a *app) memberAdd() *cobra.Command {
+	var only string
+	command := &cobra.Command{
+		Use:     "add NAME=HOST:PORT",
+		Short:   "Invite a node, by its peer address; then start it",
+		Example: "  decree member add n4=10.0.0.4:7402",
+		Args:    arguments(1, 1),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			name, address, found := strings.Cut(args[0], "=")
+			duty, known := api.AddMemberRequest_Duty_value[strings.ToLower(only)]
+			if !found {
+				return usageError{errors.New("expected decree member add NAME=HOST:PORT")}
+			}
+			if only != "" && !known {
+				return usageError{errors.New("--only is coordinator or shards")}
+			}
+			list, err := c.AddMember(ctx, name, address, api.AddMemberRequest_Duty(duty))
+			if err == nil {
+				a.invitation(list, name)
+			}
+			return err
+		}),
+	}
+	command.Flags().StringVar(&only, "only", "", "give it replicas of only that `KIND`: coordinator or shards")
+	return command
+}
+
+func (a *app) memberReplace() *cobra.Command {
+	return &cobra.Command{
+		Use:     "replace NAME[=HOST:PORT]",
+		Short:   "Give up a node's lost data for good; then start it empty",
+		Example: "  decree member replace n2\n  decree member replace n2=10.0.0.7:7402",
+		Args:    arguments(1, 1),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			name, address, _ := strings.Cut(args[0], "=")
+			list, err := c.ReplaceMember(ctx, name, address)
+			if err == nil {
+				a.invitation(list, name)
+			}
+			return err
+		}),
+	}
+}
+
+func (p *printer) invitation(list *api.Members, name string) {
+	p.message(list, func() {
+		var peers []string
+		for _, m := range list.GetMembers() {
+			if m.GetName() == name && m.GetState() != api.Member_invited {
+				p.printf("%s is a member already. If it has lost its data, run: decree member replace %[1]s\n", name)
+				return
+			}
+			if m.GetAddress() != "" {
+				peers = append(peers, m.GetName()+"="+m.GetAddress())
+			}
+		}
+		p.printf("%s is invited. Start it with an empty data directory and\n  --id %[1]s --peers %s\nand then run: decree member list --wait\n", name, strings.Join(peers, ","))
+	})
+}
+
+func (a *app) memberRemove() *cobra.Command {
+	return &cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Move a node's replicas to the others, and wait until it is out",
+		Long:    "Move a node's replicas to the others, and wait, however long, until it is out.\nThe node then stops by itself. Ctrl-C ends only the wait.",
+		Example: "  decree member remove n4",
+		Args:    arguments(1, 1),
+		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			_, err := c.RemoveMember(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			holds := func(list *api.Members) (groups []string) {
+				for _, m := range list.GetMembers() {
+					if m.GetName() == args[0] {
+						groups = m.GetGroups()
+					}
+				}
+				return groups
+			}
+			list, err := a.awaitMembers(ctx, c, holds)
+			if err != nil {
+				return fmt.Errorf("%s is leaving, but the wait for that ended: %w", args[0], err)
+			}
+			a.message(list, func() { a.printf("%s is out of the cluster.\n", args[0]); a.members(list) })
+			return nil
+		}),
+	}
+}

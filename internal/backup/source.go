@@ -1,0 +1,123 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/route"
+)
+
+const (
+	// maxFrozen bounds the old versions of a state that backups keep in memory.
+	maxFrozen = 4
+	// frozenLife is how long a group waits for a backup to get to it, or to read on.
+	frozenLife = 30 * time.Minute
+)
+
+var errNotFrozen = errors.New("its frozen state is gone")
+
+// Source serves a replica's part in backups, and passes other calls on.
+type Source struct {
+	group  *replica.Group
+	others route.Server
+
+	mu     sync.Mutex
+	frozen map[uint64]*frozen
+}
+
+type frozen struct {
+	*replica.Frozen
+	snapshot *io.PipeReader
+	expiry   *time.Timer
+	used     time.Time
+}
+
+// NewSource returns the source for a replica.
+func NewSource(group *replica.Group, others route.Server) *Source {
+	return &Source{group: group, others: others, frozen: map[uint64]*frozen{}}
+}
+
+// Serve implements route.Server.
+func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	cut := call.GetCut()
+	if cut == nil {
+		return s.others.Serve(ctx, call)
+	}
+	result, f := &wire.Result{}, s.use(cut.GetId())
+	switch step := cut.GetStep(); {
+	case step == wire.Cut_FREEZE:
+		s.drop(cut.GetId())
+		return result, s.freeze(ctx, cut.GetId())
+	case step == wire.Cut_DROP:
+		s.drop(cut.GetId())
+		return result, nil
+	case f == nil:
+		return nil, errNotFrozen
+	case step == wire.Cut_SEAL:
+		return result, f.Seal(ctx)
+	}
+	var err error
+	result.Piece, err = io.ReadAll(io.LimitReader(f.snapshot, pieceBytes))
+	return result, err
+}
+
+func (s *Source) use(id uint64) *frozen {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := s.frozen[id]
+	if f != nil {
+		f.used = time.Now()
+		f.expiry.Reset(frozenLife)
+	}
+	return f
+}
+
+func (s *Source) freeze(ctx context.Context, id uint64) error {
+	state, err := s.group.Freeze(ctx)
+	if err != nil {
+		return err
+	}
+	reader, writer := io.Pipe()
+	go func() {
+		_, err := replica.WriteSnapshot(writer, state.Chunks)
+		writer.CloseWithError(err)
+	}()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropLocked(id)
+	if len(s.frozen) == maxFrozen {
+		s.dropLocked(s.idlest())
+	}
+	s.frozen[id] = &frozen{state, reader, time.AfterFunc(frozenLife, func() { s.drop(id) }), time.Now()}
+	return nil
+}
+
+// idlest is the likeliest to have lost its reader.
+func (s *Source) idlest() (idlest uint64) {
+	for id, f := range s.frozen {
+		if other := s.frozen[idlest]; other == nil || f.used.Before(other.used) {
+			idlest = id
+		}
+	}
+	return idlest
+}
+
+func (s *Source) drop(id uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropLocked(id)
+}
+
+func (s *Source) dropLocked(id uint64) {
+	if f := s.frozen[id]; f != nil {
+		f.Release()
+		f.expiry.Stop()
+		f.snapshot.CloseWithError(errNotFrozen)
+		delete(s.frozen, id)
+	}
+}

@@ -1,0 +1,50 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/decree/decree/api/wire"
+)
+
+// Frozen is a group's state at one moment, taken on its leader.
+type Frozen struct {
+	Chunks iter.Seq[*wire.Chunk]
+	// Release lets new entries through. It happens by itself after an election time-out.
+	Release func()
+	group   *Group
+	index   uint64
+}
+
+// Freeze takes the state, and holds new entries back so that it is likely to stay the latest.
+func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
+	// A new leader's Confirm takes an entry, which the hold would keep out.
+	if err := g.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	select {
+	case g.inFlight <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-g.closed:
+		return nil, ErrClosed
+	}
+	hold, release := context.WithTimeout(context.Background(), g.config.ElectionTimeout)
+	context.AfterFunc(hold, func() { <-g.inFlight })
+	// The index comes first: an entry that slips in between then fails Seal.
+	index := g.applier.position()
+	return &Frozen{Chunks: g.config.Machine.Snapshot(), Release: release, group: g, index: index}, nil
+}
+
+// Seal returns nil if the group's state was still the frozen one when it was called.
+func (f *Frozen) Seal(ctx context.Context) error {
+	defer f.Release()
+	if err := f.group.Confirm(ctx); err != nil {
+		return err
+	}
+	if f.group.applier.position() != f.index {
+		return errors.New("the group has moved on")
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package server
+
+import (
+	"context"
+	"sync"
+
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/backup"
+	"github.com/decree/decree/internal/membership"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/saga"
+	"github.com/decree/decree/txnmgr"
+)
+
+// hosted is one of this node's replicas, with the work that it does when it leads.
+type hosted struct {
+	group   *replica.Group
+	machine replica.Machine
+	local   route.Local
+
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// open starts a replica whose log is on the disk.
+func (m *member) open(name string, since uint64) (_ *hosted, err error) {
+	h := &hosted{}
+	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
+		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
+	var serve func() route.Server
+	if name == route.Coordinator {
+		state := replica.NewState(coordinator.New())
+		config.Machine, serve = state, func() route.Server { return m.coordinate(h, state) }
+	} else {
+		state := replica.NewState(shard.New())
+		config.Machine, serve = state, func() route.Server { return kv.NewLeader(h.group, state) }
+		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
+	}
+	if h.group, err = replica.Open(config); err != nil {
+		return nil, err
+	}
+	h.machine = config.Machine
+	h.life, h.stop = context.WithCancel(m.life)
+	h.local = route.Local{name: {Server: backup.NewSource(h.group, serve()), Leader: h.group.Leader}}
+	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
+	return h, nil
+}
+
+// coordinate starts the work of a replica of the coordinator, and returns the server of its calls.
+func (m *member) coordinate(h *hosted, state *replica.State[*coordinator.State]) route.Server {
+	leader := txnmgr.NewLeader(h.group, state, m.logger)
+	h.workers.Go(func() { leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog) })
+
+	sagas := saga.NewRunner(h.group, state, leader, m.logger)
+	means := saga.Means{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
+	h.workers.Go(func() { sagas.Run(h.life, means) })
+
+	relays := newRelays(h.group, state, sagas, m.logger)
+	h.workers.Go(func() { relays.run(h.life, m.tools) })
+	return membership.Keeper{Log: h.group, State: state, Others: relays}
+}
+
+func (h *hosted) close() error {
+	h.stop()
+	h.workers.Wait()
+	return h.group.Close()
+}
+
+// replicas returns the groups that have a replica here now, by name.
+func (m *member) replicas() map[string]*replica.Group {
+	groups := map[string]*replica.Group{}
+	for name, h := range *m.hosted.Load() {
+		groups[name] = h.group
+	}
+	return groups
+}
+
+// coordinatorState is nil unless the coordinator has a replica here now.
+func (m *member) coordinatorState() *replica.State[*coordinator.State] {
+	h := (*m.hosted.Load())[route.Coordinator]
+	if h == nil {
+		return nil
+	}
+	state, _ := h.machine.(*replica.State[*coordinator.State])
+	return state
+}
+
+// coordinatorLeader is empty unless the coordinator has a replica here that knows.
+func (m *member) coordinatorLeader() string {
+	if h := (*m.hosted.Load())[route.Coordinator]; h != nil {
+		return h.group.Leader()
+	}
+	return ""
+}
+
+func (m *member) digests() map[string]string {
+	digests := map[string]string{}
+	for name, h := range *m.hosted.Load() {
+		digests[name] = replica.Digest(h.machine)
+	}
+	return digests
+}

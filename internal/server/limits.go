@@ -1,0 +1,64 @@
+package server
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/decree/decree/api"
+)
+
+// Limits on callers, which keep a few slow or careless ones from using a node up.
+const (
+	// DefaultConnections is for each port.
+	DefaultConnections = 4096
+	// maxStreams of one gRPC connection are twice the calls that a node admits, so that the rest are refused, not queued.
+	maxStreams     = 1 << 14
+	maxHeaderBytes = 16 << 10
+	// headerTimeout covers a handshake, and a request's header.
+	headerTimeout = 10 * time.Second
+	// DefaultSlowClient is how long a request may take to arrive, or a reply to leave.
+	DefaultSlowClient = 30 * time.Second
+	// idleTimeout ends an HTTP connection with no request, and has a silent gRPC client pinged.
+	idleTimeout = 2 * time.Minute
+	// longestCall is a call at its longest time-out.
+	longestCall = api.MaxTimeout + time.Second
+)
+
+// limitedListener closes connections past its limit at once, so that their clients go to another node.
+type limitedListener struct {
+	net.Listener
+	room atomic.Int64
+}
+
+func limit(listener net.Listener, connections int) net.Listener {
+	l := &limitedListener{Listener: listener}
+	l.room.Store(int64(connections))
+	return l
+}
+
+// Accept implements net.Listener.
+func (l *limitedListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		counted := countedConn{conn, sync.OnceFunc(func() { l.room.Add(1) })}
+		if l.room.Add(-1) >= 0 {
+			return &counted, nil
+		}
+		_ = counted.Close() // the client finds out
+	}
+}
+
+type countedConn struct {
+	net.Conn
+	release func()
+}
+
+func (c *countedConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
