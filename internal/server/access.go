@@ -39,6 +39,7 @@ var permits = []permit{
 	{security.Read, api.Decree_GetResource_FullMethodName, nil},
 	{security.Read, api.Decree_GetSaga_FullMethodName, nil},
 	{security.Read, api.Decree_ListSagas_FullMethodName, nil},
+	{security.Read, api.Decree_ListRelays_FullMethodName, nil},
 	{security.Read, api.Decree_ListTransactions_FullMethodName, nil},
 	{security.Read, api.Decree_Locate_FullMethodName, nil},
 	{security.Read, api.Decree_Diagnose_FullMethodName, nil},
