@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/decree/decree/api/wire"
@@ -15,6 +16,7 @@ import (
 type audit struct {
 	coordinator *coordinator.State
 	machines    map[string]fsm.Machine // by group
+	shards      map[string]*isolation
 
 	prepared, finished map[branch]bool
 	commits            map[fsm.ID]bool // attempts; never forgotten
@@ -35,10 +37,10 @@ func (b branch) String() string {
 
 func newAudit(plan *wire.Plan) *audit {
 	a := &audit{coordinator: coordinator.New(), prepared: map[branch]bool{}, finished: map[branch]bool{},
-		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}}
+		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
 	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
 	for _, placement := range plan.GetShards() {
-		a.machines[placement.GetGroup()] = shard.New()
+		a.machines[placement.GetGroup()], a.shards[placement.GetGroup()] = shard.New(), newIsolation()
 	}
 	return a
 }
@@ -53,13 +55,16 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Prepare:
 		if passed {
-			err = a.prepare(branch{group, fsm.BranchIDOf(kind.Prepare.GetBranch())})
+			id := fsm.BranchIDOf(kind.Prepare.GetBranch())
+			err = cmp.Or(a.prepare(branch{group, id}), a.shards[group].prepare(id, kind.Prepare.GetOps()))
 		}
 	case *wire.Command_Finish:
-		err = a.finish(branch{group, fsm.BranchIDOf(kind.Finish.GetBranch())}, kind.Finish.GetCommit())
+		id := fsm.BranchIDOf(kind.Finish.GetBranch())
+		a.shards[group].finish(id, kind.Finish.GetCommit())
+		err = a.finish(branch{group, id}, kind.Finish.GetCommit())
 	case *wire.Command_Execute:
 		if passed && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
-			err = a.applyRequest(kind.Execute.GetRequest())
+			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
 		}
 	case *wire.Command_Vote:
 		if attempt := result.GetRuling().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
@@ -83,6 +88,14 @@ func (a *audit) finish(b branch, commit bool) error {
 		return nil
 	}
 	delete(a.prepared, b)
+	if commit && b.id.Expired(a.coordinator.Now()) {
+		a.overdue++
+	}
+	return a.mayEnd(b, commit)
+}
+
+// mayEnd holds the end of a prepared branch against the coordinator's log.
+func (a *audit) mayEnd(b branch, commit bool) error {
 	switch {
 	case commit && !a.members[b]:
 		return fmt.Errorf("atomic: %v commits, and is no member of a commit", b)
@@ -90,8 +103,6 @@ func (a *audit) finish(b branch, commit bool) error {
 		return fmt.Errorf("atomic: %v rolls back, and is a member of a commit", b)
 	case !commit && coordinator.Undecided(a.coordinator.Attempt(b.id.Attempt)):
 		return fmt.Errorf("atomic: %v rolls back, and the coordinator has not decided", b)
-	case commit && b.id.Expired(a.coordinator.Now()):
-		a.overdue++
 	}
 	return nil
 }

@@ -45,9 +45,6 @@ func (c *client) work(ctx context.Context, w workload, thinking time.Duration) {
 		if w.step(c); c.oneIn(8) {
 			c.sendOldRequestAgain()
 		}
-		if c.cluster.databases != nil && c.oneIn(20) {
-			c.replaceDatabase()
-		}
 	}
 }
 
@@ -171,7 +168,9 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 	id := fsm.ID{Expires: time.Duration(clock.GetNowNs()) + life, High: c.Uint64(), Low: c.Uint32()}
 	request.RequestId = &api.RequestId{ExpiresNs: int64(id.Expires),
 		Nonce: binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, id.High), id.Low)}
-	request.Branches = c.enlist(id)
+	if request.Branches = c.enlist(id); len(request.GetBranches()) > 0 && c.oneIn(3) {
+		request.TimeoutMs = uint32(1 + c.IntN(pick(c.luck, 5, 40))) // it may run out while the vote is on its way
+	}
 
 	answer := notSent("no node took the request")
 	for range maxSends {
@@ -183,6 +182,7 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 				c.sent = append(c.sent, sentRequest{request, heard.GetOutcome()})
 				break
 			}
+			c.obey(id, request.GetBranches(), heard) // "unknown" may come with a verdict too
 		}
 	}
 	c.obey(id, request.GetBranches(), answer)

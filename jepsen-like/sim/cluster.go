@@ -31,11 +31,11 @@ type cluster struct {
 	databases *databases
 
 	// mu guards the rest, and all that changes in nodes and groups. Nobody sleeps with it.
-	mu      sync.Mutex
-	weather weather
-	cut     map[[2]*node]bool // from, to
-	ambush  *ambush
-	audit   *audit
+	mu       sync.Mutex
+	weather  weather
+	cut      map[[2]*node]bool // from, to
+	ambushes []ambush
+	audit    *audit
 	// stragglers counts the late messages and the clients' calls that are under way.
 	stragglers int
 	counts     Counts

@@ -3,6 +3,8 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,7 +12,6 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/service"
 )
 
 // resource is the name of the one SQL resource, which passes between two databases.
@@ -23,18 +24,21 @@ var identities = []string{"east", "west"}
 type databases struct {
 	cluster *cluster
 	// wanted is the identity to which nodes bind the name when it is free.
-	wanted   string
-	down     bool
-	prepared map[fsm.BranchID]string // to the identity of its database
+	wanted string
+	// A repair brings back databases that are down, but not those that are lost.
+	down, lost bool
+	prepared   map[fsm.BranchID]string // to the identity of its database
 }
 
 var errDatabaseDown = errors.New("the database is down")
+
+func (d *databases) up() bool { return !d.down && !d.lost }
 
 // Serve implements route.Server, as a node's agent does.
 func (d *databases) Serve(_ context.Context, call *wire.Call) (*wire.Result, error) {
 	d.cluster.mu.Lock()
 	defer d.cluster.mu.Unlock()
-	if d.down {
+	if !d.up() {
 		return nil, errDatabaseDown
 	}
 	errand, report := call.GetErrand(), &wire.Errand_Report{}
@@ -72,6 +76,16 @@ func (d *databases) bound() string {
 	return append(d.cluster.audit.coordinator.Bindings(), nil)[0].GetIdentity()
 }
 
+// checkReach requires each branch that is owed a commit to be where recovery looks.
+func (d *databases) checkReach() error {
+	for _, id := range slices.SortedFunc(maps.Keys(d.prepared), fsm.BranchID.Compare) {
+		if b := (branch{resource, id}); d.cluster.audit.members[b] && d.prepared[id] != d.bound() {
+			return fmt.Errorf("atomic: %v is owed a commit in %s, which does not have the name", b, d.prepared[id])
+		}
+	}
+	return nil
+}
+
 // strays counts the branches that the cluster owes nothing: they are in a
 // database that has lost the name, and are no member of a commit.
 func (d *databases) strays() (count int) {
@@ -96,14 +110,6 @@ func (d *databases) tend(p *process, l luck) {
 	}
 }
 
-// replaceDatabase plays an operator who moves the name while clients are at work.
-func (c *client) replaceDatabase() {
-	c.cluster.locked(func() { c.cluster.databases.wanted = pick(c.luck, identities...) })
-	if _, err := send(c, (*service.Service).Forget, &api.ForgetRequest{Resource: resource}); err == nil {
-		c.cluster.locked(func() { c.cluster.note(Unbound, resource) })
-	}
-}
-
 // enlist may prepare a branch of an attempt in a database, and then returns its vote.
 func (c *client) enlist(attempt fsm.ID) (votes []*api.Branch) {
 	d := c.cluster.databases
@@ -113,12 +119,13 @@ func (c *client) enlist(attempt fsm.ID) (votes []*api.Branch) {
 	id := fsm.BranchID{Attempt: attempt, Number: c.Uint64()}
 	c.cluster.locked(func() {
 		identity := d.bound()
-		if identity == "" || c.oneIn(20) {
+		if identity == "" || c.oneIn(6) {
 			identity = pick(c.luck, identities...)
 		}
-		if !d.down {
+		if d.up() {
 			d.prepared[id], c.cluster.audit.prepared[branch{resource, id}] = identity, true
-			votes = []*api.Branch{{Resource: resource, Identity: identity, Number: id.Number}}
+			// A node looks for a branch that is not certain, and so refuses a stranger before the log has to.
+			votes = []*api.Branch{{Resource: resource, Identity: identity, Number: id.Number, Certain: !c.oneIn(4)}}
 		}
 	})
 	if c.oneIn(10) {
@@ -140,8 +147,14 @@ func (c *client) obey(attempt fsm.ID, votes []*api.Branch, answer *api.Answer) {
 			if answer.GetCause() == api.Cause_wrong_resource {
 				c.cluster.counts[WrongDatabase]++
 			}
-			if verdict := answer.GetVerdict(); verdict != api.Verdict_wait && !d.down && !c.oneIn(3) {
-				d.finish(vote.GetIdentity(), id, verdict == api.Verdict_commit)
+			if answer.GetVerdict() == api.Verdict_wait || d.prepared[id] == "" {
+				return
+			}
+			commit := answer.GetVerdict() == api.Verdict_commit
+			if err := c.cluster.audit.mayEnd(branch{resource, id}, commit); err != nil {
+				c.cluster.fail("%v, if its client does as it is told", err)
+			} else if d.up() && !c.oneIn(3) {
+				d.finish(vote.GetIdentity(), id, commit)
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -13,20 +14,27 @@ const outage = maxOpenTimeout + txnmgr.OpenRetention + api.IDMargin
 
 // ambush is a fault that waits for a step of a commit, which chance alone would seldom hit.
 type ambush struct {
-	at     func(*wire.Command) bool
+	at     func(*wire.Call) bool
 	served bool // it strikes after the command is applied, and not as it arrives
 	strike func(*link)
 }
 
-func isPrepare(command *wire.Command) bool { return command.GetPrepare() != nil }
-func isClosing(command *wire.Command) bool { return command.GetVote().GetClose() }
-func isCommit(command *wire.Command) bool  { return command.GetFinish().GetCommit() }
-func isExecute(command *wire.Command) bool { return command.GetExecute() != nil }
+func isPrepare(call *wire.Call) bool { return call.GetCommand().GetPrepare() != nil }
+func isClosing(call *wire.Call) bool { return call.GetCommand().GetVote().GetClose() }
+func isExecute(call *wire.Call) bool { return call.GetCommand().GetExecute() != nil }
 
+func isCommit(call *wire.Call) bool {
+	return slices.ContainsFunc(call.GetOutcomes().GetFinishes(), (*wire.Finish).GetCommit)
+}
+
+func (c *cluster) lay(a ambush) { c.ambushes = append(c.ambushes, a) }
+
+// spring sets off the oldest ambush that waits for this call.
 func (c *cluster) spring(k *link, call *wire.Call, served bool) {
-	if a := c.ambush; a != nil && a.served == served && a.at(call.GetCommand()) {
-		c.ambush = nil
-		a.strike(k)
+	if i := slices.IndexFunc(c.ambushes, func(a ambush) bool { return a.served == served && a.at(call) }); i >= 0 {
+		strike := c.ambushes[i].strike
+		c.ambushes = slices.Delete(c.ambushes, i, i+1)
+		strike(k)
 	}
 }
 
@@ -74,10 +82,10 @@ func (c *cluster) injectFault(l luck) {
 		}
 		g.elect(l)
 	default:
-		c.ambush = &ambush{pick(l, isPrepare, isClosing, isClosing, isCommit, isExecute), l.oneIn(2), pick(l,
+		c.lay(ambush{pick(l, isPrepare, isClosing, isClosing, isCommit, isExecute), l.oneIn(2), pick(l,
 			func(k *link) { c.kill(k.from.node) },
 			func(k *link) { c.kill(k.to) },
-			func(k *link) { c.isolate(k.from.node) })}
+			func(k *link) { c.isolate(k.from.node) })})
 	}
 }
 
@@ -105,13 +113,14 @@ func (c *cluster) stopDatabases() {
 // prepareOutage has a group lose its majority, or the databases stop, in the middle of the next commit.
 func (c *cluster) prepareOutage(l luck) {
 	g := pick(l, c.groups...)
-	c.ambush = &ambush{isClosing, l.oneIn(2), func(*link) {
+	a := ambush{isClosing, l.oneIn(2), func(*link) {
 		g.stalled = true
 		c.note(Outage, g.name)
 	}}
 	if c.databases != nil && l.oneIn(2) {
-		c.ambush.strike = func(*link) { c.stopDatabases() }
+		a.strike = func(*link) { c.stopDatabases() }
 	}
+	c.ambushes = []ambush{a}
 }
 
 func (c *cluster) repair() {

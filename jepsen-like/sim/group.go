@@ -64,7 +64,11 @@ func (g *group) led() bool { return g.leader != nil && g.hasMajority(g.leader) }
 
 func (g *group) choose(e *entry) {
 	var err error
-	if e.want, err = g.cluster.audit.apply(g.name, e.command); err != nil {
+	e.want, err = g.cluster.audit.apply(g.name, e.command)
+	if d := g.cluster.databases; err == nil && d != nil && g.name == route.Coordinator {
+		err = d.checkReach()
+	}
+	if err != nil {
 		g.cluster.fail("%s, entry %d: %v", g.name, len(g.log), err)
 	}
 	g.log = append(g.log, e)

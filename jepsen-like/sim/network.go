@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -14,13 +15,16 @@ import (
 type weather struct {
 	latency                     time.Duration
 	slow, loss, duplicate, late int
+	// overtaken is for a read's first pass, which then takes long enough for a commit to pass it.
+	overtaken int
 }
 
 var fair = weather{latency: 2 * time.Millisecond}
 
 func randomWeather(l luck) weather {
 	return weather{latency: pick(l, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond),
-		slow: pick(l, 0, 300, 40), loss: pick(l, 0, 200, 40), duplicate: pick(l, 0, 50, 10), late: pick(l, 0, 200, 50)}
+		slow: pick(l, 0, 300, 40), loss: pick(l, 0, 200, 40), duplicate: pick(l, 0, 50, 10), late: pick(l, 0, 200, 50),
+		overtaken: pick(l, 0, 4, 4, 4)}
 }
 
 func (w weather) delay(l luck) time.Duration {
@@ -63,6 +67,10 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	c.mu.Lock()
 	alive, w := k.from.alive(), c.weather
 	c.mu.Unlock()
+	var detour time.Duration
+	if call.GetRead() != nil && !call.GetRead().GetOmitItems() && l.oneIn(w.overtaken) {
+		detour = l.between(w.latency, 500*time.Millisecond)
+	}
 	if k.from.node == k.to {
 		w = weather{latency: 100 * time.Microsecond, slow: w.slow}
 	}
@@ -70,7 +78,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	wanted, cancel := context.WithCancel(context.Background())
 	cancelAfter := w.delay(l)
 	if alive {
-		time.AfterFunc(w.delay(l), func() { replies <- k.carry(wanted, call, w, l); cancel() })
+		time.AfterFunc(detour+w.delay(l), func() { replies <- k.carry(wanted, call, w, l); cancel() })
 	}
 	select {
 	case r := <-replies:
@@ -86,7 +94,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck) reply {
 	c := k.cluster
 	late := l.oneIn(w.late)
-	if (late || l.oneIn(w.duplicate)) && call.GetCommand() != nil {
+	if (late || l.oneIn(w.duplicate)) && (call.GetCommand() != nil || call.GetOutcomes() != nil) {
 		stray := l.fork()
 		c.straggle(func() {
 			time.Sleep(lateness(stray))
@@ -121,7 +129,7 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	c.mu.Lock()
 	c.spring(k, call, false)
 	server, cut := k.to.process, c.cut[[2]*node{k.from.node, k.to}]
-	stale := c.watchRead(k.to, call)
+	judge := c.watchRead(k.to, call)
 	c.mu.Unlock()
 	if server == nil || cut {
 		return reply{}, false
@@ -135,23 +143,28 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	defer c.mu.Unlock()
 	if err == nil {
 		c.spring(k, call, true)
-		if stale() {
-			c.fail("stale read: %s was deposed as leader of %s, and answers from its old state", k.to.name, call.GetGroup())
-		}
+		judge(result)
 	}
 	return reply{result, err}, server.alive() && !c.cut[[2]*node{k.to, k.from.node}]
 }
 
-// watchRead returns whether a node that did not lead when a read arrived still
-// lacks what was chosen by then. A history shows that only if the keys had changed.
-func (c *cluster) watchRead(at *node, call *wire.Call) (stale func() bool) {
+// watchRead returns the judge of a read's answer, which must not lack what was chosen or
+// pass what was locked when the read arrived. A history shows that only if the keys had changed.
+func (c *cluster) watchRead(at *node, call *wire.Call) (judge func(*wire.Result)) {
 	if call.GetRead() == nil {
-		return func() bool { return false }
+		return func(*wire.Result) {}
 	}
-	g := c.group(call.GetGroup())
+	g, locks := c.group(call.GetGroup()), c.audit.shards[call.GetGroup()]
 	m, chosen := g.seatOf(at).member, len(g.log)
-	deposed := g.leader != m
-	return func() bool { return deposed && m.applied < chosen }
+	deposed, writers := g.leader != m, locks.writers(call.GetRead().GetOps())
+	return func(result *wire.Result) {
+		if deposed && m.applied < chosen {
+			c.fail("stale read: %s was deposed as leader of %s, and answers from its old state", at.name, g.name)
+		}
+		if e := result.GetEvaluation(); e.GetBlocked() == nil && e.GetRefusal() == nil && slices.ContainsFunc(writers, locks.holds) {
+			c.fail("isolated: %s answers {%v} while a write to its keys is prepared", g.name, call.GetRead())
+		}
+	}
 }
 
 // staggered puts calls that one change of state has woken in an order that the

@@ -50,13 +50,14 @@ const (
 	OverdueCommit      Event = "commit applied after its id expired"
 	NodeCommitsBranch  Event = "database branch committed by a node"
 	WrongDatabase      Event = "branch refused for its database"
+	LostDatabase       Event = "database lost at a vote"
 	Unbound            Event = "resource unbound"
 )
 
 // Events lists them all.
 var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
 	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
-	NodeCommitsBranch, WrongDatabase, Unbound}
+	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound}
 
 // Counts tells how often each event happened.
 type Counts map[Event]int
@@ -109,7 +110,7 @@ func simulate(c *cluster, w workload, l luck) Result {
 	workUnderFaults(c, w, clients, l)
 
 	c.locked(func() {
-		c.weather, c.ambush = fair, nil
+		c.weather, c.ambushes = fair, nil
 		c.repair()
 	})
 	c.settle()
@@ -142,6 +143,10 @@ func workUnderFaults(c *cluster, w workload, clients []*client, l luck) {
 	c.locked(func() { c.weather = randomWeather(l) })
 	for _, each := range clients {
 		done.Go(func() { each.work(working, w, thinking) })
+	}
+	if c.databases != nil {
+		operator := &client{cluster: c, luck: l.fork()}
+		done.Go(func() { operator.operate(working) })
 	}
 	c.torment(l, faultySpan)
 	var remaining time.Duration
