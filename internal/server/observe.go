@@ -1,13 +1,54 @@
 package server
 
-import "net/http"
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/internal/dashboard"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/monitor"
+	"github.com/decree/decree/internal/tracing"
+)
+
+// maxScrapes at a time are more than any set of Prometheus servers makes.
+const maxScrapes = 16
+
+const noMajority = "this node does not reach a coordinator that has a majority"
 
 // observe adds the routes that show how the node is doing, and returns the handler of all routes.
 func (f *front) observe(mux *http.ServeMux) http.Handler {
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		if !f.healthy() {
-			http.Error(w, "this node does not reach a coordinator that has a majority", http.StatusServiceUnavailable)
+			http.Error(w, noMajority, http.StatusServiceUnavailable)
 		}
 	})
-	return mux
+	// A node that cannot go on exits by itself, and a restart brings no majority back.
+	mux.HandleFunc("GET /live", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "live") })
+	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
+		switch {
+		case !f.isReady():
+			http.Error(w, status.Convert(errNotFounded).Message(), http.StatusServiceUnavailable)
+		case !f.healthy():
+			http.Error(w, noMajority+", or is shutting down", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ready")
+		}
+	})
+
+	watcher, cluster := monitor.New(f.monitored, f.healthy), prometheus.NewRegistry()
+	cluster.MustRegister(watcher)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, cluster}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	dashboard.Mount(mux, watcher)
+	return tracing.Handler(mux)
+}
+
+func (f *front) monitored() (monitor.Node, error) {
+	if !f.isReady() {
+		return monitor.Node{}, errNotFounded
+	}
+	return monitor.Node{Service: f.member.service, Replicas: f.member.replicas(), Coordinator: f.member.coordinatorState()}, nil
 }

@@ -1,0 +1,135 @@
+# Prometheus alert rules for Decree; docs/monitoring.md explains the metrics.
+#
+# Scrape every node, with one job for each cluster. Only DecreeNodeNotScraped
+# depends on the job's name. Each node reports on the whole cluster, so the
+# rules aggregate: one that is cut off must not speak for the others.
+groups:
+  - name: decree
+    rules:
+      - alert: DecreeNoLeader
+        expr: max by (job, group) (decree_group_has_leader) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} has no leader"
+          description: It has probably lost its majority, and what is prepared keeps its locks. See decree status.
+
+      - alert: DecreeInDoubt
+        expr: max by (job, participant) (decree_in_doubt_oldest_seconds) > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A transaction has been in doubt at {{ $labels.participant }} for {{ $value | humanizeDuration }}"
+          description: It holds its locks. decree txns says whom it waits for.
+
+      - alert: DecreeHeuristicOutcome
+        expr: max by (job) (decree_heuristics) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A branch was finished by hand against its outcome
+          description: The databases disagree. decree txns names the branch; mend the data, and dismiss it.
+
+      - alert: DecreeQuotaFull
+        expr: max by (job, group) (decree_group_used_bytes / decree_group_quota_bytes) > 0.98
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }} is full"
+          description: It refuses new data, and still takes outcomes, deletes and reads.
+
+      - alert: DecreeQuotaFilling
+        expr: max by (job, group) (decree_group_used_bytes / decree_group_quota_bytes) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its quota"
+          description: On a shard, delete keys. On the coordinator, give sagas a shorter retention.
+
+      - alert: DecreeNodeNotScraped
+        expr: up{job=~"decree.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer Prometheus"
+          description: The node is down, or it refuses Prometheus's token or certificate.
+
+      - alert: DecreeNodeUnreachable
+        expr: min by (job, node) (decree_node_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some node does not reach {{ $labels.node }}"
+          description: One more failure may cost a majority. See decree status.
+
+      - alert: DecreeNodeNotReady
+        expr: decree_ready == 0 or decree_survey_ok == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs, but does not serve"
+          description: It is cut off, overloaded, or waiting for its peers. Its /ready and its log say which.
+
+      - alert: DecreeFrequentElections
+        expr: max by (job, group) (decree_elections_total) - max by (job, group) (decree_elections_total offset 15m) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} keeps electing leaders"
+          description: Look for a slow disk, a lossy network or a starved CPU, or raise --election-timeout.
+
+      - alert: DecreeFollowerLags
+        expr: min by (job, group, node) (decree_replica_lag_entries) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is {{ $value }} entries behind in {{ $labels.group }}"
+          description: Until it has caught up, the loss of another node stalls the group.
+
+      - alert: DecreeSlowSync
+        expr: histogram_quantile(0.99, sum by (job, instance, le) (rate(decree_sync_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} takes {{ $value | humanizeDuration }} to sync"
+          description: Every commit waits for a sync on a majority.
+
+      - alert: DecreeSlowCommits
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(decree_call_seconds_bucket{call=~"write|commit"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One commit in 100 takes {{ $value | humanizeDuration }} or more"
+          description: decree_phase_seconds tells a wait for locks (prepare) from a slow coordinator (decide).
+
+      - alert: DecreeUnknownOutcomes
+        expr: >
+          sum by (job) (rate(decree_outcomes_total{outcome="unknown"}[5m]))
+          / sum by (job) (rate(decree_outcomes_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests end with no known outcome"
+          description: The label cause of decree_outcomes_total says why.
+
+      - alert: DecreeRefusingCalls
+        expr: sum by (job, instance) (rate(decree_call_errors_total{code="ResourceExhausted"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses calls for lack of room"
+          description: It has too many under way, or the coordinator is full.
+
+      - alert: DecreeResourceDown
+        expr: max by (job, resource) (decree_resource_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node reaches the database {{ $labels.resource }}"
+          description: What is prepared there cannot be recovered meanwhile. See decree doctor.
+
+      - alert: DecreeSagaStuck
+        expr: max by (job) (decree_sagas{state="stuck"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sagas are stuck: {{ $value }}"
+          description: See decree saga list --state stuck, or the dashboard.

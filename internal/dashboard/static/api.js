@@ -1,0 +1,96 @@
+// @ts-check
+// The node's routes, and the forms of their answers. Protobuf's JSON has 64-bit numbers as text.
+
+/**
+ * @typedef {{node: string, reachable: boolean, lag: string}} Replica
+ * @typedef {{name: string, leader: string, replicas: Replica[], used_bytes: string, quota_bytes: string}} Group
+ * @typedef {{name: string, database: string, reachable: boolean, in_doubt: number, oldest_ms: number}} Resource
+ * @typedef {{cluster: string, node: string, groups: Group[], resources: Resource[]}} Status
+ * @typedef {{id: string, name: string, state: string, age_ms: number, in_doubt: string[], waits_for: string[]}} Transaction
+ * @typedef {{transaction: string, name: string, resource: string, outcome: string}} Heuristic
+ * @typedef {"committed" | "aborted" | "unknown" | "reads" | "sagas"} Counter
+ * @typedef {Record<Counter | "uptime_ms", string> & {latency: {up_to_ms: number, count: string}[]}} Traffic
+ *
+ * @typedef {object} Overview
+ * @property {Status} status
+ * @property {{transactions: Transaction[], unreachable: string[], heuristics: Heuristic[]}} transactions
+ * @property {number} transaction_count
+ * @property {string[]} recalled The groups whose part is from this node's own replica.
+ * @property {Record<string, number> | null} sagas Counts by state.
+ * @property {Record<string, Traffic>} traffic By node.
+ *
+ * @typedef {{name: string, state: string, tries: number, compensation_tries: number, result: unknown, error: string,
+ *   resolved: boolean, began_ms: number, ended_ms: number, compensation_began_ms: number, compensation_ended_ms: number}} Step
+ * @typedef {{name: string, state: string, step: string, failed_step: string, reason: string, error: string,
+ *   age_ms: number, callback: string, next_try_ms: number, steps: Step[]}} Saga
+ * @typedef {{page: {sagas: Omit<Saga, "steps">[], next: string, counts: Record<string, number>}, recalled: boolean}} SagaPage
+ * @typedef {{transaction: {outcome: string, cause: string, reason: string} | null, saga: Saga | null, recalled: boolean}} Lookup
+ */
+
+const tokenKey = "decree-token";
+// A node answers within 6 s even when no group does.
+const timeoutMs = 8000;
+
+/** A call that failed. The status is 0 if nothing answered. */
+export class Failure extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const hasToken = () => sessionStorage.getItem(tokenKey) !== null;
+
+/** @param {string} token */
+export const setToken = (token) => sessionStorage.setItem(tokenKey, token);
+
+/**
+ * Keeps a number in a service's reply as it was written, where JavaScript would round it.
+ * @type {(key: string, value: unknown, context?: {source?: string}) => unknown}
+ */
+function keepDigits(_key, value, context) {
+  const { rawJSON } = /** @type {{rawJSON?: (text: string) => unknown}} */ (JSON);
+  const rounded = typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  return rounded && rawJSON && context?.source ? rawJSON(context.source) : value;
+}
+
+/**
+ * @template Answer
+ * @param {"GET" | "POST"} method
+ * @param {string} path
+ * @param {Record<string, string>} query
+ * @returns {Promise<Answer | Failure>}
+ */
+async function call(method, path, query = {}) {
+  const headers = new Headers(method === "POST" ? { "Content-Type": "application/json" } : {});
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(tokenKey)}`);
+  let response, text;
+  try {
+    response = await fetch(`${path}?${new URLSearchParams(query)}`, { method, headers, signal: AbortSignal.timeout(timeoutMs) });
+    text = await response.text();
+  } catch {
+    return new Failure(0, "the node does not answer");
+  }
+  try {
+    const answer = JSON.parse(text, keepDigits);
+    return response.ok ? answer : new Failure(response.status, answer.message);
+  } catch {
+    return new Failure(response.status, text.trim().slice(0, 300) || response.statusText);
+  }
+}
+
+/** @type {() => Promise<Overview | Failure>} */
+export const getOverview = () => call("GET", "v1/dashboard/overview");
+
+/** @type {(state: string, after: string) => Promise<SagaPage | Failure>} */
+export const getSagas = (state, after) => call("GET", "v1/dashboard/sagas", { state, after });
+
+/** @type {(name: string) => Promise<Lookup | Failure>} */
+export const lookUp = (name) => call("GET", "v1/dashboard/lookup", { name });
+
+/** @type {(name: string) => Promise<Saga | Failure>} */
+export const retrySaga = (name) => call("POST", "v1/saga/retry", { name });

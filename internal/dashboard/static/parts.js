@@ -1,0 +1,47 @@
+// @ts-check
+// The pieces that several cards are made of.
+
+import { h } from "./dom.js";
+import { linkTo } from "./view.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+
+/** @type {Record<string, string>} */
+const tones = {
+  committed: "good", completed: "good", done: "good", reachable: "good", delivering: "good",
+  running: "busy", open: "busy", undecided: "busy",
+  compensating: "warn", compensated: "warn", aborted: "warn", unknown: "warn",
+  stuck: "bad", failed: "bad", failing: "bad", unreachable: "bad",
+};
+
+/** @type {(word: string, tone?: string) => Element} */
+export const badge = (word, tone = tones[word] ?? "") => h("span", { class: `badge ${tone}` }, word);
+
+/** @type {(title: string, ...aside: Child[]) => Element} */
+export const heading = (title, ...aside) => h("div", { class: "heading" }, h("h2", {}, title), ...aside);
+
+/** @type {(...text: Child[]) => Element} */
+export const muted = (...text) => h("span", { class: "muted" }, ...text);
+
+/** @param {string} text */
+export const empty = (text) => h("p", { class: "empty" }, text);
+
+/** @param {string} text */
+export const note = (text) => h("p", { class: "note" }, text);
+
+/** @param {string} text */
+export const failure = (text) => h("p", { class: "error", role: "alert" }, text);
+
+export const recalledNote = () => note("No leader answers. This is the node's own replica, which may be behind.");
+
+/** @param {string} name */
+export const nameLink = (name) => h("a", { href: linkTo({ name }), class: "name", title: name }, name);
+
+/** @type {(...cells: Child[]) => Element} */
+export const row = (...cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell)));
+
+/** @type {(columns: Child[], rows: Element[]) => Element} */
+export const table = (columns, rows) =>
+  h("div", { class: "scroll" }, h("table", {},
+    h("thead", {}, h("tr", {}, ...columns.map((column) => h("th", { scope: "col" }, column)))),
+    h("tbody", {}, ...rows)));

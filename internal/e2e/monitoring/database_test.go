@@ -1,0 +1,61 @@
+package monitoring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/client/sqlbranch"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/localdb/dbtest"
+)
+
+// strand kills the only node once it has committed a row and a key, and before it tells anyone.
+func strand(t *testing.T, c clustertest.Cluster, orders dbtest.Database, name string) {
+	t.Helper()
+	_, err := c.Nodes[0].CrashAt(t.Context(), faults.Decided)
+	must(t, err)
+	ctx, cancel := context.WithCancel(clustertest.Context(t))
+	defer cancel()
+	go func() { <-c.Nodes[0].Exited(); cancel() }()
+	result, err := c.Client.AtomicWith(ctx, client.AtomicOptions{Name: name}, func(ctx context.Context, unit *client.Unit) error {
+		unit.Apply(client.Put("alice", "1"))
+		tx, err := sqlbranch.Begin(unit, "orders", orders.DB)
+		if err == nil {
+			_, err = tx.ExecContext(ctx, "INSERT INTO orders VALUES (1)")
+		}
+		return err
+	})
+	if !errors.Is(err, client.ErrUnknown) {
+		t.Fatalf("it ended as %v: %v", result, err)
+	}
+}
+
+func TestAHeuristicOutcomeAndALostDatabaseShow(t *testing.T) {
+	t.Parallel()
+	dbtest.Require(t, api.Database_postgres)
+	b, server := startBrowser(t), dbtest.Own(t, api.Database_postgres)
+	orders := dbtest.Create(t, server, "CREATE TABLE orders (id int)")
+	c := clustertest.Start(t, 1, "--resource", "orders="+orders.URL)
+	const up, inDoubt = `decree_resource_up{resource="orders"}`, `decree_in_doubt_branches{participant="orders"}`
+	expectMetrics(t, c.Nodes[0], samples{up: 1, inDoubt: 0, "decree_heuristics": 0})
+
+	strand(t, c, orders, "order-9")
+	orders.Run(t, fmt.Sprintf("ROLLBACK PREPARED '%s'", orders.Value(t, "SELECT gid FROM pg_prepared_xacts")))
+	c.Revive(t)
+	expectMetrics(t, c.Nodes[0], samples{"decree_heuristics": 1, `decree_recovered_branches_total{outcome="committed",participant="shard-0"}`: 1})
+	b.open("http://" + c.Nodes[0].HTTP)
+	b.expect("#doubt", "Finished by hand.* order-9 orders committed")
+	b.expect("#resources", "orders postgres reachable 0")
+
+	must(t, server.Kill())
+	expectMetrics(t, c.Nodes[0], samples{up: 0, inDoubt: absent})
+	b.expect("#verdict", "1 heuristic outcome to mend. orders does not answer")
+	b.expect("#resources", "orders postgres unreachable")
+	b.expect("#doubt", "The part of orders is missing")
+	b.photograph("heuristic")
+}

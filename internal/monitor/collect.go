@@ -1,0 +1,135 @@
+package monitor
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/decree/decree/internal/buildinfo"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/rm/tcc"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+// What a node knows of itself.
+var (
+	buildInfo = describe("decree_build_info", "Always 1.", "version")
+	ready     = describe("decree_ready", "1 if this node takes requests.")
+	surveyed  = describe("decree_survey_ok", "1 if this scrape has the metrics of the whole cluster.")
+	leading   = describe("decree_replica_leading", "1 if this node's replica thinks that it leads.", "group")
+	elections = describe("decree_elections_total", "The group's elections since its founding, which is its Raft term.", "group")
+	applied   = describe("decree_replica_applied_entries_total", "The log entries that this node's replica has applied.", "group")
+)
+
+// What it finds of the cluster.
+var (
+	nodeUp      = describe("decree_node_up", "1 if this node reaches that one.", "node")
+	hasLeader   = describe("decree_group_has_leader", "1 if a majority confirmed a leader during this scrape.", "group")
+	usedBytes   = describe("decree_group_used_bytes", "The state that counts toward the group's quota.", "group")
+	quotaBytes  = describe("decree_group_quota_bytes", "The state from which the group refuses new data.", "group")
+	lag         = describe("decree_replica_lag_entries", "How far a replica is behind the most advanced one.", "group", "node")
+	resourceUp  = describe("decree_resource_up", "1 if some node reaches the database.", "resource")
+	inDoubt     = describe("decree_in_doubt_branches", "Branches that are prepared and have not applied an outcome.", "participant")
+	oldestDoubt = describe("decree_in_doubt_oldest_seconds", "The age of the oldest transaction with such a branch, or 0.", "participant")
+	heuristics  = describe("decree_heuristics", "Branches that were finished by hand against their outcome, until dismissed.")
+	sagaCount   = describe("decree_sagas", "The sagas and TCC reservations on record.", "state")
+)
+
+type sink chan<- prometheus.Metric
+
+func (s sink) gauge(metric *prometheus.Desc, value float64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, labels...)
+}
+
+func (s sink) counter(metric *prometheus.Desc, value uint64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(metric, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (s sink) flag(metric *prometheus.Desc, set bool, labels ...string) {
+	var value float64
+	if set {
+		value = 1
+	}
+	s.gauge(metric, value, labels...)
+}
+
+func seconds[Ms uint32 | uint64 | int64](ms Ms) float64 { return float64(ms) / 1000 }
+
+// Describe implements prometheus.Collector. It names nothing, since the series come and go.
+func (*Monitor) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector. What cannot be found out is left out, and not shown as 0.
+func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
+	out := sink(metrics)
+	out.gauge(buildInfo, 1, buildinfo.Version())
+	out.flag(ready, m.healthy())
+	if node, err := m.node(); err == nil {
+		for name, group := range node.Replicas {
+			stats := group.Stats()
+			out.flag(leading, stats.Leading, name)
+			out.counter(elections, stats.Term, name)
+			out.counter(applied, stats.Applied, name)
+		}
+	}
+	survey, err := m.Survey()
+	if out.flag(surveyed, err == nil); err != nil {
+		return
+	}
+	survey.collectGroups(out)
+	survey.collectDoubt(out)
+	for state, count := range survey.Sagas {
+		out.gauge(sagaCount, float64(count), state)
+	}
+}
+
+func (s *Survey) collectGroups(out sink) {
+	for name, reachable := range s.Nodes() {
+		out.flag(nodeUp, reachable, name)
+	}
+	for _, group := range s.Status.GetGroups() {
+		name, led := group.GetName(), group.GetLeader() != ""
+		out.flag(hasLeader, led, name)
+		out.gauge(quotaBytes, float64(group.GetQuotaBytes()), name)
+		if led {
+			out.gauge(usedBytes, float64(group.GetUsedBytes()), name)
+		}
+		if led && name == route.Coordinator {
+			out.gauge(heuristics, float64(s.Status.GetHeuristics()))
+		}
+		for _, each := range group.GetReplicas() {
+			if each.GetReachable() {
+				out.gauge(lag, float64(each.GetLag()), name, each.GetNode())
+			}
+		}
+	}
+	for _, resource := range s.Status.GetResources() {
+		out.flag(resourceUp, resource.GetReachable(), resource.GetName())
+	}
+}
+
+func (s *Survey) collectDoubt(out sink) {
+	branches, oldestMs := map[string]int{tcc.Name: 0}, map[string]uint32{}
+	for _, group := range s.Status.GetGroups() {
+		branches[group.GetName()] = 0
+	}
+	for _, resource := range s.Status.GetResources() {
+		branches[resource.GetName()] = 0
+	}
+	for _, silent := range s.Transactions.GetUnreachable() {
+		if delete(branches, silent); silent == route.Coordinator {
+			delete(branches, tcc.Name)
+		}
+	}
+	delete(branches, route.Coordinator)
+	for _, t := range s.Transactions.GetTransactions() {
+		for _, participant := range t.GetInDoubt() {
+			branches[participant]++
+			oldestMs[participant] = max(oldestMs[participant], t.GetAgeMs())
+		}
+	}
+	for participant, count := range branches {
+		out.gauge(inDoubt, float64(count), participant)
+		out.gauge(oldestDoubt, seconds(oldestMs[participant]), participant)
+	}
+}
