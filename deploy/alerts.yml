@@ -133,3 +133,19 @@ groups:
         annotations:
           summary: "Sagas are stuck: {{ $value }}"
           description: See decree saga list --state stuck, or the dashboard.
+
+      - alert: DecreeRelayBehind
+        expr: max by (job, relay) (decree_relay_oldest_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The oldest event of the relay {{ $labels.relay }} has waited {{ $value | humanizeDuration }}"
+          description: Its sink is slow or down, or an event keeps failing. See decree outbox list.
+
+      - alert: DecreeRelayFailing
+        expr: max by (job, relay) (decree_relay_up) == 0 or max by (job, relay) (decree_relay_failing_events) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The relay {{ $labels.relay }} cannot deliver"
+          description: decree outbox list says why. Mend the sink and retry, or move the event to the dead letters.

@@ -55,6 +55,7 @@ type overview struct {
 	TransactionCount int                `json:"transaction_count"`
 	Recalled         []string           `json:"recalled"`
 	Sagas            map[string]uint64  `json:"sagas"`
+	Relays           []message          `json:"relays"`
 	Traffic          map[string]message `json:"traffic"`
 }
 
@@ -65,9 +66,12 @@ func overviewOf(r *http.Request, m *monitor.Monitor) (*overview, error) {
 	}
 	all := survey.Transactions.GetTransactions()
 	o := &overview{Status: message{survey.Status}, TransactionCount: len(all), Recalled: append([]string{}, survey.Recalled...),
-		Sagas: survey.Sagas, Traffic: map[string]message{},
+		Sagas: survey.Sagas, Relays: []message{}, Traffic: map[string]message{},
 		Transactions: message{&api.ListTransactionsResponse{Transactions: all[:min(len(all), maxTransactions)],
 			Unreachable: survey.Transactions.GetUnreachable(), Heuristics: survey.Transactions.GetHeuristics()}}}
+	for _, relay := range survey.Relays {
+		o.Relays = append(o.Relays, message{relay})
+	}
 	for node, traffic := range m.Traffic(r.Context(), survey) {
 		o.Traffic[node] = message{traffic}
 	}

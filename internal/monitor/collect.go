@@ -34,6 +34,10 @@ var (
 	oldestDoubt = describe("decree_in_doubt_oldest_seconds", "The age of the oldest transaction with such a branch, or 0.", "participant")
 	heuristics  = describe("decree_heuristics", "Branches that were finished by hand against their outcome, until dismissed.")
 	sagaCount   = describe("decree_sagas", "The sagas and TCC reservations on record.", "state")
+	backlog     = describe("decree_relay_backlog_events", "The events in the relay's outbox, as last counted.", "relay")
+	oldestEvent = describe("decree_relay_oldest_seconds", "The age of the first of them, or 0.", "relay")
+	failing     = describe("decree_relay_failing_events", "Events that the sink does not take, each holding back its aggregate.", "relay")
+	relayUp     = describe("decree_relay_up", "0 if something keeps the relay as a whole from working.", "relay")
 )
 
 type sink chan<- prometheus.Metric
@@ -54,7 +58,7 @@ func (s sink) flag(metric *prometheus.Desc, set bool, labels ...string) {
 	s.gauge(metric, value, labels...)
 }
 
-func seconds[Ms uint32 | uint64 | int64](ms Ms) float64 { return float64(ms) / 1000 }
+func seconds[Ms uint32 | uint64](ms Ms) float64 { return float64(ms) / 1000 }
 
 // Describe implements prometheus.Collector. It names nothing, since the series come and go.
 func (*Monitor) Describe(chan<- *prometheus.Desc) {}
@@ -80,6 +84,12 @@ func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
 	survey.collectDoubt(out)
 	for state, count := range survey.Sagas {
 		out.gauge(sagaCount, float64(count), state)
+	}
+	for _, relay := range survey.Relays {
+		out.gauge(backlog, float64(relay.GetBacklog()), relay.GetName())
+		out.gauge(oldestEvent, seconds(relay.GetOldestMs()), relay.GetName())
+		out.gauge(failing, float64(relay.GetFailingCount()), relay.GetName())
+		out.flag(relayUp, relay.GetError() == "", relay.GetName())
 	}
 }
 

@@ -34,7 +34,9 @@ func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, N
 // Sagas returns one page of the sagas.
 func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *api.ListSagasResponse, recalled bool, _ error) {
 	return consult(ctx, m,
-		func(ctx context.Context, n Node) (*api.ListSagasResponse, error) { return n.Service.ListSagas(ctx, request) },
+		func(ctx context.Context, n Node) (*api.ListSagasResponse, error) {
+			return n.Service.ListSagas(ctx, request)
+		},
 		func(s *coordinator.State) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
 }
 

@@ -59,6 +59,8 @@ type Survey struct {
 	Recalled     []string
 	// Sagas counts them by state. It is nil if neither a leader nor a replica here could tell.
 	Sagas map[string]uint64
+	// Relays is empty unless the coordinator's leader, which runs them, answered.
+	Relays []*api.Relay
 }
 
 // Survey shares its work with callers that arrive meanwhile, so many viewers cost little more than one.
@@ -82,6 +84,12 @@ func (m *Monitor) survey() (*Survey, error) {
 	calls.Go(func() {
 		list, _, _ := m.Sagas(ctx, &api.ListSagasRequest{Limit: 1})
 		s.Sagas = list.GetCounts()
+	})
+	calls.Go(func() {
+		if m.healthy() {
+			list, _ := node.Service.ListRelays(ctx, &api.ListRelaysRequest{})
+			s.Relays = list.GetRelays()
+		}
 	})
 	if s.Transactions, listErr = node.Service.ListTransactions(ctx, &api.ListTransactionsRequest{}); len(s.Transactions.GetUnreachable()) > 0 {
 		s.Recalled = node.recall(ctx, s.Transactions)

@@ -8,6 +8,8 @@
  * @typedef {{cluster: string, node: string, groups: Group[], resources: Resource[]}} Status
  * @typedef {{id: string, name: string, state: string, age_ms: number, in_doubt: string[], waits_for: string[]}} Transaction
  * @typedef {{transaction: string, name: string, resource: string, outcome: string}} Heuristic
+ * @typedef {{name: string, resource: string, table: string, sink: string, backlog: string, oldest_ms: string, error: string,
+ *   failing_count: number, failing: {id: string, aggregateid: string, tries: number, error: string}[]}} Relay
  * @typedef {"committed" | "aborted" | "unknown" | "reads" | "sagas"} Counter
  * @typedef {Record<Counter | "uptime_ms", string> & {latency: {up_to_ms: number, count: string}[]}} Traffic
  *
@@ -17,6 +19,7 @@
  * @property {number} transaction_count
  * @property {string[]} recalled The groups whose part is from this node's own replica.
  * @property {Record<string, number> | null} sagas Counts by state.
+ * @property {Relay[]} relays Empty while the coordinator has no leader, since none runs then.
  * @property {Record<string, Traffic>} traffic By node.
  *
  * @typedef {{name: string, state: string, tries: number, compensation_tries: number, result: unknown, error: string,

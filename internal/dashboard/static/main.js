@@ -6,6 +6,7 @@ import { groups, resources } from "./cluster.js";
 import { byId, h, inputById, render } from "./dom.js";
 import { doubt } from "./doubt.js";
 import { lookup, noLookup } from "./lookup.js";
+import { relays } from "./relays.js";
 import { sagas } from "./sagas.js";
 import { latency, record, throughput } from "./traffic.js";
 import { banner, verdict } from "./verdict.js";
@@ -70,6 +71,7 @@ const refreshOverview = keepFresh(async () => {
     render(byId("groups"), ...groups(status));
     render(byId("doubt"), ...doubt(overview));
     render(byId("resources"), ...resources(status));
+    render(byId("relays"), ...relays(overview.relays));
     if (first) refreshSagas();
   };
 });

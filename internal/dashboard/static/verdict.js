@@ -4,11 +4,14 @@
 import { alarmingLag, alarmingShare, nodesOf, shareUsed } from "./cluster.js";
 import { h } from "./dom.js";
 import { counted, duration, listed } from "./format.js";
+import { isFailing } from "./relays.js";
 
 /** @typedef {import("./api.js").Overview} Overview */
 
 // Past the default time-out of a transaction.
 const alarmingAgeMs = 30_000;
+// As in deploy/alerts.yml.
+const alarmingBacklogMs = 5 * 60_000;
 
 /** @type {(tone: string, headline: string, details: string[]) => Element} */
 export const banner = (tone, headline, details) =>
@@ -21,7 +24,7 @@ const about = (names, one, many) => names.length > 0 && `${listed(names)} ${name
 const namesOf = (things) => things.map(({ name }) => name);
 
 /** @param {Overview} overview */
-function troubles({ status, transactions, sagas }) {
+function troubles({ status, transactions, sagas, relays }) {
   const lagging = status.groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => Number(lag) > alarmingLag).map(({ node }) => node));
   const oldestMs = transactions.transactions.find((t) => t.in_doubt.length > 0)?.age_ms ?? 0;
   const stuck = sagas?.stuck ?? 0;
@@ -33,6 +36,8 @@ function troubles({ status, transactions, sagas }) {
     about([...new Set(lagging)], "lags", "lag"),
     oldestMs > alarmingAgeMs && `A transaction has been in doubt for ${duration(oldestMs)}.`,
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
+    ...relays.map((relay) => isFailing(relay) ? `The relay ${relay.name} is failing.`
+      : Number(relay.oldest_ms) > alarmingBacklogMs && `The relay ${relay.name} is ${duration(Number(relay.oldest_ms))} behind.`),
   ].filter((trouble) => trouble !== false);
 }
 

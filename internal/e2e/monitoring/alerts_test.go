@@ -42,7 +42,8 @@ func everySeries(t *testing.T) []string {
 	dbtest.Require(t, api.Database_postgres)
 	orders := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres))
 	c := clustertest.Start(t, 1, "--resource", "orders="+orders.URL, "--quota", "1MiB")
-	expectMetrics(t, c.Nodes[0], samples{`decree_resource_up{resource="orders"}`: 1})
+	must(t, c.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "events", Sink: startService(t).URL + "/ok"}))
+	expectMetrics(t, c.Nodes[0], samples{`decree_resource_up{resource="orders"}`: 1, `decree_relay_up{relay="events"}`: 1})
 	fillCoordinator(t, c)
 	return slices.Collect(maps.Keys(scrape(t, c.Nodes[0])))
 }

@@ -1,0 +1,37 @@
+// @ts-check
+// The card for outbox relays.
+
+import { h } from "./dom.js";
+import { counted, duration, number } from "./format.js";
+import { badge, heading, muted, row, table } from "./parts.js";
+
+/** @typedef {import("./api.js").Relay} Relay */
+
+const shownEvents = 3;
+const columns = ["Relay", "Outbox", "State", "Backlog", "Oldest"];
+
+/** @param {Relay} relay */
+export const isFailing = (relay) => relay.error !== "" || relay.failing_count > 0;
+
+/** @param {Relay} relay */
+function details({ error, failing, failing_count: count }) {
+  return h("tr", { class: "detail" }, h("td", { colspan: columns.length },
+    error && h("code", { class: "reply" }, error),
+    ...failing.slice(0, shownEvents).map((event) => h("code", {},
+      `event ${event.id} of ${event.aggregateid}, try ${event.tries}: `, h("span", { class: "reply" }, event.error))),
+    count > shownEvents && muted(`and ${counted(count - shownEvents, "more event")}`)));
+}
+
+/** @param {Relay[]} all */
+export function relays(all) {
+  if (all.length === 0) return [];
+  return [
+    heading("Outbox relays"),
+    table(columns, all.flatMap((relay) => [
+      row(h("span", { class: "name", title: `to ${relay.sink}` }, relay.name), relay.resource ? `${relay.resource}: ${relay.table}` : "the shards",
+        badge(isFailing(relay) ? "failing" : "delivering"), number(Number(relay.backlog)),
+        relay.backlog === "0" ? "–" : duration(Number(relay.oldest_ms))),
+      ...(isFailing(relay) ? [details(relay)] : []),
+    ])),
+  ];
+}
