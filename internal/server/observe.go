@@ -32,8 +32,10 @@ func (f *front) observe(mux *http.ServeMux) http.Handler {
 		switch {
 		case !f.isReady():
 			http.Error(w, status.Convert(errNotFounded).Message(), http.StatusServiceUnavailable)
+		case f.draining():
+			http.Error(w, "the node is shutting down", http.StatusServiceUnavailable)
 		case !f.healthy():
-			http.Error(w, noMajority+", or is shutting down", http.StatusServiceUnavailable)
+			http.Error(w, noMajority, http.StatusServiceUnavailable)
 		default:
 			fmt.Fprintln(w, "ready")
 		}

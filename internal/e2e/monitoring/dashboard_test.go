@@ -2,12 +2,12 @@ package monitoring
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -180,22 +180,17 @@ func TestDashboardRoutesAreStrict(t *testing.T) {
 	}
 }
 
-// guarded stands before a node, and takes the tokens "reader" and "admin".
-func guarded(t *testing.T, node *localcluster.Node) string {
+// lock starts a node again with a token for each of two roles.
+func lock(t *testing.T, node *localcluster.Node) (reader, writer string) {
 	t.Helper()
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: node.HTTP})
-	guard := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch token := r.Header.Get("Authorization"); {
-		case strings.HasPrefix(r.URL.Path, "/v1/") && token != "Bearer reader" && token != "Bearer admin":
-			http.Error(w, "a token is needed", http.StatusUnauthorized)
-		case r.Method == http.MethodPost && token != "Bearer admin":
-			http.Error(w, "the role is too low", http.StatusForbidden)
-		default:
-			proxy.ServeHTTP(w, r)
-		}
-	}))
-	t.Cleanup(guard.Close)
-	return guard.URL
+	reader, writer = rand.Text(), rand.Text()
+	file := filepath.Join(t.TempDir(), "tokens")
+	must(t, os.WriteFile(file, []byte("read "+reader+"\nwrite "+writer+"\n"), 0o600))
+	localcluster.Kill(node)
+	node.Args = append(node.Args, "--tokens", file)
+	must(t, node.Start())
+	expectProbes(t, node, http.StatusOK, "ready")
+	return reader, writer
 }
 
 func TestDashboardAsksForATokenAndSaysWhatItMayNotDo(t *testing.T) {
@@ -204,12 +199,18 @@ func TestDashboardAsksForATokenAndSaysWhatItMayNotDo(t *testing.T) {
 	c, s := clustertest.Start(t, 1), startService(t)
 	_, err := c.Client.StartSaga(t.Context(), "order-17", sticking(s.step("charge", "/down", "{}")))
 	must(t, err)
-	b.open(guarded(t, c.Nodes[0]) + "/#name=order-17")
+	reader, writer := lock(t, c.Nodes[0])
+	for _, path := range []string{"/metrics", "/v1/dashboard/overview", "/v1/dashboard/sagas", "/v1/dashboard/lookup?name=order-17"} {
+		if status, _ := get(t, c.Nodes[0], path); status != http.StatusUnauthorized {
+			t.Errorf("without a token, %s answers %d", path, status)
+		}
+	}
+	b.open("http://" + c.Nodes[0].HTTP + "/#name=order-17")
 	b.expect("#login", "needs a token")
 	b.submit("#token", "wrong")
 	b.expect("#login", "does not take that token")
 	b.photograph("token")
-	b.submit("#token", "reader")
+	b.submit("#token", reader)
 	b.expect("#lookup", "order-17 stuck")
 
 	run(b, chromedp.Reload())
@@ -217,9 +218,9 @@ func TestDashboardAsksForATokenAndSaysWhatItMayNotDo(t *testing.T) {
 	b.await(`localStorage.length === 0 && document.cookie === ""`)
 	s.mended.Store(true)
 	b.click("#retry")
-	b.expect("#lookup", `order-17 stuck .*This token may not retry a saga \(403\)`)
+	b.expect("#lookup", `order-17 stuck .*This token may not retry a saga \(403\): that takes the role write`)
 	b.click("#change-token")
-	b.submit("#token", "admin")
+	b.submit("#token", writer)
 	b.click("#retry")
 	b.expect("#lookup", "order-17 completed")
 }
