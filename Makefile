@@ -12,7 +12,7 @@ FUZZTIME ?= 15s
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga test bench jepsen explore simulate mutants fuzz lint generate clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server test bench jepsen explore simulate mutants fuzz lint generate clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -42,19 +42,28 @@ demo-saga: build
 	go build -o bin/decree-demo ./internal/demo
 	bin/decree-demo saga
 
+demo-outbox: build nats-server
+	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	go build -o bin/decree-demo ./internal/demo
+	bin/decree-demo outbox
+
+# Builds the pinned broker into Go's cache, so that no test's time goes on that.
+nats-server:
+	@go -C tools/nats tool nats-server --version
+
 # The tests on real processes mostly wait, so several packages share two cores well.
-test:
+test: nats-server
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
 	go test -p 3 $(TESTFLAGS) ./...
 	@go run ./internal/localdb/provide
 
 # Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.
-bench:
+bench: nats-server
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
 	go run -C bench . -plot ../docs/curve.svg $(BENCHFLAGS)
 
 # Every workload under every fault, on both sizes of cluster: about ten minutes.
-jepsen:
+jepsen: nats-server
 	go run ./jepsen-like --scenario blocking
 	go run ./jepsen-like --workload all --faults all --nodes 3,5 --duration 40s
 

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -63,7 +64,7 @@ func run() (err error) {
 }
 
 // shows are the demos, by the argument that picks them.
-var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga}
+var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga, "outbox": showOutbox}
 
 // perform lays three nodes out, and plays acts on them.
 func (s *stage) perform(ctx context.Context, node string, args []string, acts ...func(context.Context) error) (err error) {
@@ -81,9 +82,11 @@ func (s *stage) perform(ctx context.Context, node string, args []string, acts ..
 
 func heading(text string) { fmt.Printf("\n== %s\n", text) }
 
+var password = regexp.MustCompile(`(://\w+:)\w+@`)
+
 // command prints a command line, and readies it.
 func (s *stage) command(ctx context.Context, args []string) *exec.Cmd {
-	fmt.Println("$ decree", shellquote.Join(args...))
+	fmt.Println("$ decree", password.ReplaceAllString(shellquote.Join(args...), "$1...@"))
 	command := exec.CommandContext(ctx, filepath.Join(s.bin, "decree"), args...)
 	command.Env = append(os.Environ(), "DECREE_ENDPOINTS="+strings.Join(s.Endpoints(), ","))
 	return command

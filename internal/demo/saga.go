@@ -36,14 +36,14 @@ type round struct {
 	first  int
 	deadly bool
 
-	databases map[string]localdb.Database
+	databases shopDatabases
 	urls      map[string]string
 	// strike, if it holds anything, runs once the stock service has reserved and before it answers.
 	strike chan func()
 }
 
 func (r *round) run(ctx context.Context) error {
-	r.databases, r.urls, r.strike = map[string]localdb.Database{}, map[string]string{}, make(chan func(), 1)
+	r.databases, r.urls, r.strike = shopDatabases{}, map[string]string{}, make(chan func(), 1)
 	definition := shop.Order
 	for i, service := range shop.Services {
 		db, err := r.server.Create(ctx, fmt.Sprint(service.Name, r.first))
@@ -62,7 +62,7 @@ func (r *round) run(ctx context.Context) error {
 	}
 	twist := map[bool]string{true: ", and the coordinator's leader is killed in mid-saga"}[r.deadly]
 	heading("A new shop: 2 books for 40" + twist)
-	err := r.count(ctx, 10, 100)
+	err := r.databases.count(ctx, 10, 100)
 	if err == nil {
 		err = r.order(ctx, fmt.Sprint("order-", r.first), definition, 0, "approved")
 	}
@@ -105,12 +105,7 @@ func (r *round) order(ctx context.Context, name, definition string, status int, 
 		return errors.New("the saga ended without a call to reserve")
 	}
 	_, err := r.show(ctx, []string{"saga", "show", name}, 0)
-	var got string
-	err = errors.Join(err, <-struck, r.databases["orders"].QueryRowContext(ctx, "SELECT state FROM orders WHERE id = $1", name).Scan(&got))
-	if fmt.Println("The order is", got+"."); got != state {
-		err = errors.Join(err, fmt.Errorf("the order should be %s", state))
-	}
-	return errors.Join(err, r.count(ctx, 8, 60), r.Start(ctx))
+	return errors.Join(err, <-struck, r.databases.expect(ctx, name, state), r.Start(ctx))
 }
 
 // shipEarly shows the semantic lock.
@@ -140,16 +135,6 @@ func (r *round) killLeader(ctx context.Context) error {
 	if err == nil {
 		fmt.Printf("  (kill -9 %d: %s leads the coordinator, and has not heard the answer)\n", leader.PID(), leader.Name)
 		localcluster.Kill(leader)
-	}
-	return err
-}
-
-func (r *round) count(ctx context.Context, wantBooks, wantBalance int) error {
-	var books, balance int
-	err := errors.Join(r.databases["stock"].QueryRowContext(ctx, "SELECT count FROM stock").Scan(&books),
-		r.databases["payments"].QueryRowContext(ctx, "SELECT balance FROM accounts").Scan(&balance))
-	if fmt.Printf("There are %d books, and the balance is %d.\n", books, balance); books != wantBooks || balance != wantBalance {
-		err = errors.Join(err, fmt.Errorf("there should be %d books and a balance of %d", wantBooks, wantBalance))
 	}
 	return err
 }
