@@ -55,6 +55,9 @@ type Request struct {
 	// Databases are NAME=URL, and Statements what to run in them.
 	Databases  []string
 	Statements []Statement
+	// A local transaction waits for Linger after them, and then commits unless RollBack is set.
+	Linger   time.Duration
+	RollBack bool
 }
 
 // Process is a client process. It is safe for concurrent use.

@@ -37,6 +37,7 @@ type server struct {
 
 	opening   sync.Once
 	databases dburl.Databases
+	unopened  error
 }
 
 func (s *server) Begin(request Request, id *string) error {

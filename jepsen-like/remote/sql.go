@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -44,14 +45,14 @@ func worded(err error) error {
 
 func (s *server) work(databases []string, statements []Statement, changes []Change) func(context.Context, *client.Unit) error {
 	return func(ctx context.Context, unit *client.Unit) (err error) {
-		s.opening.Do(func() { s.databases, err = dburl.OpenAll(databases) })
 		unit.Apply(Ops(changes...)...)
 		var tx *sqlbranch.Tx
 		for i, statement := range statements {
 			if err == nil && (i == 0 || statement.Resource != statements[i-1].Resource) {
-				db := s.databases[statement.Resource]
-				db.SetMaxIdleConns(idleConnections)
-				tx, err = sqlbranch.Begin(unit, statement.Resource, db.DB)
+				var db *sql.DB
+				if db, err = s.database(databases, statement.Resource); err == nil {
+					tx, err = sqlbranch.Begin(unit, statement.Resource, db)
+				}
 			}
 			if err == nil {
 				err = tx.ExecRows(ctx, 1, statement.Text)
@@ -63,6 +64,17 @@ func (s *server) work(databases []string, statements []Statement, changes []Chan
 
 // idleConnections is one for each worker of a usual run.
 const idleConnections = 16
+
+// database opens all of the first request's databases, and returns one.
+func (s *server) database(all []string, name string) (*sql.DB, error) {
+	s.opening.Do(func() {
+		s.databases, s.unopened = dburl.OpenAll(all)
+		for _, db := range s.databases {
+			db.SetMaxIdleConns(idleConnections)
+		}
+	})
+	return s.databases[name].DB, s.unopened
+}
 
 func (s *server) Atomic(request Request, _ *string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), request.Timeout)

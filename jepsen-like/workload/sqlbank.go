@@ -14,17 +14,11 @@ import (
 	"github.com/decree/decree/jepsen-like/remote"
 )
 
-// A transfer moves money between two or three of these stores, and leaves its
+const storeAccounts = 64
+
+// A transfer moves money between two or three of the stores, and leaves its
 // number in the ledger of each. Only the last read is of all accounts, since
 // commits across databases are not isolated.
-var stores = []string{"postgres", "mysql", "shards"}
-
-const (
-	storeAccounts = 64
-	// applications are the processes that make the transfers, so that they can be killed.
-	applications = 2
-)
-
 var sqlBankWorkload = Workload{
 	Name: "sql-bank",
 	Open: openSQLBank,
@@ -36,69 +30,24 @@ var sqlBankWorkload = Workload{
 
 const viaLedgers = "ledgers"
 
-type sqlBank struct {
-	servers      []*localdb.Server
-	databases    []localdb.Database // the first stores
-	urls         []string
-	applications [applications]application
-}
+type sqlBank struct{ backend }
 
 func openSQLBank(ctx context.Context, _ string, _ *Recorder) (*Instance, error) {
 	b := &sqlBank{}
 	instance := &Instance{Setup: b.setUp, Step: b.transfer, Settled: b.settled, Close: b.close,
 		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
-	for _, kind := range []api.Database{api.Database_postgres, api.Database_mysql} {
-		if err := b.open(ctx, kind); err != nil {
-			return nil, errors.Join(err, b.close())
-		}
-		instance.NodeArgs = append(instance.NodeArgs, "--resource", b.urls[len(b.urls)-1])
-	}
-	instance.Faults = append(databaseFaults(b.servers), applicationFaults(b.applications[:])...)
-	return instance, nil
-}
-
-func (b *sqlBank) open(ctx context.Context, kind api.Database) error {
-	server, err := localdb.Start(ctx, kind)
-	if err != nil {
-		return err
-	}
-	b.servers = append(b.servers, server)
 	schema := []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "CREATE TABLE ledger (id INT PRIMARY KEY)"}
 	for id := range storeAccounts {
 		schema = append(schema, fmt.Sprintf("INSERT INTO accounts VALUES (%d, %d)", id, openingBalance))
 	}
-	db, err := server.Create(ctx, "bank", schema...)
-	if err == nil {
-		b.databases, b.urls = append(b.databases, db), append(b.urls, kind.String()+"="+db.URL)
-	}
-	return err
-}
-
-func (b *sqlBank) close() error {
-	var errs []error
-	for i := range b.applications {
-		if process := b.applications[i].process.Load(); process != nil {
-			process.Kill()
-		}
-	}
-	for _, db := range b.databases {
-		errs = append(errs, db.Close())
-	}
-	for _, server := range b.servers {
-		errs = append(errs, server.Close())
-	}
-	return errors.Join(errs...)
+	return instance, b.open(ctx, instance, func(api.Database) []string { return schema })
 }
 
 func storeAccount(store string, id int) string { return fmt.Sprintf("%s/account/%d", store, id) }
 
 func (b *sqlBank) setUp(ctx context.Context, w *Worker) error {
-	for i := range b.applications {
-		process, err := w.Partner.Sibling()
-		if err != nil {
-			return err
-		}
-		b.applications[i].process.Store(process)
+	if err := b.startApplications(w); err != nil {
+		return err
 	}
 	var ops []client.Op
 	for id := range storeAccounts {
