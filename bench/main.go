@@ -39,7 +39,7 @@ func run() (err error) {
 		return serveBareRaft(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "peers,curve,failover,size", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "peers,curve,failover,size,outbox", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")

@@ -9,7 +9,7 @@ import (
 
 var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
-	"quick": (*lab).quick,
+	"quick": (*lab).quick, "outbox": (*lab).outbox,
 }
 
 func partNames() []string { return slices.Sorted(maps.Keys(parts)) }
