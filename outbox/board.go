@@ -157,7 +157,7 @@ func (b *board) dismiss(pending *wire.Pending) {
 	delete(b.failing, pending.GetEvent().GetAggregateid())
 }
 
-// acquit forgets the failures, which were the sink's. So nothing backs off once it is back.
+// acquit forgets the failures while the sink is down, so that no event is blamed, or backs off once it is back.
 func (b *board) acquit() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -63,6 +63,7 @@ func (p *pump) run(ctx context.Context) {
 func (p *pump) connected(ctx context.Context) error {
 	to, err := p.open(ctx)
 	if err != nil {
+		p.board.acquit()
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -106,7 +107,6 @@ func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
 	}
 	if turn.failed {
 		if err := to.Ping(ctx); err != nil {
-			p.board.acquit()
 			return source.Batch{}, err
 		}
 	}

@@ -1,12 +1,14 @@
 package shard
 
 import (
+	"iter"
 	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm"
 )
 
 // eventOverhead is what an event takes in memory beside its own bytes.
@@ -49,6 +51,26 @@ func (o *outbox) drop(sequences []int64) {
 	for _, sequence := range sequences {
 		if pending, found := o.events.Delete(sequence); found {
 			o.bytes -= eventBytes(pending.GetEvent())
+		}
+	}
+}
+
+// behind freezes the events, and puts them behind the rest of a snapshot.
+func (o *outbox) behind(rest iter.Seq[*wire.Chunk]) iter.Seq[*wire.Chunk] {
+	frozen := o.events.Copy()
+	all := func(yield func(*wire.Pending) bool) {
+		frozen.Scan(func(_ int64, pending *wire.Pending) bool { return yield(pending) })
+	}
+	return func(yield func(*wire.Chunk) bool) {
+		for chunk := range rest {
+			if !yield(chunk) {
+				return
+			}
+		}
+		for batch := range fsm.Batches(all, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() }) {
+			if !yield(&wire.Chunk{Kind: &wire.Chunk_Shard{Shard: &wire.ShardChunk{Events: batch}}}) {
+				return
+			}
 		}
 	}
 }

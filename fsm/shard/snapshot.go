@@ -13,7 +13,7 @@ import (
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	header := &wire.ShardChunk_Header{
 		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor, LastEvent: s.outbox.last}
-	items, graves, events := s.data.items.Copy(), s.data.graves.Copy(), s.outbox.events.Copy()
+	items, graves := s.data.items.Copy(), s.data.graves.Copy()
 	branches, finished, requests := s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
 
 	allItems := func(yield func(*wire.Item) bool) {
@@ -26,9 +26,6 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 			return more && yield(&wire.Item{Key: key, Missing: true, Version: version})
 		})
 	}
-	allEvents := func(yield func(*wire.Pending) bool) {
-		events.Scan(func(_ int64, pending *wire.Pending) bool { return yield(pending) })
-	}
 	allFinished := func(yield func(*wire.BranchId) bool) {
 		for id := range finished.All() {
 			if !yield(id.Wire()) {
@@ -36,18 +33,13 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 			}
 		}
 	}
-	return func(yield func(*wire.Chunk) bool) {
+	return s.outbox.behind(func(yield func(*wire.Chunk) bool) {
 		emit := func(chunk *wire.ShardChunk) bool { return yield(&wire.Chunk{Kind: &wire.Chunk_Shard{Shard: chunk}}) }
 		if !emit(&wire.ShardChunk{Header: header}) {
 			return
 		}
 		for batch := range fsm.Batches(allItems, ReadBytes) {
 			if !emit(&wire.ShardChunk{Items: batch}) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(allEvents, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() }) {
-			if !emit(&wire.ShardChunk{Events: batch}) {
 				return
 			}
 		}
@@ -66,7 +58,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 				return
 			}
 		}
-	}
+	})
 }
 
 // Restore implements fsm.Machine.

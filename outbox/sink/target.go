@@ -133,6 +133,10 @@ func (t *Target) addHost(host string) error {
 	if err != nil || u.Host != host || u.Hostname() == "" {
 		return errors.New("the sink's host is not HOST or HOST:PORT")
 	}
-	t.hosts = append(t.hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), t.kind.port)))
+	port := cmp.Or(u.Port(), t.kind.port)
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return errors.New("the sink's port is not from 1 to 65535")
+	}
+	t.hosts = append(t.hosts, net.JoinHostPort(u.Hostname(), port))
 	return nil
 }

@@ -26,9 +26,10 @@ func TestCommandLine(t *testing.T) {
 		// sql TEXT runs statements; sql -mend runs the one that standard error names, and sql -stdout what was printed.
 		params.Cmds["sql"] = func(ts *testscript.TestScript, _ bool, args []string) {
 			text := args[0]
-			if text == "-stdout" {
+			switch text {
+			case "-stdout":
 				text = ts.ReadFile("stdout")
-			} else if text == "-mend" {
+			case "-mend":
 				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "to mend that: ")
 			}
 			for statement := range strings.SplitSeq(strings.Trim(text, ";\n"), ";") {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -63,4 +64,27 @@ func TestTheInboxCountsEachEventOnce(t *testing.T) {
 			t.Error("want 100000 and 130000")
 		}
 	})
+}
+
+func TestTheInboxRecordsAnEventOnlyWithItsWork(t *testing.T) {
+	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE work (consumer text)")
+	b, errDown := barrier.Postgres(db.DB), errors.New("down")
+	must(t, b.CreateTable(t.Context()))
+	for i, step := range []struct {
+		consumer     string
+		returns, err error
+		rows         string
+	}{
+		{"a", errDown, errDown, "0"}, {"a", nil, nil, "1"}, {"a", nil, nil, "1"},
+		{"b", nil, nil, "2"},
+		{"c", barrier.Refuse("never"), nil, "2"}, {"c", nil, nil, "2"},
+	} {
+		err := b.Inbox(step.consumer).Do(t.Context(), &api.Event{Id: "e-1"}, func(ctx context.Context, tx *sql.Tx, _ *api.Event) error {
+			_, err := tx.ExecContext(ctx, "INSERT INTO work VALUES ($1)", step.consumer)
+			return errors.Join(err, step.returns)
+		})
+		if rows := db.Value(t, "SELECT count(*) FROM work"); !errors.Is(err, step.err) || rows != step.rows {
+			t.Errorf("delivery %d gave %v and left %s rows; want %v and %s", i+1, err, rows, step.err, step.rows)
+		}
+	}
 }

@@ -19,7 +19,7 @@ import (
 )
 
 func TestABacklogOfSeveralBatchesKeepsEachAggregatesOrder(t *testing.T) {
-	eachOutbox(t, func(t *testing.T, s scene) {
+	eachOutbox(t, func(t *testing.T, s scene) { //nolint:thelper // the body of a subtest
 		events, labels := series(0, 2500, 3)
 		s.emit(t, events...)
 		nats, stream := startNATS(t)
@@ -79,7 +79,7 @@ func TestTheShardsEmitOnlyWithTheirWrites(t *testing.T) {
 }
 
 func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
-	eachOutbox(t, func(t *testing.T, s scene) {
+	eachOutbox(t, func(t *testing.T, s scene) { //nolint:thelper // the body of a subtest
 		var mended atomic.Bool
 		url, hook := startHook(t, func(_ *http.Request, e *api.Event) bool {
 			return e.GetType() != "poison" && (e.GetType() != "early" || mended.Load())
@@ -230,12 +230,12 @@ func TestARelayOutlastsItsBrokerAndItsDatabase(t *testing.T) {
 	nats.Kill()
 	s.emit(t, event("a/2"))
 	relay := s.await(t, func(r *api.Relay) bool {
-		return strings.Contains(r.GetError(), "is unreachable") && r.GetBacklog() == 1
+		return strings.Contains(r.GetError(), "is unreachable") && r.GetBacklog() == 1 && r.GetFailingCount() == 0
 	})
 	diagnosis, err := s.Client.Diagnose(t.Context())
 	must(t, err)
-	if shown := relay.String() + diagnosis.String() + s.Nodes[0].Log(); strings.Contains(shown, nats.Password) || !strings.Contains(shown, "start nats-server") || relay.GetFailingCount() > 0 {
-		t.Errorf("want the mend, no password and no event blamed: %s", shown)
+	if shown := relay.String() + diagnosis.String() + s.Nodes[0].Log(); strings.Contains(shown, nats.Password) || !strings.Contains(shown, "start nats-server") {
+		t.Errorf("want the mend, and no password: %s", shown)
 	}
 	must(t, errors.Join(s.db.Server.Kill(), nats.Restart(t.Context())))
 	s.await(t, func(r *api.Relay) bool { return strings.Contains(r.GetError(), "reading the outbox") })
