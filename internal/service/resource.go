@@ -164,7 +164,7 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	for _, resource := range s.Catalog.All() {
 		_, _ = s.Catalog.Find(brief, resource.Name()) // a failure shows in the findings
 	}
-	resources, nodes := s.Catalog.All(), s.Charter.GetPlan().GetNodes()
+	resources, nodes := s.Catalog.All(), s.Router.Nodes()
 	findings := make([][]*api.Finding, len(resources)*len(nodes))
 	var checks sync.WaitGroup
 	for i := range findings {
