@@ -54,7 +54,7 @@ type settings struct {
 	sizes                      []int
 	minFaults, minTransactions int
 	out, binary                string
-	race                       bool
+	race, someTLS              bool
 	scenario, check            string
 }
 
@@ -73,6 +73,7 @@ func rootCommand() *cobra.Command {
 			if !command.Flags().Changed("seed") {
 				s.Seed = uint64(rand.Uint32())
 			}
+			s.someTLS = !command.Flags().Changed("tls")
 			if slices.Contains(s.workloads, "all") {
 				s.workloads = workload.Names()
 			}
@@ -85,13 +86,14 @@ func rootCommand() *cobra.Command {
 	flags := root.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&s.workloads, "workload", []string{"bank"}, "`NAME,...` of "+strings.Join(workload.Names(), ", ")+", or all")
-	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, crash, client, database, or all, or none")
+	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, crash, restart, wipe, member, client, database, or all, or none")
 	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3 or 5")
 	flags.IntVar(&s.Clients, "clients", 16, "how many clients work at once")
 	flags.DurationVar(&s.Duration, "duration", 30*time.Second, "how long each run's faults go on")
 	flags.DurationVar(&s.Rest, "rest", 2*time.Second, "the mean time between two faults of one lane")
 	flags.IntVar(&s.SnapshotEntries, "snapshot-entries", 128, "the most log entries between two snapshots")
 	flags.Uint64Var(&s.Seed, "seed", 0, "the first run's seed; each later run takes the next (default random)")
+	flags.BoolVar(&s.TLS, "tls", false, "give the nodes TLS and tokens (default in runs with an odd seed)")
 	flags.IntVar(&s.minFaults, "min-faults", 0, "repeat the runs until this many faults have hit")
 	flags.IntVar(&s.minTransactions, "min-transactions", 0, "repeat the runs until this many transactions were made")
 	flags.StringVar(&s.out, "out", "runs", "the `DIR` for the runs' folders")

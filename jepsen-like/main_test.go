@@ -39,6 +39,7 @@ func TestSlice(t *testing.T) {
 		{"--workload", "bank", "--faults", "kill,client,delay,clock"},
 		{"--workload", "append", "--faults", "pause,partition"},
 		{"--workload", "names", "--faults", "crash,disk"},
+		{"--workload", "register", "--faults", "restart,wipe,member", "--tls"},
 	} {
 		out, err := jepsen(t, append(args, "--duration", "6s", "--clients", "8", "--out", dir)...)
 		if t.Log(out); err != nil {

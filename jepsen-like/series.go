@@ -52,6 +52,7 @@ func (s *settings) series(ctx context.Context, out io.Writer) error {
 			for _, name := range s.workloads {
 				options := s.Options
 				options.Workload, options.Nodes, options.Seed = name, size, s.Seed+uint64(runs)
+				options.TLS = s.TLS || s.someTLS && options.Seed%2 == 1
 				result, err := s.runOne(ctx, out, options)
 				if err != nil {
 					return err
@@ -70,7 +71,7 @@ func (s *settings) series(ctx context.Context, out io.Writer) error {
 }
 
 func (s *settings) runOne(ctx context.Context, out io.Writer, options run.Options) (*run.Result, error) {
-	fmt.Fprintf(out, "%s on %d nodes, seed %d\n", options.Workload, options.Nodes, options.Seed)
+	fmt.Fprintf(out, "%s on %d nodes, seed %d, TLS %t\n", options.Workload, options.Nodes, options.Seed, options.TLS)
 	dir := run.Folder(s.out, options.Workload)
 	result, err := run.Run(ctx, s.binary, dir, options)
 	if err != nil {

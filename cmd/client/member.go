@@ -41,13 +41,10 @@ func (a *app) memberList() *cobra.Command {
 		Example: "  decree member list\n  decree member list --wait",
 		Args:    arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
-			list, err := a.awaitMembers(ctx, c, func(list *api.Members) []string {
-				if !wait {
-					return nil
-				}
+			list, err := a.awaitMembers(ctx, c, wait, func(list *api.Members) []string {
 				awaited := slices.Clone(list.GetMoving())
 				for _, m := range list.GetMembers() {
-					if m.GetState() != api.Member_active || !m.GetReachable() {
+					if m.GetState() != api.Member_active || !m.GetReachable() || m.GetLag() > ordinaryLag {
 						awaited = append(awaited, m.GetName())
 					}
 				}
@@ -62,20 +59,24 @@ func (a *app) memberList() *cobra.Command {
 			return err
 		}),
 	}
-	command.Flags().BoolVar(&wait, "wait", false, "wait, however long, until every member is up and active and no group is moving")
+	command.Flags().BoolVar(&wait, "wait", false, "wait, however long, until every member is up, caught up and active and no group is moving")
 	return command
 }
 
-// awaitMembers returns the first list for which nothing is awaited.
-func (a *app) awaitMembers(ctx context.Context, c *client.Client, awaited func(*api.Members) []string) (*api.Members, error) {
+// awaitMembers returns the first list or, if it is to wait, the first for which nothing is awaited.
+func (a *app) awaitMembers(ctx context.Context, c *client.Client, wait bool, awaited func(*api.Members) []string) (*api.Members, error) {
 	for said := time.Now(); ; {
 		list, err := c.Members(ctx)
-		if err != nil || len(awaited(list)) == 0 {
+		what := strings.Join(awaited(list), ", ")
+		if errors.Is(err, client.ErrUnavailable) {
+			what = "a node to answer: " + err.Error()
+		}
+		if !wait || what == "" {
 			return list, err
 		}
 		if time.Since(said) > 2*time.Second {
 			said = time.Now()
-			fmt.Fprintln(a.errs, "waiting for", strings.Join(awaited(list), ", "))
+			fmt.Fprintln(a.errs, "waiting for", what)
 		}
 		select {
 		case <-time.After(memberPoll):
@@ -91,6 +92,8 @@ func (p *printer) members(list *api.Members) {
 		state := m.GetState().String()
 		if !m.GetReachable() && m.GetState() != api.Member_invited {
 			state += " (down)"
+		} else if m.GetLag() > ordinaryLag {
+			state += fmt.Sprintf(" (%d behind)", m.GetLag())
 		}
 		if slices.Contains(m.GetGroups(), "coordinator") {
 			coordinators++
@@ -188,7 +191,7 @@ func (a *app) memberRemove() *cobra.Command {
 				}
 				return groups
 			}
-			list, err := a.awaitMembers(ctx, c, holds)
+			list, err := a.awaitMembers(ctx, c, true, holds)
 			if err != nil {
 				return fmt.Errorf("%s is leaving, but the wait for that ended: %w", args[0], err)
 			}

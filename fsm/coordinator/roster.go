@@ -5,8 +5,9 @@ import (
 	"github.com/decree/decree/fsm/roster"
 )
 
-// Roster returns who belongs to the cluster.
-func (s *State) Roster() *wire.Roster { return s.roster }
+// Roster returns who belongs to the cluster, and that cluster's id. A state
+// from a backup is the old cluster's until the new one's charter has applied.
+func (s *State) Roster() (_ *wire.Roster, cluster string) { return s.roster, s.charter.GetCluster() }
 
 func (s *State) found(charter *wire.Charter) {
 	if s.charter != nil && s.charter.GetCluster() == charter.GetCluster() {

@@ -154,7 +154,7 @@ func (c *Cluster) awaitReady(ctx context.Context, node *Node) error {
 			return nil
 		}
 		status, err := own.Status(ctx)
-		if err == nil && !node.founded(status.GetCluster()) {
+		if err == nil && !node.identityHas(status.GetCluster()) {
 			err = fmt.Errorf("another cluster's node answers at %s", node.Listen)
 		}
 		return errors.Join(err, Whole(status))

@@ -41,10 +41,14 @@ func Kill(nodes ...*Node) {
 	}
 }
 
-// founded reports whether the node's directory is a member's in the given cluster.
-func (n *Node) founded(cluster string) bool {
+func (n *Node) identityHas(text string) bool {
 	identity, err := os.ReadFile(filepath.Join(n.Dir, "identity.json"))
-	return err == nil && strings.Contains(string(identity), cluster)
+	return err == nil && strings.Contains(string(identity), text)
+}
+
+// Uninvited reports whether the node has stopped because it found no invitation.
+func (n *Node) Uninvited() bool {
+	return strings.Contains(n.LastWords(), "decree member") && !n.identityHas(`"founded"`)
 }
 
 // Crashes returns an error if any of the node's processes panicked or raced.

@@ -36,7 +36,7 @@ func (k Keeper) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 		return nil, err
 	}
 	answer := &wire.RosterAnswer{}
-	k.State.View(func(s *coordinator.State) { answer.Roster = s.Roster() })
+	k.State.View(func(s *coordinator.State) { answer.Roster, _ = s.Roster() })
 	return &wire.Result{Roster: answer}, nil
 }
 

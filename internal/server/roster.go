@@ -53,8 +53,10 @@ func (m *member) followCoordinator() {
 	for route.Pause(m.life, ownRosterPoll) {
 		if state := m.coordinatorState(); state != nil {
 			var latest *wire.Roster
-			state.View(func(s *coordinator.State) { latest = s.Roster() })
-			m.learn(latest)
+			var cluster string
+			if state.View(func(s *coordinator.State) { latest, cluster = s.Roster() }); cluster == m.cluster {
+				m.learn(latest)
+			}
 		}
 	}
 }

@@ -61,6 +61,7 @@ func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
 		for _, group := range r.GetGroups() {
 			if slices.Contains(roster.Nodes(roster.Seats(group)), member.GetNode()) {
 				entry.Groups = append(entry.Groups, group.GetGroup())
+				entry.Lag = max(entry.GetLag(), lag(descriptions, member.GetNode(), group.GetGroup()))
 			}
 			if seat := roster.SeatOf(group.GetWanted(), member.GetDirectory()); seat.GetSince() > group.GetSettled() {
 				entry.State = api.Member_joining
@@ -79,6 +80,18 @@ func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
 		}
 	}
 	return list
+}
+
+// lag is how many entries a node's replica has applied fewer than the most advanced, or 0 if the node is down.
+func lag(descriptions map[string]*wire.Description, node, group string) uint64 {
+	if descriptions[node] == nil {
+		return 0
+	}
+	var furthest uint64
+	for _, description := range descriptions {
+		furthest = max(furthest, description.GetApplied()[group])
+	}
+	return furthest - descriptions[node].GetApplied()[group]
 }
 
 // rollCall returns what the members that answer say of themselves.

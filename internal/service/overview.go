@@ -97,16 +97,8 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 	for i, seating := range members.GetGroups() {
 		g := o.groups[i]
 		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.Charter.GetPlan().GetQuota()}
-		var furthest uint64
-		for _, description := range descriptions {
-			furthest = max(furthest, description.GetApplied()[g.name])
-		}
 		for _, node := range roster.Nodes(roster.Seats(seating)) {
-			replica := &api.Replica{Node: node}
-			if description := descriptions[node]; description != nil {
-				replica.Reachable, replica.Lag = true, furthest-description.GetApplied()[g.name]
-			}
-			group.Replicas = append(group.Replicas, replica)
+			group.Replicas = append(group.Replicas, &api.Replica{Node: node, Reachable: descriptions[node] != nil, Lag: lag(descriptions, node, g.name)})
 		}
 		result.Groups = append(result.Groups, group)
 		result.InDoubt += uint32(len(g.prepared))

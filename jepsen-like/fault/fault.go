@@ -44,7 +44,9 @@ type Effect struct {
 }
 
 // BuiltIn lists the faults that apply to any workload.
-func BuiltIn() []Fault { return slices.Concat(processFaults(), networkFaults(), hookFaults()) }
+func BuiltIn() []Fault {
+	return slices.Concat(processFaults(), networkFaults(), hookFaults(), memberFaults())
+}
 
 // Select picks faults by family or name. "all" and "none" are what they say.
 func Select(from []Fault, names []string) ([]Fault, error) {

@@ -17,7 +17,10 @@ import (
 	"github.com/decree/decree/internal/localcluster"
 )
 
-const endpointsVariable = "DECREE_REMOTE_CLIENT_OF"
+const (
+	endpointsVariable = "DECREE_REMOTE_CLIENT_OF"
+	accessVariable    = "DECREE_REMOTE_CLIENT_ACCESS"
+)
 
 // Change is an operation on one key, in a form that can be sent to a process.
 type Change struct {
@@ -62,9 +65,9 @@ type Request struct {
 
 // Process is a client process. It is safe for concurrent use.
 type Process struct {
-	endpoints []string
-	command   *exec.Cmd
-	calls     *rpc.Client
+	cluster *localcluster.Cluster
+	command *exec.Cmd
+	calls   *rpc.Client
 }
 
 type pipes struct {
@@ -72,14 +75,14 @@ type pipes struct {
 	io.WriteCloser
 }
 
-// Start starts a client of the given endpoints.
-func Start(endpoints []string) (*Process, error) {
+// Start starts a client of a cluster.
+func Start(cluster *localcluster.Cluster) (*Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	command := exec.Command(self)
-	command.Env = append(os.Environ(), endpointsVariable+"="+strings.Join(endpoints, ","))
+	command.Env = append(os.Environ(), endpointsVariable+"="+strings.Join(cluster.Endpoints(), ","), accessVariable+"="+string(cluster.Set))
 	command.Stderr, command.SysProcAttr = os.Stderr, localcluster.DiesWithParent()
 	in, err := command.StdinPipe()
 	if err != nil {
@@ -92,7 +95,7 @@ func Start(endpoints []string) (*Process, error) {
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	return &Process{endpoints, command, rpc.NewClient(pipes{out, in})}, nil
+	return &Process{cluster, command, rpc.NewClient(pipes{out, in})}, nil
 }
 
 // Begin makes the process the owner of a new transaction, and returns its id.
@@ -122,8 +125,8 @@ func (p *Process) call(ctx context.Context, method string, request Request) (rep
 	return reply, err
 }
 
-// Sibling starts another process with the same endpoints.
-func (p *Process) Sibling() (*Process, error) { return Start(p.endpoints) }
+// Sibling starts another process for the same cluster.
+func (p *Process) Sibling() (*Process, error) { return Start(p.cluster) }
 
 // Signal signals the process.
 func (p *Process) Signal(signal os.Signal) error { return p.command.Process.Signal(signal) }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/security"
 )
 
 // ServeIfAsked never returns in a process that Start started, and does nothing in any other.
@@ -19,7 +21,11 @@ func ServeIfAsked() {
 	if !asked {
 		return
 	}
-	c, err := client.New(client.Config{Endpoints: strings.Split(endpoints, ",")})
+	var c *client.Client
+	access, err := localcluster.OpenAccess(security.Set(os.Getenv(accessVariable)))
+	if err == nil {
+		c, err = client.New(access.Config(strings.Split(endpoints, ",")...))
+	}
 	if err == nil {
 		err = rpc.RegisterName("Client", &server{client: c})
 	}

@@ -32,12 +32,13 @@ type Options struct {
 	Rest            time.Duration `json:"rest"`
 	SnapshotEntries int           `json:"snapshot_entries"`
 	Seed            uint64        `json:"seed"`
+	TLS             bool          `json:"tls"`
 }
 
 // Command is the command line that makes such a run.
 func (o Options) Command() string {
-	return fmt.Sprintf("go run ./jepsen-like --workload %s --faults %s --nodes %d --clients %d --duration %v --rest %v --snapshot-entries %d --seed %d",
-		o.Workload, strings.Join(o.Faults, ","), o.Nodes, o.Clients, o.Duration, o.Rest, o.SnapshotEntries, o.Seed)
+	return fmt.Sprintf("go run ./jepsen-like --workload %s --faults %s --nodes %d --clients %d --duration %v --rest %v --snapshot-entries %d --seed %d --tls=%t",
+		o.Workload, strings.Join(o.Faults, ","), o.Nodes, o.Clients, o.Duration, o.Rest, o.SnapshotEntries, o.Seed, o.TLS)
 }
 
 // Run makes one run with a node from localcluster.BuildNode, and leaves its
@@ -58,7 +59,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
 	proxied := slices.ContainsFunc(r.faults, func(f fault.Fault) bool { return f.Lane == fault.Links })
-	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir,
+	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
 		Args: append([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, r.instance.NodeArgs...)}, proxied)
 	if err != nil {
 		return nil, err
@@ -99,7 +100,7 @@ type runner struct {
 
 // observe takes the cluster through the faults and the calm after them.
 func (r *runner) observe(ctx context.Context) (record Record, err error) {
-	partner, err := remote.Start(r.bed.Endpoints())
+	partner, err := remote.Start(r.bed.Cluster)
 	if err != nil {
 		return record, err
 	}

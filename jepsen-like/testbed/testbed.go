@@ -57,7 +57,7 @@ func Start(ctx context.Context, options localcluster.Options, proxied bool) (_ *
 
 // Connect returns a client that lasts until Close. It is not safe for concurrent use.
 func (b *Bed) Connect(endpoints ...string) (*client.Client, error) {
-	c, err := client.New(client.Config{Endpoints: endpoints})
+	c, err := client.New(b.Config(endpoints...))
 	if err == nil {
 		b.clients = append(b.clients, c)
 	}

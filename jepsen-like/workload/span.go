@@ -98,7 +98,7 @@ const (
 func clientFaults(recorder *Recorder, plan planner) []fault.Fault {
 	strike := func(inCommit bool) func(context.Context, *fault.Scene) (fault.Effect, error) {
 		return func(ctx context.Context, scene *fault.Scene) (fault.Effect, error) {
-			process, err := remote.Start(scene.Endpoints())
+			process, err := remote.Start(scene.Cluster)
 			if err != nil {
 				return fault.Effect{}, err
 			}
