@@ -390,7 +390,9 @@ type Member struct {
 	// The groups that it has a replica of, or is getting or giving up one of.
 	Groups []string `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
 	// The version of Decree that it runs, if it is reachable.
-	Version       string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	// The most log entries by which one of its replicas is behind.
+	Lag           uint64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +467,13 @@ func (x *Member) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *Member) GetLag() uint64 {
+	if x != nil {
+		return x.Lag
+	}
+	return 0
 }
 
 type BackupRequest struct {
@@ -589,14 +598,15 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\aMembers\x12+\n" +
 	"\amembers\x18\x01 \x03(\v2\x11.decree.v1.MemberR\amembers\x12\x16\n" +
 	"\x06moving\x18\x02 \x03(\tR\x06moving\x12\x14\n" +
-	"\x05stale\x18\x03 \x01(\bR\x05stale\"\xf1\x01\n" +
+	"\x05stale\x18\x03 \x01(\bR\x05stale\"\x83\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12-\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x17.decree.v1.Member.StateR\x05state\x12\x1c\n" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x16\n" +
 	"\x06groups\x18\x05 \x03(\tR\x06groups\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\":\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12\x10\n" +
+	"\x03lag\x18\a \x01(\x04R\x03lag\":\n" +
 	"\x05State\x12\n" +
 	"\n" +
 	"\x06active\x10\x00\x12\v\n" +

@@ -1,4 +1,4 @@
-# The HTTP route of each method in decree.proto. Those of sagas take
+# The HTTP route of each method in decree.proto and cluster.proto. Those of sagas take
 # documents as their bodies, and are in internal/server/saga.go.
 type: google.api.Service
 config_version: 3
@@ -26,3 +26,7 @@ http:
     - {selector: decree.v1.Decree.GetStatus, get: /v1/status}
     - {selector: decree.v1.Decree.Locate, get: /v1/locate}
     - {selector: decree.v1.Decree.GetClock, get: /v1/clock}
+    - {selector: decree.v1.Cluster.ListMembers, get: /v1/members}
+    - {selector: decree.v1.Cluster.AddMember, post: /v1/members/add, body: "*"}
+    - {selector: decree.v1.Cluster.RemoveMember, post: /v1/members/remove, body: "*"}
+    - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/members/replace, body: "*"}

@@ -59,8 +59,8 @@ func expectedRole(name string) security.Role {
 	switch word := strings.ToLower(name[strings.LastIndexByte(name, '/')+1:]); {
 	case name == "/grpc.health.v1.Health/Check" || slices.Contains([]string{"GET /", "GET /health", "GET /live", "GET /ready"}, name):
 		return security.Nobody
-	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || strings.HasPrefix(word, "get") || strings.HasPrefix(word, "list") ||
-		slices.Contains([]string{"locate", "diagnose", "execute", "txn", "exchange"}, word):
+	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || name == "POST /v1/txn" ||
+		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
 	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga"}, word) ||
 		strings.HasPrefix(name, "POST /v1/saga/") && word != "resolve":

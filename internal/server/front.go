@@ -102,7 +102,7 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, f.slowClient), ReadTimeout: f.slowClient,
 		WriteTimeout: longestCall + 2*f.slowClient, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug)} // failed handshakes, mostly
-	return f, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, f), sagaRoutes{routes, f}.mount())
+	return f, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, f), gateway.RegisterClusterHandlerServer(ctx, routes, &f.cluster), sagaRoutes{routes, f}.mount())
 }
 
 func (f *front) serveHTTP(listener net.Listener) error {
