@@ -64,6 +64,11 @@ func newSite(t *testing.T, settings ...string) *site {
 	must(t, os.WriteFile(s.dir+"/deploy/decree.toml", []byte(s.local.Replace(read(t, "../../../deploy/decree.toml"))), 0o600))
 	s.run(t, "ln -s "+node+` decree-node
 		for host in hosts/n{1,2,3,4}; do mkdir -p $host/{etc/decree,var/lib,usr/local/bin}; ln -s `+node+` $host/usr/local/bin; done`)
+	t.Cleanup(func() {
+		stop := exec.Command("bash", "-ec", "for host in n1 n2 n3 n4; do ssh $host systemctl kill decree; done")
+		stop.Env = s.env
+		must(t, stop.Run())
+	})
 	for _, setting := range settings {
 		key, _, _ := strings.Cut(setting, " ")
 		s.run(t, "sed -i '/^#"+key+" /c "+setting+"' deploy/decree.toml")
@@ -76,15 +81,14 @@ func (s *site) run(t *testing.T, script string) string {
 	t.Helper()
 	shell := exec.CommandContext(clustertest.Context(t), "bash", "-eo", "pipefail", "-c",
 		"[ ! -e state ] || . ./state\n"+s.local.Replace(script)+"\n{ export -p; declare -f; } > state")
-	// A file, since the nodes outlive the shell. So does its group, by which they are ended.
+	// A file, since the nodes outlive the shell.
 	output, err := os.CreateTemp(s.dir, "output")
 	must(t, err)
 	defer output.Close()
 	shell.Dir, shell.Env, shell.Stdout, shell.Stderr = s.dir, s.env, output, output
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	must(t, shell.Start())
-	t.Cleanup(func() { _ = syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) }) // it may be empty
-	if err := shell.Wait(); err != nil {
+	shell.Cancel = func() error { return syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) }
+	if err := shell.Run(); err != nil {
 		logs, _ := filepath.Glob(s.dir + "/hosts/*/log")
 		for _, log := range logs {
 			t.Logf("%s:\n%s", log, read(t, log))
