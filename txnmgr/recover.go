@@ -99,14 +99,17 @@ func (s *sweeper) sweep(ctx context.Context) error {
 // age picks the branches that the last listing showed too, and of those the
 // ones past their grace. The rest are most likely about to be finished anyway.
 func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
-	since := make(map[fsm.BranchID]time.Time, len(branches))
+	since, now := make(map[fsm.BranchID]time.Time, len(branches)), time.Now()
+	if s.since == nil {
+		now = now.Add(-grace / 2) // what a new leader finds has most likely sat through an election
+	}
 	for _, branch := range branches {
 		if branch.Told {
 			continue
 		}
 		first, known := s.since[branch.ID]
 		if !known {
-			since[branch.ID] = time.Now()
+			since[branch.ID] = now
 			continue
 		}
 		since[branch.ID] = first

@@ -169,6 +169,7 @@ func overHTTP(t *testing.T, c clustertest.Cluster, s *service) {
 		method, path, _ := strings.Cut(call.route, " ")
 		request, err := http.NewRequestWithContext(t.Context(), method, "http://"+c.Nodes[1].HTTP+path, strings.NewReader(call.body))
 		must(t, err)
+		request.Header.Set("Content-Type", "application/yaml")
 		response, err := http.DefaultClient.Do(request)
 		must(t, err)
 		body, err := io.ReadAll(response.Body)
