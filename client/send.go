@@ -196,7 +196,7 @@ func explain(failure *status.Status, refused bool) string {
 		return "no answer; the node may be cut off from a majority"
 	case strings.Contains(message, "connection refused"):
 		return "connection refused; is a node listening there?"
-	case failure.Code() == codes.Unimplemented || strings.Contains(message, "server preface"):
+	case failure.Code() == codes.Unimplemented || strings.Contains(message, "server preface") || strings.Contains(message, "ALPN") || strings.Contains(message, "HTTP status code"):
 		return message + "; is that a node's --listen port, and does it want TLS?"
 	default:
 		return message

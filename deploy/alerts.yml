@@ -134,6 +134,14 @@ groups:
           summary: "Sagas are stuck: {{ $value }}"
           description: See decree saga list --state stuck, or the dashboard.
 
+      - alert: DecreeCertificateExpires
+        expr: (decree_certificate_expiry_timestamp_seconds > 0) - time() < 30 * 24 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
+          description: Renew it with decree-node certs, and copy its two files. That needs no restart.
+
       - alert: DecreeRelayBehind
         expr: max by (job, relay) (decree_relay_oldest_seconds) > 300
         for: 5m

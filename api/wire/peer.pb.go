@@ -78,8 +78,10 @@ func (Cut_Step) EnumDescriptor() ([]byte, []int) {
 
 type IntroduceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If not 0, the introduction is empty unless this node has a later roster.
-	RosterAfter   uint64 `protobuf:"varint,1,opt,name=roster_after,json=rosterAfter,proto3" json:"roster_after,omitempty"`
+	// If not 0, the introduction has only its roster_version, unless that is later.
+	RosterAfter uint64 `protobuf:"varint,1,opt,name=roster_after,json=rosterAfter,proto3" json:"roster_after,omitempty"`
+	// The caller's own, for a node whose roster is too old to know anyone who is still up.
+	Caller        *Identity `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,10 +123,18 @@ func (x *IntroduceRequest) GetRosterAfter() uint64 {
 	return 0
 }
 
+func (x *IntroduceRequest) GetCaller() *Identity {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
 type Introduction struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Identity      *Identity              `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	Plan          *Plan                  `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
+	RosterVersion uint64                 `protobuf:"varint,3,opt,name=roster_version,json=rosterVersion,proto3" json:"roster_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +181,13 @@ func (x *Introduction) GetPlan() *Plan {
 		return x.Plan
 	}
 	return nil
+}
+
+func (x *Introduction) GetRosterVersion() uint64 {
+	if x != nil {
+		return x.RosterVersion
+	}
+	return 0
 }
 
 // Identity is what a data directory records about itself.
@@ -1047,12 +1064,14 @@ var File_api_wire_peer_proto protoreflect.FileDescriptor
 
 const file_api_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\x1a\x16api/wire/traffic.proto\"5\n" +
+	"\x13api/wire/peer.proto\x12\vdecree.wire\x1a\x15api/wire/common.proto\x1a\x1aapi/wire/coordinator.proto\x1a\x12api/wire/log.proto\x1a\x15api/wire/outbox.proto\x1a\x15api/wire/roster.proto\x1a\x13api/wire/saga.proto\x1a\x14api/wire/shard.proto\x1a\x16api/wire/traffic.proto\"d\n" +
 	"\x10IntroduceRequest\x12!\n" +
-	"\froster_after\x18\x01 \x01(\x04R\vrosterAfter\"h\n" +
+	"\froster_after\x18\x01 \x01(\x04R\vrosterAfter\x12-\n" +
+	"\x06caller\x18\x02 \x01(\v2\x15.decree.wire.IdentityR\x06caller\"\x8f\x01\n" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
-	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\"\xec\x02\n" +
+	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12%\n" +
+	"\x0eroster_version\x18\x03 \x01(\x04R\rrosterVersion\"\xec\x02\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
@@ -1177,46 +1196,47 @@ var file_api_wire_peer_proto_goTypes = []any{
 	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
 }
 var file_api_wire_peer_proto_depIdxs = []int32{
-	3,  // 0: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	17, // 1: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	18, // 2: decree.wire.Identity.charter:type_name -> decree.wire.Charter
-	19, // 3: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	13, // 4: decree.wire.Identity.seats:type_name -> decree.wire.Identity.SeatsEntry
-	17, // 5: decree.wire.Identity.restored:type_name -> decree.wire.Plan
-	14, // 6: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	20, // 7: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
-	8,  // 8: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	21, // 9: decree.wire.Call.command:type_name -> decree.wire.Command
-	22, // 10: decree.wire.Call.read:type_name -> decree.wire.Read
-	23, // 11: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	15, // 12: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	15, // 13: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	24, // 14: decree.wire.Call.errand:type_name -> decree.wire.Errand
-	16, // 15: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	15, // 16: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
-	7,  // 17: decree.wire.Call.cut:type_name -> decree.wire.Cut
-	25, // 18: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	26, // 19: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	0,  // 20: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	6,  // 21: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	27, // 22: decree.wire.Reply.result:type_name -> decree.wire.Result
-	10, // 23: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	28, // 24: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	29, // 25: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
-	30, // 26: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 27: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	31, // 28: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	4,  // 29: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	9,  // 30: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 31: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	32, // 32: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	5,  // 33: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	11, // 34: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	31, // [31:35] is the sub-list for method output_type
-	27, // [27:31] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
+	3,  // 1: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
+	17, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	18, // 3: decree.wire.Identity.charter:type_name -> decree.wire.Charter
+	19, // 4: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	13, // 5: decree.wire.Identity.seats:type_name -> decree.wire.Identity.SeatsEntry
+	17, // 6: decree.wire.Identity.restored:type_name -> decree.wire.Plan
+	14, // 7: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	20, // 8: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
+	8,  // 9: decree.wire.Call.patience:type_name -> decree.wire.Patience
+	21, // 10: decree.wire.Call.command:type_name -> decree.wire.Command
+	22, // 11: decree.wire.Call.read:type_name -> decree.wire.Read
+	23, // 12: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	15, // 13: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	15, // 14: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	24, // 15: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	16, // 16: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	15, // 17: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
+	7,  // 18: decree.wire.Call.cut:type_name -> decree.wire.Cut
+	25, // 19: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	26, // 20: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	0,  // 21: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	6,  // 22: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	27, // 23: decree.wire.Reply.result:type_name -> decree.wire.Result
+	10, // 24: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	28, // 25: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	29, // 26: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	30, // 27: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 28: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	31, // 29: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	4,  // 30: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	9,  // 31: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 32: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	32, // 33: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	5,  // 34: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	11, // 35: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	32, // [32:36] is the sub-list for method output_type
+	28, // [28:32] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_api_wire_peer_proto_init() }

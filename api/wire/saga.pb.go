@@ -449,7 +449,9 @@ type SagaProgress struct {
 	// The latest expiry of a start that was answered with this saga.
 	KeepUntil int64 `protobuf:"varint,17,opt,name=keep_until,json=keepUntil,proto3" json:"keep_until,omitempty"`
 	// When the current action or compensation first answered "still working".
-	WorkingSince  int64 `protobuf:"varint,18,opt,name=working_since,json=workingSince,proto3" json:"working_since,omitempty"`
+	WorkingSince int64 `protobuf:"varint,18,opt,name=working_since,json=workingSince,proto3" json:"working_since,omitempty"`
+	// It was under way in a backup, so the old cluster may have called any of its later steps.
+	Inherited     bool `protobuf:"varint,19,opt,name=inherited,proto3" json:"inherited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -608,6 +610,13 @@ func (x *SagaProgress) GetWorkingSince() int64 {
 		return x.WorkingSince
 	}
 	return 0
+}
+
+func (x *SagaProgress) GetInherited() bool {
+	if x != nil {
+		return x.Inherited
+	}
+	return false
 }
 
 type Saga struct {
@@ -1646,7 +1655,7 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xde\b\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xfc\b\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1669,7 +1678,8 @@ const file_api_wire_saga_proto_rawDesc = "" +
 	"\aexpires\x18\x10 \x01(\x03R\aexpires\x12\x1d\n" +
 	"\n" +
 	"keep_until\x18\x11 \x01(\x03R\tkeepUntil\x12#\n" +
-	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x1a\xe9\x03\n" +
+	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x12\x1c\n" +
+	"\tinherited\x18\x13 \x01(\bR\tinherited\x1a\xe9\x03\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +

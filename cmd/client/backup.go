@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 )
 
@@ -26,7 +29,7 @@ func (a *app) backup() *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Write all groups, as they were at one moment, to a file",
 		Long: `Write all groups, as they were at one moment, to a file, while the cluster serves.
-FILE is replaced only by a whole backup. See decree-node restore --help.`,
+An earlier backup at FILE is replaced only by a whole one. See decree-node restore --help.`,
 		Example: "  decree backup monday.backup",
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
@@ -44,9 +47,28 @@ FILE is replaced only by a whole backup. See decree-node restore --help.`,
 	}
 }
 
-func (a *app) saveBackup(ctx context.Context, c *client.Client, path string) (backupJSON, error) {
+func checkReplaceable(path string) error {
 	if info, err := os.Stat(path); path == "-" || err == nil && !info.Mode().IsRegular() {
-		return backupJSON{}, usageError{fmt.Errorf("%s is not a plain file", path)}
+		return usageError{fmt.Errorf("%s is not a plain file", path)}
+	}
+	old, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	start, err := io.ReadAll(io.LimitReader(old, int64(len(api.BackupMagic))))
+	if len(start) > 0 && string(start) != api.BackupMagic {
+		return fmt.Errorf("%s exists and is no backup, so it is left alone", path)
+	}
+	return err
+}
+
+func (a *app) saveBackup(ctx context.Context, c *client.Client, path string) (backupJSON, error) {
+	if err := checkReplaceable(path); err != nil {
+		return backupJSON{}, err
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {

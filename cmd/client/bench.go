@@ -64,8 +64,8 @@ func (a *app) runBench(ctx context.Context, c *client.Client, flags benchFlags) 
 	// A request that is cut short might land after the clean-up, so Ctrl-C lets those under way end.
 	steady := context.WithoutCancel(ctx)
 	defer func() {
-		if left := bank.ForAll(steady, client.Delete); left != nil {
-			err = errors.Join(err, fmt.Errorf("keys under %s are left: %w", bank.Prefix, left))
+		if left := bank.ForAll(steady, client.Delete); left != nil && !errors.Is(err, client.ErrDenied) {
+			err = errors.Join(err, fmt.Errorf("(keys under %s are left: %w)", bank.Prefix, left))
 		}
 	}()
 	fmt.Fprintf(a.errs, "opening %d accounts under %s\n", flags.accounts, bank.Prefix)

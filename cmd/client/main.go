@@ -35,6 +35,7 @@ type app struct {
 	timeout   time.Duration
 	access
 	printer
+	hurried bool // --timeout was given, and so also ends a wait that has no limit by default
 	started bool // the command line was understood
 }
 
@@ -63,6 +64,9 @@ func (a *app) exitStatus(err error) int {
 		a.json = a.json || slices.Contains(os.Args, "--json") // the flags may have failed before it
 		a.failure(err)
 		return exitUsage
+	case errors.Is(err, client.ErrDenied):
+		a.failure(fmt.Errorf("%w; see DECREE_TOKEN and --token-file", err))
+		return exitError
 	default:
 		a.failure(err)
 		return exitError
@@ -120,7 +124,7 @@ func (a *app) run(do action) func(*cobra.Command, []string) error {
 			return err
 		}
 		defer c.Close()
-		a.started = true
+		a.started, a.hurried = true, command.Flags().Changed("timeout")
 		for i, arg := range args {
 			args[i] = strings.TrimPrefix(arg, shield)
 		}

@@ -44,7 +44,7 @@ func (a *app) memberList() *cobra.Command {
 			list, err := a.awaitMembers(ctx, c, wait, func(list *api.Members) []string {
 				awaited := slices.Clone(list.GetMoving())
 				for _, m := range list.GetMembers() {
-					if m.GetState() != api.Member_active || !m.GetReachable() || m.GetLag() > ordinaryLag {
+					if m.GetState() != api.Member_active || !m.GetReachable() || m.GetLag() > ordinaryLag || m.GetAddress() == "" {
 						awaited = append(awaited, m.GetName())
 					}
 				}
@@ -59,13 +59,13 @@ func (a *app) memberList() *cobra.Command {
 			return err
 		}),
 	}
-	command.Flags().BoolVar(&wait, "wait", false, "wait, however long, until every member is up, caught up and active and no group is moving")
+	command.Flags().BoolVar(&wait, "wait", false, "wait, with no limit unless --timeout is given, until every member is up, caught up and active and no group is moving")
 	return command
 }
 
 // awaitMembers returns the first list or, if it is to wait, the first for which nothing is awaited.
 func (a *app) awaitMembers(ctx context.Context, c *client.Client, wait bool, awaited func(*api.Members) []string) (*api.Members, error) {
-	for said := time.Now(); ; {
+	for began, said := time.Now(), time.Now(); ; {
 		list, err := c.Members(ctx)
 		what := strings.Join(awaited(list), ", ")
 		if errors.Is(err, client.ErrUnavailable) {
@@ -73,6 +73,9 @@ func (a *app) awaitMembers(ctx context.Context, c *client.Client, wait bool, awa
 		}
 		if !wait || what == "" {
 			return list, err
+		}
+		if a.hurried && time.Since(began) > a.timeout {
+			return nil, fmt.Errorf("still waiting for %s after %v", what, a.timeout)
 		}
 		if time.Since(said) > 2*time.Second {
 			said = time.Now()
@@ -167,7 +170,7 @@ func (p *printer) invitation(list *api.Members, name string) {
 				peers = append(peers, m.GetName()+"="+m.GetAddress())
 			}
 		}
-		p.printf("%s is invited. Start it with an empty data directory and\n  --id %[1]s --peers %s\nand then run: decree member list --wait\n", name, strings.Join(peers, ","))
+		p.printf("%s is invited. Start it with an empty data directory and\n  --id %[1]s --peers %s\nGive the other nodes the same --peers for their next start. Then run: decree member list --wait\n", name, strings.Join(peers, ","))
 	})
 }
 
@@ -175,7 +178,7 @@ func (a *app) memberRemove() *cobra.Command {
 	return &cobra.Command{
 		Use:     "remove NAME",
 		Short:   "Move a node's replicas to the others, and wait until it is out",
-		Long:    "Move a node's replicas to the others, and wait, however long, until it is out.\nThe node then stops by itself. Ctrl-C ends only the wait.",
+		Long:    "Move a node's replicas to the others, and wait until it is out. The node then stops by\nitself. Ctrl-C, or a --timeout that you give, ends only the wait.",
 		Example: "  decree member remove n4",
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {

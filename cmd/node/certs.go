@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -43,6 +45,9 @@ this again to add a node, or to renew one. Keep ca.key off the nodes.`,
 				if names[i], hosts[i], err = parseHolder(arg); err != nil {
 					return err
 				}
+			}
+			if _, err := os.Stat(security.Set(dir).Config("").CA); errors.Is(err, fs.ErrNotExist) {
+				fmt.Fprintf(command.OutOrStdout(), "Making a new authority in %s. A cluster that has another will not accept these certificates.\n", dir)
 			}
 			for i, name := range names {
 				if err := security.Set(dir).Issue(name, hosts[i], time.Duration(days)*24*time.Hour); err != nil {

@@ -127,6 +127,10 @@ func Apply(old *wire.Roster, replicas int, change *wire.Reshape) (*wire.RosterAn
 }
 
 func (e edit) add(invited *wire.Member) (objection string) {
+	if earlier := Member(e.Roster, invited.GetNode()); earlier != nil && earlier.GetDirectory() == "" && !e.seated(earlier) {
+		earlier.Coordinator, earlier.Shards = invited.GetCoordinator(), invited.GetShards()
+		return e.locate(earlier, invited.GetAddress())
+	}
 	switch {
 	case Member(e.Roster, invited.GetNode()) != nil:
 		return invited.GetNode() + " is a member already; to give it a new data directory, replace it"
@@ -213,11 +217,13 @@ func (e edit) settle(report *wire.Reshape_Settled) (objection string) {
 	return ""
 }
 
+func (e edit) seated(member *wire.Member) bool {
+	return slices.ContainsFunc(e.Groups, func(group *wire.Seating) bool { return slices.Contains(Nodes(Seats(group)), member.GetNode()) })
+}
+
 func (e edit) dropLeavers() {
 	e.Members = slices.DeleteFunc(e.Members, func(member *wire.Member) bool {
-		gone := member.GetLeaving() && !slices.ContainsFunc(e.Groups, func(group *wire.Seating) bool {
-			return slices.Contains(Nodes(Seats(group)), member.GetNode())
-		})
+		gone := member.GetLeaving() && !e.seated(member)
 		if gone {
 			e.vacate(member)
 		}

@@ -173,7 +173,9 @@ func (m *move) succeed(result string) {
 func (m *move) turnBack(reason string, inDoubt bool) {
 	m.FailedStep, m.Reason = m.step().GetName(), reason
 	m.become(wire.SagaProgress_Step_FAILED)
-	if !inDoubt || m.step().GetAction().GetUrl() == "" {
+	if m.Inherited {
+		m.Step = int32(len(m.Steps) - 1)
+	} else if !inDoubt || m.step().GetAction().GetUrl() == "" {
 		m.Step--
 	}
 	m.retreat()
@@ -181,8 +183,14 @@ func (m *move) turnBack(reason string, inDoubt bool) {
 
 // refusable reports whether a refusal turns the saga back.
 func (m *move) refusable() bool {
-	return m.Phase == wire.SagaProgress_FORWARD && m.start.GetReservation() == nil &&
-		!slices.ContainsFunc(m.start.GetPlan().GetSteps()[:m.Step], (*wire.SagaPlan_Step).GetPivot)
+	if m.Phase != wire.SagaProgress_FORWARD || m.start.GetReservation() != nil {
+		return false
+	}
+	mayHaveRun := m.start.GetPlan().GetSteps()
+	if !m.Inherited {
+		mayHaveRun = mayHaveRun[:m.Step]
+	}
+	return !slices.ContainsFunc(mayHaveRun, (*wire.SagaPlan_Step).GetPivot)
 }
 
 // reversible reports whether the saga can turn back without the service's word.

@@ -43,7 +43,7 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 }
 
 func (m *move) retryNow() {
-	if m.inherited() {
+	if m.onHold() {
 		m.resume()
 	} else if m.PauseEnds != 0 && (m.Phase != wire.SagaProgress_FORWARD || m.step().GetAction() != nil) {
 		m.nextTurn()
@@ -58,10 +58,10 @@ func (m *move) cancel() (objection string) {
 	case m.Phase == wire.SagaProgress_COMPLETED:
 		return "has completed"
 	case m.Phase != wire.SagaProgress_FORWARD:
-	case m.inherited():
-		return m.abandon()
 	case m.reversible():
 		m.turnBack("it was cancelled", true)
+	case m.Inherited:
+		return "may have passed its pivot after the backup, and only goes forward"
 	default:
 		return "has reached its pivot, and only goes forward"
 	}
@@ -80,7 +80,7 @@ func (m *move) signal(name, result string) (objection string) {
 	case m.Phase != wire.SagaProgress_FORWARD || int(m.Step) > at:
 		return fmt.Sprintf("no longer waits for the signal %q; it is %s", name, stateOf(m.SagaProgress))
 	default:
-		if mark.Signalled, mark.Result = true, result; int(m.Step) == at && !m.inherited() {
+		if mark.Signalled, mark.Result = true, result; int(m.Step) == at && !m.onHold() {
 			m.advance()
 		}
 	}

@@ -2,14 +2,13 @@ package sagas
 
 import (
 	"math"
-	"slices"
 
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 )
 
-// inherited is the end of a pause that only an operator ends.
-const inherited = math.MaxInt64
+// forever is the end of a pause that only an operator ends.
+const forever = math.MaxInt64
 
 // Succeed stops what a backup shows as under way, since the old cluster may have
 // taken it either way. It holds the sagas, and drops the reservations that have no outcome.
@@ -21,7 +20,7 @@ func (s *State) Succeed(undecided func(attempt fsm.ID) bool) (held []string, dro
 		case start.GetReservation() == nil:
 			m := s.move(r, Terms{})
 			m.nextTurn()
-			m.PauseEnds, m.StepDeadline, m.Deadline, m.Reign = inherited, 0, 0, 0
+			m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.Reign = true, forever, 0, 0, 0
 			m.Stuck, m.Error = true, "it was under way in the backup, and may have gone on; see what its services did, then retry or cancel it"
 			m.save()
 			held = append(held, r.name)
@@ -34,7 +33,8 @@ func (s *State) Succeed(undecided func(attempt fsm.ID) bool) (held []string, dro
 	return held, dropped
 }
 
-func (m *move) inherited() bool { return m.PauseEnds == inherited }
+// onHold reports whether an inherited saga still waits for its operator.
+func (m *move) onHold() bool { return m.PauseEnds == forever }
 
 // resume begins an inherited saga's current step again.
 func (m *move) resume() {
@@ -44,17 +44,6 @@ func (m *move) resume() {
 	}
 	m.advance()
 	m.Reign = 0 // the old cluster's tries count as another leader's
-}
-
-// abandon compensates every step of an inherited saga that the old cluster may have called.
-func (m *move) abandon() (objection string) {
-	if slices.ContainsFunc(m.start.GetPlan().GetSteps(), (*wire.SagaPlan_Step).GetPivot) {
-		return "may have passed its pivot after the backup, and only goes forward"
-	}
-	m.FailedStep, m.Reason, m.mark().State = m.step().GetName(), "it was cancelled", wire.SagaProgress_Step_FAILED
-	m.Step = int32(len(m.Steps) - 1)
-	m.retreat()
-	return ""
 }
 
 // untouched reports whether the current step is one on the shards that never committed here.

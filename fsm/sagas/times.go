@@ -1,7 +1,6 @@
 package sagas
 
 import (
-	"math"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -46,7 +45,7 @@ func setTimes(step *api.SagaStep, mark *wire.SagaProgress_Step, ageMs uint64) {
 func nextTryMs(saga *wire.Saga, now time.Duration) uint64 {
 	p := saga.GetProgress()
 	sleeps := p.GetPhase() == wire.SagaProgress_FORWARD && saga.GetStart().GetPlan().GetSteps()[p.GetStep()].GetAction() == nil
-	if sleeps || p.GetPauseEnds() == 0 || p.GetPauseEnds() == math.MaxInt64 {
+	if sleeps || p.GetPauseEnds() == 0 || p.GetPauseEnds() == forever {
 		return 0
 	}
 	return uint64(max(1, (time.Duration(p.GetPauseEnds()) - now).Milliseconds()))

@@ -24,8 +24,7 @@ import (
 // the SHA-256 of all that. The first piece is the header. Each group's snapshot
 // follows as a run of pieces that an empty one ends.
 const (
-	magic      = "decree backup "
-	firstLine  = magic + "1\n"
+	firstLine  = api.BackupMagic + "1\n"
 	pieceBytes = 1 << 20
 )
 
@@ -103,7 +102,7 @@ func (f *File) verify() error {
 	switch {
 	case err != nil:
 		return err
-	case !strings.HasPrefix(string(first), magic):
+	case !strings.HasPrefix(string(first), api.BackupMagic):
 		return errors.New("it is not a backup of Decree; if it was compressed, unpack it first")
 	case string(first) != firstLine:
 		return errors.New("it has a newer format than this version of Decree reads; run a newer one")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/api/wire"
@@ -35,6 +36,7 @@ type frozen struct {
 	snapshot *io.PipeReader
 	expiry   *time.Timer
 	used     time.Time
+	sealed   atomic.Bool
 }
 
 // NewSource returns the source for a replica.
@@ -59,7 +61,11 @@ func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	case f == nil:
 		return nil, errNotFrozen
 	case step == wire.Cut_SEAL:
-		return result, f.Seal(ctx)
+		err := f.Seal(ctx)
+		f.sealed.Store(err == nil)
+		return result, err
+	case !f.sealed.Load():
+		return nil, errNotFrozen // a late copy of the first step has replaced it
 	}
 	var err error
 	result.Piece, err = io.ReadAll(io.LimitReader(f.snapshot, pieceBytes))
@@ -93,7 +99,7 @@ func (s *Source) freeze(ctx context.Context, id uint64) error {
 	if len(s.frozen) == maxFrozen {
 		s.dropLocked(s.idlest())
 	}
-	s.frozen[id] = &frozen{state, reader, time.AfterFunc(frozenLife, func() { s.drop(id) }), time.Now()}
+	s.frozen[id] = &frozen{Frozen: state, snapshot: reader, expiry: time.AfterFunc(frozenLife, func() { s.drop(id) }), used: time.Now()}
 	return nil
 }
 

@@ -114,6 +114,19 @@ func TestReplaceANodeWhoseDiskIsGone(t *testing.T) {
 	load.verify(t, c)
 }
 
+func TestAnEmptiedFirstNodeFoundsNoSecondCluster(t *testing.T) {
+	c := clustertest.Start(t, 1)
+	n1 := c.Nodes[0]
+	added, err := c.Grow(2)
+	must(t, err)
+	invite(t, c, added...)
+	c.AwaitMembers(t, "n1", "n2", "n3")
+	localcluster.Kill(n1)
+	must(t, os.RemoveAll(n1.Dir))
+	// Its --peers still lists only itself. The time-out keeps a slow machine from missing the call.
+	refuses(t, n1, "has a member n1 at this address", "--election-timeout", "1m")
+}
+
 func TestTheOnlyCopyOfAShardIsNotGivenUp(t *testing.T) {
 	c := clustertest.Start(t, 3, "--replicas", "1")
 	localcluster.Kill(c.Nodes[2])

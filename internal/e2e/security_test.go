@@ -147,7 +147,9 @@ func TestEveryMethodAndRouteTakesItsRole(t *testing.T) {
 	}
 }
 
-func isDenial(code codes.Code) bool { return code == codes.Unauthenticated || code == codes.PermissionDenied }
+func isDenial(code codes.Code) bool {
+	return code == codes.Unauthenticated || code == codes.PermissionDenied
+}
 
 // callEmpty sends one empty message, whatever kind of method it is.
 func callEmpty(ctx context.Context, conn *grpc.ClientConn, method string) codes.Code {

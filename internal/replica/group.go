@@ -54,8 +54,7 @@ func (d damage) Unwrap() []error { return []error{d.error, ErrDamaged} }
 
 // Config describes a replica.
 type Config struct {
-	Group   string
-	Members []Member
+	Group string
 	// Since is that of this replica's Member.
 	Since   uint64
 	Machine Machine
@@ -113,6 +112,7 @@ func Open(config Config) (*Group, error) {
 	if g.raft, err = g.startRaft(); err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(errors.Join(g.applier.failure(), err)))
 	}
+	g.store.running.Store(true)
 	close(g.started)
 	g.quorum = newQuorum(g)
 	config.Network.groups.Store(config.Group, g)

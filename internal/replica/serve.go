@@ -43,6 +43,13 @@ func (g *Group) serve() {
 
 func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(in.from.id()), Addr: []byte(in.from.address())}
+	if kind := in.GetKind(); kind == wire.RaftCall_PRE_VOTE || kind == wire.RaftCall_VOTE {
+		// The library votes only for voters that it knows, so one that missed a change could block
+		// a live majority for good. Raft has no such rule. The id serves only that check; votes go by address.
+		if voters := g.configuration().voters(); len(voters) > 0 {
+			header.ID = []byte(voters[0])
+		}
+	}
 	switch in.GetKind() {
 	case wire.RaftCall_APPEND:
 		request := &raft.AppendEntriesRequest{RPCHeader: header, Term: in.GetTerm(),

@@ -36,6 +36,7 @@ type store struct {
 	group, dir string
 	snapshots  *raft.FileSnapshotStore
 	alone      func() bool   // it is the only voter, whose own write commits an entry; nil until it runs
+	running    atomic.Bool   // only the library's own goroutines write from now on
 	voteTerm   uint64        // until its candidate comes
 	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
 

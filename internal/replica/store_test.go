@@ -7,12 +7,15 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
 
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/shard"
 )
 
 // Entries that are not synced are only in memory, so this shows what a loss of power would.
@@ -92,6 +95,23 @@ type logModel struct {
 	terms  []uint64
 	synced int // how many of the entries a crash must keep
 	term   uint64
+}
+
+func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
+	c, dir, failures := &trio{t: t}, t.TempDir(), make(chan error, 100)
+	self, fail := Member{Node: "n1", Directory: "d"}, func(err error) { failures <- err }
+	c.must(CreateDisk(dir, map[string][]Member{"g": {self}}, &wire.Charter{}))
+	disk, err := OpenDisk(dir, []string{"g"}, fail)
+	c.must(err)
+	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", self, nil, disk),
+		ElectionTimeout: time.Hour, SnapshotEntries: 16, Logger: slog.New(slog.DiscardHandler), Fail: fail})
+	c.must(err)
+	c.must(group.store.Close())
+	group.transport.consumer <- raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: 9}}
+	if err := <-failures; !strings.Contains(err.Error(), "writing the log") {
+		t.Errorf("it stops with %v", err)
+	}
+	c.must(errors.Join(group.Close(), disk.Close()))
 }
 
 func check(t *rapid.T, err error) {

@@ -3,6 +3,7 @@ package replica
 import (
 	"encoding/binary"
 	"errors"
+	"runtime"
 )
 
 // The library stores a vote in two writes, the term and then the candidate. A
@@ -20,7 +21,11 @@ func (s *store) SetUint64(key []byte, value uint64) error {
 		s.voteTerm = value
 		return nil
 	}
-	return s.disk.stopOn(s.BoltStore.SetUint64(key, value))
+	err := s.disk.stopOn(s.BoltStore.SetUint64(key, value))
+	if err != nil && s.running.Load() {
+		runtime.Goexit() // the library would panic, and so hide why the node stops
+	}
+	return err
 }
 
 // Set implements raft.StableStore.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 
 // redialPause is how soon a node that returns gets calls again.
 const redialPause = 50 * time.Millisecond
+
+// quietAbsence is longer than a restart, which is no news.
+const quietAbsence = 3 * time.Second
 
 var errPeerDown = errors.New("the node cannot be reached")
 
@@ -43,21 +47,29 @@ type session struct {
 
 // Run keeps a stream open until the context ends.
 func (p *Peer) Run(ctx context.Context) {
-	for lost := false; ctx.Err() == nil; Pause(ctx, redialPause) {
-		if _, err := p.Describe(ctx); err != nil {
-			if status.Code(err) == codes.Unimplemented && !lost {
-				p.logger.Warn("the address in --peers is not that node's peer port; it may be its --listen port")
-				lost = true
+	for reached, reported := time.Now(), false; ctx.Err() == nil; Pause(ctx, redialPause) {
+		_, err := p.Describe(ctx)
+		if err == nil {
+			if reported {
+				p.logger.Info("peer is back")
 			}
-			continue
+			_ = p.exchange(ctx) // the next try tells why, if it lasts
+			reached, reported = time.Now(), false
+		} else if !reported && time.Since(reached) > quietAbsence && ctx.Err() == nil {
+			p.logger.Warn("peer is unreachable", "error", explain(err))
+			reported = true
 		}
-		if lost {
-			p.logger.Info("peer is back")
-		}
-		if err := p.exchange(ctx); ctx.Err() == nil {
-			p.logger.Warn("peer is unreachable", "error", err)
-			lost = true
-		}
+	}
+}
+
+func explain(err error) string {
+	switch text := status.Convert(err).Message(); {
+	case status.Code(err) == codes.Unimplemented:
+		return "the address in --peers is not that node's peer port; it may be its --listen port"
+	case strings.Contains(text, "server preface") || strings.Contains(text, "tls: "):
+		return text + "; all nodes need TLS from one authority, or none"
+	default:
+		return text
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"sync/atomic"
@@ -55,6 +56,14 @@ func (k *Keyring) HasTLS() bool { return k.config.Cert != "" }
 // HasTokens reports whether clients need a token.
 func (k *Keyring) HasTokens() bool { return k.config.Tokens != "" }
 
+// Expiry is the end of the node's certificate, or zero if it has none.
+func (k *Keyring) Expiry() time.Time {
+	if !k.HasTLS() {
+		return time.Time{}
+	}
+	return k.credentials.Load().own.Leaf.NotAfter
+}
+
 // Watch loads the files again and again, until the context ends.
 func (k *Keyring) Watch(ctx context.Context, logger *slog.Logger) {
 	poll := time.NewTicker(reloadPoll)
@@ -66,13 +75,21 @@ func (k *Keyring) Watch(ctx context.Context, logger *slog.Logger) {
 		case <-ctx.Done():
 			return
 		}
-		failure := ""
+		failure, expiry, before := "", k.Expiry(), k.tokens.Load()
 		if err := errors.Join(k.loadCredentials(), k.loadTokens()); err != nil {
 			failure = err.Error()
+		}
+		if !k.Expiry().Equal(expiry) {
+			logger.Info("using a new certificate", "expires", k.Expiry())
+		}
+		if before != nil && !maps.Equal(*before, *k.tokens.Load()) {
+			logger.Info("using new tokens", "count", len(*k.tokens.Load()))
 		}
 		if failure == last && failure != reported {
 			if reported = failure; failure != "" {
 				logger.Error("a file does not load, and what it held before stays in use", "error", failure)
+			} else {
+				logger.Info("the files load again")
 			}
 		}
 		last = failure

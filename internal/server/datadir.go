@@ -71,7 +71,7 @@ func (d *dataDir) load(node string) error {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err := os.Stat(d.logs()); err == nil {
-			return fmt.Errorf("the data directory %s has logs but no %s, so it is not known whose they are", d.path, identityFile)
+			return fmt.Errorf("the data directory %s is %w: it has logs but no %s, so it is not known whose they are", d.path, replica.ErrDamaged, identityFile)
 		}
 		return d.save(&wire.Identity{Format: format, Node: node, Directory: rand.Text()})
 	}

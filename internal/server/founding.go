@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -21,6 +22,7 @@ import (
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/xa"
 )
 
 // A cluster is founded in two steps. A node that has heard every listed peer
@@ -47,11 +49,17 @@ type founder struct {
 	plan       *wire.Plan
 	planErr    error
 	unanswered int
+	began      time.Time
+	// wait is longer than a running cluster takes to call at a member's address again.
+	wait time.Duration
+	// calledBy is a cluster that takes this node's address for its member of that name.
+	calledBy atomic.Pointer[string]
 }
 
 // newFounder holds the settings against the data directory, and dials the listed peers.
 func newFounder(config Config, b *book, logger *slog.Logger) (_ *founder, err error) {
-	f := &founder{dir: b.dir, book: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger}
+	f := &founder{dir: b.dir, book: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger, began: time.Now(),
+		wait: max(config.ElectionTimeout, DefaultElectionTimeout) * 5 / 4}
 	switch identity := f.dir.identity.Load(); {
 	case identity.GetFounded():
 		if err := cmp.Or(standing(identity.GetRoster(), identity, f.dir.path), f.shape.fit(identity.GetCharter().GetPlan())); err != nil {
@@ -109,7 +117,7 @@ func (f *founder) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 // join returns once the directory is a member's.
 func (f *founder) join(ctx context.Context) error {
 	reported := ""
-	for start, first := time.Now(), true; !f.dir.identity.Load().GetFounded(); first = false {
+	for first := true; !f.dir.identity.Load().GetFounded(); first = false {
 		all, errs := f.meet(ctx)
 		// Of two nodes that disagree, the one that came later gives way.
 		awaited := f.disagreement(all)
@@ -125,7 +133,7 @@ func (f *founder) join(ctx context.Context) error {
 		if awaited == nil {
 			continue
 		}
-		if awaited.Error() != reported && time.Since(start) > foundingQuiet {
+		if awaited.Error() != reported && time.Since(f.began) > foundingQuiet {
 			reported = awaited.Error()
 			f.logger.Warn("waiting to found the cluster, or to join it", "because", reported)
 		}
@@ -161,6 +169,19 @@ func (f *founder) disagreement(all []*wire.Introduction) error {
 	return nil
 }
 
+// noteCall keeps emptied nodes, whose --peers lists only such, from founding a second cluster in the place of theirs.
+func (f *founder) noteCall(addressee string) {
+	me := f.dir.identity.Load()
+	cluster, node, _ := strings.Cut(addressee, "/")
+	if node != me.GetNode() || !xa.ValidCluster(cluster) || cluster == me.GetCharter().GetCluster() {
+		return
+	}
+	if f.calledBy.Swap(&cluster) == nil && me.GetFounded() {
+		f.logger.Error("another cluster takes this node for its member; clients that know both would get answers from either",
+			"cluster", me.GetCharter().GetCluster(), "other", cluster)
+	}
+}
+
 // hint is the part of a failure to connect that is worth telling.
 func hint(err error) string {
 	text := status.Convert(err).Message()
@@ -181,7 +202,7 @@ func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []err
 		return f.follow(ctx, founded[f.unanswered%len(founded)].GetIdentity())
 	}
 	if f.planErr != nil {
-		return nil, fmt.Errorf("%w. If this node is to join a cluster: none of its members answered", f.planErr)
+		return nil, fmt.Errorf("no listed peer answers as a cluster's member%s, and they cannot found one: %w", hint(errors.Join(errs...)), f.planErr)
 	}
 	me := f.dir.identity.Load()
 	var silent, directories []string
@@ -205,7 +226,12 @@ func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []err
 				each.GetIdentity().GetNode())
 		}
 	}
-	switch {
+	switch calledBy := f.calledBy.Load(); {
+	case me.GetCharter() == nil && calledBy != nil:
+		return nil, fmt.Errorf("the running cluster %s has a member %s at this address, so this node founds no other. "+
+			"To replace that member, add one of the others to --peers. To found a new cluster, stop the old one's nodes first", *calledBy, me.GetNode())
+	case time.Since(f.began) < f.wait:
+		return errors.New("it listens whether a running cluster calls"), nil
 	case agreed == len(all):
 		return nil, f.dir.found(charter)
 	case me.GetCharter() == nil:

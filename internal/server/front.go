@@ -162,8 +162,8 @@ func arrived(ctx context.Context) {
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	arrived(ctx)
 	var response any
-	err := errNotFounded
-	if info.Server == f.health || f.isReady() {
+	err := f.shut()
+	if info.Server == f.health || err == nil {
 		response, err = handle(ctx, request)
 	}
 	if err != nil {
@@ -176,8 +176,8 @@ func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 
 func (f *front) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	arrived(stream.Context())
-	if strings.HasPrefix(info.FullMethod, "/decree.") && !f.isReady() {
-		return errNotFounded
+	if err := f.shut(); err != nil && strings.HasPrefix(info.FullMethod, "/decree.") {
+		return err
 	}
 	return handle(server, stream)
 }
@@ -198,6 +198,19 @@ func (f *front) isReady() bool {
 	default:
 		return false
 	}
+}
+
+// shut returns nil while the node takes calls.
+func (f *front) shut() error {
+	select {
+	case <-f.closing:
+		return errClosing
+	default:
+	}
+	if !f.isReady() {
+		return errNotFounded
+	}
+	return nil
 }
 
 func (f *front) draining() bool { return f.leaving.Load() }

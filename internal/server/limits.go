@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -29,11 +30,14 @@ const (
 // limitedListener closes connections past its limit at once, so that their clients go to another node.
 type limitedListener struct {
 	net.Listener
-	room atomic.Int64
+	room   atomic.Int64
+	open   context.Context
+	closed context.CancelFunc
 }
 
 func limit(listener net.Listener, connections int) net.Listener {
 	l := &limitedListener{Listener: listener}
+	l.open, l.closed = context.WithCancel(context.Background())
 	l.room.Store(int64(connections))
 	return l
 }
@@ -45,20 +49,46 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		counted := countedConn{conn, sync.OnceFunc(func() { l.room.Add(1) })}
+		counted := &countedConn{Conn: conn, port: l.open, release: sync.OnceFunc(func() { l.room.Add(1) })}
 		if l.room.Add(-1) >= 0 {
-			return &counted, nil
+			return counted, nil
 		}
 		_ = counted.Close() // the client finds out
 	}
 }
 
+// Close implements net.Listener.
+func (l *limitedListener) Close() error {
+	l.closed()
+	return l.Listener.Close()
+}
+
 type countedConn struct {
 	net.Conn
+	port    context.Context
 	release func()
+	spare   atomic.Pointer[func() bool] // set during a handshake
+}
+
+// SetDeadline is called around a handshake, and only then. A gRPC server does not stop
+// until every handshake has ended, so those that are under way end with the listener.
+func (c *countedConn) SetDeadline(deadline time.Time) error {
+	var spare *func() bool
+	if !deadline.IsZero() {
+		spare = new(context.AfterFunc(c.port, func() { _ = c.Close() })) // the client finds out
+	}
+	c.forget(c.spare.Swap(spare))
+	return c.Conn.SetDeadline(deadline)
+}
+
+func (*countedConn) forget(spare *func() bool) {
+	if spare != nil {
+		(*spare)()
+	}
 }
 
 func (c *countedConn) Close() error {
+	c.forget(c.spare.Swap(nil))
 	c.release()
 	return c.Conn.Close()
 }

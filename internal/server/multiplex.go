@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -141,13 +142,8 @@ func (e *exchange) answer(ctx context.Context, call *api.Calls_Call) ([]byte, er
 	if at < 0 {
 		return nil, status.Errorf(codes.Unimplemented, "there is no method %.40q", call.GetMethod())
 	}
-	if err := allow(roleOf(ctx), needed(decreeMethods+call.GetMethod())); err != nil {
+	if err := cmp.Or(allow(roleOf(ctx), needed(decreeMethods+call.GetMethod())), e.front.shut()); err != nil {
 		return nil, err
-	}
-	select {
-	case <-e.front.closing:
-		return nil, errClosing
-	default:
 	}
 	response, err := methods[at].Handler(e.front, ctx, func(request any) error {
 		if err := proto.Unmarshal(call.GetRequest(), request.(proto.Message)); err != nil {

@@ -42,7 +42,8 @@ func (f *front) observe(mux *http.ServeMux) http.Handler {
 	})
 
 	watcher, cluster := monitor.New(f.monitored, f.healthy), prometheus.NewRegistry()
-	cluster.MustRegister(watcher)
+	cluster.MustRegister(watcher, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "decree_certificate_expiry_timestamp_seconds",
+		Help: "When this node's certificate expires, or 0 if it has none."}, func() float64 { return float64(max(0, f.keys.Expiry().Unix())) }))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, cluster}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	dashboard.Mount(mux, watcher)
 	return tracing.Handler(mux)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -62,8 +63,9 @@ func callerOf(ctx context.Context) security.Peer {
 func (m *member) knows(who security.Peer) bool { return slices.ContainsFunc(m.router.Nodes(), who.Is) }
 
 func (s peerService) addressed(ctx context.Context) (*member, error) {
-	m := s.member.Load()
-	if m == nil || !slices.Contains(metadata.ValueFromIncomingContext(ctx, addresseeKey), addressee(m.cluster, m.node)) {
+	m, meant := s.member.Load(), strings.Join(metadata.ValueFromIncomingContext(ctx, addresseeKey), ",")
+	if m == nil || meant != addressee(m.cluster, m.node) {
+		s.founder.noteCall(meant)
 		return nil, status.Error(codes.FailedPrecondition, "the node at this address is not that member of that cluster")
 	}
 	if !m.knows(callerOf(ctx)) {
@@ -91,10 +93,15 @@ func (s peerService) Exchange(stream wire.Peer_ExchangeServer) error {
 }
 
 // Introduce implements wire.FoundingServer.
-func (s peerService) Introduce(_ context.Context, request *wire.IntroduceRequest) (*wire.Introduction, error) {
+func (s peerService) Introduce(ctx context.Context, request *wire.IntroduceRequest) (*wire.Introduction, error) {
+	// A node that is in touch with the coordinator needs nobody's word.
+	if m, caller := s.member.Load(), request.GetCaller(); m != nil && caller != nil && !m.router.Clock().Fresh() && callerOf(ctx).Is(caller.GetNode()) {
+		m.hear(caller)
+	}
 	self := s.founder.self()
-	if after := request.GetRosterAfter(); after != 0 && self.GetIdentity().GetRoster().GetVersion() <= after {
-		return &wire.Introduction{}, nil
+	self.RosterVersion = self.GetIdentity().GetRoster().GetVersion()
+	if after := request.GetRosterAfter(); after != 0 && self.GetRosterVersion() <= after {
+		return &wire.Introduction{RosterVersion: self.GetRosterVersion()}, nil
 	}
 	return self, nil
 }

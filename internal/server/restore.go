@@ -42,7 +42,7 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 	old.Backup = file.Checksum
 	plan, err := config.Shape.Plan(slices.Sorted(maps.Keys(addresses)), old)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; --peers must list all of the new cluster's nodes, the same on each", err)
 	}
 	restored, err := inspect(file)
 	if err != nil {

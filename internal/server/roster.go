@@ -62,9 +62,14 @@ func (m *member) followCoordinator() {
 }
 
 func (m *member) followPeer(ctx context.Context, conn *grpc.ClientConn) {
-	for route.Pause(ctx, peerRosterPoll) {
+	for theirs := (*wire.Introduction)(nil); route.Pause(ctx, peerRosterPoll); {
+		own := m.dir.identity.Load()
+		request := &wire.IntroduceRequest{RosterAfter: own.GetRoster().GetVersion()}
+		if version := theirs.GetRosterVersion(); version != 0 && version < request.GetRosterAfter() {
+			request.Caller = own
+		}
 		asking, cancel := context.WithTimeout(ctx, introduceTimeout)
-		theirs, _ := wire.NewFoundingClient(conn).Introduce(asking, &wire.IntroduceRequest{RosterAfter: m.router.Roster().GetVersion()})
+		theirs, _ = wire.NewFoundingClient(conn).Introduce(asking, request)
 		cancel()
 		m.hear(theirs.GetIdentity())
 	}
@@ -72,7 +77,7 @@ func (m *member) followPeer(ctx context.Context, conn *grpc.ClientConn) {
 
 // hear takes another node's roster, if that is of this cluster.
 func (m *member) hear(other *wire.Identity) {
-	if other.GetFounded() && other.GetCharter().GetCluster() == m.cluster {
+	if other.GetFounded() && other.GetCharter().GetCluster() == m.cluster && wellFormed(other) {
 		m.learn(other.GetRoster())
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/roster"
@@ -66,7 +68,7 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	case len(nodes) > roster.MaxMembers:
 		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
 	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
-		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the %d nodes that hold shards", replicas, len(holders))
+		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the number of founders that hold shards, which is %d", replicas, len(holders))
 	case plan.GetQuota() < minQuota:
 		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), minQuota)
 	case time.Duration(plan.GetNameRetention()) < time.Second:
@@ -140,7 +142,9 @@ func difference(a, b *wire.Plan) (flag, inA, inB string) {
 		{"--shards", func(p *wire.Plan) string { return fmt.Sprint(len(p.GetShards())) }},
 		{"--replicas", func(p *wire.Plan) string { return fmt.Sprint(p.GetReplicas()) }},
 		{"--shard-nodes", func(p *wire.Plan) string { return list(p.GetShardNodes()) }},
-		{"--quota", func(p *wire.Plan) string { return fmt.Sprint(p.GetQuota()) }},
+		{"--quota", func(p *wire.Plan) string {
+			return fmt.Sprintf("%s (%d bytes)", humanize.IBytes(uint64(p.GetQuota())), p.GetQuota())
+		}},
 		{"--name-retention", func(p *wire.Plan) string { return time.Duration(p.GetNameRetention()).String() }},
 	}
 	for _, setting := range settings {

@@ -184,11 +184,30 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
 			return nil, nil
 		}
-		if c.service.rollCall(ctx, r)[name] != nil {
+		up := c.service.rollCall(ctx, r)
+		if up[name] != nil {
 			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
+		}
+		if err := checkSpare(r, name, up); err != nil {
+			return nil, err
 		}
 		return &wire.Reshape{Kind: &wire.Reshape_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
 	})
+}
+
+// checkSpare objects unless each of a node's groups has a majority without it, both as it was and as it will be.
+// A leader is no proof of that: it may be the node itself, just back.
+func checkSpare(r *wire.Roster, node string, up map[string]*wire.Description) error {
+	for _, group := range r.GetGroups() {
+		earlier := slices.DeleteFunc(roster.Seats(group), func(seat *wire.Seat) bool { return seat.GetSince() > group.GetSettled() })
+		for _, seats := range [][]*wire.Seat{earlier, group.GetWanted()} {
+			if slices.Contains(roster.Nodes(seats), node) && 2*len(absent(r, seats, up)) >= len(seats) {
+				return membership.Objection(fmt.Sprintf("%s has no majority without %s; bring its nodes back, or restore a backup. "+
+					"If %[2]s had not finished joining, remove it instead", group.GetGroup(), node))
+			}
+		}
+	}
+	return nil
 }
 
 // absent names the seats whose directories do not answer.

@@ -31,15 +31,16 @@ type lonelyShard struct {
 	local  route.Local
 }
 
+var self = replica.Member{Node: "n1", Directory: "d1"}
+
 func newLonelyShard(t *testing.T) *lonelyShard {
 	t.Helper()
-	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 20, Shards: []*wire.Placement{{Group: "shard-0", Nodes: []string{"n1"}}}}
-	s := &lonelyShard{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: "shard-0", Members: []replica.Member{self},
+	s := &lonelyShard{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: "shard-0",
 		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	s.Store = NewStore(plan, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
-	clustertest.Must(t, replica.CreateDisk(s.dir, map[string][]replica.Member{"shard-0": s.config.Members}, &wire.Charter{Plan: plan}))
+	clustertest.Must(t, replica.CreateDisk(s.dir, map[string][]replica.Member{"shard-0": {self}}, &wire.Charter{Plan: plan}))
 	clustertest.Must(t, s.open())
 	t.Cleanup(func() { clustertest.Must(t, s.close()) })
 	return s
@@ -52,7 +53,7 @@ func (s *lonelyShard) open() (err error) {
 		return err
 	}
 	state := replica.NewState(shard.New())
-	s.config.Machine, s.config.Network = state, replica.NewNetwork("cluster", s.config.Members[0], nil, s.disk)
+	s.config.Machine, s.config.Network = state, replica.NewNetwork("cluster", self, nil, s.disk)
 	if s.group, err = replica.Open(s.config); err == nil {
 		s.local["shard-0"] = route.Replica{Server: NewLeader(s.group, state), Leader: s.group.Leader}
 	}

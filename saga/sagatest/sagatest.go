@@ -31,18 +31,19 @@ type Coordinator struct {
 	stop   func() error
 }
 
+var self = replica.Member{Node: "n1", Directory: "d1"}
+
 // Start returns a coordinator that lasts as long as the test.
 func Start(t *testing.T) *Coordinator {
 	t.Helper()
-	self := replica.Member{Node: "n1", Directory: "d1"}
 	plan := &wire.Plan{Quota: 1 << 30, NameRetention: int64(time.Hour), Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}}
-	c := &Coordinator{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: route.Coordinator, Members: []replica.Member{self},
+	c := &Coordinator{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: route.Coordinator,
 		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
 	var err error
 	c.Caller, err = callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
-	clustertest.Must(t, errors.Join(err, replica.CreateDisk(c.dir, map[string][]replica.Member{route.Coordinator: c.config.Members}, &wire.Charter{Plan: plan})))
+	clustertest.Must(t, errors.Join(err, replica.CreateDisk(c.dir, map[string][]replica.Member{route.Coordinator: {self}}, &wire.Charter{Plan: plan})))
 	clustertest.Must(t, c.open())
 	t.Cleanup(func() { clustertest.Must(t, c.stop()) })
 	return c
@@ -54,7 +55,7 @@ func (c *Coordinator) open() error {
 		return err
 	}
 	state := replica.NewState(coordinator.New())
-	c.config.Machine, c.config.Network = state, replica.NewNetwork("cluster", c.config.Members[0], nil, disk)
+	c.config.Machine, c.config.Network = state, replica.NewNetwork("cluster", self, nil, disk)
 	if c.Group, err = replica.Open(c.config); err != nil {
 		return err
 	}

@@ -45,6 +45,7 @@ func TestRunbook(t *testing.T) {
 	stageStuckSaga(t, c)
 	p.next(t, "A stuck saga", `^order-17 +stuck`, `503`, `completed`)
 	p.next(t, "Backups", `^monday.backup: .* checksum [0-9a-f]{64}`)
+	p.run(t, "if decree backup decree.toml; then exit 1; fi; grep -q peers decree.toml")
 
 	p.run(t, "decree put alice 5; for host in n2 n3; do ssh $host 'systemctl kill decree && rm -r /var/lib/decree/*'; done")
 	p.next(t, "A lost majority", `no leader for coordinator`, `^100$`)
