@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/eventtable"
 	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/outbox/sink"
@@ -56,14 +58,14 @@ func (m Means) sources(plan *wire.RelayPlan) ([]source.Source, error) {
 	return []source.Source{table}, nil
 }
 
-// diagnose checks whether this node could run a relay.
-func (m Means) diagnose(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
+// diagnose checks whether this node could run a relay, beside those that exist.
+func (m Means) diagnose(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	var ofTable []*api.Finding
 	var beside sync.WaitGroup
 	if plan.GetResource() != "" {
-		beside.Go(func() { ofTable = m.diagnoseTable(ctx, plan) })
+		beside.Go(func() { ofTable = append(m.diagnoseTable(ctx, plan), m.diagnoseRivals(ctx, plan, existing)...) })
 	}
 	ofSink := m.diagnoseSink(ctx, plan)
 	beside.Wait()
@@ -81,6 +83,34 @@ func (m Means) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.F
 	}
 	defer table.Close()
 	return table.Diagnose(ctx)
+}
+
+// diagnoseRivals finds the relays that reach the same table under another name, or through another resource.
+func (m Means) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) (findings []*api.Finding) {
+	bare := func(of *wire.RelayPlan) string {
+		return strings.ToLower(of.GetTable()[strings.Index(of.GetTable(), ".")+1:])
+	}
+	suspects := slices.DeleteFunc(slices.Clone(existing), func(other *wire.RelayPlan) bool {
+		return other.GetName() == plan.GetName() || bare(other) != bare(plan)
+	})
+	places := inParallel(append(suspects, plan), func(of *wire.RelayPlan) string { return m.place(ctx, of) })
+	for i, other := range suspects {
+		if places[i] != "" && places[i] == places[len(suspects)] {
+			findings = append(findings, database.Finding("only relay", false, coordinator.DrainedAlready(other), "remove one of them"))
+		}
+	}
+	return findings
+}
+
+// place is empty for a table that cannot be reached, which its own relay reports.
+func (m Means) place(ctx context.Context, plan *wire.RelayPlan) string {
+	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
+	if err != nil {
+		return ""
+	}
+	defer table.Close()
+	place, _ := table.Place(ctx)
+	return place
 }
 
 func (m Means) diagnoseSink(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {

@@ -42,8 +42,8 @@ type pump struct {
 	gauge   *gauge
 }
 
-func newPump(from source.Source, logger *slog.Logger, open func(context.Context) (sink.Sink, error), confirm func(context.Context) error) *pump {
-	return &pump{source: from, open: open, confirm: confirm, logger: logger, board: newBoard(), gauge: newGauge()}
+func newPump(from source.Source, slowTries int, logger *slog.Logger, open func(context.Context) (sink.Sink, error), confirm func(context.Context) error) *pump {
+	return &pump{source: from, open: open, confirm: confirm, logger: logger, board: newBoard(slowTries), gauge: newGauge()}
 }
 
 // run returns when the context ends, with the source closed.
@@ -78,12 +78,12 @@ func (p *pump) connected(ctx context.Context) error {
 		if p.board.report(nil) != nil {
 			p.logger.Info("a relay is at work again")
 		}
-		runs, took := p.board.claim(batch), time.Since(began)
-		p.deal(ctx, to, runs, &senders)
+		firsts, took := p.board.claim(batch, time.Now()), time.Since(began)
+		p.deal(ctx, to, firsts, &senders)
 		switch {
 		case p.board.overrun():
 			pause = slowestPoll // failures past the limit have no back-off of their own
-		case len(runs) == 0:
+		case len(firsts) == 0:
 			pause = max(busyPoll, min(2*pause, idlePoll), min(restFactor*took, slowestPoll))
 		case batch.More:
 			pause = 0
@@ -124,18 +124,18 @@ func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
 }
 
 // deal starts the senders, and waits for them unless some are slow.
-func (p *pump) deal(ctx context.Context, to sink.Sink, runs [][]*wire.Pending, senders *sync.WaitGroup) {
+func (p *pump) deal(ctx context.Context, to sink.Sink, firsts []*wire.Pending, senders *sync.WaitGroup) {
 	waiting, done := context.WithTimeout(ctx, patience)
 	defer done()
 	var ended atomic.Int64
-	for _, run := range runs {
+	for _, first := range firsts {
 		senders.Go(func() {
-			if p.send(ctx, to, run); ended.Add(1) == int64(len(runs)) {
+			if p.send(ctx, to, first); ended.Add(1) == int64(len(firsts)) {
 				done()
 			}
 		})
 	}
-	if len(runs) > 0 {
+	if len(firsts) > 0 {
 		<-waiting.Done()
 	}
 }
@@ -143,11 +143,10 @@ func (p *pump) deal(ctx context.Context, to sink.Sink, runs [][]*wire.Pending, s
 var errNoID = errors.New("the event's id is empty")
 
 // send delivers one aggregate's events in turn, up to the first that fails.
-func (p *pump) send(ctx context.Context, to sink.Sink, run []*wire.Pending) {
-	aggregate := run[0].GetEvent().GetAggregateid()
-	defer func() { p.board.release(aggregate, run) }()
-	for ; len(run) > 0 && ctx.Err() == nil; run = run[1:] {
-		event := run[0].GetEvent()
+func (p *pump) send(ctx context.Context, to sink.Sink, pending *wire.Pending) {
+	defer p.board.release(pending.GetEvent().GetAggregateid())
+	for ; pending != nil && ctx.Err() == nil; pending = p.board.acknowledge(pending, time.Now()) {
+		event, began := pending.GetEvent(), time.Now()
 		err := event.Validate()
 		if event.GetId() == "" {
 			err = errNoID
@@ -156,11 +155,10 @@ func (p *pump) send(ctx context.Context, to sink.Sink, run []*wire.Pending) {
 			err = to.Send(ctx, event)
 		}
 		if err != nil {
-			if why := line(err.Error()); ctx.Err() == nil && p.board.fail(run[0], why, time.Now()) == warnAfter {
+			if why := line(err.Error()); ctx.Err() == nil && p.board.fail(pending, why, began, time.Now()) == warnAfter {
 				p.logger.Warn("an event keeps failing; see decree outbox list", "event", line(event.GetId()), "error", why)
 			}
 			return
 		}
-		p.board.acknowledge(run[0])
 	}
 }

@@ -47,7 +47,7 @@ func (r *Runner) start(plan *wire.RelayPlan) *relay {
 		logger.Warn("this node cannot run a relay", "error", err)
 	}
 	for _, from := range sources {
-		p := newPump(from, logger,
+		p := newPump(from, max(1, r.means.Caller.Calls()/2/len(sources)), logger,
 			func(ctx context.Context) (sink.Sink, error) { return target.Open(ctx, r.means.Caller) },
 			func(ctx context.Context) error { return r.confirm(ctx, plan) })
 		started.pumps = append(started.pumps, p)

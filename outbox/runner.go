@@ -52,6 +52,8 @@ type Runner struct {
 	life    context.Context
 	means   Means
 
+	adding sync.Mutex // so that each new relay is checked against the one before
+
 	mu      sync.Mutex
 	running []*relay // by name
 	workers sync.WaitGroup

@@ -38,7 +38,8 @@ func (r *Runner) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 
 func (r *Runner) serve(ctx context.Context, call *wire.OutboxCall) (*wire.OutboxAnswer, error) {
 	if call.GetDiagnose() {
-		findings := inParallel(r.plans(), func(plan *wire.RelayPlan) []*api.Finding { return r.means.diagnose(ctx, plan) })
+		plans := r.plans()
+		findings := inParallel(plans, func(plan *wire.RelayPlan) []*api.Finding { return r.means.diagnose(ctx, plan, plans) })
 		return &wire.OutboxAnswer{Findings: slices.Concat(findings...)}, nil
 	}
 	if err := r.log.Confirm(ctx); err != nil {
@@ -72,10 +73,12 @@ func steer(relays []*relay, name string, do func(*relay) *wire.OutboxAnswer) *wi
 }
 
 func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wire.OutboxAnswer, error) {
+	r.adding.Lock()
+	defer r.adding.Unlock()
 	var objection string
 	r.state.View(func(s *coordinator.State) { objection = s.RelayObjection(plan) })
 	if objection == "" && !force {
-		objection = failures(r.means.diagnose(ctx, plan))
+		objection = failures(r.means.diagnose(ctx, plan, r.plans()))
 	}
 	if objection != "" {
 		return &wire.OutboxAnswer{Objection: objection}, nil

@@ -371,7 +371,9 @@ type Execute struct {
 	Age     int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
 	Ops     []*Op                  `protobuf:"bytes,3,rep,name=ops,proto3" json:"ops,omitempty"`
 	// If set, the request aborts for this reason unless it is decided.
-	GiveUp        *Refusal `protobuf:"bytes,4,opt,name=give_up,json=giveUp,proto3" json:"give_up,omitempty"`
+	GiveUp *Refusal `protobuf:"bytes,4,opt,name=give_up,json=giveUp,proto3" json:"give_up,omitempty"`
+	// It copies what is about to be deleted, so a full shard takes it.
+	PastQuota     bool `protobuf:"varint,5,opt,name=past_quota,json=pastQuota,proto3" json:"past_quota,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *Execute) GetGiveUp() *Refusal {
 		return x.GiveUp
 	}
 	return nil
+}
+
+func (x *Execute) GetPastQuota() bool {
+	if x != nil {
+		return x.PastQuota
+	}
+	return false
 }
 
 // Read evaluates operations that write nothing. It is not logged.
@@ -1226,12 +1235,14 @@ const file_api_wire_shard_proto_rawDesc = "" +
 	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\"O\n" +
 	"\x06Finish\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x16\n" +
-	"\x06commit\x18\x02 \x01(\bR\x06commit\"\x98\x01\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xb7\x01\n" +
 	"\aExecute\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12!\n" +
 	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12-\n" +
-	"\agive_up\x18\x04 \x01(\v2\x14.decree.wire.RefusalR\x06giveUp\"Z\n" +
+	"\agive_up\x18\x04 \x01(\v2\x14.decree.wire.RefusalR\x06giveUp\x12\x1d\n" +
+	"\n" +
+	"past_quota\x18\x05 \x01(\bR\tpastQuota\"Z\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x03R\x03age\x12!\n" +
 	"\x03ops\x18\x02 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12\x1d\n" +

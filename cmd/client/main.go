@@ -33,7 +33,7 @@ const (
 type app struct {
 	endpoints string
 	timeout   time.Duration
-	access
+	access    access
 	printer
 	hurried bool // --timeout was given, and so also ends a wait that has no limit by default
 	started bool // the command line was understood

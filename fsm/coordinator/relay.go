@@ -23,7 +23,7 @@ func (s *State) RelayObjection(plan *wire.RelayPlan) string {
 		case other.GetName() == plan.GetName():
 			return fmt.Sprintf("the relay %s exists with other settings; remove it first", plan.GetName())
 		case other.GetResource() == plan.GetResource() && other.GetTable() == plan.GetTable():
-			return fmt.Sprintf("the relay %s drains that outbox already, and each of two would miss what the other took", other.GetName())
+			return DrainedAlready(other)
 		}
 	}
 	if len(s.relays) >= api.MaxRelays {
@@ -51,6 +51,11 @@ func (s *State) removeRelay(name string) (objection string) {
 	}
 	s.relays = slices.Delete(slices.Clone(s.relays), at, at+1)
 	return ""
+}
+
+// DrainedAlready is the objection to a second relay for one outbox.
+func DrainedAlready(by *wire.RelayPlan) string {
+	return fmt.Sprintf("the relay %s drains that outbox already, and each of two would miss what the other took", by.GetName())
 }
 
 // NoSuchRelay is the objection to an unknown name.

@@ -112,8 +112,8 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 	if blocked := s.Blocked(id.Attempt, locks); blocked != nil {
 		return &wire.Evaluation{Blocked: blocked}
 	}
-	trial := s.try(command.GetOps())
-	if trial.refusal == nil {
+	trial := s.data.evaluate(command.GetOps())
+	if s.checkQuota(trial); trial.refusal == nil {
 		staged := slices.DeleteFunc(trial.sortedWrites(), func(write *wire.Item) bool {
 			return locks.on(write.GetKey()).mode == modeAdd
 		})
@@ -152,7 +152,10 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 		if blocked := s.Blocked(fsm.ID{}, FootprintOf(command.GetOps())); blocked != nil {
 			return &wire.Evaluation{Blocked: blocked}
 		}
-		trial := s.try(command.GetOps())
+		trial := s.data.evaluate(command.GetOps())
+		if !command.GetPastQuota() {
+			s.checkQuota(trial)
+		}
 		if result = trial.evaluation(); trial.refusal == nil {
 			s.data.commit(trial.sortedWrites())
 			s.outbox.commit(trial.events, s.now)
@@ -176,17 +179,15 @@ func (s *State) Read(read *wire.Read) *wire.Evaluation {
 	return result
 }
 
-// try evaluates operations, and refuses them if they would overfill the shard.
-func (s *State) try(ops []*wire.Op) *trial {
-	t := s.data.evaluate(ops)
+// checkQuota refuses a trial that would overfill the shard.
+func (s *State) checkQuota(t *trial) {
 	if t.refusal != nil || s.used()+t.written() <= s.quota {
-		return t
+		return
 	}
 	if growth := t.growth(); growth > 0 && s.used()+growth > s.quota {
 		t.refusal = &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
 			"the shard is full: it holds %d of its quota of %d bytes, and this needs %d more", s.used(), s.quota, growth)}
 	}
-	return t
 }
 
 func (s *State) stage(b *branch) {

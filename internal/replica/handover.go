@@ -36,7 +36,8 @@ func (g *Group) follow() {
 // It returns when that is done, when no other voter answers, or when the context ends.
 func (g *Group) Resign(ctx context.Context) {
 	g.resigned.Store(true)
-	for g.Leading() && ctx.Err() == nil && g.passOn(ctx, g.otherVoters()) {
+	for answered := true; answered && g.Leading() && ctx.Err() == nil; {
+		answered = g.passOn(ctx, g.otherVoters())
 	}
 }
 

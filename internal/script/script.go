@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -18,6 +19,8 @@ import (
 
 // maxFileMiB leaves room for quoting and comments around the largest request.
 const maxFileMiB = 4 * api.MaxRequestBytes >> 20
+
+var startOfJSON = regexp.MustCompile(`\s([{\[]+")`)
 
 // Script is a list of operations. Their positions count from 1.
 type Script struct {
@@ -130,6 +133,9 @@ func (s *Script) add(text string) error {
 	}
 	if len(words) == 0 {
 		return errors.New("it is empty")
+	}
+	if start := startOfJSON.FindStringSubmatch(text); start != nil && !strings.Contains(strings.Join(words, " "), start[1]) {
+		return errors.New("JSON would lose its quotes here; put it between single quotes")
 	}
 	op, err := operation(words[0], words[1:])
 	s.Ops, s.Positions, s.words = append(s.Ops, op), append(s.Positions, position), append(s.words, words)

@@ -68,7 +68,8 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 		return ctx.Err()
 	case <-m.front.closing:
 	}
-	for len(e.unanswered) > 0 && route.Pause(ctx, time.Millisecond) {
+	for alive := true; alive && len(e.unanswered) > 0; {
+		alive = route.Pause(ctx, time.Millisecond)
 	}
 	return errClosing
 }

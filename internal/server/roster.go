@@ -146,7 +146,10 @@ func (m *member) connect(latest *wire.Roster) error {
 			// By the time that it is given up, its groups have elected others.
 			p := &peer{route.NewPeer(wire.NewPeerClient(conn), 2*m.config.ElectionTimeout, m.logger.With("peer", name)), stop}
 			m.workers.Go(func() { p.Run(ctx) })
-			m.workers.Go(func() { defer conn.Close(); m.followPeer(ctx, conn) })
+			m.workers.Go(func() {
+				defer conn.Close()
+				m.followPeer(ctx, conn)
+			})
 			peers[name] = p
 		}
 		nodes[name] = peers[name]

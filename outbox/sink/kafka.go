@@ -70,18 +70,16 @@ func (k *kafka) Send(ctx context.Context, event *api.Event) error {
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
 		}
+		if errors.Is(err, kerr.UnknownTopicID) { // it was made anew, and the client would keep its old id for ever
+			k.PurgeTopicsFromProducing(topic)
+		}
 		return err
 	})
 }
 
 // Ping also finds a broker that sends would wait for in vain, since it is not allowed.
 func (k *kafka) Ping(ctx context.Context) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
-	if err := k.Client.Ping(ctx); err != nil {
-		return err
-	}
-	metadata, err := request.RequestWith(ctx, k.Client)
+	metadata, err := k.metadata(ctx)
 	if err != nil {
 		return err
 	}
@@ -91,4 +89,30 @@ func (k *kafka) Ping(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// metadata asks all brokers at once, since one that is silent would take up all the time.
+func (k *kafka) metadata(ctx context.Context) (_ *kmsg.MetadataResponse, err error) {
+	type answer struct {
+		metadata *kmsg.MetadataResponse
+		err      error
+	}
+	brokers := append(k.SeedBrokers(), k.DiscoveredBrokers()...)
+	answers := make(chan answer, len(brokers))
+	for _, broker := range brokers {
+		go func() {
+			request := kmsg.NewPtrMetadataRequest()
+			request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+			metadata, err := request.RequestWith(ctx, broker)
+			answers <- answer{metadata, err}
+		}()
+	}
+	for range brokers {
+		each := <-answers
+		if each.err == nil {
+			return each.metadata, nil
+		}
+		err = cmp.Or(err, each.err)
+	}
+	return nil, err
 }

@@ -72,7 +72,8 @@ func (j *jetStream) diagnose(ctx context.Context) *api.Finding {
 	stream, err := j.StreamNameBySubject(ctx, subjects)
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return database.Finding("stream", false, "no stream takes "+subjects, fmt.Sprintf("nats stream add OUTBOX --subjects '%s' --defaults", subjects))
+		return database.Finding("stream", false, "no stream takes "+subjects,
+			fmt.Sprintf("nats stream add OUTBOX --subjects '%s' --defaults, or add that to a stream's subjects", subjects))
 	case err != nil:
 		return database.Finding("stream", false, "JetStream does not list its streams: "+err.Error(),
 			"start nats-server with --jetstream, and let this user publish to $JS.API.STREAM.NAMES")

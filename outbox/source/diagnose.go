@@ -23,12 +23,19 @@ const (
 // Diagnose checks the table and its dead-letter table, and changes no row.
 func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	err := t.with(ctx, func(conn *sql.Conn) error {
-		findings = append(findings, t.checkColumns(ctx, conn, "table", t.table))
-		if findings[0].GetOk() {
-			findings = append(findings, t.checkColumns(ctx, conn, "dead letters", t.table.Dead()), t.checkIndex(ctx, conn), t.checkDelete(ctx, conn))
+		table := t.checkColumns(ctx, conn, "table", t.table)
+		findings = append(findings, table)
+		if dead := t.checkColumns(ctx, conn, "dead letters", t.table.Dead()); dead.GetOk() || dead.GetMend() != table.GetMend() {
+			findings = append(findings, dead)
+		}
+		if table.GetOk() {
+			findings = append(findings, t.checkIndex(ctx, conn), t.checkDelete(ctx, conn))
 		}
 		return nil
 	})
+	if errors.Is(err, errRowSecurity) {
+		return []*api.Finding{database.Finding("table", false, err.Error(), "have that account own the table, or give its role BYPASSRLS")}
+	}
 	if err != nil {
 		return []*api.Finding{database.Finding("table", false, err.Error(), "start the database, or mend the node's --resource "+t.resource+"=URL")}
 	}

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,14 +28,26 @@ type dialect interface {
 	age() string
 	// index names one that starts with seq, or returns sql.ErrNoRows.
 	index(context.Context, *sql.Conn) (string, error)
+	// place is a query for what tells the table from all others, by whatever name or resource it is reached.
+	place() (query string, args []any)
 }
 
 // copied is what a dead letter keeps of its row.
 const copied = eventtable.Fields + ", seq, created_at"
 
+var errRowSecurity = errors.New("row-level security may hide the table's rows from the node's account")
+
 type postgres struct{ table eventtable.Table }
 
-func (postgres) ready(context.Context, *sql.Conn) error { return nil }
+// ready rules out policies, under which rows are missed or stay undeleted without an error.
+func (p postgres) ready(ctx context.Context, conn *sql.Conn) error {
+	var policed bool
+	err := conn.QueryRowContext(ctx, "SELECT coalesce(row_security_active(to_regclass($1)), false)", p.table.Quoted()).Scan(&policed)
+	if policed {
+		return errRowSecurity
+	}
+	return err
+}
 
 func (p postgres) first(ctx context.Context, conn *sql.Conn, skip []string, limit int) (*sql.Rows, error) {
 	return conn.QueryContext(ctx, fmt.Sprintf(`SELECT seq, concat(id), concat(aggregatetype), concat(aggregateid), concat(type),
@@ -66,6 +79,10 @@ func (p postgres) index(ctx context.Context, conn *sql.Conn) (name string, err e
 	return name, err
 }
 
+func (p postgres) place() (string, []any) {
+	return "SELECT concat_ws('/', system_identifier, current_database(), $1::regclass::oid) FROM pg_control_system()", []any{p.table.Quoted()}
+}
+
 type mysql struct {
 	table eventtable.Table
 	// seqIndex is remove's, and is looked up again after a failure.
@@ -86,7 +103,8 @@ func (m *mysql) first(ctx context.Context, conn *sql.Conn, skip []string, limit 
 		args[i] = []byte(aggregate)
 	}
 	if len(skip) > 0 { // by bytes, since the column's collation may take two aggregates for one
-		where = "WHERE CAST(CONVERT(COALESCE(aggregateid, '') USING utf8mb4) AS BINARY) NOT IN " + placeholders(len(skip))
+		where = `WHERE COALESCE(IF(CHARSET(aggregateid) = 'binary', CAST(aggregateid AS BINARY),
+			CAST(CONVERT(aggregateid USING utf8mb4) AS BINARY)), '') NOT IN ` + placeholders(len(skip))
 	}
 	return conn.QueryContext(ctx, fmt.Sprintf(`SELECT seq, COALESCE(id, ''), COALESCE(aggregatetype, ''), COALESCE(aggregateid, ''), COALESCE(type, ''),
 		COALESCE(LEFT(payload, %d), '') FROM %s %s ORDER BY seq LIMIT %d`, api.MaxValueBytes+1, m.table.Quoted(), where, limit), args...)
@@ -124,6 +142,11 @@ func (m *mysql) move(ctx context.Context, tx *sql.Tx, pending *wire.Pending, why
 }
 
 func (*mysql) age() string { return "UNIX_TIMESTAMP(NOW(6)) - UNIX_TIMESTAMP(created_at)" }
+
+func (m *mysql) place() (string, []any) {
+	return `SELECT CONCAT_WS('/', @@hostname, @@port, @@datadir, IF(@@lower_case_table_names = 0, name, LOWER(name)))
+		FROM (SELECT CONCAT(COALESCE(NULLIF(?, ''), DATABASE()), '.', ?) AS name) AS qualified`, []any{m.table.Schema, m.table.Name}
+}
 
 func (m *mysql) index(ctx context.Context, conn *sql.Conn) (name string, err error) {
 	err = conn.QueryRowContext(ctx, `SELECT index_name FROM information_schema.statistics WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE())

@@ -74,6 +74,7 @@ func (s shard) DeadLetter(ctx context.Context, pending *wire.Pending, why string
 	if err != nil {
 		return "", err
 	}
+	plan.PastQuota = true // the events behind this one may be what fills the shard
 	clock := s.router.Clock()
 	if result := plan.CommitAlone(ctx, clock.NewID(api.DefaultTimeout+api.IDMargin), clock.Estimate()); result.Outcome != api.Outcome_committed {
 		return "", errors.New(result.Refusal.GetReason())

@@ -116,6 +116,9 @@ func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 // DeadLetter implements Source.
 func (t *Table) DeadLetter(ctx context.Context, pending *wire.Pending, why string) (string, error) {
 	return t.table.Dead().String(), t.with(ctx, func(conn *sql.Conn) error {
+		if finding := t.checkColumns(ctx, conn, "dead letters", t.table.Dead()); !finding.GetOk() {
+			return fmt.Errorf("%s; to mend that: %s", finding.GetDetail(), finding.GetMend())
+		}
 		tx, err := conn.BeginTx(ctx, nil)
 		if err != nil {
 			return err
@@ -130,6 +133,15 @@ func (t *Table) DeadLetter(ctx context.Context, pending *wire.Pending, why strin
 		}
 		return tx.Commit()
 	})
+}
+
+// Place is the same text for every name and resource that leads to this table.
+func (t *Table) Place(ctx context.Context) (place string, _ error) {
+	err := t.with(ctx, func(conn *sql.Conn) error {
+		query, args := t.dialect.place()
+		return conn.QueryRowContext(ctx, query, args...).Scan(&place)
+	})
+	return place, err
 }
 
 // Count implements Source.

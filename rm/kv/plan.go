@@ -21,6 +21,8 @@ type Plan struct {
 	// validations counts the first operations, among which a version that has
 	// changed is a stale read. Among the rest it is a failed check like any other.
 	validations int
+	// PastQuota has a full shard take a CommitAlone, which copies what is about to be deleted.
+	PastQuota bool
 }
 
 // part implements rm.Part.
@@ -133,7 +135,7 @@ func (p *Plan) CommitAlone(ctx context.Context, request fsm.ID, age time.Duratio
 		only.last, obstacle = only.shard.evaluate(ctx, call, api.MaxTimeout)
 		return obstacle
 	}
-	obstacle := send(trying, &wire.Execute{Request: request.Wire(), Age: int64(age), Ops: only.ops})
+	obstacle := send(trying, &wire.Execute{Request: request.Wire(), Age: int64(age), Ops: only.ops, PastQuota: p.PastQuota})
 	// Another send of this request may be under way, so giving up is logged too.
 	if obstacle != nil && (ctx.Err() != nil || send(logging, &wire.Execute{Request: request.Wire(), GiveUp: obstacle}) != nil) {
 		return rm.Unknown(obstacle)

@@ -31,6 +31,7 @@ func TestCommandLine(t *testing.T) {
 				text = ts.ReadFile("stdout")
 			case "-mend":
 				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "to mend that: ")
+				text, _, _ = strings.Cut(text, " | ")
 			}
 			for statement := range strings.SplitSeq(strings.Trim(text, ";\n"), ";") {
 				_, err := db.ExecContext(t.Context(), statement)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/client/outbox"
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/localdb/dbtest"
@@ -124,6 +125,15 @@ func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
 		if !strings.Contains(kept, poison.GetId()) || !strings.Contains(kept, "422") || !strings.HasSuffix(kept, poison.GetPayload()) {
 			t.Errorf("%s has %s", place, kept)
 		}
+		if s.db.DB == nil {
+			return
+		}
+		payload := "payload::jsonb"
+		if s.table == outbox.MySQL {
+			payload = "CONVERT(payload USING utf8mb4)"
+		}
+		s.db.Run(t, "INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT aggregatetype, aggregateid, 'revived', "+payload+" FROM outbox_dead")
+		hook.expect(t, append(append([]string{"é/first", "É/free", "b/early", "b/next"}, labels...), "é/revived")...)
 	})
 }
 

@@ -3,6 +3,7 @@ package outbox
 import (
 	"crypto/rand"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -157,4 +158,45 @@ func TestKafkasCredentialsAndBrokersAreChecked(t *testing.T) {
 	s.await(t, func(r *api.Relay) bool {
 		return r.GetDelivered() == 1 && r.GetFailingCount() == 1 && strings.Contains(r.GetFailing()[0].GetError(), "no topic outbox.event.unknown")
 	})
+}
+
+func TestKafkaIsReachedPastASilentBroker(t *testing.T) {
+	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "outbox.event.order"))
+	must(t, err)
+	defer fake.Close()
+	silent, err := net.Listen("tcp", "127.0.0.1:0") // as a paused broker, it takes connections and answers none
+	must(t, err)
+	defer silent.Close()
+	s := scene{Cluster: clustertest.Start(t, 1, "--shards", "1")}
+	must(t, s.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "r", Sink: "kafka://" + silent.Addr().String() + "," + fake.ListenAddrs()[0]}))
+	s.emit(t, event("a/1"))
+	s.await(t, drained)
+}
+
+func TestKafkaTakesEventsAfterItsTopicIsMadeAnew(t *testing.T) {
+	const topic = "outbox.event.order"
+	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, topic))
+	must(t, err)
+	defer fake.Close()
+	s := scene{Cluster: clustertest.Start(t, 1, "--shards", "1")}
+	s.relayTo(t, "kafka://"+fake.ListenAddrs()[0])
+	s.emit(t, event("a/1"))
+	s.await(t, drained)
+
+	admin, err := kgo.NewClient(kgo.SeedBrokers(fake.ListenAddrs()...))
+	must(t, err)
+	defer admin.Close()
+	remove := kmsg.NewPtrDeleteTopicsRequest()
+	remove.TopicNames, remove.Topics = []string{topic}, []kmsg.DeleteTopicsRequestTopic{{Topic: new(topic)}}
+	removed, err := remove.RequestWith(t.Context(), admin)
+	must(t, err)
+	must(t, kerr.ErrorForCode(removed.Topics[0].ErrorCode))
+	create := kmsg.NewPtrCreateTopicsRequest()
+	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: 1, ReplicationFactor: 1}}
+	created, err := create.RequestWith(t.Context(), admin)
+	must(t, err)
+	must(t, kerr.ErrorForCode(created.Topics[0].ErrorCode))
+
+	s.emit(t, event("a/2"))
+	s.await(t, func(r *api.Relay) bool { return r.GetDelivered() == 2 })
 }
