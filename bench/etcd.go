@@ -24,8 +24,12 @@ type etcd struct {
 }
 
 func (l *lab) startEtcd(ctx context.Context) (_ *etcd, err error) {
+	program, err := l.etcd()
+	if err != nil {
+		return nil, err
+	}
 	e := &etcd{}
-	if e.Cluster, err = localcluster.New(localcluster.Options{Binary: l.etcd, Nodes: 3}); err != nil {
+	if e.Cluster, err = localcluster.New(localcluster.Options{Binary: program, Nodes: 3}); err != nil {
 		return nil, err
 	}
 	var peers []string

@@ -13,18 +13,20 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
 
 // lab is what all runs share.
 type lab struct {
-	node, etcd string // programs
-	duration   time.Duration
-	rounds     int
-	plot       string
-	soak       time.Duration
-	samples    map[string][]sample // by arm
+	node     string // programs
+	etcd     func() (string, error)
+	duration time.Duration
+	rounds   int
+	plot     string
+	soak     time.Duration
+	samples  map[string][]sample // by arm
 }
 
 func main() {
@@ -60,7 +62,8 @@ func run() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if l.etcd, err = build(ctx, dir, "etcd", "go.etcd.io/etcd/server/v3"); err == nil && l.node == "" {
+	l.etcd = sync.OnceValues(func() (string, error) { return build(ctx, dir, "etcd", "go.etcd.io/etcd/server/v3") })
+	if l.node == "" {
 		l.node, err = build(ctx, dir, "decree-node", "./cmd/node", "-C", "..")
 	}
 	for _, name := range chosen {

@@ -76,7 +76,7 @@ func (s step) command() *wire.Command {
 		}
 		return &wire.Command{Kind: &wire.Command_Swept{Swept: report}}
 	case "quota":
-		return &wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
+		return &wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Cluster: "smaller", Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
 	default:
 		return &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: seconds(s.number)}}}
 	}

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/decree/decree/api/wire"
 )
 
@@ -28,11 +26,27 @@ type move struct {
 	Terms
 	state *State
 	start *wire.SagaStart
+	// startBytes is the length of start's encoding.
+	startBytes int
 }
 
 func (s *State) move(r *record, terms Terms) *move {
 	saga := r.saga()
-	return &move{proto.CloneOf(saga.GetProgress()), terms, s, saga.GetStart()}
+	return &move{copyOf(saga.GetProgress()), terms, s, saga.GetStart(), r.startBytes}
+}
+
+// copyOf is proto.Clone without reflection, since every replica makes one for every move.
+func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
+	marks, steps := make([]wire.SagaProgress_Step, len(p.GetSteps())), make([]*wire.SagaProgress_Step, len(p.GetSteps()))
+	for i, s := range p.GetSteps() {
+		marks[i] = wire.SagaProgress_Step{State: s.State, Tries: s.Tries, CompensationTries: s.CompensationTries, Result: s.Result,
+			Error: s.Error, Signalled: s.Signalled, Resolved: s.Resolved, BeganMs: s.BeganMs, EndedMs: s.EndedMs,
+			CompensationBeganMs: s.CompensationBeganMs, CompensationEndedMs: s.CompensationEndedMs}
+		steps[i] = &marks[i]
+	}
+	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, Reign: p.Reign, Failures: p.Failures,
+		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
+		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited}
 }
 
 func (m *move) save() {
@@ -45,7 +59,7 @@ func (m *move) save() {
 		}
 		start = outline(start)
 	}
-	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}))
+	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}, m.startBytes))
 }
 
 // outline is what an ended saga still needs of its definition.

@@ -43,7 +43,7 @@ func (s *State) Restore(chunk *wire.SagaChunk) error {
 		if err != nil || proto.Size(&saga) != len(encoded) || !sound(&saga) {
 			return fmt.Errorf("a saga is %w", fsm.ErrUnreadable)
 		}
-		s.put(recordOf(&saga))
+		s.put(recordOf(&saga, proto.Size(saga.GetStart())))
 	}
 	return nil
 }

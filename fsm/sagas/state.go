@@ -29,7 +29,7 @@ const (
 	alarmsPerTick = 8192
 	// recordBytes is a record and its place in three trees.
 	recordBytes = 192
-	// liveBytes and liveStepBytes are what decoded messages take beyond their encoding.
+	// liveBytes and liveStepBytes are what decoded messages take beyond their definition and their texts.
 	liveBytes     = 640
 	liveStepBytes = 384
 )
@@ -65,8 +65,9 @@ type record struct {
 	alarm time.Duration // 0 for none
 	bytes int64
 	// A saga with nothing left to do is packed, since there are many of those to keep.
-	live   *wire.Saga
-	packed []byte
+	live       *wire.Saga
+	startBytes int
+	packed     []byte
 }
 
 // New returns a state with no sagas.
@@ -120,7 +121,7 @@ func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL,
 			Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
 	}
-	m := &move{Terms: terms, state: s, start: start, SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
+	m := &move{Terms: terms, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
 	m.keep(start.GetExpires())
 	for range start.GetPlan().GetSteps() {
 		m.Steps = append(m.Steps, &wire.SagaProgress_Step{})
@@ -214,9 +215,9 @@ func (s *State) unlink(r *record) {
 	s.counts[r.state]--
 }
 
-func recordOf(saga *wire.Saga) *record {
+func recordOf(saga *wire.Saga, startBytes int) *record {
 	p := saga.GetProgress()
-	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), live: saga}
+	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), live: saga, startBytes: startBytes}
 	for _, moment := range [...]int64{p.GetPauseEnds(), p.GetStepDeadline(), p.GetDeadline(), p.GetExpires()} {
 		if moment != 0 {
 			r.alarm = min(cmp.Or(r.alarm, time.Duration(moment)), time.Duration(moment))
@@ -225,8 +226,11 @@ func recordOf(saga *wire.Saga) *record {
 	if Ended(p) && !owesCallback(p) {
 		r.live, r.packed = nil, pack(saga)
 		r.bytes = int64(recordBytes + len(r.name) + len(r.packed))
-	} else {
-		r.bytes = int64(recordBytes + liveBytes + liveStepBytes*len(p.GetSteps()) + proto.Size(saga))
+		return r
+	}
+	r.bytes = int64(recordBytes + liveBytes + startBytes + len(p.GetError()) + len(p.GetReason()))
+	for _, mark := range p.GetSteps() {
+		r.bytes += int64(liveStepBytes + len(mark.GetResult()) + len(mark.GetError()))
 	}
 	return r
 }
