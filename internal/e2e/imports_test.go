@@ -1,0 +1,68 @@
+package e2e
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/decree/decree/"
+
+// layers is the map in CONTRIBUTING.md, from the top. A package is in the layer of its nearest listed folder.
+var layers = []string{
+	"cmd examples jepsen-like internal/demo internal/dist internal/e2e rm/rmtest saga/sagatest",
+	"internal/load internal/script internal/localcluster internal/localdb internal/localnats",
+	"client",
+	"internal/server",
+	"internal/dashboard internal/monitor internal/gateway",
+	"internal/service",
+	"internal/membership internal/backup",
+	"outbox",
+	"rm/tcc saga",
+	"saga/definition internal/callout",
+	"txnmgr",
+	"rm",
+	"internal/route",
+	"internal/replica",
+	"internal/journal",
+	"internal/security internal/metrics internal/tracing internal/batch internal/faults internal/buildinfo",
+	"internal/xa internal/dburl internal/eventtable internal/document internal/textfile",
+	"fsm",
+	"api",
+}
+
+func layerOf(t *testing.T, path string) int {
+	t.Helper()
+	for folder := path; folder != ""; folder = folder[:max(0, strings.LastIndex(folder, "/"))] {
+		if at := slices.IndexFunc(layers, func(layer string) bool { return slices.Contains(strings.Fields(layer), folder) }); at >= 0 {
+			return at
+		}
+	}
+	t.Fatalf("%s is in no layer", path)
+	return 0
+}
+
+func TestImportsPointDown(t *testing.T) {
+	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
+	list.Dir = "../.."
+	output, err := list.Output()
+	must(t, err)
+	for line := range strings.Lines(string(output)) {
+		paths := strings.Fields(line)
+		importer := strings.TrimPrefix(paths[0], module)
+		layer := layerOf(t, importer)
+		for _, path := range paths[1:] {
+			if own, ours := strings.CutPrefix(path, module); ours && layerOf(t, own) < layer {
+				t.Errorf("%s imports %s, which is above it", importer, own)
+			}
+			if strings.HasPrefix(path, "github.com/hashicorp/raft") && importer != "internal/replica" {
+				t.Errorf("%s imports %s, which only internal/replica may", importer, path)
+			}
+			machine := strings.HasPrefix(importer, "fsm") && importer != "fsm/fsmtest"
+			if machine && slices.Contains([]string{"os", "net", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}, path) {
+				t.Errorf("the state machine %s imports %s", importer, path)
+			}
+		}
+	}
+}
