@@ -41,6 +41,8 @@ const (
 	DefaultTimeout            = 10 * time.Second
 	DefaultTransactionTimeout = 30 * time.Second
 	MaxTimeout                = 5 * time.Minute
+	// PingInterval is the silence after which the SDK pings a node that it waits for. A node takes twice as many.
+	PingInterval = 10 * time.Second
 	// MinLease spans several ticks of cluster time.
 	MinLease = time.Second
 	// IDMargin covers the error of an estimate of cluster time.

@@ -31,6 +31,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/decree/decree/api"
 )
@@ -48,6 +49,7 @@ type Config struct {
 	Token string
 	// DialOptions are added to the client's own. If there are any, a busy client
 	// does not gather its calls on one stream, where interceptors would miss them.
+	// An interceptor must not retry: the client could take a call that arrived for one that did not.
 	DialOptions []grpc.DialOption
 }
 
@@ -86,6 +88,8 @@ func New(config Config) (*Client, error) {
 	}
 	options = slices.Concat(options, []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageBytes)),
+		// A retry by gRPC would hide that an earlier try may have arrived.
+		grpc.WithDisableRetry(), grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: api.PingInterval, Timeout: api.PingInterval}),
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 2 * time.Second, Backoff: backoff.Config{
 			BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond}}),

@@ -37,6 +37,7 @@ type board struct {
 	failing       map[string]*failure // by aggregate
 	failed        bool                // some send has, since the turn began
 	skipped       map[string]bool     // by this turn's read
+	crowded       bool                // the last read had a failing event, and no room for all others
 	delivered     uint64
 	trouble       error
 	// slowTries bounds the tries under way of events that failed slowly, so that they leave others some of the sink's calls.
@@ -98,6 +99,7 @@ func (b *board) cut(r *run, keep int) {
 }
 
 // skipFailing skips those that back off, and the slow ones whose turn it is not.
+// After a crowded read it skips all, or the events behind them could fill every read.
 func (b *board) skipFailing(now time.Time) {
 	room := b.slowTries
 	var slow []*failure
@@ -107,7 +109,7 @@ func (b *board) skipFailing(now time.Time) {
 			if f.slow {
 				room--
 			}
-		case now.Before(f.due):
+		case now.Before(f.due) || b.crowded:
 			b.skipped[aggregate] = true
 		case f.slow:
 			slow = append(slow, f)
@@ -131,6 +133,7 @@ func (b *board) removed(count int) {
 func (b *board) claim(batch source.Batch, now time.Time) (firsts []*wire.Pending) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.crowded = false
 	for _, pending := range batch.Events {
 		aggregate := pending.GetEvent().GetAggregateid()
 		if b.skipped[aggregate] { // order must not hang on how a database compares text
@@ -138,7 +141,7 @@ func (b *board) claim(batch source.Batch, now time.Time) (firsts []*wire.Pending
 		}
 		r := b.sending[aggregate]
 		if r == nil {
-			r = &run{since: now}
+			r, b.crowded = &run{since: now}, b.crowded || batch.More && b.failing[aggregate] != nil
 			b.sending[aggregate], firsts = r, append(firsts, pending)
 		}
 		r.events = append(r.events, pending)

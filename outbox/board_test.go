@@ -91,6 +91,8 @@ func TestEventsThatTimeOutTakeTurns(t *testing.T) {
 	}
 	skipped("second")
 	b.claim(source.Batch{Events: []*wire.Pending{first}, More: true}, now)
+	skipped("first", "refused", "second")
+	b.claim(source.Batch{More: true}, now)
 	skipped("first", "second")
 	b.fail(first, "no", now.Add(-slowFailure), now)
 	b.release("first")

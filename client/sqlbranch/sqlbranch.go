@@ -7,6 +7,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 
 	"github.com/decree/decree/client"
 )
@@ -60,9 +61,18 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	rows, err := tx.conn.QueryContext(tx.branch.Context(ctx), query, args...)
 	if err == nil {
-		tx.branch.Finally(func() error { return cmp.Or(rows.Close(), rows.Err()) })
+		tx.branch.Finally(func() error { return closeRows(rows) })
 	}
 	return rows, tx.branch.Note(err)
+}
+
+// closeRows leaves a cancellation out, which database/sql may report of rows that were closed
+// before it. One that did interrupt the driver has closed the connection, and so fails the prepare.
+func closeRows(rows *sql.Rows) error {
+	if err := cmp.Or(rows.Close(), rows.Err()); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
 }
 
 // QueryRowContext runs a query that returns at most one row. MySQL may report a failure only

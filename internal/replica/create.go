@@ -69,7 +69,7 @@ func createLog(dir string, members []Member, charter *wire.Charter, seed Seed) e
 }
 
 func plant(dir string, voters raft.Configuration, seed Seed) error {
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, libraryLogger(slog.New(slog.DiscardHandler)))
+	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}
@@ -80,5 +80,5 @@ func plant(dir string, voters raft.Configuration, seed Seed) error {
 	if err := seed(filepath.Base(dir), sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	return errors.Join(sink.Close(), (&store{dir: dir}).eachSnapshot(false, SyncDir))
+	return sink.Close()
 }

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -35,15 +36,27 @@ func (c *trio) caughtUp(behind *trioNode) *raft.SnapshotMeta {
 
 func TestAnAppendBehindASnapshotMayComeAgain(t *testing.T) {
 	c := newTrio(t)
-	behind, sender := c.nodes[2], c.nodes[0]
+	behind := c.nodes[2]
 	meta := c.caughtUp(behind)
 	var response raft.AppendEntriesResponse
 	c.until("the follower answers in its term", func() bool {
 		request := &raft.AppendEntriesRequest{Term: behind.group.Load().raft.CurrentTerm(), PrevLogEntry: meta.Index, PrevLogTerm: meta.Term}
-		return sender.group.Load().transport.AppendEntries(behind.id(), "", request, &response) == nil && response.Term == request.Term
+		leader := c.put("to find the leader")
+		return leader.group.Load().transport.AppendEntries(behind.id(), "", request, &response) == nil && response.Term == request.Term
 	})
 	if !response.Success {
 		t.Error("it refused, and would be sent the snapshot again")
+	}
+}
+
+func TestAReplicaThatNoLongerLeadsSendsNoAppend(t *testing.T) {
+	c := newTrio(t)
+	c.start(c.nodes...)
+	others := c.others(c.put("key"))
+	sender := others[0].group.Load()
+	request := &raft.AppendEntriesRequest{Term: sender.raft.CurrentTerm() - 1, PrevLogEntry: 1, PrevLogTerm: 1}
+	if err := sender.transport.AppendEntries(others[1].id(), "", request, &raft.AppendEntriesResponse{}); !errors.Is(err, ErrNotLeader) {
+		t.Errorf("got %v", err)
 	}
 }
 

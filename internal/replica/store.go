@@ -3,12 +3,10 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -34,7 +32,7 @@ type store struct {
 	*raftboltdb.BoltStore
 	disk       *Disk
 	group, dir string
-	snapshots  *raft.FileSnapshotStore
+	snapshots  snapshotStore
 	alone      func() bool   // it is the only voter, whose own write commits an entry; nil until it runs
 	running    atomic.Bool   // only the library's own goroutines write from now on
 	voteTerm   uint64        // until its candidate comes
@@ -72,11 +70,11 @@ func openStore(disk *Disk, group, dir string) (*store, error) {
 // load readies the store for the library, once the journal is replayed.
 func (s *store) load(logger *slog.Logger) (err error) {
 	// The library would leave for ever what a crash has cut short.
-	if err := s.eachSnapshot(true, os.RemoveAll); err != nil {
+	if err := eachSnapshot(s.dir, true, os.RemoveAll); err != nil {
 		return err
 	}
 	// One is kept: the log that an older one would need is gone.
-	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(s.dir, 1, libraryLogger(logger)); err != nil {
+	if s.snapshots, err = openSnapshots(s.dir, logger); err != nil {
 		return err
 	}
 	snapshots, listErr := s.snapshots.List()
@@ -90,7 +88,7 @@ func (s *store) load(logger *slog.Logger) (err error) {
 	}
 	if len(snapshots) == 0 {
 		// The library passes over one whose description it cannot read.
-		return s.eachSnapshot(false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
+		return eachSnapshot(s.dir, false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
 	}
 	// The log may lag behind the snapshot, or a crash may have cut its installation short.
 	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
@@ -100,21 +98,6 @@ func (s *store) load(logger *slog.Logger) (err error) {
 		return s.StoreLog(placeholder(newest.Index, newest.Term))
 	}
 	return nil
-}
-
-// eachSnapshot visits the folders of the finished snapshots, or of the unfinished.
-func (s *store) eachSnapshot(unfinished bool, visit func(dir string) error) error {
-	dir := filepath.Join(s.dir, "snapshots")
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if err == nil && strings.HasSuffix(entry.Name(), ".tmp") == unfinished {
-			err = visit(filepath.Join(dir, entry.Name()))
-		}
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // there is none yet, or a newer one has replaced it
-	}
-	return err
 }
 
 func (s *store) holds(index, term uint64) bool {
@@ -230,10 +213,6 @@ func (s *store) save() error {
 // are appended meanwhile only if it is a start, and those lie behind it.
 func (s *store) DeleteRange(from, through uint64) error {
 	return s.disk.checkpoint(func() error {
-		// The library does not sync the names of a snapshot's files, on which the rest of the log depends.
-		if err := s.eachSnapshot(false, SyncDir); err != nil {
-			return err
-		}
 		s.mu.Lock()
 		switch {
 		case from <= s.first && through >= s.last:

@@ -107,7 +107,9 @@ func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 		ElectionTimeout: time.Hour, SnapshotEntries: 16, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 	c.must(err)
 	c.must(group.store.Close())
-	group.transport.consumer <- raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: 9}}
+	if reply, _ := group.handle(incoming{RaftCall: &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: 9}}); reply.GetYes() {
+		t.Error("it took the append")
+	}
 	if err := <-failures; !strings.Contains(err.Error(), "writing the log") {
 		t.Errorf("it stops with %v", err)
 	}

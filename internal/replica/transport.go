@@ -71,6 +71,11 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 	request.Entries = request.Entries[:len(entries)]
 	// A follower commits up to the end of its own log, even where this append has not vouched for it.
 	through := request.PrevLogEntry + uint64(len(entries))
+	// The library reads the entry before and the entries one by one, also while a
+	// new leader overwrites them. If this one leads still, they are of one log.
+	if through > 0 && !t.group.leads(request.Term) {
+		return ErrNotLeader
+	}
 	for {
 		reply, err := t.call(to, bytes >= bulkBytes, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: request.Term, Entries: entries,
 			LastIndex: request.PrevLogEntry, LastTerm: request.PrevLogTerm, Committed: min(request.LeaderCommitIndex, through)})

@@ -71,6 +71,7 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 	options := []grpc.ServerOption{grpc.InTapHandle(f.admit), grpc.UnaryInterceptor(f.intercept), grpc.StreamInterceptor(f.interceptStream),
 		grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(headerTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{Time: idleTimeout, Timeout: f.slowClient}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: api.PingInterval / 2, PermitWithoutStream: true}),
 		grpc.NumStreamWorkers(streamWorkers), grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow)}
 	if keys.HasTLS() {
 		options = append(options, grpc.Creds(credentials.NewTLS(keys.ForClients())))

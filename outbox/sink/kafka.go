@@ -39,8 +39,9 @@ type kafka struct {
 
 func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 	options := []kgo.Opt{kgo.SeedBrokers(t.hosts...), kgo.ClientID("decree"), kgo.AllowAutoTopicCreation(),
-		// Without this a send that gets no answer never returns. It may cost a duplicate.
-		kgo.AllowIdempotentProduceCancellation(),
+		// An idempotent send that gets no answer never returns. And its sequence numbers start anew after a
+		// purge, so that the broker may take a new event for a duplicate. Order rests on acknowledgements anyway.
+		kgo.DisableIdempotentWrite(), kgo.MaxProduceRequestsInflightPerBroker(5),
 		// A broker names others, which have to be allowed too.
 		kgo.Dialer(func(ctx context.Context, _, host string) (net.Conn, error) {
 			if err := caller.Permit(host); err != nil {

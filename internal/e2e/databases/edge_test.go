@@ -250,3 +250,23 @@ func TestRowsLeftOpenDoNotHoldTheUnit(t *testing.T) {
 		t.Errorf("got %v, and the unit ended with: %v", err, ended.Err())
 	}
 }
+
+func TestACancellationBehindClosedRowsAbortsNothing(t *testing.T) {
+	s := newShop(t, 1)
+	peek := func(ctx context.Context, billing *sqlbranch.Tx) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		rows, err := billing.QueryContext(ctx, "SELECT * FROM accounts")
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		return rows.Err()
+	}
+	must(t, s.Client.Atomic(t.Context(), s.both(func(ctx context.Context, _ *client.Unit, _ *pgxbranch.Tx, billing *sqlbranch.Tx) (err error) {
+		for range 200 { // which of the two database/sql sees first is chance
+			err = errors.Join(err, peek(ctx, billing))
+		}
+		return err
+	})))
+}

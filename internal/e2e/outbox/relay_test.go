@@ -128,11 +128,11 @@ func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
 		if s.db.DB == nil {
 			return
 		}
-		payload := "payload::jsonb"
+		columns := "id::uuid, payload::jsonb"
 		if s.table == outbox.MySQL {
-			payload = "CONVERT(payload USING utf8mb4)"
+			columns = "id, CONVERT(payload USING utf8mb4)"
 		}
-		s.db.Run(t, "INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT aggregatetype, aggregateid, 'revived', "+payload+" FROM outbox_dead")
+		s.db.Run(t, "INSERT INTO outbox (aggregatetype, aggregateid, type, id, payload) SELECT aggregatetype, aggregateid, 'revived', "+columns+" FROM outbox_dead")
 		hook.expect(t, append(append([]string{"é/first", "É/free", "b/early", "b/next"}, labels...), "é/revived")...)
 	})
 }
