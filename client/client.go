@@ -62,8 +62,9 @@ type Client struct {
 	calls      atomic.Uint64
 	reached    atomic.Bool // some endpoint has been connected to
 	clock      atomic.Pointer[reading]
-	resources  sync.Map // cluster and name to *api.Resource
-	identities sync.Map // a running PostgreSQL server and database to their identity
+	renewing   atomic.Bool // the clock
+	resources  sync.Map    // cluster and name to *api.Resource
+	identities sync.Map    // a running PostgreSQL server and database to their identity
 }
 
 type endpoint struct {
@@ -71,6 +72,8 @@ type endpoint struct {
 	conn         *grpc.ClientConn
 	multiplexing atomic.Bool
 	session      atomic.Pointer[session]
+	answers      atomic.Uint64
+	lastProbe    lastProbe
 }
 
 // flowWindow is fixed, which spares the pings by which gRPC would size it.

@@ -22,9 +22,15 @@ const clockLife = 5 * time.Second
 
 // now estimates cluster time, in which request ids expire.
 func (c *Client) now(ctx context.Context) (reading, error) {
-	// The wall clock also counts the time that this machine was asleep.
-	if last := c.clock.Load(); last != nil && max(time.Since(last.at), time.Since(last.at.Round(0))) < clockLife {
-		return reading{cluster: last.cluster, now: last.now + time.Since(last.at)}, nil
+	if last := c.clock.Load(); last != nil {
+		// The wall clock also counts the time that this machine was asleep.
+		age := max(time.Since(last.at), time.Since(last.at.Round(0)))
+		// One caller asks early, so that a busy client's do not all ask at once.
+		if age >= clockLife/2 && c.renewing.CompareAndSwap(false, true) {
+			defer c.renewing.Store(false)
+		} else if age < clockLife {
+			return reading{cluster: last.cluster, now: last.now + time.Since(last.at)}, nil
+		}
 	}
 	clock, err := ask(ctx, c, api.DecreeClient.GetClock, &api.GetClockRequest{})
 	if err != nil {

@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -21,9 +20,6 @@ import (
 const (
 	// roundPause comes after every endpoint has failed once.
 	roundPause = 50 * time.Millisecond
-	// probeInterval is how long a call may take before its node is asked whether
-	// it is well. A call that merely waits for a lock is left alone.
-	probeInterval = 750 * time.Millisecond
 	// answerMargin is the most time that is kept for a node's answer to travel.
 	answerMargin = 200 * time.Millisecond
 	// A client settles in at these calls. For fewer it would not pay.
@@ -59,6 +55,9 @@ func (c *Client) deliver(ctx context.Context, e errand) error {
 	for tries := 1; ctx.Err() == nil; tries++ {
 		current := c.current.Load()
 		arrived, refused, err := c.try(ctx, c.endpoints[current], e)
+		if err == nil || refused {
+			c.endpoints[current].answers.Add(1)
+		}
 		if err == nil {
 			return nil
 		}
@@ -116,25 +115,6 @@ func (c *Client) try(ctx context.Context, to *endpoint, e errand) (arrived, refu
 	return node.Addr != nil, len(trailer.Get(api.RefusedTrailer)) > 0 || code == codes.Unauthenticated || code == codes.PermissionDenied, err
 }
 
-// watch returns when a node is silent, or is cut off from the coordinator while
-// another is not. If all are, this one's answer is as good as any.
-func (c *Client) watch(ctx context.Context, node *endpoint) {
-	for ok := true; ok; ok = pause(ctx, probeInterval) {
-		switch well, err := probe(ctx, node); {
-		case err != nil:
-			return
-		case well:
-			continue
-		}
-		for i, other := range c.endpoints {
-			if well, _ := probe(ctx, other); well && other != node {
-				c.current.Store(int32(i))
-				return
-			}
-		}
-	}
-}
-
 // settleIn makes a busy client's calls cheaper.
 func (c *Client) settleIn() {
 	if len(c.endpoints) > 1 {
@@ -157,14 +137,6 @@ func (c *Client) seekLeader() {
 			return
 		}
 	}
-}
-
-func probe(ctx context.Context, node *endpoint) (well bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, probeInterval)
-	defer cancel()
-	health, err := grpc_health_v1.NewHealthClient(node.conn).Check(ctx,
-		&grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})
-	return health.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, err
 }
 
 // finalError is a node's refusal that no other node would take back, or nil.

@@ -21,7 +21,7 @@ import (
 
 // maxUnanswered calls of one stream are twice what a node admits, so that the
 // rest are refused quickly. A client that reads no replies is read no further.
-const maxUnanswered = 1 << 14
+const maxUnanswered = 1 << 13
 
 // maxBacklogBytes of replies that a client has not read end its stream.
 const maxBacklogBytes = 256 << 20

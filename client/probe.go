@@ -1,0 +1,77 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/decree/decree/api"
+)
+
+const (
+	// probeInterval is how long a call may take before its node is asked whether
+	// it is well. A call that merely waits for a lock is left alone.
+	probeInterval = 750 * time.Millisecond
+	// probeLife is how long one probe serves all calls, so that a slow node is not flooded with them.
+	probeLife = 100 * time.Millisecond
+)
+
+type health int
+
+const (
+	silent health = iota
+	cutOff        // from the coordinator
+	well
+)
+
+// lastProbe is what is known of a node's health.
+type lastProbe struct {
+	sync.Mutex
+	health health
+	at     time.Time
+}
+
+// watch returns when a node is silent, or is cut off while another is not.
+// If all are, this one's answer is as good as any.
+func (c *Client) watch(ctx context.Context, node *endpoint) {
+	for ok := true; ok; ok = pause(ctx, probeInterval) {
+		switch node.probe() {
+		case silent:
+			return
+		case cutOff:
+			for i, other := range c.endpoints {
+				if other != node && other.probe() == well && ctx.Err() == nil {
+					c.current.Store(int32(i))
+					return
+				}
+			}
+		case well:
+		}
+	}
+}
+
+func (e *endpoint) probe() health {
+	last := &e.lastProbe
+	last.Lock()
+	defer last.Unlock()
+	if time.Since(last.at) < probeLife {
+		return last.health
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), probeInterval)
+	defer cancel()
+	answers := e.answers.Load()
+	check, err := grpc_health_v1.NewHealthClient(e.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})
+	switch last.at = time.Now(); {
+	case check.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING:
+		last.health = well
+	case err == nil:
+		last.health = cutOff
+	case e.answers.Load() != answers: // it is only busy, and sending everything again elsewhere would make that worse
+		last.health = well
+	default:
+		last.health = silent
+	}
+	return last.health
+}
