@@ -78,7 +78,7 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 	// One expiry for all resends, so that none outlasts the saga and runs it again.
 	request := &api.StartSagaRequest{Name: name, Definition: text, Wait: wait, ExpiresNs: expiry(ctx, clock.now)}
 	err = c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		request.TimeoutMs = waitMs(ctx)
+		request.TimeoutMs = nodeTimeoutMs(ctx)
 		saga, err = node.StartSaga(ctx, request, options...)
 		return err
 	})
@@ -93,17 +93,11 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 	return saga, nil
 }
 
-func waitMs(ctx context.Context) uint32 {
-	ctx, cancel := context.WithTimeout(ctx, api.MaxTimeout)
-	defer cancel()
-	return nodeTimeoutMs(ctx)
-}
-
 func (c *Client) awaitSaga(ctx context.Context, saga *api.Saga) (*api.Saga, error) {
 	for !saga.Ended() && ctx.Err() == nil {
 		var later *api.Saga
 		err := c.send(ctx, false, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-			later, err = node.GetSaga(ctx, &api.GetSagaRequest{Name: saga.GetName(), Wait: true, TimeoutMs: waitMs(ctx)}, options...)
+			later, err = node.GetSaga(ctx, &api.GetSagaRequest{Name: saga.GetName(), Wait: true, TimeoutMs: nodeTimeoutMs(ctx)}, options...)
 			return err
 		})
 		if err != nil || later.GetId() != saga.GetId() {

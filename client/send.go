@@ -178,7 +178,7 @@ func explain(failure *status.Status, refused bool) string {
 // nodeTimeoutMs has the node give up a little early, so that its reason arrives.
 func nodeTimeoutMs(ctx context.Context) uint32 {
 	deadline, _ := ctx.Deadline()
-	left := time.Until(deadline)
+	left := min(time.Until(deadline), api.MaxTimeout)
 	return uint32(max(1, (left - min(left/10, answerMargin)).Milliseconds()))
 }
 

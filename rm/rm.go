@@ -128,12 +128,17 @@ func Expired() *wire.Refusal {
 // caller leaves. Logging lasts to the deadline in any case, so that there is
 // time to record an outcome, and to free locks at once.
 func Budget(ctx context.Context) (trying, logging context.Context, cancel func()) {
-	const maxReserve = 500 * time.Millisecond
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(api.DefaultTimeout)
 	}
-	trying, stopTrying := context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/5, maxReserve)))
+	trying, stopTrying := context.WithDeadline(ctx, TryUntil(deadline))
 	logging, stopLogging := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	return trying, logging, func() { stopTrying(); stopLogging() }
+}
+
+// TryUntil is the end of Budget's time for trying.
+func TryUntil(deadline time.Time) time.Time {
+	const maxReserve = 500 * time.Millisecond
+	return deadline.Add(-min(time.Until(deadline)/5, maxReserve))
 }

@@ -92,7 +92,8 @@ func (g *reign) enqueue(saga *wire.Saga) {
 	case l.workers < g.Caller.Calls():
 		l.workers++
 		g.workers.Go(func() {
-			for saga := g.next(key, l); saga != nil; saga = g.next(key, l) {
+			idle := time.NewTimer(linger)
+			for saga := g.next(key, l, idle); saga != nil; saga = g.next(key, l, idle) {
 				g.run(saga)
 			}
 		})
@@ -100,11 +101,11 @@ func (g *reign) enqueue(saga *wire.Saga) {
 }
 
 // next gives a worker its next try, or nil if it is to end.
-func (g *reign) next(key string, l *lane) *wire.Saga {
+func (g *reign) next(key string, l *lane, idle *time.Timer) *wire.Saga {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for woken := true; woken && len(l.queue) == 0; {
-		woken = g.rest(l)
+		woken = g.rest(l, idle)
 	}
 	if len(l.queue) == 0 || g.ctx.Err() != nil {
 		if l.workers--; l.workers == 0 {
@@ -118,14 +119,15 @@ func (g *reign) next(key string, l *lane) *wire.Saga {
 }
 
 // rest gives up g.mu until a try is queued, and reports false if none is for a while.
-func (g *reign) rest(l *lane) bool {
+func (g *reign) rest(l *lane, idle *time.Timer) bool {
 	l.resting++
 	g.mu.Unlock()
+	idle.Reset(linger)
 	select {
 	case <-l.wake:
 		g.mu.Lock()
 		return true
-	case <-time.After(linger):
+	case <-idle.C:
 	case <-g.ctx.Done():
 	}
 	g.mu.Lock()
@@ -153,8 +155,10 @@ func (g *reign) run(saga *wire.Saga) {
 		report.Jitter = rand.Uint32()
 		g.note(saga, report)
 	}
-	for g.ctx.Err() == nil && g.propose(g.ctx, &wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}}) != nil {
-		route.Pause(g.ctx, leadPoll)
+	// An entry goes unanswered only when the leadership ends, and so the reign.
+	command := logged(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}})
+	for _, err := g.log.Propose(g.ctx, command); err != nil && route.Pause(g.ctx, leadPoll); {
+		_, err = g.log.Propose(g.ctx, command)
 	}
 	// A reservation that is delivered is dropped, and so has no last turn.
 	if saga.GetStart().GetReservation() != nil {

@@ -12,7 +12,7 @@ import (
 
 // garbageRoom is the least that a heap may grow between two collections. By default
 // it may only double, so a busy node with little state would collect all the time.
-const garbageRoom = 96 << 20
+const garbageRoom = 192 << 20
 
 // paceCollector runs until the context ends, unless the operator has set GOGC.
 func paceCollector(ctx context.Context) {

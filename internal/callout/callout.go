@@ -89,7 +89,9 @@ func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
 	if err == nil {
 		defer response.Body.Close()
 		span.SetNumber("http.response.status_code", response.StatusCode)
-		body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
+		if response.Body != http.NoBody {
+			body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
+		}
 	}
 	if err != nil || response.StatusCode >= http.StatusInternalServerError {
 		span.Fail("the service failed, or did not answer")

@@ -53,24 +53,27 @@ func (v Value) IsNull() bool { return v.Kind == Literal && v.Text == "null" }
 
 // Child returns an object's field, or a list's item by its number from 0.
 func (v Value) Child(key string) (Value, bool) {
-	at := slices.IndexFunc(v.Items, func(item Value) bool { return item.Key == key })
-	if number, err := strconv.ParseUint(key, 10, 31); v.Kind == List && err == nil {
-		at = int(number)
+	if v.Kind == List {
+		at, err := strconv.ParseUint(key, 10, 31)
+		if err != nil || int(at) >= len(v.Items) {
+			return Value{}, false
+		}
+		return v.Items[at], true
 	}
-	if at < 0 || at >= len(v.Items) {
-		return Value{}, false
+	for i := range v.Items {
+		if v.Items[i].Key == key {
+			return v.Items[i], true
+		}
 	}
-	return v.Items[at], true
+	return Value{}, false
 }
 
-// Sorted returns a copy in which the fields of every object are in order.
-func (v Value) Sorted() Value {
-	v.Items = slices.Clone(v.Items)
-	for i, item := range v.Items {
-		v.Items[i] = item.Sorted()
+// Sort puts the fields of every object in order.
+func (v Value) Sort() {
+	for i := range v.Items {
+		v.Items[i].Sort()
 	}
 	slices.SortStableFunc(v.Items, func(a, b Value) int { return cmp.Compare(a.Key, b.Key) })
-	return v
 }
 
 // JSON writes the value on one line.

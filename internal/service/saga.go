@@ -57,10 +57,8 @@ func waitFor(ctx context.Context, wait bool) int64 {
 	if !wait {
 		return 0
 	}
-	trying, _, cancel := rm.Budget(ctx)
-	defer cancel()
-	deadline, _ := trying.Deadline()
-	return int64(time.Until(deadline))
+	deadline, _ := ctx.Deadline()
+	return int64(time.Until(rm.TryUntil(deadline)))
 }
 
 func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {

@@ -39,7 +39,8 @@ func Parse(text string, allow func(url string) error) (_ *wire.SagaPlan, digest 
 	if p.saga(root); p.err != nil {
 		return nil, nil, p.err
 	}
-	sum := sha256.Sum256(root.Sorted().AppendJSON(make([]byte, 0, len(text))))
+	root.Sort()
+	sum := sha256.Sum256(root.AppendJSON(make([]byte, 0, len(text))))
 	return p.plan, sum[:digestBytes], nil
 }
 

@@ -74,9 +74,11 @@ func (r *reader) distinct(v document.Value) {
 
 func (r *reader) duration(f fields, key string) int64 {
 	v, given := f.get(key)
+	if !given {
+		return 0
+	}
 	d, err := time.ParseDuration(v.Text)
 	switch {
-	case !given:
 	case err != nil:
 		r.fail(v.Line, key, `%.40s is not a duration such as "500ms", "30s", "10m" or "48h"`, v.JSON())
 	case d < time.Millisecond || d > maxDuration:
