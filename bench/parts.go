@@ -66,7 +66,8 @@ func (l *lab) size(ctx context.Context) error {
 		s.accounts = max(s.accounts, manyAccounts)
 		return l.steady(name, clients, l.openDecree(s, w))
 	}
-	base, wide := l.transfers(clients, manyAccounts), shape{shards: 8}
+	// Under a name of its own it is measured again, in turn with the rest.
+	base, wide := sized("3 nodes", shape{}, payments(2, 2)), shape{shards: 8}
 	two := sized("2 of 8 shards", wide, payments(2, 2))
 	return l.compare(ctx, l.rounds, "Before",
 		row{"4 shards in a transaction, not 2 (of 8)", rate, sized("4 of 8 shards", wide, payments(4, 4)), two, 0.5},
