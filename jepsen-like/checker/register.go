@@ -36,6 +36,7 @@ func Register(ops []history.Op) []Anomaly {
 	}
 	var found findings
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		byKey[key] = withoutImplied(byKey[key])
 		// An order without them is one in which they come last, and is far quicker to find.
 		if porcupine.CheckOperationsTimeout(registerModel, withoutUnseen(byKey[key]), searchLimit) == porcupine.Ok {
 			continue
@@ -52,6 +53,31 @@ func Register(ops []history.Op) []Anomaly {
 		}
 	}
 	return found
+}
+
+// withoutImplied leaves out what fits into any order of the rest. Each such
+// operation changes nothing, and would double the search while it lasts.
+func withoutImplied(calls []porcupine.Operation) (needed []porcupine.Operation) {
+	possible := map[int64]bool{0: true}
+	for _, call := range calls {
+		if op := call.Input.(history.Op); op.Writes() && !op.Refused {
+			possible[op.Steps[0].Value] = true
+		}
+	}
+	for _, call := range calls {
+		op := call.Input.(history.Op)
+		step := op.Steps[0]
+		// It can stand right beside a read of the same value that lies within it.
+		encloses := func(other porcupine.Operation) bool {
+			return other.Input.(history.Op).Steps[0].Do == history.Read && other.Input.(history.Op).Steps[0].Value == step.Value &&
+				call.Call <= other.Call && other.Return <= call.Return && (call.Call != other.Call || call.Return != other.Return)
+		}
+		bound := step.Do == history.Swap && op.Refused && !possible[step.Expected] // to fail, wherever it stands
+		if !bound && (step.Do != history.Read || !slices.ContainsFunc(calls, encloses)) {
+			needed = append(needed, call)
+		}
+	}
+	return needed
 }
 
 // withoutUnseen leaves out the unknown writes whose values nothing shows.
