@@ -9,6 +9,8 @@ TESTFLAGS ?=
 # How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
 SEEDS    ?= 10000
 FUZZTIME ?= 15s
+# As in the archives. Only the race detector needs cgo.
+export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 

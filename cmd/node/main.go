@@ -77,6 +77,7 @@ SIGTERM hands this node's leaderships over, and lets its requests finish.`,
 				return err
 			}
 			defer stopTracing()
+			relaxTimers()
 			go paceCollector(command.Context())
 			if err := server.Run(command.Context(), config, logger); err != nil {
 				return runError{err}

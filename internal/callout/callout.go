@@ -16,7 +16,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -26,30 +25,23 @@ import (
 	"github.com/decree/decree/internal/tracing"
 )
 
-const (
-	// idleTimeout is below that of common servers, so that few calls meet a closing connection.
-	idleTimeout    = 1500 * time.Millisecond
-	maxHeaderBytes = 64 << 10
-	// errorBytes keeps a failure, which is logged with every try, to a line.
-	errorBytes = 300
-)
+// errorBytes keeps a failure, which is logged with every try, to a line.
+const errorBytes = 300
 
 // Caller calls services. It is safe for concurrent use.
 type Caller struct {
 	policy
-	calls     int
-	transport *http.Transport
+	pool pool
 }
 
 // New checks the settings. A private node is one that listens only on loopback.
 func New(config Config, private bool) (*Caller, error) {
 	policy, err := config.policy(private)
-	return &Caller{policy, config.Calls, &http.Transport{MaxConnsPerHost: config.Calls, MaxIdleConnsPerHost: config.Calls,
-		IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: maxHeaderBytes, DisableCompression: true}}, err
+	return &Caller{policy, pool{calls: config.Calls, lines: map[origin]*line{}}}, err
 }
 
 // Calls is how many calls one service gets at a time. More wait for a connection.
-func (c *Caller) Calls() int { return c.calls }
+func (c *Caller) Calls() int { return c.pool.calls }
 
 // Service names the host and port that a URL leads to. What follows them need not be valid yet.
 func Service(address string) string {
@@ -77,23 +69,20 @@ func (r Request) query() string {
 
 // Call makes one try, and returns its report with no turn.
 func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
-	request, err := c.request(ctx, r)
+	u, err := c.parse(r.URL)
 	if err != nil {
 		return Failure(wire.SagaReport_FAILED, err.Error())
 	}
+	u.RawQuery = strings.TrimPrefix(u.RawQuery+"&", "&") + r.query()
+	request := c.request(u, http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {r.GID + ":" + r.Branch + ":" + string(r.Op)}}, r.Body)
 	span := tracing.Call(ctx, request.Header)
 	defer span.End()
 	span.Set("server.address", request.Host) // not the URL, which may hold a secret or a result
-	var body []byte
-	response, err := c.transport.RoundTrip(request)
-	if err == nil {
-		defer response.Body.Close()
-		span.SetNumber("http.response.status_code", response.StatusCode)
-		if response.Body != http.NoBody {
-			body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
-		}
+	answer, err := c.pool.send(ctx, request)
+	if answer.status != 0 {
+		span.SetNumber("http.response.status_code", answer.status)
 	}
-	if err != nil || response.StatusCode >= http.StatusInternalServerError {
+	if err != nil || answer.status >= http.StatusInternalServerError {
 		span.Fail("the service failed, or did not answer")
 	}
 	switch {
@@ -102,22 +91,17 @@ func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
 	case err != nil:
 		return Failure(wire.SagaReport_FAILED, request.Host+": "+err.Error())
 	}
-	return reportOf(request.Host, response.StatusCode, body)
+	return reportOf(request.Host, answer.status, answer.body)
 }
 
-func (c *Caller) request(ctx context.Context, r Request) (*http.Request, error) {
-	u, err := c.parse(r.URL)
-	if err != nil {
-		return nil, err
+func (c *Caller) request(u *url.URL, header http.Header, body string) *http.Request {
+	header["User-Agent"] = []string{"decree"}
+	request := &http.Request{Method: http.MethodPost, URL: u, Host: u.Host, Header: header, ContentLength: int64(len(body))}
+	if body != "" {
+		request.Body = io.NopCloser(strings.NewReader(body))
 	}
-	u.RawQuery = strings.TrimPrefix(u.RawQuery+"&", "&") + r.query()
-	// Without GetBody, the transport does not send it again behind our back.
-	request := &http.Request{Method: http.MethodPost, URL: u, Host: u.Host,
-		Body: io.NopCloser(strings.NewReader(r.Body)), ContentLength: int64(len(r.Body)),
-		Header: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"decree"},
-			"Idempotency-Key": {r.GID + ":" + r.Branch + ":" + string(r.Op)}}}
-	c.vouch(request, r.Body)
-	return request.WithContext(ctx), nil
+	c.vouch(request, body)
+	return request
 }
 
 func reportOf(host string, status int, body []byte) *wire.SagaReport {

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // A file is a run of frames, the first of them empty:
@@ -41,7 +42,12 @@ func createFile(dir string, number int) error {
 		return err
 	}
 	f := &file{File: created}
-	_, err = f.Write(make([]byte, fileBytes))
+	// After one large write, Linux caches the file in large pieces, and walks a whole piece at every write and sync.
+	for page := range slices.Chunk(make([]byte, fileBytes), os.Getpagesize()) {
+		if err == nil {
+			_, err = f.Write(page)
+		}
+	}
 	return errors.Join(err, f.empty(), f.Sync(), f.Close())
 }
 

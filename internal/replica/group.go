@@ -79,6 +79,7 @@ type Group struct {
 	store        *store
 	transport    transport
 	inbox        chan incoming
+	lastBurst    time.Time     // for serve alone
 	snapshotting sync.Mutex    // keeps an older snapshot of its own from finishing after a leader's
 	started      chan struct{} // closed once raft is set
 	applier      *applier

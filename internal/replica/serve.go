@@ -3,6 +3,7 @@ package replica
 import (
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/hashicorp/raft"
 
@@ -10,8 +11,12 @@ import (
 	"github.com/decree/decree/internal/batch"
 )
 
-// inboxCalls is more than all peers have under way. What is past it has timed out long since.
-const inboxCalls = 64
+const (
+	// inboxCalls is more than all peers have under way. What is past it has timed out long since.
+	inboxCalls = 64
+	// burstInterval leaves a new leader only milliseconds of work to catch up on.
+	burstInterval = 50 * time.Millisecond
+)
 
 // incoming is a peer's call.
 type incoming struct {
@@ -53,7 +58,7 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 	switch in.GetKind() {
 	case wire.RaftCall_APPEND:
 		request := &raft.AppendEntriesRequest{RPCHeader: header, Term: in.GetTerm(),
-			PrevLogEntry: in.GetLastIndex(), PrevLogTerm: in.GetLastTerm(), LeaderCommitIndex: in.GetCommitted()}
+			PrevLogEntry: in.GetLastIndex(), PrevLogTerm: in.GetLastTerm(), LeaderCommitIndex: g.toApply(in)}
 		for i, entry := range in.GetEntries() {
 			request.Entries = append(request.Entries, &raft.Log{Index: in.GetLastIndex() + 1 + uint64(i),
 				Term: entry.GetTerm(), Type: raft.LogType(entry.GetType()), Data: entry.GetData()})
@@ -85,6 +90,16 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 	default:
 		return nil, fmt.Errorf("a call of kind %d is unknown here", in.GetKind())
 	}
+}
+
+// toApply is the commit index to act on now, or 0. While entries keep coming, a follower applies
+// them in bursts: that is cheaper, and nobody waits for its state. The leader repeats the index.
+func (g *Group) toApply(in incoming) uint64 {
+	if in.GetCommitted() == 0 || len(in.GetEntries()) > 0 && time.Since(g.lastBurst) < burstInterval {
+		return 0
+	}
+	g.lastBurst = time.Now()
+	return in.GetCommitted()
 }
 
 // ask has the library handle a call, and waits for its answer.

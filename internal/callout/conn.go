@@ -1,0 +1,106 @@
+package callout
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/decree/decree/api"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	// maxFramedBytes is room for a result that comes a byte to a chunk.
+	maxFramedBytes = 8 * api.MaxResultBytes
+)
+
+// reply has one byte more of the body than a result may have, if there is more.
+type reply struct {
+	status int
+	body   []byte
+}
+
+// conn is an HTTP/1.1 connection, for one caller at a time.
+type conn struct {
+	tcp       net.Conn
+	socket    syscall.RawConn
+	allowance io.LimitedReader
+	in        *bufio.Reader
+	out       *bufio.Writer
+	idleSince time.Time
+}
+
+func dial(ctx context.Context, to origin) (*conn, error) {
+	address, err := httpguts.PunycodeHostPort(to.String())
+	if err != nil {
+		return nil, err
+	}
+	stream, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{tcp: stream}
+	if c.socket, err = stream.(syscall.Conn).SyscallConn(); err != nil {
+		c.close()
+		return nil, err
+	}
+	if to.secure {
+		name, _, _ := net.SplitHostPort(address) // it was dialled
+		stream = tls.Client(stream, &tls.Config{ServerName: name})
+	}
+	c.allowance.R = stream
+	c.in, c.out = bufio.NewReader(&c.allowance), bufio.NewWriter(stream)
+	return c, nil
+}
+
+func (c *conn) close() { _ = c.tcp.Close() } // nothing is left to send
+
+// quiet reports whether the service has neither hung up nor spoken since its last reply.
+func (c *conn) quiet() (quiet bool) {
+	err := c.socket.Control(func(fd uintptr) {
+		_, err := syscall.Read(int(fd), make([]byte, 1))
+		quiet = errors.Is(err, syscall.EAGAIN)
+	})
+	return quiet && err == nil
+}
+
+// exchange also reports whether the connection can carry another. With an error, a status may still have come.
+func (c *conn) exchange(ctx context.Context, request *http.Request) (_ reply, reusable bool, _ error) {
+	stop := context.AfterFunc(ctx, c.close)
+	// A service may answer and hang up before it has read everything.
+	unsent := cmp.Or(request.Write(c.out), c.out.Flush())
+	answer, whole, err := c.read(request)
+	if err != nil {
+		err = cmp.Or(ctx.Err(), unsent, err)
+	}
+	return answer, stop() && whole && unsent == nil, err
+}
+
+func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
+	c.allowance.N = maxHeaderBytes
+	response, err := http.ReadResponse(c.in, request)
+	for err == nil && response.StatusCode < http.StatusOK && response.StatusCode != http.StatusSwitchingProtocols {
+		response, err = http.ReadResponse(c.in, request)
+	}
+	if err != nil {
+		if c.allowance.N == 0 {
+			err = fmt.Errorf("its headers passed the limit of %d KiB", maxHeaderBytes>>10)
+		}
+		return answer, false, err
+	}
+	// The body is not closed, since that would read all that is left of it.
+	if c.allowance.N, answer.status = maxFramedBytes, response.StatusCode; response.Body != http.NoBody {
+		answer.body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
+	}
+	return answer, err == nil && len(answer.body) <= api.MaxResultBytes && !response.Close && answer.status >= http.StatusOK && c.in.Buffered() == 0, err
+}

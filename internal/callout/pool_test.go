@@ -1,0 +1,161 @@
+package callout_test
+
+import (
+	"context"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/localcluster/clustertest"
+)
+
+func newCaller(t *testing.T, calls int) *callout.Caller {
+	t.Helper()
+	c, err := callout.New(callout.Config{Calls: calls}, true)
+	clustertest.Must(t, err)
+	return c
+}
+
+// counted is a service that counts its connections.
+type counted struct {
+	*httptest.Server
+	opened, closed atomic.Int64
+}
+
+func serveCounted(t *testing.T, handle http.HandlerFunc) *counted {
+	t.Helper()
+	s := &counted{Server: httptest.NewUnstartedServer(handle)}
+	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			s.opened.Add(1)
+		case http.StateClosed:
+			s.closed.Add(1)
+		default:
+		}
+	}
+	s.Start()
+	t.Cleanup(s.Close)
+	return s
+}
+
+func TestConnectionsAreBoundedSharedAndClosedWhenIdle(t *testing.T) {
+	const bound, calls = 3, 60
+	var under atomic.Int64
+	service := serveCounted(t, func(w http.ResponseWriter, r *http.Request) {
+		if under.Add(1) > bound {
+			t.Error("too many calls are under way")
+		}
+		runtime.Gosched()
+		fmt.Fprintf(w, "%q", r.URL.Query().Get("gid"))
+		under.Add(-1)
+	})
+	c := newCaller(t, bound)
+	var all sync.WaitGroup
+	for i := range calls {
+		all.Go(func() {
+			if report := c.Call(t.Context(), callout.Request{URL: service.URL, GID: fmt.Sprint(i)}); report.GetResult() != fmt.Sprintf(`"%d"`, i) {
+				t.Errorf("call %d got %v", i, report)
+			}
+		})
+	}
+	all.Wait()
+	clustertest.Eventually(t, func() error {
+		if opened, closed := service.opened.Load(), service.closed.Load(); opened > calls/2 || closed != opened {
+			return fmt.Errorf("%d connections were opened, and %d closed", opened, closed)
+		}
+		return nil
+	})
+}
+
+func TestAServiceThatHungUpCostsNoTry(t *testing.T) {
+	service, c := serveCounted(t, func(http.ResponseWriter, *http.Request) {}), newCaller(t, 1)
+	for range 3 {
+		if report := c.Call(t.Context(), callout.Request{URL: service.URL}); report.GetOutcome() != wire.SagaReport_DONE {
+			t.Fatal(report)
+		}
+		service.CloseClientConnections()
+	}
+}
+
+// Whatever one reply leaves behind must not be taken for the next.
+func TestOddReplies(t *testing.T) {
+	const refusal = "HTTP/1.1 409 Conflict\r\nContent-Length: 0\r\n\r\n"
+	for name, c := range map[string]struct{ reply, says string }{
+		"an interim one first": {"HTTP/1.1 103 Early Hints\r\n\r\n" + refusal, "409"},
+		"two at once":          {refusal + refusal, "409"},
+		"another protocol":     {"HTTP/1.1 101 Switching Protocols\r\n\r\n", "101"},
+		"endless headers":      {"HTTP/1.1 200 OK\r\n" + strings.Repeat("A: b\r\n", 1<<14), "limit of 64 KiB"},
+		"endless interim ones": {strings.Repeat("HTTP/1.1 100 Continue\r\n\r\n", 1<<12), "limit of 64 KiB"},
+		"a long body":          {"HTTP/1.1 500 Oh\r\nContent-Length: 9000000\r\n\r\n" + strings.Repeat("x", 1<<17), "500"},
+		"no HTTP":              {"220 mail\r\n", "malformed HTTP"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var requests atomic.Int64
+			call, host := caller(t, callout.Config{}), serve(t, func(w http.ResponseWriter, _ *http.Request) {
+				if requests.Add(1) > 1 {
+					return
+				}
+				conn, _, err := http.NewResponseController(w).Hijack()
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				defer conn.Close()
+				_, _ = conn.Write([]byte(c.reply)) // the caller may hang up first
+				<-t.Context().Done()
+			})
+			if first, second := call(host), call(host); !strings.Contains(first.GetError(), c.says) || second.GetOutcome() != wire.SagaReport_DONE {
+				t.Errorf("got %v, and then %v", first, second)
+			}
+		})
+	}
+}
+
+func TestALateReplyIsNotTheNextCalls(t *testing.T) {
+	late := make(chan struct{})
+	service, c := serveCounted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			<-late
+			w.WriteHeader(http.StatusConflict)
+		}
+	}), newCaller(t, 1)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	first := c.Call(ctx, callout.Request{URL: service.URL + "/slow"})
+	close(late)
+	if second := c.Call(t.Context(), callout.Request{URL: service.URL}); !strings.Contains(first.GetError(), "did not answer in time") ||
+		second.GetOutcome() != wire.SagaReport_DONE {
+		t.Errorf("got %v, and then %v", first, second)
+	}
+}
+
+func TestHTTPSChecksTheName(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("SSL_CERT_FILE is not read here")
+	}
+	service := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer service.Close()
+	roots := filepath.Join(t.TempDir(), "roots")
+	clustertest.Must(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: service.Certificate().Raw}), 0o600))
+	t.Setenv("SSL_CERT_FILE", roots)
+	c := newCaller(t, 1)
+	for range 2 {
+		clustertest.Must(t, c.Post(t.Context(), service.URL, http.Header{}, ""))
+	}
+	if err := c.Post(t.Context(), strings.Replace(service.URL, "127.0.0.1", "localhost", 1), http.Header{}, ""); !strings.Contains(fmt.Sprint(err), "certificate") {
+		t.Errorf("another name gave %v", err)
+	}
+}
