@@ -94,7 +94,7 @@ func TestAServiceThatHungUpCostsNoTry(t *testing.T) {
 func TestOddReplies(t *testing.T) {
 	const refusal = "HTTP/1.1 409 Conflict\r\nContent-Length: 0\r\n\r\n"
 	for name, c := range map[string]struct{ reply, says string }{
-		"an interim one first": {"HTTP/1.1 103 Early Hints\r\n\r\n" + refusal, "409"},
+		"an interim one first": {"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 409 Conflict\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", "409"},
 		"two at once":          {refusal + refusal, "409"},
 		"another protocol":     {"HTTP/1.1 101 Switching Protocols\r\n\r\n", "101"},
 		"endless headers":      {"HTTP/1.1 200 OK\r\n" + strings.Repeat("A: b\r\n", 1<<14), "limit of 64 KiB"},

@@ -10,16 +10,15 @@ import (
 // outrun has two running replicas go on until the third needs a snapshot, and a few entries.
 func (c *trio) outrun(behind *trioNode) (follower *trioNode) {
 	var leader *trioNode
-	for range 2*trioSnapshotEntries + 10 {
+	running := c.others(behind)
+	c.until("the logs are cut", func() bool {
 		leader = c.put("filler")
+		return min(running[0].firstIndex(), running[1].firstIndex()) > 10
+	})
+	if leader == running[0] {
+		return running[1]
 	}
-	for _, n := range c.others(behind) {
-		c.until("the log is cut", func() bool { return n.firstIndex() > 10 })
-		if n != leader {
-			follower = n
-		}
-	}
-	return follower
+	return running[0]
 }
 
 // caughtUp starts a replica that needs a snapshot, and returns what it was sent.
@@ -94,7 +93,7 @@ func TestADeposedLeaderWhoseLogReachesPastTheSnapshotGoesOn(t *testing.T) {
 	last, _ := group.store.LastIndex()
 	var entry raft.Log
 	c.must(group.store.GetLog(last, &entry))
-	for index := last + 1; index < 4*trioSnapshotEntries; index++ {
+	for index := last + 1; index < 16*trioSnapshotEntries; index++ {
 		c.must(group.store.StoreLog(placeholder(index, entry.Term))) // as if it had gone on alone
 	}
 	c.must(group.store.disk.sync())
