@@ -71,10 +71,10 @@ jepsen: nats-server
 
 # Every order of messages in small cases, on the real state machines.
 explore:
-	go test ./jepsen-like/explore -count=1 -v -timeout=0 -long
+	go test ./jepsen-like/internal/explore -count=1 -v -timeout=0 -long
 
 simulate:
-	go test ./jepsen-like/sim -count=1 -v -timeout=0 -run Promises -seeds $(SEEDS)
+	go test ./jepsen-like/internal/sim -count=1 -v -timeout=0 -run Promises -seeds $(SEEDS)
 
 # Plants protocol bugs one at a time, and fails unless each is caught.
 mutants:

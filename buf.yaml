@@ -1,4 +1,4 @@
 version: v2
 modules:
   - path: .
-    includes: [api]
+    includes: [api, internal/wire]

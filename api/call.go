@@ -6,17 +6,17 @@ import (
 	"fmt"
 )
 
-// Op is what a call asks of a service.
-type Op string
+// CallOp is what a call asks of a service.
+type CallOp string
 
 // The values of a call's query parameter "op".
 const (
-	OpAction     Op = "action"
-	OpCompensate Op = "compensate"
-	OpCallback   Op = "callback"
-	OpTry        Op = "try"
-	OpConfirm    Op = "confirm"
-	OpCancel     Op = "cancel"
+	OpAction     CallOp = "action"
+	OpCompensate CallOp = "compensate"
+	OpCallback   CallOp = "callback"
+	OpTry        CallOp = "try"
+	OpConfirm    CallOp = "confirm"
+	OpCancel     CallOp = "cancel"
 )
 
 // SignatureHeader carries a call's Signature, if the node has a key.

@@ -2668,27 +2668,27 @@ func (x *Finding) GetMend() string {
 	return ""
 }
 
-type DismissRequest struct {
+type DismissHeuristicsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *DismissRequest) Reset() {
-	*x = DismissRequest{}
+func (x *DismissHeuristicsRequest) Reset() {
+	*x = DismissHeuristicsRequest{}
 	mi := &file_api_decree_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *DismissRequest) String() string {
+func (x *DismissHeuristicsRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*DismissRequest) ProtoMessage() {}
+func (*DismissHeuristicsRequest) ProtoMessage() {}
 
-func (x *DismissRequest) ProtoReflect() protoreflect.Message {
+func (x *DismissHeuristicsRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_api_decree_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2700,38 +2700,38 @@ func (x *DismissRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use DismissRequest.ProtoReflect.Descriptor instead.
-func (*DismissRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use DismissHeuristicsRequest.ProtoReflect.Descriptor instead.
+func (*DismissHeuristicsRequest) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{30}
 }
 
-func (x *DismissRequest) GetTransaction() string {
+func (x *DismissHeuristicsRequest) GetTransaction() string {
 	if x != nil {
 		return x.Transaction
 	}
 	return ""
 }
 
-type DismissResponse struct {
+type DismissHeuristicsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *DismissResponse) Reset() {
-	*x = DismissResponse{}
+func (x *DismissHeuristicsResponse) Reset() {
+	*x = DismissHeuristicsResponse{}
 	mi := &file_api_decree_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *DismissResponse) String() string {
+func (x *DismissHeuristicsResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*DismissResponse) ProtoMessage() {}
+func (*DismissHeuristicsResponse) ProtoMessage() {}
 
-func (x *DismissResponse) ProtoReflect() protoreflect.Message {
+func (x *DismissHeuristicsResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_api_decree_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2743,12 +2743,12 @@ func (x *DismissResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use DismissResponse.ProtoReflect.Descriptor instead.
-func (*DismissResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use DismissHeuristicsResponse.ProtoReflect.Descriptor instead.
+func (*DismissHeuristicsResponse) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{31}
 }
 
-type ForgetRequest struct {
+type ForgetResourceRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
 	// Go ahead though no node can list the old database. What is prepared there stays so.
@@ -2757,20 +2757,20 @@ type ForgetRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ForgetRequest) Reset() {
-	*x = ForgetRequest{}
+func (x *ForgetResourceRequest) Reset() {
+	*x = ForgetResourceRequest{}
 	mi := &file_api_decree_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ForgetRequest) String() string {
+func (x *ForgetResourceRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ForgetRequest) ProtoMessage() {}
+func (*ForgetResourceRequest) ProtoMessage() {}
 
-func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
+func (x *ForgetResourceRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_api_decree_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2782,45 +2782,45 @@ func (x *ForgetRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ForgetRequest.ProtoReflect.Descriptor instead.
-func (*ForgetRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use ForgetResourceRequest.ProtoReflect.Descriptor instead.
+func (*ForgetResourceRequest) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{32}
 }
 
-func (x *ForgetRequest) GetResource() string {
+func (x *ForgetResourceRequest) GetResource() string {
 	if x != nil {
 		return x.Resource
 	}
 	return ""
 }
 
-func (x *ForgetRequest) GetForce() bool {
+func (x *ForgetResourceRequest) GetForce() bool {
 	if x != nil {
 		return x.Force
 	}
 	return false
 }
 
-type ForgetResponse struct {
+type ForgetResourceResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ForgetResponse) Reset() {
-	*x = ForgetResponse{}
+func (x *ForgetResourceResponse) Reset() {
+	*x = ForgetResourceResponse{}
 	mi := &file_api_decree_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ForgetResponse) String() string {
+func (x *ForgetResourceResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ForgetResponse) ProtoMessage() {}
+func (*ForgetResourceResponse) ProtoMessage() {}
 
-func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
+func (x *ForgetResourceResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_api_decree_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2832,8 +2832,8 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
-func (*ForgetResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use ForgetResourceResponse.ProtoReflect.Descriptor instead.
+func (*ForgetResourceResponse) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{33}
 }
 
@@ -3912,14 +3912,14 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x05check\x18\x03 \x01(\tR\x05check\x12\x0e\n" +
 	"\x02ok\x18\x04 \x01(\bR\x02ok\x12\x16\n" +
 	"\x06detail\x18\x05 \x01(\tR\x06detail\x12\x12\n" +
-	"\x04mend\x18\x06 \x01(\tR\x04mend\"2\n" +
-	"\x0eDismissRequest\x12 \n" +
-	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x11\n" +
-	"\x0fDismissResponse\"A\n" +
-	"\rForgetRequest\x12\x1a\n" +
+	"\x04mend\x18\x06 \x01(\tR\x04mend\"<\n" +
+	"\x18DismissHeuristicsRequest\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x1b\n" +
+	"\x19DismissHeuristicsResponse\"I\n" +
+	"\x15ForgetResourceRequest\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"\x10\n" +
-	"\x0eForgetResponse\"z\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x18\n" +
+	"\x16ForgetResourceResponse\"z\n" +
 	"\x11GetOutcomeRequest\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\"\n" +
 	"\vtransaction\x18\x02 \x01(\tH\x00R\vtransaction\x12 \n" +
@@ -4016,7 +4016,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xa1\r\n" +
+	"\x05mysql\x10\x022\xd7\r\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -4026,9 +4026,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x05Abort\x12\x17.decree.v1.AbortRequest\x1a\x11.decree.v1.Answer\x12A\n" +
 	"\vGetResource\x12\x1d.decree.v1.GetResourceRequest\x1a\x13.decree.v1.Resource\x129\n" +
 	"\x06Enlist\x12\x18.decree.v1.EnlistRequest\x1a\x15.decree.v1.Enlistment\x12<\n" +
-	"\bDiagnose\x12\x1a.decree.v1.DiagnoseRequest\x1a\x14.decree.v1.Diagnosis\x12@\n" +
-	"\aDismiss\x12\x19.decree.v1.DismissRequest\x1a\x1a.decree.v1.DismissResponse\x12=\n" +
-	"\x06Forget\x12\x18.decree.v1.ForgetRequest\x1a\x19.decree.v1.ForgetResponse\x124\n" +
+	"\bDiagnose\x12\x1a.decree.v1.DiagnoseRequest\x1a\x14.decree.v1.Diagnosis\x12^\n" +
+	"\x11DismissHeuristics\x12#.decree.v1.DismissHeuristicsRequest\x1a$.decree.v1.DismissHeuristicsResponse\x12U\n" +
+	"\x0eForgetResource\x12 .decree.v1.ForgetResourceRequest\x1a!.decree.v1.ForgetResourceResponse\x124\n" +
 	"\x03Try\x12\x15.decree.v1.TryRequest\x1a\x16.decree.v1.TryResponse\x129\n" +
 	"\tStartSaga\x12\x1b.decree.v1.StartSagaRequest\x1a\x0f.decree.v1.Saga\x125\n" +
 	"\aGetSaga\x12\x19.decree.v1.GetSagaRequest\x1a\x0f.decree.v1.Saga\x129\n" +
@@ -4062,75 +4062,75 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_api_decree_proto_goTypes = []any{
-	(Outcome)(0),                     // 0: decree.v1.Outcome
-	(Cause)(0),                       // 1: decree.v1.Cause
-	(Verdict)(0),                     // 2: decree.v1.Verdict
-	(Database)(0),                    // 3: decree.v1.Database
-	(*Operation)(nil),                // 4: decree.v1.Operation
-	(*Get)(nil),                      // 5: decree.v1.Get
-	(*Scan)(nil),                     // 6: decree.v1.Scan
-	(*Check)(nil),                    // 7: decree.v1.Check
-	(*Put)(nil),                      // 8: decree.v1.Put
-	(*Delete)(nil),                   // 9: decree.v1.Delete
-	(*Add)(nil),                      // 10: decree.v1.Add
-	(*ExecuteRequest)(nil),           // 11: decree.v1.ExecuteRequest
-	(*Branch)(nil),                   // 12: decree.v1.Branch
-	(*RequestId)(nil),                // 13: decree.v1.RequestId
-	(*Answer)(nil),                   // 14: decree.v1.Answer
-	(*Read)(nil),                     // 15: decree.v1.Read
-	(*Page)(nil),                     // 16: decree.v1.Page
-	(*BeginRequest)(nil),             // 17: decree.v1.BeginRequest
-	(*BeginResponse)(nil),            // 18: decree.v1.BeginResponse
-	(*PrepareRequest)(nil),           // 19: decree.v1.PrepareRequest
-	(*PrepareResponse)(nil),          // 20: decree.v1.PrepareResponse
-	(*TryRequest)(nil),               // 21: decree.v1.TryRequest
-	(*TryResponse)(nil),              // 22: decree.v1.TryResponse
-	(*RenewRequest)(nil),             // 23: decree.v1.RenewRequest
-	(*RenewResponse)(nil),            // 24: decree.v1.RenewResponse
-	(*CommitRequest)(nil),            // 25: decree.v1.CommitRequest
-	(*AbortRequest)(nil),             // 26: decree.v1.AbortRequest
-	(*GetResourceRequest)(nil),       // 27: decree.v1.GetResourceRequest
-	(*Resource)(nil),                 // 28: decree.v1.Resource
-	(*EnlistRequest)(nil),            // 29: decree.v1.EnlistRequest
-	(*Enlistment)(nil),               // 30: decree.v1.Enlistment
-	(*DiagnoseRequest)(nil),          // 31: decree.v1.DiagnoseRequest
-	(*Diagnosis)(nil),                // 32: decree.v1.Diagnosis
-	(*Finding)(nil),                  // 33: decree.v1.Finding
-	(*DismissRequest)(nil),           // 34: decree.v1.DismissRequest
-	(*DismissResponse)(nil),          // 35: decree.v1.DismissResponse
-	(*ForgetRequest)(nil),            // 36: decree.v1.ForgetRequest
-	(*ForgetResponse)(nil),           // 37: decree.v1.ForgetResponse
-	(*GetOutcomeRequest)(nil),        // 38: decree.v1.GetOutcomeRequest
-	(*ListTransactionsRequest)(nil),  // 39: decree.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil), // 40: decree.v1.ListTransactionsResponse
-	(*Heuristic)(nil),                // 41: decree.v1.Heuristic
-	(*Transaction)(nil),              // 42: decree.v1.Transaction
-	(*GetStatusRequest)(nil),         // 43: decree.v1.GetStatusRequest
-	(*Status)(nil),                   // 44: decree.v1.Status
-	(*ResourceStatus)(nil),           // 45: decree.v1.ResourceStatus
-	(*Group)(nil),                    // 46: decree.v1.Group
-	(*Replica)(nil),                  // 47: decree.v1.Replica
-	(*LocateRequest)(nil),            // 48: decree.v1.LocateRequest
-	(*Location)(nil),                 // 49: decree.v1.Location
-	(*GetClockRequest)(nil),          // 50: decree.v1.GetClockRequest
-	(*Clock)(nil),                    // 51: decree.v1.Clock
-	(*Event)(nil),                    // 52: decree.v1.Event
-	(*StartSagaRequest)(nil),         // 53: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),           // 54: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),         // 55: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),         // 56: decree.v1.ListSagasRequest
-	(*AddRelayRequest)(nil),          // 57: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),       // 58: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),        // 59: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),       // 60: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),   // 61: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                     // 62: decree.v1.Saga
-	(*ListSagasResponse)(nil),        // 63: decree.v1.ListSagasResponse
-	(*AddRelayResponse)(nil),         // 64: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),      // 65: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),       // 66: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),      // 67: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),  // 68: decree.v1.DeadLetterEventResponse
+	(Outcome)(0),                      // 0: decree.v1.Outcome
+	(Cause)(0),                        // 1: decree.v1.Cause
+	(Verdict)(0),                      // 2: decree.v1.Verdict
+	(Database)(0),                     // 3: decree.v1.Database
+	(*Operation)(nil),                 // 4: decree.v1.Operation
+	(*Get)(nil),                       // 5: decree.v1.Get
+	(*Scan)(nil),                      // 6: decree.v1.Scan
+	(*Check)(nil),                     // 7: decree.v1.Check
+	(*Put)(nil),                       // 8: decree.v1.Put
+	(*Delete)(nil),                    // 9: decree.v1.Delete
+	(*Add)(nil),                       // 10: decree.v1.Add
+	(*ExecuteRequest)(nil),            // 11: decree.v1.ExecuteRequest
+	(*Branch)(nil),                    // 12: decree.v1.Branch
+	(*RequestId)(nil),                 // 13: decree.v1.RequestId
+	(*Answer)(nil),                    // 14: decree.v1.Answer
+	(*Read)(nil),                      // 15: decree.v1.Read
+	(*Page)(nil),                      // 16: decree.v1.Page
+	(*BeginRequest)(nil),              // 17: decree.v1.BeginRequest
+	(*BeginResponse)(nil),             // 18: decree.v1.BeginResponse
+	(*PrepareRequest)(nil),            // 19: decree.v1.PrepareRequest
+	(*PrepareResponse)(nil),           // 20: decree.v1.PrepareResponse
+	(*TryRequest)(nil),                // 21: decree.v1.TryRequest
+	(*TryResponse)(nil),               // 22: decree.v1.TryResponse
+	(*RenewRequest)(nil),              // 23: decree.v1.RenewRequest
+	(*RenewResponse)(nil),             // 24: decree.v1.RenewResponse
+	(*CommitRequest)(nil),             // 25: decree.v1.CommitRequest
+	(*AbortRequest)(nil),              // 26: decree.v1.AbortRequest
+	(*GetResourceRequest)(nil),        // 27: decree.v1.GetResourceRequest
+	(*Resource)(nil),                  // 28: decree.v1.Resource
+	(*EnlistRequest)(nil),             // 29: decree.v1.EnlistRequest
+	(*Enlistment)(nil),                // 30: decree.v1.Enlistment
+	(*DiagnoseRequest)(nil),           // 31: decree.v1.DiagnoseRequest
+	(*Diagnosis)(nil),                 // 32: decree.v1.Diagnosis
+	(*Finding)(nil),                   // 33: decree.v1.Finding
+	(*DismissHeuristicsRequest)(nil),  // 34: decree.v1.DismissHeuristicsRequest
+	(*DismissHeuristicsResponse)(nil), // 35: decree.v1.DismissHeuristicsResponse
+	(*ForgetResourceRequest)(nil),     // 36: decree.v1.ForgetResourceRequest
+	(*ForgetResourceResponse)(nil),    // 37: decree.v1.ForgetResourceResponse
+	(*GetOutcomeRequest)(nil),         // 38: decree.v1.GetOutcomeRequest
+	(*ListTransactionsRequest)(nil),   // 39: decree.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil),  // 40: decree.v1.ListTransactionsResponse
+	(*Heuristic)(nil),                 // 41: decree.v1.Heuristic
+	(*Transaction)(nil),               // 42: decree.v1.Transaction
+	(*GetStatusRequest)(nil),          // 43: decree.v1.GetStatusRequest
+	(*Status)(nil),                    // 44: decree.v1.Status
+	(*ResourceStatus)(nil),            // 45: decree.v1.ResourceStatus
+	(*Group)(nil),                     // 46: decree.v1.Group
+	(*Replica)(nil),                   // 47: decree.v1.Replica
+	(*LocateRequest)(nil),             // 48: decree.v1.LocateRequest
+	(*Location)(nil),                  // 49: decree.v1.Location
+	(*GetClockRequest)(nil),           // 50: decree.v1.GetClockRequest
+	(*Clock)(nil),                     // 51: decree.v1.Clock
+	(*Event)(nil),                     // 52: decree.v1.Event
+	(*StartSagaRequest)(nil),          // 53: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 54: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 55: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 56: decree.v1.ListSagasRequest
+	(*AddRelayRequest)(nil),           // 57: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 58: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 59: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 60: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 61: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 62: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 63: decree.v1.ListSagasResponse
+	(*AddRelayResponse)(nil),          // 64: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 65: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 66: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 67: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 68: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	5,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4176,8 +4176,8 @@ var file_api_decree_proto_depIdxs = []int32{
 	27, // 40: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
 	29, // 41: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
 	31, // 42: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	34, // 43: decree.v1.Decree.Dismiss:input_type -> decree.v1.DismissRequest
-	36, // 44: decree.v1.Decree.Forget:input_type -> decree.v1.ForgetRequest
+	34, // 43: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	36, // 44: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
 	21, // 45: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
 	53, // 46: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
 	54, // 47: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
@@ -4202,8 +4202,8 @@ var file_api_decree_proto_depIdxs = []int32{
 	28, // 66: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
 	30, // 67: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
 	32, // 68: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	35, // 69: decree.v1.Decree.Dismiss:output_type -> decree.v1.DismissResponse
-	37, // 70: decree.v1.Decree.Forget:output_type -> decree.v1.ForgetResponse
+	35, // 69: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	37, // 70: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
 	22, // 71: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
 	62, // 72: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
 	62, // 73: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga

@@ -19,32 +19,32 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Decree_Execute_FullMethodName          = "/decree.v1.Decree/Execute"
-	Decree_Begin_FullMethodName            = "/decree.v1.Decree/Begin"
-	Decree_Prepare_FullMethodName          = "/decree.v1.Decree/Prepare"
-	Decree_Renew_FullMethodName            = "/decree.v1.Decree/Renew"
-	Decree_Commit_FullMethodName           = "/decree.v1.Decree/Commit"
-	Decree_Abort_FullMethodName            = "/decree.v1.Decree/Abort"
-	Decree_GetResource_FullMethodName      = "/decree.v1.Decree/GetResource"
-	Decree_Enlist_FullMethodName           = "/decree.v1.Decree/Enlist"
-	Decree_Diagnose_FullMethodName         = "/decree.v1.Decree/Diagnose"
-	Decree_Dismiss_FullMethodName          = "/decree.v1.Decree/Dismiss"
-	Decree_Forget_FullMethodName           = "/decree.v1.Decree/Forget"
-	Decree_Try_FullMethodName              = "/decree.v1.Decree/Try"
-	Decree_StartSaga_FullMethodName        = "/decree.v1.Decree/StartSaga"
-	Decree_GetSaga_FullMethodName          = "/decree.v1.Decree/GetSaga"
-	Decree_SteerSaga_FullMethodName        = "/decree.v1.Decree/SteerSaga"
-	Decree_ListSagas_FullMethodName        = "/decree.v1.Decree/ListSagas"
-	Decree_AddRelay_FullMethodName         = "/decree.v1.Decree/AddRelay"
-	Decree_RemoveRelay_FullMethodName      = "/decree.v1.Decree/RemoveRelay"
-	Decree_ListRelays_FullMethodName       = "/decree.v1.Decree/ListRelays"
-	Decree_RetryEvents_FullMethodName      = "/decree.v1.Decree/RetryEvents"
-	Decree_DeadLetterEvent_FullMethodName  = "/decree.v1.Decree/DeadLetterEvent"
-	Decree_GetOutcome_FullMethodName       = "/decree.v1.Decree/GetOutcome"
-	Decree_ListTransactions_FullMethodName = "/decree.v1.Decree/ListTransactions"
-	Decree_GetStatus_FullMethodName        = "/decree.v1.Decree/GetStatus"
-	Decree_Locate_FullMethodName           = "/decree.v1.Decree/Locate"
-	Decree_GetClock_FullMethodName         = "/decree.v1.Decree/GetClock"
+	Decree_Execute_FullMethodName           = "/decree.v1.Decree/Execute"
+	Decree_Begin_FullMethodName             = "/decree.v1.Decree/Begin"
+	Decree_Prepare_FullMethodName           = "/decree.v1.Decree/Prepare"
+	Decree_Renew_FullMethodName             = "/decree.v1.Decree/Renew"
+	Decree_Commit_FullMethodName            = "/decree.v1.Decree/Commit"
+	Decree_Abort_FullMethodName             = "/decree.v1.Decree/Abort"
+	Decree_GetResource_FullMethodName       = "/decree.v1.Decree/GetResource"
+	Decree_Enlist_FullMethodName            = "/decree.v1.Decree/Enlist"
+	Decree_Diagnose_FullMethodName          = "/decree.v1.Decree/Diagnose"
+	Decree_DismissHeuristics_FullMethodName = "/decree.v1.Decree/DismissHeuristics"
+	Decree_ForgetResource_FullMethodName    = "/decree.v1.Decree/ForgetResource"
+	Decree_Try_FullMethodName               = "/decree.v1.Decree/Try"
+	Decree_StartSaga_FullMethodName         = "/decree.v1.Decree/StartSaga"
+	Decree_GetSaga_FullMethodName           = "/decree.v1.Decree/GetSaga"
+	Decree_SteerSaga_FullMethodName         = "/decree.v1.Decree/SteerSaga"
+	Decree_ListSagas_FullMethodName         = "/decree.v1.Decree/ListSagas"
+	Decree_AddRelay_FullMethodName          = "/decree.v1.Decree/AddRelay"
+	Decree_RemoveRelay_FullMethodName       = "/decree.v1.Decree/RemoveRelay"
+	Decree_ListRelays_FullMethodName        = "/decree.v1.Decree/ListRelays"
+	Decree_RetryEvents_FullMethodName       = "/decree.v1.Decree/RetryEvents"
+	Decree_DeadLetterEvent_FullMethodName   = "/decree.v1.Decree/DeadLetterEvent"
+	Decree_GetOutcome_FullMethodName        = "/decree.v1.Decree/GetOutcome"
+	Decree_ListTransactions_FullMethodName  = "/decree.v1.Decree/ListTransactions"
+	Decree_GetStatus_FullMethodName         = "/decree.v1.Decree/GetStatus"
+	Decree_Locate_FullMethodName            = "/decree.v1.Decree/Locate"
+	Decree_GetClock_FullMethodName          = "/decree.v1.Decree/GetClock"
 )
 
 // DecreeClient is the client API for Decree service.
@@ -74,11 +74,11 @@ type DecreeClient interface {
 	Enlist(ctx context.Context, in *EnlistRequest, opts ...grpc.CallOption) (*Enlistment, error)
 	// Diagnose checks every resource and relay from every node.
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*Diagnosis, error)
-	// Dismiss drops a transaction's heuristic outcomes from the list.
-	Dismiss(ctx context.Context, in *DismissRequest, opts ...grpc.CallOption) (*DismissResponse, error)
-	// Forget frees a resource's name for another database, unless a
+	// DismissHeuristics drops a transaction's heuristic outcomes from the list.
+	DismissHeuristics(ctx context.Context, in *DismissHeuristicsRequest, opts ...grpc.CallOption) (*DismissHeuristicsResponse, error)
+	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
-	Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error)
+	ForgetResource(ctx context.Context, in *ForgetResourceRequest, opts ...grpc.CallOption) (*ForgetResourceResponse, error)
 	// Try reserves at a service, in an open transaction, and votes as it answers.
 	Try(ctx context.Context, in *TryRequest, opts ...grpc.CallOption) (*TryResponse, error)
 	// StartSaga checks a definition, and has the cluster run it.
@@ -209,20 +209,20 @@ func (c *decreeClient) Diagnose(ctx context.Context, in *DiagnoseRequest, opts .
 	return out, nil
 }
 
-func (c *decreeClient) Dismiss(ctx context.Context, in *DismissRequest, opts ...grpc.CallOption) (*DismissResponse, error) {
+func (c *decreeClient) DismissHeuristics(ctx context.Context, in *DismissHeuristicsRequest, opts ...grpc.CallOption) (*DismissHeuristicsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(DismissResponse)
-	err := c.cc.Invoke(ctx, Decree_Dismiss_FullMethodName, in, out, cOpts...)
+	out := new(DismissHeuristicsResponse)
+	err := c.cc.Invoke(ctx, Decree_DismissHeuristics_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
 	return out, nil
 }
 
-func (c *decreeClient) Forget(ctx context.Context, in *ForgetRequest, opts ...grpc.CallOption) (*ForgetResponse, error) {
+func (c *decreeClient) ForgetResource(ctx context.Context, in *ForgetResourceRequest, opts ...grpc.CallOption) (*ForgetResourceResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ForgetResponse)
-	err := c.cc.Invoke(ctx, Decree_Forget_FullMethodName, in, out, cOpts...)
+	out := new(ForgetResourceResponse)
+	err := c.cc.Invoke(ctx, Decree_ForgetResource_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -406,11 +406,11 @@ type DecreeServer interface {
 	Enlist(context.Context, *EnlistRequest) (*Enlistment, error)
 	// Diagnose checks every resource and relay from every node.
 	Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error)
-	// Dismiss drops a transaction's heuristic outcomes from the list.
-	Dismiss(context.Context, *DismissRequest) (*DismissResponse, error)
-	// Forget frees a resource's name for another database, unless a
+	// DismissHeuristics drops a transaction's heuristic outcomes from the list.
+	DismissHeuristics(context.Context, *DismissHeuristicsRequest) (*DismissHeuristicsResponse, error)
+	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
-	Forget(context.Context, *ForgetRequest) (*ForgetResponse, error)
+	ForgetResource(context.Context, *ForgetResourceRequest) (*ForgetResourceResponse, error)
 	// Try reserves at a service, in an open transaction, and votes as it answers.
 	Try(context.Context, *TryRequest) (*TryResponse, error)
 	// StartSaga checks a definition, and has the cluster run it.
@@ -478,11 +478,11 @@ func (UnimplementedDecreeServer) Enlist(context.Context, *EnlistRequest) (*Enlis
 func (UnimplementedDecreeServer) Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error) {
 	return nil, status.Error(codes.Unimplemented, "method Diagnose not implemented")
 }
-func (UnimplementedDecreeServer) Dismiss(context.Context, *DismissRequest) (*DismissResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Dismiss not implemented")
+func (UnimplementedDecreeServer) DismissHeuristics(context.Context, *DismissHeuristicsRequest) (*DismissHeuristicsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DismissHeuristics not implemented")
 }
-func (UnimplementedDecreeServer) Forget(context.Context, *ForgetRequest) (*ForgetResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+func (UnimplementedDecreeServer) ForgetResource(context.Context, *ForgetResourceRequest) (*ForgetResourceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForgetResource not implemented")
 }
 func (UnimplementedDecreeServer) Try(context.Context, *TryRequest) (*TryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Try not implemented")
@@ -712,38 +712,38 @@ func _Decree_Diagnose_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Decree_Dismiss_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(DismissRequest)
+func _Decree_DismissHeuristics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DismissHeuristicsRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(DecreeServer).Dismiss(ctx, in)
+		return srv.(DecreeServer).DismissHeuristics(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: Decree_Dismiss_FullMethodName,
+		FullMethod: Decree_DismissHeuristics_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(DecreeServer).Dismiss(ctx, req.(*DismissRequest))
+		return srv.(DecreeServer).DismissHeuristics(ctx, req.(*DismissHeuristicsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Decree_Forget_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ForgetRequest)
+func _Decree_ForgetResource_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForgetResourceRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(DecreeServer).Forget(ctx, in)
+		return srv.(DecreeServer).ForgetResource(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: Decree_Forget_FullMethodName,
+		FullMethod: Decree_ForgetResource_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(DecreeServer).Forget(ctx, req.(*ForgetRequest))
+		return srv.(DecreeServer).ForgetResource(ctx, req.(*ForgetResourceRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1062,12 +1062,12 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Decree_Diagnose_Handler,
 		},
 		{
-			MethodName: "Dismiss",
-			Handler:    _Decree_Dismiss_Handler,
+			MethodName: "DismissHeuristics",
+			Handler:    _Decree_DismissHeuristics_Handler,
 		},
 		{
-			MethodName: "Forget",
-			Handler:    _Decree_Forget_Handler,
+			MethodName: "ForgetResource",
+			Handler:    _Decree_ForgetResource_Handler,
 		},
 		{
 			MethodName: "Try",

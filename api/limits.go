@@ -55,9 +55,6 @@ const NonceBytes = 12
 // DefaultEndpoint is where a node listens for clients unless told otherwise.
 const DefaultEndpoint = "127.0.0.1:7400"
 
-// BackupMagic is how a backup's file begins.
-const BackupMagic = "decree backup "
-
 // RefusedTrailer marks an error status as a node's own, and not the network's:
 // that send changed nothing.
 const RefusedTrailer = "decree-refused"

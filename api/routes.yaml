@@ -14,11 +14,11 @@ http:
     - {selector: decree.v1.Decree.GetResource, get: /v1/resource}
     - {selector: decree.v1.Decree.Enlist, post: /v1/enlist, body: "*"}
     - {selector: decree.v1.Decree.Diagnose, get: /v1/doctor}
-    - {selector: decree.v1.Decree.Dismiss, post: /v1/dismiss, body: "*"}
-    - {selector: decree.v1.Decree.Forget, post: /v1/forget, body: "*"}
+    - {selector: decree.v1.Decree.DismissHeuristics, post: /v1/dismiss, body: "*"}
+    - {selector: decree.v1.Decree.ForgetResource, post: /v1/forget, body: "*"}
     - {selector: decree.v1.Decree.AddRelay, post: /v1/outbox/add, body: "*"}
     - {selector: decree.v1.Decree.RemoveRelay, post: /v1/outbox/remove, body: "*"}
-    - {selector: decree.v1.Decree.ListRelays, get: /v1/outbox}
+    - {selector: decree.v1.Decree.ListRelays, get: /v1/outbox/list}
     - {selector: decree.v1.Decree.RetryEvents, post: /v1/outbox/retry, body: "*"}
     - {selector: decree.v1.Decree.DeadLetterEvent, post: /v1/outbox/dead-letter, body: "*"}
     - {selector: decree.v1.Decree.GetOutcome, get: /v1/outcome}
@@ -26,7 +26,7 @@ http:
     - {selector: decree.v1.Decree.GetStatus, get: /v1/status}
     - {selector: decree.v1.Decree.Locate, get: /v1/locate}
     - {selector: decree.v1.Decree.GetClock, get: /v1/clock}
-    - {selector: decree.v1.Cluster.ListMembers, get: /v1/members}
-    - {selector: decree.v1.Cluster.AddMember, post: /v1/members/add, body: "*"}
-    - {selector: decree.v1.Cluster.RemoveMember, post: /v1/members/remove, body: "*"}
-    - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/members/replace, body: "*"}
+    - {selector: decree.v1.Cluster.ListMembers, get: /v1/member/list}
+    - {selector: decree.v1.Cluster.AddMember, post: /v1/member/add, body: "*"}
+    - {selector: decree.v1.Cluster.RemoveMember, post: /v1/member/remove, body: "*"}
+    - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/member/replace, body: "*"}

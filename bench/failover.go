@@ -11,6 +11,7 @@ import (
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/load"
 	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"
 )
 
@@ -33,7 +34,7 @@ func pauseAfterKill(name string, open opener) arm {
 				return s.step(ctx, random)
 			})
 			defer running.Stop()
-			route.Pause(ctx, warmUp/2)
+			pace.Pause(ctx, warmUp/2)
 			meter := running.Reset()
 			if err := s.killLeader(ctx); err != nil {
 				return sample{}, err
@@ -112,10 +113,10 @@ func (s stranded) strike(ctx context.Context) (sample, error) {
 	defer c.Close()
 	living, die := context.WithCancel(ctx)
 	running := load.Start(living, failoverClients, s.stepOn(c))
-	route.Pause(ctx, warmUp/2)
+	pace.Pause(ctx, warmUp/2)
 	killed := time.Now()
 	localcluster.Kill(leader)
-	route.Pause(ctx, impatience) // so that their votes may have been sent, and they cannot clean up
+	pace.Pause(ctx, impatience) // so that their votes may have been sent, and they cannot clean up
 	die()
 	running.Stop()
 

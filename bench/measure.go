@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 // warmUp fills pools and caches, and is not measured.
@@ -63,9 +63,9 @@ func (l *lab) steady(name string, clients int, open opener) arm {
 		return with(ctx, open, func(s *subject) (sample, error) {
 			running := load.Start(ctx, clients, s.step)
 			defer running.Stop()
-			route.Pause(ctx, warmUp)
+			pace.Pause(ctx, warmUp)
 			meter, servers, own := running.Reset(), processorTime(s.pids...), processorTime(os.Getpid())
-			route.Pause(ctx, l.duration)
+			pace.Pause(ctx, l.duration)
 			r := meter.Read()
 			each := func(total time.Duration) time.Duration {
 				return (total / time.Duration(max(1, r.Done))).Round(time.Microsecond)

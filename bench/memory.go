@@ -8,7 +8,7 @@ import (
 
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 const (
@@ -29,7 +29,7 @@ func (l *lab) decreeMemory() arm {
 		if err == nil {
 			err = bank.ForAll(ctx, func(key string) client.Op { return client.Put(key, hundredBytes) })
 		}
-		route.Pause(ctx, settling)
+		pace.Pause(ctx, settling)
 		return sample{Bytes: resident(d.subject(nil).pids)}, errors.Join(err, d.Close())
 	}}
 }
@@ -41,7 +41,7 @@ func (l *lab) etcdMemory() arm {
 			return sample{}, err
 		}
 		err = e.fill(ctx, millionKeys, hundredBytes)
-		route.Pause(ctx, settling)
+		pace.Pause(ctx, settling)
 		return sample{Bytes: resident(e.pids())}, errors.Join(err, e.Close())
 	}}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localdb"
 	"github.com/decree/decree/internal/localnats"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 const (
@@ -162,7 +162,7 @@ func (p *pipeline) catchUp(ctx context.Context) (s sample, err error) {
 	began, pids := time.Now(), p.subject(nil).pids
 	err = p.client.AddRelay(ctx, &api.AddRelayRequest{Name: "shop", Resource: "shop", Sink: p.nats.URL})
 	// It has caught up once the stream has all that was emitted one poll ago.
-	for emitted := p.emitted.Load(); err == nil && route.Pause(ctx, drainPoll); emitted = p.emitted.Load() {
+	for emitted := p.emitted.Load(); err == nil && pace.Pause(ctx, drainPoll); emitted = p.emitted.Load() {
 		s.Bytes = max(s.Bytes, resident(pids))
 		if s.Done, err = p.streamed(ctx); s.Done >= emitted {
 			break

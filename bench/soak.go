@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 const (
@@ -33,7 +33,7 @@ func (l *lab) soakTest(ctx context.Context) (err error) {
 	fmt.Println("\n| After | Transfers | p99 | Longest pause | Failed | Elections | Largest node's memory | Its disk |\n" + strings.Repeat("| --- ", 8) + "|")
 	for row := 1; row <= soakRows && ctx.Err() == nil; row++ {
 		meter := running.Reset()
-		route.Pause(ctx, l.soak/soakRows)
+		pace.Pause(ctx, l.soak/soakRows)
 		r := meter.Read()
 		fmt.Printf("| %v | %.0f/s | %.0f ms | %.0f ms | %d | %d | %d MiB | %d MiB |\n", l.soak/soakRows*time.Duration(row),
 			r.PerSecond(), ms(r.P99), ms(r.Pause), r.Failed, d.elections()-elections, resident(pids)>>20, d.disk()>>20)
@@ -54,12 +54,12 @@ func (d *decree) flood(ctx context.Context, duration time.Duration) error {
 		err := d.bank.Transfer(ctx, random)
 		if err != nil {
 			refusals.Note(began, nil)
-			route.Pause(ctx, time.Second) // as the refusal asks
+			pace.Pause(ctx, time.Second) // as the refusal asks
 		}
 		return err
 	})
 	meter := running.Reset()
-	route.Pause(ctx, 2*duration)
+	pace.Pause(ctx, 2*duration)
 	r := meter.Read()
 	running.Stop()
 	fmt.Printf("\nWith %d clients: %.0f/s commit, p99 %.0f ms; %d refused, in a median of %.0f ms: %v\n",

@@ -29,15 +29,15 @@ func (c *Client) Diagnose(ctx context.Context) (*api.Diagnosis, error) {
 	return ask(ctx, c, api.DecreeClient.Diagnose, &api.DiagnoseRequest{})
 }
 
-// Dismiss drops a transaction's heuristic outcomes from the list.
-func (c *Client) Dismiss(ctx context.Context, transaction string) error {
-	_, err := ask(ctx, c, api.DecreeClient.Dismiss, &api.DismissRequest{Transaction: transaction})
+// DismissHeuristics drops a transaction's heuristic outcomes from the list.
+func (c *Client) DismissHeuristics(ctx context.Context, transaction string) error {
+	_, err := ask(ctx, c, api.DecreeClient.DismissHeuristics, &api.DismissHeuristicsRequest{Transaction: transaction})
 	return err
 }
 
-// Forget frees a resource's name for another database, unless a transaction may still need the old one.
+// ForgetResource frees a resource's name for another database, unless a transaction may still need the old one.
 // With force it goes ahead though no node can look whether a branch is prepared there.
-func (c *Client) Forget(ctx context.Context, resource string, force bool) error {
-	_, err := ask(ctx, c, api.DecreeClient.Forget, &api.ForgetRequest{Resource: resource, Force: force})
+func (c *Client) ForgetResource(ctx context.Context, resource string, force bool) error {
+	_, err := ask(ctx, c, api.DecreeClient.ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force})
 	return err
 }

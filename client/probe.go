@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 const (
@@ -36,7 +37,7 @@ type lastProbe struct {
 // watch returns when a node is silent, or is cut off while another is not.
 // If all are, this one's answer is as good as any.
 func (c *Client) watch(ctx context.Context, node *endpoint) {
-	for ok := true; ok; ok = pause(ctx, probeInterval) {
+	for ok := true; ok; ok = pace.Pause(ctx, probeInterval) {
 		switch node.probe() {
 		case silent:
 			return

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 // ErrNoSaga means that no saga has the name: it never started, or it is past its retention.
@@ -105,7 +106,7 @@ func (c *Client) awaitSaga(ctx context.Context, saga *api.Saga) (*api.Saga, erro
 		}
 		later.Replayed, saga = saga.GetReplayed(), later
 		if !saga.Ended() {
-			pause(ctx, roundPause) // waits get ever shorter toward the deadline
+			pace.Pause(ctx, roundPause) // waits get ever shorter toward the deadline
 		}
 	}
 	return saga, sagaError(saga)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 const (
@@ -74,7 +75,7 @@ func (c *Client) deliver(ctx context.Context, e errand) error {
 		}
 		c.current.CompareAndSwap(current, (current+1)%int32(len(c.endpoints)))
 		// Endpoints that have never worked are more likely mistyped than about to return.
-		if tries%len(c.endpoints) == 0 && (!c.reached.Load() || !pause(ctx, roundPause)) {
+		if tries%len(c.endpoints) == 0 && (!c.reached.Load() || !pace.Pause(ctx, roundPause)) {
 			break
 		}
 	}
@@ -199,13 +200,4 @@ func invoke[Request, Response any](ctx context.Context, c *Client, changes bool,
 		return err
 	})
 	return response, err
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 // Runs of a function that keep conflicting are spread over up to this long.
@@ -48,7 +49,7 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 		} else if conflict == nil || ctx.Err() == nil || !errors.Is(err, ErrUnavailable) {
 			return result, err
 		}
-		if ctx.Err() != nil || !pause(ctx, rand.N(backoff)) {
+		if ctx.Err() != nil || !pace.Pause(ctx, rand.N(backoff)) {
 			break
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 // A lease outlasts an election or a change of endpoint, and still frees a dead
@@ -91,7 +92,7 @@ func endedError(answer *api.Answer, err error) error {
 func (t *Transaction) keepLease(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(untraced(ctx), api.MaxTimeout)
 	defer cancel()
-	for pause(ctx, renewInterval) {
+	for pace.Pause(ctx, renewInterval) {
 		response, err := ask(ctx, t.client, api.DecreeClient.Renew, &api.RenewRequest{Transaction: t.id})
 		if err != nil || response.GetEnded() != nil {
 			return // Commit finds out

@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/decree/decree/jepsen-like/remote"
-	"github.com/decree/decree/jepsen-like/run"
-	"github.com/decree/decree/jepsen-like/workload"
+	"github.com/decree/decree/jepsen-like/internal/remote"
+	"github.com/decree/decree/jepsen-like/internal/run"
+	"github.com/decree/decree/jepsen-like/internal/workload"
 )
 
 const (

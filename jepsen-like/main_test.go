@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/decree/decree/internal/localdb/dbtest"
-	"github.com/decree/decree/jepsen-like/history"
-	"github.com/decree/decree/jepsen-like/remote"
+	"github.com/decree/decree/jepsen-like/internal/history"
+	"github.com/decree/decree/jepsen-like/internal/remote"
 )
 
 func TestMain(m *testing.M) {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/jepsen-like/report"
-	"github.com/decree/decree/jepsen-like/run"
-	"github.com/decree/decree/jepsen-like/scenario"
+	"github.com/decree/decree/jepsen-like/internal/report"
+	"github.com/decree/decree/jepsen-like/internal/run"
+	"github.com/decree/decree/jepsen-like/internal/scenario"
 )
 
 func (s *settings) execute(ctx context.Context, out io.Writer) (err error) {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/xa"
 )
 
@@ -110,9 +111,7 @@ func (b *Barrier) Do(ctx context.Context, call Call, handle Handler) ([]byte, er
 		if state, _ := xa.ErrorCodes(err); !strings.HasPrefix(state, "40") || try == deadlockTries {
 			return result, err
 		}
-		select {
-		case <-time.After(rand.N(time.Millisecond << try)):
-		case <-ctx.Done():
+		if !pace.Pause(ctx, rand.N(time.Millisecond<<try)) {
 			return nil, err
 		}
 	}

@@ -48,9 +48,9 @@ func eachService(t *testing.T, test func(*testing.T, *service)) {
 // call has a handler that writes, and then ends as a suffix of the op says: "!" refuses, "?" fails.
 // It answers with the op and how many handlers have run, or with "refused" or "failed".
 func (s *service) call(ctx context.Context, gid, op string) string {
-	call := barrier.Call{GID: gid, Branch: "01", Op: api.Op(strings.TrimRight(op, "!?"))}
+	call := barrier.Call{GID: gid, Branch: "01", Op: api.CallOp(strings.TrimRight(op, "!?"))}
 	result, err := s.Do(ctx, call, func(ctx context.Context, tx *sql.Tx, call barrier.Call) ([]byte, error) {
-		n := map[api.Op]int{api.OpAction: 1, api.OpTry: 1, api.OpConfirm: 10, api.OpCompensate: -1, api.OpCancel: -1}[call.Op]
+		n := map[api.CallOp]int{api.OpAction: 1, api.OpTry: 1, api.OpConfirm: 10, api.OpCompensate: -1, api.OpCancel: -1}[call.Op]
 		_, err := tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO effects VALUES (%d)", n))
 		return fmt.Append(nil, call.Op, s.runs.Add(1)), errors.Join(err, map[byte]error{'!': barrier.Refuse("no"), '?': errors.New("down")}[op[len(op)-1]])
 	})

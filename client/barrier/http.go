@@ -24,7 +24,7 @@ const (
 type Call struct {
 	// GID and Branch are the same for an action and its compensation, and for a try and what follows it.
 	GID, Branch string
-	Op          api.Op
+	Op          api.CallOp
 	Payload     []byte
 }
 
@@ -47,7 +47,7 @@ func (c Call) check() error {
 func CallOf(r *http.Request) (Call, error) {
 	query := r.URL.Query()
 	payload, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxCallBytes))
-	call := Call{query.Get("gid"), query.Get("branch_id"), api.Op(query.Get("op")), payload}
+	call := Call{query.Get("gid"), query.Get("branch_id"), api.CallOp(query.Get("op")), payload}
 	return call, errors.Join(err, call.check())
 }
 

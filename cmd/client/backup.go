@@ -14,8 +14,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/wire"
 )
 
 type backupJSON struct {
@@ -59,8 +59,8 @@ func checkReplaceable(path string) error {
 		return err
 	}
 	defer old.Close()
-	start, err := io.ReadAll(io.LimitReader(old, int64(len(api.BackupMagic))))
-	if len(start) > 0 && string(start) != api.BackupMagic {
+	start, err := io.ReadAll(io.LimitReader(old, int64(len(wire.BackupMagic))))
+	if len(start) > 0 && string(start) != wire.BackupMagic {
 		return fmt.Errorf("%s exists and is no backup, so it is left alone", path)
 	}
 	return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/pace"
 )
 
 const memberPoll = 100 * time.Millisecond
@@ -81,9 +82,7 @@ func (a *app) awaitMembers(ctx context.Context, c *client.Client, wait bool, awa
 			said = time.Now()
 			fmt.Fprintln(a.errs, "waiting for", what)
 		}
-		select {
-		case <-time.After(memberPoll):
-		case <-ctx.Done():
+		if !pace.Pause(ctx, memberPoll) {
 			return nil, errors.New("interrupted; a change goes on by itself, so see decree member list")
 		}
 	}
@@ -115,7 +114,7 @@ func (p *printer) members(list *api.Members) {
 }
 
 func (a *app) memberAdd() *cobra.Command {
-	var only string
+	var kind string
 	command := &cobra.Command{
 		Use:     "add NAME=HOST:PORT",
 		Short:   "Invite a node, by its peer address; then start it",
@@ -123,12 +122,12 @@ func (a *app) memberAdd() *cobra.Command {
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			name, address, found := strings.Cut(args[0], "=")
-			duty, known := api.AddMemberRequest_Duty_value[strings.ToLower(only)]
+			duty, known := api.AddMemberRequest_Duty_value[strings.ToLower(kind)]
 			if !found {
 				return usageError{errors.New("expected decree member add NAME=HOST:PORT")}
 			}
-			if only != "" && !known {
-				return usageError{errors.New("--only is coordinator or shards")}
+			if !known {
+				return usageError{errors.New("--duty is coordinator, shards or both")}
 			}
 			list, err := c.AddMember(ctx, name, address, api.AddMemberRequest_Duty(duty))
 			if err == nil {
@@ -137,7 +136,7 @@ func (a *app) memberAdd() *cobra.Command {
 			return err
 		}),
 	}
-	command.Flags().StringVar(&only, "only", "", "give it replicas of only that `KIND`: coordinator or shards")
+	command.Flags().StringVar(&kind, "duty", "both", "its `DUTY`, or what it holds replicas of: coordinator, shards or both")
 	return command
 }
 

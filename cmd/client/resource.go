@@ -77,7 +77,9 @@ func (a *app) dismiss() *cobra.Command {
 		Use:     "dismiss ID",
 		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
 		Example: "  decree dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
-	}, func(ctx context.Context, c *client.Client, args []string) error { return c.Dismiss(ctx, args[0]) }, "dismissed")
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		return c.DismissHeuristics(ctx, args[0])
+	}, "dismissed")
 }
 
 func (a *app) forget() *cobra.Command {
@@ -89,7 +91,9 @@ func (a *app) forget() *cobra.Command {
 that use it first. It is refused while a transaction may need the old database.
 A node that has the name in --resource binds it again, to wherever its URL leads.`,
 		Example: "  decree forget orders",
-	}, func(ctx context.Context, c *client.Client, args []string) error { return c.Forget(ctx, args[0], force) }, "forgotten")
+	}, func(ctx context.Context, c *client.Client, args []string) error {
+		return c.ForgetResource(ctx, args[0], force)
+	}, "forgotten")
 	command.Flags().BoolVar(&force, "force", false, "go ahead though no node reaches the old database; a branch that is prepared there stays so")
 	return command
 }

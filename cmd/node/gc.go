@@ -7,7 +7,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 // garbageRoom is the least that a heap may grow between two collections. By default
@@ -18,7 +18,7 @@ const garbageRoom = 192 << 20
 func paceCollector(ctx context.Context) {
 	const smallestHeap = 4 << 20 // the runtime's own floor, which grows with the percentage
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for last := 0; os.Getenv("GOGC") == "" && route.Pause(ctx, 250*time.Millisecond); {
+	for last := 0; os.Getenv("GOGC") == "" && pace.Pause(ctx, 250*time.Millisecond); {
 		metrics.Read(live)
 		if percent := max(100, int(100*garbageRoom/max(live[0].Value.Uint64(), 4*smallestHeap))); percent != last {
 			debug.SetGCPercent(percent)

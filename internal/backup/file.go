@@ -16,15 +16,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 // A file is its first line, then pieces that each stand behind their length, then
 // the SHA-256 of all that. The first piece is the header. Each group's snapshot
 // follows as a run of pieces that an empty one ends.
 const (
-	firstLine  = api.BackupMagic + "1\n"
+	firstLine  = wire.BackupMagic + "1\n"
 	pieceBytes = 1 << 20
 )
 
@@ -102,7 +102,7 @@ func (f *File) verify() error {
 	switch {
 	case err != nil:
 		return err
-	case !strings.HasPrefix(string(first), api.BackupMagic):
+	case !strings.HasPrefix(string(first), wire.BackupMagic):
 		return errors.New("it is not a backup of Decree; if it was compressed, unpack it first")
 	case string(first) != firstLine:
 		return errors.New("it has a newer format than this version of Decree reads; run a newer one")

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (

@@ -16,8 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (
@@ -48,7 +49,7 @@ func Take(ctx context.Context, router *route.Router, charter *wire.Charter, send
 		}
 		// Without this, a leader lets go after a while.
 		_ = c.each(context.WithoutCancel(ctx), c.at(wire.Cut_DROP))
-		if frozen || try == cutTries || !route.Pause(ctx, tryPause) {
+		if frozen || try == cutTries || !pace.Pause(ctx, tryPause) {
 			return err
 		}
 	}

@@ -20,9 +20,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/document"
 	"github.com/decree/decree/internal/tracing"
+	"github.com/decree/decree/internal/wire"
 )
 
 // errorBytes keeps a failure, which is logged with every try, to a line.
@@ -56,7 +56,7 @@ func Service(address string) string {
 type Request struct {
 	URL, Body   string
 	GID, Branch string
-	Op          api.Op
+	Op          api.CallOp
 }
 
 func (r Request) query() string {

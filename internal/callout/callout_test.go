@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/client/barrier"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/wire"
 )
 
 func serve(t *testing.T, handle http.HandlerFunc) (host string) {

@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/wire"
 )
 
 func newCaller(t *testing.T, calls int) *callout.Caller {

@@ -62,8 +62,8 @@ func TestHTTP(t *testing.T) {
 		w.call("POST /v1/txn", `{"operations": [{"check": {"key": "bob", "exists": false}}]}`, 200, `"outcome":"aborted".*"cause":"check_failed"`)
 		w.call("GET /v1/locate?key=bob", "", 200, `"shard":"shard-2"`)
 		w.call("GET /v1/status", "", 200, `"in_doubt":\d`)
-		w.call("GET /v1/members", "", 200, `"name":"n3".*"state":"active"`)
-		w.call("POST /v1/members/remove", `{"name": "n9"}`, 400, `n9 is not a member`)
+		w.call("GET /v1/member/list", "", 200, `"name":"n3".*"state":"active"`)
+		w.call("POST /v1/member/remove", `{"name": "n9"}`, 400, `n9 is not a member`)
 		c.Expect(t, "alice", "100", "bob", "30")
 	})
 

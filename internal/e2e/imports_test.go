@@ -11,24 +11,25 @@ const module = "github.com/decree/decree/"
 
 // layers is the map in CONTRIBUTING.md, from the top. A package is in the layer of its nearest listed folder.
 var layers = []string{
-	"cmd examples jepsen-like internal/demo internal/dist internal/e2e rm/rmtest saga/sagatest",
+	"cmd examples jepsen-like internal/demo internal/dist internal/e2e internal/rm/rmtest internal/saga/sagatest",
 	"internal/load internal/script internal/localcluster internal/localdb internal/localnats",
 	"client",
 	"internal/server",
 	"internal/dashboard internal/monitor internal/gateway",
 	"internal/service",
 	"internal/membership internal/backup",
-	"outbox",
-	"rm/tcc saga",
-	"saga/definition internal/callout",
-	"txnmgr",
-	"rm",
+	"internal/outbox",
+	"internal/rm/tcc internal/saga",
+	"internal/saga/definition internal/callout",
+	"internal/txnmgr",
+	"internal/rm",
 	"internal/route",
 	"internal/replica",
 	"internal/journal",
 	"internal/security internal/metrics internal/tracing internal/batch internal/faults internal/buildinfo",
-	"internal/xa internal/dburl internal/eventtable internal/document internal/textfile",
-	"fsm",
+	"internal/xa internal/dburl internal/eventtable internal/document internal/textfile internal/pace",
+	"internal/fsm",
+	"internal/wire",
 	"api",
 }
 
@@ -59,7 +60,7 @@ func TestImportsPointDown(t *testing.T) {
 			if strings.HasPrefix(path, "github.com/hashicorp/raft") && importer != "internal/replica" {
 				t.Errorf("%s imports %s, which only internal/replica may", importer, path)
 			}
-			machine := strings.HasPrefix(importer, "fsm") && importer != "fsm/fsmtest"
+			machine := strings.HasPrefix(importer, "internal/fsm") && importer != "internal/fsm/fsmtest"
 			if machine && slices.Contains([]string{"os", "net", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}, path) {
 				t.Errorf("the state machine %s imports %s", importer, path)
 			}

@@ -28,11 +28,11 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/security"
+	"github.com/decree/decree/internal/wire"
 )
 
 func startLocked(t *testing.T, nodes int) clustertest.Cluster {

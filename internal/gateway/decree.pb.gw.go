@@ -367,9 +367,9 @@ func local_request_Decree_Diagnose_0(ctx context.Context, marshaler runtime.Mars
 	return msg, metadata, err
 }
 
-func request_Decree_Dismiss_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.DecreeClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+func request_Decree_DismissHeuristics_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.DecreeClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.DismissRequest
+		protoReq extApi.DismissHeuristicsRequest
 		metadata runtime.ServerMetadata
 	)
 	dec := marshaler.NewDecoder(req.Body)
@@ -384,13 +384,13 @@ func request_Decree_Dismiss_0(ctx context.Context, marshaler runtime.Marshaler, 
 	if req.Body != nil {
 		_, _ = io.Copy(io.Discard, req.Body)
 	}
-	msg, err := client.Dismiss(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	msg, err := client.DismissHeuristics(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
 	return msg, metadata, err
 }
 
-func local_request_Decree_Dismiss_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.DecreeServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+func local_request_Decree_DismissHeuristics_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.DecreeServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.DismissRequest
+		protoReq extApi.DismissHeuristicsRequest
 		metadata runtime.ServerMetadata
 	)
 	dec := marshaler.NewDecoder(req.Body)
@@ -402,13 +402,13 @@ func local_request_Decree_Dismiss_0(ctx context.Context, marshaler runtime.Marsh
 			return nil, metadata, status.Error(codes.InvalidArgument, "unexpected data after request body")
 		}
 	}
-	msg, err := server.Dismiss(ctx, &protoReq)
+	msg, err := server.DismissHeuristics(ctx, &protoReq)
 	return msg, metadata, err
 }
 
-func request_Decree_Forget_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.DecreeClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+func request_Decree_ForgetResource_0(ctx context.Context, marshaler runtime.Marshaler, client extApi.DecreeClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ForgetRequest
+		protoReq extApi.ForgetResourceRequest
 		metadata runtime.ServerMetadata
 	)
 	dec := marshaler.NewDecoder(req.Body)
@@ -423,13 +423,13 @@ func request_Decree_Forget_0(ctx context.Context, marshaler runtime.Marshaler, c
 	if req.Body != nil {
 		_, _ = io.Copy(io.Discard, req.Body)
 	}
-	msg, err := client.Forget(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	msg, err := client.ForgetResource(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
 	return msg, metadata, err
 }
 
-func local_request_Decree_Forget_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.DecreeServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+func local_request_Decree_ForgetResource_0(ctx context.Context, marshaler runtime.Marshaler, server extApi.DecreeServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
-		protoReq extApi.ForgetRequest
+		protoReq extApi.ForgetResourceRequest
 		metadata runtime.ServerMetadata
 	)
 	dec := marshaler.NewDecoder(req.Body)
@@ -441,7 +441,7 @@ func local_request_Decree_Forget_0(ctx context.Context, marshaler runtime.Marsha
 			return nil, metadata, status.Error(codes.InvalidArgument, "unexpected data after request body")
 		}
 	}
-	msg, err := server.Forget(ctx, &protoReq)
+	msg, err := server.ForgetResource(ctx, &protoReq)
 	return msg, metadata, err
 }
 
@@ -980,45 +980,45 @@ func RegisterDecreeHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 		}
 		forward_Decree_Diagnose_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
-	mux.Handle(http.MethodPost, pattern_Decree_Dismiss_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+	mux.Handle(http.MethodPost, pattern_Decree_DismissHeuristics_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		var stream runtime.ServerTransportStream
 		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/Dismiss", runtime.WithHTTPPathPattern("/v1/dismiss"))
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/dismiss"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		resp, md, err := local_request_Decree_Dismiss_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		resp, md, err := local_request_Decree_DismissHeuristics_0(annotatedContext, inboundMarshaler, server, req, pathParams)
 		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
 		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
 		if err != nil {
 			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		forward_Decree_Dismiss_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+		forward_Decree_DismissHeuristics_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
-	mux.Handle(http.MethodPost, pattern_Decree_Forget_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+	mux.Handle(http.MethodPost, pattern_Decree_ForgetResource_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		var stream runtime.ServerTransportStream
 		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/Forget", runtime.WithHTTPPathPattern("/v1/forget"))
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/forget"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		resp, md, err := local_request_Decree_Forget_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		resp, md, err := local_request_Decree_ForgetResource_0(annotatedContext, inboundMarshaler, server, req, pathParams)
 		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
 		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
 		if err != nil {
 			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		forward_Decree_Forget_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+		forward_Decree_ForgetResource_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
 	mux.Handle(http.MethodPost, pattern_Decree_Try_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
@@ -1086,7 +1086,7 @@ func RegisterDecreeHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 		var stream runtime.ServerTransportStream
 		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/ListRelays", runtime.WithHTTPPathPattern("/v1/outbox"))
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/ListRelays", runtime.WithHTTPPathPattern("/v1/outbox/list"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1433,39 +1433,39 @@ func RegisterDecreeHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 		}
 		forward_Decree_Diagnose_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
-	mux.Handle(http.MethodPost, pattern_Decree_Dismiss_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+	mux.Handle(http.MethodPost, pattern_Decree_DismissHeuristics_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/Dismiss", runtime.WithHTTPPathPattern("/v1/dismiss"))
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/dismiss"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		resp, md, err := request_Decree_Dismiss_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		resp, md, err := request_Decree_DismissHeuristics_0(annotatedContext, inboundMarshaler, client, req, pathParams)
 		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
 		if err != nil {
 			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		forward_Decree_Dismiss_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+		forward_Decree_DismissHeuristics_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
-	mux.Handle(http.MethodPost, pattern_Decree_Forget_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+	mux.Handle(http.MethodPost, pattern_Decree_ForgetResource_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/Forget", runtime.WithHTTPPathPattern("/v1/forget"))
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/forget"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		resp, md, err := request_Decree_Forget_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		resp, md, err := request_Decree_ForgetResource_0(annotatedContext, inboundMarshaler, client, req, pathParams)
 		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
 		if err != nil {
 			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
 			return
 		}
-		forward_Decree_Forget_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+		forward_Decree_ForgetResource_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
 	mux.Handle(http.MethodPost, pattern_Decree_Try_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
@@ -1522,7 +1522,7 @@ func RegisterDecreeHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/ListRelays", runtime.WithHTTPPathPattern("/v1/outbox"))
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/ListRelays", runtime.WithHTTPPathPattern("/v1/outbox/list"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1658,51 +1658,51 @@ func RegisterDecreeHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 }
 
 var (
-	pattern_Decree_Execute_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "txn"}, ""))
-	pattern_Decree_Begin_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "begin"}, ""))
-	pattern_Decree_Prepare_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "prepare"}, ""))
-	pattern_Decree_Renew_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "renew"}, ""))
-	pattern_Decree_Commit_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "commit"}, ""))
-	pattern_Decree_Abort_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "abort"}, ""))
-	pattern_Decree_GetResource_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "resource"}, ""))
-	pattern_Decree_Enlist_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "enlist"}, ""))
-	pattern_Decree_Diagnose_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "doctor"}, ""))
-	pattern_Decree_Dismiss_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "dismiss"}, ""))
-	pattern_Decree_Forget_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "forget"}, ""))
-	pattern_Decree_Try_0              = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "try"}, ""))
-	pattern_Decree_AddRelay_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "add"}, ""))
-	pattern_Decree_RemoveRelay_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "remove"}, ""))
-	pattern_Decree_ListRelays_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "outbox"}, ""))
-	pattern_Decree_RetryEvents_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "retry"}, ""))
-	pattern_Decree_DeadLetterEvent_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "dead-letter"}, ""))
-	pattern_Decree_GetOutcome_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "outcome"}, ""))
-	pattern_Decree_ListTransactions_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "txns"}, ""))
-	pattern_Decree_GetStatus_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "status"}, ""))
-	pattern_Decree_Locate_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "locate"}, ""))
-	pattern_Decree_GetClock_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "clock"}, ""))
+	pattern_Decree_Execute_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "txn"}, ""))
+	pattern_Decree_Begin_0             = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "begin"}, ""))
+	pattern_Decree_Prepare_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "prepare"}, ""))
+	pattern_Decree_Renew_0             = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "renew"}, ""))
+	pattern_Decree_Commit_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "commit"}, ""))
+	pattern_Decree_Abort_0             = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "abort"}, ""))
+	pattern_Decree_GetResource_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "resource"}, ""))
+	pattern_Decree_Enlist_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "enlist"}, ""))
+	pattern_Decree_Diagnose_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "doctor"}, ""))
+	pattern_Decree_DismissHeuristics_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "dismiss"}, ""))
+	pattern_Decree_ForgetResource_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "forget"}, ""))
+	pattern_Decree_Try_0               = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "try"}, ""))
+	pattern_Decree_AddRelay_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "add"}, ""))
+	pattern_Decree_RemoveRelay_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "remove"}, ""))
+	pattern_Decree_ListRelays_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "list"}, ""))
+	pattern_Decree_RetryEvents_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "retry"}, ""))
+	pattern_Decree_DeadLetterEvent_0   = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "dead-letter"}, ""))
+	pattern_Decree_GetOutcome_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "outcome"}, ""))
+	pattern_Decree_ListTransactions_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "txns"}, ""))
+	pattern_Decree_GetStatus_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "status"}, ""))
+	pattern_Decree_Locate_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "locate"}, ""))
+	pattern_Decree_GetClock_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "clock"}, ""))
 )
 
 var (
-	forward_Decree_Execute_0          = runtime.ForwardResponseMessage
-	forward_Decree_Begin_0            = runtime.ForwardResponseMessage
-	forward_Decree_Prepare_0          = runtime.ForwardResponseMessage
-	forward_Decree_Renew_0            = runtime.ForwardResponseMessage
-	forward_Decree_Commit_0           = runtime.ForwardResponseMessage
-	forward_Decree_Abort_0            = runtime.ForwardResponseMessage
-	forward_Decree_GetResource_0      = runtime.ForwardResponseMessage
-	forward_Decree_Enlist_0           = runtime.ForwardResponseMessage
-	forward_Decree_Diagnose_0         = runtime.ForwardResponseMessage
-	forward_Decree_Dismiss_0          = runtime.ForwardResponseMessage
-	forward_Decree_Forget_0           = runtime.ForwardResponseMessage
-	forward_Decree_Try_0              = runtime.ForwardResponseMessage
-	forward_Decree_AddRelay_0         = runtime.ForwardResponseMessage
-	forward_Decree_RemoveRelay_0      = runtime.ForwardResponseMessage
-	forward_Decree_ListRelays_0       = runtime.ForwardResponseMessage
-	forward_Decree_RetryEvents_0      = runtime.ForwardResponseMessage
-	forward_Decree_DeadLetterEvent_0  = runtime.ForwardResponseMessage
-	forward_Decree_GetOutcome_0       = runtime.ForwardResponseMessage
-	forward_Decree_ListTransactions_0 = runtime.ForwardResponseMessage
-	forward_Decree_GetStatus_0        = runtime.ForwardResponseMessage
-	forward_Decree_Locate_0           = runtime.ForwardResponseMessage
-	forward_Decree_GetClock_0         = runtime.ForwardResponseMessage
+	forward_Decree_Execute_0           = runtime.ForwardResponseMessage
+	forward_Decree_Begin_0             = runtime.ForwardResponseMessage
+	forward_Decree_Prepare_0           = runtime.ForwardResponseMessage
+	forward_Decree_Renew_0             = runtime.ForwardResponseMessage
+	forward_Decree_Commit_0            = runtime.ForwardResponseMessage
+	forward_Decree_Abort_0             = runtime.ForwardResponseMessage
+	forward_Decree_GetResource_0       = runtime.ForwardResponseMessage
+	forward_Decree_Enlist_0            = runtime.ForwardResponseMessage
+	forward_Decree_Diagnose_0          = runtime.ForwardResponseMessage
+	forward_Decree_DismissHeuristics_0 = runtime.ForwardResponseMessage
+	forward_Decree_ForgetResource_0    = runtime.ForwardResponseMessage
+	forward_Decree_Try_0               = runtime.ForwardResponseMessage
+	forward_Decree_AddRelay_0          = runtime.ForwardResponseMessage
+	forward_Decree_RemoveRelay_0       = runtime.ForwardResponseMessage
+	forward_Decree_ListRelays_0        = runtime.ForwardResponseMessage
+	forward_Decree_RetryEvents_0       = runtime.ForwardResponseMessage
+	forward_Decree_DeadLetterEvent_0   = runtime.ForwardResponseMessage
+	forward_Decree_GetOutcome_0        = runtime.ForwardResponseMessage
+	forward_Decree_ListTransactions_0  = runtime.ForwardResponseMessage
+	forward_Decree_GetStatus_0         = runtime.ForwardResponseMessage
+	forward_Decree_Locate_0            = runtime.ForwardResponseMessage
+	forward_Decree_GetClock_0          = runtime.ForwardResponseMessage
 )

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/decree/decree/internal/pace"
 )
 
 // Step is one request of one client.
@@ -105,7 +107,7 @@ func Start(ctx context.Context, clients int, step Step) *Load {
 				began := time.Now()
 				err := step(ctx, random)
 				if l.meter.Load().Note(began, err); err != nil {
-					time.Sleep(failurePause)
+					pace.Pause(ctx, failurePause)
 				}
 			}
 		})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/security"
 )
 
@@ -215,9 +216,7 @@ func Until(ctx context.Context, check func() error) error {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		select {
-		case <-time.After(poll):
-		case <-ctx.Done():
+		if !pace.Pause(ctx, poll) {
 			return fmt.Errorf("%w: %w", ctx.Err(), last)
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"context"
 	"errors"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Keeper serves the calls about the roster on a replica of the coordinator, and passes the others on.

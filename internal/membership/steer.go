@@ -5,10 +5,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (
@@ -29,7 +30,7 @@ func Members(seats []*wire.Seat) []replica.Member {
 
 // Steer moves a group to where the roster wants it, whenever this replica leads, until the context ends.
 func Steer(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
-	for reported := time.Now(); route.Pause(ctx, steerPoll); {
+	for reported := time.Now(); pace.Pause(ctx, steerPoll); {
 		seating := roster.Seating(router.Roster(), name)
 		if !group.Leading() || seating.GetChanging() == 0 && group.Seated(Members(seating.GetWanted())) {
 			reported = time.Now()

@@ -7,12 +7,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
-// opSeries is for the tries of one api.Op.
+// opSeries is for the tries of one api.CallOp.
 type opSeries struct {
-	op      api.Op
+	op      api.CallOp
 	time    Timer
 	results [wire.SagaReport_WORKING + 1]prometheus.Counter
 }
@@ -24,7 +24,7 @@ var (
 	compensated = sagasEnded.WithLabelValues(api.SagaCompensated)
 )
 
-func seriesOf(ops ...api.Op) (all []*opSeries) {
+func seriesOf(ops ...api.CallOp) (all []*opSeries) {
 	for _, op := range ops {
 		series := &opSeries{op: op, time: timer(tryTimes, string(op))}
 		for result := range series.results {
@@ -36,7 +36,7 @@ func seriesOf(ops ...api.Op) (all []*opSeries) {
 }
 
 // Tried records one try.
-func Tried(op api.Op, start time.Time, result wire.SagaReport_Outcome) {
+func Tried(op api.CallOp, start time.Time, result wire.SagaReport_Outcome) {
 	for _, series := range ops {
 		if series.op == op {
 			series.time.Since(start)

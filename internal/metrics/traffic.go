@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
 var started = time.Now()

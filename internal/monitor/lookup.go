@@ -7,10 +7,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/sagas"
-	"github.com/decree/decree/rm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/wire"
 )
 
 // consult asks the coordinator's leader, or else this node's replica, and tells whether it was the replica.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
 // applier is the library's view of a Machine.

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/wire"
 )
 
 // maxChunkBytes is far above the largest chunk: one branch of the largest request.

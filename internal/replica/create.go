@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/journal"
+	"github.com/decree/decree/internal/wire"
 )
 
 // seedIndex is where a backup's state stands in a restored log. It is not 1: the

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/journal"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Disk holds the logs of all of a node's replicas.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Frozen is a group's state at one moment, taken on its leader.

@@ -11,11 +11,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/wire"
 )
 
 // fuzzed is a kind of state machine, and a log that fills each part of its state.

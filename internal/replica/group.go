@@ -20,7 +20,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Log is a group's log, as the code on its leader uses it.

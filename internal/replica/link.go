@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Marker is the first byte of a Raft connection. No HTTP/2 connection starts with it.

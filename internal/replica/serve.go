@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Machine is a state machine that is safe for concurrent use.

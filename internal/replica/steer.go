@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/internal/pace"
 )
 
 // catchUpPoll is how often a newcomer is asked how far it has got.
@@ -92,9 +94,7 @@ func (g *Group) caughtUp(ctx context.Context, learners []Member) (Member, error)
 				return learner, nil
 			}
 		}
-		select {
-		case <-time.After(catchUpPoll):
-		case <-ctx.Done():
+		if !pace.Pause(ctx, catchUpPoll) {
 			return Member{}, fmt.Errorf("%s has not caught up", names(learners))
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Entries that are not synced are only in memory, so this shows what a loss of power would.

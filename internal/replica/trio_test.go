@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/wire"
 )
 
 // trio is one shard's three real replicas, on loopback.

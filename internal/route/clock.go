@@ -6,9 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
 )
 
 // clockPoll keeps an idle node's estimate well within the margin that ids allow.
@@ -91,7 +92,7 @@ func (r *Router) KeepTime(ctx context.Context) {
 		_, err := r.Call(try, &wire.Call{Group: Coordinator, Kind: &wire.Call_Clock{Clock: &wire.Call_Empty{}}})
 		cancel()
 		if err == nil {
-			Pause(ctx, clockPoll)
+			pace.Pause(ctx, clockPoll)
 		}
 	}
 }

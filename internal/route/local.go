@@ -3,7 +3,7 @@ package route
 import (
 	"context"
 
-	"github.com/decree/decree/api/wire"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Server handles a group's calls while its replica leads.

@@ -12,8 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
 )
 
 // redialPause is how soon a node that returns gets calls again.
@@ -47,7 +48,7 @@ type session struct {
 
 // Run keeps a stream open until the context ends.
 func (p *Peer) Run(ctx context.Context) {
-	for reached, reported := time.Now(), false; ctx.Err() == nil; Pause(ctx, redialPause) {
+	for reached, reported := time.Now(), false; ctx.Err() == nil; pace.Pause(ctx, redialPause) {
 		_, err := p.Describe(ctx)
 		if err == nil {
 			if reported {
@@ -84,7 +85,7 @@ func (p *Peer) exchange(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	// A stream to a paused or cut-off node just goes quiet, so only this finds out.
 	tasks.Go(func() error {
-		for Pause(ctx, p.patience/4) {
+		for pace.Pause(ctx, p.patience/4) {
 			if _, err := p.Describe(ctx); err != nil {
 				return err
 			}

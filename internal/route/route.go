@@ -15,8 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Coordinator is the name of the coordinator group.
@@ -160,23 +161,11 @@ func (r *Router) CallLeader(ctx context.Context, call *wire.Call) (_ *wire.Resul
 		}
 		g.guess.CompareAndSwap(guess, int32(next))
 		if roundOver {
-			Pause(ctx, retryPause)
+			pace.Pause(ctx, retryPause)
 		}
 	}
 	if call.GetErrand() != nil {
 		return nil, "", fmt.Errorf("no node reaches the database of %s; see decree doctor", call.GetGroup())
 	}
 	return nil, "", fmt.Errorf("%s did not answer in time; it may have no majority", call.GetGroup())
-}
-
-// Pause waits, and reports false if the context ended first.
-func Pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Exchange serves the calls that a peer sends on one stream. A call ends when

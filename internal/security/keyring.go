@@ -17,6 +17,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/decree/decree/internal/pace"
 )
 
 // reloadPoll is how soon a changed file counts.
@@ -66,15 +68,8 @@ func (k *Keyring) Expiry() time.Time {
 
 // Watch loads the files again and again, until the context ends.
 func (k *Keyring) Watch(ctx context.Context, logger *slog.Logger) {
-	poll := time.NewTicker(reloadPoll)
-	defer poll.Stop()
 	// A failure counts when it is seen twice, since a certificate and its key are not replaced at once.
-	for last, reported := "", ""; k.HasTLS() || k.HasTokens(); {
-		select {
-		case <-poll.C:
-		case <-ctx.Done():
-			return
-		}
+	for last, reported := "", ""; (k.HasTLS() || k.HasTokens()) && pace.Pause(ctx, reloadPoll); {
 		failure, expiry, before := "", k.Expiry(), k.tokens.Load()
 		if err := errors.Join(k.loadCredentials(), k.loadTokens()); err != nil {
 			failure = err.Error()

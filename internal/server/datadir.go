@@ -18,10 +18,10 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/wire"
 )
 
 // format is the version of the data directory's layout.

@@ -19,9 +19,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"
 )
 
@@ -137,7 +137,7 @@ func (f *founder) join(ctx context.Context) error {
 			reported = awaited.Error()
 			f.logger.Warn("waiting to found the cluster, or to join it", "because", reported)
 		}
-		if !route.Pause(ctx, foundingPoll) {
+		if !pace.Pause(ctx, foundingPoll) {
 			return ctx.Err()
 		}
 	}
@@ -271,7 +271,7 @@ func (f *founder) verify(m *member) error {
 			}
 			return nil
 		}
-		if !route.Pause(m.life, introduceTimeout) || m.router.Clock().Fresh() {
+		if !pace.Pause(m.life, introduceTimeout) || m.router.Clock().Fresh() {
 			return nil
 		}
 	}

@@ -27,7 +27,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/faults"
 	gateway "github.com/decree/decree/internal/gateway"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/security"
 )
 
@@ -187,7 +187,7 @@ func (f *front) interceptStream(server any, stream grpc.ServerStream, info *grpc
 func (f *front) serve(ctx context.Context, m *member) {
 	f.DecreeServer, f.cluster.ClusterServer, f.member = m.service, m.service.Cluster(), m
 	close(f.ready)
-	for route.Pause(ctx, healthPoll) {
+	for pace.Pause(ctx, healthPoll) {
 		f.setHealth(f.healthy())
 	}
 }

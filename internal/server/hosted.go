@@ -4,16 +4,16 @@ import (
 	"context"
 	"sync"
 
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/backup"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/rm/tcc"
-	"github.com/decree/decree/saga"
-	"github.com/decree/decree/txnmgr"
+	"github.com/decree/decree/internal/saga"
+	"github.com/decree/decree/internal/txnmgr"
 )
 
 // hosted is one of this node's replicas, with the work that it does when it leads.

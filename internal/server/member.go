@@ -9,18 +9,18 @@ import (
 	"sync/atomic"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/rm/mysql"
+	"github.com/decree/decree/internal/rm/postgres"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
-	"github.com/decree/decree/rm/database"
-	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/rm/mysql"
-	"github.com/decree/decree/rm/postgres"
+	"github.com/decree/decree/internal/wire"
 )
 
 // tools is what the work on a node may use.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/batch"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/pace"
 )
 
 // maxUnanswered calls of one stream are twice what a node admits, so that the
@@ -69,7 +69,7 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 	case <-m.front.closing:
 	}
 	for alive := true; alive && len(e.unanswered) > 0; {
-		alive = route.Pause(ctx, time.Millisecond)
+		alive = pace.Pause(ctx, time.Millisecond)
 	}
 	return errClosing
 }

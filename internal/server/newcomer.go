@@ -8,8 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/wire"
 )
 
 // claimTimeout covers an election.

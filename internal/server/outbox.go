@@ -4,10 +4,10 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/outbox"
 )
 
 // relays serves the calls about outboxes on a replica of the coordinator, and passes the others on.

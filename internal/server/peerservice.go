@@ -16,10 +16,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/security"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (

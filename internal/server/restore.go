@@ -10,12 +10,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/backup"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Restored is what a backup holds.

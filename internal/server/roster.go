@@ -9,11 +9,12 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/membership"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 // A node hears of a later roster from its replica of the coordinator, or from any
@@ -50,7 +51,7 @@ func standing(r *wire.Roster, identity *wire.Identity, path string) error {
 }
 
 func (m *member) followCoordinator() {
-	for route.Pause(m.life, ownRosterPoll) {
+	for pace.Pause(m.life, ownRosterPoll) {
 		if state := m.coordinatorState(); state != nil {
 			var latest *wire.Roster
 			var cluster string
@@ -62,7 +63,7 @@ func (m *member) followCoordinator() {
 }
 
 func (m *member) followPeer(ctx context.Context, conn *grpc.ClientConn) {
-	for theirs := (*wire.Introduction)(nil); route.Pause(ctx, peerRosterPoll); {
+	for theirs := (*wire.Introduction)(nil); pace.Pause(ctx, peerRosterPoll); {
 		own := m.dir.identity.Load()
 		request := &wire.IntroduceRequest{RosterAfter: own.GetRoster().GetVersion()}
 		if version := theirs.GetRosterVersion(); version != 0 && version < request.GetRosterAfter() {

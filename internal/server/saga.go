@@ -31,10 +31,10 @@ func (s sagaRoutes) mount() error {
 		s.route(http.MethodPost, "/v1/saga/start", func(ctx context.Context, query url.Values, body string) (json.Marshaler, error) {
 			return withQuery(ctx, query, &api.StartSagaRequest{Definition: body}, s.server.StartSaga)
 		}),
-		s.route(http.MethodGet, "/v1/saga", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
+		s.route(http.MethodGet, "/v1/saga/show", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
 			return withQuery(ctx, query, &api.GetSagaRequest{}, s.server.GetSaga)
 		}),
-		s.route(http.MethodGet, "/v1/sagas", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
+		s.route(http.MethodGet, "/v1/saga/list", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
 			return withQuery(ctx, query, &api.ListSagasRequest{}, s.server.ListSagas)
 		}),
 		s.steer(api.SteerSagaRequest_retry), s.steer(api.SteerSagaRequest_cancel),

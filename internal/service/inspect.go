@@ -5,11 +5,11 @@ import (
 	"errors"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm/roster"
-	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/txnmgr"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
 )
 
 // GetOutcome implements api.DecreeServer.

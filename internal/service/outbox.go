@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/outbox"
+	"github.com/decree/decree/internal/outbox"
+	"github.com/decree/decree/internal/wire"
 )
 
 func (s *Service) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.OutboxAnswer, error) {

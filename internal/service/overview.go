@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/tcc"
-	"github.com/decree/decree/txnmgr"
+	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
 )
 
 // surveyTimeout is how long an overview waits for a group: about one election.

@@ -13,13 +13,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"
-	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/database"
-	"github.com/decree/decree/txnmgr"
 )
 
 const (
@@ -179,29 +179,29 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	return &api.Diagnosis{Findings: append(slices.Concat(findings...), byRelay...)}, nil
 }
 
-// Dismiss implements api.DecreeServer.
-func (s *Service) Dismiss(ctx context.Context, request *api.DismissRequest) (*api.DismissResponse, error) {
+// DismissHeuristics implements api.DecreeServer.
+func (s *Service) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
 	text, _, _ := strings.Cut(request.GetTransaction(), ".")
 	id, ok := fsm.ParseID(text)
 	if !ok {
 		return nil, invalid(errors.New("the transaction id is not one that the list of transactions shows"))
 	}
-	return &api.DismissResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id.Wire()}}})
+	return &api.DismissHeuristicsResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id.Wire()}}})
 }
 
-// Forget implements api.DecreeServer.
-func (s *Service) Forget(ctx context.Context, request *api.ForgetRequest) (*api.ForgetResponse, error) {
+// ForgetResource implements api.DecreeServer.
+func (s *Service) ForgetResource(ctx context.Context, request *api.ForgetResourceRequest) (*api.ForgetResourceResponse, error) {
 	if err := xa.CheckResourceName(request.GetResource()); err != nil {
 		return nil, invalid(err)
 	}
 	if err := s.checkVacant(ctx, request); err != nil {
 		return nil, err
 	}
-	return &api.ForgetResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}})
+	return &api.ForgetResourceResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}})
 }
 
 // checkVacant looks for what the log does not know of: branches that have not voted, or have aborted.
-func (s *Service) checkVacant(ctx context.Context, request *api.ForgetRequest) error {
+func (s *Service) checkVacant(ctx context.Context, request *api.ForgetResourceRequest) error {
 	ctx, done, err := s.admit(ctx, uint32(describeTimeout.Milliseconds()), 0)
 	if err != nil {
 		return err

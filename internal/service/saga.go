@@ -19,14 +19,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/api/wire"
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/rm/tcc"
+	"github.com/decree/decree/internal/saga"
+	"github.com/decree/decree/internal/saga/definition"
 	"github.com/decree/decree/internal/tracing"
-	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/tcc"
-	"github.com/decree/decree/saga"
-	"github.com/decree/decree/saga/definition"
-	"github.com/decree/decree/txnmgr"
+	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
 )
 
 func checkSagaName(name string) error {

@@ -20,8 +20,8 @@ type layer struct {
 }
 
 var layers = map[string]layer{
-	"exploration": goTest("./jepsen-like/explore", `(.*), after:`, "-test.run=Invariants"),
-	"simulation":  goTest("./jepsen-like/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
+	"exploration": goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
+	"simulation":  goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
 	"bank run":    faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
 	"names run":   faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
 }

@@ -77,7 +77,7 @@ func TestAJoinInAForgottenDatabaseLeavesNothingPrepared(t *testing.T) {
 	rollBackLeftovers(t, s.orders)
 	must(t, s.Client.Atomic(t.Context(), on("orders", s.orders, "SELECT 1"))) // the client now remembers the identity
 	s.repoint(t)
-	must(t, s.Client.Forget(t.Context(), "orders", true))
+	must(t, s.Client.ForgetResource(t.Context(), "orders", true))
 
 	transaction, err := s.Client.Begin(t.Context(), client.BeginOptions{})
 	must(t, err)
@@ -92,7 +92,7 @@ func TestForgetIsRefusedWhereABranchMayBeLeft(t *testing.T) {
 	rollBackLeftovers(t, s.orders)
 	strand(t, s.Nodes[0], faults.AllPrepared, "", s.transfer(1))
 	s.repoint(t)
-	if err := s.Client.Forget(t.Context(), "orders", false); !errors.Is(err, client.ErrInvalid) {
+	if err := s.Client.ForgetResource(t.Context(), "orders", false); !errors.Is(err, client.ErrInvalid) {
 		t.Errorf("with a branch in a database that no node reaches: %v", err)
 	}
 	s.awaitPrepared(t, ":billing:", 0)

@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/localdb/dbtest"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"
 )
 
@@ -76,7 +77,7 @@ func TestADatabaseGetsItsCommitAfterEveryRetention(t *testing.T) {
 	if _, err := s.Client.Outcome(t.Context(), "order-17"); !errors.Is(err, client.ErrUnknown) {
 		t.Errorf("the name should have expired, but gives %v", err)
 	}
-	if err := s.Client.Forget(t.Context(), "billing", true); !errors.Is(err, client.ErrInvalid) {
+	if err := s.Client.ForgetResource(t.Context(), "billing", true); !errors.Is(err, client.ErrInvalid) {
 		t.Errorf("forgetting a database that is owed a commit gave %v", err)
 	}
 	node.Signal(syscall.SIGTERM)
@@ -90,7 +91,7 @@ func TestADatabaseGetsItsCommitAfterEveryRetention(t *testing.T) {
 
 // hurry makes each tick of cluster time a whole second.
 func hurry(ctx context.Context, node *localcluster.Node) error {
-	for route.Pause(ctx, 100*time.Millisecond) {
+	for pace.Pause(ctx, 100*time.Millisecond) {
 		if err := node.JumpClock(ctx, time.Second); err != nil && ctx.Err() == nil {
 			return err
 		}
@@ -148,7 +149,7 @@ func TestABranchFinishedByHandShowsUntilDismissed(t *testing.T) {
 	if h := found[0]; len(found) != 1 || h.GetName() != "harmful" || h.GetResource() != "orders" || h.GetOutcome() != api.Outcome_committed {
 		t.Fatalf("the heuristics are %v", found)
 	}
-	must(t, s.Client.Dismiss(t.Context(), found[0].GetTransaction()))
+	must(t, s.Client.DismissHeuristics(t.Context(), found[0].GetTransaction()))
 	if listed() == nil {
 		t.Errorf("%v is still listed", found)
 	}
@@ -159,7 +160,7 @@ func TestANameMovesToAnotherDatabaseOnlyWhenForgotten(t *testing.T) {
 	must(t, s.Client.Atomic(t.Context(), s.transfer(1)))
 	replacement := dbtest.Create(t, s.orders.Server, schema...)
 	onReplacement := inTurn(on("orders", replacement, change(1, -30)), on("billing", s.billing, change(1, 30)))
-	clustertest.Eventually(t, func() error { return s.Client.Forget(t.Context(), "orders", false) })
+	clustertest.Eventually(t, func() error { return s.Client.ForgetResource(t.Context(), "orders", false) })
 	// The node binds the name again, to where its URL leads.
 	if err := s.Client.Atomic(t.Context(), onReplacement); !errors.Is(err, client.ErrWrongResource) {
 		t.Fatalf("while the node leads to the old database: %v", err)
@@ -169,7 +170,7 @@ func TestANameMovesToAnotherDatabaseOnlyWhenForgotten(t *testing.T) {
 	localcluster.Kill(node)
 	node.Args[slices.Index(node.Args, "orders="+s.orders.URL)] = "orders=" + replacement.URL
 	s.Revive(t)
-	must(t, s.Client.Forget(t.Context(), "orders", true))
+	must(t, s.Client.ForgetResource(t.Context(), "orders", true))
 	must(t, s.Client.Atomic(t.Context(), onReplacement))
 	if err := s.Client.Atomic(t.Context(), s.transfer(1)); !errors.Is(err, client.ErrWrongResource) {
 		t.Errorf("an application that still uses the old database heard %v", err)

@@ -160,11 +160,11 @@ func overHTTP(t *testing.T, c clustertest.Cluster, s *service) {
 		{"POST /v1/saga/start?name=tcc/1", definition, `400 .*kept for TCC`},
 		{"POST /v1/saga/signal?name=web%2F1&signal_name=go", "yes", `400 .*not JSON`},
 		{"POST /v1/saga/signal?name=web%2F1&signal_name=go", `{"n": 9007199254740993}`, `200 `},
-		{"GET /v1/saga?name=web%2F1&wait=true", "", `200 .*"state":"completed".*"name":"a".*"result":{"n":9007199254740993}`},
+		{"GET /v1/saga/show?name=web%2F1&wait=true", "", `200 .*"state":"completed".*"name":"a".*"result":{"n":9007199254740993}`},
 		{"POST /v1/saga/cancel?name=web%2F1", "", `400 .*has completed`},
-		{"GET /v1/sagas?prefix=web/&state=completed", "", `200 {"sagas":\[{"name":"web/1"`},
-		{"GET /v1/saga?name=nobody", "", `404 `},
-		{"GET /v1/saga?name=%ff", "", `400 `},
+		{"GET /v1/saga/list?prefix=web/&state=completed", "", `200 {"sagas":\[{"name":"web/1"`},
+		{"GET /v1/saga/show?name=nobody", "", `404 `},
+		{"GET /v1/saga/show?name=%ff", "", `400 `},
 	} {
 		method, path, _ := strings.Cut(call.route, " ")
 		request, err := http.NewRequestWithContext(t.Context(), method, "http://"+c.Nodes[1].HTTP+path, strings.NewReader(call.body))

@@ -1,0 +1,69 @@
+package shard
+
+import (
+	"slices"
+
+	"github.com/decree/decree/internal/wire"
+)
+
+// Page collects the items of a scan, in order, up to its bounds.
+type Page struct {
+	Op    *wire.Op
+	Found *wire.Found
+	bytes int
+}
+
+// NewPage starts an empty page for a scan.
+func NewPage(op *wire.Op) *Page { return &Page{Op: op, Found: &wire.Found{}} }
+
+// Add takes the next item, or reports that the page is full. The first item
+// always fits, so that paging makes progress.
+func (p *Page) Add(it *wire.Item) bool {
+	count := len(p.Found.GetItems())
+	p.bytes += ReadBytes(it)
+	if count > 0 && (count == int(p.Op.GetLimit()) || p.bytes > int(p.Op.GetPageBytes())) {
+		p.Found.More = true
+		return false
+	}
+	p.Found.Items = append(p.Found.Items, it)
+	return true
+}
+
+// scan merges the request's own writes into one page of the committed keys.
+func (t *trial) scan(op *wire.Op) *wire.Found {
+	seen := span{prefix: op.GetKey(), after: op.GetAfter()}
+	start := seen.start()
+	var own []string
+	for key := range t.writes {
+		if key >= start && seen.reaches(key) {
+			own = append(own, key)
+		}
+	}
+	slices.Sort(own)
+
+	page := NewPage(op)
+	offer := func(it *wire.Item) bool {
+		t.newest = max(t.newest, it.GetVersion())
+		if it.GetMissing() || page.Add(it) {
+			return true
+		}
+		seen.through = it.GetKey()
+		return false
+	}
+	t.store.items.Ascend(start, func(key string, it item) bool {
+		if !seen.reaches(key) {
+			return false
+		}
+		for ; len(own) > 0 && own[0] <= key; own = own[1:] {
+			if !offer(t.writes[own[0]]) {
+				return false
+			}
+		}
+		return t.writes[key] != nil || offer(&wire.Item{Key: key, Value: it.value, Version: it.version})
+	})
+	for len(own) > 0 && !page.Found.GetMore() && offer(t.writes[own[0]]) {
+		own = own[1:]
+	}
+	t.newest = max(t.newest, t.store.lastDeletion(seen))
+	return page.Found
+}

@@ -1,0 +1,157 @@
+package shard
+
+import (
+	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	// itemOverhead is what a key takes in memory beside its own bytes and its value's.
+	itemOverhead = 96
+	// maxGraveBytes keeps the last 30,000 or so deletions of short keys. A
+	// version older than all of them is taken for stale, which is safe.
+	maxGraveBytes = 4 << 20
+)
+
+// store holds the committed keys, and knows when each last changed.
+//
+// A version counts the shard's commits. A deleted key leaves a grave with the
+// version of its deletion, so that a key that was missing, written and deleted
+// again does not look unchanged.
+type store struct {
+	version uint64 // of the latest commit; starts at 1, since 0 means none
+	items   *btree.Map[string, item]
+	bytes   int64
+
+	graves     *btree.Map[string, uint64]
+	graveOrder *btree.BTreeG[grave]
+	graveBytes int64
+	graveFloor uint64 // the newest deletion whose grave is gone
+}
+
+type item struct {
+	value   []byte
+	version uint64
+}
+
+type grave struct {
+	version uint64
+	key     string
+}
+
+func newStore() store {
+	older := func(a, b grave) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
+	return store{
+		version:    1,
+		items:      btree.NewMap[string, item](0),
+		graves:     btree.NewMap[string, uint64](0),
+		graveOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
+	}
+}
+
+func itemBytes(key string, valueBytes int) int64 {
+	return int64(len(key) + valueBytes + itemOverhead)
+}
+
+// commit applies one transaction's writes under a new version.
+func (s *store) commit(writes []*wire.Item) {
+	if len(writes) == 0 {
+		return
+	}
+	s.version++
+	for _, write := range writes {
+		if write.GetMissing() {
+			s.delete(write.GetKey())
+		} else {
+			s.set(write.GetKey(), item{write.GetValue(), s.version})
+		}
+	}
+	for s.graveBytes > maxGraveBytes {
+		oldest, _ := s.graveOrder.Min()
+		s.exhume(oldest.key)
+		s.graveFloor = oldest.version
+	}
+}
+
+func (s *store) set(key string, it item) {
+	s.bytes += itemBytes(key, len(it.value))
+	if old, replaced := s.items.Set(key, it); replaced {
+		s.bytes -= itemBytes(key, len(old.value))
+	} else {
+		s.exhume(key)
+	}
+}
+
+func (s *store) delete(key string) {
+	if old, existed := s.items.Delete(key); existed {
+		s.bytes -= itemBytes(key, len(old.value))
+		s.bury(grave{s.version, key})
+	}
+}
+
+func (s *store) bury(g grave) {
+	s.graves.Set(g.key, g.version)
+	s.graveOrder.Set(g)
+	s.graveBytes += itemBytes(g.key, 0)
+}
+
+func (s *store) exhume(key string) {
+	if version, buried := s.graves.Delete(key); buried {
+		s.graveOrder.Delete(grave{version, key})
+		s.graveBytes -= itemBytes(key, 0)
+	}
+}
+
+// missingSince returns a version since which a missing key has been missing.
+func (s *store) missingSince(key string) uint64 {
+	version, _ := s.graves.Get(key)
+	return max(version, s.graveFloor)
+}
+
+// span is the keys with a prefix that lie behind after and, unless through is
+// empty, not behind through.
+type span struct{ prefix, after, through string }
+
+func (r span) start() string {
+	if r.after >= r.prefix {
+		return r.after + "\x00"
+	}
+	return r.prefix
+}
+
+// reaches reports whether a key at or behind the start is in the span.
+func (r span) reaches(key string) bool {
+	return strings.HasPrefix(key, r.prefix) && (r.through == "" || key <= r.through)
+}
+
+// lastDeletion returns a version since which no key in the span was deleted.
+func (s *store) lastDeletion(r span) uint64 {
+	newest := s.graveFloor
+	s.graves.Ascend(r.start(), func(key string, version uint64) bool {
+		if !r.reaches(key) {
+			return false
+		}
+		newest = max(newest, version)
+		return true
+	})
+	return newest
+}
+
+// changedSince reports whether anything under a prefix may have changed after a version.
+func (s *store) changedSince(prefix string, version uint64) bool {
+	if version >= s.version {
+		return version > s.version
+	}
+	changed := s.lastDeletion(span{prefix: prefix}) > version
+	s.items.Ascend(prefix, func(key string, it item) bool {
+		if !strings.HasPrefix(key, prefix) {
+			return false
+		}
+		changed = changed || it.version > version
+		return !changed
+	})
+	return changed
+}

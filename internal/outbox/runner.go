@@ -1,0 +1,118 @@
+// Package outbox runs the relays, on the coordinator's leader. A relay moves
+// events from an outbox to a sink, and keeps nothing that its successor needs.
+//
+// Invariants:
+//   - An event leaves its outbox only once the sink has acknowledged it, or an operator has moved it.
+//   - An event is sent only once the one before it in its aggregate is acknowledged.
+//     So first deliveries are in order, however many deposed relays are still at work.
+//   - An event that fails or hangs holds back its own aggregate, and no other.
+package outbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
+)
+
+// leadPoll is how soon a runner finds that its replica leads, or no longer does.
+const leadPoll = 50 * time.Millisecond
+
+// Means is what a node reaches outboxes and sinks with.
+type Means struct {
+	Node      string
+	Router    *route.Router
+	Store     *kv.Store
+	Catalog   *database.Catalog
+	Databases dburl.Databases
+	Caller    *callout.Caller
+}
+
+// Runner serves the calls about relays, and runs them, while its replica leads.
+type Runner struct {
+	log    replica.Log
+	state  *replica.State[*coordinator.State]
+	others route.Server
+	logger *slog.Logger
+
+	started chan struct{} // closed once life and means are set
+	life    context.Context
+	means   Means
+
+	adding sync.Mutex // so that each new relay is checked against the one before
+
+	mu      sync.Mutex
+	running []*relay // by name
+	workers sync.WaitGroup
+}
+
+// NewRunner returns the runner for a replica. It passes other calls on to others.
+func NewRunner(log replica.Log, state *replica.State[*coordinator.State], others route.Server, logger *slog.Logger) *Runner {
+	return &Runner{log: log, state: state, others: others, logger: logger, started: make(chan struct{})}
+}
+
+// Run takes the relays over whenever the replica leads, until the context ends.
+func (r *Runner) Run(ctx context.Context, means Means) {
+	r.life, r.means = ctx, means
+	close(r.started)
+	for alive := true; alive; r.reconcile() {
+		alive = pace.Pause(ctx, leadPoll)
+	}
+	r.workers.Wait()
+}
+
+func (r *Runner) plans() (plans []*wire.RelayPlan) {
+	r.state.View(func(s *coordinator.State) { plans = s.Relays() })
+	return plans
+}
+
+// reconcile starts and stops relays to match the log, and returns those that run.
+func (r *Runner) reconcile() []*relay {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var wanted []*relay
+	if r.log.Leading() && r.life.Err() == nil {
+		for _, plan := range r.plans() {
+			if at := slices.IndexFunc(r.running, func(each *relay) bool { return proto.Equal(each.plan, plan) }); at >= 0 {
+				wanted = append(wanted, r.running[at])
+			} else {
+				wanted = append(wanted, r.start(plan))
+			}
+		}
+	}
+	for _, each := range r.running {
+		if !slices.Contains(wanted, each) {
+			each.stop()
+		}
+	}
+	r.running = wanted
+	return wanted
+}
+
+var errRemoved = errors.New("the relay was removed")
+
+// confirm returns nil if this node ran the relay at some moment since the call.
+// So an event that commits after a relay's removal never goes to that relay's sink.
+func (r *Runner) confirm(ctx context.Context, plan *wire.RelayPlan) error {
+	if err := r.log.Confirm(ctx); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(r.plans(), func(other *wire.RelayPlan) bool { return proto.Equal(other, plan) }) {
+		return errRemoved
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+// Package sink delivers events to webhooks, NATS JetStream and Kafka.
+//
+// Invariants:
+//   - It connects only to hosts that the operator allowed.
+//   - An event's text never ends a header, nor adds a token or a wildcard to a topic.
+//   - No error or description holds a credential.
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/rm/database"
+)
+
+const (
+	// sendTimeout is that of a saga's call.
+	sendTimeout = 10 * time.Second
+	// reachTimeout leaves a check the time to tell of it.
+	reachTimeout = 2 * time.Second
+)
+
+// Sink is a connection to where events go. It is safe for concurrent use.
+type Sink interface {
+	// Send returns nil once the sink has acknowledged the event. After an error it may have it, or may yet.
+	Send(context.Context, *api.Event) error
+	// Ping tells a sink that is down from one that refuses some events.
+	Ping(context.Context) error
+	Close()
+}
+
+// Open connects to the sink.
+func (t *Target) Open(ctx context.Context, caller *callout.Caller) (Sink, error) {
+	if err := t.Permitted(caller); err != nil {
+		return nil, err
+	}
+	opened, err := t.kind.open(t, caller)
+	if err != nil {
+		return nil, t.unreachable(err)
+	}
+	s := timed{opened, t}
+	if err := s.Ping(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (t *Target) unreachable(err error) error { return fmt.Errorf("%s is unreachable: %w", t, err) }
+
+// timed bounds a sink's pings, and words their failures.
+type timed struct {
+	Sink
+	target *Target
+}
+
+func (s timed) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	if err := s.Sink.Ping(ctx); err != nil {
+		return s.target.unreachable(err)
+	}
+	return nil
+}
+
+// within gives one send its time.
+func within(ctx context.Context, send func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	err := send(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the sink did not acknowledge it within %v", sendTimeout)
+	}
+	return err
+}
+
+// Diagnose checks that the sink could take events, and sends none.
+func (t *Target) Diagnose(ctx context.Context, caller *callout.Caller) []*api.Finding {
+	if err := t.Permitted(caller); err != nil {
+		return []*api.Finding{database.Finding("sink", false, err.Error(), "")}
+	}
+	opened, err := t.Open(ctx, caller)
+	if err != nil {
+		return []*api.Finding{database.Finding("sink", false, err.Error(), "start "+t.kind.server+", or mend the sink's URL")}
+	}
+	defer opened.Close()
+	findings := []*api.Finding{database.Finding("sink", true, t.String(), "")}
+	if stream, ok := opened.(timed).Sink.(*jetStream); ok {
+		findings = append(findings, stream.diagnose(ctx))
+	}
+	return findings
+}

@@ -1,0 +1,144 @@
+// Package rm is the contract between the coordinator and its participants,
+// which XA calls resource managers.
+//
+// A participant promises that a branch which it has prepared can still commit
+// and still roll back, across its own crashes, until it is told which.
+package rm
+
+import (
+	"context"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Participant is a store that takes part in transactions.
+type Participant interface {
+	// Name is what the coordinator's log calls it.
+	Name() string
+	// Prepared lists every branch that was prepared before the call and is not
+	// finished by its end. The coordinator forgets a commit on this evidence.
+	Prepared(context.Context) ([]Branch, error)
+	// Finish commits or rolls back a branch. It may be called again, and for a
+	// branch that is not prepared. If that one is prepared later, it is listed.
+	Finish(ctx context.Context, branch fsm.BranchID, commit bool) error
+}
+
+// Listener is a participant whose locks keep readers waiting, so that nobody need wait for its Finish.
+type Listener interface {
+	// Tell is Finish in the background, given up after a time-out or with the context.
+	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool)
+}
+
+// Auditor is a participant that can tell how a branch ended after it is gone.
+type Auditor interface {
+	// Audit returns the branches that ended otherwise than they should have.
+	Audit(context.Context, []*wire.Audit) ([]*wire.Audit, error)
+}
+
+// Resources finds the participants that are not fixed at the founding.
+type Resources interface {
+	// Participant returns the one for a binding.
+	Participant(*wire.Binding) Participant
+	// Named returns the one for a name, or nil.
+	Named(string) Participant
+}
+
+// Branch is a prepared branch.
+type Branch struct {
+	ID  fsm.BranchID
+	Age time.Duration
+	// XID is what an Auditor knows it by, or 0.
+	XID uint64
+	// Stranger is the role that prepared it, if that keeps the cluster from finishing it.
+	Stranger string
+	// Told means that it durably has its outcome, and ends with no further Finish.
+	Told bool
+}
+
+// BranchesOf converts a listing from the form in which nodes send it.
+func BranchesOf(listing []*wire.PreparedBranch) []Branch {
+	branches := make([]Branch, len(listing))
+	for i, b := range listing {
+		branches[i] = Branch{ID: fsm.BranchIDOf(b.GetId()), Age: time.Duration(b.GetAge()), XID: b.GetXid(), Stranger: b.GetStranger()}
+	}
+	return branches
+}
+
+// Part is one participant's share of a request.
+type Part interface {
+	Participant() Participant
+	// Prepare makes a branch of the part. Without a clear yes in time, the vote
+	// is a refusal, which is always safe.
+	Prepare(context.Context, Terms) Vote
+}
+
+// Terms is what a part is prepared under.
+type Terms struct {
+	Branch fsm.BranchID
+	// Age is the cluster time at which the request was first tried: the lower, the older.
+	Age time.Duration
+	// Patience is how long the branch may wait for an older transaction. It is
+	// zero while other locks may be held, so that waits form no circle.
+	Patience time.Duration
+}
+
+// Vote is a branch's answer.
+type Vote struct {
+	// Refusal is nil for yes.
+	Refusal *wire.Refusal
+	// ReadOnly means that it wrote nothing. It keeps its locks all the same.
+	ReadOnly bool
+}
+
+// Result is what a client may be told.
+type Result struct {
+	Outcome api.Outcome
+	// Refusal says why the outcome is not committed.
+	Refusal *wire.Refusal
+	// Replayed means that an earlier send decided it, so the reads are gone.
+	Replayed bool
+}
+
+// Decided is the result for a recorded outcome, which is the only source of
+// "committed" and "aborted" for a request that writes.
+func Decided(decision *wire.Decision, replayed bool) Result {
+	if decision.GetRefusal() == nil {
+		return Result{Outcome: api.Outcome_committed, Replayed: replayed}
+	}
+	return Result{Outcome: api.Outcome_aborted, Refusal: decision.GetRefusal(), Replayed: replayed}
+}
+
+// Unknown is the result when no outcome was heard.
+func Unknown(why *wire.Refusal) Result { return Result{Outcome: api.Outcome_unknown, Refusal: why} }
+
+// Unavailable is the refusal that stands for a missing answer.
+func Unavailable(err error) *wire.Refusal {
+	return &wire.Refusal{Cause: api.Cause_unavailable, Reason: err.Error()}
+}
+
+// Expired says why nothing more can be learned of a request.
+func Expired() *wire.Refusal {
+	return &wire.Refusal{Cause: api.Cause_no_record, Reason: "the request's id has expired, and no outcome is on record"}
+}
+
+// Budget splits the time until ctx's deadline. Trying ends early, or when the
+// caller leaves. Logging lasts to the deadline in any case, so that there is
+// time to record an outcome, and to free locks at once.
+func Budget(ctx context.Context) (trying, logging context.Context, cancel func()) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(api.DefaultTimeout)
+	}
+	trying, stopTrying := context.WithDeadline(ctx, TryUntil(deadline))
+	logging, stopLogging := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	return trying, logging, func() { stopTrying(); stopLogging() }
+}
+
+// TryUntil is the end of Budget's time for trying.
+func TryUntil(deadline time.Time) time.Time {
+	const maxReserve = 500 * time.Millisecond
+	return deadline.Add(-min(time.Until(deadline)/5, maxReserve))
+}

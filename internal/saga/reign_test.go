@@ -1,0 +1,23 @@
+package saga
+
+import (
+	"testing"
+
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/wire"
+)
+
+func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
+	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: kv.Slots / 2}}}, nil)
+	g, lanes := newReign(t.Context(), nil, Means{Store: store}), map[string]bool{}
+	for _, key := range "abcdefghijklmnop" {
+		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}
+		lane := g.laneOf(&wire.Saga{Start: &wire.SagaStart{Name: string(key), Plan: &wire.SagaPlan{Steps: []*wire.SagaPlan_Step{step}}}})
+		if lanes[lane] = true; lane != store.Locate(string(key)).GetGroup() {
+			t.Errorf("a step on the key %c is in the lane %q", key, lane)
+		}
+	}
+	if len(lanes) != 2 {
+		t.Errorf("the lanes are %v", lanes)
+	}
+}

@@ -1,0 +1,169 @@
+package saga
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/document"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/internal/saga/definition"
+	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
+)
+
+// taskOf returns what a saga's due try is to do.
+func taskOf(saga *wire.Saga) (*wire.SagaPlan_Task, api.CallOp) {
+	plan, p := saga.GetStart().GetPlan(), saga.GetProgress()
+	step, back := plan.GetSteps()[p.GetStep()], p.GetPhase() == wire.SagaProgress_BACKWARD
+	switch reservation := saga.GetStart().GetReservation() != nil; {
+	case sagas.Ended(p):
+		return &wire.SagaPlan_Task{Url: plan.GetCallback()}, api.OpCallback
+	case reservation && back:
+		return step.GetCompensation(), api.OpCancel
+	case reservation:
+		return step.GetAction(), api.OpConfirm
+	case back:
+		return step.GetCompensation(), api.OpCompensate
+	default:
+		return step.GetAction(), api.OpAction
+	}
+}
+
+// BranchOf is the branch_id under which services know a reservation.
+func BranchOf(reservation *wire.BranchId) string {
+	return fmt.Sprintf("%016x", reservation.GetNumber())
+}
+
+// try returns nil if the log has the try's result already.
+func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
+	start, p := saga.GetStart(), saga.GetProgress()
+	now := g.now()
+	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
+	defer cancel()
+	task, op := taskOf(saga)
+	if task.GetUrl() == "" {
+		return g.transact(ctx, saga, task)
+	}
+	request := callout.Request{GID: start.GetId(), Branch: fmt.Sprintf("%02d", p.GetStep()+1), Op: op}
+	var err error
+	if request.URL, request.Body, err = definition.ResultsOf(saga).Call(task); err != nil {
+		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
+	}
+	switch op {
+	case api.OpCallback:
+		body, err := sagas.Describe(saga, now).MarshalJSON()
+		if err != nil {
+			return callout.Failure(wire.SagaReport_FAILED, err.Error())
+		}
+		request.Branch, request.Body = "00", string(body)
+	case api.OpConfirm, api.OpCancel:
+		request.Branch = BranchOf(start.GetReservation())
+	default:
+	}
+	report := g.Caller.Call(ctx, request)
+	if op != api.OpAction {
+		report.Result = "" // nothing can refer to it
+	}
+	return report
+}
+
+func (g *reign) now() (now time.Duration) {
+	g.state.View(func(s *coordinator.State) { now = s.Now() })
+	return now
+}
+
+// patience ends a call soon after a time-out that makes it pointless, since the compensation waits for it.
+func patience(saga *wire.Saga, now time.Duration) time.Duration {
+	const slack = 500 * time.Millisecond // for the tick that logs the time-out
+	p := saga.GetProgress()
+	limit := time.Duration(sagas.RetryOf(saga.GetStart(), p).GetCallTimeout())
+	if !sagas.Reversible(saga) {
+		return limit
+	}
+	for _, deadline := range [...]int64{p.GetStepDeadline(), p.GetDeadline()} {
+		if deadline != 0 {
+			limit = min(limit, max(0, time.Duration(deadline)-now)+slack)
+		}
+	}
+	return limit
+}
+
+func (g *reign) plan(saga *wire.Saga, task *wire.SagaPlan_Task) (*kv.Plan, error) {
+	operations, err := definition.ResultsOf(saga).Operations(task)
+	if err != nil {
+		return nil, err
+	}
+	return g.Store.Plan(operations, 0)
+}
+
+// transact runs a step on the shards. The entry that commits it also reports it.
+func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
+	plan, err := g.plan(saga, task)
+	if err != nil {
+		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
+	}
+	if err := g.Clock.Wait(ctx); err != nil {
+		return callout.Failure(wire.SagaReport_FAILED, err.Error())
+	}
+	var reads []byte
+	review := func() *wire.Refusal {
+		findings, refusal := plan.Findings()
+		reads = readsAsJSON(findings.Reads)
+		return refusal
+	}
+	deadline, _ := ctx.Deadline()
+	result := g.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
+		ID: g.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
+		Step: func() *wire.SagaReport {
+			report := callout.Success(reads)
+			report.Turn = saga.GetProgress().GetTurn()
+			return report
+		}})
+	switch cause := result.Refusal.GetCause(); {
+	case result.Outcome == api.Outcome_committed:
+		return nil
+	case result.Outcome == api.Outcome_aborted && coordinator.UsesName(cause):
+		return callout.Failure(wire.SagaReport_REFUSED, result.Refusal.GetReason())
+	default:
+		return callout.Failure(wire.SagaReport_FAILED, result.Refusal.GetReason())
+	}
+}
+
+// readsAsJSON is an object with each key's last value, as text, or null if it is missing.
+func readsAsJSON(reads []*api.Read) []byte {
+	if len(reads) == 0 {
+		return nil
+	}
+	object, places := document.Value{Kind: document.Object}, map[string]int{}
+	for _, read := range reads {
+		value := document.Value{Key: read.GetKey(), Text: "null"}
+		if read.GetFound() {
+			value.Kind, value.Text = document.String, read.GetValue()+string(read.GetBinaryValue())
+		}
+		if at, seen := places[value.Key]; seen {
+			object.Items[at] = value
+		} else {
+			places[value.Key], object.Items = len(object.Items), append(object.Items, value)
+		}
+	}
+	return object.AppendJSON(nil)
+}
+
+// NewID makes what services know a saga by. Its name is there for people; what
+// follows tells two uses of the name apart. DTM's barrier tables take 128 characters.
+func NewID(name string, nonce fsm.ID) string {
+	const nameBytes = 64
+	id := []byte(name[:min(len(name), nameBytes)])
+	for i, c := range id {
+		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' {
+			id[i] = '_'
+		}
+	}
+	return string(fmt.Appendf(id, ".%016x%08x", nonce.High, nonce.Low))
+}

@@ -1,0 +1,68 @@
+package txnmgr
+
+import (
+	"context"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// CommitVoted decides a request whose caller has prepared branches of its own,
+// with the request's id as their attempt's. So there is just that one attempt.
+// The verdict is for those branches, which the caller finishes itself.
+func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, api.Verdict) {
+	trying, logging, cancel := rm.Budget(ctx)
+	defer cancel()
+	p := newPoll(request.Work, rm.Terms{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: courtesy})
+	if len(request.Parts) > 0 {
+		start := time.Now()
+		m.askLeased(trying, p, api.MaxTimeout)
+		metrics.PhasePrepare.Since(start)
+	}
+	ballots, refusal, _ := p.tally()
+	if ctx.Err() != nil {
+		return rm.Unknown(rm.Unavailable(ctx.Err())), api.Verdict_wait // the caller may be sending it elsewhere
+	}
+	for _, ballot := range ballots {
+		ballot.Member = true
+	}
+	faults.At(faults.AllPrepared)
+	attempt, ruling, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+		Attempt: request.ID.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: request.record()}}})
+	if err != nil {
+		return rm.Unknown(rm.Unavailable(err)), api.Verdict_wait
+	}
+	faults.At(faults.Decided)
+	m.finish(logging, attempt, ballots[:len(ballots)-len(request.Voted)])
+
+	verdict := api.Verdict_roll_back
+	if own := request.Voted[0]; coordinator.VerdictOn(attempt, own.GetParticipant(), own.GetNumber()) == coordinator.Commit {
+		verdict = api.Verdict_commit
+	}
+	switch decision := ruling.GetDecision(); {
+	case verdict == api.Verdict_commit:
+		// The attempt's record may outlive the request's.
+		return rm.Decided(&wire.Decision{}, ruling.GetLate()), verdict
+	case decision != nil:
+		return rm.Decided(decision, ruling.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
+	case attempt.GetState() != wire.Attempt_ABORTED:
+		return rm.Unknown(rm.Expired()), verdict
+	case request.Name != "":
+		return rm.Unknown(attempt.GetRefusal()), verdict
+	default:
+		return ResultOf(attempt), verdict
+	}
+}
+
+// GiveUpName records "aborted" under a name, unless that is used up.
+func (m *Manager) GiveUpName(ctx context.Context, name string, body []byte, refusal *wire.Refusal) rm.Result {
+	deadline, _ := ctx.Deadline()
+	request := Request{ID: m.router.Clock().NewID(time.Until(deadline) + api.IDMargin), Name: name, Body: body}
+	return (&driver{Manager: m, Request: request, stored: request.record(), window: firstWindow, obstacle: refusal}).giveUp(ctx)
+}

@@ -1,0 +1,136 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
+)
+
+// audit applies each entry at the instant at which it is chosen, and holds the
+// logs against each other. It sees faults that no client happened to read.
+type audit struct {
+	coordinator *coordinator.State
+	machines    map[string]fsm.Machine // by group
+	shards      map[string]*isolation
+
+	prepared, finished map[branch]bool
+	commits            map[fsm.ID]bool // attempts; never forgotten
+	members            map[branch]bool // of those
+	applied            map[fsm.ID]bool // requests
+	// overdue counts the commits that a branch applied after their ids had expired.
+	overdue int
+}
+
+type branch struct {
+	participant string
+	id          fsm.BranchID
+}
+
+func (b branch) String() string {
+	return fmt.Sprintf("branch %d of attempt %v on %s", b.id.Number, b.id.Attempt, b.participant)
+}
+
+func newAudit(plan *wire.Plan) *audit {
+	a := &audit{coordinator: coordinator.New(), prepared: map[branch]bool{}, finished: map[branch]bool{},
+		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
+	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
+	for _, placement := range plan.GetShards() {
+		a.machines[placement.GetGroup()], a.shards[placement.GetGroup()] = shard.New(), newIsolation()
+	}
+	return a
+}
+
+func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error) {
+	result, err := a.machines[group].Apply(command)
+	if err != nil {
+		return nil, err
+	}
+	evaluation := result.GetEvaluation()
+	passed := evaluation.GetBlocked() == nil && evaluation.GetRefusal() == nil
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_Prepare:
+		if passed {
+			id := fsm.BranchIDOf(kind.Prepare.GetBranch())
+			err = cmp.Or(a.prepare(branch{group, id}), a.shards[group].prepare(id, kind.Prepare.GetOps()))
+		}
+	case *wire.Command_Finish:
+		id := fsm.BranchIDOf(kind.Finish.GetBranch())
+		a.shards[group].finish(id, kind.Finish.GetCommit())
+		err = a.finish(branch{group, id}, kind.Finish.GetCommit())
+	case *wire.Command_Execute:
+		if passed && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
+			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
+		}
+	case *wire.Command_Vote:
+		if attempt := result.GetRuling().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
+			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
+		}
+	}
+	return result, err
+}
+
+func (a *audit) prepare(b branch) error {
+	if a.finished[b] {
+		return fmt.Errorf("stable: %v has finished, and is prepared again", b)
+	}
+	a.prepared[b] = true
+	return nil
+}
+
+func (a *audit) finish(b branch, commit bool) error {
+	a.finished[b] = true
+	if !a.prepared[b] {
+		return nil
+	}
+	delete(a.prepared, b)
+	if commit && b.id.Expired(a.coordinator.Now()) {
+		a.overdue++
+	}
+	return a.mayEnd(b, commit)
+}
+
+// mayEnd holds the end of a prepared branch against the coordinator's log.
+func (a *audit) mayEnd(b branch, commit bool) error {
+	switch {
+	case commit && !a.members[b]:
+		return fmt.Errorf("atomic: %v commits, and is no member of a commit", b)
+	case !commit && a.members[b]:
+		return fmt.Errorf("atomic: %v rolls back, and is a member of a commit", b)
+	case !commit && coordinator.Undecided(a.coordinator.Attempt(b.id.Attempt)):
+		return fmt.Errorf("atomic: %v rolls back, and the coordinator has not decided", b)
+	}
+	return nil
+}
+
+func (a *audit) commit(attempt *wire.Attempt, request *wire.Id) error {
+	id := fsm.IDOf(attempt.GetId())
+	if a.commits[id] {
+		return nil
+	}
+	a.commits[id] = true
+	for _, ballot := range attempt.GetBallots() {
+		if b := (branch{ballot.GetParticipant(), fsm.BranchID{Attempt: id, Number: ballot.GetNumber()}}); ballot.GetMember() {
+			if a.members[b] = true; !a.prepared[b] {
+				return fmt.Errorf("atomic: %v is not prepared at its commit point", b)
+			}
+		}
+	}
+	if request == nil {
+		return nil
+	}
+	return a.applyRequest(request)
+}
+
+func (a *audit) applyRequest(request *wire.Id) error {
+	id := fsm.IDOf(request)
+	if a.applied[id] {
+		return fmt.Errorf("at most once: request %v commits a second time", id)
+	}
+	a.applied[id] = true
+	return nil
+}

@@ -1,0 +1,138 @@
+package sim
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
+)
+
+// group stands for Raft: one log that only a leader with a majority extends,
+// and replicas that learn of it late. The cluster's mutex guards it.
+type group struct {
+	cluster *cluster
+	name    string
+	seats   []*seat
+	log     []*entry
+	leader  *member // the latest that was elected, or nil
+	// limbo holds what leaders proposed without a majority. It may be chosen yet.
+	limbo []*entry
+	// stalled keeps the group from having a majority.
+	stalled bool
+}
+
+// seat is a node's place in a group.
+type seat struct {
+	node     *node
+	member   *member // of the node's latest process
+	snapshot snapshot
+	lagging  bool // it hears nothing of the log unless it leads
+}
+
+type entry struct {
+	command *wire.Command
+	// want is the result on a replica that has never been restored.
+	want *wire.Result
+}
+
+func (g *group) seatOf(n *node) *seat {
+	if i := slices.IndexFunc(g.seats, func(s *seat) bool { return s.node == n }); i >= 0 {
+		return g.seats[i]
+	}
+	return nil
+}
+
+func (g *group) connected(a, b *member) bool {
+	from, to := a.process.node, b.process.node
+	return a.process.alive() && b.process.alive() && !g.cluster.cut[[2]*node{from, to}] && !g.cluster.cut[[2]*node{to, from}]
+}
+
+func (g *group) hasMajority(m *member) bool {
+	votes := 0
+	for _, s := range g.seats {
+		if g.connected(m, s.member) {
+			votes++
+		}
+	}
+	return !g.stalled && 2*votes > len(g.seats)
+}
+
+// led reports whether the log can grow.
+func (g *group) led() bool { return g.leader != nil && g.hasMajority(g.leader) }
+
+func (g *group) choose(e *entry) {
+	var err error
+	e.want, err = g.cluster.audit.apply(g.name, e.command)
+	if d := g.cluster.databases; err == nil && d != nil && g.name == route.Coordinator {
+		err = d.checkReach()
+	}
+	if err != nil {
+		g.cluster.fail("%s, entry %d: %v", g.name, len(g.log), err)
+	}
+	g.log = append(g.log, e)
+}
+
+// run holds elections and feeds the followers until the context ends.
+func (g *group) run(ctx context.Context, l luck) {
+	for pace.Pause(ctx, l.between(10*time.Millisecond, 200*time.Millisecond)) {
+		g.cluster.locked(func() {
+			if !g.led() && l.oneIn(2) {
+				g.elect(l)
+			}
+			if g.led() {
+				g.settleLimbo(l)
+			}
+			for _, s := range g.seats {
+				if s.member.process.alive() {
+					g.heartbeat(s.member, l)
+					s.member.compact(l)
+				}
+			}
+		})
+	}
+}
+
+// elect tells the old leader nothing, and leaves the new one's state behind the log.
+func (g *group) elect(l luck) {
+	for _, i := range l.Perm(len(g.seats)) {
+		if m := g.seats[i].member; g.hasMajority(m) {
+			g.leader, m.leading, m.hint = m, true, m.process.node.name
+			g.cluster.note(Election, g.name+" elects "+m.hint)
+			return
+		}
+	}
+}
+
+func (g *group) settleLimbo(l luck) {
+	for _, e := range g.limbo {
+		if l.oneIn(2) {
+			g.choose(e)
+			g.cluster.counts[ChosenAfterFailure]++
+		}
+	}
+	g.limbo = nil
+}
+
+func (g *group) heartbeat(m *member, l luck) {
+	switch {
+	case !g.led() || !g.connected(g.leader, m):
+		if m.leading && l.oneIn(20) {
+			m.leading, m.hint = false, ""
+			if g.leader == m {
+				g.leader = nil
+			}
+		}
+	case m == g.leader:
+		m.catchUp(len(g.log))
+	case !m.seat.lagging && l.oneIn(2):
+		m.leading, m.hint = false, g.leader.process.node.name
+		if sent := g.leader.seat.snapshot; sent.index > m.applied {
+			m.seat.snapshot = sent
+			m.restore(sent)
+		}
+		m.catchUp(len(g.log) - l.IntN(3))
+	}
+}

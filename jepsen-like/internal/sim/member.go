@@ -1,0 +1,176 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/wire"
+)
+
+// member is one process's replica of a group. It implements replica.Log.
+type member struct {
+	group   *group
+	seat    *seat
+	process *process
+	machine replica.Machine
+	applied int  // how many entries
+	leading bool // as far as it knows
+	hint    string
+
+	frozen      iter.Seq[*wire.Chunk] // a snapshot that is still to be written
+	frozenIndex int
+}
+
+type snapshot struct {
+	index int
+	data  []byte
+}
+
+// Leading implements replica.Log.
+func (m *member) Leading() (leading bool) {
+	m.group.cluster.locked(func() { leading = m.leading && m.process.alive() })
+	return leading
+}
+
+func (m *member) leader() (name string) {
+	m.group.cluster.locked(func() { name = m.hint })
+	return name
+}
+
+// Propose implements replica.Log.
+func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	if !m.Leading() {
+		return nil, replica.ErrNotLeader
+	}
+	data, err := replica.EncodeCommand(command)
+	if err != nil {
+		return nil, err
+	}
+	commands, err := replica.DecodeEntry(replica.SealEntry(data))
+	if err != nil {
+		return nil, err
+	}
+	e := &entry{command: commands[0]}
+	if err := m.round(ctx, data, e); err != nil {
+		return nil, err
+	}
+	return e.want, nil // catchUp has held this replica's own result against it
+}
+
+// Record implements replica.Log. Here each command takes a round of its own.
+func (m *member) Record(ctx context.Context, commands []*wire.Command, _ bool) error {
+	for _, command := range commands {
+		if _, err := m.Propose(ctx, command); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Hurry implements replica.Log.
+func (*member) Hurry() {}
+
+// Confirm implements replica.Log.
+func (m *member) Confirm(ctx context.Context) error {
+	if !m.Leading() {
+		return replica.ErrNotLeader
+	}
+	return m.round(ctx, nil, nil)
+}
+
+// round gets a majority's answer, to an entry unless that is nil, and then
+// applies the log no further than it must. It goes on if the caller leaves.
+func (m *member) round(ctx context.Context, about []byte, e *entry) error {
+	g, c := m.group, m.group.cluster
+	l := c.dice.roll(m.process.node.name+g.name, about)
+	done := make(chan error, 1)
+	c.mu.Lock()
+	index, w := len(g.log), c.weather
+	c.mu.Unlock()
+	time.AfterFunc(w.delay(l), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if g.leader != m || !g.led() {
+			if g.leader != m {
+				c.counts[AskedDeposedLeader]++
+			} else if e != nil {
+				g.limbo = append(g.limbo, e)
+			}
+			time.AfterFunc(l.between(time.Millisecond, 500*time.Millisecond), func() { done <- replica.ErrNotLeader })
+			return
+		}
+		if e != nil {
+			g.choose(e)
+			index = len(g.log)
+		}
+		time.AfterFunc(w.delay(l), func() { c.locked(func() { done <- m.finishRound(index, l.oneIn(w.loss)) }) })
+	})
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (m *member) finishRound(index int, lost bool) error {
+	if lost || !m.process.alive() {
+		return replica.ErrNotLeader
+	}
+	m.catchUp(index)
+	return nil
+}
+
+func (m *member) catchUp(index int) {
+	if index <= m.applied {
+		return
+	}
+	g := m.group
+	entries := g.log[m.applied:index]
+	commands := make([]*wire.Command, len(entries))
+	for i, e := range entries {
+		commands[i] = e.command
+	}
+	results, err := m.machine.Apply(commands)
+	if err != nil {
+		g.cluster.fail("%s on %s stops: %v", g.name, m.process.node.name, err)
+	}
+	for i, result := range results {
+		if !proto.Equal(result, entries[i].want) {
+			g.cluster.fail("replicas differ: entry %d of %s gives {%v} on %s, and {%v} on a replica that was never restored",
+				m.applied+i, g.name, result, m.process.node.name, entries[i].want)
+		}
+	}
+	m.applied = index
+}
+
+// compact freezes the state now and then, and writes it out after later entries have applied.
+func (m *member) compact(l luck) {
+	if m.frozen == nil {
+		if l.oneIn(25) && m.applied > m.seat.snapshot.index {
+			m.frozen, m.frozenIndex = m.machine.Snapshot(), m.applied
+		}
+		return
+	}
+	var data bytes.Buffer
+	if _, err := replica.WriteSnapshot(&data, m.frozen); err != nil {
+		m.group.cluster.fail("%s cannot write a snapshot: %v", m.group.name, err)
+	}
+	m.seat.snapshot, m.frozen = snapshot{m.frozenIndex, data.Bytes()}, nil
+}
+
+func (m *member) restore(from snapshot) {
+	if from.index == 0 {
+		return
+	}
+	if err := replica.ReadSnapshot(bytes.NewReader(from.data), m.machine); err != nil {
+		m.group.cluster.fail("%s cannot read a snapshot: %v", m.group.name, err)
+	}
+	m.applied = from.index
+	m.group.cluster.counts[Restore]++
+}

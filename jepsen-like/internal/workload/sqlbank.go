@@ -1,0 +1,160 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/jepsen-like/internal/checker"
+	"github.com/decree/decree/jepsen-like/internal/history"
+	"github.com/decree/decree/jepsen-like/internal/remote"
+)
+
+const storeAccounts = 64
+
+// A transfer moves money between two or three of the stores, and leaves its
+// number in the ledger of each. Only the last read is of all accounts, since
+// commits across databases are not isolated.
+var sqlBankWorkload = Workload{
+	Name: "sql-bank",
+	Open: openSQLBank,
+	Check: func(ops []history.Op) []checker.Anomaly {
+		money := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.Via == viaLedgers })
+		return append(checker.Bank(money, len(stores)*storeAccounts, openingBalance), checker.Ledgers(ops)...)
+	},
+}
+
+const viaLedgers = "ledgers"
+
+type sqlBank struct{ backend }
+
+func openSQLBank(ctx context.Context, _ string, _ *Recorder) (*Instance, error) {
+	b := &sqlBank{}
+	instance := &Instance{Setup: b.setUp, Step: b.transfer, Settled: b.settled, Close: b.close,
+		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
+	schema := []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "CREATE TABLE ledger (id INT PRIMARY KEY)"}
+	for id := range storeAccounts {
+		schema = append(schema, fmt.Sprintf("INSERT INTO accounts VALUES (%d, %d)", id, openingBalance))
+	}
+	return instance, b.open(ctx, instance, func(api.Database) []string { return schema })
+}
+
+func storeAccount(store string, id int) string { return fmt.Sprintf("%s/account/%d", store, id) }
+
+func (b *sqlBank) setUp(ctx context.Context, w *Worker) error {
+	if err := b.startApplications(w); err != nil {
+		return err
+	}
+	var ops []client.Op
+	for id := range storeAccounts {
+		ops = append(ops, client.Put(storeAccount("shards", id), format(openingBalance)))
+	}
+	_, err := w.Client.Do(ctx, ops...)
+	return err
+}
+
+func (b *sqlBank) transfer(ctx context.Context, w *Worker) {
+	first, second := 1+w.Random.Int64N(largestAmount), w.Random.Int64N(2)*w.Random.Int64N(largestAmount)
+	amounts := []int64{first, second, -first - second}
+	w.Random.Shuffle(len(amounts), func(i, j int) { amounts[i], amounts[j] = amounts[j], amounts[i] })
+	number, request := w.Unique(), remote.Request{Name: w.sometimesName(), Databases: b.urls}
+	op := history.Op{Via: "atomic", Name: request.Name}
+	for i, store := range stores {
+		id, amount := w.Random.IntN(storeAccounts), amounts[i]
+		switch {
+		case amount == 0:
+			continue
+		case i < len(b.databases):
+			request.Statements = append(request.Statements,
+				remote.Statement{Resource: store, Text: fmt.Sprintf("UPDATE accounts SET balance = balance + %d WHERE id = %d AND balance + %[1]d >= 0", amount, id)},
+				remote.Statement{Resource: store, Text: fmt.Sprintf("INSERT INTO ledger VALUES (%d)", number)})
+		default:
+			request.Changes = []remote.Change{{Key: storeAccount(store, id), Add: amount}, {Key: fmt.Sprint("shards/ledger/", number), Put: format(number)}}
+		}
+		op.Steps = append(op.Steps, history.Step{Do: history.Add, Key: storeAccount(store, id), Value: amount},
+			history.Step{Do: history.Append, Key: store + "/ledger", Value: number})
+	}
+	app, commit := &b.applications[w.Process%applications], (*remote.Process).Atomic
+	if w.Random.IntN(4) == 0 {
+		op.Via, commit = "span", (*remote.Process).Spanning
+	}
+	app.busy.Add(1)
+	defer app.busy.Add(-1)
+	_ = w.Record(ctx, op, func(ctx context.Context, _ *history.Op) error { return commit(app.process.Load(), ctx, request) })
+}
+
+func (b *sqlBank) settled(ctx context.Context) error {
+	for _, db := range b.databases {
+		if ids, err := db.Prepared(ctx); err != nil || len(ids) > 0 {
+			return errors.Join(err, fmt.Errorf("still prepared in %s: %v", db.Kind, ids))
+		}
+	}
+	return nil
+}
+
+// column locks what it reads, and so fails if any transaction has kept a lock unseen.
+func column(ctx context.Context, db localdb.Database, name, table string) (values []int64, _ error) {
+	rows, err := db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s ORDER BY id FOR UPDATE NOWAIT", name, table))
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		values = append(values, 0)
+		if err := rows.Scan(&values[len(values)-1]); err != nil {
+			return nil, err
+		}
+	}
+	return values, rows.Err()
+}
+
+func scanNumbers(ctx context.Context, c *client.Client, prefix string) (steps []history.Step, _ error) {
+	for page, err := range c.Scan(ctx, prefix) {
+		more, garbled := readSteps(page.Reads)
+		if steps = append(steps, more...); err != nil || garbled != nil {
+			return nil, errors.Join(err, garbled)
+		}
+	}
+	return steps, nil
+}
+
+func (b *sqlBank) readBalances(ctx context.Context, w *Worker) error {
+	return w.Record(ctx, history.Op{Via: "audit"}, func(ctx context.Context, op *history.Op) (err error) {
+		op.Steps, err = scanNumbers(ctx, w.Client, "shards/account/")
+		for i, db := range b.databases {
+			balances, queryErr := column(ctx, db, "balance", "accounts")
+			for id, balance := range balances {
+				op.Steps = append(op.Steps, history.Step{Do: history.Read, Key: storeAccount(stores[i], id), Value: balance})
+			}
+			err = errors.Join(err, queryErr)
+		}
+		return err
+	})
+}
+
+func (b *sqlBank) readLedgers(ctx context.Context, w *Worker) error {
+	return w.Record(ctx, history.Op{Via: viaLedgers}, func(ctx context.Context, op *history.Op) error {
+		reads, err := scanNumbers(ctx, w.Client, "shards/ledger/")
+		op.Steps = []history.Step{{Do: history.ReadList, Key: "shards/ledger"}}
+		for _, read := range reads {
+			op.Steps[0].List = append(op.Steps[0].List, read.Value)
+		}
+		for i, db := range b.databases {
+			entries, queryErr := column(ctx, db, "id", "ledger")
+			op.Steps, err = append(op.Steps, history.Step{Do: history.ReadList, Key: stores[i] + "/ledger", List: entries}), errors.Join(err, queryErr)
+		}
+		return err
+	})
+}
+
+func noHeuristics(ctx context.Context, w *Worker) error {
+	list, err := w.Client.Transactions(ctx)
+	if len(list.GetHeuristics()) > 0 {
+		return fmt.Errorf("nobody finished a branch by hand, yet the cluster lists %v", list.GetHeuristics())
+	}
+	return err
+}
