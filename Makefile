@@ -9,12 +9,14 @@ TESTFLAGS ?=
 # How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
 SEEDS    ?= 10000
 FUZZTIME ?= 15s
+# The messages as they were last generated, which a change must not break.
+PROMISED := internal/e2e/compat/testdata/messages.binpb
 # As in the archives. Only the race detector needs cgo.
 export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server test bench jepsen explore simulate mutants fuzz lint generate clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server test test-bench bench jepsen explore simulate mutants fuzz lint generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -59,6 +61,9 @@ test: nats-server
 	go test -p 3 $(TESTFLAGS) ./...
 	@go run ./internal/localdb/provide
 
+test-bench:
+	go test -C bench ./...
+
 # Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.
 bench: nats-server
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
@@ -86,7 +91,7 @@ fuzz:
 	go test ./internal/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 	go test ./internal/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
-lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
+lint: unbroken .tools/golangci-lint .tools/protoc-gen-go
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go build ./...
 	go vet ./...
@@ -96,12 +101,17 @@ lint: .tools/golangci-lint .tools/buf .tools/protoc-gen-go
 	cd bench && go vet ./... && go mod tidy -diff && ../.tools/golangci-lint run
 	.tools/golangci-lint run --build-tags faults ./internal/faults
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; .tools/buf generate --output "$$fresh" && \
+	mkdir -p "$$fresh/$(dir $(PROMISED))" && .tools/buf build --exclude-source-info --output "$$fresh/$(PROMISED)" && \
 	for file in $$(cd "$$fresh" && find . -type f); do \
 		cmp -s "$$file" "$$fresh/$$file" || { echo "$$file is out of date; run make generate"; exit 1; }; \
 	done
 
-generate: .tools/buf .tools/protoc-gen-go
+generate: unbroken .tools/protoc-gen-go
 	.tools/buf generate
+	.tools/buf build --exclude-source-info --output $(PROMISED)
+
+unbroken: .tools/buf
+	.tools/buf breaking --against $(PROMISED)
 
 clean:
 	rm -rf bin dist .tools runs

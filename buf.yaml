@@ -2,3 +2,5 @@ version: v2
 modules:
   - path: .
     includes: [api, internal/wire]
+breaking:
+  use: [FILE]

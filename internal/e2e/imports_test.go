@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -33,6 +34,9 @@ var layers = []string{
 	"api",
 }
 
+// placed matches the packages that are internal, or public on purpose.
+var placed = regexp.MustCompile(`^(api$|client\b|examples/)|\binternal/`)
+
 func layerOf(t *testing.T, path string) int {
 	t.Helper()
 	for folder := path; folder != ""; folder = folder[:max(0, strings.LastIndex(folder, "/"))] {
@@ -45,7 +49,7 @@ func layerOf(t *testing.T, path string) int {
 }
 
 func TestImportsPointDown(t *testing.T) {
-	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
+	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{.Name}} {{join .Imports " "}}`, "./...")
 	list.Dir = "../.."
 	output, err := list.Output()
 	must(t, err)
@@ -53,7 +57,10 @@ func TestImportsPointDown(t *testing.T) {
 		paths := strings.Fields(line)
 		importer := strings.TrimPrefix(paths[0], module)
 		layer := layerOf(t, importer)
-		for _, path := range paths[1:] {
+		if paths[1] != "main" && !placed.MatchString(importer) {
+			t.Errorf("%s could be imported from outside, and would be kept for good", importer)
+		}
+		for _, path := range paths[2:] {
 			if own, ours := strings.CutPrefix(path, module); ours && layerOf(t, own) < layer {
 				t.Errorf("%s imports %s, which is above it", importer, own)
 			}

@@ -1,0 +1,158 @@
+package compat
+
+import (
+	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/decree/decree/internal/localcluster/clustertest"
+)
+
+var record = flag.Bool("record", false, "add what is new to the list of the public surface")
+
+const (
+	root        = "../../../"
+	surfaceFile = "testdata/surface.txt"
+)
+
+// The messages and their generated code are left to buf breaking, and the routes of sagas to their own test.
+func TestThePublicSurfaceOnlyGrows(t *testing.T) {
+	node, err := clustertest.NodeBinary()
+	must(t, err)
+	client, err := clustertest.ClientBinary()
+	must(t, err)
+	now := slices.Sorted(slices.Values(slices.Concat(goNames(t), flags(t, node), flags(t, client), routes(t))))
+	text, err := os.ReadFile(surfaceFile)
+	must(t, err)
+	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	for _, line := range promised {
+		if !slices.Contains(now, line) {
+			t.Errorf("gone or changed: %s", line)
+		}
+	}
+	if *record && !t.Failed() {
+		must(t, os.WriteFile(surfaceFile, []byte(strings.Join(now, "\n")+"\n"), 0o600))
+		return
+	}
+	for _, line := range now {
+		if !slices.Contains(promised, line) {
+			t.Errorf("new, and kept for good once -record has added it: %s", line)
+		}
+	}
+}
+
+func goNames(t *testing.T) (lines []string) {
+	t.Helper()
+	for _, pattern := range []string{"api/*.go", "client/*.go", "client/*/*.go"} {
+		paths, err := filepath.Glob(root + pattern)
+		must(t, err)
+		for _, path := range paths {
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+			if must(t, err); strings.HasSuffix(path, "_test.go") || ast.IsGenerated(file) || !ast.FileExports(file) {
+				continue
+			}
+			for _, declaration := range file.Decls {
+				for _, name := range declared(declaration) {
+					lines = append(lines, "go "+file.Name.Name+"."+name)
+				}
+			}
+		}
+	}
+	return lines
+}
+
+func declared(declaration ast.Decl) (names []string) {
+	ast.Inspect(declaration, func(node ast.Node) bool {
+		switch d := node.(type) {
+		case *ast.FuncDecl:
+			if receiver := strings.Trim(typesOf(d.Recv), "(*)"); receiver == "" || ast.IsExported(receiver) {
+				names = append(names, strings.TrimPrefix(receiver+".", ".")+d.Name.Name+typesOf(d.Type.Params)+" "+typesOf(d.Type.Results))
+			}
+		case *ast.ValueSpec:
+			for _, name := range d.Names {
+				names = append(names, name.Name)
+			}
+		case *ast.TypeSpec:
+			names = append(names, members(d)...)
+		default:
+			return true
+		}
+		return false
+	})
+	return names
+}
+
+// members has a line for each field of a struct, since more may come.
+func members(spec *ast.TypeSpec) []string {
+	structure, ok := spec.Type.(*ast.StructType)
+	if !ok {
+		return []string{spec.Name.Name + " " + types.ExprString(spec.Type)}
+	}
+	lines := []string{spec.Name.Name + " struct"}
+	for _, field := range structure.Fields.List {
+		if len(field.Names) == 0 {
+			lines = append(lines, spec.Name.Name+" embeds "+types.ExprString(field.Type))
+		}
+		for _, name := range field.Names {
+			lines = append(lines, spec.Name.Name+"."+name.Name+" "+types.ExprString(field.Type))
+		}
+	}
+	return lines
+}
+
+func typesOf(fields *ast.FieldList) string {
+	var all []string
+	for i := 0; fields != nil && i < len(fields.List); i++ {
+		all = append(all, slices.Repeat([]string{types.ExprString(fields.List[i].Type)}, max(1, len(fields.List[i].Names)))...)
+	}
+	return "(" + strings.Join(all, ", ") + ")"
+}
+
+var (
+	commandLine = regexp.MustCompile(`(?m)^  ([a-z][a-z-]*) `)
+	flagLine    = regexp.MustCompile(`(?m)^ +((?:-\w, )?--[a-z-]+)`)
+	routeLine   = regexp.MustCompile(`(get|post): (/[\w/-]+)`)
+)
+
+// flags lists a command, its own flags, and the commands below it.
+func flags(t *testing.T, program string, words ...string) []string {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), program, append(words, "--help")...).Output()
+	must(t, err)
+	help, _, _ := strings.Cut(string(output), "Global Flags:")
+	help, own, _ := strings.Cut(help, "Flags:")
+	_, commands, _ := strings.Cut(help, "Available Commands:")
+	name := strings.Join(append([]string{"command", filepath.Base(program)}, words...), " ")
+	lines := []string{name}
+	for _, match := range flagLine.FindAllStringSubmatch(own, -1) {
+		if match[1] != "-h, --help" {
+			lines = append(lines, name+" "+match[1])
+		}
+	}
+	for _, match := range commandLine.FindAllStringSubmatch(commands, -1) {
+		if match[1] != "help" && match[1] != "completion" {
+			lines = append(lines, flags(t, program, append(slices.Clone(words), match[1])...)...)
+		}
+	}
+	return lines
+}
+
+func routes(t *testing.T) (lines []string) {
+	t.Helper()
+	text, err := os.ReadFile(root + "api/routes.yaml")
+	must(t, err)
+	for _, match := range routeLine.FindAllStringSubmatch(string(text), -1) {
+		lines = append(lines, fmt.Sprint("route ", strings.ToUpper(match[1]), " ", match[2]))
+	}
+	return lines
+}
