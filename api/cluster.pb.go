@@ -392,7 +392,7 @@ type Member struct {
 	// The version of Decree that it runs, if it is reachable.
 	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// The most log entries by which one of its replicas is behind.
-	Lag           uint64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
+	Lag           uint32 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -469,7 +469,7 @@ func (x *Member) GetVersion() string {
 	return ""
 }
 
-func (x *Member) GetLag() uint64 {
+func (x *Member) GetLag() uint32 {
 	if x != nil {
 		return x.Lag
 	}
@@ -606,7 +606,7 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\treachable\x18\x04 \x01(\bR\treachable\x12\x16\n" +
 	"\x06groups\x18\x05 \x03(\tR\x06groups\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12\x10\n" +
-	"\x03lag\x18\a \x01(\x04R\x03lag\":\n" +
+	"\x03lag\x18\a \x01(\rR\x03lag\":\n" +
 	"\x05State\x12\n" +
 	"\n" +
 	"\x06active\x10\x00\x12\v\n" +

@@ -30,7 +30,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Cluster is what operators call. Any node takes any request.
+// Cluster is the members and backups. Any node takes any request.
 //
 // A change of members is logged before it is answered, and goes on by itself
 // whatever becomes of the caller. Each is safe to ask for again.
@@ -118,7 +118,7 @@ type Cluster_BackupClient = grpc.ServerStreamingClient[BackupPiece]
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
 //
-// Cluster is what operators call. Any node takes any request.
+// Cluster is the members and backups. Any node takes any request.
 //
 // A change of members is logged before it is answered, and goes on by itself
 // whatever becomes of the caller. Each is safe to ask for again.

@@ -2584,8 +2584,9 @@ func (x *Diagnosis) GetFindings() []*Finding {
 
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Or "relay NAME".
+	// It is about a resource or a relay, and the other is empty.
 	Resource string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Relay    string `protobuf:"bytes,7,opt,name=relay,proto3" json:"relay,omitempty"`
 	Node     string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	Check    string `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
 	Ok       bool   `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
@@ -2629,6 +2630,13 @@ func (*Finding) Descriptor() ([]byte, []int) {
 func (x *Finding) GetResource() string {
 	if x != nil {
 		return x.Resource
+	}
+	return ""
+}
+
+func (x *Finding) GetRelay() string {
+	if x != nil {
+		return x.Relay
 	}
 	return ""
 }
@@ -3028,10 +3036,11 @@ func (x *ListTransactionsResponse) GetHeuristics() []*Heuristic {
 
 // Heuristic is a branch that somebody finished by hand, against its outcome.
 type Heuristic struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
-	Name        string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Resource    string                 `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id, up to the dot.
+	Transaction string `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	Name        string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Resource    string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
 	// What the branch should have done.
 	Outcome       Outcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=decree.v1.Outcome" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3466,7 +3475,7 @@ type Replica struct {
 	Node      string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Reachable bool                   `protobuf:"varint,2,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	// How many log entries it has applied fewer than the most advanced replica.
-	Lag           uint64 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
+	Lag           uint32 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3515,7 +3524,7 @@ func (x *Replica) GetReachable() bool {
 	return false
 }
 
-func (x *Replica) GetLag() uint64 {
+func (x *Replica) GetLag() uint32 {
 	if x != nil {
 		return x.Lag
 	}
@@ -3905,9 +3914,10 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x06branch\x18\x03 \x01(\v2\x11.decree.v1.BranchR\x06branch\"\x11\n" +
 	"\x0fDiagnoseRequest\";\n" +
 	"\tDiagnosis\x12.\n" +
-	"\bfindings\x18\x01 \x03(\v2\x12.decree.v1.FindingR\bfindings\"\x8b\x01\n" +
+	"\bfindings\x18\x01 \x03(\v2\x12.decree.v1.FindingR\bfindings\"\xa1\x01\n" +
 	"\aFinding\x12\x1a\n" +
-	"\bresource\x18\x01 \x01(\tR\bresource\x12\x12\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x14\n" +
+	"\x05relay\x18\a \x01(\tR\x05relay\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
 	"\x05check\x18\x03 \x01(\tR\x05check\x12\x0e\n" +
 	"\x02ok\x18\x04 \x01(\bR\x02ok\x12\x16\n" +
@@ -3971,7 +3981,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\aReplica\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
-	"\x03lag\x18\x03 \x01(\x04R\x03lag\"!\n" +
+	"\x03lag\x18\x03 \x01(\rR\x03lag\"!\n" +
 	"\rLocateRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"\\\n" +
 	"\bLocation\x12\x10\n" +

@@ -51,10 +51,11 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Decree is what clients call. Any node takes any request.
+// Decree is the transactions, sagas and relays. Any node takes any request.
 //
 // An outcome, also "aborted" and "unknown", is an Answer. An error status from
-// a node means that this send changed nothing.
+// a node means that this send changed nothing. The exception is DEADLINE_EXCEEDED:
+// a change to a saga, a relay, a resource or the members may yet take effect.
 type DecreeClient interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*Answer, error)
@@ -383,10 +384,11 @@ func (c *decreeClient) GetClock(ctx context.Context, in *GetClockRequest, opts .
 // All implementations must embed UnimplementedDecreeServer
 // for forward compatibility.
 //
-// Decree is what clients call. Any node takes any request.
+// Decree is the transactions, sagas and relays. Any node takes any request.
 //
 // An outcome, also "aborted" and "unknown", is an Answer. An error status from
-// a node means that this send changed nothing.
+// a node means that this send changed nothing. The exception is DEADLINE_EXCEEDED:
+// a change to a saga, a relay, a resource or the members may yet take effect.
 type DecreeServer interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(context.Context, *ExecuteRequest) (*Answer, error)

@@ -1,5 +1,5 @@
-// Package api is Decree's public protocol: the messages and the gRPC service
-// of decree.proto, and the limits that nodes hold requests to.
+// Package api is Decree's public protocol: the messages and the gRPC services
+// of its .proto files, and the limits that nodes hold requests to.
 package api
 
 import "time"

@@ -183,7 +183,7 @@ type Replies_Reply struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Response []byte                 `protobuf:"bytes,2,opt,name=response,proto3" json:"response,omitempty"`
-	// A gRPC status. It is the node's own, so unless it is 0 the call changed nothing.
+	// A gRPC status. It is the node's own, and means what it does in decree.proto.
 	Code          uint32 `protobuf:"varint,3,opt,name=code,proto3" json:"code,omitempty"`
 	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -400,8 +400,8 @@ type Relay struct {
 	// The node that runs it.
 	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	// The events in the outbox, and the age of the first, as last counted.
-	Backlog  uint64 `protobuf:"varint,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
-	OldestMs uint64 `protobuf:"varint,8,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
+	Backlog  uint32 `protobuf:"varint,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	OldestMs uint32 `protobuf:"varint,8,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
 	// What keeps the relay as a whole from working, or empty.
 	Error string `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// Since this node took it over.
@@ -486,14 +486,14 @@ func (x *Relay) GetNode() string {
 	return ""
 }
 
-func (x *Relay) GetBacklog() uint64 {
+func (x *Relay) GetBacklog() uint32 {
 	if x != nil {
 		return x.Backlog
 	}
 	return 0
 }
 
-func (x *Relay) GetOldestMs() uint64 {
+func (x *Relay) GetOldestMs() uint32 {
 	if x != nil {
 		return x.OldestMs
 	}
@@ -536,7 +536,7 @@ type FailingEvent struct {
 	Type          string                 `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
 	// Since this node took the relay over.
 	Tries     uint32 `protobuf:"varint,5,opt,name=tries,proto3" json:"tries,omitempty"`
-	FailingMs uint64 `protobuf:"varint,6,opt,name=failing_ms,json=failingMs,proto3" json:"failing_ms,omitempty"`
+	FailingMs uint32 `protobuf:"varint,6,opt,name=failing_ms,json=failingMs,proto3" json:"failing_ms,omitempty"`
 	// Why the latest try failed.
 	Error         string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -608,7 +608,7 @@ func (x *FailingEvent) GetTries() uint32 {
 	return 0
 }
 
-func (x *FailingEvent) GetFailingMs() uint64 {
+func (x *FailingEvent) GetFailingMs() uint32 {
 	if x != nil {
 		return x.FailingMs
 	}
@@ -849,8 +849,8 @@ const file_api_outbox_proto_rawDesc = "" +
 	"\x04sink\x18\x04 \x01(\tR\x04sink\x12\x14\n" +
 	"\x05topic\x18\x05 \x01(\tR\x05topic\x12\x12\n" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x12\x18\n" +
-	"\abacklog\x18\a \x01(\x04R\abacklog\x12\x1b\n" +
-	"\toldest_ms\x18\b \x01(\x04R\boldestMs\x12\x14\n" +
+	"\abacklog\x18\a \x01(\rR\abacklog\x12\x1b\n" +
+	"\toldest_ms\x18\b \x01(\rR\boldestMs\x12\x14\n" +
 	"\x05error\x18\t \x01(\tR\x05error\x12\x1c\n" +
 	"\tdelivered\x18\n" +
 	" \x01(\x04R\tdelivered\x12#\n" +
@@ -863,7 +863,7 @@ const file_api_outbox_proto_rawDesc = "" +
 	"\x04type\x18\x04 \x01(\tR\x04type\x12\x14\n" +
 	"\x05tries\x18\x05 \x01(\rR\x05tries\x12\x1d\n" +
 	"\n" +
-	"failing_ms\x18\x06 \x01(\x04R\tfailingMs\x12\x14\n" +
+	"failing_ms\x18\x06 \x01(\rR\tfailingMs\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\"@\n" +
 	"\x12RetryEventsRequest\x12\x14\n" +
 	"\x05relay\x18\x01 \x01(\tR\x05relay\x12\x14\n" +

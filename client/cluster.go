@@ -24,20 +24,20 @@ func (c *Client) Locate(ctx context.Context, key string) (*api.Location, error) 
 	return ask(ctx, c, api.DecreeClient.Locate, &api.LocateRequest{Key: key})
 }
 
-// Diagnose checks every SQL resource from every node.
+// Diagnose checks every SQL resource and relay from every node.
 func (c *Client) Diagnose(ctx context.Context) (*api.Diagnosis, error) {
 	return ask(ctx, c, api.DecreeClient.Diagnose, &api.DiagnoseRequest{})
 }
 
 // DismissHeuristics drops a transaction's heuristic outcomes from the list.
 func (c *Client) DismissHeuristics(ctx context.Context, transaction string) error {
-	_, err := ask(ctx, c, api.DecreeClient.DismissHeuristics, &api.DismissHeuristicsRequest{Transaction: transaction})
+	_, err := change(ctx, c, api.DecreeClient.DismissHeuristics, &api.DismissHeuristicsRequest{Transaction: transaction})
 	return err
 }
 
 // ForgetResource frees a resource's name for another database, unless a transaction may still need the old one.
 // With force it goes ahead though no node can look whether a branch is prepared there.
 func (c *Client) ForgetResource(ctx context.Context, resource string, force bool) error {
-	_, err := ask(ctx, c, api.DecreeClient.ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force})
+	_, err := change(ctx, c, api.DecreeClient.ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force})
 	return err
 }

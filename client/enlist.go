@@ -18,8 +18,8 @@ import (
 type Conn interface {
 	// Exec runs a statement that has no parameters.
 	Exec(ctx context.Context, statement string) error
-	// Query runs a query that has no parameters, and returns its one row of two texts.
-	Query(ctx context.Context, query string) (first, second string, err error)
+	// QueryRow runs a query that has no parameters, and scans its one row into pointers to strings.
+	QueryRow(ctx context.Context, query string, into ...any) error
 	// Release gives the connection back to its pool, or else closes it.
 	Release(reusable bool)
 }
@@ -69,8 +69,8 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 
 // identify has to pass before the prepare, since the cluster would never find a branch in another database.
 func (b *Branch) identify() *failure {
-	identity, role, err := b.conn.Query(b.unit.ctx, xa.IdentityQuery(b.database))
-	if err != nil {
+	var identity, role string
+	if err := b.conn.QueryRow(b.unit.ctx, xa.IdentityQuery(b.database), &identity, &role); err != nil {
 		return b.misconnected(err)
 	}
 	return b.admit(identity, role)
@@ -125,8 +125,8 @@ func (u *Unit) resource(name string, fresh bool) (*api.Resource, *failure) {
 		return nil, newFailure(api.Cause_wrong_resource, err, err.Error())
 	}
 	resource, err := ask(u.ctx, u.client, api.DecreeClient.GetResource, &api.GetResourceRequest{Name: name})
-	if errors.Is(err, ErrWrongResource) {
-		return nil, newFailure(api.Cause_wrong_resource, err, err.Error())
+	if errors.Is(err, ErrNotFound) {
+		return nil, newFailure(api.Cause_wrong_resource, ErrWrongResource, err.Error())
 	} else if err != nil {
 		return nil, newFailure(api.Cause_unavailable, cmp.Or(u.ctx.Err(), err), err.Error())
 	}

@@ -11,11 +11,12 @@ import (
 var (
 	// ErrAborted means that the request has not committed and never will.
 	ErrAborted = errors.New("aborted")
-	// ErrUnknown means that the request may have committed, or may yet.
+	// ErrUnknown means that the request may have committed, or may yet. The same goes
+	// for a change to a saga, a relay, a resource or the members.
 	ErrUnknown = errors.New("unknown")
 )
 
-// Why a request aborted. Each of these is an ErrAborted too.
+// Why a request aborted. From a commit, each of these is an ErrAborted too.
 var (
 	// ErrCheckFailed means that a check, a count of rows or the bounds of an add
 	// did not hold, or that an add met text or overflowed.
@@ -33,13 +34,17 @@ var (
 var (
 	// ErrInvalid means that the request is malformed or past a limit.
 	ErrInvalid = errors.New("invalid request")
-	// ErrUnavailable means that no node took the request.
+	// ErrUnavailable means that no node took the request, or that a node or the coordinator is full.
 	ErrUnavailable = errors.New("unavailable")
 	// ErrDenied means that the token is missing or unknown, or that its role is too low.
 	ErrDenied = errors.New("denied")
 	// ErrNameReused means that the name belongs to a request with other operations.
 	ErrNameReused = errors.New("name reused")
-	// ErrAlreadyCommitted means that Begin or Prepare came after the commit of
+	// ErrNotFound means that no saga or relay has the name. A saga may be past its retention.
+	ErrNotFound = errors.New("not found")
+	// ErrWrongState means that the request is well formed, but does not fit what it is about as that stands.
+	ErrWrongState = errors.New("wrong state")
+	// ErrAlreadyCommitted means that Begin, Prepare or Abort came after the commit of
 	// that name or transaction.
 	ErrAlreadyCommitted = errors.New("already committed")
 )

@@ -16,34 +16,34 @@ import (
 
 // Members lists the cluster's nodes, and the groups that are moving between them.
 func (c *Client) Members(ctx context.Context) (*api.Members, error) {
-	return operate(ctx, c, api.ClusterClient.ListMembers, &api.ListMembersRequest{})
+	return operate(ctx, c, false, api.ClusterClient.ListMembers, &api.ListMembersRequest{})
 }
 
 // AddMember invites a node, which joins when it is started with an empty data directory.
 func (c *Client) AddMember(ctx context.Context, name, address string, duty api.AddMemberRequest_Duty) (*api.Members, error) {
-	return operate(ctx, c, api.ClusterClient.AddMember, &api.AddMemberRequest{Name: name, Address: address, Duty: duty})
+	return operate(ctx, c, true, api.ClusterClient.AddMember, &api.AddMemberRequest{Name: name, Address: address, Duty: duty})
 }
 
 // RemoveMember begins to move a node's replicas to others. That is done when [Client.Members] no longer lists it.
 func (c *Client) RemoveMember(ctx context.Context, name string) (*api.Members, error) {
-	return operate(ctx, c, api.ClusterClient.RemoveMember, &api.RemoveMemberRequest{Name: name})
+	return operate(ctx, c, true, api.ClusterClient.RemoveMember, &api.RemoveMemberRequest{Name: name})
 }
 
 // ReplaceMember gives up a node's data directory for good, and invites an empty one
 // under its name. An empty address means the one that it has.
 func (c *Client) ReplaceMember(ctx context.Context, name, address string) (*api.Members, error) {
-	return operate(ctx, c, api.ClusterClient.ReplaceMember, &api.ReplaceMemberRequest{Name: name, Address: address})
+	return operate(ctx, c, true, api.ClusterClient.ReplaceMember, &api.ReplaceMemberRequest{Name: name, Address: address})
 }
 
-func operate[Request, Response any](ctx context.Context, c *Client,
+func operate[Request, Response any](ctx context.Context, c *Client, changes bool,
 	m func(api.ClusterClient, context.Context, Request, ...grpc.CallOption) (Response, error), request Request) (response Response, _ error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	err := c.deliver(ctx, errand{alone: true, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) (err error) {
+	err := c.deliver(ctx, delivery{changes: changes, alone: true, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) (err error) {
 		response, err = m(api.NewClusterClient(conn), ctx, request, options...)
 		return err
 	}})
-	return response, err
+	return response, orUnknown(err)
 }
 
 // Backup writes all groups as they were at one moment, and returns the file's checksum.

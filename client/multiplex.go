@@ -73,8 +73,9 @@ func (p *passenger) Invoke(ctx context.Context, method string, request, response
 	p.session.out.Put(&api.Calls_Call{Id: id, Method: path.Base(method), Request: data, TimeoutNs: int64(time.Until(deadline))})
 	select {
 	case reply := <-replies:
-		if p.refused = reply.GetCode() != 0; p.refused {
-			return status.Error(codes.Code(reply.GetCode()), reply.GetMessage())
+		if code := codes.Code(reply.GetCode()); code != codes.OK {
+			p.refused = code != codes.DeadlineExceeded
+			return status.Error(code, reply.GetMessage())
 		}
 		return proto.Unmarshal(reply.GetResponse(), response.(proto.Message))
 	case <-ctx.Done():

@@ -3,43 +3,42 @@ package client
 import (
 	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/decree/decree/api"
 )
 
-// standingQuery gives the role, and then: whether the transaction is still the
+// standingQuery gives the role, whether the transaction is still the
 // branch, whether the role is the session's own, the xid, and the running server
 // and database. Those two have one identity, which costs more to read.
-const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true), ',', current_user = session_user, ',',
-	pg_current_xact_id_if_assigned(), ',', pg_postmaster_start_time(), inet_server_port(), pg_is_in_recovery(), current_database())`
+const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
+	concat(pg_current_xact_id_if_assigned()), concat(pg_postmaster_start_time(), inet_server_port(), pg_is_in_recovery(), current_database())`
 
 // A write to a foreign table takes no xid, but does take a lock.
-const writeLocksQuery = `SELECT count(*)::text, '' FROM pg_locks
+const writeLocksQuery = `SELECT count(*)::text FROM pg_locks
 	WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'`
 
 // wrapUpPostgres fills the vote in. In a failed transaction, PREPARE TRANSACTION
 // and COMMIT roll back and report no error; a query does report one.
 func (b *Branch) wrapUpPostgres() *failure {
 	ctx := b.unit.ctx
-	role, standing, err := b.conn.Query(ctx, standingQuery)
+	var role, marker, sameRole, xid, server string
+	err := b.conn.QueryRow(ctx, standingQuery, &role, &marker, &sameRole, &xid, &server)
 	if err != nil && b.lastErr != nil {
 		err = b.lastErr
 	}
-	fields := strings.SplitN(standing, ",", 4)
 	switch {
 	case err != nil:
 		return b.unit.diagnose(b.id.Resource, err)
-	case len(fields) < 4 || fields[0] != "open":
+	case marker != "open":
 		err := errors.New(b.id.Resource + ": a statement ended the transaction; what came before it is outside Decree's control")
 		return newFailure(api.Cause_refused, err, err.Error())
 	}
-	ownRole, xid, server := fields[1] == "t", fields[2], fields[3]
+	ownRole := sameRole == "t"
 	if xid != "" {
 		b.vote.Xid, err = strconv.ParseUint(xid, 10, 64)
 	} else {
 		var locks string
-		locks, _, err = b.conn.Query(ctx, writeLocksQuery)
+		err = b.conn.QueryRow(ctx, writeLocksQuery, &locks)
 		b.vote.ReadOnly = locks == "0"
 	}
 	if err == nil && !ownRole {

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -14,9 +15,6 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/pace"
 )
-
-// ErrNoSaga means that no saga has the name: it never started, or it is past its retention.
-var ErrNoSaga = errors.New("no such saga")
 
 // StartSaga has the cluster run a saga, and returns once that is certain. If the
 // name was started before, nothing new runs and the saga is marked as replayed.
@@ -42,7 +40,7 @@ func (c *Client) RunSaga(ctx context.Context, name string, definition SagaDefini
 func (c *Client) WaitSaga(ctx context.Context, name string) (*api.Saga, error) {
 	ctx, cancel := c.patient(ctx)
 	defer cancel()
-	saga, err := c.Saga(ctx, name)
+	saga, err := c.GetSaga(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -127,20 +125,12 @@ func sagaError(saga *api.Saga) error {
 	return &OutcomeError{Result: result}
 }
 
-// Saga tells how a saga stands.
-func (c *Client) Saga(ctx context.Context, name string) (*api.Saga, error) {
+// GetSaga tells how a saga stands.
+func (c *Client) GetSaga(ctx context.Context, name string) (*api.Saga, error) {
 	if err := api.ValidateName(name); err != nil {
 		return nil, invalid(err)
 	}
-	return aboutSaga(ask(ctx, c, api.DecreeClient.GetSaga, &api.GetSagaRequest{Name: name}))
-}
-
-// aboutSaga says what it is that a node did not find.
-func aboutSaga(saga *api.Saga, err error) (*api.Saga, error) {
-	if errors.Is(err, ErrWrongResource) {
-		err = &kindError{err.Error(), []error{ErrNoSaga}}
-	}
-	return saga, err
+	return ask(ctx, c, api.DecreeClient.GetSaga, &api.GetSagaRequest{Name: name})
 }
 
 // Sagas yields the sagas by name, without their steps. A state or a prefix that is not empty narrows the list.
@@ -168,21 +158,21 @@ func (c *Client) RetrySaga(ctx context.Context, name string) (*api.Saga, error) 
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_retry})
 }
 
-// CancelSaga turns a saga back. It is ErrInvalid once the saga has reached its pivot or completed.
+// CancelSaga turns a saga back. It is ErrWrongState once the saga has reached its pivot or completed.
 func (c *Client) CancelSaga(ctx context.Context, name string) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_cancel})
 }
 
 // SignalSaga ends the step that waits for a signal, now or when the saga gets
-// there. The value is JSON, or empty, and becomes that step's result.
-func (c *Client) SignalSaga(ctx context.Context, name, signal, value string) (*api.Saga, error) {
-	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_signal, SignalName: signal, Result: value})
+// there. The value may be empty, and becomes that step's result.
+func (c *Client) SignalSaga(ctx context.Context, name, signal string, value json.RawMessage) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_signal, SignalName: signal, Result: string(value)})
 }
 
 // ResolveSaga takes a failing action or Confirm as done by hand. The saga has to be
-// going forward and, if step is not empty, at that step. The result is JSON, or empty.
-func (c *Client) ResolveSaga(ctx context.Context, name, step, result string) (*api.Saga, error) {
-	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: result, Nonce: rand.Uint64() | 1})
+// going forward and, if step is not empty, at that step. The result may be empty.
+func (c *Client) ResolveSaga(ctx context.Context, name, step string, result json.RawMessage) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: string(result), Nonce: rand.Uint64() | 1})
 }
 
 // ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to have turned back.
@@ -190,10 +180,9 @@ func (c *Client) ResolveCompensation(ctx context.Context, name, step string) (*a
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Compensation: true, Nonce: rand.Uint64() | 1})
 }
 
-// steer may have taken effect after ErrUnavailable too.
 func (c *Client) steer(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
 	if !utf8.ValidString(request.GetName() + " " + request.GetSignalName() + " " + request.GetStep() + " " + request.GetResult()) {
 		return nil, invalid(errors.New("names and values must be UTF-8 text"))
 	}
-	return aboutSaga(ask(ctx, c, api.DecreeClient.SteerSaga, request))
+	return change(ctx, c, api.DecreeClient.SteerSaga, request)
 }

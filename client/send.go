@@ -29,8 +29,8 @@ const (
 
 type call func(context.Context, api.DecreeClient, ...grpc.CallOption) error
 
-// errand is a call to any service.
-type errand struct {
+// delivery is a call to any service.
+type delivery struct {
 	do func(context.Context, grpc.ClientConnInterface, ...grpc.CallOption) error
 	// changes means that it matters whether it arrived. alone keeps it off the shared stream.
 	changes, alone bool
@@ -40,14 +40,14 @@ type errand struct {
 var errMaybeSent = errors.New("no answer")
 
 func (c *Client) send(ctx context.Context, changes bool, do call) error {
-	return c.deliver(ctx, errand{changes: changes, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) error {
+	return c.deliver(ctx, delivery{changes: changes, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) error {
 		return do(ctx, api.NewDecreeClient(conn), options...)
 	}})
 }
 
 // deliver makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
-func (c *Client) deliver(ctx context.Context, e errand) error {
+func (c *Client) deliver(ctx context.Context, e delivery) error {
 	if c.calls.Add(1)%seekEvery == firstSeek {
 		go c.settleIn()
 	}
@@ -69,13 +69,15 @@ func (c *Client) deliver(ctx context.Context, e errand) error {
 		if final := finalError(failure); refused && final != nil && (!maybeSent || errors.Is(final, ErrNameReused)) {
 			return final
 		}
+		// What the node objects to may be the work of an earlier send, and no other would tell.
+		settled := refused && (failure.Code() == codes.NotFound || failure.Code() == codes.FailedPrecondition)
 		maybeSent = maybeSent || e.changes && arrived && !refused
 		if failures[current] == "" || ctx.Err() == nil {
 			failures[current] = c.endpoints[current].address + ": " + explain(failure, refused)
 		}
 		c.current.CompareAndSwap(current, (current+1)%int32(len(c.endpoints)))
 		// Endpoints that have never worked are more likely mistyped than about to return.
-		if tries%len(c.endpoints) == 0 && (!c.reached.Load() || !pace.Pause(ctx, roundPause)) {
+		if settled || tries%len(c.endpoints) == 0 && (!c.reached.Load() || !pace.Pause(ctx, roundPause)) {
 			break
 		}
 	}
@@ -90,7 +92,7 @@ func (c *Client) deliver(ctx context.Context, e errand) error {
 }
 
 // try reports whether the call got onto a connection, and whether an error is the node's own.
-func (c *Client) try(ctx context.Context, to *endpoint, e errand) (arrived, refused bool, err error) {
+func (c *Client) try(ctx context.Context, to *endpoint, e delivery) (arrived, refused bool, err error) {
 	if len(c.endpoints) > 1 {
 		var leave context.CancelFunc
 		ctx, leave = context.WithCancel(ctx)
@@ -143,15 +145,17 @@ func (c *Client) seekLeader() {
 // finalError is a node's refusal that no other node would take back, or nil.
 func finalError(failure *status.Status) error {
 	switch failure.Code() {
-	case codes.InvalidArgument, codes.FailedPrecondition:
+	case codes.InvalidArgument:
 		return invalid(errors.New(failure.Message()))
+	case codes.FailedPrecondition:
+		return &kindError{failure.Message(), []error{ErrWrongState}}
 	case codes.Unauthenticated, codes.PermissionDenied:
 		return &kindError{failure.Message(), []error{ErrDenied}}
 	case codes.ResourceExhausted:
 		// Other nodes would pass it to the same leaders, and trying on would only add to the load.
 		return &kindError{failure.Message(), []error{ErrUnavailable}}
 	case codes.NotFound:
-		return &kindError{failure.Message(), []error{ErrWrongResource}}
+		return &kindError{failure.Message(), []error{ErrNotFound}}
 	case codes.AlreadyExists:
 		return &kindError{failure.Message(), []error{ErrNameReused}}
 	default:
@@ -189,6 +193,19 @@ type method[Request, Response any] func(api.DecreeClient, context.Context, Reque
 // ask makes a call that changes nothing that the caller needs to know of.
 func ask[Request, Response any](ctx context.Context, c *Client, m method[Request, Response], request Request) (Response, error) {
 	return invoke(ctx, c, false, m, request)
+}
+
+// change makes an operator's call, which has no outcome of its own to be unknown.
+func change[Request, Response any](ctx context.Context, c *Client, m method[Request, Response], request Request) (Response, error) {
+	response, err := invoke(ctx, c, true, m, request)
+	return response, orUnknown(err)
+}
+
+func orUnknown(err error) error {
+	if errors.Is(err, errMaybeSent) {
+		_, err = conclude(nil, "", err)
+	}
+	return err
 }
 
 func invoke[Request, Response any](ctx context.Context, c *Client, changes bool, m method[Request, Response], request Request) (Response, error) {

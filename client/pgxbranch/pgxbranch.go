@@ -107,9 +107,8 @@ func (c connection) Exec(ctx context.Context, statement string) error {
 	return err
 }
 
-func (c connection) Query(ctx context.Context, query string) (first, second string, err error) {
-	err = c.conn.QueryRow(ctx, query).Scan(&first, &second)
-	return first, second, err
+func (c connection) QueryRow(ctx context.Context, query string, into ...any) error {
+	return c.conn.QueryRow(ctx, query).Scan(into...)
 }
 
 // Release leaves the choice to the pool, which closes a connection that is busy or in a transaction.

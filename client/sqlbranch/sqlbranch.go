@@ -98,9 +98,8 @@ func (c connection) Exec(ctx context.Context, statement string) error {
 	return err
 }
 
-func (c connection) Query(ctx context.Context, query string) (first, second string, err error) {
-	err = c.conn.QueryRowContext(ctx, query).Scan(&first, &second)
-	return first, second, err
+func (c connection) QueryRow(ctx context.Context, query string, into ...any) error {
+	return c.conn.QueryRowContext(ctx, query).Scan(into...)
 }
 
 // Release ignores errors, which say only that the connection is gone already.

@@ -58,7 +58,7 @@ func (a *app) txns() *cobra.Command {
 					if h.GetOutcome() == api.Outcome_committed {
 						done = "rolled back"
 					}
-					a.printf("heuristic: %s %s, but its branch in %s was %s by hand. Mend the data, then: decree dismiss %s\n",
+					a.printf("heuristic: %s %s, but its branch in %s was %s by hand. Mend the data, then: decree heuristic dismiss %s\n",
 						cmp.Or(h.GetName(), h.GetTransaction()), h.GetOutcome(), h.GetResource(), done, h.GetTransaction())
 				}
 			})

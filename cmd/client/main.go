@@ -59,6 +59,9 @@ func (a *app) exitStatus(err error) int {
 	case errors.Is(err, client.ErrAborted):
 		return exitAborted
 	case errors.Is(err, client.ErrUnknown):
+		if !a.printed {
+			a.failure(err)
+		}
 		return exitUnknown
 	case usage || !a.started:
 		a.json = a.json || slices.Contains(os.Args, "--json") // the flags may have failed before it
@@ -96,7 +99,7 @@ After "unknown", run the same command again with the name that it printed.`,
 	a.access.register(flags)
 	flags.BoolVar(&a.json, "json", false, "print one JSON object")
 	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.locate(), a.txns(), a.status(),
-		a.saga(), a.outbox(), a.doctor(), a.dismiss(), a.forget(), a.member(), a.backup(), a.bench())
+		a.saga(), a.outbox(), a.doctor(), a.heuristic(), a.resource(), a.member(), a.backup(), a.bench())
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}
@@ -136,10 +139,27 @@ func (a *app) run(do action) func(*cobra.Command, []string) error {
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
-			return fmt.Errorf("expected decree %s", command.Use)
+			return expected(command)
 		}
 		return nil
 	}
+}
+
+func expected(command *cobra.Command) error {
+	return fmt.Errorf("expected %s %s", command.Parent().CommandPath(), command.Use)
+}
+
+// family gathers commands under a noun, which is no command by itself.
+func family(noun *cobra.Command, verbs ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, verb := range verbs {
+		names = append(names, verb.Name())
+	}
+	noun.Args, noun.RunE = cobra.NoArgs, func(*cobra.Command, []string) error {
+		return fmt.Errorf("expected decree %s %s", noun.Name(), strings.Join(names, " | "))
+	}
+	noun.AddCommand(verbs...)
+	return noun
 }
 
 // shield keeps "put balance -5" from being read as a flag. No real argument holds it.

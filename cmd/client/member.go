@@ -18,20 +18,14 @@ import (
 const memberPoll = 100 * time.Millisecond
 
 func (a *app) member() *cobra.Command {
-	command := &cobra.Command{
+	return family(&cobra.Command{
 		Use:   "member",
 		Short: "List, add, remove and replace the cluster's nodes",
 		Long: `List, add, remove and replace the cluster's nodes, while it serves.
 
 A change goes on by itself once it is logged, and is safe to ask for again.
 To move a node, start it with its new address in its own entry of --peers.`,
-		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New("expected decree member list, add, remove or replace")
-		},
-	}
-	command.AddCommand(a.memberList(), a.memberAdd(), a.memberRemove(), a.memberReplace())
-	return command
+	}, a.memberList(), a.memberAdd(), a.memberRemove(), a.memberReplace())
 }
 
 func (a *app) memberList() *cobra.Command {

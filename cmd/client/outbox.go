@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,35 +16,17 @@ import (
 )
 
 func (a *app) outbox() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "outbox",
-		Short: "Relay events from an outbox to a webhook, NATS JetStream or Kafka",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New("expected decree outbox ddl, add, list, remove, retry or dead-letter")
-		},
-	}
 	remove := a.chore(&cobra.Command{Use: "remove NAME", Short: "Stop a relay; what it has not delivered stays in the outbox", Example: "  decree outbox remove orders"},
 		func(ctx context.Context, c *client.Client, args []string) error { return c.RemoveRelay(ctx, args[0]) }, "removed")
-	remove.Args = outboxArguments(1, 1)
-	command.AddCommand(a.outboxDDL(), a.outboxAdd(), a.outboxList(), remove, a.outboxRetry(), a.outboxDeadLetter())
-	return command
-}
-
-func outboxArguments(least, most int) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		if arguments(least, most)(command, args) != nil {
-			return fmt.Errorf("expected decree outbox %s", command.Use)
-		}
-		return nil
-	}
+	return family(&cobra.Command{Use: "outbox", Short: "Relay events from an outbox to a webhook, NATS JetStream or Kafka"},
+		a.outboxDDL(), a.outboxAdd(), a.outboxList(), remove, a.outboxRetry(), a.outboxDeadLetter())
 }
 
 var outboxes = map[string]outbox.Outbox{"postgres": outbox.Postgres, "postgresql": outbox.Postgres, "mysql": outbox.MySQL, "mariadb": outbox.MySQL}
 
 func (a *app) outboxDDL() *cobra.Command {
 	command := &cobra.Command{Use: "ddl postgres|mysql", Short: "Print the statements that create an outbox table",
-		Example: "  decree outbox ddl postgres | psql shop", Args: outboxArguments(1, 1)}
+		Example: "  decree outbox ddl postgres | psql shop", Args: arguments(1, 1)}
 	table := command.Flags().String("table", eventtable.DefaultName, "the table, as `[SCHEMA.]NAME`")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		kind, known := outboxes[strings.ToLower(args[0])]
@@ -81,7 +62,7 @@ func (a *app) outboxAdd() *cobra.Command {
 	}, "added")
 	command.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 || request.GetSink() == "" || shards == (request.GetResource() != "") {
-			return fmt.Errorf("expected decree outbox %s", command.Use)
+			return expected(command)
 		}
 		return nil
 	}
@@ -97,7 +78,7 @@ func (a *app) outboxAdd() *cobra.Command {
 
 func (a *app) outboxList() *cobra.Command {
 	return &cobra.Command{Use: "list", Short: "List the relays, with their backlogs and failing events",
-		Example: "  decree outbox list", Args: outboxArguments(0, 0),
+		Example: "  decree outbox list", Args: arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
 			list, err := c.Relays(ctx)
 			if err == nil {
@@ -108,7 +89,7 @@ func (a *app) outboxList() *cobra.Command {
 }
 
 func (p *printer) relays(relays []*api.Relay) {
-	age := func(ms uint64) string {
+	age := func(ms uint32) string {
 		return (time.Duration(ms) * time.Millisecond).Round(100 * time.Millisecond).String()
 	}
 	rows := [][]string{{"NAME", "OUTBOX", "SINK", "NODE", "BACKLOG", "OLDEST", "FAILING", "ERROR"}}
@@ -129,7 +110,7 @@ func (p *printer) relays(relays []*api.Relay) {
 
 func (a *app) outboxRetry() *cobra.Command {
 	return &cobra.Command{Use: "retry NAME [EVENT]", Short: "Make the next try of a failing event now, or of all",
-		Example: "  decree outbox retry orders", Args: outboxArguments(1, 2),
+		Example: "  decree outbox retry orders", Args: arguments(1, 2),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			count, err := c.RetryEvents(ctx, args[0], append(args, "")[1])
 			if err == nil {
@@ -141,7 +122,7 @@ func (a *app) outboxRetry() *cobra.Command {
 
 func (a *app) outboxDeadLetter() *cobra.Command {
 	return &cobra.Command{Use: "dead-letter NAME EVENT", Short: "Move a failing event to the dead letters, so that its aggregate goes on",
-		Example: "  decree outbox dead-letter orders 5c1e0b7a-93d2-4f68-a1b0-7c3e2540be40", Args: outboxArguments(2, 2),
+		Example: "  decree outbox dead-letter orders 5c1e0b7a-93d2-4f68-a1b0-7c3e2540be40", Args: arguments(2, 2),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			place, err := c.DeadLetterEvent(ctx, args[0], args[1])
 			if err == nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
@@ -28,7 +29,7 @@ func (a *app) doctor() *cobra.Command {
 			var ailing []string
 			for _, finding := range diagnosis.GetFindings() {
 				if !finding.GetOk() {
-					ailing = append(ailing, finding.GetResource())
+					ailing = append(ailing, subject(finding))
 				}
 			}
 			if len(ailing) > 0 {
@@ -37,6 +38,13 @@ func (a *app) doctor() *cobra.Command {
 			return nil
 		}),
 	}
+}
+
+func subject(finding *api.Finding) string {
+	if finding.GetRelay() != "" {
+		return "relay " + finding.GetRelay()
+	}
+	return finding.GetResource()
 }
 
 // findings prints once what several nodes found.
@@ -52,7 +60,7 @@ func (p *printer) findings(findings []*api.Finding) {
 	var lines []line
 	nodes := map[line][]string{}
 	for _, f := range findings {
-		l := line{f.GetResource(), f.GetCheck(), f.GetDetail(), f.GetMend(), f.GetOk()}
+		l := line{subject(f), f.GetCheck(), f.GetDetail(), f.GetMend(), f.GetOk()}
 		if nodes[l] == nil {
 			lines = append(lines, l)
 		}
@@ -72,30 +80,30 @@ func (p *printer) findings(findings []*api.Finding) {
 	p.table(rows)
 }
 
-func (a *app) dismiss() *cobra.Command {
-	return a.chore(&cobra.Command{
+func (a *app) heuristic() *cobra.Command {
+	return family(&cobra.Command{Use: "heuristic", Short: "Deal with SQL branches that were finished by hand, against their outcome"}, a.chore(&cobra.Command{
 		Use:     "dismiss ID",
 		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
-		Example: "  decree dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
+		Example: "  decree heuristic dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		return c.DismissHeuristics(ctx, args[0])
-	}, "dismissed")
+	}, "dismissed"))
 }
 
-func (a *app) forget() *cobra.Command {
+func (a *app) resource() *cobra.Command {
 	var force bool
 	command := a.chore(&cobra.Command{
-		Use:   "forget RESOURCE",
+		Use:   "forget NAME",
 		Short: "Free a resource's name for another database",
 		Long: `Free a resource's name for another database, or for none. Stop the applications
 that use it first. It is refused while a transaction may need the old database.
 A node that has the name in --resource binds it again, to wherever its URL leads.`,
-		Example: "  decree forget orders",
+		Example: "  decree resource forget orders",
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		return c.ForgetResource(ctx, args[0], force)
 	}, "forgotten")
 	command.Flags().BoolVar(&force, "force", false, "go ahead though no node reaches the old database; a branch that is prepared there stays so")
-	return command
+	return family(&cobra.Command{Use: "resource", Short: "Deal with the SQL databases that the cluster knows"}, command)
 }
 
 func (a *app) chore(command *cobra.Command, do action, done string) *cobra.Command {
@@ -104,11 +112,7 @@ func (a *app) chore(command *cobra.Command, do action, done string) *cobra.Comma
 		if err := do(ctx, c, args); err != nil {
 			return err
 		}
-		if a.json {
-			a.note(a.encoder().Encode(map[string]string{done: args[0]}))
-		} else {
-			a.printf("%s %s\n", done, args[0])
-		}
+		a.message(&emptypb.Empty{}, func() { a.printf("%s %s\n", done, args[0]) })
 		return nil
 	})
 	return command

@@ -20,20 +20,12 @@ import (
 const waitHelp = "wait up to --timeout for its end; exit 0 if completed, 3 if compensated, 4 if not yet known"
 
 func (a *app) saga() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "saga",
-		Short: "Run sagas: steps at services, undone in reverse if one fails",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New("expected decree saga start, list, show, retry, cancel, signal or resolve")
-		},
-	}
 	var step string
 	var compensation bool
 	resolve := a.sagaSteer("resolve NAME [RESULT]", "Take a failing action or compensation as done by hand; RESULT is JSON",
 		"resolve order-17 --step charge\n  decree saga resolve order-17 --step charge --compensation", 1, 2, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 			if !compensation {
-				return c.ResolveSaga(ctx, args[0], step, args[1])
+				return c.ResolveSaga(ctx, args[0], step, []byte(args[1]))
 			}
 			if args[1] != "" {
 				return nil, usageError{errors.New("a compensation has no result")}
@@ -42,7 +34,8 @@ func (a *app) saga() *cobra.Command {
 		})
 	resolve.Flags().StringVar(&step, "step", "", "do nothing unless the saga is at `STEP`")
 	resolve.Flags().BoolVar(&compensation, "compensation", false, "resolve the step's compensation or Cancel, and not its action or Confirm")
-	command.AddCommand(a.sagaStart(), a.sagaList(), a.sagaShow(), resolve,
+	return family(&cobra.Command{Use: "saga", Short: "Run sagas: steps at services, undone in reverse if one fails"},
+		a.sagaStart(), a.sagaList(), a.sagaShow(), resolve,
 		a.sagaSteer("retry NAME", "Make a saga's next try now", "retry order-17", 1, 1,
 			func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 				return c.RetrySaga(ctx, args[0])
@@ -53,9 +46,8 @@ func (a *app) saga() *cobra.Command {
 			}),
 		a.sagaSteer("signal NAME SIGNAL [VALUE]", "End a saga's wait for a signal, now or when it gets there; VALUE is JSON",
 			`signal order-17 approved '{"by": "ann"}'`, 2, 3, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
-				return c.SignalSaga(ctx, args[0], args[1], args[2])
+				return c.SignalSaga(ctx, args[0], args[1], []byte(args[2]))
 			}))
-	return command
 }
 
 func (a *app) sagaStart() *cobra.Command {
@@ -112,10 +104,10 @@ func readDefinition(file string) (text, label string, err error) {
 func (a *app) sagaShow() *cobra.Command {
 	var wait bool
 	command := &cobra.Command{Use: "show NAME", Short: "Show a saga, with each step's tries and result",
-		Example: "  decree saga show order-17", Args: sagaArguments(1, 1)}
+		Example: "  decree saga show order-17", Args: arguments(1, 1)}
 	command.Flags().BoolVar(&wait, "wait", false, waitHelp)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		get := c.Saga
+		get := c.GetSaga
 		if wait {
 			get = c.WaitSaga
 		}
@@ -128,7 +120,7 @@ func (a *app) sagaShow() *cobra.Command {
 func (a *app) sagaList() *cobra.Command {
 	var state string
 	command := &cobra.Command{Use: "list [PREFIX]", Short: "List the sagas by name",
-		Example: "  decree saga list --state stuck\n  decree saga list order-", Args: sagaArguments(0, 1)}
+		Example: "  decree saga list --state stuck\n  decree saga list order-", Args: arguments(0, 1)}
 	command.Flags().StringVar(&state, "state", "", "only those in `STATE`: "+strings.Join(api.SagaStates, ", "))
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
 		var all api.ListSagasResponse
@@ -153,20 +145,11 @@ func (a *app) sagaList() *cobra.Command {
 
 // sagaSteer gives do as many arguments as it may take, with "" for those left out.
 func (a *app) sagaSteer(use, short, example string, least, most int, do func(context.Context, *client.Client, []string) (*api.Saga, error)) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Example: "  decree saga " + example, Args: sagaArguments(least, most),
+	return &cobra.Command{Use: use, Short: short, Example: "  decree saga " + example, Args: arguments(least, most),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			saga, err := do(ctx, c, append(args, make([]string, most-len(args))...))
 			return a.sagaResult(saga, err, a.sagaLine)
 		})}
-}
-
-func sagaArguments(least, most int) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		if arguments(least, most)(command, args) != nil {
-			return fmt.Errorf("expected decree saga %s", command.Use)
-		}
-		return nil
-	}
 }
 
 // sagaResult prints the saga if there is one, and returns the error.

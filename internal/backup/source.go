@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -22,10 +21,9 @@ const (
 
 var errNotFrozen = errors.New("its frozen state is gone")
 
-// Source serves a replica's part in backups, and passes other calls on.
+// Source serves a replica's part in backups.
 type Source struct {
-	group  *replica.Group
-	others route.Server
+	group *replica.Group
 
 	mu     sync.Mutex
 	frozen map[uint64]*frozen
@@ -40,16 +38,13 @@ type frozen struct {
 }
 
 // NewSource returns the source for a replica.
-func NewSource(group *replica.Group, others route.Server) *Source {
-	return &Source{group: group, others: others, frozen: map[uint64]*frozen{}}
+func NewSource(group *replica.Group) *Source {
+	return &Source{group: group, frozen: map[uint64]*frozen{}}
 }
 
 // Serve implements route.Server.
 func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	cut := call.GetCut()
-	if cut == nil {
-		return s.others.Serve(ctx, call)
-	}
 	result, f := &wire.Result{}, s.use(cut.GetId())
 	switch step := cut.GetStep(); {
 	case step == wire.Cut_FREEZE:

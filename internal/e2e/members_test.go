@@ -37,7 +37,7 @@ func expectRefusal(t *testing.T, want string) func(*api.Members, error) {
 	t.Helper()
 	return func(_ *api.Members, err error) {
 		t.Helper()
-		if !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, client.ErrWrongState) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal with %q", err, want)
 		}
 	}

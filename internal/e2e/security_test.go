@@ -207,7 +207,7 @@ func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
 	}
 	denied(reader.DoNamed(t.Context(), "a name stays used up", client.Get("alice")))
 	denied(connectAs(t, c, "").Do(t.Context(), client.Get("alice")))
-	_, err := writer.ResolveSaga(t.Context(), "order", "", "")
+	_, err := writer.ResolveSaga(t.Context(), "order", "", nil)
 	denied(client.Result{}, err)
 	c.Expect(t, "alice", "100")
 

@@ -986,7 +986,7 @@ func RegisterDecreeHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 		var stream runtime.ServerTransportStream
 		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/dismiss"))
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/heuristic/dismiss"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1006,7 +1006,7 @@ func RegisterDecreeHandlerServer(ctx context.Context, mux *runtime.ServeMux, ser
 		var stream runtime.ServerTransportStream
 		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/forget"))
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/resource/forget"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1437,7 +1437,7 @@ func RegisterDecreeHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/dismiss"))
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/DismissHeuristics", runtime.WithHTTPPathPattern("/v1/heuristic/dismiss"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1454,7 +1454,7 @@ func RegisterDecreeHandlerClient(ctx context.Context, mux *runtime.ServeMux, cli
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
-		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/forget"))
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/decree.v1.Decree/ForgetResource", runtime.WithHTTPPathPattern("/v1/resource/forget"))
 		if err != nil {
 			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
 			return
@@ -1667,8 +1667,8 @@ var (
 	pattern_Decree_GetResource_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "resource"}, ""))
 	pattern_Decree_Enlist_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "enlist"}, ""))
 	pattern_Decree_Diagnose_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "doctor"}, ""))
-	pattern_Decree_DismissHeuristics_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "dismiss"}, ""))
-	pattern_Decree_ForgetResource_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "forget"}, ""))
+	pattern_Decree_DismissHeuristics_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "heuristic", "dismiss"}, ""))
+	pattern_Decree_ForgetResource_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "resource", "forget"}, ""))
 	pattern_Decree_Try_0               = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "try"}, ""))
 	pattern_Decree_AddRelay_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "add"}, ""))
 	pattern_Decree_RemoveRelay_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"v1", "outbox", "remove"}, ""))

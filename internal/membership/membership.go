@@ -17,20 +17,16 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// Keeper serves the calls about the roster on a replica of the coordinator, and passes the others on.
+// Keeper serves the calls about the roster on a replica of the coordinator.
 type Keeper struct {
-	Log    replica.Log
-	State  *replica.State[*coordinator.State]
-	Others route.Server
+	Log   replica.Log
+	State *replica.State[*coordinator.State]
 }
 
 // Serve implements route.Server.
 func (k Keeper) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	switch {
-	case call.GetCommand().GetReshape().GetKind() != nil:
+	if call.GetCommand().GetReshape().GetKind() != nil {
 		return k.Log.Propose(ctx, call.GetCommand())
-	case call.GetRoster() == nil:
-		return k.Others.Serve(ctx, call)
 	}
 	if err := k.Log.Confirm(ctx); err != nil {
 		return nil, err

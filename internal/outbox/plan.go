@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -71,7 +70,7 @@ func (m Means) diagnose(ctx context.Context, plan *wire.RelayPlan, existing []*w
 	beside.Wait()
 	findings := slices.Concat(ofTable, ofSink)
 	for _, finding := range findings {
-		finding.Resource, finding.Node, finding.Detail = fmt.Sprint("relay ", plan.GetName()), m.Node, line(finding.GetDetail())
+		finding.Relay, finding.Node, finding.Detail = plan.GetName(), m.Node, line(finding.GetDetail())
 	}
 	return findings
 }

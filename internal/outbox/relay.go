@@ -61,8 +61,8 @@ func (r *relay) describe(ctx context.Context, node string) *api.Relay {
 	trouble := r.unfit
 	var failing []failure
 	for i, counted := range inParallel(r.pumps, func(p *pump) reading { return p.gauge.read(ctx) }) {
-		d.Backlog += counted.Events
-		d.OldestMs = max(d.GetOldestMs(), uint64(counted.Oldest.Milliseconds()))
+		d.Backlog = wire.Capped(uint64(d.GetBacklog()) + counted.Events)
+		d.OldestMs = max(d.GetOldestMs(), wire.Capped(counted.Oldest.Milliseconds()))
 		standing := r.pumps[i].board.standing()
 		d.Delivered += standing.delivered
 		failing, trouble = append(failing, standing.failing...), cmp.Or(trouble, standing.trouble, counted.err)
@@ -75,7 +75,7 @@ func (r *relay) describe(ctx context.Context, node string) *api.Relay {
 	for _, f := range failing[:min(len(failing), listedFailures)] {
 		event := f.GetEvent()
 		d.Failing = append(d.Failing, &api.FailingEvent{Id: line(event.GetId()), Aggregatetype: line(event.GetAggregatetype()), Aggregateid: line(event.GetAggregateid()),
-			Type: line(event.GetType()), Tries: uint32(f.tries), FailingMs: uint64(time.Since(f.since).Milliseconds()), Error: f.why})
+			Type: line(event.GetType()), Tries: uint32(f.tries), FailingMs: wire.Capped(time.Since(f.since).Milliseconds()), Error: f.why})
 	}
 	return d
 }

@@ -46,7 +46,6 @@ type Means struct {
 type Runner struct {
 	log    replica.Log
 	state  *replica.State[*coordinator.State]
-	others route.Server
 	logger *slog.Logger
 
 	started chan struct{} // closed once life and means are set
@@ -60,9 +59,9 @@ type Runner struct {
 	workers sync.WaitGroup
 }
 
-// NewRunner returns the runner for a replica. It passes other calls on to others.
-func NewRunner(log replica.Log, state *replica.State[*coordinator.State], others route.Server, logger *slog.Logger) *Runner {
-	return &Runner{log: log, state: state, others: others, logger: logger, started: make(chan struct{})}
+// NewRunner returns the runner for a replica.
+func NewRunner(log replica.Log, state *replica.State[*coordinator.State], logger *slog.Logger) *Runner {
+	return &Runner{log: log, state: state, logger: logger, started: make(chan struct{})}
 }
 
 // Run takes the relays over whenever the replica leads, until the context ends.

@@ -21,9 +21,6 @@ func Call(call *wire.OutboxCall) *wire.Call {
 
 // Serve implements route.Server.
 func (r *Runner) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	if call.GetOutbox() == nil {
-		return r.others.Serve(ctx, call)
-	}
 	select {
 	case <-r.started:
 	default:

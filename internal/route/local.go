@@ -18,6 +18,15 @@ type Replica struct {
 	Leader func() string
 }
 
+// Call implements Node.
+func (r Replica) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	result, err := r.Serve(ctx, call)
+	if err != nil {
+		return nil, &Redirect{Leader: r.Leader(), Reason: err.Error()}
+	}
+	return result, nil
+}
+
 // NotHosted is the reason of a Redirect from a node that has nothing under that name.
 const NotHosted = "not on this node"
 
@@ -30,9 +39,5 @@ func (l Local) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if !hosted {
 		return nil, &Redirect{Reason: NotHosted}
 	}
-	result, err := replica.Serve(ctx, call)
-	if err != nil {
-		return nil, &Redirect{Leader: replica.Leader(), Reason: err.Error()}
-	}
-	return result, nil
+	return replica.Call(ctx, call)
 }

@@ -49,14 +49,13 @@ type Means struct {
 type Runner struct {
 	log     replica.Log
 	state   *replica.State[*coordinator.State]
-	others  route.Server
 	logger  *slog.Logger
 	current atomic.Pointer[reign] // nil while it does not lead
 }
 
-// NewRunner returns the runner for a replica. It passes other calls on to others.
-func NewRunner(log replica.Log, state *replica.State[*coordinator.State], others route.Server, logger *slog.Logger) *Runner {
-	return &Runner{log: log, state: state, others: others, logger: logger}
+// NewRunner returns the runner for a replica.
+func NewRunner(log replica.Log, state *replica.State[*coordinator.State], logger *slog.Logger) *Runner {
+	return &Runner{log: log, state: state, logger: logger}
 }
 
 // Run takes over whenever the replica leads, until the context ends.
@@ -119,9 +118,6 @@ func (r *Runner) rule(ctx context.Context, means Means, number uint64) {
 
 // Serve implements route.Server.
 func (r *Runner) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	if call.GetSaga() == nil {
-		return r.others.Serve(ctx, call)
-	}
 	g := r.current.Load()
 	if g == nil {
 		return nil, replica.ErrNotLeader

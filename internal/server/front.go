@@ -167,7 +167,7 @@ func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	if info.Server == f.health || err == nil {
 		response, err = handle(ctx, request)
 	}
-	if err != nil {
+	if err != nil && status.Code(err) != codes.DeadlineExceeded {
 		if trailerErr := grpc.SetTrailer(ctx, metadata.Pairs(api.RefusedTrailer, "true")); trailerErr != nil {
 			return nil, errors.Join(err, trailerErr)
 		}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -8,19 +9,21 @@ import (
 	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/membership"
+	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/saga"
 	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/internal/wire"
 )
 
 // hosted is one of this node's replicas, with the work that it does when it leads.
 type hosted struct {
 	group   *replica.Group
 	machine replica.Machine
-	local   route.Local
+	local   route.Replica
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -32,13 +35,13 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	h := &hosted{}
 	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
 		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
-	var serve func() route.Server
+	var serve func() servers
 	if name == route.Coordinator {
 		state := replica.NewState(coordinator.New())
-		config.Machine, serve = state, func() route.Server { return m.coordinate(h, state) }
+		config.Machine, serve = state, func() servers { return m.coordinate(h, state) }
 	} else {
 		state := replica.NewState(shard.New())
-		config.Machine, serve = state, func() route.Server { return kv.NewLeader(h.group, state) }
+		config.Machine, serve = state, func() servers { return servers{transactions: kv.NewLeader(h.group, state)} }
 		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {
@@ -46,23 +49,46 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	}
 	h.machine = config.Machine
 	h.life, h.stop = context.WithCancel(m.life)
-	h.local = route.Local{name: {Server: backup.NewSource(h.group, serve()), Leader: h.group.Leader}}
+	all := serve()
+	all.backups = backup.NewSource(h.group)
+	h.local = route.Replica{Server: &all, Leader: h.group.Leader}
 	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
 	return h, nil
 }
 
-// coordinate starts the work of a replica of the coordinator, and returns the server of its calls.
-func (m *member) coordinate(h *hosted, state *replica.State[*coordinator.State]) route.Server {
+// coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
+func (m *member) coordinate(h *hosted, state *replica.State[*coordinator.State]) servers {
 	leader := txnmgr.NewLeader(h.group, state, m.logger)
 	h.workers.Go(func() { leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog) })
 
-	sagas := saga.NewRunner(h.group, state, leader, m.logger)
+	sagas := saga.NewRunner(h.group, state, m.logger)
 	means := saga.Means{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
 	h.workers.Go(func() { sagas.Run(h.life, means) })
 
-	relays := newRelays(h.group, state, sagas, m.logger)
-	h.workers.Go(func() { relays.run(h.life, m.tools) })
-	return membership.Keeper{Log: h.group, State: state, Others: relays}
+	relays := outbox.NewRunner(h.group, state, m.logger)
+	h.workers.Go(func() {
+		relays.Run(h.life, outbox.Means{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
+	})
+	return servers{transactions: leader, sagas: sagas, relays: relays, roster: membership.Keeper{Log: h.group, State: state}}
+}
+
+// servers share a replica's calls among them. A shard has only the first two.
+type servers struct{ transactions, backups, sagas, relays, roster route.Server }
+
+// Serve implements route.Server.
+func (s *servers) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	var special route.Server
+	switch {
+	case call.GetCut() != nil:
+		special = s.backups
+	case call.GetSaga() != nil:
+		special = s.sagas
+	case call.GetOutbox() != nil:
+		special = s.relays
+	case call.GetRoster() != nil || call.GetCommand().GetReshape().GetKind() != nil:
+		special = s.roster
+	}
+	return cmp.Or(special, s.transactions).Serve(ctx, call)
 }
 
 func (h *hosted) close() error {

@@ -23,8 +23,8 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// tools is what the work on a node may use.
-type tools struct {
+// member is a node of a founded cluster: its replicas, and its way to the others.
+type member struct {
 	node, cluster string
 	router        *route.Router
 	store         *kv.Store
@@ -32,11 +32,7 @@ type tools struct {
 	databases     dburl.Databases
 	caller        *callout.Caller
 	logger        *slog.Logger
-}
 
-// member is a node of a founded cluster: its replicas, and its way to the others.
-type member struct {
-	tools
 	config  Config
 	dir     *dataDir
 	book    *book
@@ -60,7 +56,7 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 	identity := n.dir.identity.Load()
 	charter := identity.GetCharter()
 	m := &member{config: n.config, dir: n.dir, book: n.book, fail: n.fail, resources: route.Local{},
-		tools: tools{node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, logger: n.logger}}
+		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	var err error

@@ -21,14 +21,9 @@ const noMajority = "this node does not reach a coordinator that has a majority"
 
 // observe adds the routes that show how the node is doing, and returns the handler of all routes.
 func (f *front) observe(mux *http.ServeMux) http.Handler {
-	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		if !f.healthy() {
-			http.Error(w, noMajority, http.StatusServiceUnavailable)
-		}
-	})
 	// A node that cannot go on exits by itself, and a restart brings no majority back.
 	mux.HandleFunc("GET /live", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "live") })
-	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
+	ready := func(w http.ResponseWriter, _ *http.Request) {
 		switch {
 		case !f.isReady():
 			http.Error(w, status.Convert(errNotFounded).Message(), http.StatusServiceUnavailable)
@@ -39,7 +34,9 @@ func (f *front) observe(mux *http.ServeMux) http.Handler {
 		default:
 			fmt.Fprintln(w, "ready")
 		}
-	})
+	}
+	mux.HandleFunc("GET /ready", ready)
+	mux.HandleFunc("GET /health", ready)
 
 	watcher, cluster := monitor.New(f.monitored, f.healthy), prometheus.NewRegistry()
 	cluster.MustRegister(watcher, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "decree_certificate_expiry_timestamp_seconds",

@@ -16,11 +16,11 @@ import (
 func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest) (*api.Answer, error) {
 	lookup := &wire.Lookup{Name: request.GetName(), Body: request.GetFingerprint()}
 	if request.GetTransaction() != "" {
-		t, err := parseOpen(request.GetTransaction())
+		id, err := parseListed(request.GetTransaction())
 		if err != nil {
 			return nil, err
 		}
-		lookup.Attempts = []*wire.Id{t.ID.Wire()}
+		lookup.Attempts = []*wire.Id{id.Wire()}
 	} else if request.GetName() == "" {
 		return nil, invalid(errors.New("give a name or a transaction"))
 	}

@@ -83,7 +83,7 @@ func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
 }
 
 // lag is how many entries a node's replica has applied fewer than the most advanced, or 0 if the node is down.
-func lag(descriptions map[string]*wire.Description, node, group string) uint64 {
+func lag(descriptions map[string]*wire.Description, node, group string) uint32 {
 	if descriptions[node] == nil {
 		return 0
 	}
@@ -91,7 +91,7 @@ func lag(descriptions map[string]*wire.Description, node, group string) uint64 {
 	for _, description := range descriptions {
 		furthest = max(furthest, description.GetApplied()[group])
 	}
-	return furthest - descriptions[node].GetApplied()[group]
+	return wire.Capped(furthest - descriptions[node].GetApplied()[group])
 }
 
 // rollCall returns what the members that answer say of themselves.
@@ -123,7 +123,7 @@ func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if err != nil {
-		return nil, unavailable(fmt.Errorf("%w; the change may yet be made, and is safe to ask for again", err))
+		return nil, unsettled(err)
 	}
 	return c.list(ctx, latest), nil
 }

@@ -43,6 +43,16 @@ func parseOpen(text string) (txnmgr.Open, error) {
 	return txnmgr.Open{ID: id, Age: time.Duration(age)}, nil
 }
 
+// parseListed does without the age, which a heuristic outcome's id lacks.
+func parseListed(text string) (fsm.ID, error) {
+	text, _, _ = strings.Cut(text, ".")
+	id, ok := fsm.ParseID(text)
+	if !ok || id.Coordinator != 0 {
+		return id, invalid(errors.New("the transaction id is not one that Begin returned, or that the list of transactions shows"))
+	}
+	return id, nil
+}
+
 // admitOpen is admit for a call about an open transaction.
 func (s *Service) admitOpen(ctx context.Context, text string, timeoutMs uint32, bytes int) (context.Context, txnmgr.Open, func(), error) {
 	t, err := parseOpen(text)

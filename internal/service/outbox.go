@@ -3,12 +3,12 @@ package service
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/wire"
 )
@@ -24,7 +24,9 @@ func (s *Service) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.O
 	case err != nil && call.GetList():
 		return nil, unavailable(err)
 	case err != nil:
-		return nil, unavailable(fmt.Errorf("%w; the change may yet take effect", err))
+		return nil, unsettled(err)
+	case objection == coordinator.NoSuchRelay(call.GetRemove()+call.GetRetry().GetRelay()+call.GetDeadLetter().GetRelay()):
+		return nil, status.Error(codes.NotFound, objection)
 	case objection != "":
 		return nil, status.Error(codes.FailedPrecondition, objection)
 	}

@@ -76,7 +76,7 @@ func (s *Service) overview(ctx context.Context) overview {
 }
 
 func (s *Service) ageMs(since time.Duration) uint32 {
-	return uint32(max(0, s.clock.Estimate()-since).Milliseconds())
+	return wire.Capped((s.clock.Estimate() - since).Milliseconds())
 }
 
 // GetStatus implements api.DecreeServer.

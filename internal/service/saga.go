@@ -151,7 +151,7 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 	defer done()
 	answer, err := saga.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
 	if err != nil {
-		return nil, unavailable(fmt.Errorf("%w; the change may yet take effect", err))
+		return nil, unsettled(err)
 	}
 	return sagaOf(answer)
 }

@@ -1,8 +1,8 @@
 // Package service is the client API without a network: it checks each call,
 // picks the cheapest path that is safe for it, and words the answer.
 //
-// An error from here means that the call changed nothing. Whatever might have
-// is an Answer, if need be "unknown".
+// An error from here means that the call changed nothing, unless it is from
+// unsettled. A commit that might have is an Answer, if need be "unknown".
 package service
 
 import (
@@ -133,3 +133,8 @@ func answerOf(result rm.Result, name string) *api.Answer {
 func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }
 
 func unavailable(err error) error { return status.Error(codes.Unavailable, err.Error()) }
+
+// unsettled is for an operator's change that was sent to the coordinator, and not answered.
+func unsettled(err error) error {
+	return status.Errorf(codes.DeadlineExceeded, "%v; the change may yet take effect", err)
+}

@@ -26,8 +26,8 @@ const (
 	votePoll = 50 * time.Millisecond
 )
 
-// ErrOtherBranches means that a transaction committed without a listed branch.
-var ErrOtherBranches = errors.New("the transaction had already committed with other receipts")
+// errOtherBranches means that a transaction committed without a listed branch.
+var errOtherBranches = errors.New("the transaction had already committed with other receipts")
 
 // Open is a transaction that spans calls, and perhaps processes.
 type Open struct {
@@ -92,7 +92,7 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm
 	for _, member := range members {
 		if attempt.GetState() == wire.Attempt_COMMITTED &&
 			coordinator.VerdictOn(attempt, member.GetParticipant(), member.GetNumber()) != coordinator.Commit {
-			return rm.Result{}, ErrOtherBranches
+			return rm.Result{}, errOtherBranches
 		}
 	}
 	return ResultOf(attempt), nil

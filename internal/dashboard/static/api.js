@@ -2,13 +2,13 @@
 // The node's routes, and the forms of their answers. Protobuf's JSON has 64-bit numbers as text.
 
 /**
- * @typedef {{node: string, reachable: boolean, lag: string}} Replica
+ * @typedef {{node: string, reachable: boolean, lag: number}} Replica
  * @typedef {{name: string, leader: string, replicas: Replica[], used_bytes: string, quota_bytes: string}} Group
  * @typedef {{name: string, database: string, reachable: boolean, in_doubt: number, oldest_ms: number}} Resource
  * @typedef {{cluster: string, node: string, groups: Group[], resources: Resource[]}} Status
  * @typedef {{id: string, name: string, state: string, age_ms: number, in_doubt: string[], waits_for: string[]}} Transaction
  * @typedef {{transaction: string, name: string, resource: string, outcome: string}} Heuristic
- * @typedef {{name: string, resource: string, table: string, sink: string, backlog: string, oldest_ms: string, error: string,
+ * @typedef {{name: string, resource: string, table: string, sink: string, backlog: number, oldest_ms: number, error: string,
  *   failing_count: number, failing: {id: string, aggregateid: string, tries: number, error: string}[]}} Relay
  * @typedef {"committed" | "aborted" | "unknown" | "reads" | "sagas"} Counter
  * @typedef {Record<Counter | "uptime_ms", string> & {latency: {up_to_ms: number, count: string}[]}} Traffic

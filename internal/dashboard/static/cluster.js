@@ -33,7 +33,7 @@ function replicaCell(group, node) {
   if (group.leader === node) return badge("leader", "good");
   if (!replica.reachable) return badge("down", "bad");
   if (!group.leader) return muted("up"); // those that are down may be ahead of it
-  const lag = Number(replica.lag);
+  const { lag } = replica;
   return lag > alarmingLag ? badge(`lag ${number(lag)}`, "warn") : muted(`lag ${number(lag)}`);
 }
 

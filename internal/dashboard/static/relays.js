@@ -29,8 +29,8 @@ export function relays(all) {
     heading("Outbox relays"),
     table(columns, all.flatMap((relay) => [
       row(h("span", { class: "name", title: `to ${relay.sink}` }, relay.name), relay.resource ? `${relay.resource}: ${relay.table}` : "the shards",
-        badge(isFailing(relay) ? "failing" : "delivering"), number(Number(relay.backlog)),
-        relay.backlog === "0" ? "–" : duration(Number(relay.oldest_ms))),
+        badge(isFailing(relay) ? "failing" : "delivering"), number(relay.backlog),
+        relay.backlog === 0 ? "–" : duration(relay.oldest_ms)),
       ...(isFailing(relay) ? [details(relay)] : []),
     ])),
   ];

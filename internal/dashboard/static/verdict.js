@@ -25,7 +25,7 @@ const namesOf = (things) => things.map(({ name }) => name);
 
 /** @param {Overview} overview */
 function troubles({ status, transactions, sagas, relays }) {
-  const lagging = status.groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => Number(lag) > alarmingLag).map(({ node }) => node));
+  const lagging = status.groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => lag > alarmingLag).map(({ node }) => node));
   const oldestMs = transactions.transactions.find((t) => t.in_doubt.length > 0)?.age_ms ?? 0;
   const stuck = sagas?.stuck ?? 0;
   return [
@@ -37,7 +37,7 @@ function troubles({ status, transactions, sagas, relays }) {
     oldestMs > alarmingAgeMs && `A transaction has been in doubt for ${duration(oldestMs)}.`,
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
     ...relays.map((relay) => isFailing(relay) ? `The relay ${relay.name} is failing.`
-      : Number(relay.oldest_ms) > alarmingBacklogMs && `The relay ${relay.name} is ${duration(Number(relay.oldest_ms))} behind.`),
+      : relay.oldest_ms > alarmingBacklogMs && `The relay ${relay.name} is ${duration(relay.oldest_ms)} behind.`),
   ].filter((trouble) => trouble !== false);
 }
 

@@ -2,7 +2,6 @@ package compat
 
 import (
 	"flag"
-	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
@@ -25,13 +24,13 @@ const (
 	surfaceFile = "testdata/surface.txt"
 )
 
-// The messages and their generated code are left to buf breaking, and the routes of sagas to their own test.
+// The messages and their generated code are left to buf breaking.
 func TestThePublicSurfaceOnlyGrows(t *testing.T) {
 	node, err := clustertest.NodeBinary()
 	must(t, err)
 	client, err := clustertest.ClientBinary()
 	must(t, err)
-	now := slices.Sorted(slices.Values(slices.Concat(goNames(t), flags(t, node), flags(t, client), routes(t))))
+	now := slices.Sorted(slices.Values(slices.Concat(goNames(t), flags(t, node), flags(t, client), spelledOut(t))))
 	text, err := os.ReadFile(surfaceFile)
 	must(t, err)
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
@@ -79,8 +78,8 @@ func declared(declaration ast.Decl) (names []string) {
 				names = append(names, strings.TrimPrefix(receiver+".", ".")+d.Name.Name+typesOf(d.Type.Params)+" "+typesOf(d.Type.Results))
 			}
 		case *ast.ValueSpec:
-			for _, name := range d.Names {
-				names = append(names, name.Name)
+			for i, name := range d.Names {
+				names = append(names, name.Name+textOf(d, i))
 			}
 		case *ast.TypeSpec:
 			names = append(names, members(d)...)
@@ -90,6 +89,16 @@ func declared(declaration ast.Decl) (names []string) {
 		return false
 	})
 	return names
+}
+
+// textOf is a string constant's value. A number is a limit, which may grow.
+func textOf(spec *ast.ValueSpec, i int) string {
+	if i < len(spec.Values) {
+		if literal, ok := spec.Values[i].(*ast.BasicLit); ok && literal.Kind == token.STRING {
+			return " = " + literal.Value
+		}
+	}
+	return ""
 }
 
 // members has a line for each field of a struct, since more may come.
@@ -121,7 +130,6 @@ func typesOf(fields *ast.FieldList) string {
 var (
 	commandLine = regexp.MustCompile(`(?m)^  ([a-z][a-z-]*) `)
 	flagLine    = regexp.MustCompile(`(?m)^ +((?:-\w, )?--[a-z-]+)`)
-	routeLine   = regexp.MustCompile(`(get|post): (/[\w/-]+)`)
 )
 
 // flags lists a command, its own flags, and the commands below it.
@@ -147,12 +155,26 @@ func flags(t *testing.T, program string, words ...string) []string {
 	return lines
 }
 
-func routes(t *testing.T) (lines []string) {
+// spelledOut finds routes, variables, metrics and the JSON fields that are not a message's, in the files that have them.
+func spelledOut(t *testing.T) (lines []string) {
 	t.Helper()
-	text, err := os.ReadFile(root + "api/routes.yaml")
-	must(t, err)
-	for _, match := range routeLine.FindAllStringSubmatch(string(text), -1) {
-		lines = append(lines, fmt.Sprint("route ", strings.ToUpper(match[1]), " ", match[2]))
+	for _, kind := range []struct{ name, files, pattern string }{
+		{"route", "api/routes.yaml", `((?:get|post): /[\w/-]+)`},
+		{"route", "internal/server/*.go", `"(?:GET )?(/(?:v1/saga/\w+|health|live|ready|metrics))"`},
+		{"variable", "cmd/*/*.go", `"(DECREE_\w+)"`},
+		{"metric", "internal/m*/*.go", `"(decree_\w+)"`},
+		{"field of a saga", "api/saga.go", `json:"(\w+)`},
+		{"field of the command line", "cmd/client/*.go", `json:"(\w+)`},
+	} {
+		paths, err := filepath.Glob(root + kind.files)
+		must(t, err)
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			must(t, err)
+			for _, match := range regexp.MustCompile(kind.pattern).FindAllStringSubmatch(string(text), -1) {
+				lines = append(lines, kind.name+" "+match[1])
+			}
+		}
 	}
-	return lines
+	return slices.Compact(slices.Sorted(slices.Values(lines)))
 }

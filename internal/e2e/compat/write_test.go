@@ -80,7 +80,7 @@ func writeAll(t *testing.T, dir string) {
 	must(t, err)
 	_, err = c.Client.StartSaga(ctx, "order", client.SagaText(order))
 	must(t, err)
-	_, err = c.Client.SignalSaga(ctx, "order", "approved", `"early"`)
+	_, err = c.Client.SignalSaga(ctx, "order", "approved", []byte(`"early"`))
 	must(t, err)
 	service.await(t, `/charge {"reservation":7}`, `/events "placed"`)
 	known := openTransaction(t, c, db)

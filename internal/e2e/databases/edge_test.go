@@ -92,7 +92,7 @@ func TestForgetIsRefusedWhereABranchMayBeLeft(t *testing.T) {
 	rollBackLeftovers(t, s.orders)
 	strand(t, s.Nodes[0], faults.AllPrepared, "", s.transfer(1))
 	s.repoint(t)
-	if err := s.Client.ForgetResource(t.Context(), "orders", false); !errors.Is(err, client.ErrInvalid) {
+	if err := s.Client.ForgetResource(t.Context(), "orders", false); !errors.Is(err, client.ErrWrongState) {
 		t.Errorf("with a branch in a database that no node reaches: %v", err)
 	}
 	s.awaitPrepared(t, ":billing:", 0)

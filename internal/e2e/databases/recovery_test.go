@@ -77,7 +77,7 @@ func TestADatabaseGetsItsCommitAfterEveryRetention(t *testing.T) {
 	if _, err := s.Client.Outcome(t.Context(), "order-17"); !errors.Is(err, client.ErrUnknown) {
 		t.Errorf("the name should have expired, but gives %v", err)
 	}
-	if err := s.Client.ForgetResource(t.Context(), "billing", true); !errors.Is(err, client.ErrInvalid) {
+	if err := s.Client.ForgetResource(t.Context(), "billing", true); !errors.Is(err, client.ErrWrongState) {
 		t.Errorf("forgetting a database that is owed a commit gave %v", err)
 	}
 	node.Signal(syscall.SIGTERM)

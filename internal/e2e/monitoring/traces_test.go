@@ -163,7 +163,7 @@ func TestASagasTraceOutlastsItsLeader(t *testing.T) {
 	traces.expect(t, start+" > saga action", "decree.step=reserve", "decree.result=done")
 
 	localcluster.Kill(c.LeaderOf(t, "coordinator"))
-	_, err := c.Client.SignalSaga(t.Context(), "order-1", "go", "")
+	_, err := c.Client.SignalSaga(t.Context(), "order-1", "go", nil)
 	must(t, err)
 	traces.expect(t, start+" > saga action", "decree.step=charge", "decree.result=refused")
 	traces.expect(t, start+" > saga compensate", "decree.step=reserve")

@@ -107,7 +107,7 @@ func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
 			t.Fatal(err)
 		}
 		hook.expect(t, "é/first", "É/free", "b/early", "b/next")
-		if _, err := s.Client.DeadLetterEvent(t.Context(), "r", early.GetId()); !errors.Is(err, client.ErrInvalid) {
+		if _, err := s.Client.DeadLetterEvent(t.Context(), "r", early.GetId()); !errors.Is(err, client.ErrWrongState) {
 			t.Errorf("moving an event that was delivered: %v", err)
 		}
 

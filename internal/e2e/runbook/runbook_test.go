@@ -123,7 +123,7 @@ func stageStuckSaga(t *testing.T, c *client.Client) {
 		fmt.Sprintf(`{"retry": {"stuck_after": 1}, "steps": [{"name": "charge", "action": %q, "compensate": %[1]q}]}`, service.URL)))
 	must(t, err)
 	clustertest.Eventually(t, func() error {
-		if saga, err := c.Saga(t.Context(), "order-17"); saga.GetState() != "stuck" {
+		if saga, err := c.GetSaga(t.Context(), "order-17"); saga.GetState() != "stuck" {
 			return errors.Join(err, fmt.Errorf("the saga is %v", saga))
 		}
 		return nil

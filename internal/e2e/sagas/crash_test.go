@@ -38,7 +38,7 @@ func TestAStepOnTheShardsAppliesOnceWhereverTheNodeDies(t *testing.T) {
 			client.Step{Name: "move", Txn: []client.Op{client.Add(name+"/a", 1), client.Add(name+"/b", 1)}}))
 		trap, err := node.CrashAt(t.Context(), step)
 		must(t, err)
-		_, err = c.Client.SignalSaga(t.Context(), name, "go", "")
+		_, err = c.Client.SignalSaga(t.Context(), name, "go", nil)
 		must(t, err)
 		select {
 		case <-node.Exited():

@@ -94,7 +94,7 @@ func (s *service) expect(t *testing.T, want ...string) {
 func awaitState(t *testing.T, c clustertest.Cluster, name, state string) (saga *api.Saga) {
 	t.Helper()
 	clustertest.Eventually(t, func() (err error) {
-		if saga, err = c.Client.Saga(t.Context(), name); err == nil && saga.GetState() != state {
+		if saga, err = c.Client.GetSaga(t.Context(), name); err == nil && saga.GetState() != state {
 			err = fmt.Errorf("it is not %s: %v", state, saga)
 		}
 		return err

@@ -51,7 +51,7 @@ func resultsFlow(t *testing.T, c clustertest.Cluster, s *service) {
 		{Name: "book", Txn: []client.Op{client.Put("flow/${approval.by}", "${quote.price}"), client.Get("flow/ann")}},
 		{Name: "tell", Action: s.URL + "/200", Payload: []byte(`["${saga.name}", "${book.flow/ann}", "` + client.Literal("${x}") + `"]`)},
 	}})
-	_, err := c.Client.SignalSaga(t.Context(), name, "approved", `{"by": "ann"}`)
+	_, err := c.Client.SignalSaga(t.Context(), name, "approved", []byte(`{"by": "ann"}`))
 	must(t, err)
 	saga, err := c.Client.WaitSaga(t.Context(), name)
 	if must(t, err); saga.GetSteps()[4].GetResult() != `["flow & é/1","40","${x}"]` || time.Since(began) < nap {
@@ -119,7 +119,7 @@ func nameUsedAgain(t *testing.T, c clustertest.Cluster, s *service) {
 		t.Fatal(err)
 	}
 	clustertest.Eventually(t, func() error {
-		if saga, err := c.Client.Saga(t.Context(), "brief"); !errors.Is(err, client.ErrNoSaga) {
+		if saga, err := c.Client.GetSaga(t.Context(), "brief"); !errors.Is(err, client.ErrNotFound) {
 			return errors.Join(err, fmt.Errorf("it has not expired: %v", saga))
 		}
 		return nil
@@ -144,8 +144,8 @@ func failedCheck(t *testing.T, c clustertest.Cluster, _ *service) {
 func badDefinition(t *testing.T, c clustertest.Cluster, s *service) {
 	t.Helper()
 	_, err := c.Client.StartSaga(t.Context(), "bad", steps(s.step("a", "/200", "/200"), s.step("a", "/200", "/200")))
-	_, lookErr := c.Client.Saga(t.Context(), "bad")
-	if !errors.Is(err, client.ErrInvalid) || !errors.Is(lookErr, client.ErrNoSaga) || len(s.seen()) > 0 {
+	_, lookErr := c.Client.GetSaga(t.Context(), "bad")
+	if !errors.Is(err, client.ErrInvalid) || !errors.Is(lookErr, client.ErrNotFound) || len(s.seen()) > 0 {
 		t.Errorf("the start gave %v, a look %v, and the service got %v", err, lookErr, s.seen())
 	}
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// MaxTick bounds one step of cluster time, so that a leader whose clock jumps
+// maxTick bounds one step of cluster time, so that a leader whose clock jumps
 // or whose process paused does not expire everything at once.
-const MaxTick = time.Second
+const maxTick = time.Second
 
 // State is one replica of the coordinator. Its readers may run together, but
 // not beside Apply, Snapshot or Restore.
@@ -124,7 +124,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 }
 
 func (s *State) tick(to time.Duration) {
-	s.now = max(s.now, min(to, s.now+MaxTick))
+	s.now = max(s.now, min(to, s.now+maxTick))
 	s.abortLapsed()
 	s.decided.Expire(s.now, s.retire)
 	s.requests.Expire(s.now)

@@ -36,11 +36,11 @@ func (s *store) evaluate(ops []*wire.Op) *trial {
 // reread repeats the reads of operations that passed before. It skips the
 // checks, since old graves may have gone meanwhile.
 func (s *store) reread(ops []*wire.Op) *trial {
-	return s.evaluate(slices.DeleteFunc(slices.Clone(ops), IsCheck))
+	return s.evaluate(slices.DeleteFunc(slices.Clone(ops), isCheck))
 }
 
-// IsCheck reports whether an operation only tests something.
-func IsCheck(op *wire.Op) bool {
+// isCheck reports whether an operation only tests something.
+func isCheck(op *wire.Op) bool {
 	return op.GetKind() >= wire.Op_EXISTS && op.GetKind() <= wire.Op_SCAN_VERSION
 }
 

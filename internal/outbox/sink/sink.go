@@ -35,7 +35,7 @@ type Sink interface {
 
 // Open connects to the sink.
 func (t *Target) Open(ctx context.Context, caller *callout.Caller) (Sink, error) {
-	if err := t.Permitted(caller); err != nil {
+	if err := t.permitted(caller); err != nil {
 		return nil, err
 	}
 	opened, err := t.kind.open(t, caller)
@@ -80,7 +80,7 @@ func within(ctx context.Context, send func(context.Context) error) error {
 
 // Diagnose checks that the sink could take events, and sends none.
 func (t *Target) Diagnose(ctx context.Context, caller *callout.Caller) []*api.Finding {
-	if err := t.Permitted(caller); err != nil {
+	if err := t.permitted(caller); err != nil {
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "")}
 	}
 	opened, err := t.Open(ctx, caller)

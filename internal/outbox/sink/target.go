@@ -69,8 +69,8 @@ func Parse(plan *wire.RelayPlan) (_ *Target, err error) {
 // String is the URL without its credentials and its query.
 func (t *Target) String() string { return t.shown }
 
-// Permitted tells why a node may not connect to the sink.
-func (t *Target) Permitted(caller *callout.Caller) error {
+// permitted tells why a node may not connect to the sink.
+func (t *Target) permitted(caller *callout.Caller) error {
 	if t.webhook != "" {
 		return caller.Check(t.webhook)
 	}

@@ -171,7 +171,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string) []*api.Finding {
 		identity = Finding("identity", false, "the name is not bound to a database yet", "mend the other checks; the node then binds it")
 	} else if err := a.verify(ctx, conn, bound); err != nil {
 		identity = Finding("identity", false, err.Error(),
-			"point this node's --resource at that database; if it was replaced for good, run decree forget --force "+a.name)
+			"point this node's --resource at that database; if it was replaced for good, run decree resource forget --force "+a.name)
 	}
 	return append(findings, identity)
 }

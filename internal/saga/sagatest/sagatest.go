@@ -59,7 +59,7 @@ func (c *Coordinator) open() error {
 	if c.Group, err = replica.Open(c.config); err != nil {
 		return err
 	}
-	runner := saga.NewRunner(c.Group, state, nil, c.config.Logger)
+	runner := saga.NewRunner(c.Group, state, c.config.Logger)
 	c.local[route.Coordinator] = route.Replica{Server: runner, Leader: c.Group.Leader}
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan struct{})

@@ -70,7 +70,7 @@ func (s *service) runSaga(ctx context.Context, w *Worker) {
 
 func (s *service) lookAtSaga(ctx context.Context, w *Worker, name string) ([]history.Step, error) {
 	saga, err := w.Client.WaitSaga(ctx, name)
-	if !saga.Ended() && !errors.Is(err, client.ErrNoSaga) {
+	if !saga.Ended() && !errors.Is(err, client.ErrNotFound) {
 		return nil, err
 	}
 	state := map[string]int64{api.SagaCompleted: checker.Completed, api.SagaCompensated: checker.Compensated}[saga.GetState()]

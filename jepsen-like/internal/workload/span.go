@@ -63,7 +63,7 @@ const abortTimeout = 500 * time.Millisecond
 
 // neverCommitted is the end of a transaction whose owner never asked to commit it.
 func neverCommitted(err error) error {
-	if errors.Is(err, client.ErrInvalid) {
+	if errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrWrongState) {
 		return err
 	}
 	return errors.New("given up before its commit: " + err.Error())

@@ -46,7 +46,7 @@ func (r *Recorder) add(op history.Op, err error) {
 	defer r.mu.Unlock()
 	op.ID = len(r.ops) + 1
 	r.ops = append(r.ops, op)
-	if r.surprise == nil && (errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrNameReused) || errors.Is(err, errGarbled)) {
+	if r.surprise == nil && (errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrWrongState) || errors.Is(err, client.ErrNameReused) || errors.Is(err, errGarbled)) {
 		r.surprise = fmt.Errorf("%v ended in: %w", op, err)
 	}
 }
