@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"syscall"
 	"time"
 
@@ -33,6 +34,7 @@ type reply struct {
 // conn is an HTTP/1.1 connection, for one caller at a time.
 type conn struct {
 	tcp       net.Conn
+	secure    bool
 	socket    syscall.RawConn
 	allowance io.LimitedReader
 	in        *bufio.Reader
@@ -49,7 +51,7 @@ func dial(ctx context.Context, to origin) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{tcp: stream}
+	c := &conn{tcp: stream, secure: to.secure}
 	if c.socket, err = stream.(syscall.Conn).SyscallConn(); err != nil {
 		c.close()
 		return nil, err
@@ -71,7 +73,16 @@ func (c *conn) quiet() (quiet bool) {
 		_, err := syscall.Read(int(fd), make([]byte, 1))
 		quiet = errors.Is(err, syscall.EAGAIN)
 	})
-	return quiet && err == nil
+	return quiet && err == nil && (!c.secure || c.drained())
+}
+
+// drained reports whether the TLS layer holds nothing. It reads ahead, and what it has is no longer in the socket.
+func (c *conn) drained() bool {
+	if c.allowance.N = 1; c.tcp.SetReadDeadline(time.Unix(1, 0)) != nil {
+		return false
+	}
+	_, err := c.in.Peek(1)
+	return errors.Is(err, os.ErrDeadlineExceeded) && c.tcp.SetReadDeadline(time.Time{}) == nil
 }
 
 // exchange also reports whether the connection can carry another. With an error, a status may still have come.

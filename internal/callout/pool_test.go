@@ -2,6 +2,7 @@ package callout_test
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -142,20 +143,53 @@ func TestALateReplyIsNotTheNextCalls(t *testing.T) {
 	}
 }
 
-func TestHTTPSChecksTheName(t *testing.T) {
+// serveTrusted starts a service on https, and makes its certificate a root.
+func serveTrusted(t *testing.T, handle http.HandlerFunc) *httptest.Server {
+	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("SSL_CERT_FILE is not read here")
 	}
-	service := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer service.Close()
+	service := httptest.NewUnstartedServer(handle)
+	service.TLS = &tls.Config{DynamicRecordSizingDisabled: true}
+	service.StartTLS()
+	t.Cleanup(service.Close)
 	roots := filepath.Join(t.TempDir(), "roots")
 	clustertest.Must(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: service.Certificate().Raw}), 0o600))
 	t.Setenv("SSL_CERT_FILE", roots)
-	c := newCaller(t, 1)
-	for range 2 {
-		clustertest.Must(t, c.Post(t.Context(), service.URL, http.Header{}, ""))
+	return service
+}
+
+func TestHTTPSChecksTheNameAndKeepsTheConnection(t *testing.T) {
+	service, c := serveTrusted(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "%q", r.RemoteAddr) }), newCaller(t, 1)
+	first, second := c.Call(t.Context(), callout.Request{URL: service.URL}), c.Call(t.Context(), callout.Request{URL: service.URL})
+	if first.GetResult() == "" || first.GetResult() != second.GetResult() {
+		t.Errorf("got %v, and then %v", first, second)
 	}
 	if err := c.Post(t.Context(), strings.Replace(service.URL, "127.0.0.1", "localhost", 1), http.Header{}, ""); !strings.Contains(fmt.Sprint(err), "certificate") {
 		t.Errorf("another name gave %v", err)
+	}
+}
+
+// The first reply just fills the reader's buffer, so the second stays in the TLS layer.
+func TestASpareReplyOverHTTPSIsNotTheNextCalls(t *testing.T) {
+	const head = "HTTP/1.1 200 OK\r\nContent-Length: %04d\r\n\r\n"
+	length := 4096 - len(head)
+	service, c := serveTrusted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/twice" {
+			w.WriteHeader(http.StatusConflict)
+			return
+		}
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer conn.Close()
+		fmt.Fprintf(conn, head+"%s"+head, length, strings.Repeat(" ", length), 0)
+		<-t.Context().Done()
+	}), newCaller(t, 1)
+	first, second := c.Call(t.Context(), callout.Request{URL: service.URL + "/twice"}), c.Call(t.Context(), callout.Request{URL: service.URL})
+	if first.GetOutcome() != wire.SagaReport_DONE || second.GetOutcome() != wire.SagaReport_REFUSED {
+		t.Errorf("got %v, and then %v", first.GetOutcome(), second.GetOutcome())
 	}
 }
