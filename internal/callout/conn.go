@@ -23,6 +23,8 @@ const (
 	maxHeaderBytes = 64 << 10
 	// maxFramedBytes is room for a result that comes a byte to a chunk.
 	maxFramedBytes = 8 * api.MaxResultBytes
+	// smallBytes of body fit the sockets' buffers, whether or not the service reads them.
+	smallBytes = 16 << 10
 )
 
 // reply has one byte more of the body than a result may have, if there is more.
@@ -88,14 +90,41 @@ func (c *conn) drained() bool {
 // exchange also reports whether the connection can carry another. With an error, a status may still have come.
 func (c *conn) exchange(ctx context.Context, request *http.Request) (_ reply, reusable bool, _ error) {
 	stop := context.AfterFunc(ctx, c.close)
+	talk := c.inTurn
+	if request.ContentLength > smallBytes {
+		talk = c.atOnce
+	}
+	answer, reusable, err := talk(request)
+	if err != nil {
+		err = cmp.Or(ctx.Err(), err)
+	}
+	return answer, stop() && reusable, err
+}
+
+func (c *conn) inTurn(request *http.Request) (_ reply, reusable bool, _ error) {
 	// A service may answer and hang up before it has read everything.
-	unsent := cmp.Or(request.Write(c.out), c.out.Flush())
+	unsent := c.write(request)
 	answer, whole, err := c.read(request)
 	if err != nil {
-		err = cmp.Or(ctx.Err(), unsent, err)
+		err = cmp.Or(unsent, err)
 	}
-	return answer, stop() && whole && unsent == nil, err
+	return answer, whole && unsent == nil, err
 }
+
+// atOnce reads while it writes, since a service may stop reading once it answers.
+func (c *conn) atOnce(request *http.Request) (_ reply, reusable bool, _ error) {
+	sent := make(chan error, 1)
+	go func() { sent <- c.write(request) }()
+	answer, whole, err := c.read(request)
+	// One that has accepted the request gets the rest of it, unless it is waiting to write more.
+	if err != nil || answer.status/100 != 2 || len(answer.body) > api.MaxResultBytes {
+		c.close()
+		whole = false
+	}
+	return answer, <-sent == nil && whole, err
+}
+
+func (c *conn) write(request *http.Request) error { return cmp.Or(request.Write(c.out), c.out.Flush()) }
 
 func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 	c.allowance.N = maxHeaderBytes

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -191,5 +192,47 @@ func TestASpareReplyOverHTTPSIsNotTheNextCalls(t *testing.T) {
 	first, second := c.Call(t.Context(), callout.Request{URL: service.URL + "/twice"}), c.Call(t.Context(), callout.Request{URL: service.URL})
 	if first.GetOutcome() != wire.SagaReport_DONE || second.GetOutcome() != wire.SagaReport_REFUSED {
 		t.Errorf("got %v, and then %v", first.GetOutcome(), second.GetOutcome())
+	}
+}
+
+func TestAReplyBeforeALargeRequestIsRead(t *testing.T) {
+	const size = 16 << 20 // more than the sockets' buffers hold
+	read := make(chan int64, 1)
+	for name, c := range map[string]struct {
+		handle  func(http.ResponseWriter, *http.Request, *http.ResponseController)
+		outcome wire.SagaReport_Outcome
+	}{
+		"a refusal, and no more": {func(w http.ResponseWriter, _ *http.Request, control *http.ResponseController) {
+			w.Header().Set("Content-Length", "0")
+			w.WriteHeader(http.StatusConflict)
+			_ = control.Flush() // a failure shows in the outcome
+			<-t.Context().Done()
+		}, wire.SagaReport_REFUSED},
+		"an echo": {func(w http.ResponseWriter, r *http.Request, _ *http.ResponseController) {
+			_, _ = io.Copy(w, r.Body) // the caller hangs up
+		}, wire.SagaReport_DONE},
+		"success, and then it reads": {func(w http.ResponseWriter, r *http.Request, control *http.ResponseController) {
+			w.Header().Set("Content-Length", "0")
+			_ = control.Flush()
+			n, _ := io.Copy(io.Discard, r.Body) // a failure shows in the count
+			read <- n
+		}, wire.SagaReport_DONE},
+	} {
+		host := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			if err := control.EnableFullDuplex(); err != nil {
+				t.Error(err)
+			}
+			c.handle(w, r, control)
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		report := newCaller(t, 1).Call(ctx, callout.Request{URL: "http://" + host, Body: strings.Repeat("x", size)})
+		if report.GetOutcome() != c.outcome || ctx.Err() != nil {
+			t.Errorf("%s: got %v", name, report)
+		}
+		cancel()
+	}
+	if n := <-read; n != size {
+		t.Errorf("the service that accepted the request got %d of its %d bytes", n, size)
 	}
 }
