@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"syscall"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	maxHeaderBytes = 64 << 10
 	// maxFramedBytes is room for a result that comes a byte to a chunk.
 	maxFramedBytes = 8 * api.MaxResultBytes
+	// smallBytes of body fit the sockets' buffers, whether or not the service reads them.
+	smallBytes = 16 << 10
 )
 
 // reply has one byte more of the body than a result may have, if there is more.
@@ -33,6 +36,7 @@ type reply struct {
 // conn is an HTTP/1.1 connection, for one caller at a time.
 type conn struct {
 	tcp       net.Conn
+	secure    bool
 	socket    syscall.RawConn
 	allowance io.LimitedReader
 	in        *bufio.Reader
@@ -49,7 +53,7 @@ func dial(ctx context.Context, to origin) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{tcp: stream}
+	c := &conn{tcp: stream, secure: to.secure}
 	if c.socket, err = stream.(syscall.Conn).SyscallConn(); err != nil {
 		c.close()
 		return nil, err
@@ -71,20 +75,56 @@ func (c *conn) quiet() (quiet bool) {
 		_, err := syscall.Read(int(fd), make([]byte, 1))
 		quiet = errors.Is(err, syscall.EAGAIN)
 	})
-	return quiet && err == nil
+	return quiet && err == nil && (!c.secure || c.drained())
+}
+
+// drained reports whether the TLS layer holds nothing. It reads ahead, and what it has is no longer in the socket.
+func (c *conn) drained() bool {
+	if c.allowance.N = 1; c.tcp.SetReadDeadline(time.Unix(1, 0)) != nil {
+		return false
+	}
+	_, err := c.in.Peek(1)
+	return errors.Is(err, os.ErrDeadlineExceeded) && c.tcp.SetReadDeadline(time.Time{}) == nil
 }
 
 // exchange also reports whether the connection can carry another. With an error, a status may still have come.
 func (c *conn) exchange(ctx context.Context, request *http.Request) (_ reply, reusable bool, _ error) {
 	stop := context.AfterFunc(ctx, c.close)
+	talk := c.inTurn
+	if request.ContentLength > smallBytes {
+		talk = c.atOnce
+	}
+	answer, reusable, err := talk(request)
+	if err != nil {
+		err = cmp.Or(ctx.Err(), err)
+	}
+	return answer, stop() && reusable, err
+}
+
+func (c *conn) inTurn(request *http.Request) (_ reply, reusable bool, _ error) {
 	// A service may answer and hang up before it has read everything.
-	unsent := cmp.Or(request.Write(c.out), c.out.Flush())
+	unsent := c.write(request)
 	answer, whole, err := c.read(request)
 	if err != nil {
-		err = cmp.Or(ctx.Err(), unsent, err)
+		err = cmp.Or(unsent, err)
 	}
-	return answer, stop() && whole && unsent == nil, err
+	return answer, whole && unsent == nil, err
 }
+
+// atOnce reads while it writes, since a service may stop reading once it answers.
+func (c *conn) atOnce(request *http.Request) (_ reply, reusable bool, _ error) {
+	sent := make(chan error, 1)
+	go func() { sent <- c.write(request) }()
+	answer, whole, err := c.read(request)
+	// One that has accepted the request gets the rest of it, unless it is waiting to write more.
+	if err != nil || answer.status/100 != 2 || len(answer.body) > api.MaxResultBytes {
+		c.close()
+		whole = false
+	}
+	return answer, <-sent == nil && whole, err
+}
+
+func (c *conn) write(request *http.Request) error { return cmp.Or(request.Write(c.out), c.out.Flush()) }
 
 func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 	c.allowance.N = maxHeaderBytes

@@ -2,8 +2,10 @@ package callout_test
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -142,20 +144,95 @@ func TestALateReplyIsNotTheNextCalls(t *testing.T) {
 	}
 }
 
-func TestHTTPSChecksTheName(t *testing.T) {
+// serveTrusted starts a service on https, and makes its certificate a root.
+func serveTrusted(t *testing.T, handle http.HandlerFunc) *httptest.Server {
+	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("SSL_CERT_FILE is not read here")
 	}
-	service := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer service.Close()
+	service := httptest.NewUnstartedServer(handle)
+	service.TLS = &tls.Config{DynamicRecordSizingDisabled: true}
+	service.StartTLS()
+	t.Cleanup(service.Close)
 	roots := filepath.Join(t.TempDir(), "roots")
 	clustertest.Must(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: service.Certificate().Raw}), 0o600))
 	t.Setenv("SSL_CERT_FILE", roots)
-	c := newCaller(t, 1)
-	for range 2 {
-		clustertest.Must(t, c.Post(t.Context(), service.URL, http.Header{}, ""))
+	return service
+}
+
+func TestHTTPSChecksTheNameAndKeepsTheConnection(t *testing.T) {
+	service, c := serveTrusted(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "%q", r.RemoteAddr) }), newCaller(t, 1)
+	first, second := c.Call(t.Context(), callout.Request{URL: service.URL}), c.Call(t.Context(), callout.Request{URL: service.URL})
+	if first.GetResult() == "" || first.GetResult() != second.GetResult() {
+		t.Errorf("got %v, and then %v", first, second)
 	}
 	if err := c.Post(t.Context(), strings.Replace(service.URL, "127.0.0.1", "localhost", 1), http.Header{}, ""); !strings.Contains(fmt.Sprint(err), "certificate") {
 		t.Errorf("another name gave %v", err)
+	}
+}
+
+// The first reply just fills the reader's buffer, so the second stays in the TLS layer.
+func TestASpareReplyOverHTTPSIsNotTheNextCalls(t *testing.T) {
+	const head = "HTTP/1.1 200 OK\r\nContent-Length: %04d\r\n\r\n"
+	length := 4096 - len(head)
+	service, c := serveTrusted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/twice" {
+			w.WriteHeader(http.StatusConflict)
+			return
+		}
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer conn.Close()
+		fmt.Fprintf(conn, head+"%s"+head, length, strings.Repeat(" ", length), 0)
+		<-t.Context().Done()
+	}), newCaller(t, 1)
+	first, second := c.Call(t.Context(), callout.Request{URL: service.URL + "/twice"}), c.Call(t.Context(), callout.Request{URL: service.URL})
+	if first.GetOutcome() != wire.SagaReport_DONE || second.GetOutcome() != wire.SagaReport_REFUSED {
+		t.Errorf("got %v, and then %v", first.GetOutcome(), second.GetOutcome())
+	}
+}
+
+func TestAReplyBeforeALargeRequestIsRead(t *testing.T) {
+	const size = 16 << 20 // more than the sockets' buffers hold
+	read := make(chan int64, 1)
+	for name, c := range map[string]struct {
+		handle  func(http.ResponseWriter, *http.Request, *http.ResponseController)
+		outcome wire.SagaReport_Outcome
+	}{
+		"a refusal, and no more": {func(w http.ResponseWriter, _ *http.Request, control *http.ResponseController) {
+			w.Header().Set("Content-Length", "0")
+			w.WriteHeader(http.StatusConflict)
+			_ = control.Flush() // a failure shows in the outcome
+			<-t.Context().Done()
+		}, wire.SagaReport_REFUSED},
+		"an echo": {func(w http.ResponseWriter, r *http.Request, _ *http.ResponseController) {
+			_, _ = io.Copy(w, r.Body) // the caller hangs up
+		}, wire.SagaReport_DONE},
+		"success, and then it reads": {func(w http.ResponseWriter, r *http.Request, control *http.ResponseController) {
+			w.Header().Set("Content-Length", "0")
+			_ = control.Flush()
+			n, _ := io.Copy(io.Discard, r.Body) // a failure shows in the count
+			read <- n
+		}, wire.SagaReport_DONE},
+	} {
+		host := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			if err := control.EnableFullDuplex(); err != nil {
+				t.Error(err)
+			}
+			c.handle(w, r, control)
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		report := newCaller(t, 1).Call(ctx, callout.Request{URL: "http://" + host, Body: strings.Repeat("x", size)})
+		if report.GetOutcome() != c.outcome || ctx.Err() != nil {
+			t.Errorf("%s: got %v", name, report)
+		}
+		cancel()
+	}
+	if n := <-read; n != size {
+		t.Errorf("the service that accepted the request got %d of its %d bytes", n, size)
 	}
 }
