@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"fmt"
+	"net/http"
 )
 
 // CallOp is what a call asks of a service.
@@ -22,9 +23,10 @@ const (
 // SignatureHeader carries a call's Signature, if the node has a key.
 const SignatureHeader = "Decree-Signature"
 
-// Signature vouches for a call's path, query and body, at a Unix time.
-func Signature(key []byte, unix int64, pathAndQuery string, body []byte) string {
-	mac := hmac.New(sha256.New, key)
-	fmt.Fprintf(mac, "%d\n%s\n%s", unix, pathAndQuery, body)
+// Signature vouches for a call's path, query and body, and for the headers of an event, at a Unix time.
+func Signature(key []byte, unix int64, pathAndQuery string, header http.Header, body []byte) string {
+	mac, h := hmac.New(sha256.New, key), CloudEventHeaders
+	fmt.Fprintf(mac, "%d\n%s\n%s\n%s\n%s\n%s\n%s", unix, pathAndQuery,
+		header.Get(h.ID), header.Get(h.AggregateType), header.Get(h.AggregateID), header.Get(h.Type), body)
 	return fmt.Sprintf("t=%d,v1=%x", unix, mac.Sum(nil))
 }

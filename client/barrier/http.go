@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -88,11 +90,17 @@ func Signed(key []byte, next http.Handler) http.Handler {
 		_, headerErr := fmt.Sscanf(signature, "t=%d,", &unix)
 		body, bodyErr := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCallBytes))
 		if len(key) == 0 || headerErr != nil || bodyErr != nil || time.Since(time.Unix(unix, 0)).Abs() > signatureLife ||
-			!hmac.Equal([]byte(signature), []byte(api.Signature(key, unix, r.RequestURI, body))) {
+			!includes(signature, api.Signature(key, unix, r.RequestURI, r.Header, body)) {
 			http.Error(w, "the call is not signed with this service's key, or is too old", http.StatusUnauthorized)
 			return
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, r)
 	})
+}
+
+// includes passes over other fields, so that a node may add those of another key or scheme.
+func includes(signature, wanted string) bool {
+	_, wanted, _ = strings.Cut(wanted, ",")
+	return slices.ContainsFunc(strings.Split(signature, ","), func(field string) bool { return hmac.Equal([]byte(field), []byte(wanted)) })
 }

@@ -122,8 +122,8 @@ func (p *printer) resources(resources []*api.ResourceStatus) {
 	}
 }
 
-// ordinaryLag is the entries that a healthy follower may not have heard to be committed.
-const ordinaryLag = 16
+// ordinaryLag is the entries that a healthy follower may not have applied yet.
+const ordinaryLag = 32
 
 func replicas(group *api.Group) string {
 	var words []string

@@ -117,13 +117,24 @@ func TestSignaturesAndHeaders(t *testing.T) {
 		t.Errorf("its service saw %v, and another %v", there, elsewhere)
 	}
 	now, secret := time.Now().Unix(), []byte(strings.TrimSpace(key))
-	for name, signature := range map[string]string{"none": "", "another key": api.Signature([]byte("other"), now, "/?op=try", nil),
-		"another op": api.Signature(secret, now, "/?op=cancel", nil), "another body": api.Signature(secret, now, "/?op=try", []byte("1")),
-		"an old one": api.Signature(secret, now-3600, "/?op=try", nil)} {
+	status := func(signature string) int {
 		request, response := httptest.NewRequest(http.MethodPost, "/?op=try", nil), httptest.NewRecorder()
 		request.Header.Set(api.SignatureHeader, signature)
-		if signed.ServeHTTP(response, request); response.Code != http.StatusUnauthorized {
-			t.Errorf("%s got %d", name, response.Code)
+		signed.ServeHTTP(response, request)
+		return response.Code
+	}
+	if code := status(strings.Replace(api.Signature(secret, now, "/?op=try", nil, nil), ",", ",v1=00,v2=later,", 1)); code != http.StatusOK {
+		t.Errorf("one among others got %d", code)
+	}
+	// From openssl dgst -sha256 -hmac, as the docs describe it.
+	if got := api.Signature([]byte("key"), 1, "/a?b", http.Header{"Ce-Id": {"i"}, "Ce-Aggregatetype": {"a"}, "Ce-Subject": {"s"}, "Ce-Type": {"t"}}, []byte("{}")); got != "t=1,v1=95c137d3f5da8b1136eaf66c4ebe10b99b0aa8493fd33d8b3c7abaee24e45d5f" {
+		t.Errorf("the signature is %s", got)
+	}
+	for name, signature := range map[string]string{"none": "", "another key": api.Signature([]byte("other"), now, "/?op=try", nil, nil),
+		"another op": api.Signature(secret, now, "/?op=cancel", nil, nil), "another body": api.Signature(secret, now, "/?op=try", nil, []byte("1")),
+		"an old one": api.Signature(secret, now-3600, "/?op=try", nil, nil), "another event": api.Signature(secret, now, "/?op=try", http.Header{"Ce-Id": {"1"}}, nil)} {
+		if code := status(signature); code != http.StatusUnauthorized {
+			t.Errorf("%s got %d", name, code)
 		}
 	}
 }

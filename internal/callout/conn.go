@@ -128,9 +128,11 @@ func (c *conn) write(request *http.Request) error { return cmp.Or(request.Write(
 
 func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 	c.allowance.N = maxHeaderBytes
-	response, err := http.ReadResponse(c.in, request)
-	for err == nil && response.StatusCode < http.StatusOK && response.StatusCode != http.StatusSwitchingProtocols {
-		response, err = http.ReadResponse(c.in, request)
+	var response *http.Response
+	var err error
+	for interim := true; interim; {
+		response, err = http.ReadResponse(c.in, request) //nolint:bodyclose // closing would read all that is left of the body
+		interim = err == nil && response.StatusCode < http.StatusOK && response.StatusCode != http.StatusSwitchingProtocols
 	}
 	if err != nil {
 		if c.allowance.N == 0 {
@@ -138,7 +140,6 @@ func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 		}
 		return answer, false, err
 	}
-	// The body is not closed, since that would read all that is left of it.
 	if c.allowance.N, answer.status = maxFramedBytes, response.StatusCode; response.Body != http.NoBody {
 		answer.body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
 	}

@@ -128,7 +128,7 @@ func (p policy) vouch(request *http.Request, body string) {
 		}
 	}
 	if p.key != nil {
-		request.Header.Set(api.SignatureHeader, api.Signature(p.key, time.Now().Unix(), request.URL.RequestURI(), []byte(body)))
+		request.Header.Set(api.SignatureHeader, api.Signature(p.key, time.Now().Unix(), request.URL.RequestURI(), request.Header, []byte(body)))
 	}
 }
 

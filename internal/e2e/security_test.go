@@ -63,7 +63,7 @@ func expectedRole(name string) security.Role {
 		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
 	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga"}, word) ||
-		strings.HasPrefix(name, "POST /v1/saga/") && word != "resolve":
+		strings.HasPrefix(name, "POST /v1/saga/") && slices.Contains([]string{"start", "retry", "cancel", "signal"}, word):
 		return security.Write
 	default:
 		return security.Admin

@@ -14,7 +14,8 @@ import (
 const (
 	// inboxCalls is more than all peers have under way. What is past it has timed out long since.
 	inboxCalls = 64
-	// burstInterval leaves a new leader only milliseconds of work to catch up on.
+	// A burst waits for so many entries, or so long. That keeps a follower's lag below what status reports.
+	burstEntries  = 10
 	burstInterval = 50 * time.Millisecond
 )
 
@@ -95,7 +96,8 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 // toApply is the commit index to act on now, or 0. While entries keep coming, a follower applies
 // them in bursts: that is cheaper, and nobody waits for its state. The leader repeats the index.
 func (g *Group) toApply(in incoming) uint64 {
-	if in.GetCommitted() == 0 || len(in.GetEntries()) > 0 && time.Since(g.lastBurst) < burstInterval {
+	few := in.GetCommitted() < g.raft.CommitIndex()+burstEntries
+	if in.GetCommitted() == 0 || len(in.GetEntries()) > 0 && few && time.Since(g.lastBurst) < burstInterval {
 		return 0
 	}
 	g.lastBurst = time.Now()
