@@ -58,12 +58,10 @@ func Postgres(db *sql.DB) *Barrier { return &Barrier{db, postgres} }
 // MySQL returns the barrier for a MySQL or MariaDB database.
 func MySQL(db *sql.DB) *Barrier { return &Barrier{db, mysql} }
 
-// CreateTable creates the barrier's table, unless it exists.
+// CreateTable creates the barrier's table, unless it exists. Several processes may call it at once.
 func (b *Barrier) CreateTable(ctx context.Context) error {
-	for _, statement := range b.schema {
-		if _, err := b.db.ExecContext(ctx, statement); err != nil {
-			return fmt.Errorf("creating decree_barrier: %w", err)
-		}
+	if _, err := b.db.ExecContext(ctx, b.schema); err != nil {
+		return fmt.Errorf("creating decree_barrier: %w", err)
 	}
 	return nil
 }

@@ -2,18 +2,22 @@ package barrier
 
 // dialect is the barrier's statements for one kind of database.
 type dialect struct {
-	schema                    []string
-	claim, read, write, prune string
+	schema, claim, read, write, prune string
 }
 
 // Each prune deletes a batch, so that it holds few locks at a time.
 var (
 	postgres = dialect{
-		schema: []string{`CREATE TABLE IF NOT EXISTS decree_barrier (
+		// Without the lock, two that find no table at once would both make it. Creating an index
+		// waits for every writer even if it exists, so that is left out where the table does.
+		schema: `DO $$ BEGIN
+			PERFORM pg_advisory_xact_lock(hashtext('decree_barrier'));
+			CREATE TABLE decree_barrier (
 			gid varchar(128), branch_id varchar(128), state varchar(16) NOT NULL DEFAULT 'new',
 			first_result bytea, second_result bytea, changed_at timestamptz NOT NULL DEFAULT now(),
-			PRIMARY KEY (gid, branch_id))`,
-			`CREATE INDEX IF NOT EXISTS decree_barrier_changed_at ON decree_barrier (changed_at)`},
+			PRIMARY KEY (gid, branch_id));
+			CREATE INDEX decree_barrier_changed_at ON decree_barrier (changed_at);
+			EXCEPTION WHEN duplicate_table THEN NULL; END $$`,
 		claim: `INSERT INTO decree_barrier (gid, branch_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
 		read:  `SELECT state, first_result, second_result FROM decree_barrier WHERE gid = $1 AND branch_id = $2 FOR UPDATE`,
 		write: `UPDATE decree_barrier SET state = $1, first_result = $2, second_result = $3, changed_at = now()
@@ -22,10 +26,10 @@ var (
 			WHERE changed_at < now() - $1::bigint * interval '1 microsecond' AND state <> 'reserved' LIMIT 1000 FOR UPDATE SKIP LOCKED)`,
 	}
 	mysql = dialect{
-		schema: []string{`CREATE TABLE IF NOT EXISTS decree_barrier (
+		schema: `CREATE TABLE IF NOT EXISTS decree_barrier (
 			gid varbinary(128), branch_id varbinary(128), state varchar(16) NOT NULL DEFAULT 'new',
 			first_result mediumblob, second_result mediumblob, changed_at datetime(6) NOT NULL,
-			PRIMARY KEY (gid, branch_id), KEY (changed_at)) ENGINE = InnoDB`},
+			PRIMARY KEY (gid, branch_id), KEY (changed_at)) ENGINE = InnoDB`,
 		// INSERT IGNORE would take a shared lock, and two duplicates would deadlock on making theirs exclusive.
 		claim: `INSERT INTO decree_barrier (gid, branch_id, changed_at) VALUES (?, ?, UTC_TIMESTAMP(6)) ON DUPLICATE KEY UPDATE state = state`,
 		read:  `SELECT state, first_result, second_result FROM decree_barrier WHERE gid = ? AND branch_id = ? FOR UPDATE`,

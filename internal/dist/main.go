@@ -49,9 +49,14 @@ func release(out, version, ldflags string, targets []string) error {
 }
 
 func assemble(dir, ldflags string, env ...string) error {
-	readme, err := os.ReadFile("README.md")
-	if err := errors.Join(err, os.CopyFS(filepath.Join(dir, "docs"), os.DirFS("docs")), os.CopyFS(filepath.Join(dir, "deploy"), os.DirFS("deploy"))); err != nil {
-		return err
+	for _, pattern := range []string{"README.md", "docs/*", "deploy/*", "api/*.proto"} {
+		paths, _ := filepath.Glob(pattern) // it is well formed
+		for _, path := range paths {
+			data, err := os.ReadFile(path)
+			if err := errors.Join(err, os.MkdirAll(filepath.Join(dir, filepath.Dir(path)), 0o755), os.WriteFile(filepath.Join(dir, path), data, 0o644)); err != nil {
+				return err
+			}
+		}
 	}
 	for program, source := range map[string]string{"decree": "./cmd/client", "decree-node": "./cmd/node"} {
 		build := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w "+ldflags, "-o", filepath.Join(dir, program), source)
@@ -60,7 +65,7 @@ func assemble(dir, ldflags string, env ...string) error {
 			return err
 		}
 	}
-	return os.WriteFile(filepath.Join(dir, "README.md"), readme, 0o644)
+	return nil
 }
 
 // pack archives what fill puts into an empty directory, and returns the archive's checksum.

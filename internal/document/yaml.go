@@ -28,7 +28,11 @@ func parseYAML(text string) (Value, error) {
 		case errors.Is(err, io.EOF):
 			return new(converter).value(first, 0)
 		case err != nil:
-			return Value{}, fmt.Errorf("it does not start with { as JSON would, and is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			why := strings.TrimPrefix(err.Error(), "yaml: ")
+			if strings.ContainsAny(text, "\t\u00a0") {
+				why += "; it has tabs or no-break spaces, and YAML is indented with plain spaces"
+			}
+			return Value{}, fmt.Errorf("it does not start with { as JSON would, and is not valid YAML: %s", why)
 		case node.Content[0].ShortTag() == "!!null":
 		case first != nil:
 			return Value{}, fmt.Errorf("line %d: a second document starts here; give only one", node.Line)

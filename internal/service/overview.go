@@ -151,7 +151,10 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 	for _, attempt := range ruling.GetAttempts() {
 		// A commit that no listing shows is at least as old as its id's expiry.
 		id := fsm.IDOf(attempt.GetId())
-		explain(note(id, cmp.Or(time.Duration(attempt.GetAge()), id.Expires)), attempt, response.GetUnreachable())
+		t := note(id, cmp.Or(time.Duration(attempt.GetAge()), id.Expires))
+		if explain(t, attempt, response.GetUnreachable()); attempt.GetAge() != 0 {
+			t.Id = formatOpen(txnmgr.Open{ID: id, Age: time.Duration(attempt.GetAge())}) // as Begin gave it; a reservation's age is its own
+		}
 	}
 	maps.DeleteFunc(byID, func(_ fsm.ID, t *api.Transaction) bool { return len(t.GetWaitsFor()) == 0 })
 	response.Transactions = slices.SortedFunc(maps.Values(byID), func(a, b *api.Transaction) int {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,6 +85,26 @@ func TestTCC(t *testing.T) {
 		must(t, err)
 		expect(t, "orphan", false)
 		s.expect(t, "try", "cancel")
+	})
+	t.Run("the owner, the list and the service know it by one id", func(t *testing.T) {
+		s := startService(t)
+		tx, err := c.Client.Begin(t.Context(), client.BeginOptions{})
+		must(t, err)
+		_, err = tx.Try(t.Context(), s.reservation("/200", "/200"))
+		must(t, err)
+		list, err := c.Client.Transactions(t.Context())
+		if !slices.ContainsFunc(list.GetTransactions(), func(listed *api.Transaction) bool { return listed.GetId() == tx.ID() }) {
+			t.Errorf("%s is not in %v: %v", tx.ID(), list, err)
+		}
+		_, err = tx.Commit(t.Context())
+		must(t, err)
+		response, err := http.Get(c.Nodes[0].URL("/v1/outcome?transaction=" + s.seen()[0].GID))
+		must(t, err)
+		defer response.Body.Close()
+		if body, _ := io.ReadAll(response.Body); !strings.Contains(string(body), `"committed"`) {
+			t.Errorf("its gid has the outcome %s", body)
+		}
+		s.expect(t, "try", "confirm")
 	})
 	t.Run("a try that hangs is cancelled", func(t *testing.T) {
 		s := startService(t)
