@@ -166,13 +166,13 @@ func TestServicesThatStartTogetherShareOneTable(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		open := map[api.Database]func(*sql.DB) *barrier.Barrier{api.Database_postgres: barrier.Postgres, api.Database_mysql: barrier.MySQL}[kind]
 		db := dbtest.Create(t, dbtest.Shared(t, kind))
-		for range 10 {
+		for round := range 10 {
 			var all errgroup.Group
 			for range 4 {
 				all.Go(func() error { return open(db.DB).CreateTable(t.Context()) })
 			}
 			must(t, all.Wait())
-			db.Run(t, "DROP TABLE decree_barrier")
+			db.Run(t, fmt.Sprintf("ALTER TABLE decree_barrier RENAME TO set_aside_%d", round)) // its index keeps its name
 		}
 	})
 }

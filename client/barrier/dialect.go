@@ -10,13 +10,14 @@ var (
 	postgres = dialect{
 		// Without the lock, two that find no table at once would both make it. Creating an index
 		// waits for every writer even if it exists, so that is left out where the table does.
+		// The index has no name of ours, which a renamed table might still hold.
 		schema: `DO $$ BEGIN
 			PERFORM pg_advisory_xact_lock(hashtext('decree_barrier'));
 			CREATE TABLE decree_barrier (
 			gid varchar(128), branch_id varchar(128), state varchar(16) NOT NULL DEFAULT 'new',
 			first_result bytea, second_result bytea, changed_at timestamptz NOT NULL DEFAULT now(),
 			PRIMARY KEY (gid, branch_id));
-			CREATE INDEX decree_barrier_changed_at ON decree_barrier (changed_at);
+			CREATE INDEX ON decree_barrier (changed_at);
 			EXCEPTION WHEN duplicate_table THEN NULL; END $$`,
 		claim: `INSERT INTO decree_barrier (gid, branch_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
 		read:  `SELECT state, first_result, second_result FROM decree_barrier WHERE gid = $1 AND branch_id = $2 FOR UPDATE`,
