@@ -47,6 +47,9 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
 	defer cancel()
 	task, op := taskOf(saga)
+	if op == api.OpCompensate && definition.ResultsOf(saga).NeverCalled() {
+		return callout.Success(nil) // the compensation may lack the same reference, and would be stuck
+	}
 	if task.GetUrl() == "" {
 		return g.transact(ctx, saga, task)
 	}

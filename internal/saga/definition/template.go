@@ -171,6 +171,25 @@ func (r *Results) findText(path []string) (document.Value, error) {
 
 // Call returns a task's URL and body.
 func (r *Results) Call(task *wire.SagaPlan_Task) (address, body string, err error) {
+	if r.saga.GetProgress().GetPhase() == wire.SagaProgress_BACKWARD {
+		return r.call(task, r.findOrNull)
+	}
+	return r.call(task, r.find)
+}
+
+// NeverCalled reports whether the current step's action is a call that cannot be filled in. Earlier results
+// never change, so no leader has sent it. But a cluster that went on after a backup may have had others.
+func (r *Results) NeverCalled() bool {
+	p := r.saga.GetProgress()
+	action := r.saga.GetStart().GetPlan().GetSteps()[p.GetStep()].GetAction()
+	if action.GetUrl() == "" || p.GetInherited() || p.GetSteps()[p.GetStep()].GetResolved() != 0 {
+		return false
+	}
+	_, _, err := r.call(action, r.find)
+	return err != nil
+}
+
+func (r *Results) call(task *wire.SagaPlan_Task, find func(path []string) (document.Value, error)) (address, body string, err error) {
 	if r.saga.GetStart().GetReservation() != nil {
 		return task.GetUrl(), task.GetBody(), nil
 	}
@@ -180,11 +199,7 @@ func (r *Results) Call(task *wire.SagaPlan_Task) (address, body string, err erro
 	if err != nil || !strings.Contains(task.GetBody(), opening) {
 		return address, task.GetBody(), err
 	}
-	f := filler{find: r.find, typed: true}
-	if r.saga.GetProgress().GetPhase() == wire.SagaProgress_BACKWARD {
-		f.find = r.findOrNull
-	}
-	payload, err := f.text(task.GetBody())
+	payload, err := (&filler{find: find, typed: true}).text(task.GetBody())
 	return address, payload.JSON(), err
 }
 
