@@ -1114,7 +1114,8 @@ type Branch struct {
 	// PostgreSQL's id of the transaction, by which a heuristic outcome is detected.
 	Xid uint64 `protobuf:"varint,5,opt,name=xid,proto3" json:"xid,omitempty"`
 	// The caller has made sure that it is prepared. Otherwise the node looks,
-	// since PostgreSQL reports no error when it rolls back instead.
+	// since PostgreSQL reports no error when it rolls back instead. Set it only
+	// with the header Decree-Cluster, since the branch's id names a cluster.
 	Certain       bool `protobuf:"varint,6,opt,name=certain,proto3" json:"certain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

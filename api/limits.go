@@ -58,3 +58,7 @@ const DefaultEndpoint = "127.0.0.1:7400"
 // RefusedTrailer marks an error status as a node's own, and not the network's:
 // that send changed nothing.
 const RefusedTrailer = "decree-refused"
+
+// ClusterHeader names the cluster that a call is meant for. A node of another refuses the call as
+// unavailable. A gRPC call without it gets the node's cluster as a trailer of this name.
+const ClusterHeader = "decree-cluster"

@@ -53,7 +53,8 @@ type Config struct {
 	DialOptions []grpc.DialOption
 }
 
-// Client is a connection to a cluster. It is safe for concurrent use.
+// Client is a connection to a cluster. It is safe for concurrent use. It stays with
+// the cluster that first answers it, so a restored or new one needs a new Client.
 type Client struct {
 	endpoints  []*endpoint
 	unary      bool // every call is one of gRPC's, for the caller's interceptors to see
@@ -61,9 +62,10 @@ type Client struct {
 	current    atomic.Int32 // the endpoint that calls go to
 	calls      atomic.Uint64
 	reached    atomic.Bool // some endpoint has been connected to
+	cluster    atomic.Pointer[string]
 	clock      atomic.Pointer[reading]
 	renewing   atomic.Bool // the clock
-	resources  sync.Map    // cluster and name to *api.Resource
+	resources  sync.Map    // name to *api.Resource
 	identities sync.Map    // a running PostgreSQL server and database to their identity
 }
 

@@ -117,7 +117,7 @@ func (b *Branch) beginning(level sql.IsolationLevel) []string {
 
 // resource asks the cluster about a name once, or again if fresh is set.
 func (u *Unit) resource(name string, fresh bool) (*api.Resource, *failure) {
-	known, _ := u.client.resources.Load(u.cluster + name)
+	known, _ := u.client.resources.Load(name)
 	if resource, ok := known.(*api.Resource); ok && !fresh {
 		return resource, nil
 	}
@@ -130,6 +130,6 @@ func (u *Unit) resource(name string, fresh bool) (*api.Resource, *failure) {
 	} else if err != nil {
 		return nil, newFailure(api.Cause_unavailable, cmp.Or(u.ctx.Err(), err), err.Error())
 	}
-	u.client.resources.Store(u.cluster+name, resource)
+	u.client.resources.Store(name, resource)
 	return resource, nil
 }

@@ -56,7 +56,7 @@ func (c *Client) Backup(ctx context.Context, to io.Writer, progress func(group s
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := api.NewClusterClient(c.endpoints[c.current.Load()].conn).Backup(ctx, &api.BackupRequest{})
+	stream, err := api.NewClusterClient(c.endpoints[c.current.Load()].conn).Backup(c.addressed(ctx), &api.BackupRequest{})
 	sum := sha256.New()
 	for written := int64(0); err == nil; {
 		var piece *api.BackupPiece

@@ -25,12 +25,12 @@ type session struct {
 }
 
 // multiplex keeps a session with a node until that fails, unless there is one.
-func (e *endpoint) multiplex() {
+func (e *endpoint) multiplex(ctx context.Context) {
 	if !e.multiplexing.CompareAndSwap(false, true) {
 		return
 	}
 	defer e.multiplexing.Store(false)
-	life, end := context.WithCancel(context.Background())
+	life, end := context.WithCancel(ctx)
 	defer end()
 	stream, err := api.NewMultiplexerClient(e.conn).Exchange(life)
 	if err != nil {

@@ -48,8 +48,13 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 // deliver makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
 func (c *Client) deliver(ctx context.Context, e delivery) error {
-	if c.calls.Add(1)%seekEvery == firstSeek {
+	switch bound := c.cluster.Load() != nil; {
+	case bound && c.calls.Add(1)%seekEvery == firstSeek:
 		go c.settleIn()
+	case !bound && e.changes: // or it might be sent to two clusters in turn
+		if _, err := c.now(ctx); err != nil {
+			return err
+		}
 	}
 	var failures []string // by endpoint
 	maybeSent := false
@@ -109,9 +114,12 @@ func (c *Client) try(ctx context.Context, to *endpoint, e delivery) (arrived, re
 	}
 	var node peer.Peer
 	var trailer metadata.MD
-	err = e.do(ctx, conn, grpc.Peer(&node), grpc.Trailer(&trailer))
+	err = e.do(c.addressed(ctx), conn, grpc.Peer(&node), grpc.Trailer(&trailer))
 	if node.Addr != nil && !c.reached.Load() {
 		c.reached.Store(true)
+	}
+	if err := c.bind(trailer); err != nil {
+		return true, true, err
 	}
 	// A node refuses a token before it has read the call, and so without a trailer.
 	code := status.Code(err)
@@ -124,13 +132,13 @@ func (c *Client) settleIn() {
 		c.seekLeader()
 	}
 	if !c.unary {
-		c.endpoints[c.current.Load()].multiplex()
+		c.endpoints[c.current.Load()].multiplex(c.addressed(context.Background()))
 	}
 }
 
 // seekLeader moves to the node that leads, where a commit takes no hop between nodes.
 func (c *Client) seekLeader() {
-	ctx, cancel := context.WithTimeout(context.Background(), probeInterval)
+	ctx, cancel := context.WithTimeout(c.addressed(context.Background()), probeInterval)
 	defer cancel()
 	from := c.current.Load()
 	for step := range int32(len(c.endpoints)) {

@@ -67,6 +67,16 @@ func TestHTTP(t *testing.T) {
 		c.Expect(t, "alice", "100", "bob", "30")
 	})
 
+	t.Run("meant for a cluster", func(t *testing.T) {
+		w, put := asCurl(t, 1), `{"operations": [{"add": {"key": "meant", "delta": 1}}]}`
+		cluster := w.call("GET /v1/clock", "", 200, `"cluster":"(\w+)"`)
+		w.header.Set("Decree-Cluster", "another")
+		w.call("POST /v1/txn", put, 503, "the node is in the cluster "+cluster)
+		w.header.Set("Decree-Cluster", cluster)
+		w.call("POST /v1/txn", put, 200, `"outcome":"committed"`)
+		c.Expect(t, "meant", "1")
+	})
+
 	t.Run("request ids", func(t *testing.T) {
 		w := asCurl(t, 0)
 		ctx := clustertest.Context(t)

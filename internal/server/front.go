@@ -93,6 +93,10 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 			refuse(w, http.StatusServiceUnavailable, errNotFounded)
 			return
 		}
+		if err := f.misdirected(r.Header.Values(api.ClusterHeader)); err != nil {
+			refuse(w, http.StatusServiceUnavailable, err)
+			return
+		}
 		routes.ServeHTTP(w, r)
 	})
 	faults.Mount(mux, func() map[string]string {
@@ -162,22 +166,30 @@ func arrived(ctx context.Context) {
 
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	arrived(ctx)
+	if info.Server == f.health {
+		return handle(ctx, request)
+	}
 	var response any
-	err := f.shut()
-	if info.Server == f.health || err == nil {
-		response, err = handle(ctx, request)
+	trailer, meant := metadata.MD{}, metadata.ValueFromIncomingContext(ctx, api.ClusterHeader)
+	err := f.turnAway(meant)
+	if err == nil {
+		if response, err = handle(ctx, request); len(meant) == 0 {
+			trailer.Set(api.ClusterHeader, f.clusterID())
+		}
 	}
 	if err != nil && status.Code(err) != codes.DeadlineExceeded {
-		if trailerErr := grpc.SetTrailer(ctx, metadata.Pairs(api.RefusedTrailer, "true")); trailerErr != nil {
-			return nil, errors.Join(err, trailerErr)
-		}
+		trailer.Set(api.RefusedTrailer, "true")
+	}
+	if trailerErr := grpc.SetTrailer(ctx, trailer); trailerErr != nil {
+		return nil, errors.Join(err, trailerErr)
 	}
 	return response, err
 }
 
 func (f *front) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	arrived(stream.Context())
-	if err := f.shut(); err != nil && strings.HasPrefix(info.FullMethod, "/decree.") {
+	meant := metadata.ValueFromIncomingContext(stream.Context(), api.ClusterHeader)
+	if err := f.turnAway(meant); err != nil && strings.HasPrefix(info.FullMethod, "/decree.") {
 		return err
 	}
 	return handle(server, stream)
@@ -213,6 +225,27 @@ func (f *front) shut() error {
 	}
 	return nil
 }
+
+// turnAway returns nil if the node takes a call that is meant for these clusters.
+func (f *front) turnAway(meant []string) error {
+	if err := f.shut(); err != nil {
+		return err
+	}
+	return f.misdirected(meant)
+}
+
+// misdirected keeps a caller from going on here with what it began in another cluster.
+func (f *front) misdirected(meant []string) error {
+	for _, cluster := range meant {
+		if cluster != f.clusterID() {
+			return status.Errorf(codes.Unavailable, "the node is in the cluster %s, but the caller works with %.40q; "+
+				"check its endpoints, or restart it if the cluster is a new one", f.clusterID(), cluster)
+		}
+	}
+	return nil
+}
+
+func (f *front) clusterID() string { return f.member.service.Charter.GetCluster() }
 
 func (f *front) draining() bool { return f.leaving.Load() }
 
