@@ -48,13 +48,8 @@ func (c *Client) send(ctx context.Context, changes bool, do call) error {
 // deliver makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
 func (c *Client) deliver(ctx context.Context, e delivery) error {
-	switch bound := c.cluster.Load() != nil; {
-	case bound && c.calls.Add(1)%seekEvery == firstSeek:
-		go c.settleIn()
-	case !bound && e.changes: // or it might be sent to two clusters in turn
-		if _, err := c.now(ctx); err != nil {
-			return err
-		}
+	if err := c.getReady(ctx, e); err != nil {
+		return err
 	}
 	var failures []string // by endpoint
 	maybeSent := false
@@ -94,6 +89,17 @@ func (c *Client) deliver(ctx context.Context, e delivery) error {
 		why = ctx.Err().Error()
 	}
 	return &kindError{why, []error{ErrUnavailable, ctx.Err()}}
+}
+
+// getReady has the client know its cluster before a change, which might otherwise be sent to two in turn.
+func (c *Client) getReady(ctx context.Context, e delivery) (err error) {
+	switch known := c.cluster.Load() != nil; {
+	case known && c.calls.Add(1)%seekEvery == firstSeek:
+		go c.settleIn()
+	case !known && e.changes:
+		_, err = c.now(ctx)
+	}
+	return err
 }
 
 // try reports whether the call got onto a connection, and whether an error is the node's own.
