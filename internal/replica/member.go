@@ -52,6 +52,10 @@ func (c configuration) has(id raft.ServerID) bool {
 	return slices.ContainsFunc(c, func(s raft.Server) bool { return s.ID == id })
 }
 
+func (c configuration) votes(id raft.ServerID) bool {
+	return slices.ContainsFunc(c, func(s raft.Server) bool { return s.ID == id && s.Suffrage == raft.Voter })
+}
+
 func (c configuration) voters() []raft.ServerID {
 	ids := make([]raft.ServerID, 0, len(c))
 	for _, server := range c {

@@ -61,6 +61,9 @@ func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {
 
 // AppendEntries implements raft.Transport.
 func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	if err := t.group.withhold(to, request); err != nil {
+		return err
+	}
 	var entries []*wire.RaftCall_Entry
 	bytes := 0
 	for i := 0; i < len(request.Entries) && bytes < appendBytes; i++ {

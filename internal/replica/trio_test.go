@@ -16,7 +16,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// trio is one shard's three real replicas, on loopback.
+// trio is one shard's real replicas, on loopback: three, but for a change of members.
 type trio struct {
 	t         *testing.T
 	members   []Member
@@ -38,10 +38,12 @@ const (
 	patience            = time.Minute
 )
 
-func newTrio(t *testing.T) *trio {
+func newTrio(t *testing.T) *trio { return newReplicas(t, 3) }
+
+func newReplicas(t *testing.T, count int) *trio {
 	t.Helper()
 	c := &trio{t: t, addresses: map[string]string{}}
-	for i := range 3 {
+	for i := range count {
 		c.members = append(c.members, Member{Node: fmt.Sprint("n", i+1), Directory: "d"})
 	}
 	for _, member := range c.members {
