@@ -86,12 +86,20 @@ func (m Means) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.F
 
 // diagnoseRivals finds the relays that reach the same table under another name, or through another resource.
 func (m Means) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) (findings []*api.Finding) {
+	if plan.GetResource() == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
 	bare := func(of *wire.RelayPlan) string {
 		return strings.ToLower(of.GetTable()[strings.Index(of.GetTable(), ".")+1:])
 	}
 	suspects := slices.DeleteFunc(slices.Clone(existing), func(other *wire.RelayPlan) bool {
 		return other.GetName() == plan.GetName() || bare(other) != bare(plan)
 	})
+	if len(suspects) == 0 {
+		return nil
+	}
 	places := inParallel(append(suspects, plan), func(of *wire.RelayPlan) string { return m.place(ctx, of) })
 	for i, other := range suspects {
 		if places[i] != "" && places[i] == places[len(suspects)] {

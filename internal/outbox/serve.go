@@ -74,7 +74,11 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	defer r.adding.Unlock()
 	var objection string
 	r.state.View(func(s *coordinator.State) { objection = s.RelayObjection(plan) })
-	if objection == "" && !force {
+	switch {
+	case objection != "":
+	case force: // what else is wrong only stops the relay until it is mended
+		objection = failures(r.means.diagnoseRivals(ctx, plan, r.plans()))
+	default:
 		objection = failures(r.means.diagnose(ctx, plan, r.plans()))
 	}
 	if objection != "" {

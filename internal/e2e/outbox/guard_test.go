@@ -23,12 +23,19 @@ func TestATableHasOneRelayUnderAnyName(t *testing.T) {
 		qualified := db.Value(t, map[api.Database]string{api.Database_postgres: "SELECT current_schema()", api.Database_mysql: "SELECT DATABASE()"}[kind]) + ".outbox"
 		const objection = "the relay r drains that outbox already"
 		for resource, table := range map[string]string{"app": qualified, "alias": "outbox"} {
-			err := s.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "again", Resource: resource, Table: table, Sink: hook})
-			if !strings.Contains(fmt.Sprint(err), objection) {
-				t.Errorf("%s in %s: %v", table, resource, err)
+			for _, force := range []bool{false, true} {
+				err := s.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "again", Resource: resource, Table: table, Sink: hook, Force: force})
+				if !strings.Contains(fmt.Sprint(err), objection) {
+					t.Errorf("%s in %s, forced %v: %v", table, resource, force, err)
+				}
 			}
 		}
+		if kind == api.Database_mysql {
+			return // it knows a table by its name, so that even a missing one is refused
+		}
+		db.Run(t, "ALTER TABLE outbox RENAME TO hidden")
 		must(t, s.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "forced", Resource: "alias", Sink: hook, Force: true}))
+		db.Run(t, "ALTER TABLE hidden RENAME TO outbox")
 		if diagnosis, err := s.Client.Diagnose(t.Context()); !strings.Contains(diagnosis.String(), objection) {
 			t.Errorf("the doctor says %v, %v", diagnosis, err)
 		}
