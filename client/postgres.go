@@ -9,9 +9,11 @@ import (
 
 // standingQuery gives the role, whether the transaction is still the
 // branch, whether the role is the session's own, the xid, and the running server
-// and database. Those two have one identity, which costs more to read.
+// and database. Those two have one identity, which costs more to read. A file's path
+// holds the database's oid, and so tells it from an earlier one of the same name.
 const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
-	concat(pg_current_xact_id_if_assigned()), concat(pg_postmaster_start_time(), inet_server_port(), pg_is_in_recovery(), current_database())`
+	concat(pg_current_xact_id_if_assigned()),
+	concat(pg_postmaster_start_time(), inet_server_port(), pg_is_in_recovery(), pg_relation_filepath('pg_catalog.pg_class'))`
 
 // A write to a foreign table takes no xid, but does take a lock.
 const writeLocksQuery = `SELECT count(*)::text FROM pg_locks

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
@@ -83,6 +84,25 @@ func TestAJoinInAForgottenDatabaseLeavesNothingPrepared(t *testing.T) {
 	must(t, err)
 	if _, err := transaction.Join(t.Context(), on("orders", s.orders, change(1, -30))); !errors.Is(err, client.ErrWrongResource) {
 		t.Fatalf("the join gave %v", err)
+	}
+	s.expect(t, "100", "100")
+}
+
+func TestADatabaseMadeAnewUnderItsOldNameIsAnother(t *testing.T) {
+	s := newShop(t, 1)
+	rollBackLeftovers(t, s.orders)
+	s.orders.SetMaxIdleConns(0)
+	transfer := inTurn(on("orders", s.orders, change(1, -30)), on("billing", s.billing, change(1, 30)))
+	must(t, s.Client.Atomic(t.Context(), transfer)) // the client now remembers the identity
+	s.expect(t, "70", "130")
+
+	dbtest.Create(t, s.orders.Server).Run(t, "DROP DATABASE "+s.orders.Name+" WITH (FORCE)", "CREATE DATABASE "+s.orders.Name)
+	s.orders.Run(t, schema...)
+	// The client asks again which database is meant, until its time is up: no node reaches that one.
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	if err := s.Client.Atomic(ctx, transfer); !errors.Is(err, client.ErrAborted) {
+		t.Errorf("the transfer gave %v", err)
 	}
 	s.expect(t, "100", "100")
 }
