@@ -121,7 +121,7 @@ func (f *failure) explain(result Result, err error) (Result, error) {
 	return result, err
 }
 
-// failed reports a unit that was rolled back before it voted. Under a name it
+// failed reports work that ended before it was sent to be committed. Under a name it
 // may have tripped over its own earlier commit, and only the cluster can say "aborted".
 func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, own error) (Result, error) {
 	switch {

@@ -62,34 +62,57 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 // finish commits one run, or validates it if it failed or wrote nothing. It
 // reports again only for a conflict that is on record, or that changed nothing.
 func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error) {
-	if tx.err != nil {
-		// The cluster failed it, so its reads cannot be validated either.
-		if conflict, ok := errors.AsType[*OutcomeError](tx.err); ok && errors.Is(conflict, ErrConflict) {
-			return conflict.Result, true, tx.err
-		}
-		return Result{}, false, tx.err
-	}
-	request := &api.ExecuteRequest{Operations: tx.validations, Optimistic: true, AgeNs: int64(tx.age)}
-	if failure == nil {
-		request.Name, request.Operations = name, append(request.Operations, tx.pending...)
-		request.OwnOperations = uint32(len(tx.pending))
+	switch {
+	case tx.err != nil: // the cluster failed it, so its reads cannot be validated either
+		return tx.end(name, tx.err)
+	case failure == nil && (name != "" || len(tx.pending) > 0):
+		result, err := tx.commit(name)
+		return result, errors.Is(err, ErrConflict), err
 	}
 	result := Result{Outcome: api.Outcome_committed}
-	// What one request read is consistent as it is.
-	if len(request.GetOperations()) > len(tx.validations) || tx.requests > 1 || tx.requests == 1 && request.GetName() != "" {
+	if tx.requests > 1 { // what one request read is consistent as it is
 		var err error
-		if result, err = tx.client.execute(tx.ctx, request); err != nil {
-			return result, errors.Is(err, ErrConflict), err
+		if result, err = tx.client.execute(tx.ctx, tx.request("", nil)); err != nil {
+			return tx.end(name, err)
 		}
 	}
-	if failure == nil {
+	switch {
+	case failure == nil:
 		return result, false, nil
+	case name == "":
+		return Result{}, false, failure
+	case tx.badAdd != nil && errors.Is(failure, tx.badAdd):
+		return tx.end(name, tx.badAdd)
 	}
-	if name != "" {
-		// fn may have tripped over what it committed under this name before.
-		if earlier, decided, err := tx.client.replay(tx.ctx, name, nil); decided {
-			return earlier, false, err
-		}
+	result, err := tx.client.failed(tx.ctx, AtomicOptions{Name: name}, nil, failure)
+	return result, false, err
+}
+
+// request validates the reads, and then applies the operations.
+func (tx *Tx) request(name string, own []*api.Operation) *api.ExecuteRequest {
+	return &api.ExecuteRequest{Name: name, Operations: append(tx.validations, own...), OwnOperations: uint32(len(own)),
+		Optimistic: true, AgeNs: int64(tx.age)}
+}
+
+func (tx *Tx) commit(name string) (Result, error) {
+	if len(tx.validations)+len(tx.pending) > 0 {
+		return tx.client.execute(tx.ctx, tx.request(name, tx.pending))
 	}
-	return Result{}, false, failure
+	// The name has to be used up, and a request cannot be empty.
+	result, err := tx.client.execute(tx.ctx, tx.request(name, operationsOf([]Op{Get(name)})))
+	result.Reads, result.Shards = nil, nil
+	return result, err
+}
+
+// end is for a run that failed short of its commit. Such an abort is not yet the name's.
+func (tx *Tx) end(name string, err error) (_ Result, again bool, _ error) {
+	outcome, ok := errors.AsType[*OutcomeError](err)
+	if !ok {
+		return Result{}, false, err
+	}
+	if again = errors.Is(err, ErrConflict); again || name == "" {
+		return outcome.Result, again, err
+	}
+	result, err := tx.client.failed(tx.ctx, AtomicOptions{Name: name}, newFailure(outcome.Cause, nil, outcome.Reason), nil)
+	return result, false, err
 }

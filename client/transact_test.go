@@ -3,11 +3,14 @@ package client_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 )
 
@@ -145,4 +148,35 @@ func TestAVersionCheckOfTheFunctionsOwnUsesTheNameUp(t *testing.T) {
 		}
 	}
 	shared.Expect(t, key, "changed")
+}
+
+func TestNamedTransactSaysWhatItsNameSays(t *testing.T) {
+	shared.Do(t, client.Put("{alice}text", "no number"), client.Put("{alice}mebibyte", strings.Repeat("v", api.MaxValueBytes)))
+	write := func(tx *client.Tx) error { tx.Put("named", "1"); return nil }
+	for name, c := range map[string]struct {
+		fn    func(*client.Tx) error
+		alone api.Cause
+	}{
+		"a read that is refused": {func(tx *client.Tx) error {
+			_, err := tx.GetAll(slices.Repeat([]string{"{alice}mebibyte"}, 20)...)
+			return err
+		}, api.Cause_too_large},
+		"a read of a bad add": {func(tx *client.Tx) error {
+			tx.Apply(client.Add("{alice}text", 1))
+			_, err := tx.Get("{alice}text")
+			return err
+		}, api.Cause_not_a_number},
+		"nothing at all": {func(*client.Tx) error { return nil }, api.Cause_none},
+	} {
+		// Whichever comes first under a name, the other hears the same.
+		for order, runs := range [][]func(*client.Tx) error{{c.fn, write}, {write, c.fn}} {
+			want := []api.Cause{c.alone, api.Cause_none}[order]
+			for i, fn := range runs {
+				result, err := shared.Client.TransactNamed(t.Context(), fmt.Sprint(name, order), fn)
+				if result.Cause != want || result.Replayed != (i == 1) || (err == nil) != (want == api.Cause_none) || len(result.Reads) > 0 {
+					t.Errorf("%s, order %d, run %d: got %+v, %v; want the cause %v", name, order, i, result, err, want)
+				}
+			}
+		}
+	}
 }

@@ -29,6 +29,7 @@ type Tx struct {
 	pending     []*api.Operation
 	writes      map[string][]*api.Operation // the pending writes, by key
 	err         error                       // the first failure, which fn cannot hide
+	badAdd      *OutcomeError               // what the commit would say of an add that fn has read
 }
 
 // Get reads a key.
@@ -149,12 +150,21 @@ func (tx *Tx) overlay(key string, read Read) (Read, error) {
 			n, err := strconv.ParseInt(read.Value, 10, 64)
 			sum := new(big.Int).Add(big.NewInt(n), big.NewInt(add.GetDelta()))
 			if read.Found && err != nil || !sum.IsInt64() {
-				return Read{}, &kindError{fmt.Sprintf("cannot add %d to %q: it is no number, or would overflow", add.GetDelta(), key),
-					[]error{ErrAborted, ErrCheckFailed}}
+				return Read{}, tx.refuseAdd(add, read.Found && err != nil)
 			}
 			value = sum.String()
 		}
 		read = Read{Key: key, Found: write.GetDelete() == nil, Value: value}
 	}
 	return read, nil
+}
+
+func (tx *Tx) refuseAdd(add *api.Add, metText bool) error {
+	cause, why := api.Cause_overflow, "it would overflow"
+	if metText {
+		cause, why = api.Cause_not_a_number, "it is no number"
+	}
+	tx.badAdd = &OutcomeError{Result: Result{Outcome: api.Outcome_aborted, Cause: cause,
+		Reason: fmt.Sprintf("cannot add %d to %q: %s", add.GetDelta(), add.GetKey(), why)}}
+	return tx.badAdd
 }

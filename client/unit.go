@@ -44,7 +44,7 @@ type failure struct {
 
 // final reports whether the failure lies in the work itself, and not in its timing.
 func (f *failure) final() bool {
-	return f.cause != api.Cause_conflict && f.cause != api.Cause_timed_out && f.cause != api.Cause_unavailable
+	return !slices.Contains([]api.Cause{api.Cause_conflict, api.Cause_timed_out, api.Cause_unavailable, api.Cause_abandoned}, f.cause)
 }
 
 func newFailure(cause api.Cause, err error, reason string) *failure {
