@@ -55,6 +55,21 @@ func TestAClientStaysWithItsCluster(t *testing.T) {
 		own.Expect(t, "open", "1")
 	})
 
+	t.Run("nor does a node's health draw it away", func(t *testing.T) {
+		c := clustertest.Connect(t, node, shared.Nodes[0])
+		_, err := c.Get(t.Context(), "open")
+		must(t, err)
+		clustertest.Eventually(t, func() error {
+			if !c.FindsWell(0) || !shared.Client.FindsWell(0) {
+				return errors.New("a node is not well for its own clients")
+			}
+			return nil
+		})
+		if c.FindsWell(1) {
+			t.Error("a call that waits would be moved to the other cluster")
+		}
+	})
+
 	t.Run("a read fails and says why", func(t *testing.T) {
 		reader := clustertest.Connect(t, node, shared.Nodes[0])
 		_, err := reader.Get(t.Context(), "open")

@@ -2,3 +2,6 @@ package client
 
 // Multiplexed reports whether the next call goes on a shared stream.
 func (c *Client) Multiplexed() bool { return c.endpoints[c.current.Load()].session.Load() != nil }
+
+// FindsWell reports whether the client would leave a node that is cut off for an endpoint.
+func (c *Client) FindsWell(endpoint int) bool { return c.probe(c.endpoints[endpoint]) == well }

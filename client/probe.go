@@ -23,7 +23,7 @@ type health int
 
 const (
 	silent health = iota
-	cutOff        // from the coordinator
+	cutOff        // from the coordinator, or in another cluster
 	well
 )
 
@@ -38,12 +38,12 @@ type lastProbe struct {
 // If all are, this one's answer is as good as any.
 func (c *Client) watch(ctx context.Context, node *endpoint) {
 	for ok := true; ok; ok = pace.Pause(ctx, probeInterval) {
-		switch node.probe() {
+		switch c.probe(node) {
 		case silent:
 			return
 		case cutOff:
 			for i, other := range c.endpoints {
-				if other != node && other.probe() == well && ctx.Err() == nil {
+				if other != node && c.probe(other) == well && ctx.Err() == nil {
 					c.current.Store(int32(i))
 					return
 				}
@@ -53,14 +53,14 @@ func (c *Client) watch(ctx context.Context, node *endpoint) {
 	}
 }
 
-func (e *endpoint) probe() health {
+func (c *Client) probe(e *endpoint) health {
 	last := &e.lastProbe
 	last.Lock()
 	defer last.Unlock()
 	if time.Since(last.at) < probeLife {
 		return last.health
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), probeInterval)
+	ctx, cancel := context.WithTimeout(c.addressed(context.Background()), probeInterval)
 	defer cancel()
 	answers := e.answers.Load()
 	check, err := grpc_health_v1.NewHealthClient(e.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{Service: api.Decree_ServiceDesc.ServiceName})

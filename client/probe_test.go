@@ -56,7 +56,7 @@ func TestCallsShareAProbeAndStayWithANodeThatAnswersOthers(t *testing.T) {
 		var calls sync.WaitGroup
 		for range 1000 {
 			calls.Go(func() {
-				if got := c.endpoints[0].probe(); got != want {
+				if got := c.probe(c.endpoints[0]); got != want {
 					t.Errorf("the node's health is %v, not %v", got, want)
 				}
 			})

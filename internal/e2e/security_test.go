@@ -54,6 +54,20 @@ func withToken(ctx context.Context, token string) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 }
 
+// A client would take a refused token as final, and stay there.
+func TestANodeOfAnotherClusterDoesNotJudgeTheToken(t *testing.T) {
+	c := startLocked(t, 1)
+	node := api.NewDecreeClient(dial(t, c.Nodes[0].Listen, grpc.WithTransportCredentials(credentials.NewTLS(c.Config().TLS))))
+	clock, err := node.GetClock(withToken(t.Context(), c.Token(security.Read)), &api.GetClockRequest{})
+	must(t, err)
+	for meant, want := range map[string]codes.Code{clock.GetCluster(): codes.Unauthenticated, "another": codes.Unavailable} {
+		_, err := node.GetClock(metadata.AppendToOutgoingContext(withToken(t.Context(), "unknown"), api.ClusterHeader, meant), &api.GetClockRequest{})
+		if status.Code(err) != want || strings.Contains(err.Error(), clock.GetCluster()) {
+			t.Errorf("a call for %s gave %v, want %v and no id", meant, err, want)
+		}
+	}
+}
+
 // expectedRole is the rule, by a method's or a route's last word. What is new needs an admin until it is listed here.
 func expectedRole(name string) security.Role {
 	switch word := strings.ToLower(name[strings.LastIndexByte(name, '/')+1:]); {

@@ -93,8 +93,8 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 			refuse(w, http.StatusServiceUnavailable, errNotFounded)
 			return
 		}
-		if err := f.misdirected(r.Header.Values(api.ClusterHeader)); err != nil {
-			refuse(w, http.StatusServiceUnavailable, err)
+		if meant := r.Header.Values(api.ClusterHeader); f.misdirected(meant) {
+			refuse(w, http.StatusServiceUnavailable, f.otherCluster(meant))
 			return
 		}
 		routes.ServeHTTP(w, r)
@@ -151,7 +151,9 @@ func authorization(header metadata.MD) string {
 // admit sees a gRPC call's header, before any of its body is read, and gives the body its time to arrive.
 func (f *front) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	role := f.keys.RoleOf(authorization(info.Header))
-	if err := allow(role, needed(info.FullMethodName)); err != nil {
+	if err := allow(role, needed(info.FullMethodName)); err != nil && f.misdirected(info.Header[api.ClusterHeader]) {
+		return ctx, errOtherCluster // its token may be good elsewhere
+	} else if err != nil {
 		return ctx, err
 	}
 	ctx, cancel := context.WithCancel(withRole(ctx, role))
@@ -166,12 +168,15 @@ func arrived(ctx context.Context) {
 
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	arrived(ctx)
-	if info.Server == f.health {
+	meant := metadata.ValueFromIncomingContext(ctx, api.ClusterHeader)
+	switch {
+	case info.FullMethod == grpc_health_v1.Health_Check_FullMethodName && f.misdirected(meant):
+		return &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}, nil
+	case info.Server == f.health:
 		return handle(ctx, request)
 	}
 	var response any
-	trailer, meant := metadata.MD{}, metadata.ValueFromIncomingContext(ctx, api.ClusterHeader)
-	err := f.turnAway(meant)
+	trailer, err := metadata.MD{}, f.turnAway(meant)
 	if err == nil {
 		if response, err = handle(ctx, request); len(meant) == 0 {
 			trailer.Set(api.ClusterHeader, f.clusterID())
@@ -225,27 +230,6 @@ func (f *front) shut() error {
 	}
 	return nil
 }
-
-// turnAway returns nil if the node takes a call that is meant for these clusters.
-func (f *front) turnAway(meant []string) error {
-	if err := f.shut(); err != nil {
-		return err
-	}
-	return f.misdirected(meant)
-}
-
-// misdirected keeps a caller from going on here with what it began in another cluster.
-func (f *front) misdirected(meant []string) error {
-	for _, cluster := range meant {
-		if cluster != f.clusterID() {
-			return status.Errorf(codes.Unavailable, "the node is in the cluster %s, but the caller works with %.40q; "+
-				"check its endpoints, or restart it if the cluster is a new one", f.clusterID(), cluster)
-		}
-	}
-	return nil
-}
-
-func (f *front) clusterID() string { return f.member.service.Charter.GetCluster() }
 
 func (f *front) draining() bool { return f.leaving.Load() }
 
