@@ -81,8 +81,11 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 		return result, false, nil
 	case name == "":
 		return Result{}, false, failure
-	case tx.badAdd != nil && errors.Is(failure, tx.badAdd):
-		return tx.end(name, tx.badAdd)
+	}
+	for _, refusal := range tx.badAdds {
+		if errors.Is(failure, refusal) {
+			return tx.end(name, refusal)
+		}
 	}
 	result, err := tx.client.failed(tx.ctx, AtomicOptions{Name: name}, nil, failure)
 	return result, false, err

@@ -163,8 +163,9 @@ func TestNamedTransactSaysWhatItsNameSays(t *testing.T) {
 		}, api.Cause_too_large},
 		"a read of a bad add": {func(tx *client.Tx) error {
 			tx.Apply(client.Add("{alice}text", 1))
-			_, err := tx.Get("{alice}text")
-			return err
+			_, first := tx.Get("{alice}text")
+			_, _ = tx.Get("{alice}text")
+			return first
 		}, api.Cause_not_a_number},
 		"nothing at all": {func(*client.Tx) error { return nil }, api.Cause_none},
 	} {

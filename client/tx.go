@@ -29,7 +29,7 @@ type Tx struct {
 	pending     []*api.Operation
 	writes      map[string][]*api.Operation // the pending writes, by key
 	err         error                       // the first failure, which fn cannot hide
-	badAdd      *OutcomeError               // what the commit would say of an add that fn has read
+	badAdds     []error                     // what the commit would say of the adds that fn has read
 }
 
 // Get reads a key.
@@ -164,7 +164,8 @@ func (tx *Tx) refuseAdd(add *api.Add, metText bool) error {
 	if metText {
 		cause, why = api.Cause_not_a_number, "it is no number"
 	}
-	tx.badAdd = &OutcomeError{Result: Result{Outcome: api.Outcome_aborted, Cause: cause,
+	refusal := &OutcomeError{Result: Result{Outcome: api.Outcome_aborted, Cause: cause,
 		Reason: fmt.Sprintf("cannot add %d to %q: %s", add.GetDelta(), add.GetKey(), why)}}
-	return tx.badAdd
+	tx.badAdds = append(tx.badAdds, refusal)
+	return refusal
 }
