@@ -28,7 +28,7 @@ install: build
 
 # Static archives for Linux and macOS, in dist/.
 dist:
-	go run ./internal/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)'
+	go run ./internal/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)' $(DISTFLAGS)
 
 demo: build
 	go build -o bin/decree-demo ./internal/demo

@@ -1258,8 +1258,9 @@ type Answer struct {
 	// The operation at fault, counted from 1, or 0.
 	Operation uint32 `protobuf:"varint,5,opt,name=operation,proto3" json:"operation,omitempty"`
 	// An earlier send decided the outcome. Such an answer has no reads.
-	Replayed bool     `protobuf:"varint,6,opt,name=replayed,proto3" json:"replayed,omitempty"`
-	Shards   []string `protobuf:"bytes,7,rep,name=shards,proto3" json:"shards,omitempty"`
+	Replayed bool `protobuf:"varint,6,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// Those of this send's keys, also in a replay.
+	Shards []string `protobuf:"bytes,7,rep,name=shards,proto3" json:"shards,omitempty"`
 	// What the gets and scans found, in the order of the operations.
 	Reads []*Read `protobuf:"bytes,8,rep,name=reads,proto3" json:"reads,omitempty"`
 	// One for each scan.

@@ -114,6 +114,30 @@ func TestNamedTransactReplaysThoughItsFunctionNowFails(t *testing.T) {
 	}
 }
 
+func TestANameAppliesOnceAcrossTransactAndDo(t *testing.T) {
+	do := func(name string) (client.Result, error) {
+		return shared.Client.DoNamed(t.Context(), name, client.Add(name, 1))
+	}
+	transact := func(name string) (client.Result, error) {
+		return shared.Client.TransactNamed(t.Context(), name, func(tx *client.Tx) error {
+			tx.Apply(client.Add(name, 10))
+			return nil
+		})
+	}
+	for _, order := range []struct {
+		first, later func(string) (client.Result, error)
+		want         string
+	}{{do, transact, "1"}, {transact, do, "10"}} {
+		name := t.Name() + order.want
+		_, err := order.first(name)
+		must(t, err)
+		if result, err := order.later(name); err != nil || !result.Replayed {
+			t.Errorf("%s: got %+v, %v; want a replay", name, result, err)
+		}
+		shared.Expect(t, name, order.want)
+	}
+}
+
 func TestTransactAdmitsNoPhantom(t *testing.T) {
 	var workers errgroup.Group
 	for guest := range 12 {
