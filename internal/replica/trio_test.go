@@ -38,7 +38,10 @@ const (
 	patience            = time.Minute
 )
 
-func newTrio(t *testing.T) *trio { return newReplicas(t, 3) }
+func newTrio(t *testing.T) *trio {
+	t.Helper()
+	return newReplicas(t, 3)
+}
 
 func newReplicas(t *testing.T, count int) *trio {
 	t.Helper()
