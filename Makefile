@@ -4,7 +4,8 @@ LDFLAGS := -X $(MODULE)/internal/buildinfo.stamped=$(VERSION)
 # Where `go install` would put a program.
 BINDIR  ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 TOOLS   := $(CURDIR)/.tools
-# Extra flags for `go test`, such as -race.
+# What `make test` tests, and extra flags for `go test`, such as -race.
+PACKAGES  ?= ./...
 TESTFLAGS ?=
 # How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
 SEEDS    ?= 10000
@@ -58,7 +59,7 @@ nats-server:
 # The tests on real processes mostly wait, so several packages share two cores well.
 test: nats-server
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
-	go test -p 3 $(TESTFLAGS) ./...
+	go test -p 3 $(TESTFLAGS) $(PACKAGES)
 	@go run ./internal/localdb/provide
 
 test-bench:
