@@ -33,6 +33,8 @@ func dismiss(t *testing.T, c clustertest.Cluster, node *localcluster.Node) {
 	must(t, node.Failure())
 }
 
+// expectRefusal needs a client of live nodes only. One that has sent the change
+// to a node that had just died cannot rule it out, and rightly says "unknown".
 func expectRefusal(t *testing.T, want string) func(*api.Members, error) {
 	t.Helper()
 	return func(_ *api.Members, err error) {
@@ -97,8 +99,9 @@ func TestReplaceANodeWhoseDiskIsGone(t *testing.T) {
 	expectRefusal(t, "is up; stop it first")(c.Client.ReplaceMember(t.Context(), lost.Name, ""))
 	localcluster.Kill(lost)
 	must(t, os.Rename(lost.Dir, lost.Dir+".old"))
-	expectRefusal(t, "would have no majority while "+lost.Name+" is down")(c.Client.RemoveMember(t.Context(), c.Others(lost)[0].Name))
-	expectRefusal(t, "is not a member")(c.Client.ReplaceMember(t.Context(), "n9", ""))
+	survivors := clustertest.Connect(t, c.Others(lost)...)
+	expectRefusal(t, "would have no majority while "+lost.Name+" is down")(survivors.RemoveMember(t.Context(), c.Others(lost)[0].Name))
+	expectRefusal(t, "is not a member")(survivors.ReplaceMember(t.Context(), "n9", ""))
 	for range 2 {
 		_, err := c.Client.ReplaceMember(t.Context(), lost.Name, "")
 		must(t, err)
@@ -130,8 +133,9 @@ func TestAnEmptiedFirstNodeFoundsNoSecondCluster(t *testing.T) {
 func TestTheOnlyCopyOfAShardIsNotGivenUp(t *testing.T) {
 	c := clustertest.Start(t, 3, "--replicas", "1")
 	localcluster.Kill(c.Nodes[2])
-	expectRefusal(t, "shard-2 has no majority")(c.Client.RemoveMember(t.Context(), "n3"))
-	expectRefusal(t, "shard-2 has no majority")(c.Client.ReplaceMember(t.Context(), "n3", ""))
+	survivors := clustertest.Connect(t, c.Nodes[:2]...)
+	expectRefusal(t, "shard-2 has no majority")(survivors.RemoveMember(t.Context(), "n3"))
+	expectRefusal(t, "shard-2 has no majority")(survivors.ReplaceMember(t.Context(), "n3", ""))
 	c.Revive(t)
 	c.Do(t, client.Put("bob", "on shard-2"))
 	dismiss(t, c, c.Nodes[2])
