@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/decree/decree/internal/faults"
 	"github.com/decree/decree/internal/security"
 )
@@ -97,13 +99,22 @@ func (n *Node) Digests(ctx context.Context) (map[string]string, error) {
 
 // Agree returns nil if, just now, all replicas of each group had the same state.
 func (c *Cluster) Agree(ctx context.Context) error {
-	first := map[string]string{}
-	for _, node := range c.Nodes {
-		digests, err := node.Digests(ctx)
-		if err != nil {
+	// The coordinator's state changes with each tick of its clock, which may come
+	// sooner than the nodes could hash large states one after another.
+	digests := make([]map[string]string, len(c.Nodes))
+	var asking errgroup.Group
+	for i, node := range c.Nodes {
+		asking.Go(func() (err error) {
+			digests[i], err = node.Digests(ctx)
 			return err
-		}
-		for group, digest := range digests {
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return err
+	}
+	first := map[string]string{}
+	for i, node := range c.Nodes {
+		for group, digest := range digests[i] {
 			if earlier, seen := first[group]; seen && earlier != digest {
 				return fmt.Errorf("%s's replica of %s differs from another", node.Name, group)
 			}
