@@ -17,7 +17,7 @@ import (
 const (
 	soakClients = 256
 	soakRows    = 10
-	// floodClients is six times what a node admits.
+	// floodClients is twelve times what a node admits.
 	floodClients = 25_000
 )
 

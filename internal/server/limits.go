@@ -14,7 +14,7 @@ import (
 const (
 	// DefaultConnections is for each port.
 	DefaultConnections = 4096
-	// maxStreams of one gRPC connection are twice the calls that a node admits, so that the rest are refused, not queued.
+	// maxStreams of one gRPC connection are more than the calls that a node admits, so that the rest are refused, not queued.
 	maxStreams     = 1 << 13
 	maxHeaderBytes = 16 << 10
 	// headerTimeout covers a handshake, and a request's header.

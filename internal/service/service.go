@@ -27,10 +27,10 @@ import (
 )
 
 const (
-	// A node takes 4,096 small calls at a time, or about 30 of the largest.
+	// A node takes 2,048 small calls at a time, or about 30 of the largest.
 	// More would only wait in queues, and keep heartbeats waiting for the processor.
 	admissionBytes = 256 << 20
-	callBytes      = 64 << 10
+	callBytes      = 128 << 10
 	// maxIDLife bounds how long a caller can make a group remember an id.
 	maxIDLife = time.Hour
 )
