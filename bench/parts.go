@@ -75,7 +75,8 @@ func (l *lab) size(ctx context.Context) error {
 		row{"5 nodes, not 3", rate, sized("5 nodes", shape{nodes: 5}, payments(2, 2)), base, 0.6},
 		row{"A million keys, not 100,000", rate, sized("a million keys", shape{accounts: 10 * manyAccounts}, payments(2, 2)), base, 0},
 		row{"20 operations, not 2", rate, sized("20 operations", shape{}, payments(20, 2)), base, 0.1},
-		row{"2,560 clients, not 256", rate, l.transfers(10*clients, manyAccounts), base, 0},
+		// Both are within what a node admits. The soak goes past that.
+		row{"2,000 clients, not 200", rate, l.transfers(2000, manyAccounts), l.transfers(200, manyAccounts), 0},
 		row{"Named requests, with 200,000 names remembered, not 20,000", rate,
 			sized("200,000 names", shape{names: 200_000}, named), sized("20,000 names", shape{names: 20_000}, named), 0})
 }
