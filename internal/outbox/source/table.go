@@ -12,7 +12,6 @@ import (
 	"github.com/decree/decree/internal/eventtable"
 	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 )
 
 // tableConnections serve a relay, a count and an operator. They are a pool of
@@ -50,34 +49,6 @@ func OpenTable(plan *wire.RelayPlan, databases dburl.Databases, catalog *databas
 
 // Close implements Source.
 func (t *Table) Close() { _ = t.db.Close() } // nothing is left to write
-
-// with lends a connection to the database that the log knows under the resource's name.
-// From any other, such as a copy, the relay would publish events that never happened here.
-func (t *Table) with(ctx context.Context, use func(*sql.Conn) error) error {
-	resource, bound := t.catalog.Known(t.resource)
-	if !bound {
-		var err error
-		if resource, err = t.catalog.Find(ctx, t.resource); err != nil {
-			return err
-		}
-	}
-	conn, err := t.db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	var identity, role string
-	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(t.table.Database)).Scan(&identity, &role); err != nil {
-		return err
-	}
-	if want := resource.Binding.GetIdentity(); identity != want {
-		return fmt.Errorf("the node's URL leads to the database %s, but the cluster knows %s as %s", identity, t.resource, want)
-	}
-	if err := t.dialect.ready(ctx, conn); err != nil {
-		return err
-	}
-	return use(conn)
-}
 
 // Read implements Source.
 func (t *Table) Read(ctx context.Context, skip []string) (batch Batch, _ error) {
