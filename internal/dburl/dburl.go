@@ -3,34 +3,33 @@
 package dburl
 
 import (
-	"cmp"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
-	"os"
+	"regexp"
+	"slices"
 	"strings"
 
-	"github.com/go-sql-driver/mysql"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
-
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/textfile"
 	"github.com/decree/decree/internal/xa"
 )
 
 // Database is a pool that connects when it is first used.
 type Database struct {
 	*sql.DB
-	Kind      api.Database
-	connector driver.Connector
+	Kind  api.Database
+	hosts *hostList
 }
 
 // Another returns a second pool to the same database, which the caller closes.
-func (db Database) Another() *sql.DB { return sql.OpenDB(db.connector) }
+func (db Database) Another() *sql.DB { return sql.OpenDB(db.hosts) }
+
+// NextHost makes the next connection start at the host after the one that worked last, which has
+// turned out to be the wrong server although it takes writes. It holds for the pools from Another
+// too, and leaves open connections alone. Calling it again before a connection is made changes
+// nothing, and neither does calling it with a single host.
+func (db Database) NextHost() { db.hosts.next() }
 
 // Databases is pools by name.
 type Databases map[string]Database
@@ -75,91 +74,52 @@ func (all Databases) Close() error {
 	return errors.Join(errs...)
 }
 
-// Open opens a postgres:// or mysql:// URL.
+// Open opens a postgres:// or mysql:// URL, which may list several hosts.
 func Open(address string) (Database, error) {
-	u, err := url.Parse(address)
-	// An unescaped / ? or # in a password would move the rest of it to where errors show it.
-	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+	u, ok := parse(address)
+	if !ok {
 		return Database{}, errors.New("the URL is malformed; write @ / ? # % and spaces in a password or parameter as %40 %2F %3F %23 %25 and %20")
 	}
-	if err := fetchPassword(u); err != nil {
+	if hosts := strings.Split(u.Host, ","); len(hosts) > 1 && slices.Contains(hosts, "") {
+		return Database{}, errors.New("the URL's list of hosts has an empty one; expected HOST:PORT,HOST:PORT")
+	}
+	secret, err := takePassword(u)
+	if err != nil {
 		return Database{}, err
 	}
+	db := Database{hosts: &hostList{password: secret}}
 	switch u.Scheme {
 	case "postgres", "postgresql":
-		return openPostgres(u)
+		db.Kind, err = api.Database_postgres, db.hosts.addPostgres(u)
 	case "mysql", "mariadb":
-		return openMySQL(u)
+		db.Kind, err = api.Database_mysql, db.hosts.addMySQL(u)
 	default:
-		return Database{}, errors.New("the URL must start with postgres:// or mysql://")
+		err = errors.New("the URL must start with postgres:// or mysql://")
 	}
-}
-
-// fetchPassword replaces the parameters password_file and password_env.
-func fetchPassword(u *url.URL) error {
-	query := u.Query()
-	switch file, variable := query.Get("password_file"), query.Get("password_env"); {
-	case file != "":
-		source, err := os.Open(file)
-		if err != nil {
-			return fmt.Errorf("password_file: %w", err)
-		}
-		defer source.Close()
-		text, err := textfile.Read(source, 1)
-		if err != nil {
-			return fmt.Errorf("password_file: %w", err)
-		}
-		u.User = url.UserPassword(u.User.Username(), strings.TrimRight(text, "\r\n"))
-	case variable != "":
-		password, set := os.LookupEnv(variable)
-		if !set {
-			return fmt.Errorf("password_env: %s is not set", variable)
-		}
-		u.User = url.UserPassword(u.User.Username(), password)
-	default:
-		return nil
-	}
-	query.Del("password_file")
-	query.Del("password_env")
-	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
-	return nil
-}
-
-func openPostgres(u *url.URL) (Database, error) {
-	config, err := pgx.ParseConfig(u.String())
-	if err != nil {
-		return Database{}, errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
-	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec // named statements break behind PgBouncer
-	connector := stdlib.GetConnector(*config)
-	return Database{sql.OpenDB(connector), api.Database_postgres, connector}, nil
-}
-
-func openMySQL(u *url.URL) (Database, error) {
-	config, err := mysql.ParseDSN("/?" + u.Query().Encode())
-	if err != nil {
-		return Database{}, errors.New("the URL has a parameter that MySQL's driver refuses")
-	}
-	if config.DBName = strings.TrimPrefix(u.Path, "/"); config.DBName == "" {
-		return Database{}, errors.New("the URL names no database; expected mysql://USER@HOST:PORT/DATABASE")
-	}
-	config.Net, config.Addr = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
-	if socket := config.Params["socket"]; socket != "" {
-		config.Net, config.Addr = "unix", socket
-		delete(config.Params, "socket")
-	}
-	if config.Params == nil {
-		config.Params = map[string]string{}
-	}
-	config.Params["autocommit"] = "1" // XA statements are refused inside another transaction
-	config.TLS = nil                  // made again, for this host
-	config.User = u.User.Username()
-	config.Passwd, _ = u.User.Password()
-	// An UPDATE counts the rows that it matched, as in PostgreSQL.
-	config.ClientFoundRows, config.MultiStatements, config.Logger = true, false, &mysql.NopLogger{}
-	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return Database{}, err
 	}
-	return Database{sql.OpenDB(connector), api.Database_mysql, connector}, nil
+	db.DB = sql.OpenDB(db.hosts)
+	return db, nil
+}
+
+var aroundHosts = regexp.MustCompile(`(?s)^([^/?#]*//(?:[^/?#]*@)?)([^/?#]*)(.*)$`)
+
+// parse is url.Parse for a URL whose host may be a list, of which net/url takes only some.
+func parse(address string) (u *url.URL, ok bool) {
+	parts := aroundHosts.FindStringSubmatch(address)
+	if parts == nil {
+		return &url.URL{}, true // refused for its scheme
+	}
+	var hosts []string
+	for host := range strings.SplitSeq(parts[2], ",") {
+		var err error
+		if u, err = url.Parse(parts[1] + host + parts[3]); err != nil {
+			return nil, false
+		}
+		hosts = append(hosts, u.Host)
+	}
+	u.Host = strings.Join(hosts, ",")
+	// An unescaped / ? or # in a password would move the rest of it to where errors show it.
+	return u, u.Fragment == "" && !strings.Contains(u.EscapedPath()+u.RawQuery, "@")
 }

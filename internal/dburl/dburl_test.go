@@ -18,6 +18,10 @@ func TestErrorsNameTheCauseAndHideThePassword(t *testing.T) {
 		"a=mysql://u:SECRET%zz@h/db":                  "malformed",
 		"a=postgres://u:SECRET@h/db?sslmode=perhaps":  "driver refuses",
 		"a=mysql://u:SECRET@h/db?timeout=SECRET":      "driver refuses",
+		"a=mysql://u:SECRET@h1:1,h2:port/db":          "malformed",
+		"a=mysql://u:SECRET@h1,/db":                   "empty",
+		"a=postgres://u:SECRET@h1,/db":                "empty",
+		"a=mysql://u:SECRET@h1,h2/db?socket=/s":       "not both",
 		"a=mysql://u:SECRET@h":                        "names no database",
 		"a=u:SECRET@tcp(h)/db":                        "must start with",
 		"a=oracle://u:SECRET@h/db":                    "must start with",
@@ -43,7 +47,7 @@ func TestAPasswordComesFromAFileOrTheEnvironment(t *testing.T) {
 	t.Setenv("THE_PASSWORD", password)
 	for _, query := range []string{"password_file=" + url.QueryEscape(file), "password_env=THE_PASSWORD"} {
 		u := &url.URL{User: url.User("app"), RawQuery: "sslmode=disable&" + query}
-		err := fetchPassword(u)
+		_, err := takePassword(u)
 		if got, _ := u.User.Password(); err != nil || got != password || u.RawQuery != "sslmode=disable" {
 			t.Errorf("%s: got %q and %q, %v", query, got, u.RawQuery, err)
 		}

@@ -1,0 +1,63 @@
+package dburl
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"net/url"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+func (l *hostList) addPostgres(u *url.URL) error {
+	config, err := pgx.ParseConfig(u.String())
+	if err != nil {
+		return errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
+	}
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec // named statements break behind PgBouncer
+	if config.RuntimeParams["client_encoding"] == "" {
+		config.RuntimeParams["client_encoding"], config.AfterConnect = "UTF8", passUnknownBytes
+	}
+	hosts := byHost(config)
+	if len(hosts) > 1 && config.ValidateConnect == nil && !u.Query().Has("target_session_attrs") {
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	l.driver = stdlib.GetDefaultDriver()
+	for _, ways := range hosts {
+		_, address := pgconn.NetworkAddress(ways[0].Host, ways[0].Port)
+		l.hosts = append(l.hosts, host{address, func(ctx context.Context, password string) (driver.Conn, error) {
+			one := *config
+			one.Host, one.Port, one.TLSConfig, one.Fallbacks = ways[0].Host, ways[0].Port, ways[0].TLSConfig, ways[1:]
+			one.Password = cmp.Or(password, one.Password)
+			return stdlib.GetConnector(one).Connect(ctx)
+		}})
+	}
+	return nil
+}
+
+// byHost groups pgx's ways to connect. Under sslmode=prefer a host has two, with and without TLS.
+func byHost(config *pgx.ConnConfig) (hosts [][]*pgconn.FallbackConfig) {
+	first := &pgconn.FallbackConfig{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}
+	for _, way := range slices.Insert(slices.Clone(config.Fallbacks), 0, first) {
+		if last := len(hosts) - 1; last >= 0 && hosts[last][0].Host == way.Host && hosts[last][0].Port == way.Port {
+			hosts[last] = append(hosts[last], way)
+		} else {
+			hosts = append(hosts, []*pgconn.FallbackConfig{way})
+		}
+	}
+	return hosts
+}
+
+// passUnknownBytes takes back the request for UTF-8 in an SQL_ASCII database. That has nothing to
+// convert from, and would only refuse to return a row with other bytes. PgBouncer keeps this
+// setting for each of its clients.
+func passUnknownBytes(ctx context.Context, conn *pgconn.PgConn) error {
+	if conn.ParameterStatus("server_encoding") != "SQL_ASCII" {
+		return nil
+	}
+	return conn.Exec(ctx, "SET client_encoding = 'SQL_ASCII'").Close()
+}
