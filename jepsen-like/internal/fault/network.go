@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/jepsen-like/internal/network"
+	"github.com/decree/decree/internal/localcluster/network"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/decree/decree/internal/faults"
 	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/jepsen-like/internal/network"
+	"github.com/decree/decree/internal/localcluster/network"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

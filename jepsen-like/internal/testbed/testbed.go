@@ -13,7 +13,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/jepsen-like/internal/network"
+	"github.com/decree/decree/internal/localcluster/network"
 )
 
 // Patience is how long a cluster with no fault in it gets to do anything.

@@ -1,5 +1,5 @@
-// Package network stands between nodes as loopback proxies, which can hold back
-// or delay what one node sends to another.
+// Package network stands between processes as loopback proxies, which can hold back
+// or delay what one sends to another.
 package network
 
 import (
@@ -77,6 +77,11 @@ func (d *Disturbance) Heal(lose bool) int64 {
 
 // Proxy listens at an address, and forwards to the target of path.To.
 func (n *Network) Proxy(path Path, address, target string) (net.Addr, error) {
+	return n.Route(path, address, func() string { return target })
+}
+
+// Route is Proxy for a target that moves. A connection stays with the target that it first reached.
+func (n *Network) Route(path Path, address string, target func() string) (net.Addr, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
@@ -96,12 +101,12 @@ func (n *Network) Proxy(path Path, address, target string) (net.Addr, error) {
 	return listener.Addr(), nil
 }
 
-func (n *Network) relay(path Path, caller net.Conn, target string) {
+func (n *Network) relay(path Path, caller net.Conn, target func() string) {
 	defer caller.Close()
 	if !n.pass(path, 0) {
 		return
 	}
-	callee, err := net.Dial("tcp", target)
+	callee, err := net.Dial("tcp", target())
 	if err != nil {
 		return
 	}
