@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -34,8 +35,24 @@ type Server struct {
 }
 
 // Start makes a server, and waits until it answers. The settings are NAME=VALUE.
-func Start(ctx context.Context, kind api.Database, settings ...string) (_ *Server, err error) {
-	s := &Server{Kind: kind, Password: rand.Text()}
+func Start(ctx context.Context, kind api.Database, settings ...string) (*Server, error) {
+	s, err := newServer(kind, rand.Text())
+	if err != nil {
+		return nil, err
+	}
+	s.set(settings...)
+	if err = s.install(ctx); err == nil {
+		err = s.Restart(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// newServer returns a server that has no data yet.
+func newServer(kind api.Database, password string) (_ *Server, err error) {
+	s := &Server{Kind: kind, Password: password}
 	if s.process.Binary, err = Find(kind); err != nil {
 		return nil, err
 	}
@@ -51,17 +68,18 @@ func Start(ctx context.Context, kind api.Database, settings ...string) (_ *Serve
 		return nil, err
 	}
 	s.process.Name, s.process.LogPath = filepath.Base(s.process.Binary), filepath.Join(s.dir, "server.log")
-	install := s.installPostgres
 	if kind == api.Database_mysql {
-		install = s.installMySQL
+		return s, s.configureMySQL()
 	}
-	if err := install(ctx); err != nil {
-		return nil, err
-	}
+	return s, s.configurePostgres()
+}
+
+// set gives settings, as NAME=VALUE, to every later start.
+func (s *Server) set(settings ...string) {
 	for _, setting := range settings {
-		s.process.Args = append(s.process.Args, "--"+setting)
+		flag := "--" + setting // the last of a name counts
+		s.process.Args = append(slices.DeleteFunc(s.process.Args, func(arg string) bool { return arg == flag }), flag)
 	}
-	return s, s.Restart(ctx)
 }
 
 // Restart starts the server unless it is running, and waits until it answers.
@@ -94,8 +112,10 @@ func (s *Server) Restart(ctx context.Context) error {
 func (s *Server) URL(database string) string { return s.URLAs(Admin, database) }
 
 // URLAs is URL for another account that has the server's password.
-func (s *Server) URLAs(user, database string) string {
-	url := fmt.Sprintf("%s://%s:%s@%s/%s", s.Kind, user, s.Password, s.Address, database)
+func (s *Server) URLAs(user, database string) string { return s.urlAt(s.Address, user, database) }
+
+func (s *Server) urlAt(address, user, database string) string {
+	url := fmt.Sprintf("%s://%s:%s@%s/%s", s.Kind, user, s.Password, address, database)
 	if s.Kind == api.Database_postgres {
 		url += "?sslmode=disable"
 	}
@@ -106,7 +126,55 @@ func (s *Server) openAdmin() (dburl.Database, error) {
 	return dburl.Open(s.URL(s.Kind.String())) // each kind has a database of its own name
 }
 
-// Database is a database on a server, and a pool that reaches it as Admin.
+// Exec runs statements as Admin, outside the databases that Create makes.
+func (s *Server) Exec(ctx context.Context, statements ...string) error {
+	admin, err := s.openAdmin()
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	return execAll(ctx, admin.DB, statements)
+}
+
+// Value returns the one value that a query gives to Admin.
+func (s *Server) Value(ctx context.Context, query string) (value string, err error) {
+	admin, err := s.openAdmin()
+	if err != nil {
+		return "", err
+	}
+	defer admin.Close()
+	if err := admin.QueryRowContext(ctx, query).Scan(&value); err != nil {
+		return "", fmt.Errorf("%s: %w", query, err)
+	}
+	return value, nil
+}
+
+// await waits until a query gives a value.
+func (s *Server) await(ctx context.Context, query, want string) error {
+	admin, err := s.openAdmin()
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	return localcluster.Until(ctx, func() error {
+		var got string
+		if err := admin.QueryRowContext(ctx, query).Scan(&got); err != nil || got != want {
+			return errors.Join(fmt.Errorf("%s gives %q, not %q", query, got, want), err)
+		}
+		return nil
+	})
+}
+
+func execAll(ctx context.Context, db *sql.DB, statements []string) error {
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return fmt.Errorf("%s: %w", statement, err)
+		}
+	}
+	return nil
+}
+
+// Database is a database on a server, and a pool that reaches it by URL.
 type Database struct {
 	*sql.DB
 	Kind      api.Database
@@ -114,27 +182,23 @@ type Database struct {
 	Name, URL string
 }
 
-// Create makes a database, and runs statements in it. The caller closes it.
+// Create makes a database, and runs statements in it as Admin. The caller closes it.
 func (s *Server) Create(ctx context.Context, name string, statements ...string) (Database, error) {
-	admin, err := s.openAdmin()
+	if err := s.Exec(ctx, "CREATE DATABASE "+name); err != nil {
+		return Database{}, err
+	}
+	return s.open(ctx, name, s.URL(name), statements)
+}
+
+func (s *Server) open(ctx context.Context, name, url string, statements []string) (Database, error) {
+	pool, err := dburl.Open(url)
 	if err != nil {
 		return Database{}, err
 	}
-	defer admin.Close()
-	if _, err := admin.ExecContext(ctx, "CREATE DATABASE "+name); err != nil {
-		return Database{}, err
+	if err := execAll(ctx, pool.DB, statements); err != nil {
+		return Database{}, errors.Join(err, pool.Close())
 	}
-	pool, err := dburl.Open(s.URL(name))
-	if err != nil {
-		return Database{}, err
-	}
-	db := Database{pool.DB, s.Kind, s, name, s.URL(name)}
-	for _, statement := range statements {
-		if _, err := db.ExecContext(ctx, statement); err != nil {
-			return Database{}, errors.Join(fmt.Errorf("%s: %w", statement, err), db.Close())
-		}
-	}
-	return db, nil
+	return Database{pool.DB, s.Kind, s, name, url}, nil
 }
 
 // Prepared lists the prepared transactions of the whole server, whoever made them.
@@ -171,7 +235,11 @@ func (db Database) Product(ctx context.Context) (product string, err error) {
 
 // Tool is the path of a program that came with the server, such as psql.
 func (s *Server) Tool(name string) string {
-	return filepath.Join(filepath.Dir(s.process.Binary), "..", "bin", name)
+	binary := s.process.Binary
+	if installed, err := filepath.EvalSymlinks(binary); err == nil { // PATH may have links to only some of the programs
+		binary = installed
+	}
+	return filepath.Join(filepath.Dir(binary), "..", "bin", name)
 }
 
 // Log is what the server has written since it last started.
@@ -210,6 +278,12 @@ func (s *Server) Kill() error {
 
 // Close ends the server, and removes its data.
 func (s *Server) Close() error {
+	s.discard()
+	return errors.Join(s.ports.Close(), os.RemoveAll(s.dir))
+}
+
+// discard ends a server whose data is no longer wanted.
+func (s *Server) discard() {
 	if s.Kind == api.Database_postgres {
 		_ = s.Signal(syscall.SIGCONT)     // without pgrep, nothing was paused
 		s.process.Signal(syscall.SIGQUIT) // as quick as SIGKILL, and gives the shared memory back
@@ -217,5 +291,4 @@ func (s *Server) Close() error {
 		s.process.Signal(syscall.SIGKILL)
 	}
 	<-s.process.Exited()
-	return errors.Join(s.ports.Close(), os.RemoveAll(s.dir))
 }
