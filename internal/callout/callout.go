@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -31,13 +32,15 @@ const errorBytes = 300
 // Caller calls services. It is safe for concurrent use.
 type Caller struct {
 	policy
-	pool pool
+	pool, posts pool
+	gates       sync.Map // a gate for each service that a relay has posted to
 }
 
 // New checks the settings. A private node is one that listens only on loopback.
 func New(config Config, private bool) (*Caller, error) {
 	policy, err := config.policy(private)
-	return &Caller{policy, pool{calls: config.Calls, lines: map[origin]*line{}}}, err
+	return &Caller{policy: policy, pool: pool{calls: config.Calls, lines: map[origin]*line{}},
+		posts: pool{calls: postFactor * config.Calls, lines: map[origin]*line{}}}, err
 }
 
 // Calls is how many calls one service gets at a time. More wait for a connection.

@@ -14,7 +14,7 @@ func (c *Caller) Post(ctx context.Context, address string, header http.Header, b
 	if err != nil {
 		return err
 	}
-	answer, err := c.pool.send(ctx, c.request(u, header, body))
+	answer, err := c.posts.send(ctx, c.request(u, header, body))
 	switch {
 	case answer.status == 0:
 		return fmt.Errorf("%s: %w", u.Host, err)

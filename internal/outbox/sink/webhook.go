@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
 )
@@ -17,12 +15,10 @@ import (
 type webhook struct {
 	target *Target
 	caller *callout.Caller
-	// calls keeps the wait for a connection out of a send's time.
-	calls *semaphore.Weighted
 }
 
 func openWebhook(t *Target, caller *callout.Caller) (Sink, error) {
-	return &webhook{t, caller, semaphore.NewWeighted(int64(caller.Calls()))}, nil
+	return &webhook{t, caller}, nil
 }
 
 func (w *webhook) Send(ctx context.Context, event *api.Event) error {
@@ -39,10 +35,11 @@ func (w *webhook) Send(ctx context.Context, event *api.Event) error {
 	case payload != "":
 		header.Set("Content-Type", "application/octet-stream")
 	}
-	if err := w.calls.Acquire(ctx, 1); err != nil {
+	done, err := w.caller.Admit(ctx, w.target.webhook) // the wait is no part of a send's time
+	if err != nil {
 		return err
 	}
-	defer w.calls.Release(1)
+	defer done()
 	return within(ctx, func(ctx context.Context) error {
 		return w.caller.Post(ctx, w.target.webhook, header, event.GetPayload())
 	})
