@@ -325,7 +325,11 @@ type Members struct {
 	// The groups whose replicas are still on their way to where they belong.
 	Moving []string `protobuf:"bytes,2,rep,name=moving,proto3" json:"moving,omitempty"`
 	// The coordinator did not answer, so the list is what this node last heard.
-	Stale         bool `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,3,opt,name=stale,proto3" json:"stale,omitempty"`
+	// The feature level, which rises by itself once every member runs a version that has the next.
+	Level uint32 `protobuf:"varint,4,opt,name=level,proto3" json:"level,omitempty"`
+	// The members that the next level waits for: they run an older version, or do not answer.
+	Awaited       []string `protobuf:"bytes,5,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +383,20 @@ func (x *Members) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *Members) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Members) GetAwaited() []string {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
 }
 
 type Member struct {
@@ -594,11 +612,13 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"D\n" +
 	"\x14ReplaceMemberRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"d\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x94\x01\n" +
 	"\aMembers\x12+\n" +
 	"\amembers\x18\x01 \x03(\v2\x11.decree.v1.MemberR\amembers\x12\x16\n" +
 	"\x06moving\x18\x02 \x03(\tR\x06moving\x12\x14\n" +
-	"\x05stale\x18\x03 \x01(\bR\x05stale\"\x83\x02\n" +
+	"\x05stale\x18\x03 \x01(\bR\x05stale\x12\x14\n" +
+	"\x05level\x18\x04 \x01(\rR\x05level\x12\x18\n" +
+	"\aawaited\x18\x05 \x03(\tR\aawaited\"\x83\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12-\n" +

@@ -97,6 +97,9 @@ func (p *printer) members(list *api.Members) {
 		rows = append(rows, []string{m.GetName(), orDash(m.GetAddress()), state, orDash(m.GetVersion()), orDash(strings.Join(m.GetGroups(), ","))})
 	}
 	p.table(rows)
+	if len(list.GetAwaited()) > 0 {
+		p.printf("feature level %d; the next waits until these run a newer version: %s\n", list.GetLevel(), strings.Join(list.GetAwaited(), ", "))
+	}
 	switch {
 	case list.GetStale():
 		p.printf("The coordinator did not answer, so this is what the node last heard.\n")

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )
@@ -23,10 +24,12 @@ import (
 // A file is its first line, then pieces that each stand behind their length, then
 // the SHA-256 of all that. The first piece is the header. Each group's snapshot
 // follows as a run of pieces that an empty one ends.
-const (
-	firstLine  = wire.BackupMagic + "1\n"
-	pieceBytes = 1 << 20
-)
+const pieceBytes = 1 << 20
+
+// firstLine gives the format, which is the cluster's feature level.
+func firstLine(level uint32) string { return fmt.Sprintf("%s%d\n", wire.BackupMagic, level) }
+
+var firstLineBytes = int64(len(firstLine(fsm.Features)))
 
 // Groups names a backup's groups, in the file's order.
 func Groups(charter *wire.Charter) []string {
@@ -49,12 +52,12 @@ func (w *writer) write(group string, data []byte) error {
 	return w.send(&api.BackupPiece{Group: group, Data: data})
 }
 
-func (w *writer) begin(header *wire.BackupHeader) error {
+func (w *writer) begin(level uint32, header *wire.BackupHeader) error {
 	data, err := proto.Marshal(header)
 	if err != nil {
 		return err
 	}
-	return w.write("", framed([]byte(firstLine), data))
+	return w.write("", framed([]byte(firstLine(level)), data))
 }
 
 func (w *writer) piece(group string, data []byte) error { return w.write(group, framed(nil, data)) }
@@ -98,13 +101,13 @@ func (f *File) verify() error {
 	if err != nil {
 		return err
 	}
-	first, err := io.ReadAll(io.LimitReader(f.file, int64(len(firstLine))))
+	first, err := io.ReadAll(io.LimitReader(f.file, firstLineBytes))
 	switch {
 	case err != nil:
 		return err
 	case !strings.HasPrefix(string(first), wire.BackupMagic):
 		return errors.New("it is not a backup of Decree; if it was compressed, unpack it first")
-	case string(first) != firstLine:
+	case string(first) != firstLine(fsm.Level1) && string(first) != firstLine(fsm.Level2):
 		return errors.New("it has a newer format than this version of Decree reads; run a newer one")
 	}
 	sum, stored, body := sha256.New(), make([]byte, sha256.Size), max(0, info.Size()-sha256.Size)
@@ -119,7 +122,7 @@ func (f *File) verify() error {
 }
 
 func (f *File) index() error {
-	pieces := f.at(int64(len(firstLine)))
+	pieces := f.at(firstLineBytes)
 	header, err := pieces.next()
 	if err := errors.Join(err, proto.Unmarshal(header, f.BackupHeader)); err != nil {
 		return fmt.Errorf("its header: %w", err)

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
@@ -98,7 +100,12 @@ func (c *cut) freeze(ctx context.Context) error {
 }
 
 func (c *cut) stream(ctx context.Context, w *writer, header *wire.BackupHeader) error {
-	if err := w.begin(header); err != nil {
+	// Asked after the freeze, so that no group's state is of a higher level.
+	members, err := membership.Latest(ctx, c.router)
+	if err != nil {
+		return err
+	}
+	if err := w.begin(roster.Level(members), header); err != nil {
 		return err
 	}
 	for group, name := range c.groups {

@@ -17,8 +17,15 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// Features is the newest set of commands that this build can apply.
-const Features = 1
+// A feature level is a set of commands, and the rules by which they apply.
+const (
+	// Level1 is the first release's. Its messages carry no level.
+	Level1 = 1
+	// Level2 follows databases through fail-overs.
+	Level2 = 2
+	// Features is the highest level that this build can apply.
+	Features = Level2
+)
 
 // ErrUnreadable marks a command or snapshot that this build does not
 // understand. Skipping it would fork the state, so the node has to stop.
@@ -35,12 +42,20 @@ type Machine interface {
 	Restore(iter.Seq[*wire.Chunk]) error
 }
 
-// CheckCharter refuses a cluster whose logs may hold commands from the future.
-func CheckCharter(charter *wire.Charter) error {
-	if features := charter.GetPlan().GetFeatures(); features > Features {
-		return fmt.Errorf("feature version %d is %w", features, ErrUnreadable)
+// CheckLevel refuses a level whose commands this build does not know.
+func CheckLevel(level uint32) error {
+	if level > Features {
+		return fmt.Errorf("feature level %d is %w", level, ErrUnreadable)
 	}
 	return nil
+}
+
+// StoredLevel is a level as messages carry it.
+func StoredLevel(level uint32) uint32 {
+	if level == Level1 {
+		return 0
+	}
+	return level
 }
 
 // Chunks of a snapshot end at whichever of these comes first, so that writing

@@ -20,7 +20,7 @@ import (
 // Keeper serves the calls about the roster on a replica of the coordinator.
 type Keeper struct {
 	Log   replica.Log
-	State *replica.State[*coordinator.State]
+	State *replica.State[coordinator.Machine]
 }
 
 // Serve implements route.Server.
@@ -32,7 +32,7 @@ func (k Keeper) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 		return nil, err
 	}
 	answer := &wire.RosterAnswer{}
-	k.State.View(func(s *coordinator.State) { answer.Roster, _ = s.Roster() })
+	k.State.View(func(s coordinator.Machine) { answer.Roster, _ = s.Roster() })
 	return &wire.Result{Roster: answer}, nil
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // consult asks the coordinator's leader, or else this node's replica, and tells whether it was the replica.
-func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, Node) (T, error), recall func(*coordinator.State) T) (answer T, recalled bool, _ error) {
+func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, Node) (T, error), recall func(coordinator.Machine) T) (answer T, recalled bool, _ error) {
 	node, err := m.node()
 	if err != nil {
 		return answer, false, err
@@ -27,7 +27,7 @@ func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, N
 			return answer, false, err
 		}
 	}
-	node.view(func(s *coordinator.State) { answer = recall(s) })
+	node.view(func(s coordinator.Machine) { answer = recall(s) })
 	return answer, true, nil
 }
 
@@ -37,7 +37,7 @@ func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *
 		func(ctx context.Context, n Node) (*api.ListSagasResponse, error) {
 			return n.Service.ListSagas(ctx, request)
 		},
-		func(s *coordinator.State) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
+		func(s coordinator.Machine) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
 }
 
 // Named is what goes by one name. A transaction and a saga may share it; each is nil if there is none.
@@ -50,7 +50,7 @@ type Named struct {
 func (m *Monitor) Lookup(ctx context.Context, name string) (_ Named, recalled bool, _ error) {
 	return consult(ctx, m,
 		func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
-		func(s *coordinator.State) Named { return recallName(s, name) })
+		func(s coordinator.Machine) Named { return recallName(s, name) })
 }
 
 func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
@@ -67,7 +67,7 @@ func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 	return named, err
 }
 
-func recallName(s *coordinator.State, name string) (named Named) {
+func recallName(s coordinator.Machine, name string) (named Named) {
 	if decision := s.Lookup(&wire.Lookup{Name: name}).GetDecision(); decision != nil {
 		named.Transaction = &api.Answer{Name: name, Outcome: rm.Decided(decision, false).Outcome,
 			Cause: decision.GetRefusal().GetCause(), Reason: decision.GetRefusal().GetReason()}

@@ -36,7 +36,7 @@ type Node struct {
 	Service  *service.Service
 	Replicas map[string]*replica.Group
 	// Coordinator is nil unless that group has a replica here.
-	Coordinator *replica.State[*coordinator.State]
+	Coordinator *replica.State[coordinator.Machine]
 }
 
 // Monitor is safe for concurrent use.
@@ -115,17 +115,17 @@ func (n Node) recall(ctx context.Context, list *api.ListTransactionsResponse) (g
 	}
 	listed := func(t *api.Transaction) bool { return slices.Contains(t.GetInDoubt(), tcc.Name) }
 	if slices.Contains(groups, route.Coordinator) && !slices.ContainsFunc(list.GetTransactions(), listed) {
-		n.view(func(s *coordinator.State) { prepared[tcc.Name] = tcc.Branches(s.Sagas().Reservations()) })
+		n.view(func(s coordinator.Machine) { prepared[tcc.Name] = tcc.Branches(s.Sagas().Reservations()) })
 	}
 	n.Service.Recall(ctx, list, prepared, func(lookup *wire.Lookup) (ruling *wire.Ruling) {
-		n.view(func(s *coordinator.State) { ruling = s.Lookup(lookup) })
+		n.view(func(s coordinator.Machine) { ruling = s.Lookup(lookup) })
 		return ruling
 	})
 	return groups
 }
 
 // view reads this node's replica of the coordinator, if it has one.
-func (n Node) view(read func(*coordinator.State)) {
+func (n Node) view(read func(coordinator.Machine)) {
 	if n.Coordinator != nil {
 		n.Coordinator.View(read)
 	}

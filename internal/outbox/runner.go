@@ -45,7 +45,7 @@ type Means struct {
 // Runner serves the calls about relays, and runs them, while its replica leads.
 type Runner struct {
 	log    replica.Log
-	state  *replica.State[*coordinator.State]
+	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
 
 	started chan struct{} // closed once life and means are set
@@ -60,7 +60,7 @@ type Runner struct {
 }
 
 // NewRunner returns the runner for a replica.
-func NewRunner(log replica.Log, state *replica.State[*coordinator.State], logger *slog.Logger) *Runner {
+func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Runner {
 	return &Runner{log: log, state: state, logger: logger, started: make(chan struct{})}
 }
 
@@ -75,7 +75,7 @@ func (r *Runner) Run(ctx context.Context, means Means) {
 }
 
 func (r *Runner) plans() (plans []*wire.RelayPlan) {
-	r.state.View(func(s *coordinator.State) { plans = s.Relays() })
+	r.state.View(func(s coordinator.Machine) { plans = s.Relays() })
 	return plans
 }
 

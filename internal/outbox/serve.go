@@ -73,7 +73,7 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	r.adding.Lock()
 	defer r.adding.Unlock()
 	var objection string
-	r.state.View(func(s *coordinator.State) { objection = s.RelayObjection(plan) })
+	r.state.View(func(s coordinator.Machine) { objection = s.RelayObjection(plan) })
 	switch {
 	case objection != "":
 	case force: // what else is wrong only stops the relay until it is mended

@@ -86,6 +86,9 @@ func (r *Router) Reroute(latest *wire.Roster, nodes map[string]Node) {
 // Roster is the latest that this node has heard of.
 func (r *Router) Roster() *wire.Roster { return r.table.Load().roster }
 
+// Level is a feature level that every member can apply. Nothing of a higher one may be sent.
+func (r *Router) Level() uint32 { return roster.Level(r.Roster()) }
+
 // Nodes names the cluster's nodes.
 func (r *Router) Nodes() []string { return r.table.Load().everyone }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"google.golang.org/protobuf/reflect/protoreflect"
+
 	"github.com/decree/decree/internal/batch"
 	"github.com/decree/decree/internal/wire"
 )
@@ -40,9 +42,30 @@ func Exchange(node Node, stream wire.Peer_ExchangeServer) error {
 }
 
 func reply(ctx context.Context, node Node, call *wire.Call) *wire.Reply {
+	// A replica stops at a field that it does not know, so such a call must not reach a log.
+	if hasUnknown(call.ProtoReflect()) {
+		return &wire.Reply{Id: call.GetId(), Failure: "the call has a field that this node's version does not know"}
+	}
 	result, err := node.Call(ctx, call)
 	if redirect, ok := errors.AsType[*Redirect](err); ok {
 		return &wire.Reply{Id: call.GetId(), Failure: redirect.Reason, Leader: redirect.Leader}
 	}
 	return &wire.Reply{Id: call.GetId(), Result: result}
+}
+
+func hasUnknown(message protoreflect.Message) bool {
+	found := len(message.GetUnknown()) > 0
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil || field.IsMap(): // no call has a map of messages
+		case field.IsList():
+			for i := 0; i < value.List().Len() && !found; i++ {
+				found = hasUnknown(value.List().Get(i).Message())
+			}
+		default:
+			found = found || hasUnknown(value.Message())
+		}
+		return !found
+	})
+	return found
 }

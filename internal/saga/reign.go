@@ -142,7 +142,7 @@ func (g *reign) rest(l *lane, idle *time.Timer) bool {
 // run makes one try, unless its turn has passed in the queue, and logs how it went.
 func (g *reign) run(saga *wire.Saga) {
 	name, turn, wanted := saga.GetStart().GetName(), saga.GetProgress().GetTurn(), false
-	g.state.View(func(s *coordinator.State) { wanted = s.Sagas().Awaits(turn) })
+	g.state.View(func(s coordinator.Machine) { wanted = s.Sagas().Awaits(turn) })
 	if !wanted || !g.claim(saga) {
 		return
 	}

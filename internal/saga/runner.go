@@ -48,13 +48,13 @@ type Means struct {
 // Runner serves the calls about sagas, and runs them, while its replica leads.
 type Runner struct {
 	log     replica.Log
-	state   *replica.State[*coordinator.State]
+	state   *replica.State[coordinator.Machine]
 	logger  *slog.Logger
 	current atomic.Pointer[reign] // nil while it does not lead
 }
 
 // NewRunner returns the runner for a replica.
-func NewRunner(log replica.Log, state *replica.State[*coordinator.State], logger *slog.Logger) *Runner {
+func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Runner {
 	return &Runner{log: log, state: state, logger: logger}
 }
 
@@ -86,14 +86,14 @@ func logged(command *wire.SagaCommand) *wire.Command {
 func (r *Runner) rule(ctx context.Context, means Means, number uint64) {
 	ctx, cancel := context.WithCancel(ctx)
 	g := newReign(ctx, r, means)
-	r.state.View(func(s *coordinator.State) { g.inherited = s.Sagas().Turns() })
+	r.state.View(func(s coordinator.Machine) { g.inherited = s.Sagas().Turns() })
 	r.current.Store(g)
 	defer func() { r.current.Store(nil); cancel(); g.workers.Wait() }()
 	poll := time.NewTicker(leadPoll)
 	defer poll.Stop()
 	var turns []sagas.Turn
 	for place, ours := uint64(0), true; r.log.Leading(); turns = turns[:0] {
-		changed := r.state.View(func(s *coordinator.State) {
+		changed := r.state.View(func(s coordinator.Machine) {
 			ours = s.Sagas().Reign() == number
 			for turn := range s.Sagas().TurnsAfter(place) {
 				if turns, place = append(turns, turn), turn.Number; len(turns) == turnsPerView {

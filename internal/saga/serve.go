@@ -26,9 +26,9 @@ func (g *reign) serve(ctx context.Context, call *wire.SagaCall) (*wire.SagaAnswe
 	case *wire.SagaCall_Get:
 		return g.await(ctx, kind.Get, wait)
 	case *wire.SagaCall_List:
-		g.state.View(func(s *coordinator.State) { answer.List = s.Sagas().List(kind.List, s.Now()) })
+		g.state.View(func(s coordinator.Machine) { answer.List = s.Sagas().List(kind.List, s.Now()) })
 	case *wire.SagaCall_Reservations:
-		g.state.View(func(s *coordinator.State) { answer.Reservations = s.Sagas().Reservations() })
+		g.state.View(func(s coordinator.Machine) { answer.Reservations = s.Sagas().Reservations() })
 	default:
 		return nil, fmt.Errorf("the runner does not serve %T", kind)
 	}
@@ -54,7 +54,7 @@ func (g *reign) command(ctx context.Context, command *wire.SagaCommand, wait tim
 // A verdict that is sent again logs nothing and waits for nothing.
 func (g *reign) deliver(ctx context.Context, command *wire.SagaCommand, wait time.Duration) (*wire.SagaAnswer, error) {
 	name, underWay := command.GetVerdict().GetName(), false
-	g.state.View(func(s *coordinator.State) { underWay = s.Sagas().Get(name) != nil && !s.Sagas().Held(name) })
+	g.state.View(func(s coordinator.Machine) { underWay = s.Sagas().Get(name) != nil && !s.Sagas().Held(name) })
 	if underWay {
 		return g.describe(name), nil
 	}
@@ -67,7 +67,7 @@ func (g *reign) deliver(ctx context.Context, command *wire.SagaCommand, wait tim
 func (g *reign) describe(name string) *wire.SagaAnswer {
 	var saga *wire.Saga
 	var now time.Duration
-	g.state.View(func(s *coordinator.State) { saga, now = s.Sagas().Get(name), s.Now() })
+	g.state.View(func(s coordinator.Machine) { saga, now = s.Sagas().Get(name), s.Now() })
 	if saga == nil {
 		return sagas.NoSuchSaga(name)
 	}
@@ -86,7 +86,7 @@ func (g *reign) await(ctx context.Context, name string, wait time.Duration) (*wi
 	defer g.leave(name, ended)
 
 	var pending bool
-	g.state.View(func(s *coordinator.State) {
+	g.state.View(func(s coordinator.Machine) {
 		saga := s.Sagas().Get(name)
 		pending = saga != nil && !sagas.Ended(saga.GetProgress())
 	})

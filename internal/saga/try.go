@@ -77,7 +77,7 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 }
 
 func (g *reign) now() (now time.Duration) {
-	g.state.View(func(s *coordinator.State) { now = s.Now() })
+	g.state.View(func(s coordinator.Machine) { now = s.Now() })
 	return now
 }
 

@@ -18,14 +18,12 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/wire"
 )
-
-// format is the version of the data directory's layout.
-const format = 1
 
 const (
 	identityFile = "identity.json"
@@ -73,7 +71,7 @@ func (d *dataDir) load(node string) error {
 		if _, err := os.Stat(d.logs()); err == nil {
 			return fmt.Errorf("the data directory %s is %w: it has logs but no %s, so it is not known whose they are", d.path, replica.ErrDamaged, identityFile)
 		}
-		return d.save(&wire.Identity{Format: format, Node: node, Directory: rand.Text()})
+		return d.save(&wire.Identity{Node: node, Directory: rand.Text()})
 	}
 	if err != nil {
 		return err
@@ -81,9 +79,9 @@ func (d *dataDir) load(node string) error {
 	// Unknown fields pass here, so that a newer format is called that.
 	var identity wire.Identity
 	switch err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &identity); {
-	case identity.GetFormat() > format:
+	case identity.GetFormat() > fsm.Features:
 		return fmt.Errorf("the data directory %s has format %d, and this version of Decree reads up to %d; run a newer one",
-			d.path, identity.GetFormat(), format)
+			d.path, identity.GetFormat(), fsm.Features)
 	case err != nil:
 		return fmt.Errorf("%s is %w: %w", path, replica.ErrDamaged, err)
 	case identity.GetDirectory() == "" || identity.GetFounded() && !wellFormed(&identity):
@@ -110,6 +108,8 @@ func (d *dataDir) update(change func(*wire.Identity)) error {
 }
 
 func (d *dataDir) save(identity *wire.Identity) error {
+	// The format follows the feature level, so that an older release opens the directory for just as long as it can.
+	identity.Format = max(roster.Level(identity.GetRoster()), identity.GetCharter().GetPlan().GetFeatures(), identity.GetRestored().GetFeatures())
 	data, err := protojson.MarshalOptions{Multiline: true, UseProtoNames: true}.Marshal(identity)
 	if err != nil {
 		return err

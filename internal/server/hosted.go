@@ -7,7 +7,9 @@ import (
 
 	"github.com/decree/decree/internal/backup"
 	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/fsm/upgrade"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/replica"
@@ -36,12 +38,22 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
 		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
 	var serve func() servers
+	raiser := membership.Raiser{Group: name, Router: m.router, Describe: m.describe, Logger: m.logger}
 	if name == route.Coordinator {
-		state := replica.NewState(coordinator.New())
+		state := replica.NewState(upgrade.NewCoordinator())
+		raiser.Level = func() uint32 {
+			var members *wire.Roster
+			state.View(func(s coordinator.Machine) { members, _ = s.Roster() })
+			return roster.Level(members)
+		}
 		config.Machine, serve = state, func() servers { return m.coordinate(h, state) }
 	} else {
 		state := replica.NewState(shard.New())
 		config.Machine, serve = state, func() servers { return servers{transactions: kv.NewLeader(h.group, state)} }
+		raiser.Level = func() (level uint32) {
+			state.View(func(s *shard.State) { level = s.Level() })
+			return level
+		}
 		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {
@@ -53,11 +65,13 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	all.backups = backup.NewSource(h.group)
 	h.local = route.Replica{Server: &all, Leader: h.group.Leader}
 	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
+	raiser.Log = h.group
+	h.workers.Go(func() { raiser.Run(h.life) })
 	return h, nil
 }
 
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
-func (m *member) coordinate(h *hosted, state *replica.State[*coordinator.State]) servers {
+func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]) servers {
 	leader := txnmgr.NewLeader(h.group, state, m.logger)
 	h.workers.Go(func() { leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog) })
 
@@ -107,12 +121,12 @@ func (m *member) replicas() map[string]*replica.Group {
 }
 
 // coordinatorState is nil unless the coordinator has a replica here now.
-func (m *member) coordinatorState() *replica.State[*coordinator.State] {
+func (m *member) coordinatorState() *replica.State[coordinator.Machine] {
 	h := (*m.hosted.Load())[route.Coordinator]
 	if h == nil {
 		return nil
 	}
-	state, _ := h.machine.(*replica.State[*coordinator.State])
+	state, _ := h.machine.(*replica.State[coordinator.Machine])
 	return state
 }
 

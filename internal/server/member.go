@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/rm/database"
@@ -108,7 +109,7 @@ func (m *member) describe(ctx context.Context, node string) (*wire.Description, 
 		return nil, errStranger
 	}
 	description := &wire.Description{Applied: map[string]uint64{}, Directory: m.dir.identity.Load().GetDirectory(),
-		Version: buildinfo.Version(), Traffic: metrics.Traffic()}
+		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features}
 	for name, group := range m.replicas() {
 		description.Applied[name] = group.Applied()
 	}

@@ -55,7 +55,7 @@ func (m *member) followCoordinator() {
 		if state := m.coordinatorState(); state != nil {
 			var latest *wire.Roster
 			var cluster string
-			if state.View(func(s *coordinator.State) { latest, cluster = s.Roster() }); cluster == m.cluster {
+			if state.View(func(s coordinator.Machine) { latest, cluster = s.Roster() }); cluster == m.cluster {
 				m.learn(latest)
 			}
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -54,7 +53,8 @@ func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*a
 }
 
 func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
-	list, descriptions := &api.Members{}, c.service.rollCall(ctx, r)
+	descriptions := membership.RollCall(ctx, r, c.service.Describe)
+	list := &api.Members{Level: roster.Level(r), Awaited: membership.Awaited(r, descriptions)}
 	for _, member := range r.GetMembers() {
 		description := descriptions[member.GetNode()]
 		entry := &api.Member{Name: member.GetNode(), Address: member.GetAddress(), Reachable: description != nil, Version: description.GetVersion()}
@@ -92,24 +92,6 @@ func lag(descriptions map[string]*wire.Description, node, group string) uint32 {
 		furthest = max(furthest, description.GetApplied()[group])
 	}
 	return wire.Capped(furthest - descriptions[node].GetApplied()[group])
-}
-
-// rollCall returns what the members that answer say of themselves.
-func (s *Service) rollCall(ctx context.Context, r *wire.Roster) map[string]*wire.Description {
-	descriptions := map[string]*wire.Description{}
-	var mu sync.Mutex
-	var calls sync.WaitGroup
-	for _, member := range r.GetMembers() {
-		calls.Go(func() {
-			if description, err := s.Describe(ctx, member.GetNode()); err == nil && description.GetDirectory() == member.GetDirectory() {
-				mu.Lock()
-				defer mu.Unlock()
-				descriptions[member.GetNode()] = description
-			}
-		})
-	}
-	calls.Wait()
-	return descriptions
 }
 
 func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.Reshape, error)) (*api.Members, error) {
@@ -159,7 +141,7 @@ func (c Cluster) RemoveMember(ctx context.Context, request *api.RemoveMemberRequ
 		if err != nil || next.GetObjection() != "" {
 			return change, err
 		}
-		up := c.service.rollCall(ctx, r)
+		up := membership.RollCall(ctx, r, c.service.Describe)
 		for _, group := range next.GetRoster().GetGroups() {
 			if down := absent(r, group.GetWanted(), up); group.GetChanging() == next.GetRoster().GetVersion() && 2*len(down) >= len(group.GetWanted()) {
 				return nil, membership.Objection(fmt.Sprintf("without %s, %s would have no majority while %s is down; start, replace or remove that first",
@@ -184,7 +166,7 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
 			return nil, nil
 		}
-		up := c.service.rollCall(ctx, r)
+		up := membership.RollCall(ctx, r, c.service.Describe)
 		if up[name] != nil {
 			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
 		}

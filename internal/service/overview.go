@@ -11,6 +11,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/rm"
 	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
@@ -89,7 +90,7 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 	members := s.Router.Roster()
 	var descriptions map[string]*wire.Description
 	var calls sync.WaitGroup
-	calls.Go(func() { descriptions = s.rollCall(ctx, members) })
+	calls.Go(func() { descriptions = membership.RollCall(ctx, members, s.Describe) })
 	o := s.overview(ctx)
 	calls.Wait()
 

@@ -34,7 +34,7 @@ func (s *sweeper) audit(ctx context.Context, due map[fsm.BranchID]*wire.Audit, l
 	if err := s.resolve(ctx, slices.Collect(maps.Keys(gone))); err != nil {
 		return err
 	}
-	s.state.View(func(state *coordinator.State) {
+	s.state.View(func(state coordinator.Machine) {
 		for id, xid := range gone {
 			attempt := state.Attempt(id.Attempt)
 			verdict := coordinator.VerdictOn(attempt, s.participant.Name(), id.Number)

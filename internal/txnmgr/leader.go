@@ -23,12 +23,12 @@ const tickInterval = 250 * time.Millisecond
 // while its replica leads. All of it is safe on a deposed leader too.
 type Leader struct {
 	log    replica.Log
-	state  *replica.State[*coordinator.State]
+	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
 }
 
 // NewLeader returns the server for a replica, given its log and the state that the log feeds.
-func NewLeader(log replica.Log, state *replica.State[*coordinator.State], logger *slog.Logger) *Leader {
+func NewLeader(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Leader {
 	return &Leader{log, state, logger}
 }
 
@@ -48,12 +48,12 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		if err := l.log.Confirm(ctx); err != nil {
 			return nil, err
 		}
-		l.state.View(func(s *coordinator.State) { result.Ruling = s.Lookup(kind.Lookup) })
+		l.state.View(func(s coordinator.Machine) { result.Ruling = s.Lookup(kind.Lookup) })
 	case *wire.Call_Survey:
 		if err := l.log.Confirm(ctx); err != nil {
 			return nil, err
 		}
-		l.state.View(func(s *coordinator.State) { result.Survey = s.Survey() })
+		l.state.View(func(s coordinator.Machine) { result.Survey = s.Survey() })
 	default:
 		return nil, fmt.Errorf("the coordinator does not serve %T", kind)
 	}
@@ -88,7 +88,7 @@ func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resourc
 	running := map[database]context.CancelFunc{}
 	for pace.Pause(ctx, sweepInterval) {
 		var bindings []*wire.Binding
-		l.state.View(func(s *coordinator.State) { bindings = s.Bindings() })
+		l.state.View(func(s coordinator.Machine) { bindings = s.Bindings() })
 		unbound := maps.Clone(running)
 		for _, binding := range bindings {
 			key := database{binding.GetResource(), binding.GetIdentity()}
@@ -120,6 +120,6 @@ func (l *Leader) keepTime(ctx context.Context) {
 }
 
 func (l *Leader) now() (now time.Duration) {
-	l.state.View(func(s *coordinator.State) { now = s.Now() })
+	l.state.View(func(s coordinator.Machine) { now = s.Now() })
 	return now
 }

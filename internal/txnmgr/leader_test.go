@@ -14,7 +14,7 @@ import (
 // newLeaderLog has won its election, and applies a tick from its log only when it has to.
 type newLeaderLog struct {
 	replica.Log
-	state *replica.State[*coordinator.State]
+	state *replica.State[coordinator.Machine]
 }
 
 func (newLeaderLog) Leading() bool { return true }
@@ -26,7 +26,7 @@ func (l newLeaderLog) Confirm(context.Context) error {
 
 // Ids made from an earlier time would be born expired.
 func TestANewLeaderTellsTheTimeOfItsWholeLog(t *testing.T) {
-	state := replica.NewState(coordinator.New())
+	state := replica.NewState[coordinator.Machine](coordinator.New())
 	leader := NewLeader(newLeaderLog{state: state}, state, slog.New(slog.DiscardHandler))
 	result, err := leader.Serve(t.Context(), &wire.Call{Kind: &wire.Call_Clock{Clock: &wire.Call_Empty{}}})
 	if now := time.Duration(result.GetRuling().GetNow()); err != nil || now != time.Second {

@@ -62,7 +62,7 @@ func (s *sweeper) run(ctx context.Context) {
 func (s *sweeper) sweep(ctx context.Context) error {
 	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity}
 	var due map[fsm.BranchID]*wire.Audit
-	s.state.View(func(state *coordinator.State) {
+	s.state.View(func(state coordinator.Machine) {
 		report.Commits, due = state.Commits(), state.Audits(s.participant.Name())
 	})
 	branches, err := s.participant.Prepared(ctx)
@@ -76,7 +76,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 
 	verdicts := map[fsm.BranchID]coordinator.Verdict{}
 	var reported bool
-	s.state.View(func(state *coordinator.State) {
+	s.state.View(func(state coordinator.Machine) {
 		for _, id := range lingering {
 			if verdict := coordinator.VerdictOn(state.Attempt(id.Attempt), s.participant.Name(), id.Number); verdict != coordinator.Wait {
 				verdicts[id] = verdict
@@ -125,7 +125,7 @@ func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
 // resolve logs "abort unless decided" for attempts that the log has not heard of.
 func (s *sweeper) resolve(ctx context.Context, late []fsm.BranchID) error {
 	var resolve wire.Resolve
-	s.state.View(func(state *coordinator.State) {
+	s.state.View(func(state coordinator.Machine) {
 		for _, id := range late {
 			if state.Attempt(id.Attempt).GetState() == wire.Attempt_ABSENT {
 				resolve.Attempts = append(resolve.Attempts, id.Attempt.Wire())

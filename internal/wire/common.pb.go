@@ -328,7 +328,7 @@ type Plan struct {
 	// Bytes of state for each group.
 	Quota         int64 `protobuf:"varint,4,opt,name=quota,proto3" json:"quota,omitempty"`
 	NameRetention int64 `protobuf:"varint,5,opt,name=name_retention,json=nameRetention,proto3" json:"name_retention,omitempty"`
-	// The newest set of commands that the logs may hold.
+	// The feature level at the founding. A Raise leaves it as it is.
 	Features uint32 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`
 	// How many replicas a shard should have, given enough nodes.
 	Replicas uint32 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`

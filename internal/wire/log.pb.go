@@ -160,6 +160,7 @@ type Command struct {
 	//	*Command_Audited
 	//	*Command_Dismiss
 	//	*Command_Reshape
+	//	*Command_Raise
 	//	*Command_Saga
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
@@ -357,6 +358,15 @@ func (x *Command) GetReshape() *Reshape {
 	return nil
 }
 
+func (x *Command) GetRaise() *Raise {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Raise); ok {
+			return x.Raise
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -461,6 +471,10 @@ type Command_Reshape struct {
 	Reshape *Reshape `protobuf:"bytes,17,opt,name=reshape,proto3,oneof"`
 }
 
+type Command_Raise struct {
+	Raise *Raise `protobuf:"bytes,18,opt,name=raise,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -508,6 +522,8 @@ func (*Command_Audited) isCommand_Kind() {}
 func (*Command_Dismiss) isCommand_Kind() {}
 
 func (*Command_Reshape) isCommand_Kind() {}
+
+func (*Command_Raise) isCommand_Kind() {}
 
 func (*Command_Saga) isCommand_Kind() {}
 
@@ -1036,7 +1052,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xcd\a\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xf9\a\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -1055,7 +1071,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06unbind\x18\x0e \x01(\v2\x13.decree.wire.UnbindH\x00R\x06unbind\x120\n" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
 	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x120\n" +
-	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12.\n" +
+	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12*\n" +
+	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
@@ -1138,19 +1155,20 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*Audited)(nil),          // 22: decree.wire.Audited
 	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
 	(*Reshape)(nil),          // 24: decree.wire.Reshape
-	(*SagaCommand)(nil),      // 25: decree.wire.SagaCommand
-	(*RelayPlan)(nil),        // 26: decree.wire.RelayPlan
-	(*Delivered)(nil),        // 27: decree.wire.Delivered
-	(*Evaluation)(nil),       // 28: decree.wire.Evaluation
-	(*Ruling)(nil),           // 29: decree.wire.Ruling
-	(*RosterAnswer)(nil),     // 30: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),       // 31: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),     // 32: decree.wire.OutboxAnswer
-	(*PreparedBranch)(nil),   // 33: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 34: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 35: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 36: decree.wire.Audit
-	(*api.Finding)(nil),      // 37: decree.v1.Finding
+	(*Raise)(nil),            // 25: decree.wire.Raise
+	(*SagaCommand)(nil),      // 26: decree.wire.SagaCommand
+	(*RelayPlan)(nil),        // 27: decree.wire.RelayPlan
+	(*Delivered)(nil),        // 28: decree.wire.Delivered
+	(*Evaluation)(nil),       // 29: decree.wire.Evaluation
+	(*Ruling)(nil),           // 30: decree.wire.Ruling
+	(*RosterAnswer)(nil),     // 31: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),       // 32: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),     // 33: decree.wire.OutboxAnswer
+	(*PreparedBranch)(nil),   // 34: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 35: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 36: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 37: decree.wire.Audit
+	(*api.Finding)(nil),      // 38: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1170,30 +1188,31 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	22, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
 	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
 	24, // 16: decree.wire.Command.reshape:type_name -> decree.wire.Reshape
-	25, // 17: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	26, // 18: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
-	27, // 19: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	28, // 20: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	29, // 21: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	5,  // 22: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 23: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	30, // 24: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	31, // 25: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	32, // 26: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	11, // 27: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	8,  // 28: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	33, // 29: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	34, // 30: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	35, // 31: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	33, // 32: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	36, // 33: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	37, // 34: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	36, // 35: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	25, // 17: decree.wire.Command.raise:type_name -> decree.wire.Raise
+	26, // 18: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	27, // 19: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	28, // 20: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	29, // 21: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	30, // 22: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	5,  // 23: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	7,  // 24: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	31, // 25: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	32, // 26: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	33, // 27: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	11, // 28: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	8,  // 29: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	34, // 30: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	35, // 31: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	36, // 32: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	34, // 33: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	37, // 34: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	38, // 35: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	37, // 36: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1224,6 +1243,7 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Audited)(nil),
 		(*Command_Dismiss)(nil),
 		(*Command_Reshape)(nil),
+		(*Command_Raise)(nil),
 		(*Command_Saga)(nil),
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),

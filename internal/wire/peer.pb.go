@@ -338,8 +338,10 @@ type Description struct {
 	Applied   map[string]uint64 `protobuf:"bytes,1,rep,name=applied,proto3" json:"applied,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Directory string            `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
 	// Of Decree.
-	Version       string   `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
-	Traffic       *Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	Version string   `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Traffic *Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
+	// The highest feature level that the node can apply; absent at level 1.
+	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -400,6 +402,13 @@ func (x *Description) GetTraffic() *Traffic {
 		return x.Traffic
 	}
 	return nil
+}
+
+func (x *Description) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Call is a command or a query for a group's leader. One with no kind cancels
@@ -1085,12 +1094,13 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"SeatsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x11\n" +
-	"\x0fDescribeRequest\"\xf2\x01\n" +
+	"\x0fDescribeRequest\"\x88\x02\n" +
 	"\vDescription\x12?\n" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12.\n" +
-	"\atraffic\x18\x04 \x01(\v2\x14.decree.wire.TrafficR\atraffic\x1a:\n" +
+	"\atraffic\x18\x04 \x01(\v2\x14.decree.wire.TrafficR\atraffic\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcf\x05\n" +

@@ -32,7 +32,9 @@ type Roster struct {
 	// The coordinator first, then the shards.
 	Groups []*Seating `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// NAME=HOST:PORT of addresses that members have left, the latest last.
-	Vacated       []string `protobuf:"bytes,4,rep,name=vacated,proto3" json:"vacated,omitempty"`
+	Vacated []string `protobuf:"bytes,4,rep,name=vacated,proto3" json:"vacated,omitempty"`
+	// The feature level that every member can apply. It is absent at level 1.
+	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,6 +97,67 @@ func (x *Roster) GetVacated() []string {
 	return nil
 }
 
+func (x *Roster) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+// Raise takes a group to a higher feature level.
+type Raise struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Level uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	// For the coordinator: the roster whose members have all reported that level. Under another it does nothing.
+	RosterVersion uint64 `protobuf:"varint,2,opt,name=roster_version,json=rosterVersion,proto3" json:"roster_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Raise) Reset() {
+	*x = Raise{}
+	mi := &file_internal_wire_roster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Raise) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Raise) ProtoMessage() {}
+
+func (x *Raise) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_roster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Raise.ProtoReflect.Descriptor instead.
+func (*Raise) Descriptor() ([]byte, []int) {
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Raise) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Raise) GetRosterVersion() uint64 {
+	if x != nil {
+		return x.RosterVersion
+	}
+	return 0
+}
+
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -113,7 +176,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_internal_wire_roster_proto_msgTypes[1]
+	mi := &file_internal_wire_roster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -125,7 +188,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[1]
+	mi := &file_internal_wire_roster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -138,7 +201,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{1}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Member) GetNode() string {
@@ -197,7 +260,7 @@ type Seat struct {
 
 func (x *Seat) Reset() {
 	*x = Seat{}
-	mi := &file_internal_wire_roster_proto_msgTypes[2]
+	mi := &file_internal_wire_roster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +272,7 @@ func (x *Seat) String() string {
 func (*Seat) ProtoMessage() {}
 
 func (x *Seat) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[2]
+	mi := &file_internal_wire_roster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +285,7 @@ func (x *Seat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seat.ProtoReflect.Descriptor instead.
 func (*Seat) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Seat) GetNode() string {
@@ -262,7 +325,7 @@ type Seating struct {
 
 func (x *Seating) Reset() {
 	*x = Seating{}
-	mi := &file_internal_wire_roster_proto_msgTypes[3]
+	mi := &file_internal_wire_roster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -274,7 +337,7 @@ func (x *Seating) String() string {
 func (*Seating) ProtoMessage() {}
 
 func (x *Seating) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[3]
+	mi := &file_internal_wire_roster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -287,7 +350,7 @@ func (x *Seating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seating.ProtoReflect.Descriptor instead.
 func (*Seating) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Seating) GetGroup() string {
@@ -345,7 +408,7 @@ type Reshape struct {
 
 func (x *Reshape) Reset() {
 	*x = Reshape{}
-	mi := &file_internal_wire_roster_proto_msgTypes[4]
+	mi := &file_internal_wire_roster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +420,7 @@ func (x *Reshape) String() string {
 func (*Reshape) ProtoMessage() {}
 
 func (x *Reshape) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[4]
+	mi := &file_internal_wire_roster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +433,7 @@ func (x *Reshape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
 func (*Reshape) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reshape) GetVersion() uint64 {
@@ -496,7 +559,7 @@ type RosterAnswer struct {
 
 func (x *RosterAnswer) Reset() {
 	*x = RosterAnswer{}
-	mi := &file_internal_wire_roster_proto_msgTypes[5]
+	mi := &file_internal_wire_roster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +571,7 @@ func (x *RosterAnswer) String() string {
 func (*RosterAnswer) ProtoMessage() {}
 
 func (x *RosterAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[5]
+	mi := &file_internal_wire_roster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +584,7 @@ func (x *RosterAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RosterAnswer.ProtoReflect.Descriptor instead.
 func (*RosterAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RosterAnswer) GetRoster() *Roster {
@@ -549,7 +612,7 @@ type Reshape_Settled struct {
 
 func (x *Reshape_Settled) Reset() {
 	*x = Reshape_Settled{}
-	mi := &file_internal_wire_roster_proto_msgTypes[6]
+	mi := &file_internal_wire_roster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +624,7 @@ func (x *Reshape_Settled) String() string {
 func (*Reshape_Settled) ProtoMessage() {}
 
 func (x *Reshape_Settled) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_roster_proto_msgTypes[6]
+	mi := &file_internal_wire_roster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +637,7 @@ func (x *Reshape_Settled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshape_Settled.ProtoReflect.Descriptor instead.
 func (*Reshape_Settled) Descriptor() ([]byte, []int) {
-	return file_internal_wire_roster_proto_rawDescGZIP(), []int{4, 0}
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Reshape_Settled) GetGroup() string {
@@ -595,12 +658,16 @@ var File_internal_wire_roster_proto protoreflect.FileDescriptor
 
 const file_internal_wire_roster_proto_rawDesc = "" +
 	"\n" +
-	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\"\x99\x01\n" +
+	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\"\xaf\x01\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.decree.wire.MemberR\amembers\x12,\n" +
 	"\x06groups\x18\x03 \x03(\v2\x14.decree.wire.SeatingR\x06groups\x12\x18\n" +
-	"\avacated\x18\x04 \x03(\tR\avacated\"\xa8\x01\n" +
+	"\avacated\x18\x04 \x03(\tR\avacated\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\"D\n" +
+	"\x05Raise\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\x12%\n" +
+	"\x0eroster_version\x18\x02 \x01(\x04R\rrosterVersion\"\xa8\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x18\n" +
@@ -646,26 +713,27 @@ func file_internal_wire_roster_proto_rawDescGZIP() []byte {
 	return file_internal_wire_roster_proto_rawDescData
 }
 
-var file_internal_wire_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_wire_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_wire_roster_proto_goTypes = []any{
 	(*Roster)(nil),          // 0: decree.wire.Roster
-	(*Member)(nil),          // 1: decree.wire.Member
-	(*Seat)(nil),            // 2: decree.wire.Seat
-	(*Seating)(nil),         // 3: decree.wire.Seating
-	(*Reshape)(nil),         // 4: decree.wire.Reshape
-	(*RosterAnswer)(nil),    // 5: decree.wire.RosterAnswer
-	(*Reshape_Settled)(nil), // 6: decree.wire.Reshape.Settled
+	(*Raise)(nil),           // 1: decree.wire.Raise
+	(*Member)(nil),          // 2: decree.wire.Member
+	(*Seat)(nil),            // 3: decree.wire.Seat
+	(*Seating)(nil),         // 4: decree.wire.Seating
+	(*Reshape)(nil),         // 5: decree.wire.Reshape
+	(*RosterAnswer)(nil),    // 6: decree.wire.RosterAnswer
+	(*Reshape_Settled)(nil), // 7: decree.wire.Reshape.Settled
 }
 var file_internal_wire_roster_proto_depIdxs = []int32{
-	1,  // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
-	3,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.Seating
-	2,  // 2: decree.wire.Seating.wanted:type_name -> decree.wire.Seat
-	2,  // 3: decree.wire.Seating.leaving:type_name -> decree.wire.Seat
-	1,  // 4: decree.wire.Reshape.add:type_name -> decree.wire.Member
-	1,  // 5: decree.wire.Reshape.replace:type_name -> decree.wire.Member
-	1,  // 6: decree.wire.Reshape.claim:type_name -> decree.wire.Member
-	1,  // 7: decree.wire.Reshape.announce:type_name -> decree.wire.Member
-	6,  // 8: decree.wire.Reshape.settled:type_name -> decree.wire.Reshape.Settled
+	2,  // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
+	4,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.Seating
+	3,  // 2: decree.wire.Seating.wanted:type_name -> decree.wire.Seat
+	3,  // 3: decree.wire.Seating.leaving:type_name -> decree.wire.Seat
+	2,  // 4: decree.wire.Reshape.add:type_name -> decree.wire.Member
+	2,  // 5: decree.wire.Reshape.replace:type_name -> decree.wire.Member
+	2,  // 6: decree.wire.Reshape.claim:type_name -> decree.wire.Member
+	2,  // 7: decree.wire.Reshape.announce:type_name -> decree.wire.Member
+	7,  // 8: decree.wire.Reshape.settled:type_name -> decree.wire.Reshape.Settled
 	0,  // 9: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
 	10, // [10:10] is the sub-list for method output_type
 	10, // [10:10] is the sub-list for method input_type
@@ -679,7 +747,7 @@ func file_internal_wire_roster_proto_init() {
 	if File_internal_wire_roster_proto != nil {
 		return
 	}
-	file_internal_wire_roster_proto_msgTypes[4].OneofWrappers = []any{
+	file_internal_wire_roster_proto_msgTypes[5].OneofWrappers = []any{
 		(*Reshape_Add)(nil),
 		(*Reshape_Remove)(nil),
 		(*Reshape_Replace)(nil),
@@ -693,7 +761,7 @@ func file_internal_wire_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_roster_proto_rawDesc), len(file_internal_wire_roster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

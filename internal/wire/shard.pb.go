@@ -958,12 +958,14 @@ func (x *ShardChunk) GetEvents() []*Pending {
 }
 
 type ShardChunk_Header struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
-	Quota         int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
-	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	GraveFloor    uint64                 `protobuf:"varint,4,opt,name=grave_floor,json=graveFloor,proto3" json:"grave_floor,omitempty"`
-	LastEvent     int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Now        int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	Quota      int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	Version    uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	GraveFloor uint64                 `protobuf:"varint,4,opt,name=grave_floor,json=graveFloor,proto3" json:"grave_floor,omitempty"`
+	LastEvent  int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
+	// The feature level; absent at level 1.
+	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1029,6 +1031,13 @@ func (x *ShardChunk_Header) GetGraveFloor() uint64 {
 func (x *ShardChunk_Header) GetLastEvent() int64 {
 	if x != nil {
 		return x.LastEvent
+	}
+	return 0
+}
+
+func (x *ShardChunk_Header) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
 	}
 	return 0
 }
@@ -1275,7 +1284,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x1a\n" +
-	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x86\x06\n" +
+	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x9c\x06\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -1283,7 +1292,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\bbranches\x18\x03 \x03(\v2\x1e.decree.wire.ShardChunk.BranchR\bbranches\x121\n" +
 	"\bfinished\x18\x04 \x03(\v2\x15.decree.wire.BranchIdR\bfinished\x126\n" +
 	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
-	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\x8a\x01\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\xa0\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
@@ -1291,7 +1300,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\vgrave_floor\x18\x04 \x01(\x04R\n" +
 	"graveFloor\x12\x1d\n" +
 	"\n" +
-	"last_event\x18\x05 \x01(\x03R\tlastEvent\x1ah\n" +
+	"last_event\x18\x05 \x01(\x03R\tlastEvent\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\x1ah\n" +
 	"\x04Lock\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x14\n" +

@@ -1,6 +1,8 @@
 package coordinator
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/wire"
 )
@@ -25,4 +27,14 @@ func (s *State) reshape(change *wire.Reshape) (*wire.Result, error) {
 		s.roster = answer.GetRoster()
 	}
 	return &wire.Result{Roster: answer}, err
+}
+
+// raise takes over a state that was built at a lower level.
+func (s *State) raise(level uint32) {
+	if level <= roster.Level(s.roster) {
+		return
+	}
+	s.roster = proto.CloneOf(s.roster)
+	s.roster.Level = level
+	s.roster.Version++
 }

@@ -84,7 +84,7 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 			return err
 		}
 	}
-	return fsm.CheckCharter(s.charter)
+	return fsm.CheckLevel(s.roster.GetLevel())
 }
 
 func (s *State) restore(chunk *wire.CoordinatorChunk) error {

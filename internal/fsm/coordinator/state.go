@@ -74,7 +74,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Found:
 		s.found(kind.Found)
-		return &wire.Result{}, fsm.CheckCharter(kind.Found)
+		return &wire.Result{}, fsm.CheckLevel(kind.Found.GetPlan().GetFeatures())
+	case *wire.Command_Raise:
+		s.raise(kind.Raise.GetLevel())
+		return &wire.Result{}, fsm.CheckLevel(kind.Raise.GetLevel())
 	case *wire.Command_Reshape:
 		return s.reshape(kind.Reshape)
 	case *wire.Command_Saga:

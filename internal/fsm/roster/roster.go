@@ -31,7 +31,7 @@ const Outdated = "the roster has changed meanwhile"
 // Founding is the roster that a charter stands for.
 func Founding(charter *wire.Charter) *wire.Roster {
 	plan := charter.GetPlan()
-	r := &wire.Roster{Version: 1}
+	r := &wire.Roster{Version: 1, Level: fsm.StoredLevel(plan.GetFeatures())}
 	for i, node := range plan.GetNodes()[:min(len(plan.GetNodes()), len(charter.GetDirectories()))] {
 		r.Members = append(r.Members, &wire.Member{Node: node, Directory: charter.GetDirectories()[i],
 			Coordinator: slices.Contains(plan.GetCoordinator().GetNodes(), node), Shards: slices.Contains(plan.GetShardNodes(), node)})
@@ -45,6 +45,9 @@ func Founding(charter *wire.Charter) *wire.Roster {
 	}
 	return r
 }
+
+// Level is the feature level that every member can apply.
+func Level(r *wire.Roster) uint32 { return max(r.GetLevel(), fsm.Level1) }
 
 // Member returns the member with a name, or nil.
 func Member(r *wire.Roster, node string) *wire.Member {

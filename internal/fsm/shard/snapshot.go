@@ -12,7 +12,7 @@ import (
 // Snapshot implements fsm.Machine.
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	header := &wire.ShardChunk_Header{
-		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor, LastEvent: s.outbox.last}
+		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor, LastEvent: s.outbox.last, Level: s.level}
 	items, graves := s.data.items.Copy(), s.data.graves.Copy()
 	branches, finished, requests := s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
 
@@ -80,6 +80,9 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 		s.now, s.quota = time.Duration(header.GetNow()), header.GetQuota()
 		s.data.version, s.data.graveFloor = header.GetVersion(), header.GetGraveFloor()
 		s.outbox.last = header.GetLastEvent()
+		if err := s.raise(header.GetLevel()); err != nil {
+			return err
+		}
 	}
 	for _, pending := range chunk.GetEvents() {
 		s.outbox.set(pending)

@@ -27,6 +27,7 @@ import (
 type State struct {
 	now      time.Duration // the greatest cluster time seen
 	quota    int64
+	level    uint32 // as stored; both levels have the same rules so far
 	data     store
 	outbox   outbox
 	branches map[fsm.BranchID]*branch
@@ -67,7 +68,9 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Found:
 		s.quota = kind.Found.GetPlan().GetQuota()
-		return &wire.Result{}, fsm.CheckCharter(kind.Found)
+		return &wire.Result{}, s.raise(kind.Found.GetPlan().GetFeatures())
+	case *wire.Command_Raise:
+		return &wire.Result{}, s.raise(kind.Raise.GetLevel())
 	case *wire.Command_Prepare:
 		if err := checkKinds(kind.Prepare.GetOps()); err != nil {
 			return nil, err
@@ -88,6 +91,14 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		return nil, fmt.Errorf("a shard's command %T is %w", kind, fsm.ErrUnreadable)
 	}
 }
+
+func (s *State) raise(level uint32) error {
+	s.level = max(s.level, fsm.StoredLevel(level))
+	return fsm.CheckLevel(level)
+}
+
+// Level returns the feature level.
+func (s *State) Level() uint32 { return max(s.level, fsm.Level1) }
 
 func checkKinds(ops []*wire.Op) error {
 	for _, op := range ops {

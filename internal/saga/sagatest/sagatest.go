@@ -54,7 +54,7 @@ func (c *Coordinator) open() error {
 	if err != nil {
 		return err
 	}
-	state := replica.NewState(coordinator.New())
+	state := replica.NewState[coordinator.Machine](coordinator.New())
 	c.config.Machine, c.config.Network = state, replica.NewNetwork("cluster", self, nil, disk)
 	if c.Group, err = replica.Open(c.config); err != nil {
 		return err

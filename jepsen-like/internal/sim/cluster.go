@@ -113,7 +113,7 @@ func (c *cluster) boot(n *node) {
 		m := &member{group: g, seat: s, process: p}
 		var server route.Server
 		if g.name == route.Coordinator {
-			state := replica.NewState(coordinator.New())
+			state := replica.NewState[coordinator.Machine](coordinator.New())
 			chores = txnmgr.NewLeader(m, state, slog.New(slog.DiscardHandler))
 			m.machine, server = state, chores
 		} else {

@@ -1,0 +1,30 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Machine is the coordinator as a node reads it, at whichever feature level.
+// [State] is the present level's, and documents the methods.
+type Machine interface {
+	fsm.Machine
+	Now() time.Duration
+	Roster() (_ *wire.Roster, cluster string)
+	Survey() *wire.Survey
+	Lookup(*wire.Lookup) *wire.Ruling
+
+	Attempt(fsm.ID) *wire.Attempt
+	Commits() uint64
+	LastSweep(participant string) *wire.Swept
+
+	Bindings() []*wire.Binding
+	Audits(resource string) map[fsm.BranchID]*wire.Audit
+
+	Sagas() *sagas.State
+	Relays() []*wire.RelayPlan
+	RelayObjection(*wire.RelayPlan) string
+}
