@@ -2003,8 +2003,11 @@ func (x *TryResponse) GetEnded() *Answer {
 }
 
 type RenewRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// Instead of a transaction: a request whose branches are slow to prepare. This
+	// takes a lease of 3 s on it, or extends that, so that recovery waits for its Execute.
+	RequestId     *RequestId `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2044,6 +2047,13 @@ func (x *RenewRequest) GetTransaction() string {
 		return x.Transaction
 	}
 	return ""
+}
+
+func (x *RenewRequest) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
 }
 
 type RenewResponse struct {
@@ -3881,9 +3891,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\vTryResponse\x12\x18\n" +
 	"\areceipt\x18\x01 \x01(\tR\areceipt\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\tR\x06result\x12'\n" +
-	"\x05ended\x18\x03 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"0\n" +
+	"\x05ended\x18\x03 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"e\n" +
 	"\fRenewRequest\x12 \n" +
-	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"8\n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x123\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\v2\x14.decree.v1.RequestIdR\trequestId\"8\n" +
 	"\rRenewResponse\x12'\n" +
 	"\x05ended\x18\x01 \x01(\v2\x11.decree.v1.AnswerR\x05ended\"M\n" +
 	"\rCommitRequest\x12 \n" +
@@ -4167,75 +4179,76 @@ var file_api_decree_proto_depIdxs = []int32{
 	16, // 19: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
 	14, // 20: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
 	14, // 21: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	14, // 22: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 23: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 24: decree.v1.Resource.database:type_name -> decree.v1.Database
-	12, // 25: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	33, // 26: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	42, // 27: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	41, // 28: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 29: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	46, // 30: decree.v1.Status.groups:type_name -> decree.v1.Group
-	45, // 31: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 32: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	47, // 33: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	11, // 34: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	17, // 35: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	19, // 36: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	23, // 37: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	25, // 38: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	26, // 39: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	27, // 40: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	29, // 41: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	31, // 42: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	34, // 43: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	36, // 44: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	21, // 45: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	53, // 46: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	54, // 47: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	55, // 48: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	56, // 49: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	57, // 50: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	58, // 51: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	59, // 52: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	60, // 53: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	61, // 54: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	38, // 55: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	39, // 56: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	43, // 57: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	48, // 58: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	50, // 59: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	14, // 60: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	18, // 61: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	20, // 62: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	24, // 63: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	14, // 64: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	14, // 65: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	28, // 66: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	30, // 67: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	32, // 68: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	35, // 69: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	37, // 70: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	22, // 71: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	62, // 72: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	62, // 73: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	62, // 74: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	63, // 75: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	64, // 76: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	65, // 77: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	66, // 78: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	67, // 79: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	68, // 80: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	14, // 81: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	40, // 82: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	44, // 83: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	49, // 84: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	51, // 85: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	60, // [60:86] is the sub-list for method output_type
-	34, // [34:60] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	13, // 22: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
+	14, // 23: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 24: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 25: decree.v1.Resource.database:type_name -> decree.v1.Database
+	12, // 26: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	33, // 27: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	42, // 28: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	41, // 29: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 30: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	46, // 31: decree.v1.Status.groups:type_name -> decree.v1.Group
+	45, // 32: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 33: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	47, // 34: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	11, // 35: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	17, // 36: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	19, // 37: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	23, // 38: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	25, // 39: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	26, // 40: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	27, // 41: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	29, // 42: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	31, // 43: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	34, // 44: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	36, // 45: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	21, // 46: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	53, // 47: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	54, // 48: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	55, // 49: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	56, // 50: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	57, // 51: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	58, // 52: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	59, // 53: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	60, // 54: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	61, // 55: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	38, // 56: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	39, // 57: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	43, // 58: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	48, // 59: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	50, // 60: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	14, // 61: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	18, // 62: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	20, // 63: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	24, // 64: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	14, // 65: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	14, // 66: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	28, // 67: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	30, // 68: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	32, // 69: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	35, // 70: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	37, // 71: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	22, // 72: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	62, // 73: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	62, // 74: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	62, // 75: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	63, // 76: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	64, // 77: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	65, // 78: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	66, // 79: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	67, // 80: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	68, // 81: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	14, // 82: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	40, // 83: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	44, // 84: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	49, // 85: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	51, // 86: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	61, // [61:87] is the sub-list for method output_type
+	35, // [35:61] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
