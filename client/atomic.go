@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/xa"
@@ -40,9 +41,11 @@ func (c *Client) Atomic(ctx context.Context, fn func(context.Context, *Unit) err
 	return err
 }
 
-// AtomicWith is Atomic with a name. A failure of a statement uses the name up.
-// One of timing (a deadlock, a serialization failure, a time-out, a lost
-// connection) leaves it free, and so ends with ErrUnknown: call it again.
+// AtomicWith is Atomic with a name. A failure that lies in the work uses the name
+// up: a violated constraint, a bad value, a RAISE or SIGNAL, a count of rows.
+// Any other (a deadlock, a time-out, a lost connection, a missing column or privilege,
+// a wrong resource) leaves it free, and so ends with ErrUnknown, wrapping the
+// driver's error. Call it again once the cause is gone, or call [Client.GiveUp].
 func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(context.Context, *Unit) error) (Result, error) {
 	if err := api.ValidateName(options.Name); err != nil {
 		return Result{}, invalid(err)
@@ -68,7 +71,10 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	var votes []*api.Branch
 	if f == nil && err == nil {
 		_, prepared := inSpan(ctx, "prepare")
+		// A slow branch must not get the prepared ones taken for orphans. The lease lasts until the votes are in.
+		slow := time.AfterFunc(leaseAfter, func() { c.holdLease(ctx, id) })
 		votes, f = u.prepare()
+		slow.Stop()
 		prepared()
 	}
 	if f != nil || err != nil {
@@ -129,7 +135,7 @@ func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, 
 		return Result{}, own
 	case options.Name == "":
 		return f.outcome(api.Outcome_aborted, "")
-	case f != nil && f.final():
+	case f != nil && f.inWork():
 		answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, &api.AbortRequest{
 			Subject: &api.AbortRequest_Name{Name: options.Name}, Cause: f.cause, Reason: f.reason, Fingerprint: options.fingerprint()})
 		if errors.Is(err, ErrUnavailable) {

@@ -92,7 +92,7 @@ func (b *Branch) admit(identity, role string) (f *failure) {
 // misconnected words a failure of Decree's own first statements.
 func (b *Branch) misconnected(err error) *failure {
 	f := b.unit.diagnose(b.id.Resource, err)
-	if f.final() || errors.Is(err, sql.ErrNoRows) {
+	if f.cause == api.Cause_refused || errors.Is(err, sql.ErrNoRows) {
 		return newFailure(api.Cause_wrong_resource, err, fmt.Sprintf(
 			"the connection is to another database than the nodes know as %s, or cannot start a branch there: %v", b.id.Resource, err))
 	}

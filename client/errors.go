@@ -27,6 +27,7 @@ var (
 	ErrFull = errors.New("quota reached")
 	// ErrWrongResource means that the cluster does not know a resource, or knows
 	// another database under that name, or could not finish this role's branches.
+	// It leaves a name free, so from [Client.AtomicWith] with one it is an ErrUnknown instead.
 	ErrWrongResource = errors.New("wrong resource")
 )
 
@@ -63,7 +64,7 @@ func (e *OutcomeError) Error() string { return e.Outcome.String() + ": " + e.Rea
 // Is lets errors.Is match the outcome and its cause.
 func (e *OutcomeError) Is(target error) bool {
 	if e.Outcome != api.Outcome_aborted {
-		return target == ErrUnknown
+		return target == ErrUnknown || target == ErrWrongResource && e.Cause == api.Cause_wrong_resource
 	}
 	switch e.Cause {
 	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number, api.Cause_overflow:

@@ -61,6 +61,9 @@ func (c *Client) refuse(ctx context.Context, transaction string, f *failure, own
 	request := &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: transaction}, Reason: "a process that took part failed"}
 	if f != nil {
 		request.Cause, request.Reason = f.cause, f.reason
+		if f.cause == api.Cause_refused && !f.inWork() {
+			request.Cause = api.Cause_unavailable // "refused" would use the transaction's name up
+		}
 	}
 	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, request)
 	switch {
@@ -69,6 +72,9 @@ func (c *Client) refuse(ctx context.Context, transaction string, f *failure, own
 	case err != nil:
 		_, err = f.outcome(api.Outcome_unknown, "")
 	default:
+		if answer.GetOutcome() == api.Outcome_aborted && answer.GetReason() == f.reason {
+			answer.Cause = f.cause // the log may hold one that leaves the name free
+		}
 		_, err = f.explain(Result{Replayed: answer.GetReplayed()}, endedError(answer, nil))
 	}
 	return err

@@ -1,15 +1,12 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/xa"
@@ -35,23 +32,6 @@ type Unit struct {
 	failure  *failure
 }
 
-// failure is why a unit cannot commit.
-type failure struct {
-	cause  api.Cause
-	reason string
-	err    error
-}
-
-// final reports whether the failure lies in the work itself, and not in its timing.
-func (f *failure) final() bool {
-	return !slices.Contains([]api.Cause{api.Cause_conflict, api.Cause_timed_out, api.Cause_unavailable, api.Cause_abandoned}, f.cause)
-}
-
-func newFailure(cause api.Cause, err error, reason string) *failure {
-	reason = strings.Join(strings.FieldsFunc(reason, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
-	return &failure{cause, strings.ToValidUTF8(reason[:min(len(reason), api.MaxReasonBytes)], ""), err}
-}
-
 // newUnit needs a context with a deadline.
 func (c *Client) newUnit(ctx context.Context, cluster string, attempt [xa.AttemptBytes]byte) (*Unit, context.CancelFunc) {
 	const maxReserve = time.Second
@@ -73,32 +53,6 @@ func (u *Unit) fail(f *failure) {
 	defer u.mu.Unlock()
 	if u.failure == nil {
 		u.failure = f
-	}
-}
-
-// Errors of timing outside the classes that SQLSTATE has for them, by PostgreSQL's state or MySQL's number.
-var (
-	// A lock that was not to be had, a deadlock, a row that has changed since the snapshot.
-	conflictCodes = []string{"55P03", "1205", "3572", "1614", "1020"}
-	// A time limit of the session's, a read-only server as in a fail-over, a limit on connections.
-	passingCodes = []string{"25P03", "25P04", "3024", "25006", "1290", "1203", "1226"}
-)
-
-// diagnose words an error that came from a resource, or from none that is known.
-func (u *Unit) diagnose(resource string, err error) *failure {
-	where := ""
-	if resource != "" {
-		where = resource + ": "
-	}
-	switch state, number := xa.ErrorCodes(err); {
-	case errors.Is(u.ctx.Err(), context.DeadlineExceeded) && (state == "" || state == "57014"):
-		return newFailure(api.Cause_timed_out, err, u.timeoutReason(resource))
-	case strings.HasPrefix(state, "40") || slices.Contains(conflictCodes, cmp.Or(number, state)):
-		return newFailure(api.Cause_conflict, err, where+err.Error())
-	case state == "" || slices.Contains([]string{"08", "53", "57", "70"}, state[:2]) || slices.Contains(passingCodes, cmp.Or(number, state)):
-		return newFailure(api.Cause_unavailable, err, where+err.Error())
-	default:
-		return newFailure(api.Cause_refused, err, where+err.Error())
 	}
 }
 

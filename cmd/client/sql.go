@@ -46,6 +46,9 @@ func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool,
 		ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 		defer cancel()
 		if final, finalErr := c.GiveUp(ctx, name, result.Reason); finalErr == nil || errors.Is(finalErr, client.ErrAborted) {
+			if finalErr != nil && !final.Replayed {
+				final.Cause = result.Cause // which says more than "refused"
+			}
 			result, err = final, finalErr
 		}
 	}

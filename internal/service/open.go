@@ -131,6 +131,7 @@ func (s *Service) prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 		number = binary.BigEndian.Uint64(sum[:])
 	}
 	s.verify(ctx, j, t.ID, request.GetBranches())
+	j.unprepared = s.sparingName(ctx, t, j.unprepared)
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
 		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
 	}
@@ -148,12 +149,35 @@ func (s *Service) prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 
 // Renew implements api.DecreeServer.
 func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+	if request.GetRequestId() != nil {
+		return s.leaseRequest(ctx, request)
+	}
 	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 	ended, err := s.manager.Renew(ctx, t)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
+}
+
+func (s *Service) leaseRequest(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+	if request.GetTransaction() != "" {
+		return nil, invalid(errors.New("give a transaction or a request_id, not both"))
+	}
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	id, err := s.requestID(ctx, request.GetRequestId())
+	if err != nil {
+		return nil, err
+	}
+	ended, err := s.manager.Lease(ctx, txnmgr.Open{ID: id, Age: s.age(0)})
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -218,7 +242,28 @@ func (s *Service) abort(ctx context.Context, request *api.AbortRequest) (*api.An
 		return nil, err
 	}
 	defer done()
+	if refusal.GetCause() == api.Cause_wrong_resource {
+		refusal = s.sparingName(ctx, t, refusal)
+	}
 	return answerOf(s.manager.Abort(ctx, t, refusal), ""), nil
+}
+
+// sparingName is spare for a transaction, unless the log says that it has no name.
+func (s *Service) sparingName(ctx context.Context, t txnmgr.Open, refusal *wire.Refusal) *wire.Refusal {
+	if !coordinator.UsesName(refusal.GetCause()) {
+		return refusal
+	}
+	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{t.ID.Wire()}})
+	return spare(refusal, err != nil || ruling.GetAttempts()[0].GetName() != "")
+}
+
+// spare keeps a refusal that does not lie in the work, or may not, from using a name up. The
+// coordinator goes by the cause alone. The refusal may be nil.
+func spare(refusal *wire.Refusal, named bool) *wire.Refusal {
+	if !named || !coordinator.UsesName(refusal.GetCause()) {
+		return refusal
+	}
+	return &wire.Refusal{Cause: api.Cause_unavailable, Reason: refusal.GetReason()}
 }
 
 func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {

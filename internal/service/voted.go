@@ -84,6 +84,7 @@ func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteR
 		return rm.Result{}, api.Verdict_wait, err
 	}
 	s.verify(ctx, j, id, request.GetBranches())
+	j.unprepared = spare(j.unprepared, request.GetName() != "")
 	result, verdict := s.manager.CommitVoted(ctx, txnmgr.Request{Work: j.work(), ID: id,
 		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())})
 	return result, verdict, nil

@@ -24,6 +24,8 @@ const (
 	courtesy = 250 * time.Millisecond
 	// votePoll is how often a closed transaction looks for votes that are late.
 	votePoll = 50 * time.Millisecond
+	// callerLease outlasts a change of endpoint, and still frees a dead caller's branches in seconds.
+	callerLease = 3 * time.Second
 )
 
 // errOtherBranches means that a transaction committed without a listed branch.
@@ -46,6 +48,14 @@ func (m *Manager) Begin(ctx context.Context, name string, age, timeout, lease ti
 // Renew extends a lease. The result is nil while the transaction is open.
 func (m *Manager) Renew(ctx context.Context, t Open) (*rm.Result, error) {
 	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: t.ID.Wire()}}})
+	return ended(attempt), err
+}
+
+// Lease keeps recovery off the attempt of a request whose caller is still preparing branches for
+// CommitVoted. It logs no name, which comes with the votes. The result is nil while the attempt is open.
+func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
+	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+		Attempt: t.ID.Wire(), Age: int64(t.Age), Timeout: int64(api.MaxTimeout), Lease: int64(callerLease)}}})
 	return ended(attempt), err
 }
 

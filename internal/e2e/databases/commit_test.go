@@ -5,7 +5,9 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -78,15 +80,20 @@ func (s shop) nameAppliesOnce(t *testing.T) {
 
 func (s shop) countCalls(t *testing.T) {
 	var calls []string
+	var began atomic.Pointer[time.Time]
 	c, err := client.New(client.Config{Endpoints: s.Endpoints()[:1], Timeout: clustertest.Patience, DialOptions: []grpc.DialOption{
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, next grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			calls = append(calls, path.Base(method))
+			// A lease is in order once the prepare has taken 400 ms, as it may on a slow machine.
+			if name := path.Base(method); name != "Renew" || time.Since(*began.Load()) < 400*time.Millisecond {
+				calls = append(calls, name)
+			}
 			return next(ctx, method, in, out, conn, options...)
 		})}})
 	must(t, err)
 	defer c.Close()
 	logged := func(work work) []string {
 		calls = nil
+		began.Store(new(time.Now()))
 		must(t, c.Atomic(t.Context(), work))
 		return slices.DeleteFunc(calls, func(name string) bool { return name == "GetClock" || name == "GetResource" })
 	}

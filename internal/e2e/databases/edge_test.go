@@ -115,7 +115,7 @@ func TestForgetIsRefusedWhereABranchMayBeLeft(t *testing.T) {
 	if err := s.Client.ForgetResource(t.Context(), "orders", false); !errors.Is(err, client.ErrWrongState) {
 		t.Errorf("with a branch in a database that no node reaches: %v", err)
 	}
-	s.awaitPrepared(t, ":billing:", 0)
+	s.awaitPrepared(t, "billing:", 0)
 }
 
 func TestAnIgnoredFailureAborts(t *testing.T) {
