@@ -23,6 +23,10 @@ func Find(kind api.Database) (string, error) {
 	if kind == api.Database_mysql {
 		programs = []string{"mariadbd", "mysqld"}
 	}
+	return find(Mend, programs...)
+}
+
+func find(mend string, programs ...string) (string, error) {
 	// Distributions keep their servers off a user's PATH.
 	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is sound
 	slices.Reverse(debian)
@@ -33,5 +37,5 @@ func Find(kind api.Database) (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("%s is %w; to mend that: %s", programs[0], ErrNotInstalled, Mend)
+	return "", fmt.Errorf("%s is %w; to mend that: %s", programs[0], ErrNotInstalled, mend)
 }

@@ -21,12 +21,18 @@ func main() {
 	if _, err := localdb.Find(api.Database_mysql); err != nil {
 		missing = append(missing, "mysql-server")
 	}
-	if len(missing) == 0 || len(os.Args) > 1 && install(os.Args[1], missing) {
-		return
+	if len(missing) > 0 && (len(os.Args) == 1 || !install(os.Args[1], missing)) {
+		warn(strings.Join(missing, ", "), localdb.Mend)
 	}
+	if _, err := localdb.FindPgBouncer(); err != nil {
+		warn("pgbouncer", localdb.MendPgBouncer)
+	}
+}
+
+func warn(missing, mend string) {
 	rule := strings.Repeat("!", 78)
 	fmt.Fprintf(os.Stderr, "%s\nNot installed: %s. Every test that needs it is SKIPPED. To mend that:\n    %s\n%[1]s\n",
-		rule, strings.Join(missing, ", "), localdb.Mend)
+		rule, missing, mend)
 }
 
 func install(dir string, packages []string) bool {
