@@ -41,7 +41,7 @@ func TestErrorsNameTheCauseAndHideThePassword(t *testing.T) {
 func TestAPasswordComesFromAFileOrTheEnvironment(t *testing.T) {
 	const password = "p@ss/w ord#"
 	file := filepath.Join(t.TempDir(), "password")
-	if err := os.WriteFile(file, []byte("\ufeff"+password+"\r\n"), 0o600); err != nil {
+	if err := os.WriteFile(file, []byte("\ufeff"+password+"\r\n  \r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("THE_PASSWORD", password)

@@ -71,14 +71,14 @@ func (o order) turns(n int) (turns []int, reluctant bool) {
 }
 
 func (l *hostList) Connect(ctx context.Context) (conn driver.Conn, err error) {
-	password, unread := l.password.current()
+	password, doubt := l.password.current()
 	if len(l.hosts) == 1 {
 		conn, err = l.hosts[0].connect(ctx, password)
 	} else {
 		conn, err = l.race(ctx, password)
 	}
-	if err != nil && unread != nil {
-		err = fmt.Errorf("%w; %w", err, unread)
+	if err != nil && doubt != nil {
+		err = fmt.Errorf("%w; %w", err, doubt)
 	}
 	return conn, err
 }

@@ -1,9 +1,11 @@
 package dburl
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -47,7 +49,7 @@ func takePassword(u *url.URL) (*passwordFile, error) {
 }
 
 // current returns the newest password, or "" for the URL's. A file is missing or empty for a moment
-// while it is rewritten, so the password from before comes with the error.
+// while it is rewritten, so the password from before stands then. The error is what may explain a refused login.
 func (f *passwordFile) current() (string, error) {
 	if f.path == "" {
 		return "", nil
@@ -57,6 +59,13 @@ func (f *passwordFile) current() (string, error) {
 	password, err := readPassword(f.path)
 	if password != "" {
 		f.last = password
+	}
+	switch {
+	case err != nil:
+	case password == "":
+		err = errors.New("password_file: it is empty")
+	case password != strings.TrimSpace(password):
+		err = errors.New("password_file: the white space around the password counts as part of it")
 	}
 	return f.last, err
 }
@@ -71,5 +80,8 @@ func readPassword(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("password_file: %w", err)
 	}
-	return strings.TrimRight(text, "\r\n"), nil
+	return blankEnd.ReplaceAllString(text, ""), nil
 }
+
+// blankEnd is the end of the last line, and the blank lines behind it. A space before it may be part of the password.
+var blankEnd = regexp.MustCompile(`[\r\n]\s*$`)

@@ -110,6 +110,10 @@ func TestARotatedPasswordIsPickedUp(t *testing.T) {
 		if err := db.PingContext(t.Context()); err == nil || !strings.Contains(err.Error(), "password_file: ") {
 			t.Errorf("with a wrong password and no file: %v", err)
 		}
+		must(t, os.WriteFile(file, []byte("newer \n"), 0o600))
+		if err := db.PingContext(t.Context()); err == nil || !strings.Contains(err.Error(), "white space") {
+			t.Errorf("with a space behind the password: %v", err)
+		}
 	})
 }
 
