@@ -134,6 +134,19 @@ func (b binlog) promote(ctx context.Context, standby *Server) error {
 	return standby.setGlobal(ctx, semiSync(b.replica, "enabled=OFF"), "read_only=OFF")
 }
 
+// restart takes the engine's word over the binlog's, and so has the standby made anew.
+func (b binlog) restart(ctx context.Context, primary, standby *Server) (bool, error) {
+	standby.discard()
+	primary.set("read_only=ON", semiSync(b.source, "enabled=OFF"))
+	if err := primary.Restart(ctx); err != nil {
+		return false, err
+	}
+	if err := primary.snapshot(ctx); err != nil {
+		return false, err
+	}
+	return false, primary.setGlobal(ctx, "read_only=OFF")
+}
+
 // status returns a column of the replica's status.
 func (b binlog) status(ctx context.Context, standby *Server, column string) (string, error) {
 	admin, err := standby.openAdmin()

@@ -44,6 +44,8 @@ type replication interface {
 	catchUp(ctx context.Context, standby, primary *Server) error
 	demote(ctx context.Context, primary *Server) error
 	promote(ctx context.Context, standby *Server) error
+	// restart starts a killed primary, and reports whether its standby can go on from where it is.
+	restart(ctx context.Context, primary, standby *Server) (follows bool, _ error)
 }
 
 // Pair is a primary and its standby. Its steps are for one goroutine at a time.
@@ -188,6 +190,18 @@ func (p *Pair) Demote(ctx context.Context) error { return p.replication.demote(c
 func (p *Pair) Kill() error {
 	defer p.endSilence(true)
 	return p.Primary().Kill()
+}
+
+// Restart brings a killed primary back in place of a fail-over, and waits until the standby has every commit.
+func (p *Pair) Restart(ctx context.Context) error {
+	switch follows, err := p.replication.restart(ctx, p.Primary(), p.Standby()); {
+	case err != nil:
+		return err
+	case follows:
+		return p.CatchUp(ctx)
+	default:
+		return p.Rejoin(ctx)
+	}
 }
 
 // Promote has the standby apply what it has received, and makes it the primary. Until Rejoin, its commits

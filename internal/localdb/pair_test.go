@@ -43,14 +43,19 @@ func TestAPairKeepsAPreparedBranchAndLosesWhatASilentLinkHeld(t *testing.T) {
 		}
 		pair.FailOver(t)
 		pair.Do(t, pair.Rejoin)
+		clustertest.Must(t, pair.Kill())
+		pair.Do(t, pair.Restart)
 
 		if ids, err := db.Prepared(t.Context()); !slices.Equal(ids, []string{"x"}) {
-			t.Fatalf("prepared after two fail-overs: %q, %v", ids, err)
+			t.Fatalf("prepared after two fail-overs and a restart: %q, %v", ids, err)
 		}
 		db.Run(t, commit)
 		pair.FailOver(t)
 		if got := db.Value(t, "SELECT SUM(n) FROM t"); got != "3" {
 			t.Errorf("the rows add up to %s, want 3", got)
+		}
+		if kind == api.Database_postgres && db.Value(t, "SHOW fsync") != "on" {
+			t.Error("a promoted standby does not sync")
 		}
 	})
 }

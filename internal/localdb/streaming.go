@@ -2,6 +2,7 @@ package localdb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -30,12 +31,17 @@ func (streaming) follow(ctx context.Context, standby, primary *Server, link stri
 		"--username", Admin, "--checkpoint=fast", "--wal-method=fetch", "--no-sync", "--no-manifest"); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(standby.data(), "standby.signal"), nil, 0o644); err != nil { // root may write it for nobody
+	// Syncing a thousand copied files would take most of a start's time.
+	if err := errors.Join(os.WriteFile(filepath.Join(standby.data(), "standby.signal"), nil, 0o600),
+		appendLine(filepath.Join(standby.data(), "postgresql.auto.conf"), "fsync = off")); err != nil {
 		return err
 	}
 	host, port, _ = net.SplitHostPort(link)
 	standby.set(fmt.Sprintf("primary_conninfo=host=%s port=%s user=%s password=%s application_name=standby", host, port, Admin, primary.Password))
 	if err := standby.Restart(ctx); err != nil {
+		return err
+	}
+	if err := standby.Exec(ctx, "ALTER SYSTEM RESET fsync", "SELECT pg_reload_conf()"); err != nil {
 		return err
 	}
 	const state = "SELECT sync_state FROM pg_stat_replication WHERE application_name = 'standby' AND state = 'streaming'"
@@ -50,6 +56,15 @@ func (streaming) follow(ctx context.Context, standby, primary *Server, link stri
 		return err
 	}
 	return primary.Exec(ctx, "CHECKPOINT") // commits wait only once the checkpointer has read the setting
+}
+
+func appendLine(path, line string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, line)
+	return errors.Join(err, file.Close())
 }
 
 func (streaming) catchUp(ctx context.Context, standby, primary *Server) error {
@@ -80,4 +95,8 @@ func (streaming) promote(ctx context.Context, standby *Server) error {
 		return err
 	}
 	return standby.await(ctx, "SELECT pg_is_in_recovery()", "false")
+}
+
+func (streaming) restart(ctx context.Context, primary, _ *Server) (bool, error) {
+	return true, primary.Restart(ctx)
 }
