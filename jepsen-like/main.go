@@ -86,7 +86,7 @@ func rootCommand() *cobra.Command {
 	flags := root.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&s.workloads, "workload", []string{"bank"}, "`NAME,...` of "+strings.Join(workload.Names(), ", ")+", or all")
-	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, crash, restart, wipe, member, client, database, broker, relay, or all, or none")
+	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, crash, restart, wipe, member, client, database, failover, broker, relay, or all, or none")
 	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3 or 5")
 	flags.IntVar(&s.Clients, "clients", 16, "how many clients work at once")
 	flags.DurationVar(&s.Duration, "duration", 30*time.Second, "how long each run's faults go on")

@@ -62,9 +62,12 @@ func Select(from []Fault, names []string) ([]Fault, error) {
 			return nil, fmt.Errorf("there is no fault %q here; choose from %s, all or none", name, strings.Join(families, ", "))
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(from), func(f Fault) bool {
-		return !slices.Contains(names, "all") && !slices.Contains(names, f.Family) && !slices.Contains(names, f.Name)
-	}), nil
+	return slices.DeleteFunc(slices.Clone(from), func(f Fault) bool { return !f.SelectedBy(names) }), nil
+}
+
+// SelectedBy reports whether Select would pick the fault.
+func (f Fault) SelectedBy(names []string) bool {
+	return slices.Contains(names, "all") || slices.Contains(names, f.Family) || slices.Contains(names, f.Name)
 }
 
 // Scene is what one strike has to work with.

@@ -49,7 +49,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 		return nil, err
 	}
 	r := &runner{Options: options, recorder: &workload.Recorder{}}
-	if r.instance, err = kind.Open(ctx, dir, r.recorder); err != nil {
+	if r.instance, err = kind.Open(ctx, options.Faults, r.recorder); err != nil {
 		return nil, err
 	}
 	if r.instance.Close != nil {

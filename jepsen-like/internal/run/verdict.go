@@ -3,7 +3,9 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/jepsen-like/internal/checker"
@@ -38,6 +40,8 @@ type Tally struct {
 	// Writes are those of the committed that changed something.
 	Writes       int
 	Hits, Misses int
+	// Failovers counts those of the hits, by the fault's name.
+	Failovers map[string]int
 }
 
 // Transactions counts them whatever their outcome.
@@ -45,12 +49,25 @@ func (t Tally) Transactions() int { return t.Committed + t.Failed + t.Unknown }
 
 // Plus adds two tallies.
 func (t Tally) Plus(u Tally) Tally {
-	return Tally{t.Committed + u.Committed, t.Failed + u.Failed, t.Unknown + u.Unknown, t.Writes + u.Writes, t.Hits + u.Hits, t.Misses + u.Misses}
+	failovers := map[string]int{}
+	maps.Copy(failovers, t.Failovers)
+	for name, count := range u.Failovers {
+		failovers[name] += count
+	}
+	return Tally{t.Committed + u.Committed, t.Failed + u.Failed, t.Unknown + u.Unknown, t.Writes + u.Writes, t.Hits + u.Hits, t.Misses + u.Misses, failovers}
 }
 
 func (t Tally) String() string {
-	return fmt.Sprintf("%d faults (%d more missed), %d transactions (%d committed, %d failed, %d unknown)",
+	text := fmt.Sprintf("%d faults (%d more missed), %d transactions (%d committed, %d failed, %d unknown)",
 		t.Hits, t.Misses, t.Transactions(), t.Committed, t.Failed, t.Unknown)
+	if len(t.Failovers) == 0 {
+		return text
+	}
+	total, kinds := 0, []string{}
+	for _, name := range slices.Sorted(maps.Keys(t.Failovers)) {
+		total, kinds = total+t.Failovers[name], append(kinds, fmt.Sprint(t.Failovers[name], " ", name))
+	}
+	return fmt.Sprintf("%s, %d fail-overs (%s)", text, total, strings.Join(kinds, ", "))
 }
 
 func judge(record Record, ops []history.Op, kind workload.Workload) *Result {
@@ -86,11 +103,12 @@ func tally(ops []history.Op, blows []fault.Blow) (t Tally) {
 			t.Writes++
 		}
 	}
+	t.Failovers = map[string]int{}
 	for _, blow := range blows {
-		if blow.Hit {
-			t.Hits++
-		} else {
+		if !blow.Hit {
 			t.Misses++
+		} else if t.Hits++; blow.Family == workload.Failover {
+			t.Failovers[blow.Name]++
 		}
 	}
 	return t

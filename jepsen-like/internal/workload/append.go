@@ -20,7 +20,7 @@ const (
 
 var appendWorkload = Workload{
 	Name: "append",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		l := lists{newKeyPool("list/", liveLists, usesOfAList)}
 		return &Instance{Step: l.step, Faults: clientFaults(recorder, l.planSpan), LastReads: l.lastReads}, nil
 	},

@@ -3,9 +3,12 @@ package workload
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/jepsen-like/internal/fault"
 )
 
 // stores are where a workload with a backend keeps its data.
@@ -16,29 +19,45 @@ const applications = 2
 
 // backend is a PostgreSQL and a MySQL database, and the applications that use them.
 type backend struct {
-	servers      []*localdb.Server
+	servers      []*server
 	databases    []localdb.Database // the first stores
 	urls         []string
 	applications [applications]application
 }
 
 // open starts the databases, and gives an instance their flags and faults.
-func (b *backend) open(ctx context.Context, instance *Instance, schema func(api.Database) []string) error {
-	for _, kind := range []api.Database{api.Database_postgres, api.Database_mysql} {
-		server, err := localdb.Start(ctx, kind)
+// They have standbys only if a fail-over is among the faults that were asked for.
+func (b *backend) open(ctx context.Context, instance *Instance, faults []string, schema func(api.Database) []string) error {
+	b.servers = []*server{{kind: api.Database_postgres}, {kind: api.Database_mysql}}
+	failovers := failoverFaults(b.servers, b.applications[:])
+	replicated := slices.ContainsFunc(failovers, func(f fault.Fault) bool { return f.SelectedBy(faults) })
+	for _, s := range b.servers {
+		db, err := s.start(ctx, replicated, schema(s.kind))
 		if err != nil {
 			return errors.Join(err, b.close())
 		}
-		b.servers = append(b.servers, server)
-		db, err := server.Create(ctx, "app", schema(kind)...)
-		if err != nil {
-			return errors.Join(err, b.close())
-		}
-		b.databases, b.urls = append(b.databases, db), append(b.urls, kind.String()+"="+db.URL)
-		instance.NodeArgs = append(instance.NodeArgs, "--resource", kind.String()+"="+db.URL)
+		b.databases, b.urls = append(b.databases, db), append(b.urls, s.kind.String()+"="+db.URL)
+		instance.NodeArgs = append(instance.NodeArgs, "--resource", s.kind.String()+"="+db.URL)
 	}
-	instance.Faults = append(databaseFaults(b.servers), applicationFaults(b.applications[:])...)
+	instance.Faults = slices.Concat(databaseFaults(b.servers), failovers, applicationFaults(b.applications[:]))
 	return nil
+}
+
+func (b *backend) settled(ctx context.Context) error {
+	for _, db := range b.databases {
+		if ids, err := db.Prepared(ctx); err != nil || len(ids) > 0 {
+			return errors.Join(err, fmt.Errorf("still prepared in %s: %v", db.Kind, ids))
+		}
+	}
+	return nil
+}
+
+func noHeuristics(ctx context.Context, w *Worker) error {
+	list, err := w.Client.Transactions(ctx)
+	if len(list.GetHeuristics()) > 0 {
+		return fmt.Errorf("no branch was lost or finished by hand, yet the cluster lists %v", list.GetHeuristics())
+	}
+	return err
 }
 
 func (b *backend) startApplications(w *Worker) error {
@@ -62,8 +81,8 @@ func (b *backend) close() error {
 	for _, db := range b.databases {
 		errs = append(errs, db.Close())
 	}
-	for _, server := range b.servers {
-		errs = append(errs, server.Close())
+	for _, s := range b.servers {
+		errs = append(errs, s.close())
 	}
 	return errors.Join(errs...)
 }

@@ -22,7 +22,7 @@ const (
 
 var bankWorkload = Workload{
 	Name: "bank",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		return &Instance{Setup: openAccounts, Step: bankStep, Faults: clientFaults(recorder, planTransfer),
 			LastReads: auditAll}, nil
 	},

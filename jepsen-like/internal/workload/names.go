@@ -20,7 +20,7 @@ const recentOrders = 8
 
 var namesWorkload = Workload{
 	Name: "names",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		o := &orders{}
 		plan := func(_ context.Context, w *Worker) (span, error) { return o.fresh(w, false).span(), nil }
 		return &Instance{Step: o.step, Faults: clientFaults(recorder, plan), LastReads: func() []Task { return lastLooks(recorder) }}, nil

@@ -36,15 +36,16 @@ type relayed struct {
 	client *client.Client
 }
 
-func openOutbox(ctx context.Context, _ string, _ *Recorder) (_ *Instance, err error) {
+func openOutbox(ctx context.Context, faults []string, _ *Recorder) (_ *Instance, err error) {
 	r := &relayed{}
-	instance := &Instance{Setup: r.setUp, Step: r.emit, Settled: r.drained, LastReads: func() []Task { return []Task{r.readAll} },
-		Close: func() error { return errors.Join(r.close(), r.broker.Close()) }}
+	instance := &Instance{Setup: r.setUp, Step: r.emit, Settled: func(ctx context.Context) error { return errors.Join(r.settled(ctx), r.drained(ctx)) },
+		LastReads: func() []Task { return []Task{r.readAll, noHeuristics} },
+		Close:     func() error { return errors.Join(r.close(), r.broker.Close()) }}
 	if r.broker, err = localnats.Start(ctx); err != nil {
 		return nil, err
 	}
 	if _, err = r.broker.CreateStream(ctx, duplicateWindow); err == nil {
-		err = r.open(ctx, instance, outboxSchema)
+		err = r.open(ctx, instance, faults, outboxSchema)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.broker.Close())

@@ -16,7 +16,7 @@ const (
 
 var phantomWorkload = Workload{
 	Name: "phantom",
-	Open: func(context.Context, string, *Recorder) (*Instance, error) {
+	Open: func(context.Context, []string, *Recorder) (*Instance, error) {
 		step := func(ctx context.Context, w *Worker) { _ = book(ctx, w, w.Random.IntN(rooms)) }
 		return &Instance{Step: step, LastReads: visitRooms}, nil
 	},

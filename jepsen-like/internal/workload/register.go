@@ -18,7 +18,7 @@ const (
 
 var registerWorkload = Workload{
 	Name: "register",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		r := &registers{keyPool: newKeyPool("register/", liveRegisters, usesOfARegister)}
 		return &Instance{Step: r.step, Faults: clientFaults(recorder, r.planWrite), LastReads: r.lastReads}, nil
 	},

@@ -17,7 +17,7 @@ var sagaCalls = []int64{1, 2, 3}
 
 var sagaWorkload = Workload{
 	Name: "saga",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		s := startService()
 		return &Instance{Step: s.runSaga, Close: s.stop, Settled: func(context.Context) error { return s.settled() },
 			LastReads: func() []Task { return looksAtNames(recorder, s.lookAtSaga) }}, nil

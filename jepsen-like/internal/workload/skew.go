@@ -17,7 +17,7 @@ const (
 
 var skewWorkload = Workload{
 	Name: "write-skew",
-	Open: func(context.Context, string, *Recorder) (*Instance, error) {
+	Open: func(context.Context, []string, *Recorder) (*Instance, error) {
 		return &Instance{Setup: staffRotas, Step: changeRota, LastReads: readRotas}, nil
 	},
 	Check: checker.WriteSkew,

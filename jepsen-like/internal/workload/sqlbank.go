@@ -32,7 +32,7 @@ const viaLedgers = "ledgers"
 
 type sqlBank struct{ backend }
 
-func openSQLBank(ctx context.Context, _ string, _ *Recorder) (*Instance, error) {
+func openSQLBank(ctx context.Context, faults []string, _ *Recorder) (*Instance, error) {
 	b := &sqlBank{}
 	instance := &Instance{Setup: b.setUp, Step: b.transfer, Settled: b.settled, Close: b.close,
 		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
@@ -40,7 +40,7 @@ func openSQLBank(ctx context.Context, _ string, _ *Recorder) (*Instance, error) 
 	for id := range storeAccounts {
 		schema = append(schema, fmt.Sprintf("INSERT INTO accounts VALUES (%d, %d)", id, openingBalance))
 	}
-	return instance, b.open(ctx, instance, func(api.Database) []string { return schema })
+	return instance, b.open(ctx, instance, faults, func(api.Database) []string { return schema })
 }
 
 func storeAccount(store string, id int) string { return fmt.Sprintf("%s/account/%d", store, id) }
@@ -85,15 +85,6 @@ func (b *sqlBank) transfer(ctx context.Context, w *Worker) {
 	app.busy.Add(1)
 	defer app.busy.Add(-1)
 	_ = w.Record(ctx, op, func(ctx context.Context, _ *history.Op) error { return commit(app.process.Load(), ctx, request) })
-}
-
-func (b *sqlBank) settled(ctx context.Context) error {
-	for _, db := range b.databases {
-		if ids, err := db.Prepared(ctx); err != nil || len(ids) > 0 {
-			return errors.Join(err, fmt.Errorf("still prepared in %s: %v", db.Kind, ids))
-		}
-	}
-	return nil
 }
 
 // column locks what it reads, and so fails if any transaction has kept a lock unseen.
@@ -149,12 +140,4 @@ func (b *sqlBank) readLedgers(ctx context.Context, w *Worker) error {
 		}
 		return err
 	})
-}
-
-func noHeuristics(ctx context.Context, w *Worker) error {
-	list, err := w.Client.Transactions(ctx)
-	if len(list.GetHeuristics()) > 0 {
-		return fmt.Errorf("nobody finished a branch by hand, yet the cluster lists %v", list.GetHeuristics())
-	}
-	return err
 }

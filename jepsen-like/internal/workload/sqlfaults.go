@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/decree/decree/internal/localdb"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
@@ -15,23 +14,27 @@ import (
 
 type strike = func(context.Context, *fault.Scene) (fault.Effect, error)
 
-func databaseFaults(servers []*localdb.Server) (faults []fault.Fault) {
-	for _, server := range servers {
-		harm := func(signal syscall.Signal) strike {
+// databaseLane has every fault of the database servers, so that one at a time stops or starts them.
+const databaseLane fault.Lane = "databases"
+
+func databaseFaults(servers []*server) (faults []fault.Fault) {
+	for _, s := range servers {
+		harm := func(signal syscall.Signal, undo func(context.Context) error) strike {
 			return func(ctx context.Context, scene *fault.Scene) (fault.Effect, error) {
-				if !server.Running() {
-					return fault.Effect{}, fmt.Errorf("%s exited by itself: %s", server.Kind, server.Log())
+				if err := s.alive(); err != nil {
+					return fault.Effect{}, err
 				}
-				err := server.Signal(signal)
+				err := s.primary().Signal(signal)
 				scene.Hold(ctx)
 				ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
 				defer cancel()
-				return fault.Effect{Target: server.Kind.String(), Hit: true}, errors.Join(err, server.Signal(syscall.SIGCONT), server.Restart(ctx))
+				return fault.Effect{Target: s.kind.String(), Hit: true}, errors.Join(err, undo(ctx))
 			}
 		}
+		resume := func(context.Context) error { return s.primary().Signal(syscall.SIGCONT) }
 		faults = append(faults,
-			fault.Fault{Family: "database", Name: "kill-" + server.Kind.String(), Lane: "databases", Strike: harm(syscall.SIGKILL)},
-			fault.Fault{Family: "database", Name: "pause-" + server.Kind.String(), Lane: "databases", Strike: harm(syscall.SIGSTOP)})
+			fault.Fault{Family: "database", Name: "kill-" + s.kind.String(), Lane: databaseLane, Strike: harm(syscall.SIGKILL, s.restart)},
+			fault.Fault{Family: "database", Name: "pause-" + s.kind.String(), Lane: databaseLane, Strike: harm(syscall.SIGSTOP, resume)})
 	}
 	return faults
 }
@@ -42,6 +45,14 @@ type application struct {
 	busy    atomic.Int32 // transactions under way
 }
 
+func (a *application) kill() error {
+	successor, err := a.process.Load().Sibling()
+	if err == nil {
+		a.process.Swap(successor).Kill()
+	}
+	return err
+}
+
 func applicationFaults(all []application) []fault.Fault {
 	on := func(harm func(context.Context, *fault.Scene, *application) error) strike {
 		return func(ctx context.Context, scene *fault.Scene) (fault.Effect, error) {
@@ -50,13 +61,7 @@ func applicationFaults(all []application) []fault.Fault {
 			return effect, harm(ctx, scene, &all[i])
 		}
 	}
-	kill := func(_ context.Context, _ *fault.Scene, app *application) error {
-		successor, err := app.process.Load().Sibling()
-		if err == nil {
-			app.process.Swap(successor).Kill()
-		}
-		return err
-	}
+	kill := func(_ context.Context, _ *fault.Scene, app *application) error { return app.kill() }
 	pause := func(ctx context.Context, scene *fault.Scene, app *application) error {
 		err := app.process.Load().Signal(syscall.SIGSTOP)
 		scene.Hold(ctx)

@@ -14,7 +14,7 @@ var reservations = []string{"/seat", "/room"}
 
 var tccWorkload = Workload{
 	Name: "tcc",
-	Open: func(_ context.Context, _ string, recorder *Recorder) (*Instance, error) {
+	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		s := startService()
 		look := func(_ context.Context, _ *Worker, name string) (steps []history.Step, _ error) {
 			for _, each := range reservations {

@@ -16,9 +16,9 @@ import (
 // Workload is a kind of traffic, and the judge of its history.
 type Workload struct {
 	Name string
-	// Open prepares one run, before the cluster starts. Any servers of the
-	// workload's own keep their files in dir.
-	Open  func(ctx context.Context, dir string, recorder *Recorder) (*Instance, error)
+	// Open prepares one run, before the cluster starts. It is told which faults
+	// were asked for, since some need more servers.
+	Open  func(ctx context.Context, faults []string, recorder *Recorder) (*Instance, error)
 	Check func([]history.Op) []checker.Anomaly
 }
 

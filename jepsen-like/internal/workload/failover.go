@@ -1,0 +1,128 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/localcluster/network"
+	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/jepsen-like/internal/fault"
+	"github.com/decree/decree/jepsen-like/internal/testbed"
+)
+
+// Failover is the family of faults that replace a database's primary by its standby.
+const Failover = "failover"
+
+const (
+	// forgetting is long enough for the coordinator to forget a commit that it takes for finished:
+	// the longest time-out, the 10 s by which an id outlives it, and the nodes' fail-over window.
+	forgetting = 15 * time.Second
+	// shortTurns is how many turns a short fail-over has for each of one that waits for forgetting.
+	shortTurns = 4
+	// strandingKills are enough for one to fall between a decision and its XA COMMIT.
+	strandingKills = 6
+)
+
+// failover is one strike on a pair.
+type failover struct {
+	*localdb.Pair
+	scene        *fault.Scene
+	applications []application
+	target       string
+}
+
+type failoverStep func(*failover, context.Context) error
+
+func failoverFaults(servers []*server, applications []application) (faults []fault.Fault) {
+	planned := []failoverStep{(*failover).Demote, (*failover).CatchUp, (*failover).takeOver}
+	unplanned := []failoverStep{(*failover).kill, (*failover).takeOver}
+	after := func(first failoverStep, rest []failoverStep) []failoverStep {
+		return append([]failoverStep{first}, rest...)
+	}
+	for _, s := range servers {
+		of := func(name string, steps []failoverStep) fault.Fault {
+			return fault.Fault{Family: Failover, Name: fmt.Sprint(name, "-", s.kind), Lane: databaseLane,
+				Strike: func(ctx context.Context, scene *fault.Scene) (fault.Effect, error) {
+					if err := s.alive(); err != nil {
+						return fault.Effect{}, err
+					}
+					return (&failover{s.pair, scene, applications, s.kind.String()}).run(ctx, steps)
+				}}
+		}
+		faults = append(faults, slices.Repeat([]fault.Fault{
+			of("switchover", planned),
+			of("switchover-cut", after((*failover).cutAndHeal, planned)),
+			of("failover", unplanned),
+			of("failover-cut", after((*failover).cut, unplanned)),
+		}, shortTurns)...)
+		faults = append(faults, of("failover-long-cut", after((*failover).cutForLong, unplanned)))
+		if s.kind == api.Database_mysql { // a demoted PostgreSQL has stopped
+			faults = append(faults, of("switchover-lingering", append(slices.Clip(planned), (*failover).linger)))
+		}
+	}
+	return faults
+}
+
+func (f *failover) run(ctx context.Context, steps []failoverStep) (fault.Effect, error) {
+	for _, step := range append(slices.Clip(steps), (*failover).Rejoin) {
+		ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
+		err := step(f, ctx)
+		if cancel(); err != nil {
+			return fault.Effect{Target: f.target}, err
+		}
+	}
+	return fault.Effect{Target: f.target, Hit: true}, nil
+}
+
+func (f *failover) kill(context.Context) error { return f.Kill() }
+
+func (f *failover) takeOver(ctx context.Context) error {
+	defer f.MoveAddress()
+	return f.Promote(ctx)
+}
+
+func (f *failover) silence(ctx context.Context, length time.Duration, choices ...[]network.Path) error {
+	directions := choices[f.scene.Random.IntN(len(choices))]
+	f.target += fmt.Sprintf(", with %v cut for %v", directions, length.Round(time.Millisecond))
+	f.Silence(directions...)
+	pace.Pause(ctx, length)
+	return ctx.Err()
+}
+
+var (
+	changes          = []network.Path{localdb.Changes}
+	acknowledgements = []network.Path{localdb.Acknowledgements}
+	bothWays         = slices.Concat(changes, acknowledgements)
+)
+
+func (f *failover) cut(ctx context.Context) error {
+	return f.silence(ctx, f.scene.Length, changes, acknowledgements, bothWays)
+}
+
+func (f *failover) cutAndHeal(ctx context.Context) error {
+	defer f.Heal()
+	return f.cut(ctx)
+}
+
+// cutForLong has commits time out on the primary while their branches are still prepared on the standby.
+func (f *failover) cutForLong(ctx context.Context) error {
+	return f.silence(ctx, forgetting, changes, bothWays)
+}
+
+// linger leaves the demoted server up for nodes that stay connected to it, while applications
+// reach the new primary and die there, leaving branches that the old one does not list.
+func (f *failover) linger(ctx context.Context) error {
+	const life = 150 * time.Millisecond // some dozen transactions
+	for i := range strandingKills {
+		if err := f.applications[i%len(f.applications)].kill(); err != nil {
+			return err
+		}
+		pace.Pause(ctx, life)
+	}
+	pace.Pause(ctx, forgetting)
+	return ctx.Err()
+}
