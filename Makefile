@@ -17,7 +17,7 @@ export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server test test-bench bench jepsen explore simulate mutants fuzz lint generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen explore simulate mutants fuzz lint generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -56,11 +56,16 @@ demo-outbox: build nats-server
 nats-server:
 	@go -C tools/nats tool nats-server --version
 
+# Fetches the pinned broker into Maven's cache, likewise.
+kafka:
+	@go run ./internal/localkafka/provide
+
 # The tests on real processes mostly wait, so several packages share two cores well.
-test: nats-server
+test: nats-server kafka
 	@go run ./internal/localdb/provide '$(TOOLS)/db'
 	go test -p 3 $(TESTFLAGS) $(PACKAGES)
 	@go run ./internal/localdb/provide
+	@go run ./internal/localkafka/provide
 
 test-bench:
 	go test -C bench ./...

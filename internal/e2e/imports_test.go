@@ -13,7 +13,7 @@ const module = "github.com/decree/decree/"
 // layers is the map in CONTRIBUTING.md, from the top. A package is in the layer of its nearest listed folder.
 var layers = []string{
 	"cmd examples jepsen-like internal/demo internal/dist internal/e2e internal/rm/rmtest internal/saga/sagatest",
-	"internal/load internal/script internal/localcluster internal/localdb internal/localnats",
+	"internal/load internal/script internal/localcluster internal/localdb internal/localnats internal/localkafka",
 	"client",
 	"internal/server",
 	"internal/dashboard internal/monitor internal/gateway",
