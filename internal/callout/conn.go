@@ -31,6 +31,8 @@ const (
 type reply struct {
 	status int
 	body   []byte
+	// retryAfter is how long the service asks to be left alone, or 0.
+	retryAfter time.Duration
 }
 
 // conn is an HTTP/1.1 connection, for one caller at a time.
@@ -140,6 +142,7 @@ func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 		}
 		return answer, false, err
 	}
+	answer.retryAfter = retryAfter(response.Header, time.Now())
 	if c.allowance.N, answer.status = maxFramedBytes, response.StatusCode; response.Body != http.NoBody {
 		answer.body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
 	}

@@ -2,13 +2,26 @@ package callout
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 )
 
-// Post sends a body to a URL as it stands. Only a 2xx is success.
+// StatusError is a reply that is not a 2xx.
+type StatusError struct {
+	Host   string
+	Status int
+	Body   []byte
+	// RetryAfter is how long the service asked to be left alone, or 0.
+	RetryAfter time.Duration
+}
+
+func (e *StatusError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s answered %d %s: %.*s", e.Host, e.Status, http.StatusText(e.Status), errorBytes, e.Body), ": ")
+}
+
+// Post sends a body to a URL as it stands. Only a 2xx is success, and another reply is a *StatusError.
 func (c *Caller) Post(ctx context.Context, address string, header http.Header, body string) error {
 	u, err := c.parse(address)
 	if err != nil {
@@ -21,5 +34,5 @@ func (c *Caller) Post(ctx context.Context, address string, header http.Header, b
 	case answer.status/100 == 2:
 		return nil
 	}
-	return errors.New(strings.TrimSuffix(fmt.Sprintf("%s answered %d %s: %.*s", u.Host, answer.status, http.StatusText(answer.status), errorBytes, answer.body), ": "))
+	return &StatusError{u.Host, answer.status, answer.body, answer.retryAfter}
 }
