@@ -123,6 +123,7 @@ func securityFlags(flags *pflag.FlagSet, config *server.Config) {
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
 	flags.StringSliceVar(&services.Allow, "allow-service", nil, "a `HOST[:PORT]` that sagas and TCC may call; repeatable (default loopback, if the node listens only there)")
 	flags.StringArrayVar(&services.Headers, "service-header", nil, "a header for the calls to one service, as `'HOST[:PORT]=NAME: VALUE'`; repeatable")
+	flags.StringArrayVar(&services.Secrets, "allow-secret", nil, "a secret that a sink's URL may refer to, and where it may be sent, as `HOST[:PORT],...=file:PATH` or =env:NAME; repeatable")
 	flags.StringVar(&services.KeyFile, "service-key-file", "", "sign every call to a service with the key in `FILE`")
 	flags.IntVar(&services.Calls, "service-calls", callout.DefaultCalls, "the most calls to one service at a time")
 }

@@ -30,6 +30,8 @@ type Config struct {
 	Allow []string
 	// Headers is HOST[:PORT]=NAME: VALUE for each header to add.
 	Headers []string
+	// Secrets is HOST[:PORT],...=file:PATH or =env:NAME for each secret that a sink's URL may refer to.
+	Secrets []string
 	// KeyFile holds the key to sign with, if calls are signed.
 	KeyFile string
 	// Calls bounds those to one service at a time.
@@ -84,10 +86,11 @@ type policy struct {
 	allowed  []service
 	loopback bool
 	headers  []header
+	grants   []grant
 	key      []byte
 }
 
-func (c Config) policy(private bool) (p policy, _ error) {
+func (c Config) policy(private bool) (p policy, err error) {
 	if c.Calls < 1 {
 		return p, fmt.Errorf("--service-calls %d: the least is 1", c.Calls)
 	}
@@ -107,6 +110,9 @@ func (c Config) policy(private bool) (p policy, _ error) {
 			return p, fmt.Errorf("--service-header: number %d is not HOST[:PORT]=NAME: VALUE", i+1) // its text may be a secret
 		}
 		p.headers = append(p.headers, header{to, name, value})
+	}
+	if p.grants, err = parseGrants(c.Secrets); err != nil {
+		return p, err
 	}
 	if c.KeyFile != "" {
 		key, err := os.ReadFile(c.KeyFile)

@@ -4,7 +4,6 @@ package localnats
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -43,44 +42,102 @@ func goOutput(args ...string) (string, error) {
 // Server is a server with a data directory of its own, and a client that outlasts its restarts.
 type Server struct {
 	localcluster.Process
-	// URL has the password in it.
-	URL, Password string
-	JetStream     jetstream.JetStream
+	// Address is HOST:PORT, and URL the sink that leads there.
+	Address, URL string
+	JetStream    jetstream.JetStream
 
 	ports localcluster.Ports
 	dir   string
 }
 
-// Start starts a server, and waits until it answers.
-func Start(ctx context.Context) (_ *Server, err error) {
-	s := &Server{Password: rand.Text()}
-	if s.Binary, err = binary(); err != nil {
-		return nil, err
+// Start starts a server that wants no login, and waits until it answers.
+func Start(ctx context.Context) (*Server, error) {
+	s := &Server{}
+	err := s.prepare()
+	if err == nil {
+		err = s.Restart(ctx)
 	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// StartCluster starts servers that form a cluster, and waits until it has a leader. The caller closes each.
+func StartCluster(ctx context.Context, size int) (servers []*Server, err error) {
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, s.Close())
+			for _, s := range servers {
+				err = errors.Join(err, s.Close())
+			}
+			servers = nil
 		}
 	}()
+	var routes []string
+	for range size {
+		s := &Server{}
+		servers = append(servers, s)
+		route, err := s.ports.FreeAddress()
+		if err = errors.Join(err, s.prepare()); err != nil {
+			return servers, err
+		}
+		routes = append(routes, "nats://"+route)
+	}
+	for i, s := range servers {
+		s.Args = append(s.Args, "--name", fmt.Sprint("s", i), "--cluster_name", "local", "--cluster", routes[i], "--routes", strings.Join(routes, ","))
+		if err := s.Start(); err != nil {
+			return servers, err
+		}
+	}
+	for _, s := range servers {
+		if err := s.Restart(ctx); err != nil {
+			return servers, err
+		}
+	}
+	return servers, nil
+}
+
+func (s *Server) prepare() (err error) {
+	if s.Binary, err = binary(); err != nil {
+		return err
+	}
 	if s.dir, err = os.MkdirTemp("", "decree-nats-"); err != nil {
-		return nil, err
+		return err
 	}
-	address, err := s.ports.FreeAddress()
-	if err != nil {
-		return nil, err
+	if s.Address, err = s.ports.FreeAddress(); err != nil {
+		return err
 	}
-	host, port, _ := net.SplitHostPort(address)
-	s.Name, s.LogPath, s.URL = "nats-server", filepath.Join(s.dir, "server.log"), "nats://decree:"+s.Password+"@"+address
-	s.Args = []string{"--addr", host, "--port", port, "--jetstream", "--store_dir", s.dir, "--user", "decree", "--pass", s.Password}
-	conn, err := nats.Connect(s.URL, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectJitter(0, 0))
+	host, port, _ := net.SplitHostPort(s.Address)
+	s.Name, s.LogPath, s.URL = "nats-server", filepath.Join(s.dir, "server.log"), "nats://"+s.Address
+	s.Args = []string{"--addr", host, "--port", port, "--jetstream", "--store_dir", s.dir, "--config", s.configPath()}
+	return s.configure("")
+}
+
+func (s *Server) configPath() string { return filepath.Join(s.dir, "server.conf") }
+
+func (s *Server) configure(config string, login ...nats.Option) error {
+	if err := os.WriteFile(s.configPath(), []byte(config), 0o600); err != nil {
+		return err
+	}
+	conn, err := nats.Connect(s.URL, append(login, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1),
+		nats.ReconnectWait(20*time.Millisecond), nats.ReconnectJitter(0, 0))...)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if s.JetStream, err = jetstream.New(conn); err != nil {
 		conn.Close()
-		return nil, err
 	}
-	return s, s.Restart(ctx)
+	return err
+}
+
+// Reconfigure restarts the server with this text as its configuration file. JetStream is a new client, with this login.
+func (s *Server) Reconfigure(ctx context.Context, config string, login ...nats.Option) error {
+	s.JetStream.Conn().Close()
+	s.Kill()
+	if err := s.configure(config, login...); err != nil {
+		return err
+	}
+	return s.Restart(ctx)
 }
 
 // Restart starts the server unless it is running, and waits until it answers.
@@ -104,9 +161,9 @@ func (s *Server) Restart(ctx context.Context) error {
 // Stream is the name of the stream that CreateStream makes.
 const Stream = "OUTBOX"
 
-// CreateStream makes a stream on disk for a relay's default topics. It drops duplicates within a window; 0 is two minutes.
+// CreateStream makes a stream on disk for a relay's default topics, or changes it. It drops duplicates within a window; 0 is two minutes.
 func (s *Server) CreateStream(ctx context.Context, window time.Duration) (jetstream.Stream, error) {
-	return s.JetStream.CreateStream(ctx, jetstream.StreamConfig{Name: Stream, Subjects: []string{"outbox.event.*"}, Duplicates: window})
+	return s.JetStream.CreateOrUpdateStream(ctx, jetstream.StreamConfig{Name: Stream, Subjects: []string{"outbox.event.*"}, Duplicates: window})
 }
 
 // Events reads all that the stream holds, in order.

@@ -41,8 +41,11 @@ func PlanOf(request *api.AddRelayRequest) (*wire.RelayPlan, error) {
 	} else if request.GetTable() != "" {
 		return nil, errors.New("a table needs its resource; the shards have none")
 	}
-	_, err := sink.Parse(plan)
-	return plan, err
+	target, err := sink.Parse(plan)
+	if err != nil {
+		return nil, err
+	}
+	return plan, target.CheckStorable()
 }
 
 // sources returns a relay's outboxes, which the caller closes.

@@ -231,9 +231,12 @@ func TestAnotherNodeTakesOverAndADeposedOneLosesNothing(t *testing.T) {
 }
 
 func TestARelayOutlastsItsBrokerAndItsDatabase(t *testing.T) {
-	s := setUp(t, api.Database_postgres, 1)
+	const password = "hunter2"
+	t.Setenv("SINK_PASSWORD", password)
+	s := setUp(t, api.Database_postgres, 1, "--allow-secret", "127.0.0.1=env:SINK_PASSWORD")
 	nats, stream := startNATS(t)
-	s.relayTo(t, nats.URL)
+	requirePassword(t, nats, password)
+	s.relayTo(t, "nats://decree@"+nats.Address+"?password_env=SINK_PASSWORD")
 	s.emit(t, event("a/1"))
 	s.await(t, drained)
 
@@ -244,7 +247,7 @@ func TestARelayOutlastsItsBrokerAndItsDatabase(t *testing.T) {
 	})
 	diagnosis, err := s.Client.Diagnose(t.Context())
 	must(t, err)
-	if shown := relay.String() + diagnosis.String() + s.Nodes[0].Log(); strings.Contains(shown, nats.Password) || !strings.Contains(shown, "start nats-server") {
+	if shown := relay.String() + diagnosis.String() + s.Nodes[0].Log(); strings.Contains(shown, password) || !strings.Contains(shown, "start nats-server") {
 		t.Errorf("want the mend, and no password: %s", shown)
 	}
 	must(t, errors.Join(s.db.Server.Kill(), nats.Restart(t.Context())))

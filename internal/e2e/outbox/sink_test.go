@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,7 +35,7 @@ func TestAWebhookGetsSignedCloudEvents(t *testing.T) {
 	headers := make(chan http.Header, 1)
 	server := httptest.NewServer(barrier.Signed([]byte(key), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { headers <- r.Header })))
 	defer server.Close()
-	s.relayTo(t, server.URL+"/events?token=secret")
+	s.relayTo(t, server.URL+"/events?tenant=17")
 	s.emit(t, awkward)
 	if relay := s.await(t, drained); relay.GetSink() != server.URL+"/events" {
 		t.Errorf("the sink shows as %s", relay.GetSink())
@@ -82,82 +81,12 @@ func TestJetStreamDropsADuplicateByItsId(t *testing.T) {
 	events.expect(t, "a/1")
 }
 
-// kafkaVariable points TestKafka at real brokers, as HOST:PORT,... with all of them listed.
-const kafkaVariable = "DECREE_TEST_KAFKA"
-
-func TestKafka(t *testing.T) {
-	brokers := os.Getenv(kafkaVariable)
-	if brokers == "" {
-		fake, err := kfake.NewCluster()
-		must(t, err)
-		defer fake.Close()
-		brokers = strings.Join(fake.ListenAddrs(), ",")
-	}
-	var allowed []string
-	for broker := range strings.SplitSeq(brokers, ",") {
-		allowed = append(allowed, "--allow-service", broker)
-	}
-	s, kind := setUp(t, api.Database_postgres, 1, allowed...), "test-"+rand.Text()
-	topic := "outbox.event." + kind
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(brokers, ",")...), kgo.ConsumeTopics(topic))
-	must(t, err)
-	defer consumer.Close()
-	create := kmsg.NewPtrCreateTopicsRequest()
-	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: 4, ReplicationFactor: 1}}
-	created, err := create.RequestWith(t.Context(), consumer)
-	must(t, err)
-	must(t, kerr.ErrorForCode(created.Topics[0].ErrorCode))
-
-	events, labels := series(0, 300, 10)
-	for _, each := range events {
-		each.Aggregatetype = kind
-	}
-	s.emit(t, events...)
-	s.relayTo(t, "kafka://"+brokers)
-	s.await(t, drained)
-	var taken []*api.Event
-	partitions := map[string]int32{}
-	log(func() []*api.Event {
-		for record := range consumer.PollFetches(clustertest.Context(t)).RecordsAll() {
-			event, err := api.BrokerHeaders.Read(func(name string) string {
-				return string(record.Headers[slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == name })].Value)
-			}, record.Value)
-			must(t, err)
-			key := string(record.Key)
-			if partition, seen := partitions[key]; key != event.GetAggregateid() || seen && partition != record.Partition || event.GetPayload() != "{}" {
-				t.Errorf("%v has the key %s, in partition %d", event, key, record.Partition)
-			}
-			partitions[key], taken = record.Partition, append(taken, event)
-		}
-		return taken
-	}).expect(t, labels...)
-}
-
-func TestKafkasCredentialsAndBrokersAreChecked(t *testing.T) {
-	password := "p@ss/" + rand.Text()
-	fake, err := kfake.NewCluster(kfake.NumBrokers(2), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "decree", password), kfake.SeedTopics(1, "outbox.event.order"))
+func TestEachBrokerThatKafkaNamesMustBeAllowed(t *testing.T) {
+	fake, err := kfake.NewCluster(kfake.NumBrokers(2))
 	must(t, err)
 	defer fake.Close()
-	first := fake.ListenAddrs()[0]
-	sink := func(password string) string {
-		return "kafka://" + url.UserPassword("decree", password).String() + "@" + first + "?sasl=scram-sha-256"
-	}
-	refused := func(c clustertest.Cluster, sink, want string) {
-		t.Helper()
-		if err := c.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "r", Sink: sink}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), password[5:]) {
-			t.Errorf("got %v, want %q and no password", err, want)
-		}
-	}
-	refused(clustertest.Start(t, 1, "--allow-service", first), sink(password), "--allow-service "+fake.ListenAddrs()[1])
-	s := scene{Cluster: clustertest.Start(t, 1)}
-	refused(s.Cluster, sink(password+"x"), "kafka://"+first+" is unreachable")
-	s.relayTo(t, sink(password))
-	lost := event("b/1")
-	lost.Aggregatetype = "unknown"
-	s.emit(t, event("a/1"), lost)
-	s.await(t, func(r *api.Relay) bool {
-		return r.GetDelivered() == 1 && r.GetFailingCount() == 1 && strings.Contains(r.GetFailing()[0].GetError(), "no topic outbox.event.unknown")
-	})
+	brokers := fake.ListenAddrs()
+	scene{Cluster: clustertest.Start(t, 1, "--shards", "1", "--allow-service", brokers[0])}.refuses(t, "kafka://"+brokers[0], "--allow-service "+brokers[1])
 }
 
 func TestKafkaIsReachedPastASilentBroker(t *testing.T) {

@@ -13,26 +13,42 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
 )
 
-var mechanisms = map[string]func(user, password string) sasl.Mechanism{
-	"plain": func(user, password string) sasl.Mechanism {
-		return plain.Auth{User: user, Pass: password}.AsMechanism()
+// A mechanism asks for the password at each connection.
+var mechanisms = map[string]func(user string, password func() (string, error)) sasl.Mechanism{
+	"plain": func(user string, password func() (string, error)) sasl.Mechanism {
+		return plain.Plain(func(context.Context) (plain.Auth, error) {
+			pass, err := password()
+			return plain.Auth{User: user, Pass: pass}, err
+		})
 	},
-	"scram-sha-256": func(user, password string) sasl.Mechanism {
-		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
-	},
-	"scram-sha-512": func(user, password string) sasl.Mechanism {
-		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
-	},
+	"scram-sha-256": scramWith(scram.Sha256),
+	"scram-sha-512": scramWith(scram.Sha512),
+}
+
+func scramWith(hash func(func(context.Context) (scram.Auth, error)) sasl.Mechanism) func(string, func() (string, error)) sasl.Mechanism {
+	return func(user string, password func() (string, error)) sasl.Mechanism {
+		return hash(func(context.Context) (scram.Auth, error) {
+			pass, err := password()
+			return scram.Auth{User: user, Pass: pass}, err
+		})
+	}
 }
 
 // kafka has the client's defaults: all in-sync replicas acknowledge, and a key's partition is the one that Java's client picks.
+//
+// A broker's limit on size is on a whole batch, after compression. So a record that was refused for its size may only
+// have had large neighbours, or may fit if it is packed harder. It gets a second try, alone and with gzip.
 type kafka struct {
-	*kgo.Client
+	batched *kgo.Client
+	// alone has one record at a time: that of the holder of turn. It connects only once it is needed.
+	alone  *kgo.Client
+	turn   *semaphore.Weighted
 	topic  topic
 	caller *callout.Caller
 }
@@ -49,12 +65,22 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 			}
 			return t.dial(ctx, host)
 		})}
-	if t.user != nil {
-		password, _ := t.user.Password()
-		options = append(options, kgo.SASL(mechanisms[cmp.Or(t.sasl, "plain")](t.user.Username(), password)))
+	if t.secret.part != "" {
+		options = append(options, kgo.SASL(mechanisms[cmp.Or(t.sasl, "plain")](t.user, func() (string, error) { return t.readSecret(caller) })))
 	}
-	client, err := kgo.NewClient(options...)
-	return &kafka{client, t.topic, caller}, err
+	batched, err := kgo.NewClient(options...)
+	if err != nil {
+		return nil, err
+	}
+	// A broker's default limit is 12 bytes over the largest payload, which leaves no room for headers. Snappy, the
+	// client's default, shortens only repeats; gzip shortens any text.
+	alone, err := kgo.NewClient(append(options, kgo.ProducerBatchMaxBytes(maxMessageBytes), kgo.ProducerLinger(0),
+		kgo.ProducerBatchCompression(kgo.GzipCompression()))...)
+	if err != nil {
+		batched.Close()
+		return nil, err
+	}
+	return &kafka{batched, alone, semaphore.NewWeighted(1), t.topic, caller}, nil
 }
 
 func (k *kafka) Send(ctx context.Context, event *api.Event) error {
@@ -62,20 +88,42 @@ func (k *kafka) Send(ctx context.Context, event *api.Event) error {
 	if err != nil {
 		return err
 	}
+	if err := produce(ctx, k.batched, topic, event); !tooLarge(err) {
+		return err
+	}
+	if err := k.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.turn.Release(1)
+	if err := produce(ctx, k.alone, topic, event); !tooLarge(err) {
+		return err
+	}
+	return fmt.Errorf("its payload of %d bytes is too large for the topic; raise the limit with kafka-configs.sh --bootstrap-server BROKER --alter --topic %s --add-config max.message.bytes=%d",
+		len(event.GetPayload()), topic, maxMessageBytes)
+}
+
+func tooLarge(err error) bool { return errors.Is(err, kerr.MessageTooLarge) }
+
+func produce(ctx context.Context, client *kgo.Client, topic string, event *api.Event) error {
 	record := &kgo.Record{Topic: topic, Key: []byte(event.GetAggregateid()), Value: []byte(event.GetPayload())}
 	api.BrokerHeaders.Write(event, func(name, value string) {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value)})
 	})
 	return within(ctx, func(ctx context.Context) error {
-		err := k.ProduceSync(ctx, record).FirstErr()
+		err := client.ProduceSync(ctx, record).FirstErr()
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
 			return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
 		}
 		if errors.Is(err, kerr.UnknownTopicID) { // it was made anew, and the client would keep its old id for ever
-			k.PurgeTopicsFromProducing(topic)
+			client.PurgeTopicsFromProducing(topic)
 		}
 		return err
 	})
+}
+
+func (k *kafka) Close() {
+	k.batched.Close()
+	k.alone.Close()
 }
 
 // Ping also finds a broker that sends would wait for in vain, since it is not allowed.
@@ -98,7 +146,7 @@ func (k *kafka) metadata(ctx context.Context) (_ *kmsg.MetadataResponse, err err
 		metadata *kmsg.MetadataResponse
 		err      error
 	}
-	brokers := append(k.SeedBrokers(), k.DiscoveredBrokers()...)
+	brokers := append(k.batched.SeedBrokers(), k.batched.DiscoveredBrokers()...)
 	answers := make(chan answer, len(brokers))
 	for _, broker := range brokers {
 		go func() {

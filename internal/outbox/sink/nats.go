@@ -11,8 +11,9 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/rm/database"
 )
+
+var raiseMaxPayload = fmt.Sprintf("set max_payload: %d in the configuration of each nats-server, and restart it", maxMessageBytes)
 
 // jetStream publishes to whichever stream takes the topic.
 type jetStream struct {
@@ -20,15 +21,20 @@ type jetStream struct {
 	topic topic
 }
 
-func openJetStream(t *Target, _ *callout.Caller) (Sink, error) {
+func openJetStream(t *Target, caller *callout.Caller) (Sink, error) {
+	secret, err := t.readSecret(caller)
+	if err != nil {
+		return nil, err
+	}
 	// The relay connects again by itself, and only to the hosts that were allowed.
 	options := []nats.Option{nats.Name("decree relay " + t.relay), nats.NoReconnect(), nats.IgnoreDiscoveredServers(),
 		nats.Timeout(reachTimeout), nats.FlusherTimeout(reachTimeout), nats.PingInterval(reachTimeout),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})} // the default one prints
-	if password, given := t.user.Password(); given {
-		options = append(options, nats.UserInfo(t.user.Username(), password))
-	} else if t.user != nil {
-		options = append(options, nats.Token(t.user.Username()))
+	switch t.secret.part {
+	case partPassword:
+		options = append(options, nats.UserInfo(t.user, secret))
+	case partToken:
+		options = append(options, nats.Token(secret))
 	}
 	if t.tls {
 		options = append(options, nats.Secure())
@@ -54,8 +60,11 @@ func (j *jetStream) Send(ctx context.Context, event *api.Event) error {
 	api.BrokerHeaders.Write(event, message.Header.Set)
 	return within(ctx, func(ctx context.Context) error {
 		_, err := j.PublishMsg(ctx, message)
-		if errors.Is(err, jetstream.ErrNoStreamResponse) {
+		switch {
+		case errors.Is(err, jetstream.ErrNoStreamResponse):
 			return fmt.Errorf("no stream takes the subject %s", subject)
+		case errors.Is(err, nats.ErrMaxPayload):
+			return fmt.Errorf("its payload of %d bytes and its headers pass the server's max_payload of %d; %s", len(message.Data), j.Conn().MaxPayload(), raiseMaxPayload)
 		}
 		return err
 	})
@@ -64,20 +73,3 @@ func (j *jetStream) Send(ctx context.Context, event *api.Event) error {
 func (j *jetStream) Ping(ctx context.Context) error { return j.Conn().FlushWithContext(ctx) }
 
 func (j *jetStream) Close() { j.Conn().Close() }
-
-func (j *jetStream) diagnose(ctx context.Context) *api.Finding {
-	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
-	defer cancel()
-	subjects := j.topic.wildcard()
-	stream, err := j.StreamNameBySubject(ctx, subjects)
-	switch {
-	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return database.Finding("stream", false, "no stream takes "+subjects,
-			fmt.Sprintf("nats stream add OUTBOX --subjects '%s' --defaults, or add that to a stream's subjects", subjects))
-	case err != nil:
-		return database.Finding("stream", false, "JetStream does not list its streams: "+err.Error(),
-			"start nats-server with --jetstream, and let this user publish to $JS.API.STREAM.NAMES")
-	default:
-		return database.Finding("stream", true, stream, "")
-	}
-}

@@ -3,6 +3,7 @@
 // Invariants:
 //   - It connects only to hosts that the operator allowed.
 //   - An event's text never ends a header, nor adds a token or a wildcard to a topic.
+//   - It sends a secret only to the hosts that the operator paired it with.
 //   - No error or description holds a credential.
 package sink
 
@@ -11,6 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
@@ -22,6 +26,8 @@ const (
 	sendTimeout = 10 * time.Second
 	// reachTimeout leaves a check the time to tell of it.
 	reachTimeout = 2 * time.Second
+	// maxMessageBytes is room for the largest payload with the longest key and headers.
+	maxMessageBytes = api.MaxValueBytes + 64<<10
 )
 
 // Sink is a connection to where events go. It is safe for concurrent use.
@@ -50,7 +56,16 @@ func (t *Target) Open(ctx context.Context, caller *callout.Caller) (Sink, error)
 	return s, nil
 }
 
-func (t *Target) unreachable(err error) error { return fmt.Errorf("%s is unreachable: %w", t, err) }
+func (t *Target) unreachable(err error) error {
+	if refusedLogin(err) {
+		return fmt.Errorf("%s refuses the login: %w", t, err)
+	}
+	return fmt.Errorf("%s is unreachable: %w", t, err)
+}
+
+func refusedLogin(err error) bool {
+	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism)
+}
 
 // timed bounds a sink's pings, and words their failures.
 type timed struct {
@@ -80,17 +95,29 @@ func within(ctx context.Context, send func(context.Context) error) error {
 
 // Diagnose checks that the sink could take events, and sends none.
 func (t *Target) Diagnose(ctx context.Context, caller *callout.Caller) []*api.Finding {
+	findings := t.diagnose(ctx, caller)
+	if t.exposed != "" {
+		findings = append(findings, database.Finding("secret", false, "the sink's URL has a secret in it, which the log and backups store in clear",
+			t.referenceAdvice()+"; decree outbox remove "+t.relay+", and add it with that URL; then change the secret, since old log entries and backups keep it"))
+	}
+	return findings
+}
+
+func (t *Target) diagnose(ctx context.Context, caller *callout.Caller) []*api.Finding {
 	if err := t.permitted(caller); err != nil {
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "")}
 	}
 	opened, err := t.Open(ctx, caller)
+	if refusedLogin(err) {
+		return []*api.Finding{database.Finding("sink", false, err.Error(), "check the user in the sink's URL, and the secret that its password_file or the like refers to")}
+	}
 	if err != nil {
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "start "+t.kind.server+", or mend the sink's URL")}
 	}
 	defer opened.Close()
 	findings := []*api.Finding{database.Finding("sink", true, t.String(), "")}
 	if stream, ok := opened.(timed).Sink.(*jetStream); ok {
-		findings = append(findings, stream.diagnose(ctx))
+		findings = append(findings, stream.diagnose(ctx)...)
 	}
 	return findings
 }

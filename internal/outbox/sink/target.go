@@ -20,15 +20,15 @@ type kind struct {
 	open func(*Target, *callout.Caller) (Sink, error)
 	// server is what has to be running, and port where it usually listens.
 	server, port string
-	// parameters are those of a broker's URL.
-	parameters []string
+	// parameters are those of a broker's URL, and secrets the parts of it that they can refer to.
+	parameters, secrets []string
 }
 
 var kinds = map[string]kind{
-	"http":  {openWebhook, "the service", "80", nil},
-	"https": {openWebhook, "the service", "443", nil},
-	"nats":  {openJetStream, "nats-server", "4222", []string{"tls"}},
-	"kafka": {openKafka, "the broker", "9092", []string{"tls", "sasl"}},
+	"http":  {openWebhook, "the service", "80", nil, nil},
+	"https": {openWebhook, "the service", "443", nil, nil},
+	"nats":  {openJetStream, "nats-server", "4222", []string{"tls", "password_file", "password_env", "token_file", "token_env"}, []string{partPassword, partToken}},
+	"kafka": {openKafka, "the broker", "9092", []string{"tls", "sasl", "password_file", "password_env"}, []string{partPassword}},
 }
 
 // Target is a sink's settings, checked for their form.
@@ -39,10 +39,12 @@ type Target struct {
 	hosts        []string // HOST:PORT
 	tls          bool
 
-	webhook string // its URL
+	webhook string // its URL, less a reference to a secret
 
-	user *url.Userinfo
-	sasl string
+	user, sasl string
+	secret     secret
+	// exposed is the part of the URL that has a secret in clear, if any.
+	exposed string
 }
 
 // Parse reads a relay's sink and topic. Its errors quote neither, for a mistyped URL may have its password anywhere.
@@ -69,17 +71,19 @@ func Parse(plan *wire.RelayPlan) (_ *Target, err error) {
 // String is the URL without its credentials and its query.
 func (t *Target) String() string { return t.shown }
 
-// permitted tells why a node may not connect to the sink.
+// permitted tells why a node may not connect to the sink, or lacks the secret for it.
 func (t *Target) permitted(caller *callout.Caller) error {
 	if t.webhook != "" {
-		return caller.Check(t.webhook)
+		_, err := t.webhookURL(caller)
+		return err
 	}
 	for _, host := range t.hosts {
 		if err := caller.Permit(host); err != nil {
 			return err
 		}
 	}
-	return nil
+	_, err := t.readSecret(caller)
+	return err
 }
 
 func (t *Target) parseWebhook(address string) error {
@@ -90,18 +94,33 @@ func (t *Target) parseWebhook(address string) error {
 	if err != nil {
 		return errors.New("the sink's URL is malformed")
 	}
-	t.webhook, t.shown, t.tls = address, u.Scheme+"://"+u.Host+u.EscapedPath(), u.Scheme == "https"
+	t.shown, t.tls = u.Scheme+"://"+u.Host+u.EscapedPath(), u.Scheme == "https"
+	if err := t.takeReference(u.Query(), partQuery); err != nil {
+		return err
+	}
+	// The other parameters keep their order and their spelling, which a signature may cover.
+	base, query, _ := strings.Cut(address, "?")
+	others := slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
+		return strings.HasPrefix(parameter, partQuery+"_file=") || strings.HasPrefix(parameter, partQuery+"_env=")
+	})
+	if t.webhook = address; t.secret.ref != "" {
+		t.webhook = base + "?" + strings.Join(append(others, ""), "&")
+	}
+	if slices.ContainsFunc(others, looksSecret) {
+		t.exposed = partQuery
+	}
 	return t.addHost(u.Host)
 }
 
 // parseBroker reads [USER[:PASSWORD]@]HOST[:PORT],...[?PARAMETERS], which has too many hosts for package url.
 func (t *Target) parseBroker(scheme, rest string) error {
+	var user *url.Userinfo
 	if at := strings.LastIndex(rest, "@"); at >= 0 {
 		u, err := url.Parse("//" + rest[:at] + "@host")
-		if err != nil || u.User == nil || u.Host != "host" {
-			return errors.New("the sink's user or password is malformed; write / ? # % and spaces in it as %2F %3F %23 %25 and %20")
+		if err != nil || u.User == nil || u.Host != "host" || u.RawQuery != "" {
+			return errors.New("the sink's user or password is malformed; write / ? # % and spaces in it as %2F %3F %23 %25 and %20, and an @ in a parameter as %40")
 		}
-		t.user, rest = u.User, rest[at+1:]
+		user, rest = u.User, rest[at+1:]
 	}
 	hosts, query, _ := strings.Cut(rest, "?")
 	for host := range strings.SplitSeq(strings.TrimSuffix(hosts, "/"), ",") {
@@ -122,8 +141,30 @@ func (t *Target) parseBroker(scheme, rest string) error {
 	if t.tls, err = strconv.ParseBool(cmp.Or(values.Get("tls"), "false")); err != nil {
 		return errors.New("the sink's tls is neither true nor false")
 	}
-	if t.sasl = strings.ToLower(values.Get("sasl")); t.sasl != "" && (mechanisms[t.sasl] == nil || t.user == nil) {
-		return errors.New("the sink's sasl must be plain, scram-sha-256 or scram-sha-512, and needs USER:PASSWORD@")
+	if err := t.parseLogin(user, values); err != nil {
+		return err
+	}
+	if t.sasl = strings.ToLower(values.Get("sasl")); t.sasl != "" && (mechanisms[t.sasl] == nil || t.secret.part == "") {
+		return errors.New("the sink's sasl must be plain, scram-sha-256 or scram-sha-512, and needs USER@ and password_file or password_env")
+	}
+	return nil
+}
+
+func (t *Target) parseLogin(user *url.Userinfo, values url.Values) error {
+	if err := t.takeReference(values, t.kind.secrets...); err != nil {
+		return err
+	}
+	password, hasPassword := user.Password()
+	switch t.user = user.Username(); {
+	case t.secret.part == partPassword && (t.user == "" || hasPassword):
+		return errors.New("with password_file or password_env, the sink's URL needs USER@ before its hosts, and no password")
+	case t.secret.part == partToken && user != nil:
+		return errors.New("with token_file or token_env, the sink's URL takes no USER@ or TOKEN@")
+	case t.secret.part != "" || user == nil:
+	case !hasPassword && slices.Contains(t.kind.secrets, partToken):
+		t.user, t.secret, t.exposed = "", secret{part: partToken, inline: t.user}, partToken
+	default:
+		t.secret, t.exposed = secret{part: partPassword, inline: password}, partPassword
 	}
 	return nil
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"regexp"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
@@ -40,13 +43,43 @@ func (w *webhook) Send(ctx context.Context, event *api.Event) error {
 		return err
 	}
 	defer done()
+	address, err := w.target.webhookURL(w.caller)
+	if err != nil {
+		return err
+	}
 	return within(ctx, func(ctx context.Context) error {
-		return w.caller.Post(ctx, w.target.webhook, header, event.GetPayload())
+		err := w.caller.Post(ctx, address, header, event.GetPayload())
+		// An error page may quote the request's URL, in any encoding, and errors are listed, logged and dead-lettered.
+		if status, ok := errors.AsType[*callout.StatusError](err); ok && (w.target.secret.ref != "" || w.target.exposed != "") {
+			status.Body = nil
+		}
+		return err
 	})
+}
+
+// validQuery is NAME=VALUE&..., in the characters that a URL's query may have.
+var validQuery = regexp.MustCompile(`^[\w.~%-]+=[\w.~%!$&'()*+,;=:@/?-]*$`)
+
+// webhookURL has the secret as it is now. A webhook's connections outlast a rotation, so each request reads it.
+func (t *Target) webhookURL(caller *callout.Caller) (string, error) {
+	if err := caller.Check(t.webhook); err != nil || t.secret.ref == "" {
+		return t.webhook, err
+	}
+	query, err := t.readSecret(caller)
+	if err != nil {
+		return "", err
+	}
+	if !validQuery.MatchString(query) {
+		return "", fmt.Errorf("the secret in %s must be NAME=VALUE&... on one line, percent-encoded as in a URL", t.secret.ref)
+	}
+	return t.webhook + query, caller.Check(t.webhook + query)
 }
 
 // Ping only connects, since any request might be taken for an event.
 func (w *webhook) Ping(ctx context.Context) error {
+	if err := w.target.permitted(w.caller); err != nil {
+		return err
+	}
 	conn, err := w.target.dial(ctx, w.target.hosts[0])
 	if err == nil {
 		_ = conn.Close() // nothing was sent

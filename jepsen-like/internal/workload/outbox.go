@@ -44,7 +44,7 @@ func openOutbox(ctx context.Context, faults []string, _ *Recorder) (_ *Instance,
 	if r.broker, err = localnats.Start(ctx); err != nil {
 		return nil, err
 	}
-	if _, err = r.broker.CreateStream(ctx, duplicateWindow); err == nil {
+	if _, err = r.broker.CreateStream(ctx, 0); err == nil {
 		err = r.open(ctx, instance, faults, outboxSchema)
 	}
 	if err != nil {
@@ -74,6 +74,10 @@ func (r *relayed) setUp(ctx context.Context, w *Worker) error {
 		}
 	}
 	r.client = w.Client
+	// Only now, since a relay is not added to such a stream.
+	if _, err := r.broker.CreateStream(ctx, duplicateWindow); err != nil {
+		return err
+	}
 	return r.startApplications(w)
 }
 
