@@ -284,6 +284,58 @@ func (Database) EnumDescriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{3}
 }
 
+type Heuristic_Kind int32
+
+const (
+	// Somebody finished it against its outcome.
+	Heuristic_by_hand Heuristic_Kind = 0
+	// It committed, and its database lost it in a fail-over.
+	Heuristic_lost Heuristic_Kind = 1
+	// Likewise, but the database cannot tell for sure.
+	Heuristic_maybe_lost Heuristic_Kind = 2
+)
+
+// Enum value maps for Heuristic_Kind.
+var (
+	Heuristic_Kind_name = map[int32]string{
+		0: "by_hand",
+		1: "lost",
+		2: "maybe_lost",
+	}
+	Heuristic_Kind_value = map[string]int32{
+		"by_hand":    0,
+		"lost":       1,
+		"maybe_lost": 2,
+	}
+)
+
+func (x Heuristic_Kind) Enum() *Heuristic_Kind {
+	p := new(Heuristic_Kind)
+	*p = x
+	return p
+}
+
+func (x Heuristic_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Heuristic_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_decree_proto_enumTypes[4].Descriptor()
+}
+
+func (Heuristic_Kind) Type() protoreflect.EnumType {
+	return &file_api_decree_proto_enumTypes[4]
+}
+
+func (x Heuristic_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Heuristic_Kind.Descriptor instead.
+func (Heuristic_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{39, 0}
+}
+
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1116,7 +1168,11 @@ type Branch struct {
 	// The caller has made sure that it is prepared. Otherwise the node looks,
 	// since PostgreSQL reports no error when it rolls back instead. Set it only
 	// with the header Decree-Cluster, since the branch's id names a cluster.
-	Certain       bool `protobuf:"varint,6,opt,name=certain,proto3" json:"certain,omitempty"`
+	Certain bool `protobuf:"varint,6,opt,name=certain,proto3" json:"certain,omitempty"`
+	// With certain: the server that prepared it, without which the node looks all the
+	// same, and where that server's log stood. The SDK fills both in.
+	Server        string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
+	Position      string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1191,6 +1247,20 @@ func (x *Branch) GetCertain() bool {
 		return x.Certain
 	}
 	return false
+}
+
+func (x *Branch) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Branch) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
 }
 
 // RequestId identifies one list of operations, however often it is sent.
@@ -2312,8 +2382,9 @@ type Resource struct {
 	// A query that gives a connection's database identity, and its role.
 	IdentityQuery string `protobuf:"bytes,3,opt,name=identity_query,json=identityQuery,proto3" json:"identity_query,omitempty"`
 	Identity      string `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
-	// If set, the cluster can finish only branches that this role prepared.
-	Role          string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	// If set, the cluster can finish only branches that this role prepared, or one of roles.
+	Role          string   `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	Roles         []string `protobuf:"bytes,6,rep,name=roles,proto3" json:"roles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2381,6 +2452,13 @@ func (x *Resource) GetRole() string {
 		return x.Role
 	}
 	return ""
+}
+
+func (x *Resource) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
 }
 
 type EnlistRequest struct {
@@ -2768,6 +2846,95 @@ func (*DismissHeuristicsResponse) Descriptor() ([]byte, []int) {
 	return file_api_decree_proto_rawDescGZIP(), []int{31}
 }
 
+type FinishHeldRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Transaction string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// commit or roll_back.
+	Verdict       Verdict `protobuf:"varint,2,opt,name=verdict,proto3,enum=decree.v1.Verdict" json:"verdict,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishHeldRequest) Reset() {
+	*x = FinishHeldRequest{}
+	mi := &file_api_decree_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishHeldRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishHeldRequest) ProtoMessage() {}
+
+func (x *FinishHeldRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishHeldRequest.ProtoReflect.Descriptor instead.
+func (*FinishHeldRequest) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *FinishHeldRequest) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+func (x *FinishHeldRequest) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_wait
+}
+
+type FinishHeldResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishHeldResponse) Reset() {
+	*x = FinishHeldResponse{}
+	mi := &file_api_decree_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishHeldResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishHeldResponse) ProtoMessage() {}
+
+func (x *FinishHeldResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishHeldResponse.ProtoReflect.Descriptor instead.
+func (*FinishHeldResponse) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{33}
+}
+
 type ForgetResourceRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
@@ -2779,7 +2946,7 @@ type ForgetResourceRequest struct {
 
 func (x *ForgetResourceRequest) Reset() {
 	*x = ForgetResourceRequest{}
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2791,7 +2958,7 @@ func (x *ForgetResourceRequest) String() string {
 func (*ForgetResourceRequest) ProtoMessage() {}
 
 func (x *ForgetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2971,7 @@ func (x *ForgetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResourceRequest.ProtoReflect.Descriptor instead.
 func (*ForgetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{32}
+	return file_api_decree_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ForgetResourceRequest) GetResource() string {
@@ -2829,7 +2996,7 @@ type ForgetResourceResponse struct {
 
 func (x *ForgetResourceResponse) Reset() {
 	*x = ForgetResourceResponse{}
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +3008,7 @@ func (x *ForgetResourceResponse) String() string {
 func (*ForgetResourceResponse) ProtoMessage() {}
 
 func (x *ForgetResourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +3021,7 @@ func (x *ForgetResourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResourceResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResourceResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{33}
+	return file_api_decree_proto_rawDescGZIP(), []int{35}
 }
 
 type GetOutcomeRequest struct {
@@ -2872,7 +3039,7 @@ type GetOutcomeRequest struct {
 
 func (x *GetOutcomeRequest) Reset() {
 	*x = GetOutcomeRequest{}
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2884,7 +3051,7 @@ func (x *GetOutcomeRequest) String() string {
 func (*GetOutcomeRequest) ProtoMessage() {}
 
 func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2897,7 +3064,7 @@ func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutcomeRequest.ProtoReflect.Descriptor instead.
 func (*GetOutcomeRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{34}
+	return file_api_decree_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetOutcomeRequest) GetSubject() isGetOutcomeRequest_Subject {
@@ -2956,7 +3123,7 @@ type ListTransactionsRequest struct {
 
 func (x *ListTransactionsRequest) Reset() {
 	*x = ListTransactionsRequest{}
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3135,7 @@ func (x *ListTransactionsRequest) String() string {
 func (*ListTransactionsRequest) ProtoMessage() {}
 
 func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3148,7 @@ func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
 func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{35}
+	return file_api_decree_proto_rawDescGZIP(), []int{37}
 }
 
 type ListTransactionsResponse struct {
@@ -2989,7 +3156,8 @@ type ListTransactionsResponse struct {
 	// Oldest first.
 	Transactions []*Transaction `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
 	// Groups and resources that did not answer, whose part of the list is missing.
-	Unreachable   []string     `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// The oldest 10,000. Status counts them all.
 	Heuristics    []*Heuristic `protobuf:"bytes,3,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2997,7 +3165,7 @@ type ListTransactionsResponse struct {
 
 func (x *ListTransactionsResponse) Reset() {
 	*x = ListTransactionsResponse{}
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3177,7 @@ func (x *ListTransactionsResponse) String() string {
 func (*ListTransactionsResponse) ProtoMessage() {}
 
 func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3190,7 @@ func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
 func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{36}
+	return file_api_decree_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
@@ -3046,7 +3214,7 @@ func (x *ListTransactionsResponse) GetHeuristics() []*Heuristic {
 	return nil
 }
 
-// Heuristic is a branch that somebody finished by hand, against its outcome.
+// Heuristic is a branch that has not ended as its transaction did.
 type Heuristic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its id, up to the dot.
@@ -3054,14 +3222,15 @@ type Heuristic struct {
 	Name        string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Resource    string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
 	// What the branch should have done.
-	Outcome       Outcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=decree.v1.Outcome" json:"outcome,omitempty"`
+	Outcome       Outcome        `protobuf:"varint,4,opt,name=outcome,proto3,enum=decree.v1.Outcome" json:"outcome,omitempty"`
+	Kind          Heuristic_Kind `protobuf:"varint,5,opt,name=kind,proto3,enum=decree.v1.Heuristic_Kind" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Heuristic) Reset() {
 	*x = Heuristic{}
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3242,7 @@ func (x *Heuristic) String() string {
 func (*Heuristic) ProtoMessage() {}
 
 func (x *Heuristic) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3255,7 @@ func (x *Heuristic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heuristic.ProtoReflect.Descriptor instead.
 func (*Heuristic) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{37}
+	return file_api_decree_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Heuristic) GetTransaction() string {
@@ -3117,17 +3286,25 @@ func (x *Heuristic) GetOutcome() Outcome {
 	return Outcome_unknown
 }
 
+func (x *Heuristic) GetKind() Heuristic_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Heuristic_by_hand
+}
+
 type Transaction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// "open", "undecided", "committed" or "aborted"; "unknown" if the
-	// coordinator did not answer.
+	// coordinator did not answer; "held" if a fail-over has brought back a branch
+	// whose outcome is forgotten.
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	AgeMs uint32 `protobuf:"varint,4,opt,name=age_ms,json=ageMs,proto3" json:"age_ms,omitempty"`
 	// The participants that are prepared and have not applied an outcome.
 	InDoubt []string `protobuf:"bytes,5,rep,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
-	// Who has to act next: "its owner", "its driver", "the coordinator", or participants.
+	// Who has to act next: "its owner", "its driver", "the coordinator", "an operator", or participants.
 	WaitsFor      []string `protobuf:"bytes,6,rep,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3135,7 +3312,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3147,7 +3324,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3160,7 +3337,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{38}
+	return file_api_decree_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Transaction) GetId() string {
@@ -3213,7 +3390,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3225,7 +3402,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3238,7 +3415,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{39}
+	return file_api_decree_proto_rawDescGZIP(), []int{41}
 }
 
 type Status struct {
@@ -3258,7 +3435,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3270,7 +3447,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3283,7 +3460,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{40}
+	return file_api_decree_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Status) GetCluster() string {
@@ -3342,7 +3519,7 @@ type ResourceStatus struct {
 
 func (x *ResourceStatus) Reset() {
 	*x = ResourceStatus{}
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3354,7 +3531,7 @@ func (x *ResourceStatus) String() string {
 func (*ResourceStatus) ProtoMessage() {}
 
 func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3367,7 +3544,7 @@ func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceStatus.ProtoReflect.Descriptor instead.
 func (*ResourceStatus) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{41}
+	return file_api_decree_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ResourceStatus) GetName() string {
@@ -3419,7 +3596,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3608,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3621,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{42}
+	return file_api_decree_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Group) GetName() string {
@@ -3494,7 +3671,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3506,7 +3683,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3519,7 +3696,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{43}
+	return file_api_decree_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Replica) GetNode() string {
@@ -3552,7 +3729,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3564,7 +3741,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3577,7 +3754,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{44}
+	return file_api_decree_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LocateRequest) GetKey() string {
@@ -3599,7 +3776,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3611,7 +3788,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3624,7 +3801,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{45}
+	return file_api_decree_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Location) GetKey() string {
@@ -3663,7 +3840,7 @@ type GetClockRequest struct {
 
 func (x *GetClockRequest) Reset() {
 	*x = GetClockRequest{}
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3852,7 @@ func (x *GetClockRequest) String() string {
 func (*GetClockRequest) ProtoMessage() {}
 
 func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3865,7 @@ func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClockRequest.ProtoReflect.Descriptor instead.
 func (*GetClockRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{46}
+	return file_api_decree_proto_rawDescGZIP(), []int{48}
 }
 
 type Clock struct {
@@ -3703,7 +3880,7 @@ type Clock struct {
 
 func (x *Clock) Reset() {
 	*x = Clock{}
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3715,7 +3892,7 @@ func (x *Clock) String() string {
 func (*Clock) ProtoMessage() {}
 
 func (x *Clock) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3728,7 +3905,7 @@ func (x *Clock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clock.ProtoReflect.Descriptor instead.
 func (*Clock) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{47}
+	return file_api_decree_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Clock) GetNowNs() int64 {
@@ -3815,14 +3992,16 @@ const file_api_decree_proto_rawDesc = "" +
 	"optimistic\x12-\n" +
 	"\bbranches\x18\a \x03(\v2\x11.decree.v1.BranchR\bbranches\x12 \n" +
 	"\vfingerprint\x18\b \x01(\fR\vfingerprint\x12%\n" +
-	"\x0eown_operations\x18\t \x01(\rR\rownOperations\"\xa1\x01\n" +
+	"\x0eown_operations\x18\t \x01(\rR\rownOperations\"\xd5\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x1b\n" +
 	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x10\n" +
 	"\x03xid\x18\x05 \x01(\x04R\x03xid\x12\x18\n" +
-	"\acertain\x18\x06 \x01(\bR\acertain\"@\n" +
+	"\acertain\x18\x06 \x01(\bR\acertain\x12\x16\n" +
+	"\x06server\x18\a \x01(\tR\x06server\x12\x1a\n" +
+	"\bposition\x18\b \x01(\tR\bposition\"@\n" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
@@ -3909,13 +4088,14 @@ const file_api_decree_proto_rawDesc = "" +
 	"\vfingerprint\x18\x05 \x01(\fR\vfingerprintB\t\n" +
 	"\asubject\"(\n" +
 	"\x12GetResourceRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xa6\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xbc\x01\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12%\n" +
 	"\x0eidentity_query\x18\x03 \x01(\tR\ridentityQuery\x12\x1a\n" +
 	"\bidentity\x18\x04 \x01(\tR\bidentity\x12\x12\n" +
-	"\x04role\x18\x05 \x01(\tR\x04role\"}\n" +
+	"\x04role\x18\x05 \x01(\tR\x04role\x12\x14\n" +
+	"\x05roles\x18\x06 \x03(\tR\x05roles\"}\n" +
 	"\rEnlistRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x1a\n" +
@@ -3939,7 +4119,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x04mend\x18\x06 \x01(\tR\x04mend\"<\n" +
 	"\x18DismissHeuristicsRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x1b\n" +
-	"\x19DismissHeuristicsResponse\"I\n" +
+	"\x19DismissHeuristicsResponse\"c\n" +
+	"\x11FinishHeldRequest\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12,\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x12.decree.v1.VerdictR\averdict\"\x14\n" +
+	"\x12FinishHeldResponse\"I\n" +
 	"\x15ForgetResourceRequest\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x18\n" +
@@ -3955,12 +4139,18 @@ const file_api_decree_proto_rawDesc = "" +
 	"\vunreachable\x18\x02 \x03(\tR\vunreachable\x124\n" +
 	"\n" +
 	"heuristics\x18\x03 \x03(\v2\x14.decree.v1.HeuristicR\n" +
-	"heuristics\"\x8b\x01\n" +
+	"heuristics\"\xe9\x01\n" +
 	"\tHeuristic\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12,\n" +
-	"\aoutcome\x18\x04 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\"\x96\x01\n" +
+	"\aoutcome\x18\x04 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12-\n" +
+	"\x04kind\x18\x05 \x01(\x0e2\x19.decree.v1.Heuristic.KindR\x04kind\"-\n" +
+	"\x04Kind\x12\v\n" +
+	"\aby_hand\x10\x00\x12\b\n" +
+	"\x04lost\x10\x01\x12\x0e\n" +
+	"\n" +
+	"maybe_lost\x10\x02\"\x96\x01\n" +
 	"\vTransaction\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -4040,7 +4230,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xd7\r\n" +
+	"\x05mysql\x10\x022\xa2\x0e\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -4051,7 +4241,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\vGetResource\x12\x1d.decree.v1.GetResourceRequest\x1a\x13.decree.v1.Resource\x129\n" +
 	"\x06Enlist\x12\x18.decree.v1.EnlistRequest\x1a\x15.decree.v1.Enlistment\x12<\n" +
 	"\bDiagnose\x12\x1a.decree.v1.DiagnoseRequest\x1a\x14.decree.v1.Diagnosis\x12^\n" +
-	"\x11DismissHeuristics\x12#.decree.v1.DismissHeuristicsRequest\x1a$.decree.v1.DismissHeuristicsResponse\x12U\n" +
+	"\x11DismissHeuristics\x12#.decree.v1.DismissHeuristicsRequest\x1a$.decree.v1.DismissHeuristicsResponse\x12I\n" +
+	"\n" +
+	"FinishHeld\x12\x1c.decree.v1.FinishHeldRequest\x1a\x1d.decree.v1.FinishHeldResponse\x12U\n" +
 	"\x0eForgetResource\x12 .decree.v1.ForgetResourceRequest\x1a!.decree.v1.ForgetResourceResponse\x124\n" +
 	"\x03Try\x12\x15.decree.v1.TryRequest\x1a\x16.decree.v1.TryResponse\x129\n" +
 	"\tStartSaga\x12\x1b.decree.v1.StartSagaRequest\x1a\x0f.decree.v1.Saga\x125\n" +
@@ -4083,172 +4275,179 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 	return file_api_decree_proto_rawDescData
 }
 
-var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_api_decree_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: decree.v1.Outcome
 	(Cause)(0),                        // 1: decree.v1.Cause
 	(Verdict)(0),                      // 2: decree.v1.Verdict
 	(Database)(0),                     // 3: decree.v1.Database
-	(*Operation)(nil),                 // 4: decree.v1.Operation
-	(*Get)(nil),                       // 5: decree.v1.Get
-	(*Scan)(nil),                      // 6: decree.v1.Scan
-	(*Check)(nil),                     // 7: decree.v1.Check
-	(*Put)(nil),                       // 8: decree.v1.Put
-	(*Delete)(nil),                    // 9: decree.v1.Delete
-	(*Add)(nil),                       // 10: decree.v1.Add
-	(*ExecuteRequest)(nil),            // 11: decree.v1.ExecuteRequest
-	(*Branch)(nil),                    // 12: decree.v1.Branch
-	(*RequestId)(nil),                 // 13: decree.v1.RequestId
-	(*Answer)(nil),                    // 14: decree.v1.Answer
-	(*Read)(nil),                      // 15: decree.v1.Read
-	(*Page)(nil),                      // 16: decree.v1.Page
-	(*BeginRequest)(nil),              // 17: decree.v1.BeginRequest
-	(*BeginResponse)(nil),             // 18: decree.v1.BeginResponse
-	(*PrepareRequest)(nil),            // 19: decree.v1.PrepareRequest
-	(*PrepareResponse)(nil),           // 20: decree.v1.PrepareResponse
-	(*TryRequest)(nil),                // 21: decree.v1.TryRequest
-	(*TryResponse)(nil),               // 22: decree.v1.TryResponse
-	(*RenewRequest)(nil),              // 23: decree.v1.RenewRequest
-	(*RenewResponse)(nil),             // 24: decree.v1.RenewResponse
-	(*CommitRequest)(nil),             // 25: decree.v1.CommitRequest
-	(*AbortRequest)(nil),              // 26: decree.v1.AbortRequest
-	(*GetResourceRequest)(nil),        // 27: decree.v1.GetResourceRequest
-	(*Resource)(nil),                  // 28: decree.v1.Resource
-	(*EnlistRequest)(nil),             // 29: decree.v1.EnlistRequest
-	(*Enlistment)(nil),                // 30: decree.v1.Enlistment
-	(*DiagnoseRequest)(nil),           // 31: decree.v1.DiagnoseRequest
-	(*Diagnosis)(nil),                 // 32: decree.v1.Diagnosis
-	(*Finding)(nil),                   // 33: decree.v1.Finding
-	(*DismissHeuristicsRequest)(nil),  // 34: decree.v1.DismissHeuristicsRequest
-	(*DismissHeuristicsResponse)(nil), // 35: decree.v1.DismissHeuristicsResponse
-	(*ForgetResourceRequest)(nil),     // 36: decree.v1.ForgetResourceRequest
-	(*ForgetResourceResponse)(nil),    // 37: decree.v1.ForgetResourceResponse
-	(*GetOutcomeRequest)(nil),         // 38: decree.v1.GetOutcomeRequest
-	(*ListTransactionsRequest)(nil),   // 39: decree.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil),  // 40: decree.v1.ListTransactionsResponse
-	(*Heuristic)(nil),                 // 41: decree.v1.Heuristic
-	(*Transaction)(nil),               // 42: decree.v1.Transaction
-	(*GetStatusRequest)(nil),          // 43: decree.v1.GetStatusRequest
-	(*Status)(nil),                    // 44: decree.v1.Status
-	(*ResourceStatus)(nil),            // 45: decree.v1.ResourceStatus
-	(*Group)(nil),                     // 46: decree.v1.Group
-	(*Replica)(nil),                   // 47: decree.v1.Replica
-	(*LocateRequest)(nil),             // 48: decree.v1.LocateRequest
-	(*Location)(nil),                  // 49: decree.v1.Location
-	(*GetClockRequest)(nil),           // 50: decree.v1.GetClockRequest
-	(*Clock)(nil),                     // 51: decree.v1.Clock
-	(*Event)(nil),                     // 52: decree.v1.Event
-	(*StartSagaRequest)(nil),          // 53: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),            // 54: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),          // 55: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),          // 56: decree.v1.ListSagasRequest
-	(*AddRelayRequest)(nil),           // 57: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 58: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 59: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 60: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 61: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 62: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 63: decree.v1.ListSagasResponse
-	(*AddRelayResponse)(nil),          // 64: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 65: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 66: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 67: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 68: decree.v1.DeadLetterEventResponse
+	(Heuristic_Kind)(0),               // 4: decree.v1.Heuristic.Kind
+	(*Operation)(nil),                 // 5: decree.v1.Operation
+	(*Get)(nil),                       // 6: decree.v1.Get
+	(*Scan)(nil),                      // 7: decree.v1.Scan
+	(*Check)(nil),                     // 8: decree.v1.Check
+	(*Put)(nil),                       // 9: decree.v1.Put
+	(*Delete)(nil),                    // 10: decree.v1.Delete
+	(*Add)(nil),                       // 11: decree.v1.Add
+	(*ExecuteRequest)(nil),            // 12: decree.v1.ExecuteRequest
+	(*Branch)(nil),                    // 13: decree.v1.Branch
+	(*RequestId)(nil),                 // 14: decree.v1.RequestId
+	(*Answer)(nil),                    // 15: decree.v1.Answer
+	(*Read)(nil),                      // 16: decree.v1.Read
+	(*Page)(nil),                      // 17: decree.v1.Page
+	(*BeginRequest)(nil),              // 18: decree.v1.BeginRequest
+	(*BeginResponse)(nil),             // 19: decree.v1.BeginResponse
+	(*PrepareRequest)(nil),            // 20: decree.v1.PrepareRequest
+	(*PrepareResponse)(nil),           // 21: decree.v1.PrepareResponse
+	(*TryRequest)(nil),                // 22: decree.v1.TryRequest
+	(*TryResponse)(nil),               // 23: decree.v1.TryResponse
+	(*RenewRequest)(nil),              // 24: decree.v1.RenewRequest
+	(*RenewResponse)(nil),             // 25: decree.v1.RenewResponse
+	(*CommitRequest)(nil),             // 26: decree.v1.CommitRequest
+	(*AbortRequest)(nil),              // 27: decree.v1.AbortRequest
+	(*GetResourceRequest)(nil),        // 28: decree.v1.GetResourceRequest
+	(*Resource)(nil),                  // 29: decree.v1.Resource
+	(*EnlistRequest)(nil),             // 30: decree.v1.EnlistRequest
+	(*Enlistment)(nil),                // 31: decree.v1.Enlistment
+	(*DiagnoseRequest)(nil),           // 32: decree.v1.DiagnoseRequest
+	(*Diagnosis)(nil),                 // 33: decree.v1.Diagnosis
+	(*Finding)(nil),                   // 34: decree.v1.Finding
+	(*DismissHeuristicsRequest)(nil),  // 35: decree.v1.DismissHeuristicsRequest
+	(*DismissHeuristicsResponse)(nil), // 36: decree.v1.DismissHeuristicsResponse
+	(*FinishHeldRequest)(nil),         // 37: decree.v1.FinishHeldRequest
+	(*FinishHeldResponse)(nil),        // 38: decree.v1.FinishHeldResponse
+	(*ForgetResourceRequest)(nil),     // 39: decree.v1.ForgetResourceRequest
+	(*ForgetResourceResponse)(nil),    // 40: decree.v1.ForgetResourceResponse
+	(*GetOutcomeRequest)(nil),         // 41: decree.v1.GetOutcomeRequest
+	(*ListTransactionsRequest)(nil),   // 42: decree.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil),  // 43: decree.v1.ListTransactionsResponse
+	(*Heuristic)(nil),                 // 44: decree.v1.Heuristic
+	(*Transaction)(nil),               // 45: decree.v1.Transaction
+	(*GetStatusRequest)(nil),          // 46: decree.v1.GetStatusRequest
+	(*Status)(nil),                    // 47: decree.v1.Status
+	(*ResourceStatus)(nil),            // 48: decree.v1.ResourceStatus
+	(*Group)(nil),                     // 49: decree.v1.Group
+	(*Replica)(nil),                   // 50: decree.v1.Replica
+	(*LocateRequest)(nil),             // 51: decree.v1.LocateRequest
+	(*Location)(nil),                  // 52: decree.v1.Location
+	(*GetClockRequest)(nil),           // 53: decree.v1.GetClockRequest
+	(*Clock)(nil),                     // 54: decree.v1.Clock
+	(*Event)(nil),                     // 55: decree.v1.Event
+	(*StartSagaRequest)(nil),          // 56: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 57: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 58: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 59: decree.v1.ListSagasRequest
+	(*AddRelayRequest)(nil),           // 60: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 61: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 62: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 63: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 64: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 65: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 66: decree.v1.ListSagasResponse
+	(*AddRelayResponse)(nil),          // 67: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 68: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 69: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 70: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 71: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
-	5,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
-	6,  // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
-	7,  // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
-	8,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
-	9,  // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
-	10, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	52, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
-	4,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
-	13, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
-	12, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
+	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
+	7,  // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
+	8,  // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
+	9,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
+	10, // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
+	11, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
+	55, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
+	5,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
+	14, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
+	13, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
 	0,  // 10: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
 	1,  // 11: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	15, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	16, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	16, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	17, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
 	2,  // 14: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
-	14, // 15: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	4,  // 16: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	12, // 17: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
-	15, // 18: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	16, // 19: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	14, // 20: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	14, // 21: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	13, // 22: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
-	14, // 23: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	15, // 15: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	5,  // 16: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	13, // 17: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	16, // 18: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	17, // 19: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	15, // 20: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	15, // 21: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14, // 22: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
+	15, // 23: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
 	1,  // 24: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
 	3,  // 25: decree.v1.Resource.database:type_name -> decree.v1.Database
-	12, // 26: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	33, // 27: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	42, // 28: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	41, // 29: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 30: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	46, // 31: decree.v1.Status.groups:type_name -> decree.v1.Group
-	45, // 32: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 33: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	47, // 34: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	11, // 35: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	17, // 36: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	19, // 37: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	23, // 38: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	25, // 39: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	26, // 40: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	27, // 41: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	29, // 42: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	31, // 43: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	34, // 44: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	36, // 45: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	21, // 46: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	53, // 47: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	54, // 48: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	55, // 49: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	56, // 50: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	57, // 51: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	58, // 52: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	59, // 53: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	60, // 54: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	61, // 55: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	38, // 56: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	39, // 57: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	43, // 58: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	48, // 59: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	50, // 60: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	14, // 61: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	18, // 62: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	20, // 63: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	24, // 64: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	14, // 65: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	14, // 66: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	28, // 67: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	30, // 68: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	32, // 69: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	35, // 70: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	37, // 71: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	22, // 72: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	62, // 73: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	62, // 74: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	62, // 75: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	63, // 76: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	64, // 77: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	65, // 78: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	66, // 79: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	67, // 80: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	68, // 81: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	14, // 82: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	40, // 83: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	44, // 84: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	49, // 85: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	51, // 86: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	61, // [61:87] is the sub-list for method output_type
-	35, // [35:61] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	13, // 26: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	34, // 27: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	2,  // 28: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
+	45, // 29: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	44, // 30: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 31: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	4,  // 32: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
+	49, // 33: decree.v1.Status.groups:type_name -> decree.v1.Group
+	48, // 34: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 35: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	50, // 36: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	12, // 37: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	18, // 38: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	20, // 39: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	24, // 40: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	26, // 41: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	27, // 42: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	28, // 43: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	30, // 44: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	32, // 45: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	35, // 46: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	37, // 47: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
+	39, // 48: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	22, // 49: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	56, // 50: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	57, // 51: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	58, // 52: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	59, // 53: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	60, // 54: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	61, // 55: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	62, // 56: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	63, // 57: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	64, // 58: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	41, // 59: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	42, // 60: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	46, // 61: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	51, // 62: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	53, // 63: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15, // 64: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	19, // 65: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	21, // 66: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	25, // 67: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15, // 68: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15, // 69: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	29, // 70: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	31, // 71: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	33, // 72: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	36, // 73: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	38, // 74: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	40, // 75: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	23, // 76: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	65, // 77: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	65, // 78: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	65, // 79: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	66, // 80: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	67, // 81: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	68, // 82: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	69, // 83: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	70, // 84: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	71, // 85: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15, // 86: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	43, // 87: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	47, // 88: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	52, // 89: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	54, // 90: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	64, // [64:91] is the sub-list for method output_type
+	37, // [37:64] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4293,7 +4492,7 @@ func file_api_decree_proto_init() {
 		(*AbortRequest_Transaction)(nil),
 		(*AbortRequest_Name)(nil),
 	}
-	file_api_decree_proto_msgTypes[34].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[36].OneofWrappers = []any{
 		(*GetOutcomeRequest_Name)(nil),
 		(*GetOutcomeRequest_Transaction)(nil),
 	}
@@ -4302,8 +4501,8 @@ func file_api_decree_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_decree_proto_rawDesc), len(file_api_decree_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   48,
+			NumEnums:      5,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

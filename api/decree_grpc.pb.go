@@ -29,6 +29,7 @@ const (
 	Decree_Enlist_FullMethodName            = "/decree.v1.Decree/Enlist"
 	Decree_Diagnose_FullMethodName          = "/decree.v1.Decree/Diagnose"
 	Decree_DismissHeuristics_FullMethodName = "/decree.v1.Decree/DismissHeuristics"
+	Decree_FinishHeld_FullMethodName        = "/decree.v1.Decree/FinishHeld"
 	Decree_ForgetResource_FullMethodName    = "/decree.v1.Decree/ForgetResource"
 	Decree_Try_FullMethodName               = "/decree.v1.Decree/Try"
 	Decree_StartSaga_FullMethodName         = "/decree.v1.Decree/StartSaga"
@@ -77,6 +78,8 @@ type DecreeClient interface {
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*Diagnosis, error)
 	// DismissHeuristics drops a transaction's heuristic outcomes from the list.
 	DismissHeuristics(ctx context.Context, in *DismissHeuristicsRequest, opts ...grpc.CallOption) (*DismissHeuristicsResponse, error)
+	// FinishHeld commits or rolls back a transaction's held branches, on an operator's word.
+	FinishHeld(ctx context.Context, in *FinishHeldRequest, opts ...grpc.CallOption) (*FinishHeldResponse, error)
 	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
 	ForgetResource(ctx context.Context, in *ForgetResourceRequest, opts ...grpc.CallOption) (*ForgetResourceResponse, error)
@@ -214,6 +217,16 @@ func (c *decreeClient) DismissHeuristics(ctx context.Context, in *DismissHeurist
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DismissHeuristicsResponse)
 	err := c.cc.Invoke(ctx, Decree_DismissHeuristics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) FinishHeld(ctx context.Context, in *FinishHeldRequest, opts ...grpc.CallOption) (*FinishHeldResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishHeldResponse)
+	err := c.cc.Invoke(ctx, Decree_FinishHeld_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -410,6 +423,8 @@ type DecreeServer interface {
 	Diagnose(context.Context, *DiagnoseRequest) (*Diagnosis, error)
 	// DismissHeuristics drops a transaction's heuristic outcomes from the list.
 	DismissHeuristics(context.Context, *DismissHeuristicsRequest) (*DismissHeuristicsResponse, error)
+	// FinishHeld commits or rolls back a transaction's held branches, on an operator's word.
+	FinishHeld(context.Context, *FinishHeldRequest) (*FinishHeldResponse, error)
 	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
 	ForgetResource(context.Context, *ForgetResourceRequest) (*ForgetResourceResponse, error)
@@ -482,6 +497,9 @@ func (UnimplementedDecreeServer) Diagnose(context.Context, *DiagnoseRequest) (*D
 }
 func (UnimplementedDecreeServer) DismissHeuristics(context.Context, *DismissHeuristicsRequest) (*DismissHeuristicsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DismissHeuristics not implemented")
+}
+func (UnimplementedDecreeServer) FinishHeld(context.Context, *FinishHeldRequest) (*FinishHeldResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishHeld not implemented")
 }
 func (UnimplementedDecreeServer) ForgetResource(context.Context, *ForgetResourceRequest) (*ForgetResourceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForgetResource not implemented")
@@ -728,6 +746,24 @@ func _Decree_DismissHeuristics_Handler(srv interface{}, ctx context.Context, dec
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(DecreeServer).DismissHeuristics(ctx, req.(*DismissHeuristicsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_FinishHeld_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishHeldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).FinishHeld(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_FinishHeld_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).FinishHeld(ctx, req.(*FinishHeldRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1066,6 +1102,10 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DismissHeuristics",
 			Handler:    _Decree_DismissHeuristics_Handler,
+		},
+		{
+			MethodName: "FinishHeld",
+			Handler:    _Decree_FinishHeld_Handler,
 		},
 		{
 			MethodName: "ForgetResource",

@@ -15,6 +15,7 @@ http:
     - {selector: decree.v1.Decree.Enlist, post: /v1/enlist, body: "*"}
     - {selector: decree.v1.Decree.Diagnose, get: /v1/doctor}
     - {selector: decree.v1.Decree.DismissHeuristics, post: /v1/heuristic/dismiss, body: "*"}
+    - {selector: decree.v1.Decree.FinishHeld, post: /v1/heuristic/finish, body: "*"}
     - {selector: decree.v1.Decree.ForgetResource, post: /v1/resource/forget, body: "*"}
     - {selector: decree.v1.Decree.AddRelay, post: /v1/outbox/add, body: "*"}
     - {selector: decree.v1.Decree.RemoveRelay, post: /v1/outbox/remove, body: "*"}

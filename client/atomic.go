@@ -91,7 +91,7 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes, RequestId: id,
 		AgeNs: int64(clock.now), Fingerprint: options.fingerprint(), Optimistic: true, OwnOperations: uint32(len(u.ops))}
 	answer, err := c.submit(ctx, request, true)
-	if err == nil || errors.Is(err, errMaybeSent) {
+	if u.distrust(answer.GetCause()); err == nil || errors.Is(err, errMaybeSent) {
 		u.end(answer.GetVerdict())
 	}
 	if answer.GetCause() == api.Cause_wrong_resource {

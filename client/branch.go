@@ -21,6 +21,10 @@ type Branch struct {
 	vote     *api.Branch
 	lastErr  error // of a statement
 	finally  []func() error
+	// replicated means that the server may have replicas.
+	replicated bool
+	// suspect means that the connection may lead to a former primary.
+	suspect bool
 }
 
 type branchState int
@@ -91,12 +95,40 @@ func (b *Branch) prepare() *failure {
 	b.state = prepared
 	err := b.conn.Exec(b.unit.ctx, b.id.Prepare(b.database))
 	if err == nil {
-		return nil
+		// A driver's cancel ends PostgreSQL's wait for its standby, and the prepare then succeeds.
+		err = b.unit.ctx.Err()
+	}
+	if err == nil {
+		return b.locate()
 	}
 	if state, _ := xa.ErrorCodes(err); state == "55000" {
 		return newFailure(api.Cause_unavailable, err, fmt.Sprintf("%s: %v; max_prepared_transactions must be above 0, see decree doctor", b.id.Resource, err))
 	}
 	return b.unit.diagnose(b.id.Resource, err)
+}
+
+// locate notes where a MySQL server's binary log has the prepare. If the server has been demoted
+// meanwhile, its successor may never get that: read_only does not stop a branch that has begun.
+func (b *Branch) locate() *failure {
+	if b.database != api.Database_mysql || !b.replicated {
+		return nil
+	}
+	var flaw, position string
+	if err := b.conn.QueryRow(b.unit.ctx, xa.MySQLPreparedQuery, &flaw, &position); err != nil {
+		return b.misconnected(err)
+	}
+	if len(position) <= xa.MaxPositionBytes {
+		b.vote.Position = position
+	}
+	return b.admit(b.vote.GetIdentity()+flaw, b.resource.GetRole())
+}
+
+// distrust keeps the connections out of their pools if they may be why the unit failed.
+// A pool that stayed with a former primary would fail for good.
+func (u *Unit) distrust(cause api.Cause) {
+	for _, b := range u.branches {
+		b.suspect = cause == api.Cause_unavailable
+	}
 }
 
 // commitAlone commits a unit's only branch in one phase. Nobody but the
@@ -139,5 +171,6 @@ func (b *Branch) end(ctx context.Context, verdict api.Verdict) {
 	default:
 		err = b.conn.Exec(ctx, "ROLLBACK")
 	}
-	b.conn.Release(err == nil)
+	f := b.unit.failure
+	b.conn.Release(err == nil && !b.suspect && (f == nil || f.cause != api.Cause_unavailable))
 }

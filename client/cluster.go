@@ -35,6 +35,17 @@ func (c *Client) DismissHeuristics(ctx context.Context, transaction string) erro
 	return err
 }
 
+// FinishHeld commits or rolls back the branches of a transaction whose state is "held". The cluster no
+// longer knows its outcome, so the caller has to, from the other stores' data.
+func (c *Client) FinishHeld(ctx context.Context, transaction string, commit bool) error {
+	request := &api.FinishHeldRequest{Transaction: transaction, Verdict: api.Verdict_roll_back}
+	if commit {
+		request.Verdict = api.Verdict_commit
+	}
+	_, err := change(ctx, c, api.DecreeClient.FinishHeld, request)
+	return err
+}
+
 // ForgetResource frees a resource's name for another database, unless a transaction may still need the old one.
 // With force it goes ahead though no node can look whether a branch is prepared there.
 func (c *Client) ForgetResource(ctx context.Context, resource string, force bool) error {

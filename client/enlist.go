@@ -69,24 +69,31 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 
 // identify has to pass before the prepare, since the cluster would never find a branch in another database.
 func (b *Branch) identify() *failure {
-	var identity, role string
-	if err := b.conn.QueryRow(b.unit.ctx, xa.IdentityQuery(b.database), &identity, &role); err != nil {
+	var identity, flaw, role, replicated string
+	if err := b.conn.QueryRow(b.unit.ctx, xa.ServerQuery(b.database), &identity, &flaw, &role, &b.vote.Server, &replicated); err != nil {
 		return b.misconnected(err)
 	}
-	return b.admit(identity, role)
+	b.replicated = replicated == "1"
+	return b.admit(identity+flaw, role)
 }
 
 func (b *Branch) admit(identity, role string) (f *failure) {
-	if b.vote.Identity = identity; xa.Admit(b.resource, identity, role) == nil {
+	b.vote.Identity = identity
+	err := xa.Admit(b.resource, identity, role)
+	if _, flawed := errors.AsType[xa.Flaw](err); err != nil && !flawed {
+		if b.resource, f = b.unit.resource(b.id.Resource, true); f != nil {
+			return f
+		}
+		err = xa.Admit(b.resource, identity, role)
+	}
+	switch flaw, _ := errors.AsType[xa.Flaw](err); {
+	case err == nil:
 		return nil
-	}
-	if b.resource, f = b.unit.resource(b.id.Resource, true); f != nil {
-		return f
-	}
-	if err := xa.Admit(b.resource, identity, role); err != nil {
+	case flaw.NotPrimary():
+		return newFailure(api.Cause_unavailable, err, err.Error())
+	default:
 		return newFailure(api.Cause_wrong_resource, err, err.Error())
 	}
-	return nil
 }
 
 // misconnected words a failure of Decree's own first statements.

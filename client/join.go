@@ -47,6 +47,9 @@ func (c *Client) Join(ctx context.Context, transaction string, fn func(context.C
 	if errors.Is(err, ErrWrongResource) {
 		c.resources.Clear()
 	}
+	if outcome, ended := errors.AsType[*OutcomeError](err); ended {
+		u.distrust(outcome.Cause)
+	}
 	// After an abort the branches are rolled back here: the cluster may not know their database.
 	if !errors.Is(err, ErrAborted) {
 		u.end(api.Verdict_wait)

@@ -5,15 +5,21 @@ import (
 	"strconv"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/xa"
 )
 
 // standingQuery gives the role, whether the transaction is still the
 // branch, whether the role is the session's own, the xid, and the running server
 // and database. Those two have one identity, which costs more to read. A file's path
 // holds the database's oid, and so tells it from an earlier one of the same name.
+//
+// Then come the vote's server and position. The position is behind the branch's
+// writes and before its prepare, so that after a fail-over the nodes can tell whether its xid still means it.
 const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
 	concat(pg_current_xact_id_if_assigned()),
-	concat(pg_postmaster_start_time(), inet_server_port(), pg_is_in_recovery(), pg_relation_filepath('pg_catalog.pg_class'))`
+	concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), ` + xa.PostgresFlaw + `),
+	` + xa.PostgresServer + `, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END,
+	` + xa.PostgresSynchronous
 
 // A write to a foreign table takes no xid, but does take a lock.
 const writeLocksQuery = `SELECT count(*)::text FROM pg_locks
@@ -24,7 +30,7 @@ const writeLocksQuery = `SELECT count(*)::text FROM pg_locks
 func (b *Branch) wrapUpPostgres() *failure {
 	ctx := b.unit.ctx
 	var role, marker, sameRole, xid, server string
-	err := b.conn.QueryRow(ctx, standingQuery, &role, &marker, &sameRole, &xid, &server)
+	err := b.conn.QueryRow(ctx, standingQuery, &role, &marker, &sameRole, &xid, &server, &b.vote.Server, &b.vote.Position, new(string))
 	if err != nil && b.lastErr != nil {
 		err = b.lastErr
 	}

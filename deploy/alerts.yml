@@ -26,8 +26,15 @@ groups:
         expr: max by (job) (decree_heuristics) > 0
         labels: {severity: critical}
         annotations:
-          summary: A branch was finished by hand against its outcome
+          summary: A branch was lost in a fail-over, or finished by hand against its outcome
           description: The databases disagree. decree txns names the branch; mend the data, and dismiss it.
+
+      - alert: DecreeBranchHeld
+        expr: max by (job, resource) (decree_held_branches) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A fail-over of {{ $labels.resource }} has brought back a branch whose outcome is forgotten"
+          description: It holds its locks. decree txns names it; find its outcome, and run decree heuristic commit or rollback.
 
       - alert: DecreeQuotaFull
         expr: max by (job, group) (decree_group_used_bytes / decree_group_quota_bytes) > 0.98

@@ -1,5 +1,7 @@
 package barrier
 
+import "github.com/decree/decree/internal/xa"
+
 // dialect is the barrier's statements for one kind of database.
 type dialect struct {
 	schema, claim, read, write, prune string
@@ -21,8 +23,9 @@ var (
 			EXCEPTION WHEN duplicate_table THEN NULL; END $$`,
 		claim: `INSERT INTO decree_barrier (gid, branch_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
 		read:  `SELECT state, first_result, second_result FROM decree_barrier WHERE gid = $1 AND branch_id = $2 FOR UPDATE`,
+		// The caller never sends a call again once it is answered, so a crash must not take the commit back.
 		write: `UPDATE decree_barrier SET state = $1, first_result = $2, second_result = $3, changed_at = now()
-			WHERE gid = $4 AND branch_id = $5`,
+			WHERE gid = $4 AND branch_id = $5 RETURNING ` + xa.PostgresSynchronous,
 		prune: `DELETE FROM decree_barrier WHERE (gid, branch_id) IN (SELECT gid, branch_id FROM decree_barrier
 			WHERE changed_at < now() - $1::bigint * interval '1 microsecond' AND state <> 'reserved' LIMIT 1000 FOR UPDATE SKIP LOCKED)`,
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -111,5 +112,12 @@ func (c connection) QueryRow(ctx context.Context, query string, into ...any) err
 	return c.conn.QueryRow(ctx, query).Scan(into...)
 }
 
-// Release leaves the choice to the pool, which closes a connection that is busy or in a transaction.
-func (c connection) Release(bool) { c.conn.Release() }
+// Release ignores the error of closing, which says only that the connection is gone already.
+func (c connection) Release(reusable bool) {
+	if !reusable {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = c.conn.Conn().Close(ctx)
+	}
+	c.conn.Release()
+}

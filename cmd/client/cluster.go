@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -53,14 +52,7 @@ func (a *app) txns() *cobra.Command {
 						age(t.GetAgeMs()), orDash(strings.Join(t.GetInDoubt(), ",")), strings.Join(t.GetWaitsFor(), ",")})
 				}
 				a.table(rows)
-				for _, h := range list.GetHeuristics() {
-					done := "committed"
-					if h.GetOutcome() == api.Outcome_committed {
-						done = "rolled back"
-					}
-					a.printf("heuristic: %s %s, but its branch in %s was %s by hand. Mend the data, then: decree heuristic dismiss %s\n",
-						cmp.Or(h.GetName(), h.GetTransaction()), h.GetOutcome(), h.GetResource(), done, h.GetTransaction())
-				}
+				a.heuristics(list)
 			})
 			if missing := list.GetUnreachable(); len(missing) > 0 {
 				return fmt.Errorf("the list is incomplete: no answer from %s", strings.Join(missing, ", "))

@@ -80,16 +80,6 @@ func (p *printer) findings(findings []*api.Finding) {
 	p.table(rows)
 }
 
-func (a *app) heuristic() *cobra.Command {
-	return family(&cobra.Command{Use: "heuristic", Short: "Deal with SQL branches that were finished by hand, against their outcome"}, a.chore(&cobra.Command{
-		Use:     "dismiss ID",
-		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
-		Example: "  decree heuristic dismiss 0-2540be400-8f3c0e6b5a1d47c2905e7ab1",
-	}, func(ctx context.Context, c *client.Client, args []string) error {
-		return c.DismissHeuristics(ctx, args[0])
-	}, "dismissed"))
-}
-
 func (a *app) resource() *cobra.Command {
 	var force bool
 	command := a.chore(&cobra.Command{

@@ -18,6 +18,7 @@ import (
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/server"
+	"github.com/decree/decree/internal/txnmgr"
 )
 
 const (
@@ -91,6 +92,7 @@ SIGTERM hands this node's leaderships over, and lets its requests finish.`,
 	flags.StringVar(&config.Listen, "listen", api.DefaultEndpoint, "`HOST:PORT` for gRPC clients")
 	flags.StringVar(&config.HTTP, "http", server.DefaultHTTP, "`HOST:PORT` for HTTP clients")
 	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
+	flags.DurationVar(&config.FailoverWindow, "failover-window", txnmgr.DefaultFailoverWindow, "how long a commit is remembered after its database has replicated it, in case a replica that lags is promoted")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
 	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line wins")
 	securityFlags(flags, &config)

@@ -55,12 +55,10 @@ func printRestored(out io.Writer, config server.Config, r *server.Restored) {
 		config.Data, cluster, time.Unix(r.GetTaken(), 0).UTC().Format(time.RFC3339), r.Checksum)
 	for _, resource := range r.Resources {
 		fmt.Fprintf(out, "\nThe new cluster leaves alone what is prepared in %s under decree1:%s.\n", resource.GetResource(), cluster)
-		for _, attempt := range r.Commits {
-			for _, ballot := range attempt.GetBallots() {
-				if ballot.GetParticipant() == resource.GetResource() {
-					id := database.BranchID(cluster, resource.GetResource(), fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()})
-					fmt.Fprintf(out, "  committed, if it is still there: %s;\n", id.Finish(resource.GetDatabase(), true))
-				}
+		for _, commit := range r.Commits {
+			if commit.GetResource() == resource.GetResource() {
+				id := database.BranchID(cluster, resource.GetResource(), fsm.BranchIDOf(commit.GetBranch()))
+				fmt.Fprintf(out, "  committed, if it is still there: %s;\n", id.Finish(resource.GetDatabase(), true))
 			}
 		}
 	}

@@ -64,11 +64,11 @@ func overviewOf(r *http.Request, m *monitor.Monitor) (*overview, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := survey.Transactions.GetTransactions()
+	all, heuristics := survey.Transactions.GetTransactions(), survey.Transactions.GetHeuristics()
 	o := &overview{Status: message{survey.Status}, TransactionCount: len(all), Recalled: append([]string{}, survey.Recalled...),
 		Sagas: survey.Sagas, Relays: []message{}, Traffic: map[string]message{},
 		Transactions: message{&api.ListTransactionsResponse{Transactions: all[:min(len(all), maxTransactions)],
-			Unreachable: survey.Transactions.GetUnreachable(), Heuristics: survey.Transactions.GetHeuristics()}}}
+			Unreachable: survey.Transactions.GetUnreachable(), Heuristics: heuristics[:min(len(heuristics), maxTransactions)]}}}
 	for _, relay := range survey.Relays {
 		o.Relays = append(o.Relays, message{relay})
 	}

@@ -13,12 +13,22 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
+// LastWarning is the key, in a PostgreSQL connection's CustomData, of the last *pgconn.Notice that was a warning.
+const LastWarning = "decree.warning"
+
+func noteWarning(conn *pgconn.PgConn, notice *pgconn.Notice) {
+	if notice.SeverityUnlocalized == "WARNING" {
+		conn.CustomData()[LastWarning] = notice
+	}
+}
+
 func (l *hostList) addPostgres(u *url.URL) error {
 	config, err := pgx.ParseConfig(u.String())
 	if err != nil {
 		return errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
 	}
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // named statements break behind PgBouncer
+	config.OnNotice = noteWarning
 	if config.RuntimeParams["client_encoding"] == "" {
 		config.RuntimeParams["client_encoding"], config.AfterConnect = "UTF8", passUnknownBytes
 	}

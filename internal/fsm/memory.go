@@ -66,5 +66,18 @@ func (m Memory[K, V]) All() iter.Seq2[K, V] {
 	}
 }
 
+// From is All, from a key on.
+func (m Memory[K, V]) From(key K) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		m.tree.Ascend(memo[K, V]{key: key}, func(each memo[K, V]) bool { return yield(each.key, each.value) })
+	}
+}
+
+// First returns the value under the least key.
+func (m Memory[K, V]) First() (V, bool) {
+	first, ok := m.tree.Min()
+	return first.value, ok
+}
+
 // Copy returns a copy on write. It counts as a write to m.
 func (m Memory[K, V]) Copy() Memory[K, V] { return Memory[K, V]{m.tree.Copy()} }

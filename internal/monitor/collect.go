@@ -1,8 +1,11 @@
 package monitor
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
@@ -32,7 +35,9 @@ var (
 	resourceUp  = describe("decree_resource_up", "1 if some node reaches the database.", "resource")
 	inDoubt     = describe("decree_in_doubt_branches", "Branches that are prepared and have not applied an outcome.", "participant")
 	oldestDoubt = describe("decree_in_doubt_oldest_seconds", "The age of the oldest transaction with such a branch, or 0.", "participant")
-	heuristics  = describe("decree_heuristics", "Branches that were finished by hand against their outcome, until dismissed.")
+	heuristics  = describe("decree_heuristics", "Branches that were lost, or finished by hand against their outcome, until dismissed.")
+	lost        = describe("decree_lost_branches", "Committed branches that a fail-over has lost, or may have, until dismissed.", "resource")
+	held        = describe("decree_held_branches", "Branches that a fail-over has brought back after their outcome was forgotten.", "resource")
 	sagaCount   = describe("decree_sagas", "The sagas and TCC reservations on record.", "state")
 	backlog     = describe("decree_relay_backlog_events", "The events in the relay's outbox, as last counted.", "relay")
 	oldestEvent = describe("decree_relay_oldest_seconds", "The age of the first of them, or 0.", "relay")
@@ -82,6 +87,7 @@ func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
 	}
 	survey.collectGroups(out)
 	survey.collectDoubt(out)
+	survey.collectFailovers(out)
 	for state, count := range survey.Sagas {
 		out.gauge(sagaCount, float64(count), state)
 	}
@@ -141,5 +147,31 @@ func (s *Survey) collectDoubt(out sink) {
 	for participant, count := range branches {
 		out.gauge(inDoubt, float64(count), participant)
 		out.gauge(oldestDoubt, seconds(oldestMs[participant]), participant)
+	}
+}
+
+func (s *Survey) collectFailovers(out sink) {
+	silent := s.Transactions.GetUnreachable()
+	if slices.Contains(silent, route.Coordinator) {
+		return
+	}
+	lostIn, heldIn := map[string]float64{}, map[string]float64{}
+	for _, each := range s.Transactions.GetHeuristics() {
+		if each.GetKind() != api.Heuristic_by_hand {
+			lostIn[each.GetResource()]++
+		}
+	}
+	for _, t := range s.Transactions.GetTransactions() {
+		for _, participant := range t.GetInDoubt() {
+			if t.GetState() == api.StateHeld {
+				heldIn[participant]++
+			}
+		}
+	}
+	for _, resource := range s.Status.GetResources() {
+		name := resource.GetName()
+		if out.gauge(lost, lostIn[name], name); !slices.Contains(silent, name) {
+			out.gauge(held, heldIn[name], name)
+		}
 	}
 }

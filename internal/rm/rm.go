@@ -18,7 +18,8 @@ type Participant interface {
 	// Name is what the coordinator's log calls it.
 	Name() string
 	// Prepared lists every branch that was prepared before the call and is not
-	// finished by its end. The coordinator forgets a commit on this evidence.
+	// finished by its end. The coordinator forgets a commit on this evidence,
+	// unless the participant is a Database.
 	Prepared(context.Context) ([]Branch, error)
 	// Finish commits or rolls back a branch. It may be called again, and for a
 	// branch that is not prepared. If that one is prepared later, it is listed.
@@ -31,16 +32,30 @@ type Listener interface {
 	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool)
 }
 
-// Auditor is a participant that can tell how a branch ended after it is gone.
-type Auditor interface {
-	// Audit returns the branches that ended otherwise than they should have.
-	Audit(context.Context, []*wire.Audit) ([]*wire.Audit, error)
+// Database is a participant that may fail over, as reached on the server that the log takes for its primary.
+type Database interface {
+	Participant
+	// List is Prepared, and also tells when another server has taken over. Only
+	// List goes to such a server; all else fails until the change is logged.
+	List(context.Context) (Listing, error)
+	// Audit checks how branches that a listing lacked have ended, and then writes a
+	// heartbeat. What it has found holds even if that fails.
+	Audit(context.Context, []*wire.Audit) (heuristics []*wire.Audit, heartbeat uint64, _ error)
+}
+
+// Listing is what a database has prepared.
+type Listing struct {
+	Branches []Branch
+	// Server has them. Position is one that a vote for any of them may give.
+	Server, Position string
+	// Failover is set if that server is not the logged one.
+	Failover *wire.Failover
 }
 
 // Resources finds the participants that are not fixed at the founding.
 type Resources interface {
-	// Participant returns the one for a binding.
-	Participant(*wire.Binding) Participant
+	// Database returns the one for a binding. The primary is nil at level 1.
+	Database(*wire.Binding, *wire.Primary) Database
 	// Named returns the one for a name, or nil.
 	Named(string) Participant
 }
@@ -49,7 +64,7 @@ type Resources interface {
 type Branch struct {
 	ID  fsm.BranchID
 	Age time.Duration
-	// XID is what an Auditor knows it by, or 0.
+	// XID is what a Database knows it by, or 0.
 	XID uint64
 	// Stranger is the role that prepared it, if that keeps the cluster from finishing it.
 	Stranger string

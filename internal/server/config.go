@@ -36,7 +36,9 @@ type Config struct {
 
 	// Resources is NAME=URL for each SQL database.
 	Resources []string
-	Services  callout.Config
+	// FailoverWindow is how far behind a promoted replica may be, for Decree to know every commit that it lacks.
+	FailoverWindow time.Duration
+	Services       callout.Config
 
 	ElectionTimeout time.Duration
 	SnapshotEntries int
@@ -56,6 +58,8 @@ func (c Config) checkLimits() error {
 		return fmt.Errorf("--election-timeout %v: the least is 50ms", c.ElectionTimeout)
 	case c.SnapshotEntries < 16:
 		return fmt.Errorf("--snapshot-entries %d: the least is 16", c.SnapshotEntries)
+	case c.FailoverWindow < time.Second:
+		return fmt.Errorf("--failover-window %v: the least is 1s", c.FailoverWindow)
 	case c.Connections < 1:
 		return fmt.Errorf("--connections %d: the least is 1", c.Connections)
 	case c.SlowClient < time.Second:

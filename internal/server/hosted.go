@@ -73,7 +73,9 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
 func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]) servers {
 	leader := txnmgr.NewLeader(h.group, state, m.logger)
-	h.workers.Go(func() { leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog) })
+	h.workers.Go(func() {
+		leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog, m.config.FailoverWindow)
+	})
 
 	sagas := saga.NewRunner(h.group, state, m.logger)
 	means := saga.Means{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}

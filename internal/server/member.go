@@ -87,7 +87,7 @@ func (m *member) serveResources() map[string]*database.Agent {
 		if db.Kind == api.Database_mysql {
 			dialect = &mysql.Dialect{}
 		}
-		agents[name] = database.NewAgent(m.cluster, name, db.Kind, db.DB, dialect, m.router.Clock())
+		agents[name] = database.NewAgent(m.cluster, name, db, dialect, m.router.Clock())
 		m.resources[name] = route.Replica{Server: agents[name], Leader: func() string { return "" }}
 	}
 	return agents

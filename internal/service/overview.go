@@ -10,6 +10,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/rm"
@@ -27,9 +28,10 @@ type standing struct {
 	name     string
 	answered bool
 	prepared []rm.Branch
-	leader   string       // of a group
-	used     int64        // of a group
-	database api.Database // of a resource
+	leader   string        // of a group
+	used     int64         // of a group
+	database api.Database  // of a resource
+	primary  *wire.Primary // of a resource
 }
 
 // overview is the whole cluster at about one moment.
@@ -37,6 +39,7 @@ type overview struct {
 	groups, resources []standing
 	services          standing
 	heuristics        []*wire.Audit
+	moreHeuristics    uint32
 }
 
 func brief(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -63,13 +66,14 @@ func (s *Service) overview(ctx context.Context) overview {
 	})
 	ruling, _ := s.Catalog.Refresh(first) // without it, the resources as last heard
 	resources := s.Catalog.All()
-	o.heuristics, o.resources = ruling.GetHeuristics(), make([]standing, len(resources))
+	o.heuristics, o.moreHeuristics, o.resources = ruling.GetHeuristics(), ruling.GetMoreHeuristics(), make([]standing, len(resources))
 	second, cancel := brief(ctx)
 	defer cancel()
 	for i, resource := range resources {
 		calls.Go(func() {
 			prepared, err := resource.Prepared(second)
-			o.resources[i] = standing{name: resource.Name(), answered: err == nil, prepared: prepared, database: resource.Binding.GetDatabase()}
+			o.resources[i] = standing{name: resource.Name(), answered: err == nil, prepared: prepared,
+				database: resource.Binding.GetDatabase(), primary: resource.Primary}
 		})
 	}
 	calls.Wait()
@@ -94,7 +98,7 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 	o := s.overview(ctx)
 	calls.Wait()
 
-	result := &api.Status{Cluster: s.Charter.GetCluster(), Node: s.Node, Heuristics: uint32(len(o.heuristics))}
+	result := &api.Status{Cluster: s.Charter.GetCluster(), Node: s.Node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
 	for i, seating := range members.GetGroups() {
 		g := o.groups[i]
 		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.Charter.GetPlan().GetQuota()}
@@ -132,7 +136,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		}
 		return byID[id]
 	}
-	lookup := &wire.Lookup{Open: true}
+	lookup, doubtful := &wire.Lookup{Open: true}, map[fsm.ID]bool{}
 	for _, participant := range slices.Concat(o.groups[1:], o.resources, []standing{o.services}) {
 		if !participant.answered {
 			response.Unreachable = append(response.Unreachable, participant.name)
@@ -140,6 +144,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		for _, branch := range participant.prepared {
 			t := note(branch.ID.Attempt, branch.Age)
 			t.InDoubt = append(t.InDoubt, participant.name)
+			doubtful[branch.ID.Attempt] = doubtful[branch.ID.Attempt] || coordinator.InDoubt(participant.primary, branch.ID.Attempt)
 			lookup.Attempts = append(lookup.Attempts, branch.ID.Attempt.Wire())
 		}
 	}
@@ -156,6 +161,9 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		if explain(t, attempt, response.GetUnreachable()); attempt.GetAge() != 0 {
 			t.Id = formatOpen(txnmgr.Open{ID: id, Age: time.Duration(attempt.GetAge())}) // as Begin gave it; a reservation's age is its own
 		}
+		if attempt.GetState() == wire.Attempt_FORGOTTEN && doubtful[id] {
+			t.State, t.WaitsFor = api.StateHeld, []string{"an operator"}
+		}
 	}
 	maps.DeleteFunc(byID, func(_ fsm.ID, t *api.Transaction) bool { return len(t.GetWaitsFor()) == 0 })
 	response.Transactions = slices.SortedFunc(maps.Values(byID), func(a, b *api.Transaction) int {
@@ -163,7 +171,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 	})
 	for _, audit := range o.heuristics {
 		heuristic := &api.Heuristic{Transaction: fsm.IDOf(audit.GetBranch().GetAttempt()).String(),
-			Name: audit.GetName(), Resource: audit.GetResource(), Outcome: api.Outcome_aborted}
+			Name: audit.GetName(), Resource: audit.GetResource(), Outcome: api.Outcome_aborted, Kind: audit.GetKind()}
 		if audit.GetCommit() {
 			heuristic.Outcome = api.Outcome_committed
 		}

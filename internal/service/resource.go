@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
@@ -95,18 +98,25 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	for i, node := range nodes {
 		checks.Go(func() { ofRelays[i] = s.diagnoseRelays(ctx, node) })
 	}
+	ofLevel := s.diagnoseLevel(ctx, resources)
 	checks.Wait()
 	byRelay := slices.SortedStableFunc(slices.Values(slices.Concat(ofRelays...)), func(a, b *api.Finding) int { return strings.Compare(a.GetRelay(), b.GetRelay()) })
-	return &api.Diagnosis{Findings: append(slices.Concat(findings...), byRelay...)}, nil
+	return &api.Diagnosis{Findings: slices.Concat(slices.Concat(findings...), ofLevel, byRelay)}, nil
 }
 
-// DismissHeuristics implements api.DecreeServer.
-func (s *Service) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
-	id, err := parseListed(request.GetTransaction())
-	if err != nil {
-		return nil, err
+// diagnoseLevel tells of a cluster that is part of the way through an upgrade.
+func (s *Service) diagnoseLevel(ctx context.Context, resources []database.Resource) (findings []*api.Finding) {
+	members := s.Router.Roster()
+	if roster.Level(members) >= fsm.Level2 {
+		return nil
 	}
-	return &api.DismissHeuristicsResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id.Wire()}}})
+	awaited := strings.Join(membership.Awaited(members, membership.RollCall(ctx, members, s.Describe)), ", ")
+	for _, resource := range resources {
+		findings = append(findings, &api.Finding{Resource: resource.Name(), Node: s.Node, Check: "feature level",
+			Detail: "a fail-over can split a commit until the cluster is at level 2, which waits for " + cmp.Or(awaited, "the coordinator"),
+			Mend:   "start every member with this version"})
+	}
+	return findings
 }
 
 // ForgetResource implements api.DecreeServer.

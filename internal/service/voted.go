@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,9 @@ func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
 		if branch.GetIdentity() == "" || len(branch.GetIdentity()) > maxIdentityBytes {
 			return nil, fmt.Errorf("branch %d: it lacks its database's identity", i+1)
 		}
+		if max(len(branch.GetServer()), len(branch.GetPosition())) > xa.MaxPositionBytes {
+			return nil, fmt.Errorf("branch %d: its server or position has more than %d bytes", i+1, xa.MaxPositionBytes)
+		}
 		ballot := &wire.Ballot{Participant: branch.GetResource(), Number: branch.GetNumber(),
 			Identity: branch.GetIdentity(), Vote: wire.Ballot_PREPARED, Xid: branch.GetXid()}
 		if branch.GetReadOnly() {
@@ -38,33 +42,48 @@ func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
 	return ballots, nil
 }
 
-// verify has the job refuse unless each branch is prepared, where its caller is not certain of that.
+// verify has the job refuse unless each branch is prepared, where its caller is not certain
+// of that. From level 2 on, it also has each vote say on which server.
 func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
 	trying, _, cancel := rm.Budget(ctx)
 	defer cancel()
+	level2 := s.Router.Level() >= fsm.Level2
 	for i, branch := range branches {
-		if branch.GetCertain() || branch.GetReadOnly() {
-			continue
-		}
-		var listed []rm.Branch
-		resource, err := s.Catalog.Find(trying, branch.GetResource())
-		if err == nil {
-			listed, err = resource.Prepared(trying)
-		}
-		at := slices.IndexFunc(listed, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: branch.GetNumber()} })
-		switch {
-		case at >= 0 && listed[at].Stranger != "":
-			j.unprepared = &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
-				"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", branch.GetResource(), listed[at].Stranger)}
-		case at >= 0:
-			j.voted[i].Xid = listed[at].XID
-		case err != nil:
-			j.unprepared = rm.Unavailable(err)
+		switch ballot := j.voted[i]; {
+		case branch.GetReadOnly():
+		case branch.GetCertain() && !level2:
+		case branch.GetCertain() && branch.GetServer() != "":
+			ballot.Server, ballot.Position = branch.GetServer(), branch.GetPosition()
 		default:
-			j.unprepared = &wire.Refusal{Cause: api.Cause_refused, Reason: branch.GetResource() +
-				": the branch is not prepared; a statement before the prepare may have failed"}
+			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, ballot))
+		}
+		if server := j.voted[i].GetServer(); server != "" {
+			s.Catalog.AwaitServer(trying, branch.GetResource(), server)
 		}
 	}
+}
+
+// lookFor fills a vote in from its database's listing, or tells why it is no yes.
+func (s *Service) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
+	var listing rm.Listing
+	resource, err := s.Catalog.Find(ctx, ballot.GetParticipant())
+	if err == nil {
+		listing, err = resource.ListReplicated(ctx)
+	}
+	if err != nil {
+		return rm.Unavailable(err)
+	}
+	at := slices.IndexFunc(listing.Branches, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: ballot.GetNumber()} })
+	switch {
+	case at < 0:
+		return &wire.Refusal{Cause: api.Cause_abandoned, Reason: resource.Name() +
+			": the branch is not prepared; a statement before the prepare may have failed, or the database has failed over"}
+	case listing.Branches[at].Stranger != "":
+		return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
+			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", resource.Name(), listing.Branches[at].Stranger)}
+	}
+	ballot.Xid, ballot.Server, ballot.Position = listing.Branches[at].XID, listing.Server, listing.Position
+	return nil
 }
 
 func checkFingerprint(fingerprint []byte) error {

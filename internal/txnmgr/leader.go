@@ -77,11 +77,13 @@ func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Resu
 }
 
 // Run does the leader's chores until the context ends. Each participant has a
-// sweep of its own, so that one that is down delays no other.
-func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resources rm.Resources) {
+// sweep of its own, so that one that is down delays no other. The window is how
+// long a commit in a database is remembered once it is confirmed and expired.
+func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resources rm.Resources, window time.Duration) {
 	var sweeps sync.WaitGroup
 	for _, participant := range participants {
-		sweeps.Go(func() { (&sweeper{Leader: l, participant: participant}).run(ctx) })
+		s := &sweeper{Leader: l, participant: participant}
+		sweeps.Go(func() { s.run(ctx, s.sweep) })
 	}
 	sweeps.Go(func() { l.keepTime(ctx) })
 	type database struct{ resource, identity string }
@@ -95,9 +97,7 @@ func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resourc
 			if delete(unbound, key); running[key] == nil {
 				var bound context.Context
 				bound, running[key] = context.WithCancel(ctx)
-				sweeps.Go(func() {
-					(&sweeper{Leader: l, participant: resources.Participant(binding), identity: key.identity}).run(bound)
-				})
+				sweeps.Go(func() { l.sweepDatabase(bound, binding, resources, window) })
 			}
 		}
 		for key, stop := range unbound {

@@ -34,21 +34,20 @@ type sweeper struct {
 	*Leader
 	participant rm.Participant
 	identity    string                     // of its database, if it is a SQL resource
-	xids        map[fsm.BranchID]uint64    // of listed branches, until their end is audited
 	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
+	held        map[fsm.BranchID]bool      // those that have been reported as such
 	failures    int                        // sweeps in a row
 }
 
-func (s *sweeper) run(ctx context.Context) {
-	s.xids = map[fsm.BranchID]uint64{}
+// run sweeps while this replica leads.
+func (s *sweeper) run(ctx context.Context, sweep func(context.Context) error) {
 	for pace.Pause(ctx, sweepInterval) {
 		if !s.log.Leading() {
 			s.since, s.failures = nil, 0
-			clear(s.xids)
 			continue
 		}
 		try, cancel := context.WithTimeout(ctx, sweepTimeout)
-		if err := s.sweep(try); err == nil {
+		if err := sweep(try); err == nil {
 			s.failures = 0
 		} else if s.failures++; s.failures == alarmingFailures {
 			s.logger.Warn("recovery keeps failing, and keeps trying", "participant", s.participant.Name(), "error", err)
@@ -60,25 +59,30 @@ func (s *sweeper) run(ctx context.Context) {
 // sweep reads the local state without confirming it: an outcome never changes,
 // so an old state can only be silent, not wrong.
 func (s *sweeper) sweep(ctx context.Context) error {
-	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity}
-	var due map[fsm.BranchID]*wire.Audit
-	s.state.View(func(state coordinator.Machine) {
-		report.Commits, due = state.Commits(), state.Audits(s.participant.Name())
-	})
+	var commits uint64
+	s.state.View(func(state coordinator.Machine) { commits = state.Commits() })
 	branches, err := s.participant.Prepared(ctx)
 	if err != nil {
 		return err
 	}
+	return s.recover(ctx, commits, branches)
+}
+
+// recover acts on a listing that began after so many commits.
+func (s *sweeper) recover(ctx context.Context, commits uint64, branches []rm.Branch) (err error) {
+	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity, Commits: commits}
 	lingering, late := s.age(branches)
 	if err := s.resolve(ctx, late); err != nil {
 		return err
 	}
 
-	verdicts := map[fsm.BranchID]coordinator.Verdict{}
+	verdicts, held := map[fsm.BranchID]coordinator.Verdict{}, map[fsm.BranchID]bool{}
 	var reported bool
 	s.state.View(func(state coordinator.Machine) {
 		for _, id := range lingering {
-			if verdict := coordinator.VerdictOn(state.Attempt(id.Attempt), s.participant.Name(), id.Number); verdict != coordinator.Wait {
+			if verdict := state.Verdict(s.participant.Name(), id); verdict == coordinator.Hold {
+				held[id] = true
+			} else if verdict != coordinator.Wait {
 				verdicts[id] = verdict
 			}
 		}
@@ -93,7 +97,18 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if !reported {
 		_, err = s.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Swept{Swept: report}})
 	}
-	return errors.Join(err, s.finish(ctx, verdicts), s.audit(ctx, due, branches))
+	s.reportHeld(held)
+	return errors.Join(err, s.finish(ctx, verdicts))
+}
+
+func (s *sweeper) reportHeld(held map[fsm.BranchID]bool) {
+	for id := range held {
+		if !s.held[id] {
+			s.logger.Error("a branch has come back whose outcome is forgotten, and is held; see decree txns",
+				"resource", s.participant.Name(), "transaction", id.Attempt)
+		}
+	}
+	s.held = held
 }
 
 // age picks the branches that the last listing showed too, and of those the

@@ -128,7 +128,7 @@ func (x Attempt_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_State.Descriptor instead.
 func (Attempt_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Tick advances cluster time, by a second at most.
@@ -369,8 +369,11 @@ type Ballot struct {
 	// The branch is in the closed set.
 	Member bool `protobuf:"varint,4,opt,name=member,proto3" json:"member,omitempty"`
 	// For a SQL branch: the database that it was prepared in, and its xid there, if known.
-	Identity      string `protobuf:"bytes,5,opt,name=identity,proto3" json:"identity,omitempty"`
-	Xid           uint64 `protobuf:"varint,6,opt,name=xid,proto3" json:"xid,omitempty"`
+	Identity string `protobuf:"bytes,5,opt,name=identity,proto3" json:"identity,omitempty"`
+	Xid      uint64 `protobuf:"varint,6,opt,name=xid,proto3" json:"xid,omitempty"`
+	// From level 2: the server that prepared it, and where that server's log stood. See decree.v1.Branch.
+	Server        string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
+	Position      string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -445,6 +448,20 @@ func (x *Ballot) GetXid() uint64 {
 		return x.Xid
 	}
 	return 0
+}
+
+func (x *Ballot) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Ballot) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
 }
 
 // Vote records votes, and may close the set of branches.
@@ -820,21 +837,226 @@ func (x *Unbind) GetResource() string {
 	return ""
 }
 
+// Primary is the server that takes a resource's writes, as last logged.
+type Primary struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// Empty until a node has listed it.
+	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	// Counts the changes of server. Evidence from one epoch says nothing in the next.
+	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The latest that was logged in this epoch. A server that is behind it has gone back in time.
+	Heartbeat uint64 `protobuf:"varint,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	// The expiry of the newest commit that has been forgotten.
+	Forgotten int64 `protobuf:"varint,5,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	// What forgotten was when the epoch began. A branch that is no newer may be a commit that has come back.
+	Doubt         int64 `protobuf:"varint,6,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Primary) Reset() {
+	*x = Primary{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Primary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Primary) ProtoMessage() {}
+
+func (x *Primary) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Primary.ProtoReflect.Descriptor instead.
+func (*Primary) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Primary) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Primary) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Primary) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Primary) GetHeartbeat() uint64 {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return 0
+}
+
+func (x *Primary) GetForgotten() int64 {
+	if x != nil {
+		return x.Forgotten
+	}
+	return 0
+}
+
+func (x *Primary) GetDoubt() int64 {
+	if x != nil {
+		return x.Doubt
+	}
+	return 0
+}
+
+// Failover reports the first listing of another server than the logged one.
+type Failover struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Identity string                 `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	// The epoch that it ends.
+	Epoch  uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Server string `protobuf:"bytes,4,opt,name=server,proto3" json:"server,omitempty"`
+	// It is the same history under another process, and no other server's.
+	Restart bool `protobuf:"varint,5,opt,name=restart,proto3" json:"restart,omitempty"`
+	// The server has the heartbeats up to this one. 0 if that is not known.
+	Fork uint64 `protobuf:"varint,6,opt,name=fork,proto3" json:"fork,omitempty"`
+	// The branches that it has prepared, and a position for them.
+	Prepared      []*BranchId `protobuf:"bytes,7,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	Position      string      `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Failover) Reset() {
+	*x = Failover{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Failover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Failover) ProtoMessage() {}
+
+func (x *Failover) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Failover.ProtoReflect.Descriptor instead.
+func (*Failover) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Failover) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Failover) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Failover) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Failover) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Failover) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
+}
+
+func (x *Failover) GetFork() uint64 {
+	if x != nil {
+		return x.Fork
+	}
+	return 0
+}
+
+func (x *Failover) GetPrepared() []*BranchId {
+	if x != nil {
+		return x.Prepared
+	}
+	return nil
+}
+
+func (x *Failover) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
+}
+
 // Audit is how a SQL branch should end, to be held against how it did.
 type Audit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	Branch        *BranchId              `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
-	Xid           uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
-	Commit        bool                   `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
-	Name          string                 `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Branch   *BranchId              `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	Xid      uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
+	Commit   bool                   `protobuf:"varint,4,opt,name=commit,proto3" json:"commit,omitempty"`
+	Name     string                 `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// The rest is from level 2.
+	Position string `protobuf:"bytes,6,opt,name=position,proto3" json:"position,omitempty"`
+	// The server has changed since the branch was last seen. fork is the least of those changes'.
+	Forked bool   `protobuf:"varint,7,opt,name=forked,proto3" json:"forked,omitempty"`
+	Fork   uint64 `protobuf:"varint,8,opt,name=fork,proto3" json:"fork,omitempty"`
+	// Of a confirmed commit: the heartbeat that followed its end, and when that was logged.
+	Heartbeat uint64 `protobuf:"varint,9,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Confirmed int64  `protobuf:"varint,10,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// Of a heuristic outcome.
+	Kind          api.Heuristic_Kind `protobuf:"varint,11,opt,name=kind,proto3,enum=decree.v1.Heuristic_Kind" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +1068,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +1081,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Audit) GetResource() string {
@@ -897,18 +1119,67 @@ func (x *Audit) GetName() string {
 	return ""
 }
 
+func (x *Audit) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
+}
+
+func (x *Audit) GetForked() bool {
+	if x != nil {
+		return x.Forked
+	}
+	return false
+}
+
+func (x *Audit) GetFork() uint64 {
+	if x != nil {
+		return x.Fork
+	}
+	return 0
+}
+
+func (x *Audit) GetHeartbeat() uint64 {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return 0
+}
+
+func (x *Audit) GetConfirmed() int64 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return 0
+}
+
+func (x *Audit) GetKind() api.Heuristic_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return api.Heuristic_Kind(0)
+}
+
 // Audited reports on branches that have ended.
 type Audited struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Agreed        []*Audit               `protobuf:"bytes,1,rep,name=agreed,proto3" json:"agreed,omitempty"`
-	Heuristics    []*Audit               `protobuf:"bytes,2,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Agreed     []*Audit               `protobuf:"bytes,1,rep,name=agreed,proto3" json:"agreed,omitempty"`
+	Heuristics []*Audit               `protobuf:"bytes,2,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	// The rest is from level 2.
+	Resource string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
+	Epoch    uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// A write that was made after the listing, and is replicated. 0 if it failed.
+	Heartbeat uint64 `protobuf:"varint,5,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	// Commits that have been confirmed and expired for this long are forgotten. 0 for none.
+	Window        int64 `protobuf:"varint,6,opt,name=window,proto3" json:"window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Audited) Reset() {
 	*x = Audited{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1191,7 @@ func (x *Audited) String() string {
 func (*Audited) ProtoMessage() {}
 
 func (x *Audited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1204,7 @@ func (x *Audited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audited.ProtoReflect.Descriptor instead.
 func (*Audited) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Audited) GetAgreed() []*Audit {
@@ -950,6 +1221,34 @@ func (x *Audited) GetHeuristics() []*Audit {
 	return nil
 }
 
+func (x *Audited) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Audited) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Audited) GetHeartbeat() uint64 {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return 0
+}
+
+func (x *Audited) GetWindow() int64 {
+	if x != nil {
+		return x.Window
+	}
+	return 0
+}
+
 // Dismiss drops an attempt's heuristics.
 type Dismiss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -960,7 +1259,7 @@ type Dismiss struct {
 
 func (x *Dismiss) Reset() {
 	*x = Dismiss{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1271,7 @@ func (x *Dismiss) String() string {
 func (*Dismiss) ProtoMessage() {}
 
 func (x *Dismiss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1284,7 @@ func (x *Dismiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
 func (*Dismiss) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Dismiss) GetAttempt() *Id {
@@ -1005,14 +1304,16 @@ type Lookup struct {
 	// Also list the bindings and the heuristics.
 	Resources bool `protobuf:"varint,4,opt,name=resources,proto3" json:"resources,omitempty"`
 	// If set, the name's body must be this one.
-	Body          []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Body []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
+	// From level 2: leave the heuristics out.
+	SkipHeuristics bool `protobuf:"varint,6,opt,name=skip_heuristics,json=skipHeuristics,proto3" json:"skip_heuristics,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1325,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1338,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Lookup) GetName() string {
@@ -1075,6 +1376,13 @@ func (x *Lookup) GetBody() []byte {
 	return nil
 }
 
+func (x *Lookup) GetSkipHeuristics() bool {
+	if x != nil {
+		return x.SkipHeuristics
+	}
+	return false
+}
+
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      *Id                    `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1098,7 +1406,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1418,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1431,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attempt) GetId() *Id {
@@ -1223,14 +1531,18 @@ type Ruling struct {
 	// Why an Unbind, a Dismiss or a change of the relays did nothing.
 	Objection string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
 	// A Vote came when its attempt was decided already.
-	Late          bool `protobuf:"varint,7,opt,name=late,proto3" json:"late,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Late bool `protobuf:"varint,7,opt,name=late,proto3" json:"late,omitempty"`
+	// One for each binding, from level 2.
+	Primaries []*Primary `protobuf:"bytes,8,rep,name=primaries,proto3" json:"primaries,omitempty"`
+	// The heuristics that did not fit.
+	MoreHeuristics uint32 `protobuf:"varint,9,opt,name=more_heuristics,json=moreHeuristics,proto3" json:"more_heuristics,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Ruling) Reset() {
 	*x = Ruling{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1554,7 @@ func (x *Ruling) String() string {
 func (*Ruling) ProtoMessage() {}
 
 func (x *Ruling) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1567,7 @@ func (x *Ruling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ruling.ProtoReflect.Descriptor instead.
 func (*Ruling) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ruling) GetNow() int64 {
@@ -1307,6 +1619,20 @@ func (x *Ruling) GetLate() bool {
 	return false
 }
 
+func (x *Ruling) GetPrimaries() []*Primary {
+	if x != nil {
+		return x.Primaries
+	}
+	return nil
+}
+
+func (x *Ruling) GetMoreHeuristics() uint32 {
+	if x != nil {
+		return x.MoreHeuristics
+	}
+	return 0
+}
+
 type NameRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1319,7 +1645,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1657,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1670,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NameRecord) GetName() string {
@@ -1386,6 +1712,8 @@ type CoordinatorChunk struct {
 	Bindings      []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	Audits        []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
 	Heuristics    []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	Primaries     []*Primary               `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
+	Confirmed     []*Audit                 `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	Sagas         *SagaChunk               `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
 	Relays        []*RelayPlan             `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1394,7 +1722,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1734,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1747,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -1478,6 +1806,20 @@ func (x *CoordinatorChunk) GetHeuristics() []*Audit {
 	return nil
 }
 
+func (x *CoordinatorChunk) GetPrimaries() []*Primary {
+	if x != nil {
+		return x.Primaries
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetConfirmed() []*Audit {
+	if x != nil {
+		return x.Confirmed
+	}
+	return nil
+}
+
 func (x *CoordinatorChunk) GetSagas() *SagaChunk {
 	if x != nil {
 		return x.Sagas
@@ -1504,7 +1846,7 @@ type CoordinatorChunk_Header struct {
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1858,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1871,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -1578,14 +1920,16 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\aRequest\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\"\xf2\x01\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"\xa6\x02\n" +
 	"\x06Ballot\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12,\n" +
 	"\x04vote\x18\x03 \x01(\x0e2\x18.decree.wire.Ballot.VoteR\x04vote\x12\x16\n" +
 	"\x06member\x18\x04 \x01(\bR\x06member\x12\x1a\n" +
 	"\bidentity\x18\x05 \x01(\tR\bidentity\x12\x10\n" +
-	"\x03xid\x18\x06 \x01(\x04R\x03xid\":\n" +
+	"\x03xid\x18\x06 \x01(\x04R\x03xid\x12\x16\n" +
+	"\x06server\x18\a \x01(\tR\x06server\x12\x1a\n" +
+	"\bposition\x18\b \x01(\tR\bposition\":\n" +
 	"\x04Vote\x12\b\n" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
@@ -1616,26 +1960,54 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1a\n" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"$\n" +
 	"\x06Unbind\x12\x1a\n" +
-	"\bresource\x18\x01 \x01(\tR\bresource\"\x90\x01\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\"\xa5\x01\n" +
+	"\aPrimary\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
+	"\x06server\x18\x02 \x01(\tR\x06server\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x1c\n" +
+	"\theartbeat\x18\x04 \x01(\x04R\theartbeat\x12\x1c\n" +
+	"\tforgotten\x18\x05 \x01(\x03R\tforgotten\x12\x14\n" +
+	"\x05doubt\x18\x06 \x01(\x03R\x05doubt\"\xed\x01\n" +
+	"\bFailover\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
+	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06server\x18\x04 \x01(\tR\x06server\x12\x18\n" +
+	"\arestart\x18\x05 \x01(\bR\arestart\x12\x12\n" +
+	"\x04fork\x18\x06 \x01(\x04R\x04fork\x121\n" +
+	"\bprepared\x18\a \x03(\v2\x15.decree.wire.BranchIdR\bprepared\x12\x1a\n" +
+	"\bposition\x18\b \x01(\tR\bposition\"\xc3\x02\n" +
 	"\x05Audit\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
 	"\x06branch\x18\x02 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x16\n" +
 	"\x06commit\x18\x04 \x01(\bR\x06commit\x12\x12\n" +
-	"\x04name\x18\x05 \x01(\tR\x04name\"i\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x1a\n" +
+	"\bposition\x18\x06 \x01(\tR\bposition\x12\x16\n" +
+	"\x06forked\x18\a \x01(\bR\x06forked\x12\x12\n" +
+	"\x04fork\x18\b \x01(\x04R\x04fork\x12\x1c\n" +
+	"\theartbeat\x18\t \x01(\x04R\theartbeat\x12\x1c\n" +
+	"\tconfirmed\x18\n" +
+	" \x01(\x03R\tconfirmed\x12-\n" +
+	"\x04kind\x18\v \x01(\x0e2\x19.decree.v1.Heuristic.KindR\x04kind\"\xd1\x01\n" +
 	"\aAudited\x12*\n" +
 	"\x06agreed\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06agreed\x122\n" +
 	"\n" +
 	"heuristics\x18\x02 \x03(\v2\x12.decree.wire.AuditR\n" +
-	"heuristics\"4\n" +
+	"heuristics\x12\x1a\n" +
+	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x1c\n" +
+	"\theartbeat\x18\x05 \x01(\x04R\theartbeat\x12\x16\n" +
+	"\x06window\x18\x06 \x01(\x03R\x06window\"4\n" +
 	"\aDismiss\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\x8f\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xb8\x01\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
 	"\x04open\x18\x03 \x01(\bR\x04open\x12\x1c\n" +
 	"\tresources\x18\x04 \x01(\bR\tresources\x12\x12\n" +
-	"\x04body\x18\x05 \x01(\fR\x04body\"\xec\x03\n" +
+	"\x04body\x18\x05 \x01(\fR\x04body\x12'\n" +
+	"\x0fskip_heuristics\x18\x06 \x01(\bR\x0eskipHeuristics\"\xec\x03\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -1657,7 +2029,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\x97\x02\n" +
+	"\tFORGOTTEN\x10\x04\"\xf4\x02\n" +
 	"\x06Ruling\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -1667,13 +2039,15 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"heuristics\x18\x05 \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\x12\x1c\n" +
 	"\tobjection\x18\x06 \x01(\tR\tobjection\x12\x12\n" +
-	"\x04late\x18\a \x01(\bR\x04late\"\x81\x01\n" +
+	"\x04late\x18\a \x01(\bR\x04late\x122\n" +
+	"\tprimaries\x18\b \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x12'\n" +
+	"\x0fmore_heuristics\x18\t \x01(\rR\x0emoreHeuristics\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x99\x05\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xff\x05\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -1684,7 +2058,10 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x06audits\x18\a \x03(\v2\x12.decree.wire.AuditR\x06audits\x122\n" +
 	"\n" +
 	"heuristics\x18\b \x03(\v2\x12.decree.wire.AuditR\n" +
-	"heuristics\x12,\n" +
+	"heuristics\x122\n" +
+	"\tprimaries\x18\t \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x120\n" +
+	"\tconfirmed\x18\n" +
+	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x12,\n" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x12.\n" +
 	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\x91\x01\n" +
 	"\x06Header\x12\x10\n" +
@@ -1706,7 +2083,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(Ballot_Vote)(0),                // 0: decree.wire.Ballot.Vote
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -1721,75 +2098,83 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Swept)(nil),                   // 10: decree.wire.Swept
 	(*Binding)(nil),                 // 11: decree.wire.Binding
 	(*Unbind)(nil),                  // 12: decree.wire.Unbind
-	(*Audit)(nil),                   // 13: decree.wire.Audit
-	(*Audited)(nil),                 // 14: decree.wire.Audited
-	(*Dismiss)(nil),                 // 15: decree.wire.Dismiss
-	(*Lookup)(nil),                  // 16: decree.wire.Lookup
-	(*Attempt)(nil),                 // 17: decree.wire.Attempt
-	(*Ruling)(nil),                  // 18: decree.wire.Ruling
-	(*NameRecord)(nil),              // 19: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 20: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 21: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 22: decree.wire.Id
-	(*Refusal)(nil),                 // 23: decree.wire.Refusal
-	(*SagaReport)(nil),              // 24: decree.wire.SagaReport
-	(api.Database)(0),               // 25: decree.v1.Database
-	(*BranchId)(nil),                // 26: decree.wire.BranchId
-	(*Decision)(nil),                // 27: decree.wire.Decision
-	(*RequestRecord)(nil),           // 28: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 29: decree.wire.SagaChunk
-	(*RelayPlan)(nil),               // 30: decree.wire.RelayPlan
-	(*Charter)(nil),                 // 31: decree.wire.Charter
-	(*Roster)(nil),                  // 32: decree.wire.Roster
+	(*Primary)(nil),                 // 13: decree.wire.Primary
+	(*Failover)(nil),                // 14: decree.wire.Failover
+	(*Audit)(nil),                   // 15: decree.wire.Audit
+	(*Audited)(nil),                 // 16: decree.wire.Audited
+	(*Dismiss)(nil),                 // 17: decree.wire.Dismiss
+	(*Lookup)(nil),                  // 18: decree.wire.Lookup
+	(*Attempt)(nil),                 // 19: decree.wire.Attempt
+	(*Ruling)(nil),                  // 20: decree.wire.Ruling
+	(*NameRecord)(nil),              // 21: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 22: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 23: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 24: decree.wire.Id
+	(*Refusal)(nil),                 // 25: decree.wire.Refusal
+	(*SagaReport)(nil),              // 26: decree.wire.SagaReport
+	(api.Database)(0),               // 27: decree.v1.Database
+	(*BranchId)(nil),                // 28: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 29: decree.v1.Heuristic.Kind
+	(*Decision)(nil),                // 30: decree.wire.Decision
+	(*RequestRecord)(nil),           // 31: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 32: decree.wire.SagaChunk
+	(*RelayPlan)(nil),               // 33: decree.wire.RelayPlan
+	(*Charter)(nil),                 // 34: decree.wire.Charter
+	(*Roster)(nil),                  // 35: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	22, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	22, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	22, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	24, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	24, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	24, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.Ballot.vote:type_name -> decree.wire.Ballot.Vote
-	22, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	24, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.ballots:type_name -> decree.wire.Ballot
-	23, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	25, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	24, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	22, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	23, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	26, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	24, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	25, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	22, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	22, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	25, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
-	26, // 15: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	13, // 16: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
-	13, // 17: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	22, // 18: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	22, // 19: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	22, // 20: decree.wire.Attempt.id:type_name -> decree.wire.Id
-	1,  // 21: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 22: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
-	23, // 23: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	27, // 24: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	17, // 25: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
-	27, // 26: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
-	11, // 27: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
-	13, // 28: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
-	27, // 29: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	21, // 30: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	17, // 31: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	28, // 32: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	19, // 33: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 34: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 35: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	13, // 36: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	13, // 37: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	29, // 38: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	30, // 39: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	31, // 40: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	32, // 41: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	24, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	24, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	27, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	28, // 15: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	28, // 16: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	29, // 17: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	15, // 18: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
+	15, // 19: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
+	24, // 20: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	24, // 21: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	24, // 22: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	1,  // 23: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
+	6,  // 24: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
+	25, // 25: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	30, // 26: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	19, // 27: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
+	30, // 28: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
+	11, // 29: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
+	15, // 30: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
+	13, // 31: decree.wire.Ruling.primaries:type_name -> decree.wire.Primary
+	30, // 32: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	23, // 33: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	19, // 34: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	31, // 35: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	21, // 36: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	10, // 37: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 38: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	15, // 39: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	15, // 40: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	13, // 41: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
+	15, // 42: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
+	32, // 43: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	33, // 44: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	34, // 45: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	35, // 46: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }
@@ -1807,7 +2192,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

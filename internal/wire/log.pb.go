@@ -161,6 +161,7 @@ type Command struct {
 	//	*Command_Dismiss
 	//	*Command_Reshape
 	//	*Command_Raise
+	//	*Command_Failover
 	//	*Command_Saga
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
@@ -367,6 +368,15 @@ func (x *Command) GetRaise() *Raise {
 	return nil
 }
 
+func (x *Command) GetFailover() *Failover {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Failover); ok {
+			return x.Failover
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -475,6 +485,10 @@ type Command_Raise struct {
 	Raise *Raise `protobuf:"bytes,18,opt,name=raise,proto3,oneof"`
 }
 
+type Command_Failover struct {
+	Failover *Failover `protobuf:"bytes,19,opt,name=failover,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -524,6 +538,8 @@ func (*Command_Dismiss) isCommand_Kind() {}
 func (*Command_Reshape) isCommand_Kind() {}
 
 func (*Command_Raise) isCommand_Kind() {}
+
+func (*Command_Failover) isCommand_Kind() {}
 
 func (*Command_Saga) isCommand_Kind() {}
 
@@ -640,6 +656,10 @@ type Errand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The database that the log knows under the resource's name.
 	Identity string `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
+	// From level 2: its logged server. Only a listing is taken from another.
+	Primary *Primary `protobuf:"bytes,7,opt,name=primary,proto3" json:"primary,omitempty"`
+	// Follow the errand with a replicated write.
+	Heartbeat bool `protobuf:"varint,8,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Errand_List
@@ -687,6 +707,20 @@ func (x *Errand) GetIdentity() string {
 		return x.Identity
 	}
 	return ""
+}
+
+func (x *Errand) GetPrimary() *Primary {
+	if x != nil {
+		return x.Primary
+	}
+	return nil
+}
+
+func (x *Errand) GetHeartbeat() bool {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return false
 }
 
 func (x *Errand) GetKind() isErrand_Kind {
@@ -922,12 +956,20 @@ func (*Chunk_Coordinator) isChunk_Kind() {}
 type Errand_Report struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Prepared []*PreparedBranch      `protobuf:"bytes,1,rep,name=prepared,proto3" json:"prepared,omitempty"`
-	// Why the database would not finish the branch.
+	// Why the database would not finish the branch, or take the heartbeat.
 	Refusal    string   `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	Heuristics []*Audit `protobuf:"bytes,3,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
-	// The only role whose branches the node can finish, or empty for all.
-	Role          string         `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
-	Findings      []*api.Finding `protobuf:"bytes,5,rep,name=findings,proto3" json:"findings,omitempty"`
+	// The node's role, or empty if it can finish every role's branches.
+	Role     string         `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
+	Findings []*api.Finding `protobuf:"bytes,5,rep,name=findings,proto3" json:"findings,omitempty"`
+	// The other roles whose branches it can finish.
+	Roles []string `protobuf:"bytes,6,rep,name=roles,proto3" json:"roles,omitempty"`
+	// The rest answers an errand that has a primary. A listing tells its server, and a position for its branches.
+	Server   string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
+	Position string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	// Set if that server is not the primary.
+	Failover      *Failover `protobuf:"bytes,9,opt,name=failover,proto3" json:"failover,omitempty"`
+	Heartbeat     uint64    `protobuf:"varint,10,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +1039,41 @@ func (x *Errand_Report) GetFindings() []*api.Finding {
 	return nil
 }
 
+func (x *Errand_Report) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *Errand_Report) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Errand_Report) GetPosition() string {
+	if x != nil {
+		return x.Position
+	}
+	return ""
+}
+
+func (x *Errand_Report) GetFailover() *Failover {
+	if x != nil {
+		return x.Failover
+	}
+	return nil
+}
+
+func (x *Errand_Report) GetHeartbeat() uint64 {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return 0
+}
+
 type Errand_Audits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Audits        []*Audit               `protobuf:"bytes,1,rep,name=audits,proto3" json:"audits,omitempty"`
@@ -1052,7 +1129,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xf9\a\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xae\b\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
 	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
@@ -1072,7 +1149,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
 	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x120\n" +
 	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12*\n" +
-	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x12.\n" +
+	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x123\n" +
+	"\bfailover\x18\x13 \x01(\v2\x15.decree.wire.FailoverH\x00R\bfailover\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
@@ -1088,14 +1166,16 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
-	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xe5\x03\n" +
+	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xce\x05\n" +
 	"\x06Errand\x12\x1a\n" +
-	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
+	"\bidentity\x18\x01 \x01(\tR\bidentity\x12.\n" +
+	"\aprimary\x18\a \x01(\v2\x14.decree.wire.PrimaryR\aprimary\x12\x1c\n" +
+	"\theartbeat\x18\b \x01(\bR\theartbeat\x12\x14\n" +
 	"\x04list\x18\x02 \x01(\bH\x00R\x04list\x12-\n" +
 	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x122\n" +
 	"\x05audit\x18\x04 \x01(\v2\x1a.decree.wire.Errand.AuditsH\x00R\x05audit\x12\x14\n" +
 	"\x04role\x18\x05 \x01(\bH\x00R\x04role\x12\x1c\n" +
-	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xd3\x01\n" +
+	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xee\x02\n" +
 	"\x06Report\x127\n" +
 	"\bprepared\x18\x01 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x122\n" +
@@ -1103,7 +1183,13 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"heuristics\x18\x03 \x03(\v2\x12.decree.wire.AuditR\n" +
 	"heuristics\x12\x12\n" +
 	"\x04role\x18\x04 \x01(\tR\x04role\x12.\n" +
-	"\bfindings\x18\x05 \x03(\v2\x12.decree.v1.FindingR\bfindings\x1a4\n" +
+	"\bfindings\x18\x05 \x03(\v2\x12.decree.v1.FindingR\bfindings\x12\x14\n" +
+	"\x05roles\x18\x06 \x03(\tR\x05roles\x12\x16\n" +
+	"\x06server\x18\a \x01(\tR\x06server\x12\x1a\n" +
+	"\bposition\x18\b \x01(\tR\bposition\x121\n" +
+	"\bfailover\x18\t \x01(\v2\x15.decree.wire.FailoverR\bfailover\x12\x1c\n" +
+	"\theartbeat\x18\n" +
+	" \x01(\x04R\theartbeat\x1a4\n" +
 	"\x06Audits\x12*\n" +
 	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
 	"\x04kind\"k\n" +
@@ -1156,19 +1242,21 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
 	(*Reshape)(nil),          // 24: decree.wire.Reshape
 	(*Raise)(nil),            // 25: decree.wire.Raise
-	(*SagaCommand)(nil),      // 26: decree.wire.SagaCommand
-	(*RelayPlan)(nil),        // 27: decree.wire.RelayPlan
-	(*Delivered)(nil),        // 28: decree.wire.Delivered
-	(*Evaluation)(nil),       // 29: decree.wire.Evaluation
-	(*Ruling)(nil),           // 30: decree.wire.Ruling
-	(*RosterAnswer)(nil),     // 31: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),       // 32: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),     // 33: decree.wire.OutboxAnswer
-	(*PreparedBranch)(nil),   // 34: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 35: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 36: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 37: decree.wire.Audit
-	(*api.Finding)(nil),      // 38: decree.v1.Finding
+	(*Failover)(nil),         // 26: decree.wire.Failover
+	(*SagaCommand)(nil),      // 27: decree.wire.SagaCommand
+	(*RelayPlan)(nil),        // 28: decree.wire.RelayPlan
+	(*Delivered)(nil),        // 29: decree.wire.Delivered
+	(*Evaluation)(nil),       // 30: decree.wire.Evaluation
+	(*Ruling)(nil),           // 31: decree.wire.Ruling
+	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),       // 33: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),     // 34: decree.wire.OutboxAnswer
+	(*Primary)(nil),          // 35: decree.wire.Primary
+	(*PreparedBranch)(nil),   // 36: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),       // 37: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil), // 38: decree.wire.CoordinatorChunk
+	(*Audit)(nil),            // 39: decree.wire.Audit
+	(*api.Finding)(nil),      // 40: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1189,30 +1277,33 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
 	24, // 16: decree.wire.Command.reshape:type_name -> decree.wire.Reshape
 	25, // 17: decree.wire.Command.raise:type_name -> decree.wire.Raise
-	26, // 18: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	27, // 19: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
-	28, // 20: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	29, // 21: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	30, // 22: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
-	5,  // 23: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 24: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
-	31, // 25: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	32, // 26: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	33, // 27: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	11, // 28: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	8,  // 29: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
-	34, // 30: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	35, // 31: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	36, // 32: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	34, // 33: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	37, // 34: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	38, // 35: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	37, // 36: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	26, // 18: decree.wire.Command.failover:type_name -> decree.wire.Failover
+	27, // 19: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	28, // 20: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	29, // 21: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	30, // 22: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	31, // 23: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	5,  // 24: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	7,  // 25: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	32, // 26: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	33, // 27: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	34, // 28: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	35, // 29: decree.wire.Errand.primary:type_name -> decree.wire.Primary
+	11, // 30: decree.wire.Errand.finish:type_name -> decree.wire.Finish
+	8,  // 31: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	36, // 32: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	37, // 33: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	38, // 34: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	36, // 35: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
+	39, // 36: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
+	40, // 37: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
+	26, // 38: decree.wire.Errand.Report.failover:type_name -> decree.wire.Failover
+	39, // 39: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1244,6 +1335,7 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Dismiss)(nil),
 		(*Command_Reshape)(nil),
 		(*Command_Raise)(nil),
+		(*Command_Failover)(nil),
 		(*Command_Saga)(nil),
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),

@@ -47,8 +47,8 @@ func (id ID) gtrid() string {
 
 func (id ID) bqual() string { return fmt.Sprintf("%s:%x", id.Resource, id.Number) }
 
-// literal is the id as it stands in a statement.
-func (id ID) literal(database api.Database) string {
+// Literal is the id as it stands in a statement.
+func (id ID) Literal(database api.Database) string {
 	if database == api.Database_mysql {
 		return fmt.Sprintf("'%s','%s'", id.gtrid(), id.bqual())
 	}
@@ -56,7 +56,7 @@ func (id ID) literal(database api.Database) string {
 }
 
 // Parse reads a gid, or a gtrid and a bqual with a colon between. It reports
-// false for anything that literal would not have written.
+// false for anything that Literal would not have written.
 func Parse(gid string) (ID, bool) {
 	parts := strings.Split(gid, ":")
 	if len(parts) != 5 || !ValidCluster(parts[1]) || CheckResourceName(parts[3]) != nil {

@@ -17,7 +17,7 @@ func TestTheLayoutIsPinned(t *testing.T) {
 		api.Database_postgres: "'" + gtrid + ":orders:ff'",
 		api.Database_mysql:    "'" + gtrid + "','orders:ff'",
 	} {
-		if got := sample.literal(database); got != want {
+		if got := sample.Literal(database); got != want {
 			t.Errorf("in %v the id is %s, want %s", database, got, want)
 		}
 	}
@@ -45,7 +45,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(gid)
 	}
 	f.Fuzz(func(t *testing.T, gid string) {
-		if id, ok := Parse(gid); ok && (id.literal(api.Database_postgres) != "'"+gid+"'" || strings.ContainsAny(gid, `'\ `)) {
+		if id, ok := Parse(gid); ok && (id.Literal(api.Database_postgres) != "'"+gid+"'" || strings.ContainsAny(gid, `'\ `)) {
 			t.Errorf("%q parses as %+v", gid, id)
 		}
 	})

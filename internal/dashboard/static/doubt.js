@@ -10,6 +10,8 @@ import { badge, empty, heading, muted, nameLink, note, row, table } from "./part
 // Under load, many are prepared at any moment. Those are not worth a row that is gone before it is read.
 const lingeringMs = 1000;
 
+const fates = { by_hand: "finished by hand", lost: "lost in a fail-over", maybe_lost: "maybe lost in a fail-over" };
+
 /** @type {(name: string, id: string) => Element} */
 const subject = (name, id) => (name ? nameLink(name) : h("code", { class: "name", title: id }, id));
 
@@ -21,18 +23,20 @@ export const transactionTable = (transactions) =>
       h("strong", { class: "wrap" }, [...new Set(t.waits_for)].join(", ")))));
 
 /** @param {import("./api.js").Overview} overview */
-export function doubt({ transactions: { transactions, unreachable, heuristics }, transaction_count: count, recalled }) {
-  const lingering = transactions.filter((t) => t.age_ms >= lingeringMs || unreachable.length > 0);
+export function doubt({ status, transactions: { transactions, unreachable, heuristics }, transaction_count: count, recalled }) {
+  const lingering = transactions.filter((t) => t.age_ms >= lingeringMs || t.state === "held" || unreachable.length > 0);
   const missing = unreachable.filter((name) => !recalled.includes(name));
   const others = count - lingering.length;
+  const unlisted = status.heuristics - heuristics.length;
   const nothing = unreachable.length > 0 ? "Nothing is in doubt, as far as this node knows." : "Nothing has been in doubt for over a second.";
   return [
     heading("In doubt", others > 0 && muted(`${number(others)} younger not shown`)),
     recalled.length > 0 && note(`For ${listed(recalled)}, this is the node's own replica, which may be behind.`),
     missing.length > 0 && note(`The part of ${listed(missing)} is missing, for lack of an answer.`),
     lingering.length > 0 ? transactionTable(lingering) : empty(nothing),
-    heuristics.length > 0 && heading("Finished by hand, against the outcome"),
-    heuristics.length > 0 && table(["Transaction", "Resource", "Should have"], heuristics.map((each) =>
-      row(subject(each.name, each.transaction), each.resource, badge(each.outcome)))),
+    heuristics.length > 0 && heading("Split: a branch has not ended as its transaction did",
+      unlisted > 0 && muted(`${number(unlisted)} more in decree txns`)),
+    heuristics.length > 0 && table(["Transaction", "Resource", "Should have", "But was"], heuristics.map((each) =>
+      row(subject(each.name, each.transaction), each.resource, badge(each.outcome), h("span", { class: "wrap" }, fates[each.kind])))),
   ];
 }

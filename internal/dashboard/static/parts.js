@@ -11,7 +11,7 @@ const tones = {
   committed: "good", completed: "good", done: "good", reachable: "good", delivering: "good",
   running: "busy", open: "busy", undecided: "busy",
   compensating: "warn", compensated: "warn", aborted: "warn", unknown: "warn",
-  stuck: "bad", failed: "bad", failing: "bad", unreachable: "bad",
+  stuck: "bad", held: "bad", failed: "bad", failing: "bad", unreachable: "bad",
 };
 
 /** @type {(word: string, tone?: string) => Element} */

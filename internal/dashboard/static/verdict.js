@@ -30,7 +30,8 @@ function troubles({ status, transactions, sagas, relays }) {
   const stuck = sagas?.stuck ?? 0;
   return [
     about(namesOf(nodesOf(status).filter(({ up }) => !up)), "is unreachable", "are unreachable"),
-    transactions.heuristics.length > 0 && `${counted(transactions.heuristics.length, "heuristic outcome")} to mend.`,
+    status.heuristics > 0 && `${counted(status.heuristics, "heuristic outcome")} to mend.`,
+    transactions.transactions.some((t) => t.state === "held") && "A branch is held until an operator decides it.",
     about(namesOf(status.resources.filter(({ reachable }) => !reachable)), "does not answer", "do not answer"),
     about(namesOf(status.groups.filter((group) => shareUsed(group) > alarmingShare)), "is nearly full", "are nearly full"),
     about([...new Set(lagging)], "lags", "lag"),

@@ -23,9 +23,12 @@ const (
 	Wait Verdict = iota
 	Commit
 	RollBack
+	// Hold is for a branch whose outcome is not known any more. An operator decides it.
+	Hold
 )
 
-// VerdictOn tells a prepared branch its fate, from its attempt's record.
+// VerdictOn tells a prepared branch its fate, from its attempt's record. That a
+// record is gone does not settle it for a SQL branch; only [State.Verdict] can.
 func VerdictOn(attempt *wire.Attempt, participant string, number uint64) Verdict {
 	switch attempt.GetState() {
 	case wire.Attempt_COMMITTED:
@@ -33,11 +36,22 @@ func VerdictOn(attempt *wire.Attempt, participant string, number uint64) Verdict
 			return Commit
 		}
 		return RollBack
-	case wire.Attempt_ABORTED, wire.Attempt_FORGOTTEN:
+	case wire.Attempt_ABORTED:
 		return RollBack
 	default:
 		return Wait
 	}
+}
+
+// Verdict tells a prepared branch its fate. A SQL branch must have been listed on its resource's Primary.
+func (s *State) Verdict(participant string, branch fsm.BranchID) Verdict {
+	if attempt := s.Attempt(branch.Attempt); attempt.GetState() != wire.Attempt_FORGOTTEN {
+		return VerdictOn(attempt, participant, branch.Number)
+	}
+	if r := s.resources[participant]; r != nil {
+		return r.verdict(branch)
+	}
+	return RollBack
 }
 
 func findBallot(attempt *wire.Attempt, participant string, number uint64) *wire.Ballot {
@@ -107,9 +121,10 @@ func (s *State) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	if len(command.GetBallots()) > MaxBranches {
 		return s.conclude(attempt, command.GetRequest(), tooManyBranches())
 	}
-	switch refused, stranger := count(attempt, command), s.stranger(command.GetBallots()); {
-	case stranger != nil:
-		return s.conclude(attempt, command.GetRequest(), stranger)
+	misplaced := s.misplaced(attempt, command.GetBallots())
+	switch refused := count(attempt, command); {
+	case misplaced != nil:
+		return s.conclude(attempt, command.GetRequest(), misplaced)
 	case refused:
 		return s.conclude(attempt, command.GetRequest(), command.GetRefusal())
 	case len(attempt.GetBallots()) > MaxBranches:
@@ -138,7 +153,7 @@ func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
 		}
 		ballot.Member = ballot.GetMember() || closing && cast.GetMember()
 		if ballot.GetVote() == wire.Ballot_NONE {
-			ballot.Vote, ballot.Xid = cast.GetVote(), cast.GetXid()
+			ballot.Vote, ballot.Xid, ballot.Position = cast.GetVote(), cast.GetXid(), cast.GetPosition()
 			refused = refused || cast.GetVote() == wire.Ballot_REFUSED
 		}
 	}

@@ -18,11 +18,15 @@ type Machine interface {
 	Lookup(*wire.Lookup) *wire.Ruling
 
 	Attempt(fsm.ID) *wire.Attempt
+	Verdict(participant string, branch fsm.BranchID) Verdict
 	Commits() uint64
 	LastSweep(participant string) *wire.Swept
 
 	Bindings() []*wire.Binding
+	Primary(resource string) *wire.Primary
 	Audits(resource string) map[fsm.BranchID]*wire.Audit
+	Confirmed(resource string, branch fsm.BranchID) bool
+	Forgettable(resource string, window time.Duration) bool
 
 	Sagas() *sagas.State
 	Relays() []*wire.RelayPlan

@@ -14,7 +14,10 @@ import (
 
 // EndsRequest reports whether a refusal is the request's own, so that another
 // attempt would not help.
-func EndsRequest(cause api.Cause) bool { return cause == api.Cause_stale_read || UsesName(cause) }
+func EndsRequest(cause api.Cause) bool {
+	// A wrong database lies in the set-up. It uses a name up only if the caller aborts that name.
+	return cause == api.Cause_stale_read || UsesName(cause) && cause != api.Cause_wrong_resource
+}
 
 // UsesName reports whether a refusal lies in the caller's operations. Other
 // refusals come from timing, and leave the name free for another try.

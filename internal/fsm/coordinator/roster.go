@@ -37,4 +37,5 @@ func (s *State) raise(level uint32) {
 	s.roster = proto.CloneOf(s.roster)
 	s.roster.Level = level
 	s.roster.Version++
+	s.adoptCommits()
 }

@@ -21,7 +21,12 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		first.Sweeps = append(first.Sweeps, s.sweeps[participant].Swept)
 	}
 	first.Bindings, first.Relays = s.Bindings(), s.relays
-	audits, heuristics := s.audits.sorted(), s.heuristics.sorted()
+	var due, confirmed []audits
+	for _, name := range slices.Sorted(maps.Keys(s.resources)) {
+		r := s.resources[name]
+		first.Primaries, due, confirmed = append(first.Primaries, r.primary), append(due, r.due.Copy()), append(confirmed, r.confirmed.Copy())
+	}
+	heuristics := values(s.heuristics.Copy())
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
 
@@ -42,13 +47,18 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 				return
 			}
 		}
-		auditBytes := func(*wire.Audit) int { return attemptBytes }
-		for batch := range fsm.Batches(slices.Values(audits), auditBytes) {
+		auditSize := func(*wire.Audit) int { return auditBytes }
+		for batch := range fsm.Batches(values(due...), auditSize) {
 			if !emit(&wire.CoordinatorChunk{Audits: batch}) {
 				return
 			}
 		}
-		for batch := range fsm.Batches(slices.Values(heuristics), auditBytes) {
+		for batch := range fsm.Batches(values(confirmed...), auditSize) {
+			if !emit(&wire.CoordinatorChunk{Confirmed: batch}) {
+				return
+			}
+		}
+		for batch := range fsm.Batches(heuristics, auditSize) {
 			if !emit(&wire.CoordinatorChunk{Heuristics: batch}) {
 				return
 			}
@@ -114,8 +124,22 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 		s.bind(binding)
 	}
 	s.relays = append(s.relays, chunk.GetRelays()...)
-	s.audits.add(chunk.GetAudits()...)
-	s.heuristics.add(chunk.GetHeuristics()...)
+	s.restoreResources(chunk)
 	s.requests.Restore(chunk.GetRequests())
 	return s.sagas.Restore(chunk.GetSagas())
+}
+
+func (s *State) restoreResources(chunk *wire.CoordinatorChunk) {
+	for _, primary := range chunk.GetPrimaries() {
+		s.resource(primary.GetResource()).primary = primary
+	}
+	for _, audit := range chunk.GetAudits() {
+		s.resource(audit.GetResource()).due.Set(branchOf(audit), audit)
+	}
+	for _, audit := range chunk.GetConfirmed() {
+		s.resource(audit.GetResource()).confirmed.Set(branchOf(audit), audit)
+	}
+	for _, audit := range chunk.GetHeuristics() {
+		s.heuristics.Set(keyOf(audit), audit)
+	}
 }

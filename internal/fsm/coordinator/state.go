@@ -10,6 +10,8 @@
 //   - A commit is remembered until its id has expired and every member is known
 //     to be finished. So a branch that is still prepared under a forgotten
 //     attempt did not commit.
+//   - A SQL branch's commit is remembered for longer, since a fail-over can take
+//     its end back. One that may have been forgotten is never rolled back.
 package coordinator
 
 import (
@@ -43,8 +45,8 @@ type State struct {
 	names    names
 
 	bindings   map[string]*wire.Binding // by resource
-	audits     audits                   // SQL branches whose end is still to be checked
-	heuristics audits                   // those that ended against their outcome
+	resources  map[string]*resource     // every name that is or was bound
+	heuristics fsm.Memory[auditKey, *wire.Audit]
 
 	sagas  *sagas.State
 	relays []*wire.RelayPlan // by name
@@ -62,7 +64,8 @@ func New() *State {
 		requests: fsm.NewRequests(),
 		names:    newNames(),
 
-		bindings: map[string]*wire.Binding{}, audits: audits{}, heuristics: audits{},
+		bindings: map[string]*wire.Binding{}, resources: map[string]*resource{},
+		heuristics: fsm.NewMemory[auditKey, *wire.Audit](),
 
 		sagas: sagas.New(),
 	}
@@ -113,6 +116,8 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		ruling.Objection = s.unbind(kind.Unbind.GetResource())
 	case *wire.Command_Audited:
 		s.audited(kind.Audited)
+	case *wire.Command_Failover:
+		s.failOver(kind.Failover)
 	case *wire.Command_Dismiss:
 		ruling.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
 	case *wire.Command_AddRelay:
@@ -158,7 +163,7 @@ func (s *State) Attempt(id fsm.ID) *wire.Attempt {
 func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
 	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
 	for _, id := range lookup.GetAttempts() {
-		ruling.Attempts = append(ruling.Attempts, s.Attempt(fsm.IDOf(id)))
+		ruling.Attempts = append(ruling.Attempts, s.recall(fsm.IDOf(id)))
 	}
 	if lookup.GetOpen() {
 		for _, record := range s.open.All() {
@@ -169,7 +174,14 @@ func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
 		}
 	}
 	if lookup.GetResources() {
-		ruling.Bindings, ruling.Heuristics = s.Bindings(), s.heuristics.sorted()
+		ruling.Bindings = s.Bindings()
+		for _, binding := range ruling.GetBindings() {
+			ruling.Primaries = append(ruling.Primaries, s.Primary(binding.GetResource()))
+		}
+	}
+	if lookup.GetResources() && !lookup.GetSkipHeuristics() {
+		ruling.Heuristics = first(maxListedHeuristics, values(s.heuristics))
+		ruling.MoreHeuristics = uint32(s.heuristics.Len() - len(ruling.GetHeuristics()))
 	}
 	return ruling
 }
@@ -179,12 +191,18 @@ func (s *State) Survey() *wire.Survey {
 	return &wire.Survey{Used: s.used(), Quota: s.charter.GetPlan().GetQuota()}
 }
 
-// attemptBytes is what a typical attempt's record counts toward the quota.
-const attemptBytes = 512
+// What a typical record counts toward the quota.
+const (
+	attemptBytes = 512
+	auditBytes   = 320
+)
 
 func (s *State) used() int64 {
-	attempts := s.open.Len() + s.decided.Len() + s.overdue.Len() + len(s.audits) + len(s.heuristics)
-	return int64(attempts)*attemptBytes + s.requests.Bytes() + s.names.bytes + s.sagas.Bytes()
+	attempts, audits := s.open.Len()+s.decided.Len()+s.overdue.Len(), s.heuristics.Len()
+	for _, r := range s.resources {
+		audits += r.due.Len() + r.confirmed.Len()
+	}
+	return int64(attempts)*attemptBytes + int64(audits)*auditBytes + s.requests.Bytes() + s.names.bytes + s.sagas.Bytes()
 }
 
 func (s *State) full() bool { return s.used() >= s.charter.GetPlan().GetQuota() }

@@ -23,7 +23,7 @@ type Table struct {
 	resource string
 	table    eventtable.Table
 	dialect  dialect
-	db       *sql.DB
+	db       *database.Pool
 	catalog  *database.Catalog
 	// limit shrinks while events are large, since the database sends all that was asked for.
 	limit int
@@ -39,12 +39,12 @@ func OpenTable(plan *wire.RelayPlan, databases dburl.Databases, catalog *databas
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{resource: plan.GetResource(), table: table, dialect: postgres{table}, db: db.Another(), catalog: catalog, limit: 1}
+	t := &Table{resource: plan.GetResource(), table: table, dialect: postgres{table}, catalog: catalog, limit: 1}
 	if db.Kind == api.Database_mysql {
 		t.dialect = &mysql{table: table}
 	}
-	t.db.SetMaxOpenConns(tableConnections)
-	return t, nil
+	t.db, err = catalog.OpenPool(t.resource, tableConnections)
+	return t, err
 }
 
 // Close implements Source.
@@ -53,7 +53,7 @@ func (t *Table) Close() { _ = t.db.Close() } // nothing is left to write
 // Read implements Source.
 func (t *Table) Read(ctx context.Context, skip []string) (batch Batch, _ error) {
 	bytes := 0
-	err := t.with(ctx, func(conn *sql.Conn) error {
+	err := t.withLasting(ctx, func(conn *sql.Conn) error {
 		rows, err := t.dialect.first(ctx, conn, skip, t.limit)
 		if err != nil {
 			return err
@@ -68,7 +68,7 @@ func (t *Table) Read(ctx context.Context, skip []string) (batch Batch, _ error) 
 			batch.Events, bytes = append(batch.Events, pending), bytes+event.Bytes()
 		}
 		return rows.Err()
-	})
+	}, func() bool { return len(batch.Events) > 0 })
 	if err != nil {
 		return Batch{}, err
 	}

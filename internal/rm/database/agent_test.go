@@ -102,11 +102,11 @@ func TestPostgresTellsHowABranchEnded(t *testing.T) {
 		listed, err := f.Prepared(clustertest.Context(t))
 		must(t, err)
 		audits := []*wire.Audit{{Xid: listed[0].XID, Commit: commit}, {Xid: listed[0].XID, Commit: !commit}, {Xid: 1 << 60}}
-		if early, err := f.Audit(clustertest.Context(t), audits); err != nil || len(early) > 0 {
+		if early, _, err := f.Audit(clustertest.Context(t), audits); err != nil || len(early) > 0 {
 			t.Fatalf("while it is prepared: %v, %v", early, err)
 		}
 		f.Run(t, id.Finish(f.Kind, commit))
-		if got, err := f.Audit(clustertest.Context(t), audits); err != nil || len(got) != 1 || got[0].GetCommit() == commit {
+		if got, _, err := f.Audit(clustertest.Context(t), audits); err != nil || len(got) != 1 || got[0].GetCommit() == commit {
 			t.Errorf("after commit=%t the heuristics are %v, %v", commit, got, err)
 		}
 	}

@@ -60,7 +60,7 @@ func reach(t *testing.T, url string) database.Resource {
 		dialect = &mysql.Dialect{}
 	}
 	clock := route.NewClock(rand.Uint64)
-	agent := database.NewAgent(cluster, name, db.Kind, db.DB, dialect, clock)
+	agent := database.NewAgent(cluster, name, db, dialect, clock)
 	binding, err := agent.Binding(clustertest.Context(t))
 	if err != nil {
 		binding = &wire.Binding{Resource: name, Database: db.Kind} // the findings say why

@@ -3,7 +3,8 @@
 //
 // The coordinator's leader need not reach a database itself: its errands go to
 // any node that does. Every errand carries the identity that the log has bound
-// to the resource's name, and runs only on a connection that has it.
+// to the resource's name, and runs only on a connection that has it, to a server
+// that takes writes. All but a listing run only on the server that the log knows.
 package database
 
 import (
@@ -29,12 +30,28 @@ type Dialect interface {
 	List(context.Context, *sql.Conn) ([]Prepared, error)
 	// Finish ends a branch, if it is prepared.
 	Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error
-	// Committed tells how transactions ended. It leaves out those of which it cannot tell.
-	Committed(ctx context.Context, conn *sql.Conn, xids []uint64) (map[uint64]bool, error)
-	// Role is the only one whose branches this connection can finish, or empty for all.
-	Role(context.Context, *sql.Conn) (string, error)
-	// Diagnose checks the settings and privileges.
+	// Roles are those whose branches this connection can finish, its own first. None means all.
+	Roles(context.Context, *sql.Conn) ([]string, error)
+	// Diagnose checks the settings and privileges. It may leave the connection broken.
 	Diagnose(context.Context, *sql.Conn) []*api.Finding
+
+	// Heartbeat commits a write of Decree's own, and waits for the disk and for the replicas
+	// that the database's settings ask for. Those then have all that came before it.
+	// Its number is above 0, and above every earlier one's.
+	Heartbeat(context.Context, *sql.Conn) (uint64, error)
+	// Progress returns a number that no heartbeat on this server is above, and a
+	// position for the branches that have just been listed.
+	Progress(context.Context, *sql.Conn) (heartbeat uint64, position string, _ error)
+	// Follow tells how this server relates to the one before, or why it cannot take that one's place.
+	Follow(ctx context.Context, conn *sql.Conn, server, previous string) (Succession, error)
+	// Audit tells what is wrong with branches that are no longer prepared. It leaves the sound ones out.
+	Audit(context.Context, *sql.Conn, []*wire.Audit) (map[*wire.Audit]api.Heuristic_Kind, error)
+}
+
+// Succession is how one server has followed another. See wire.Failover.
+type Succession struct {
+	Restart bool
+	Fork    uint64
 }
 
 // Prepared is a branch as its database lists it.
@@ -71,9 +88,11 @@ func branchOf(id xa.ID) fsm.BranchID {
 		High: order.Uint64(a[8:]), Low: order.Uint32(a[16:]), Coordinator: order.Uint32(a[20:])}}
 }
 
-// Resource is a bound resource, as any node reaches it. It implements rm.Participant and rm.Auditor.
+// Resource is a bound resource, as any node reaches it. It implements rm.Database.
 type Resource struct {
 	Binding *wire.Binding
+	// Primary is nil at level 1.
+	Primary *wire.Primary
 	Router  *route.Router
 }
 
@@ -81,41 +100,59 @@ type Resource struct {
 func (r Resource) Name() string { return r.Binding.GetResource() }
 
 func (r Resource) call(errand *wire.Errand) *wire.Call {
-	errand.Identity = r.Binding.GetIdentity()
+	errand.Identity, errand.Primary = r.Binding.GetIdentity(), r.Primary
 	return &wire.Call{Group: r.Name(), Kind: &wire.Call_Errand{Errand: errand}}
 }
 
+// send returns the report even with an error, if that is the database's refusal.
 func (r Resource) send(ctx context.Context, errand *wire.Errand) (*wire.Errand_Report, error) {
 	result, err := r.Router.Call(ctx, r.call(errand))
+	if refusal := result.GetReport().GetRefusal(); refusal != "" {
+		err = errors.New(refusal)
+	}
 	return result.GetReport(), err
 }
 
 // Prepared implements rm.Participant.
 func (r Resource) Prepared(ctx context.Context) ([]rm.Branch, error) {
-	report, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_List{List: true}})
-	return rm.BranchesOf(report.GetPrepared()), err
+	listing, err := r.List(ctx)
+	return listing.Branches, err
+}
+
+// List implements rm.Database.
+func (r Resource) List(ctx context.Context) (rm.Listing, error) { return r.list(ctx, false) }
+
+// ListReplicated is List, as the ground for a vote. A branch shows before its prepare has reached a standby.
+func (r Resource) ListReplicated(ctx context.Context) (rm.Listing, error) {
+	return r.list(ctx, r.Primary != nil)
+}
+
+func (r Resource) list(ctx context.Context, heartbeat bool) (rm.Listing, error) {
+	report, err := r.send(ctx, &wire.Errand{Heartbeat: heartbeat, Kind: &wire.Errand_List{List: true}})
+	if err != nil {
+		return rm.Listing{}, err
+	}
+	return rm.Listing{Branches: rm.BranchesOf(report.GetPrepared()),
+		Server: report.GetServer(), Position: report.GetPosition(), Failover: report.GetFailover()}, nil
 }
 
 // Finish implements rm.Participant.
 func (r Resource) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	report, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}})
-	if report.GetRefusal() != "" {
-		return errors.New(report.GetRefusal())
-	}
+	_, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}})
 	return err
 }
 
-// Audit implements rm.Auditor.
-func (r Resource) Audit(ctx context.Context, audits []*wire.Audit) ([]*wire.Audit, error) {
-	report, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Audit{Audit: &wire.Errand_Audits{Audits: audits}}})
-	return report.GetHeuristics(), err
+// Audit implements rm.Database.
+func (r Resource) Audit(ctx context.Context, audits []*wire.Audit) (heuristics []*wire.Audit, heartbeat uint64, _ error) {
+	report, err := r.send(ctx, &wire.Errand{Heartbeat: r.Primary != nil, Kind: &wire.Errand_Audit{Audit: &wire.Errand_Audits{Audits: audits}}})
+	return report.GetHeuristics(), report.GetHeartbeat(), err
 }
 
 // Describe tells an application how to recognize the database.
 func (r Resource) Describe(ctx context.Context) (*api.Resource, error) {
 	report, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Role{Role: true}})
 	return &api.Resource{Name: r.Name(), Database: r.Binding.GetDatabase(), Identity: r.Binding.GetIdentity(),
-		IdentityQuery: xa.IdentityQuery(r.Binding.GetDatabase()), Role: report.GetRole()}, err
+		IdentityQuery: xa.IdentityQuery(r.Binding.GetDatabase()), Role: report.GetRole(), Roles: report.GetRoles()}, err
 }
 
 // Diagnose has one node check the database.

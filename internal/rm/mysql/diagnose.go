@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,7 @@ import (
 )
 
 // Diagnose implements database.Dialect.
-func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
+func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 	var user, name, flush, syncBinlog string
 	var binlog bool
 	var others sql.NullString
@@ -35,12 +36,62 @@ func (*Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 			"ALTER TABLE ... ENGINE=InnoDB for each that a transaction writes"),
 		checkPrivileges(ctx, conn, account),
 	}
+	use := "USE `" + strings.ReplaceAll(name, "`", "``") + "`; "
 	var identity, role string
 	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &role); err != nil {
 		findings = append(findings, database.Finding("decree_identity", false, err.Error(),
-			"USE `"+strings.ReplaceAll(name, "`", "``")+"`; "+createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
+			use+createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
 	}
-	return findings
+	if binlog {
+		findings = append(findings, checkPromotion(ctx, conn, account))
+	}
+	findings = append(findings, checkReplication(ctx, conn, binlog))
+	// This comes last, since a write that waits for ever ends the connection.
+	heartbeat := database.Finding("heartbeat", true, "the node's writes are acknowledged", "")
+	if _, err := d.Heartbeat(ctx, conn); missing(err) {
+		heartbeat = database.Finding("heartbeat", false, "the node cannot write to decree_heartbeat, so no commit is forgotten and no event is relayed",
+			use+createHeartbeat+"; GRANT SELECT, INSERT, UPDATE ON decree_heartbeat TO "+account+";")
+	} else if err != nil {
+		heartbeat = database.Finding("heartbeat", false, "a write is not acknowledged: "+err.Error(), "see that the server takes writes, and that its replica is in reach")
+	}
+	return append(findings, heartbeat)
+}
+
+func checkPromotion(ctx context.Context, conn *sql.Conn, account string) *api.Finding {
+	if err := checkApplied(ctx, conn); err != nil && !errors.Is(err, errApplying) {
+		privilege := "REPLICATION CLIENT"
+		if strings.Contains(err.Error(), "SLAVE MONITOR") {
+			privilege = "SLAVE MONITOR"
+		}
+		return database.Finding("fail-over", false, err.Error(), "GRANT "+privilege+" ON *.* TO "+account+";")
+	}
+	return database.Finding("fail-over", true, "the node can tell when a promoted replica has applied its relay log", "")
+}
+
+func checkReplication(ctx context.Context, conn *sql.Conn, binlog bool) *api.Finding {
+	if !binlog {
+		return database.Finding("replication", true, "none: the binary log is off", "")
+	}
+	values := map[string]string{}
+	for _, what := range []string{"VARIABLES", "STATUS"} {
+		rows, err := show(ctx, conn, "SHOW GLOBAL "+what+" WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name = 'gtid_mode'")
+		if err != nil {
+			return database.Finding("replication", false, err.Error(), "try again")
+		}
+		for _, row := range rows {
+			values[strings.TrimPrefix(modernWords.Replace(strings.ToLower(row["Variable_name"])), "rpl_semi_sync_source_")] = row["Value"]
+		}
+	}
+	finding := &api.Finding{Check: "replication", Ok: true, Mend: "to lose none, use semi-synchronous replication with AFTER_SYNC and a long time-out",
+		Detail: "asynchronous, if there is a replica; a fail-over can split transactions, which are then reported"}
+	if values["enabled"] == "ON" {
+		finding = database.Finding("replication", values["status"] == "ON", fmt.Sprintf("semi-synchronous (%s) with %s connected, and asynchronous after %s ms without an answer",
+			values["wait_point"], values["clients"], values["timeout"]), "it has turned asynchronous; bring a replica back")
+	}
+	if mode, mysql := values["gtid_mode"]; mysql && mode != "ON" {
+		finding.Detail += "; without gtid_mode, every fail-over reports its last commits as maybe lost"
+	}
+	return finding
 }
 
 // Older servers lose a prepared branch at a disconnect (MariaDB), or in a crash

@@ -101,10 +101,5 @@ func (*Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit boo
 	return err
 }
 
-// Committed implements database.Dialect. The server keeps no trace of how a branch ended.
-func (*Dialect) Committed(context.Context, *sql.Conn, []uint64) (map[uint64]bool, error) {
-	return map[uint64]bool{}, nil
-}
-
-// Role implements database.Dialect. Whoever may list branches may finish them.
-func (*Dialect) Role(context.Context, *sql.Conn) (string, error) { return "", nil }
+// Roles implements database.Dialect. Whoever may list branches may finish them.
+func (*Dialect) Roles(context.Context, *sql.Conn) ([]string, error) { return nil, nil }

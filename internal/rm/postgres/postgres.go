@@ -5,9 +5,12 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/rm/database"
@@ -28,17 +31,18 @@ func (Dialect) Enroll(ctx context.Context, conn *sql.Conn) error {
 		return err
 	case s.versionNumber < oldestVersion:
 		return fmt.Errorf("PostgreSQL %s is too old; 13 or later is needed", s.version)
-	case s.standby:
-		return fmt.Errorf("the PostgreSQL %s server is a standby; the primary is needed", s.version)
 	}
 	return nil
 }
+
+// maySetRole is the privilege for SET ROLE, which version 16 has split from membership. A superuser has it on every role.
+const maySetRole = `CASE WHEN current_setting('server_version_num')::int >= 160000 THEN 'SET' ELSE 'MEMBER' END`
 
 // The view covers every database, but a branch can be finished only from its own.
 // It has the low half of each xid; the high half is that of the nearest recent one.
 const listQuery = `SELECT gid, greatest(0, extract(epoch FROM clock_timestamp() - prepared))::float8,
 	transaction::text::int8, pg_snapshot_xmax(pg_current_snapshot())::text::int8,
-	CASE WHEN owner = current_user OR current_setting('is_superuser')::bool THEN '' ELSE concat(owner) END
+	CASE WHEN pg_has_role(owner, ` + maySetRole + `) THEN '' ELSE concat(owner) END
 	FROM pg_prepared_xacts WHERE database = current_database()`
 
 // List implements database.Dialect.
@@ -66,81 +70,65 @@ func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, e
 
 // Finish implements database.Dialect.
 func (Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error {
-	_, err := conn.ExecContext(ctx, id.Finish(api.Database_postgres, commit))
+	const notAllowed = "42501"
+	statement := id.Finish(api.Database_postgres, commit)
+	_, err := conn.ExecContext(ctx, statement)
+	if state, _ := xa.ErrorCodes(err); state == notAllowed {
+		err = runAsOwner(ctx, conn, id, statement)
+	}
 	if xa.Gone(err) {
 		return nil // or still preparing, in which case a later sweep lists it
 	}
 	return err
 }
 
-// An xid from the future would fail the whole query.
-const endsQuery = `SELECT xid::text, pg_xact_status(xid) FROM unnest($1::text::xid8[]) AS xid
-	WHERE xid < pg_snapshot_xmax(pg_current_snapshot())`
+// runAsOwner takes on the role that prepared a branch, since being a member of it is not enough.
+//
+// The statement cannot run in a transaction, so SET LOCAL will not do. The three go out in one
+// write, and PgBouncer keeps its server connection until all are answered. So no other client gets the role.
+func runAsOwner(ctx context.Context, conn *sql.Conn, id xa.ID, statement string) error {
+	return withDriver(conn, func(pg *pgconn.PgConn) error {
+		pipeline := pg.StartPipeline(ctx)
+		for _, each := range []string{
+			"SELECT set_config('role', owner, false) FROM pg_prepared_xacts WHERE gid = " + id.Literal(api.Database_postgres), statement, "RESET ROLE",
+		} {
+			pipeline.SendQueryParams(each, nil, nil, nil, nil)
+			pipeline.SendPipelineSync()
+		}
+		return errors.Join(pipeline.Flush(), pipeline.Close())
+	})
+}
 
-// Committed implements database.Dialect.
-func (Dialect) Committed(ctx context.Context, conn *sql.Conn, xids []uint64) (map[uint64]bool, error) {
-	array := "{" + strings.Join(strings.Fields(strings.Trim(fmt.Sprint(xids), "[]")), ",") + "}"
-	rows, err := conn.QueryContext(ctx, endsQuery, array)
+func withDriver(conn *sql.Conn, use func(*pgconn.PgConn) error) error {
+	return conn.Raw(func(driver any) error {
+		own, ok := driver.(*stdlib.Conn)
+		if !ok {
+			return fmt.Errorf("the connection is a %T, and not pgx's", driver)
+		}
+		return use(own.Conn().PgConn())
+	})
+}
+
+const rolesQuery = `SELECT rolname::text FROM pg_roles WHERE NOT current_setting('is_superuser')::bool
+	AND pg_has_role(oid, ` + maySetRole + `) ORDER BY rolname <> current_user, rolname`
+
+// Roles implements database.Dialect.
+func (Dialect) Roles(ctx context.Context, conn *sql.Conn) ([]string, error) {
+	return column(ctx, conn, rolesQuery)
+}
+
+func column(ctx context.Context, conn *sql.Conn, query string) (values []string, _ error) {
+	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	ends := map[uint64]bool{}
 	for rows.Next() {
-		var xid uint64
-		var status sql.NullString // NULL once it is too old
-		if err := rows.Scan(&xid, &status); err != nil {
+		var value string
+		if err := rows.Scan(&value); err != nil {
 			return nil, err
 		}
-		if status.String == "committed" || status.String == "aborted" {
-			ends[xid] = status.String == "committed"
-		}
+		values = append(values, value)
 	}
-	return ends, rows.Err()
-}
-
-// Role implements database.Dialect.
-func (Dialect) Role(ctx context.Context, conn *sql.Conn) (string, error) {
-	s, err := readSettings(ctx, conn)
-	if s.superuser {
-		return "", err
-	}
-	return s.role, err
-}
-
-type settings struct {
-	version, role              string
-	versionNumber, maxPrepared int
-	maxConnections             int
-	superuser, standby, fsync  bool
-}
-
-func readSettings(ctx context.Context, conn *sql.Conn) (s settings, err error) {
-	err = conn.QueryRowContext(ctx, `SELECT current_setting('server_version'), current_user::text,
-		current_setting('server_version_num')::int, current_setting('max_prepared_transactions')::int,
-		current_setting('max_connections')::int, current_setting('is_superuser')::bool, pg_is_in_recovery(),
-		current_setting('fsync')::bool`).
-		Scan(&s.version, &s.role, &s.versionNumber, &s.maxPrepared, &s.maxConnections, &s.superuser, &s.standby, &s.fsync)
-	return s, err
-}
-
-// Diagnose implements database.Dialect.
-func (Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
-	s, err := readSettings(ctx, conn)
-	if err != nil {
-		return []*api.Finding{database.Finding("settings", false, err.Error(), "")}
-	}
-	privileges := database.Finding("privileges", true, fmt.Sprintf("%q is a superuser", s.role), "")
-	if !s.superuser {
-		privileges.Detail = fmt.Sprintf("%q can finish only its own branches, so applications must connect as it", s.role)
-		privileges.Mend = fmt.Sprintf(`for other roles: ALTER ROLE "%s" SUPERUSER;`, strings.ReplaceAll(s.role, `"`, `""`))
-	}
-	return []*api.Finding{
-		database.Finding("version", s.versionNumber >= oldestVersion, "PostgreSQL "+s.version, "upgrade to 13 or later"),
-		database.Finding("primary", !s.standby, fmt.Sprint("in recovery: ", s.standby), "point --resource at the primary"),
-		database.Finding("max_prepared_transactions", s.maxPrepared > 0, fmt.Sprint(s.maxPrepared),
-			fmt.Sprintf("ALTER SYSTEM SET max_prepared_transactions = %d; then restart PostgreSQL", 2*s.maxConnections)),
-		database.Finding("durability", s.fsync, fmt.Sprint("fsync: ", s.fsync), "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();"),
-		privileges,
-	}
+	return values, rows.Err()
 }

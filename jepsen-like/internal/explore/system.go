@@ -186,7 +186,7 @@ func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
 			view.complete |= a.bit
 		}
 		for _, b := range a.branches {
-			switch coordinator.VerdictOn(record, b.name, b.id.Number) {
+			switch state.Verdict(b.name, b.id) {
 			case coordinator.Commit:
 				view.commit |= b.bit
 			case coordinator.RollBack:

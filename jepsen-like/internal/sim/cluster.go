@@ -137,7 +137,7 @@ func (c *cluster) boot(n *node) {
 	l := c.dice.roll("boot "+n.name, nil)
 	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
 	if chores != nil {
-		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog) })
+		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog, txnmgr.DefaultFailoverWindow) })
 	}
 	if c.databases != nil {
 		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}

@@ -1,0 +1,53 @@
+package database
+
+import (
+	"context"
+	"strings"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/wire"
+)
+
+func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primary) []*api.Finding {
+	raw, err := a.db.Conn(ctx)
+	if err == nil {
+		defer raw.Close()
+		err = raw.PingContext(ctx)
+	}
+	if err != nil {
+		return []*api.Finding{Finding("reachable", false, strings.Join(strings.Fields(err.Error()), " "),
+			"start the database, or mend this node's --resource URL or password")}
+	}
+	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
+	if conn, err := a.inspect(ctx, raw); err != nil {
+		findings = append(findings, Finding("identity", false, err.Error(), "mend the other checks"))
+	} else {
+		findings = append(findings, a.checkIdentity(conn, bound), a.checkPrimary(ctx, conn, primary.GetServer()))
+	}
+	return append(findings, a.dialect.Diagnose(ctx, raw)...)
+}
+
+func (a *Agent) checkIdentity(conn *Conn, bound string) *api.Finding {
+	switch {
+	case bound == "":
+		return Finding("identity", false, "the name is not bound to a database yet", "mend the other checks; the node then binds it")
+	case conn.identity != bound:
+		return Finding("identity", false, conn.check(bound).Error(),
+			"point this node's --resource at that database; if it was replaced for good, run decree resource forget --force "+a.name)
+	default:
+		return Finding("identity", true, bound, "")
+	}
+}
+
+func (a *Agent) checkPrimary(ctx context.Context, conn *Conn, primary string) *api.Finding {
+	const mend = "point --resource at the primary, or at a list of hosts that has it"
+	if conn.flaw.NotPrimary() {
+		return Finding("primary", false, conn.flaw.Error(), mend)
+	}
+	if primary != "" && conn.server != primary {
+		if _, err := a.dialect.Follow(ctx, conn.Conn, conn.server, primary); err != nil {
+			return Finding("primary", false, err.Error(), mend)
+		}
+	}
+	return Finding("primary", true, "server "+conn.server, "")
+}

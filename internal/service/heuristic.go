@@ -1,0 +1,88 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/internal/wire"
+)
+
+// FinishHeld implements api.DecreeServer.
+func (s *Service) FinishHeld(ctx context.Context, request *api.FinishHeldRequest) (*api.FinishHeldResponse, error) {
+	id, err := parseListed(request.GetTransaction())
+	if err != nil {
+		return nil, err
+	}
+	if request.GetVerdict() != api.Verdict_commit && request.GetVerdict() != api.Verdict_roll_back {
+		return nil, invalid(errors.New("the verdict must be commit or roll_back"))
+	}
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	held, err := s.held(ctx, id)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if len(held) == 0 {
+		return nil, status.Error(codes.FailedPrecondition, "no branch of that transaction is held; see decree txns")
+	}
+	for _, each := range held {
+		if err := each.resource.Finish(ctx, each.id, request.GetVerdict() == api.Verdict_commit); err != nil {
+			return nil, unsettled(err)
+		}
+	}
+	return &api.FinishHeldResponse{}, nil
+}
+
+type heldBranch struct {
+	resource database.Resource
+	id       fsm.BranchID
+}
+
+func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ error) {
+	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	if err != nil || ruling.GetAttempts()[0].GetState() != wire.Attempt_FORGOTTEN {
+		return nil, err
+	}
+	if _, err := s.Catalog.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	var silent error // a database that is down must not keep another's branch from its end
+	for _, resource := range s.Catalog.Bound() {
+		if !coordinator.InDoubt(resource.Primary, id) {
+			continue
+		}
+		listing, cancel := brief(ctx)
+		branches, err := resource.Prepared(listing)
+		cancel()
+		silent = cmp.Or(silent, err)
+		for _, branch := range branches {
+			if branch.ID.Attempt == id {
+				held = append(held, heldBranch{resource, branch.ID})
+			}
+		}
+	}
+	if len(held) == 0 {
+		return nil, silent
+	}
+	return held, nil
+}
+
+// DismissHeuristics implements api.DecreeServer.
+func (s *Service) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
+	id, err := parseListed(request.GetTransaction())
+	if err != nil {
+		return nil, err
+	}
+	return &api.DismissHeuristicsResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id.Wire()}}})
+}
