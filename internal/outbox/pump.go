@@ -158,6 +158,7 @@ func (p *pump) send(ctx context.Context, to sink.Sink, pending *wire.Pending) {
 			if why := line(err.Error()); ctx.Err() == nil && p.board.fail(pending, why, began, time.Now()) == warnAfter {
 				p.logger.Warn("an event keeps failing; see decree outbox list", "event", line(event.GetId()), "error", why)
 			}
+			p.board.postpone(pending, err, time.Now())
 			return
 		}
 	}
