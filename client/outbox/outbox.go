@@ -30,8 +30,11 @@ func (o Outbox) Named(name string) (Outbox, error) {
 	return Outbox{table}, err
 }
 
-// DDL returns the statements that create the table and its dead-letter table, unless they exist.
-func (o Outbox) DDL() []string { return []string{o.table.Create(), o.table.Dead().Create()} }
+// DDL returns the statements that create the table, its dead-letter table and its guard, unless they exist.
+// The guard is a trigger that fails a transaction which deletes an event of its own, since no relay would see that.
+func (o Outbox) DDL() []string {
+	return append([]string{o.table.Create(), o.table.Dead().Create()}, o.table.Guard("id")...)
+}
 
 // Tx is a *sql.Tx, or a branch from package sqlbranch.
 type Tx interface {

@@ -1,5 +1,5 @@
 // Package eventtable is what the SDK and the nodes agree on about an outbox in
-// a SQL database: its name, its columns and its dead-letter table.
+// a SQL database: its name, its columns, its guard and its dead-letter table.
 package eventtable
 
 import (
@@ -44,9 +44,12 @@ func (t Table) Dead() Table { return Table{t.Database, t.Schema, t.Name + "_dead
 func (t Table) String() string { return strings.TrimPrefix(t.Schema+"."+t.Name, ".") }
 
 // Quoted is the name as it stands in a statement.
-func (t Table) Quoted() string {
+func (t Table) Quoted() string { return t.Sibling(t.Name) }
+
+// Quote makes any name an identifier in the table's database.
+func (t Table) Quote(name string) string {
 	quote := t.pick(`"`, "`")
-	return quote + strings.ReplaceAll(t.String(), ".", quote+"."+quote) + quote
+	return quote + strings.ReplaceAll(name, quote, quote+quote) + quote
 }
 
 func (t Table) pick(postgres, mysql string) string {
@@ -85,18 +88,6 @@ func (t Table) Create() string {
 		key += ", dead_at"
 	}
 	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n%s  PRIMARY KEY (%s)\n)%s", t.Quoted(), &lines, key, t.pick("", " ENGINE = InnoDB CHARSET = utf8mb4"))
-}
-
-// Add is the statement that adds columns to a table that lacks them, such as one made for Debezium.
-func (t Table) Add(columns []Column) string {
-	var clauses []string
-	for _, column := range columns {
-		if column.Name == "seq" && !t.dead {
-			column.Definition += " UNIQUE"
-		}
-		clauses = append(clauses, "ADD COLUMN "+column.Name+" "+column.Definition)
-	}
-	return "ALTER TABLE " + t.Quoted() + " " + strings.Join(clauses, ", ")
 }
 
 // Insert is the statement that takes the five Fields as its arguments.

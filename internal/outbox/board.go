@@ -31,13 +31,14 @@ var errOverrun = fmt.Errorf("%d aggregates are failing, which is the most that c
 // board is what a pump and its senders know of the aggregates. It is safe for concurrent use.
 type board struct {
 	mu            sync.Mutex
-	sending       map[string]*run     // by aggregate
-	events, bytes int                 // what the senders hold
-	acknowledged  []*wire.Pending     // and still in the outbox
-	failing       map[string]*failure // by aggregate
-	failed        bool                // some send has, since the turn began
-	skipped       map[string]bool     // by this turn's read
-	crowded       bool                // the last read had a failing event, and no room for all others
+	sending       map[string]*run            // by aggregate
+	events, bytes int                        // what the senders hold
+	acknowledged  []*wire.Pending            // and still in the outbox
+	failing       map[string]*failure        // by aggregate
+	undeleted     map[*wire.Pending]*failure // acknowledged, and their rows have resisted; they hold their aggregates back
+	failed        bool                       // some send has, since the turn began
+	skipped       map[string]bool            // by this turn's read
+	crowded       bool                       // the last read had a failing event, and no room for all others
 	delivered     uint64
 	trouble       error
 	// slowTries bounds the tries under way of events that failed slowly, so that they leave others some of the sink's calls.
@@ -60,7 +61,7 @@ type failure struct {
 }
 
 func newBoard(slowTries int) *board {
-	return &board{sending: map[string]*run{}, failing: map[string]*failure{}, slowTries: slowTries}
+	return &board{sending: map[string]*run{}, failing: map[string]*failure{}, undeleted: map[*wire.Pending]*failure{}, slowTries: slowTries}
 }
 
 // turn is the board at one moment. An aggregate that is not to be skipped has
@@ -82,6 +83,9 @@ func (b *board) begin(now time.Time) turn {
 		}
 	}
 	b.skipFailing(now)
+	for pending := range b.undeleted {
+		b.skipped[pending.GetEvent().GetAggregateid()] = true
+	}
 	t := turn{slices.Clone(b.acknowledged), slices.Collect(maps.Keys(b.skipped)), b.failed, b.full()}
 	b.failed = false
 	return t
@@ -121,7 +125,7 @@ func (b *board) skipFailing(now time.Time) {
 	}
 }
 
-// removed notes that a turn's acknowledged events have left the outbox.
+// removed notes that a turn's acknowledged events have left the outbox, or are noted as undeleted.
 func (b *board) removed(count int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -192,11 +196,20 @@ func (b *board) fail(pending *wire.Pending, why string, began, now time.Time) (t
 		f = &failure{since: now}
 		b.failing[event.GetAggregateid()] = f
 	}
-	f.Pending = &wire.Pending{Sequence: pending.GetSequence(),
-		Event: &api.Event{Id: event.GetId(), Aggregatetype: event.GetAggregatetype(), Aggregateid: event.GetAggregateid(), Type: event.GetType()}}
-	backoff := min(firstBackoff<<min(f.tries, 16), maxBackoff)
-	f.why, f.tries, f.slow, f.due = why, f.tries+1, now.Sub(began) >= slowFailure, now.Add(backoff-rand.N(backoff/4))
+	f.Pending, f.slow = withoutPayload(pending), now.Sub(began) >= slowFailure
+	f.backOff(why, maxBackoff, now)
 	return f.tries
+}
+
+func (f *failure) backOff(why string, most time.Duration, now time.Time) {
+	backoff := min(firstBackoff<<min(f.tries, 16), most)
+	f.why, f.tries, f.due = why, f.tries+1, now.Add(backoff-rand.N(backoff/4))
+}
+
+func withoutPayload(pending *wire.Pending) *wire.Pending {
+	event := pending.GetEvent()
+	return &wire.Pending{Sequence: pending.GetSequence(),
+		Event: &api.Event{Id: event.GetId(), Aggregatetype: event.GetAggregatetype(), Aggregateid: event.GetAggregateid(), Type: event.GetType()}}
 }
 
 // hurry makes a failing event due.
@@ -206,6 +219,9 @@ func (b *board) hurry(pending *wire.Pending) {
 	if f := b.failing[pending.GetEvent().GetAggregateid()]; f != nil {
 		f.due = time.Time{}
 	}
+	if f := b.undeleted[pending]; f != nil {
+		f.due = time.Time{}
+	}
 }
 
 // dismiss frees the aggregate of an event that has left the outbox.
@@ -213,6 +229,7 @@ func (b *board) dismiss(pending *wire.Pending) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.failing, pending.GetEvent().GetAggregateid())
+	delete(b.undeleted, pending)
 }
 
 // acquit forgets the failures while the sink is down, so that no event is blamed, or backs off once it is back.
@@ -225,7 +242,7 @@ func (b *board) acquit() {
 func (b *board) overrun() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.failing) >= maxFailing && b.failed
+	return max(len(b.failing), len(b.undeleted)) >= maxFailing && b.failed
 }
 
 // report notes what holds the whole pump up, or nil, and returns what did before.
@@ -250,8 +267,12 @@ func (b *board) standing() standing {
 	for _, f := range b.failing {
 		s.failing = append(s.failing, *f)
 	}
+	s.failing = append(s.failing, b.firstUndeleted()...)
 	if len(b.failing) >= maxFailing {
 		s.trouble = cmp.Or(s.trouble, errOverrun)
+	}
+	if len(b.undeleted) >= maxFailing {
+		s.trouble = cmp.Or(s.trouble, errTooManyUndeleted)
 	}
 	return s
 }

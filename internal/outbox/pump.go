@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,8 @@ type pump struct {
 	logger  *slog.Logger
 	board   *board
 	gauge   *gauge
+	// rested is when undeleted rows may be tried again, so that they take at most half of the pump's time.
+	rested time.Time
 }
 
 func newPump(from source.Source, slowTries int, logger *slog.Logger, open func(context.Context) (sink.Sink, error), confirm func(context.Context) error) *pump {
@@ -79,7 +82,7 @@ func (p *pump) connected(ctx context.Context) error {
 			p.logger.Info("a relay is at work again")
 		}
 		firsts, took := p.board.claim(batch, time.Now()), time.Since(began)
-		p.deal(ctx, to, firsts, &senders)
+		p.deal(ctx, to, firsts, batch.Unfit, &senders)
 		switch {
 		case p.board.overrun():
 			pause = slowestPoll // failures past the limit have no back-off of their own
@@ -99,11 +102,16 @@ func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 	defer cancel()
 	turn := p.board.begin(time.Now())
-	if len(turn.acknowledged) > 0 {
-		if err := p.source.Remove(ctx, turn.acknowledged); err != nil {
-			return source.Batch{}, fmt.Errorf("removing delivered events: %w", err)
+	held, err := p.remove(ctx, turn.acknowledged)
+	if err != nil {
+		return source.Batch{}, err
+	}
+	p.board.removed(len(turn.acknowledged))
+	if began := time.Now(); !began.Before(p.rested) {
+		if _, err := p.remove(ctx, p.board.dueUndeleted(began)); err != nil {
+			return source.Batch{}, err
 		}
-		p.board.removed(len(turn.acknowledged))
+		p.rested = time.Now().Add(time.Since(began))
 	}
 	if turn.failed {
 		if err := to.Ping(ctx); err != nil {
@@ -113,7 +121,7 @@ func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
 	if turn.full {
 		return source.Batch{More: true}, nil
 	}
-	batch, err := p.source.Read(ctx, turn.skip)
+	batch, err := p.source.Read(ctx, append(turn.skip, held...))
 	if err != nil {
 		return batch, fmt.Errorf("reading the outbox: %w", err)
 	}
@@ -123,14 +131,27 @@ func (p *pump) next(ctx context.Context, to sink.Sink) (source.Batch, error) {
 	return batch, err
 }
 
+// remove takes delivered events out of the outbox, and returns the aggregates that this turn has to skip as well.
+func (p *pump) remove(ctx context.Context, events []*wire.Pending) (held []string, _ error) {
+	if len(events) == 0 {
+		return nil, nil
+	}
+	err := p.source.Remove(ctx, events)
+	left, partly := errors.AsType[source.Undeleted](err)
+	if err != nil && !partly {
+		return nil, fmt.Errorf("removing delivered events: %w", err)
+	}
+	return p.board.noteUndeleted(events, left, time.Now()), nil
+}
+
 // deal starts the senders, and waits for them unless some are slow.
-func (p *pump) deal(ctx context.Context, to sink.Sink, firsts []*wire.Pending, senders *sync.WaitGroup) {
+func (p *pump) deal(ctx context.Context, to sink.Sink, firsts []*wire.Pending, unfit map[*wire.Pending]error, senders *sync.WaitGroup) {
 	waiting, done := context.WithTimeout(ctx, patience)
 	defer done()
 	var ended atomic.Int64
 	for _, first := range firsts {
 		senders.Go(func() {
-			if p.send(ctx, to, first); ended.Add(1) == int64(len(firsts)) {
+			if p.send(ctx, to, first, unfit); ended.Add(1) == int64(len(firsts)) {
 				done()
 			}
 		})
@@ -143,11 +164,11 @@ func (p *pump) deal(ctx context.Context, to sink.Sink, firsts []*wire.Pending, s
 var errNoID = errors.New("the event's id is empty")
 
 // send delivers one aggregate's events in turn, up to the first that fails.
-func (p *pump) send(ctx context.Context, to sink.Sink, pending *wire.Pending) {
+func (p *pump) send(ctx context.Context, to sink.Sink, pending *wire.Pending, unfit map[*wire.Pending]error) {
 	defer p.board.release(pending.GetEvent().GetAggregateid())
 	for ; pending != nil && ctx.Err() == nil; pending = p.board.acknowledge(pending, time.Now()) {
 		event, began := pending.GetEvent(), time.Now()
-		err := event.Validate()
+		err := cmp.Or(unfit[pending], event.Validate())
 		if event.GetId() == "" {
 			err = errNoID
 		}

@@ -52,6 +52,9 @@ func (r *Runner) start(plan *wire.RelayPlan) *relay {
 			func(ctx context.Context) error { return r.confirm(ctx, plan) })
 		started.pumps = append(started.pumps, p)
 		r.workers.Go(func() { p.run(ctx) })
+		if table, ok := from.(*source.Table); ok {
+			r.workers.Go(func() { keepGuarded(ctx, table, logger) })
+		}
 	}
 	return started
 }

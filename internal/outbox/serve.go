@@ -79,7 +79,7 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	case force: // what else is wrong only stops the relay until it is mended
 		objection = failures(r.means.diagnoseRivals(ctx, plan, r.plans()))
 	default:
-		objection = failures(r.means.diagnose(ctx, plan, r.plans()))
+		objection = failures(r.means.admit(ctx, plan, r.plans()))
 	}
 	if objection != "" {
 		return &wire.OutboxAnswer{Objection: objection}, nil

@@ -33,10 +33,7 @@ func TestCommandLine(t *testing.T) {
 				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "to mend that: ")
 				text, _, _ = strings.Cut(text, " | ")
 			}
-			for statement := range strings.SplitSeq(strings.Trim(text, ";\n"), ";") {
-				_, err := db.ExecContext(t.Context(), statement)
-				ts.Check(err)
-			}
+			ts.Check(runScript(t.Context(), db, text))
 		}
 		// listed PATTERN waits until decree outbox list prints it.
 		params.Cmds["listed"] = func(ts *testscript.TestScript, _ bool, args []string) {

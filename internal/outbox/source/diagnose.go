@@ -14,83 +14,166 @@ import (
 	"github.com/decree/decree/internal/xa"
 )
 
-// The SQLSTATEs of a table that does not exist.
-const (
-	postgresNoTable = "42P01"
-	mysqlNoTable    = "42S02"
-)
+// sampleRows bounds the rows that a check looks at. The relay looks at each that it reads.
+const sampleRows = 100_000
 
 // Diagnose checks the table and its dead-letter table, and changes no row.
+// The mends are statements wherever they can be, and work when they are run in the order given.
 func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
+	var faults []fault
+	var index string
 	err := t.with(ctx, func(conn *sql.Conn) error {
-		table := t.checkColumns(ctx, conn, "table", t.table)
-		findings = append(findings, table)
-		if dead := t.checkColumns(ctx, conn, "dead letters", t.table.Dead()); dead.GetOk() || dead.GetMend() != table.GetMend() {
-			findings = append(findings, dead)
+		l, err := t.inspect(ctx, conn)
+		if missing(err) || denied(err) {
+			faults = t.unreachable(ctx, conn, err)
+			return nil
 		}
-		if table.GetOk() {
-			findings = append(findings, t.checkIndex(ctx, conn), t.checkDelete(ctx, conn))
+		if err != nil {
+			return err
 		}
-		return nil
+		if l.seq != nil {
+			index = l.seq.index
+		}
+		faults, err = t.audit(ctx, conn, l)
+		return err
 	})
-	if errors.Is(err, errRowSecurity) {
-		return []*api.Finding{database.Finding("table", false, err.Error(), "have that account own the table, or give its role BYPASSRLS")}
+	if f, ok := errors.AsType[fault](err); ok {
+		faults = append(faults, f)
+	} else if err != nil {
+		faults = append(faults, fault{check: "table", detail: err.Error(), mend: "start the database, or mend the node's --resource " + t.resource + "=URL"})
 	}
-	if err != nil {
-		return []*api.Finding{database.Finding("table", false, err.Error(), "start the database, or mend the node's --resource "+t.resource+"=URL")}
+	for _, f := range faults {
+		findings = append(findings, database.Finding(f.check, false, f.detail, f.mend))
+	}
+	if err != nil || index == "" {
+		return findings
+	}
+	for _, passed := range [][2]string{{"table", t.table.String()}, {deadCheck, t.table.Dead().String()}, {"index", index},
+		{"privileges", "the node may delete rows"}, {GuardCheck, "a writer cannot delete its own event"}} {
+		if !slices.ContainsFunc(faults, func(f fault) bool { return f.check == passed[0] }) {
+			findings = append(findings, database.Finding(passed[0], true, passed[1], ""))
+		}
 	}
 	return findings
 }
 
-func (t *Table) checkColumns(ctx context.Context, conn *sql.Conn, check string, table eventtable.Table) *api.Finding {
-	present, err := columnsOf(ctx, conn, table)
-	if state, _ := xa.ErrorCodes(err); state == postgresNoTable || state == mysqlNoTable {
-		return database.Finding(check, false, fmt.Sprintf("%s has no table %s", t.resource, table),
-			fmt.Sprintf("run what decree outbox ddl %s --table %s prints", table.Database, t.table))
+// audit returns all of a table's faults. What keeps rows from being deleted comes first, since other mends delete some.
+func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, error) {
+	faults, err := t.dialect.audit(ctx, conn, l)
+	if err != nil || l.view {
+		return faults, err
 	}
-	if err != nil {
-		return database.Finding(check, false, err.Error(), t.grant())
+	if err := execAll(ctx, conn, "DELETE FROM "+t.table.Quoted()+" WHERE false"); err != nil {
+		mend := t.grant(ctx, conn, "SELECT, DELETE", t.table)
+		if state, _ := xa.ErrorCodes(err); state == "55000" { // it is published for logical replication, and has no key
+			mend = l.alteration("REPLICA IDENTITY FULL")
+		}
+		faults = append(faults, fault{check: "privileges", detail: err.Error(), mend: mend})
 	}
-	var missing []eventtable.Column
-	var names []string
-	for _, column := range table.Columns() {
-		if !slices.ContainsFunc(present, func(name string) bool { return strings.EqualFold(name, column.Name) }) {
-			missing, names = append(missing, column), append(names, column.Name)
+	early := len(l.faults) - len(slices.DeleteFunc(slices.Clone(l.faults), func(f fault) bool { return f.check == deletesCheck }))
+	faults = append(faults, l.faults[:early]...)
+	for _, o := range l.objections {
+		found, err := texts(ctx, conn, fmt.Sprintf("SELECT 'some' FROM (SELECT * FROM %s LIMIT %d) AS sample WHERE %s LIMIT 1", t.table.Quoted(), sampleRows, o.condition))
+		if err != nil {
+			return nil, err
+		}
+		if len(found) > 0 && !slices.ContainsFunc(faults, func(f fault) bool { return f.mend == o.mend }) {
+			faults = append(faults, o.fault)
 		}
 	}
-	if len(missing) > 0 {
-		return database.Finding(check, false, fmt.Sprintf("%s has no column %s", table, strings.Join(names, ", ")), table.Add(missing)+";")
+	faults = append(faults, l.faults[early:]...)
+	if _, f := t.checkDead(ctx, conn, l); f != nil {
+		faults = append(faults, *f)
 	}
-	return database.Finding(check, true, table.String(), "")
+	f, _, err := t.dialect.guard(ctx, conn, l)
+	if f != nil {
+		faults = append(faults, *f)
+	}
+	return faults, err
 }
 
-func columnsOf(ctx context.Context, conn *sql.Conn, table eventtable.Table) ([]string, error) {
-	rows, err := conn.QueryContext(ctx, "SELECT * FROM "+table.Quoted()+" WHERE false")
+// unreachable words why the table cannot be read.
+func (t *Table) unreachable(ctx context.Context, conn *sql.Conn, err error) []fault {
+	f := fault{check: "table", detail: t.explain(err, t.table), mend: fmt.Sprintf("run what decree outbox ddl %s --table %s prints", t.table.Database, t.table)}
+	if denied(err) {
+		f.check, f.mend = "privileges", t.grant(ctx, conn, "SELECT, DELETE", t.table)
+		faults := []fault{f}
+		if _, dead := t.checkDead(ctx, conn, &layout{table: t.table}); dead != nil {
+			faults = append(faults, *dead)
+		}
+		return faults
+	}
+	// A new table beside the writers' own would stay empty.
+	if others, _ := t.dialect.namesakes(ctx, conn); len(others) > 0 { // without them, the first mend stands
+		f.detail += ", but it has " + strings.Join(others, " and ")
+		f.mend = "add the relay with --table " + others[0] + ", or for a new table " + f.mend
+	}
+	return []fault{f}
+}
+
+func (t *Table) explain(err error, table eventtable.Table) string {
+	if missing(err) {
+		return fmt.Sprintf("%s has no table %s", t.resource, table)
+	}
+	return err.Error()
+}
+
+func missing(err error) bool {
+	state, _ := xa.ErrorCodes(err)
+	return state == "42P01" || state == "42S02"
+}
+
+func denied(err error) bool {
+	state, number := xa.ErrorCodes(err)
+	return state == "42501" || number == "1142" || number == "1143"
+}
+
+func (t *Table) grant(ctx context.Context, conn *sql.Conn, privileges string, table eventtable.Table) string {
+	account, err := t.dialect.account(ctx, conn)
 	if err != nil {
-		return nil, err
+		account = "<the node's account>"
 	}
-	defer rows.Close()
-	return rows.Columns()
+	return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, table.Quoted(), account)
 }
 
-func (t *Table) checkIndex(ctx context.Context, conn *sql.Conn) *api.Finding {
-	name, err := t.dialect.index(ctx, conn)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = errors.New("no index starts with seq")
+// oneLine fits statements into a mend.
+func oneLine(statements ...string) string {
+	var lines []string
+	for line := range strings.Lines(strings.Join(statements, ";\n")) {
+		lines = append(lines, strings.TrimSpace(line))
 	}
-	if err != nil {
-		return database.Finding("index", false, err.Error(), "ALTER TABLE "+t.table.Quoted()+" ADD UNIQUE (seq);")
-	}
-	return database.Finding("index", true, name, "")
+	return strings.Join(lines, " ")
 }
 
-func (t *Table) checkDelete(ctx context.Context, conn *sql.Conn) *api.Finding {
-	if _, err := conn.ExecContext(ctx, "DELETE FROM "+t.table.Quoted()+" WHERE false"); err != nil {
-		return database.Finding("privileges", false, err.Error(), t.grant())
-	}
-	return database.Finding("privileges", true, "the node may delete rows", "")
+// deletesCheck is of what else happens, or does not, when a row is deleted. A dialect lists those faults first.
+const deletesCheck = "deletes"
+
+// foreignKey is one that leads from the outbox, to it, or both.
+type foreignKey struct {
+	name string
+	// drop is the statement that drops it.
+	drop     string
+	from, to bool
+	// cascades means that it deletes with the row that it refers to, and restricts that it keeps that row.
+	cascades, restricts bool
 }
 
-func (t *Table) grant() string {
-	return fmt.Sprintf("grant the node's account SELECT and DELETE on %s, and SELECT and INSERT on %s", t.table, t.table.Dead())
+func (k foreignKey) faults() []fault {
+	switch {
+	case k.from && k.cascades:
+		return []fault{{deletesCheck, "the foreign key " + k.name + " deletes events that were not delivered", k.drop, k.to}}
+	case k.to && k.restricts:
+		return []fault{{deletesCheck, "the foreign key " + k.name + " keeps delivered rows from being deleted", k.drop, false}}
+	default:
+		return nil
+	}
+}
+
+// viewFault is that of a view, on which no trigger, index or storage can be checked.
+func viewFault(l *layout, beneath []string) fault {
+	f := fault{check: "table", detail: l.table.String() + " is a view or a foreign table", mend: "add the relay for the table that holds the rows"}
+	if len(beneath) == 1 {
+		f.mend = "add the relay with --table " + beneath[0]
+	}
+	return f
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -18,12 +19,13 @@ type shard struct {
 	name   string
 	router *route.Router
 	store  *kv.Store
+	ahead  *lookahead
 }
 
 // Shards returns a source for each shard, so that one which is down delays no other.
 func Shards(router *route.Router, store *kv.Store) (sources []Source) {
 	for _, each := range store.Participants() {
-		sources = append(sources, shard{each.Name(), router, store})
+		sources = append(sources, shard{each.Name(), router, store, &lookahead{}})
 	}
 	return sources
 }
@@ -34,8 +36,38 @@ func (s shard) peek(ctx context.Context, peek *wire.OutboxCall_Peek) (*wire.Outb
 }
 
 func (s shard) Read(ctx context.Context, skip []string) (Batch, error) {
-	answer, err := s.peek(ctx, &wire.OutboxCall_Peek{Limit: BatchEvents, Skip: skip})
-	return Batch{answer.GetEvents(), answer.GetMore()}, err
+	return s.ahead.read(skip, func(heads bool) (Batch, error) {
+		if heads {
+			return s.heads(ctx, slices.Clone(skip))
+		}
+		answer, err := s.peek(ctx, &wire.OutboxCall_Peek{Limit: BatchEvents, Skip: skip})
+		return Batch{Events: answer.GetEvents(), More: answer.GetMore()}, err
+	})
+}
+
+// heads gathers the first events of aggregates from several pages, each of which starts at the shard's first event.
+func (s shard) heads(ctx context.Context, skip []string) (batch Batch, _ error) {
+	const longest = 500 * time.Millisecond
+	seen, bytes := map[string]bool{}, 0
+	for began := time.Now(); time.Since(began) < longest; {
+		answer, err := s.peek(ctx, &wire.OutboxCall_Peek{Limit: BatchEvents, Skip: skip})
+		if err != nil {
+			return Batch{}, err
+		}
+		for _, pending := range answer.GetEvents() {
+			if aggregate := pending.GetEvent().GetAggregateid(); !seen[aggregate] {
+				seen[aggregate], skip = true, append(skip, aggregate)
+				batch.Events, bytes = append(batch.Events, pending), bytes+pending.GetEvent().Bytes()
+			}
+			if len(batch.Events) == BatchEvents || bytes >= api.MaxPageBytes {
+				return batch, nil
+			}
+		}
+		if !answer.GetMore() {
+			break
+		}
+	}
+	return batch, nil
 }
 
 func (s shard) Remove(ctx context.Context, events []*wire.Pending) error {

@@ -8,6 +8,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/decree/decree/internal/wire"
@@ -23,7 +24,7 @@ var ErrGone = errors.New("the event is no longer in the outbox")
 type Source interface {
 	// Read returns the first events, but for those of some aggregates.
 	Read(ctx context.Context, skip []string) (Batch, error)
-	// Remove drops events, unless they are gone.
+	// Remove drops events, unless they are gone. It waits for no row: the error is Undeleted if only some stay.
 	Remove(context.Context, []*wire.Pending) error
 	// DeadLetter moves an event, of which it needs no payload, and tells where to.
 	DeadLetter(ctx context.Context, event *wire.Pending, why string) (place string, _ error)
@@ -31,9 +32,16 @@ type Source interface {
 	Close()
 }
 
-// Batch is the start of an outbox, in order.
+// Undeleted has the events that Remove has left, each with the reason. That is nil if it had no time to try.
+type Undeleted map[*wire.Pending]error
+
+func (u Undeleted) Error() string { return fmt.Sprintf("%d events were not deleted", len(u)) }
+
+// Batch is the start of an outbox, or the first event of each aggregate there, in order.
 type Batch struct {
 	Events []*wire.Pending
+	// Unfit has the events that must not be sent as they were read, each with the reason.
+	Unfit map[*wire.Pending]error
 	// More means that it may not be all.
 	More bool
 }

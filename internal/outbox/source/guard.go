@@ -1,0 +1,38 @@
+package source
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+)
+
+// GuardCheck names the finding about a table's guard: the triggers that fail a writer which deletes its own event.
+const GuardCheck = "guard"
+
+var errUnguarded = errors.New("the node cannot create the guard")
+
+// Unguarded reports whether Guard has found the table without its guard, as against not having reached it.
+func Unguarded(err error) bool { return errors.Is(err, errUnguarded) }
+
+func guardFault(l *layout, mend string) *fault {
+	return &fault{check: GuardCheck, mend: mend,
+		detail: l.table.String() + " lacks its guard, so an event that is deleted in the transaction that wrote it vanishes unseen"}
+}
+
+// Guard creates the table's guard unless it has one, if the node's account may.
+func (t *Table) Guard(ctx context.Context) error {
+	return t.withFit(ctx, func(conn *sql.Conn, l *layout) error {
+		f, install, err := t.dialect.guard(ctx, conn, l)
+		if f == nil || err != nil {
+			return err
+		}
+		if err := t.dialect.alter(ctx, conn, install); err != nil {
+			return fmt.Errorf("%w: %w", errUnguarded, err)
+		}
+		if f, _, err = t.dialect.guard(ctx, conn, l); f != nil {
+			return errUnguarded
+		}
+		return err
+	})
+}
