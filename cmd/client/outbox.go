@@ -70,7 +70,7 @@ func (a *app) outboxAdd() *cobra.Command {
 	flags.StringVar(&request.Resource, "resource", "", "the `RESOURCE` that has the table, as in the nodes' --resource")
 	flags.StringVar(&request.Table, "table", "", "the table, as `[SCHEMA.]NAME` (default outbox)")
 	flags.BoolVar(&shards, "shards", false, "relay what transactions on the shards emit")
-	flags.StringVar(&request.Sink, "sink", "", "an http, https, nats or kafka `URL`")
+	flags.StringVar(&request.Sink, "sink", "", "an http, https, nats or kafka `URL`; a broker's password goes in by ?password_file=PATH")
 	flags.StringVar(&request.Topic, "topic", "", "the `TOPIC`, which may hold {aggregatetype} and {type} (default outbox.event.{aggregatetype})")
 	flags.BoolVar(&request.Force, "force", false, "add it without a look at the table and the sink")
 	return command

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -82,11 +81,9 @@ func (s *stage) perform(ctx context.Context, node string, args []string, acts ..
 
 func heading(text string) { fmt.Printf("\n== %s\n", text) }
 
-var password = regexp.MustCompile(`(://\w+:)\w+@`)
-
 // command prints a command line, and readies it.
 func (s *stage) command(ctx context.Context, args []string) *exec.Cmd {
-	fmt.Println("$ decree", password.ReplaceAllString(shellquote.Join(args...), "$1...@"))
+	fmt.Println("$ decree", shellquote.Join(args...))
 	command := exec.CommandContext(ctx, filepath.Join(s.bin, "decree"), args...)
 	command.Env = append(os.Environ(), "DECREE_ENDPOINTS="+strings.Join(s.Endpoints(), ","))
 	return command

@@ -29,7 +29,9 @@ func TestAWebhookIsLeftAloneForItsRetryAfter(t *testing.T) {
 	s := onShards(t)
 	s.relayTo(t, server.URL)
 	s.emit(t, event("seconds/1"), event("date/1"), event("day/1"))
-	relay := s.await(t, func(r *api.Relay) bool { return r.GetDelivered() >= 2 && r.GetFailingCount() <= 1 })
+	relay := s.await(t, func(r *api.Relay) bool {
+		return r.GetDelivered() >= 2 && r.GetDelivered()+uint64(r.GetFailingCount()) == 3
+	})
 	if failing := relay.GetFailing(); len(failing) != 1 || failing[0].GetTries() != 1 || !strings.HasSuffix(failing[0].GetError(), "429 Too Many Requests (Retry-After: 10m0s)") {
 		t.Fatalf("the relay is %v", relay)
 	}

@@ -103,8 +103,11 @@ func (t *Target) parseWebhook(address string) error {
 	others := slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
 		return strings.HasPrefix(parameter, partQuery+"_file=") || strings.HasPrefix(parameter, partQuery+"_env=")
 	})
-	if t.webhook = address; t.secret.ref != "" {
+	switch t.webhook = address; {
+	case t.secret.ref != "":
 		t.webhook = base + "?" + strings.Join(append(others, ""), "&")
+	case len(others) <= strings.Count(query, "&"): // package url drops a malformed parameter in silence
+		return errors.New("the sink's query_file or query_env is malformed; write % and ; in it as %25 and %3B")
 	}
 	if slices.ContainsFunc(others, looksSecret) {
 		t.exposed = partQuery

@@ -33,6 +33,7 @@ func TestASinkNeverShowsItsSecret(t *testing.T) {
 		"nats://a?token_file=":                            "must name a file or a variable",
 		"nats://u@host?password_file=/x@y":                "as %40",
 		"kafka://a?token_file=/x":                         "only parameters of a kafka URL",
+		"http://a?query_file=/x;y":                        "query_env is malformed",
 		"u:secret@a":                                      "must start with",
 		"http://a?" + strings.Repeat("secret", 2000):      "the limit is",
 	} {
