@@ -31,6 +31,7 @@ func (b *backend) open(ctx context.Context, instance *Instance, faults []string,
 	b.servers = []*server{{kind: api.Database_postgres}, {kind: api.Database_mysql}}
 	failovers := failoverFaults(b.servers, b.applications[:])
 	replicated := slices.ContainsFunc(failovers, func(f fault.Fault) bool { return f.SelectedBy(faults) })
+	instance.NodeArgs = append(instance.NodeArgs, "--failover-window", failoverWindow.String())
 	for _, s := range b.servers {
 		db, err := s.start(ctx, replicated, schema(s.kind))
 		if err != nil {

@@ -18,9 +18,11 @@ import (
 const Failover = "failover"
 
 const (
+	// failoverWindow is short, so that it hides no commit that is forgotten too early.
+	failoverWindow = time.Second
 	// forgetting is long enough for the coordinator to forget a commit that it takes for finished:
-	// the longest time-out, the 10 s by which an id outlives it, and the nodes' fail-over window.
-	forgetting = 15 * time.Second
+	// the longest time-out, the margin by which an id outlives it, the window, and a second for the sweep.
+	forgetting = 3*time.Second + api.IDMargin + failoverWindow + time.Second
 	// shortTurns is how many turns a short fail-over has for each of one that waits for forgetting.
 	shortTurns = 4
 	// strandingKills are enough for one to fall between a decision and its XA COMMIT.
