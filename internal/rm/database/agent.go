@@ -27,11 +27,12 @@ type Agent struct {
 	*Pool
 	cluster string
 	clock   *route.Clock
+	reserve *reserve
 }
 
 // NewAgent returns the agent for a database.
 func NewAgent(cluster, name string, db dburl.Database, dialect Dialect, clock *route.Clock) *Agent {
-	return &Agent{newPool(name, db, dialect, maxConnections), cluster, clock}
+	return &Agent{newPool(name, db, dialect, maxConnections), cluster, clock, newReserve(dialect, db.Another)}
 }
 
 // Binding is what this node would bind the resource's name to.
@@ -62,11 +63,11 @@ func (a *Agent) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 		report.Findings = a.diagnose(ctx, errand.GetIdentity(), errand.GetPrimary())
 		return &wire.Result{Report: report}, nil
 	}
-	conn, err := a.Conn(ctx, errand.GetIdentity(), errand.GetPrimary())
+	ctx, conn, giveBack, err := a.borrow(ctx, errand.GetIdentity(), errand.GetPrimary())
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer giveBack()
 	if primary := errand.GetPrimary(); primary != nil && conn.server != primary.GetServer() && !errand.GetList() && !errand.GetRole() {
 		// Its first listing has to be logged before anything changes there.
 		report.Refusal = fmt.Sprintf("%s has another server than the log knows so far", a.name)
@@ -98,6 +99,7 @@ func (a *Agent) run(ctx context.Context, conn *Conn, errand *wire.Errand, report
 	case *wire.Errand_Audit:
 		report.Heuristics, err = a.audit(ctx, conn.Conn, kind.Audit.GetAudits())
 	case *wire.Errand_Role:
+		report.Refusal = a.reserve.objection(ctx, conn.Conn)
 		var roles []string
 		if roles, err = a.dialect.Roles(ctx, conn.Conn); len(roles) > 0 {
 			report.Role, report.Roles = roles[0], roles[1:]

@@ -161,6 +161,7 @@ func (c *Catalog) Run(ctx context.Context, logger *slog.Logger) {
 	var tenders sync.WaitGroup
 	for name, agent := range c.agents {
 		tenders.Go(func() { c.tend(ctx, agent, logger.With("resource", name)) })
+		tenders.Go(func() { agent.reserve.run(ctx) })
 	}
 	for ok := true; ok; ok = pace.Pause(ctx, catalogPoll) {
 		_ = c.update(ctx) // it fails only when the context ends

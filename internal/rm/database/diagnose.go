@@ -9,9 +9,9 @@ import (
 )
 
 func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primary) []*api.Finding {
-	raw, err := a.db.Conn(ctx)
+	ctx, raw, giveBack, err := a.borrowAny(ctx)
 	if err == nil {
-		defer raw.Close()
+		defer giveBack()
 		err = raw.PingContext(ctx)
 	}
 	if err != nil {
@@ -24,6 +24,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 	} else {
 		findings = append(findings, a.checkIdentity(conn, bound), a.checkPrimary(ctx, conn, primary.GetServer()))
 	}
+	findings = append(findings, a.reserve.check(ctx, raw)...)
 	return append(findings, a.dialect.Diagnose(ctx, raw)...)
 }
 

@@ -34,7 +34,7 @@ var errWaitCancelled = errors.New("the wait for the synchronous standby was canc
 func (Dialect) Heartbeat(ctx context.Context, conn *sql.Conn) (heartbeat uint64, err error) {
 	err = withDriver(conn, func(pg *pgconn.PgConn) error {
 		delete(pg.CustomData(), dburl.LastWarning)
-		results, err := pg.Exec(ctx, heartbeatQuery).ReadAll()
+		results, err := pg.Exec(ctx, committing(pg, heartbeatQuery)).ReadAll()
 		if err != nil {
 			return err
 		}

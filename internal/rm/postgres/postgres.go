@@ -5,7 +5,6 @@ package postgres
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"time"
 
@@ -72,7 +71,7 @@ func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, e
 func (Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error {
 	const notAllowed = "42501"
 	statement := id.Finish(api.Database_postgres, commit)
-	_, err := conn.ExecContext(ctx, statement)
+	err := runAlone(ctx, conn, statement)
 	if state, _ := xa.ErrorCodes(err); state == notAllowed {
 		err = runAsOwner(ctx, conn, id, statement)
 	}
@@ -84,19 +83,10 @@ func (Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool
 
 // runAsOwner takes on the role that prepared a branch, since being a member of it is not enough.
 //
-// The statement cannot run in a transaction, so SET LOCAL will not do. The three go out in one
-// write, and PgBouncer keeps its server connection until all are answered. So no other client gets the role.
+// The statement cannot run in a transaction, so SET LOCAL will not do. A pooler's other clients never get the role: see runAlone.
 func runAsOwner(ctx context.Context, conn *sql.Conn, id xa.ID, statement string) error {
-	return withDriver(conn, func(pg *pgconn.PgConn) error {
-		pipeline := pg.StartPipeline(ctx)
-		for _, each := range []string{
-			"SELECT set_config('role', owner, false) FROM pg_prepared_xacts WHERE gid = " + id.Literal(api.Database_postgres), statement, "RESET ROLE",
-		} {
-			pipeline.SendQueryParams(each, nil, nil, nil, nil)
-			pipeline.SendPipelineSync()
-		}
-		return errors.Join(pipeline.Flush(), pipeline.Close())
-	})
+	return runAlone(ctx, conn,
+		"SELECT set_config('role', owner, false) FROM pg_prepared_xacts WHERE gid = "+id.Literal(api.Database_postgres), statement, "RESET ROLE")
 }
 
 func withDriver(conn *sql.Conn, use func(*pgconn.PgConn) error) error {
