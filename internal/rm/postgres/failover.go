@@ -109,7 +109,7 @@ func (Dialect) Audit(ctx context.Context, conn *sql.Conn, audits []*wire.Audit) 
 	}
 	wrong := map[*wire.Audit]api.Heuristic_Kind{}
 	for _, audit := range audits {
-		if kind, found := judge(audit, statuses[audit.GetXid()]); found {
+		if kind, found := Judge(audit, statuses[audit.GetXid()]); found {
 			wrong[audit] = kind
 		}
 	}
@@ -123,7 +123,8 @@ const (
 	unused    = ""
 )
 
-func judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) {
+// Judge tells what is wrong with a branch that is no longer prepared, from the status of its xid.
+func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) {
 	position, err := strconv.ParseUint(audit.GetPosition(), 10, 64)
 	placed := err == nil && audit.GetFork() != 0
 	ownStatus := !audit.GetForked() || placed && position < audit.GetFork()
