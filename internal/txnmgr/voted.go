@@ -44,6 +44,8 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	verdict := api.Verdict_roll_back
 	if own := request.Voted[0]; coordinator.VerdictOn(attempt, own.GetParticipant(), own.GetNumber()) == coordinator.Commit {
 		verdict = api.Verdict_commit
+	} else if attempt.GetState() == wire.Attempt_FORGOTTEN {
+		verdict = api.Verdict_wait // it may have committed, and a fail-over may have brought its branches back
 	}
 	switch decision := ruling.GetDecision(); {
 	case verdict == api.Verdict_commit:
