@@ -40,9 +40,16 @@ func (s *databaseSweeper) sweep(ctx context.Context) error {
 	var commits uint64
 	var primary *wire.Primary
 	var due map[fsm.BranchID]*wire.Audit
+	var bound bool
 	s.state.View(func(state coordinator.Machine) {
 		commits, primary, due = state.Commits(), state.Primary(s.binding.GetResource()), state.Audits(s.binding.GetResource())
+		bound = slices.ContainsFunc(state.Bindings(), func(b *wire.Binding) bool {
+			return b.GetResource() == s.binding.GetResource() && b.GetIdentity() == s.identity
+		})
 	})
+	if !bound {
+		return nil // the primary and the audits are another database's, whose server may go by the same id
+	}
 	if s.since == nil || s.epoch != primary.GetEpoch() {
 		clear(s.xids)
 	}
