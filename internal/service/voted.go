@@ -65,6 +65,7 @@ func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches [
 
 // lookFor fills a vote in from its database's listing, or tells why it is no yes.
 func (s *Service) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
+	ballot.Xid = 0 // unless the listing has the branch, the caller's may be of another server
 	var listing rm.Listing
 	resource, err := s.Catalog.Find(ctx, ballot.GetParticipant())
 	if err == nil {

@@ -124,7 +124,7 @@ func (s *State) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	misplaced := s.misplaced(attempt, command.GetBallots())
 	switch refused := count(attempt, command); {
 	case misplaced != nil:
-		return s.conclude(attempt, command.GetRequest(), misplaced)
+		return s.conclude(withoutXids(attempt), command.GetRequest(), misplaced)
 	case refused:
 		return s.conclude(attempt, command.GetRequest(), command.GetRefusal())
 	case len(attempt.GetBallots()) > MaxBranches:

@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/wire"
 )
@@ -51,15 +50,21 @@ func branchOf(audit *wire.Audit) fsm.BranchID { return fsm.BranchIDOf(audit.GetB
 func (s *State) planAudits(attempt *wire.Attempt, name string) {
 	for _, ballot := range attempt.GetBallots() {
 		commit := attempt.GetState() == wire.Attempt_COMMITTED && ballot.GetMember() && ballot.GetVote() == wire.Ballot_PREPARED
-		// An xid means nothing on another server than the one that gave it out.
-		cause := attempt.GetRefusal().GetCause()
-		traceable := ballot.GetXid() != 0 && cause != api.Cause_wrong_resource && cause != api.Cause_unavailable
-		if s.bindings[ballot.GetParticipant()] != nil && (commit || traceable) {
+		if s.bindings[ballot.GetParticipant()] != nil && (commit || ballot.GetXid() != 0) {
 			audit := &wire.Audit{Resource: ballot.GetParticipant(), Xid: ballot.GetXid(), Position: ballot.GetPosition(), Name: name,
 				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: ballot.GetNumber()}, Commit: commit}
 			s.resources[ballot.GetParticipant()].due.Set(branchOf(audit), audit)
 		}
 	}
+}
+
+// withoutXids is for an attempt that aborts because a branch is not on the primary.
+// An xid means nothing on another server than the one that gave it out.
+func withoutXids(attempt *wire.Attempt) *wire.Attempt {
+	for _, ballot := range attempt.GetBallots() {
+		ballot.Xid = 0
+	}
+	return attempt
 }
 
 // Audits lists the first of a resource's branches whose end is still to be checked.

@@ -37,7 +37,7 @@ func (s *State) failOver(change *wire.Failover) {
 		if carryOver(attempt, change, listed) {
 			s.open.Set(id, attempt)
 		} else if forked {
-			s.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
+			s.conclude(withoutXids(attempt), nil, &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
 				"%s has failed over to a server that lacks the transaction's branch", change.GetResource())})
 		}
 	}

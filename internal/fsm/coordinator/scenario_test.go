@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -47,6 +48,7 @@ func parseStep(words []string) step {
 		}
 		s.ballots = append(s.ballots, ballot)
 	}
+	s.place()
 	return s
 }
 
@@ -71,6 +73,9 @@ func (s step) command() *wire.Command {
 		return &wire.Command{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id}}}}
 	case "swept":
 		report := &wire.Swept{Participant: s.ballots[0].GetParticipant(), Commits: uint64(s.number)}
+		if report.GetParticipant() == database {
+			report.Identity = s.identity()
+		}
 		if text := s.settings["unfinished"]; text != "" {
 			report.Unfinished = []*wire.Id{idOf(integer(text))}
 		}
@@ -90,6 +95,12 @@ func TestScenarios(t *testing.T) {
 			switch s := parseStep(words); s.verb {
 			case "look":
 				return tellAttempt(twin.Machine.Attempt(fsm.IDOf(idOf(s.number))))
+			case "verdict":
+				return tellVerdict(twin.Machine, s.number)
+			case "audits":
+				return tellDatabase(twin.Machine)
+			case "bind", "unbind", "failover", "restart", "audited":
+				return cmp.Or(twin.Apply(s.databaseCommand()).GetRuling().GetObjection(), tellDatabase(twin.Machine))
 			case "tick":
 				return time.Duration(twin.Apply(s.command()).GetRuling().GetNow()).String()
 			case "until":
