@@ -7,6 +7,7 @@ import (
 	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/fsm/upgrade"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )
@@ -14,7 +15,7 @@ import (
 // audit applies each entry at the instant at which it is chosen, and holds the
 // logs against each other. It sees faults that no client happened to read.
 type audit struct {
-	coordinator *coordinator.State
+	coordinator coordinator.Machine
 	machines    map[string]fsm.Machine // by group
 	shards      map[string]*isolation
 
@@ -36,7 +37,7 @@ func (b branch) String() string {
 }
 
 func newAudit(plan *wire.Plan) *audit {
-	a := &audit{coordinator: coordinator.New(), prepared: map[branch]bool{}, finished: map[branch]bool{},
+	a := &audit{coordinator: upgrade.NewCoordinator(), prepared: map[branch]bool{}, finished: map[branch]bool{},
 		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
 	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
 	for _, placement := range plan.GetShards() {

@@ -17,6 +17,9 @@ import (
 // maxSends is how often a client tries one call.
 const maxSends = 3
 
+// shortLife bounds the ids that expire while faults still strike.
+const shortLife = 2 * time.Second
+
 // client is one caller of the API. It reaches every node that is up, whatever
 // the partitions, and picks one anew for each send.
 type client struct {
@@ -30,6 +33,7 @@ type client struct {
 }
 
 type sentRequest struct {
+	id      fsm.ID
 	request *api.ExecuteRequest
 	outcome api.Outcome
 }
@@ -161,8 +165,8 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 		return notSent(err.Error())
 	}
 	life := api.IDMargin
-	if !c.calm && c.oneIn(3) {
-		life = c.between(1, 2*time.Second) // as if the estimate of cluster time were far off
+	if d := c.cluster.databases; !c.calm && (c.oneIn(3) || d != nil && d.failing && c.oneIn(2)) {
+		life = c.between(1, shortLife) // as if the estimate of cluster time were far off
 	}
 	request.TimeoutMs = c.timeoutMs()
 	id := fsm.ID{Expires: time.Duration(clock.GetNowNs()) + life, High: c.Uint64(), Low: c.Uint32()}
@@ -179,7 +183,7 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 			answer = &api.Answer{Reason: err.Error()}
 		} else if err == nil {
 			if answer = heard; heard.GetOutcome() != api.Outcome_unknown {
-				c.sent = append(c.sent, sentRequest{request, heard.GetOutcome()})
+				c.sent = append(c.sent, sentRequest{id, request, heard.GetOutcome()})
 				break
 			}
 			c.obey(id, request.GetBranches(), heard) // "unknown" may come with a verdict too
@@ -199,6 +203,7 @@ func (c *client) sendOldRequestAgain() {
 	}
 	old := pick(c.luck, c.sent...)
 	answer, _ := send(c, (*service.Service).Execute, old.request)
+	c.obey(old.id, old.request.GetBranches(), answer) // a fail-over may have brought them back
 	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && !answer.GetReplayed()) {
 		c.cluster.locked(func() {
 			c.cluster.fail("honest: {%v} was %v, and sent again it gets {%v}", old.request, old.outcome, answer)

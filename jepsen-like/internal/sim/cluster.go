@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/internal/fsm/upgrade"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/rm/kv"
@@ -36,6 +36,8 @@ type cluster struct {
 	cut      map[[2]*node]bool // from, to
 	ambushes []ambush
 	audit    *audit
+	// upgrading holds while a group or a node is at level 1.
+	upgrading bool
 	// stragglers counts the late messages and the clients' calls that are under way.
 	stragglers int
 	counts     Counts
@@ -55,6 +57,7 @@ type process struct {
 	life    context.Context
 	kill    context.CancelFunc
 	local   route.Local
+	links   map[string]route.Node
 	service *service.Service
 }
 
@@ -84,8 +87,11 @@ func newCluster(d *dice, l luck) *cluster {
 		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
 	}
 	c.charter, c.audit = &wire.Charter{Plan: plan}, newAudit(plan)
-	if l.oneIn(3) {
-		c.databases = &databases{cluster: c, wanted: identities[0], prepared: map[fsm.BranchID]string{}}
+	if moving, sql := l.oneIn(3), d.roll("databases", nil); moving || sql.oneIn(3) {
+		c.databases = newDatabases(c, sql, moving)
+		if c.upgrading = sql.oneIn(6); c.upgrading {
+			plan.Features = fsm.Level1
+		}
 	}
 
 	c.mu.Lock()
@@ -101,7 +107,7 @@ func newCluster(d *dice, l luck) *cluster {
 
 // boot wires a process as internal/server does.
 func (c *cluster) boot(n *node) {
-	p := &process{node: n, local: route.Local{}}
+	p := &process{node: n, local: route.Local{}, links: map[string]route.Node{}}
 	p.life, p.kill = context.WithCancel(context.Background())
 	n.process = p
 	var chores *txnmgr.Leader
@@ -113,7 +119,7 @@ func (c *cluster) boot(n *node) {
 		m := &member{group: g, seat: s, process: p}
 		var server route.Server
 		if g.name == route.Coordinator {
-			state := replica.NewState[coordinator.Machine](coordinator.New())
+			state := replica.NewState(upgrade.NewCoordinator())
 			chores = txnmgr.NewLeader(m, state, slog.New(slog.DiscardHandler))
 			m.machine, server = state, chores
 		} else {
@@ -124,20 +130,24 @@ func (c *cluster) boot(n *node) {
 		m.restore(s.snapshot)
 		p.local[g.name] = route.Replica{Server: server, Leader: m.leader}
 	}
-	links := map[string]route.Node{}
 	for _, to := range c.nodes {
-		links[to.name] = &link{c, p, to}
+		p.links[to.name] = &link{c, p, to}
 	}
-	router := route.New(c.charter.GetPlan(), links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
+	router := route.New(c.charter.GetPlan(), p.links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
 	store := kv.NewStore(c.charter.GetPlan(), router)
 	catalog := database.NewCatalog(router, nil)
 	p.service = service.New(p.life, service.Config{Node: n.name, Charter: c.charter, Router: router, Store: store, Catalog: catalog})
+	c.reroute(p)
+	window := txnmgr.DefaultFailoverWindow
+	if c.databases != nil {
+		window = c.databases.window
+	}
 
 	// Nodes that boot together would otherwise tick together for ever.
 	l := c.dice.roll("boot "+n.name, nil)
 	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
 	if chores != nil {
-		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog, txnmgr.DefaultFailoverWindow) })
+		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog, window) })
 	}
 	if c.databases != nil {
 		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}

@@ -1,11 +1,10 @@
 package sim
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -24,78 +23,68 @@ var identities = []string{"east", "west"}
 // audit judges how each one ends. The cluster's mutex guards them.
 type databases struct {
 	cluster *cluster
+	replication
+	window time.Duration // the nodes' fail-over window
+	// moving and failing tell whether the name moves in this run, and whether primaries are replaced.
+	moving, failing bool
+
+	pairs map[string]*pair // by identity
 	// wanted is the identity to which nodes bind the name when it is free.
 	wanted string
 	// A repair brings back databases that are down, but not those that are lost.
 	down, lost bool
-	prepared   map[fsm.BranchID]string // to the identity of its database
+
+	fates []*fate
+	// doubt is the latest expiry that a commit could have had that was forgotten before a change of server.
+	doubt time.Duration
+	// byHand is the attempt whose end the operator has taken on.
+	byHand fsm.ID
 }
 
-var errDatabaseDown = errors.New("the database is down")
+func newDatabases(c *cluster, l luck, moving bool) *databases {
+	d := &databases{cluster: c, moving: moving, failing: !moving || l.oneIn(2), wanted: identities[0],
+		window: pick(l, 200*time.Millisecond, 200*time.Millisecond, time.Second), pairs: map[string]*pair{}}
+	if d.synchronous = d.failing && l.oneIn(2); d.synchronous {
+		d.lag = l.between(100*time.Microsecond, 20*time.Millisecond)
+	} else {
+		d.lag, d.blind = l.between(time.Millisecond, pick(l, 20*time.Millisecond, d.window, 4*time.Second)), l.oneIn(5)
+	}
+	for _, identity := range identities {
+		d.pairs[identity] = &pair{identity: identity, servers: map[string]*instance{}}
+		// One record is there from the start, since a fork of 0 means that it is not known.
+		d.pairs[identity].start(&instance{wal: []walRecord{{}}, shipped: 1, branches: map[fsm.BranchID]status{}})
+	}
+	return d
+}
 
 func (d *databases) up() bool { return !d.down && !d.lost }
 
-// Serve implements route.Server, as a node's agent does.
-func (d *databases) Serve(_ context.Context, call *wire.Call) (*wire.Result, error) {
-	d.cluster.mu.Lock()
-	defer d.cluster.mu.Unlock()
-	if !d.up() {
-		return nil, errDatabaseDown
-	}
-	errand, report := call.GetErrand(), &wire.Errand_Report{}
-	if finish := errand.GetFinish(); finish != nil {
-		if d.finish(errand.GetIdentity(), fsm.BranchIDOf(finish.GetBranch()), finish.GetCommit()) && finish.GetCommit() {
-			d.cluster.counts[NodeCommitsBranch]++
-		}
-		return &wire.Result{Report: report}, nil
-	}
-	for id, identity := range d.prepared {
-		if identity == errand.GetIdentity() {
-			report.Prepared = append(report.Prepared, &wire.PreparedBranch{Id: id.Wire()})
-		}
-	}
-	slices.SortFunc(report.Prepared, func(a, b *wire.PreparedBranch) int {
-		return fsm.BranchIDOf(a.GetId()).Compare(fsm.BranchIDOf(b.GetId()))
-	})
-	return &wire.Result{Report: report}, nil
+func (d *databases) fateOf(id fsm.BranchID) *fate {
+	return d.fates[slices.IndexFunc(d.fates, func(f *fate) bool { return f.id == id })]
 }
 
-// finish reports whether the branch was prepared in that database.
-func (d *databases) finish(identity string, id fsm.BranchID, commit bool) bool {
-	if d.prepared[id] != identity {
-		return false
+// finish returns the number of the record that ends a branch, or 0 if that is not prepared on this server.
+func (d *databases) finish(s *instance, id fsm.BranchID, commit bool) int {
+	if s.branches[id] != prepared {
+		return 0
 	}
-	delete(d.prepared, id)
-	if err := d.cluster.audit.finish(branch{resource, id}, commit); err != nil {
+	f, audit := d.fateOf(id), d.cluster.audit
+	if audit.prepared[f.branch] {
+		f.ended = audit.coordinator.Now()
+	}
+	// The audit takes note of the first end only, and a fail-over can bring a branch back.
+	if err := cmp.Or(audit.finish(f.branch, commit), audit.mayEnd(f.branch, commit)); err != nil && id.Attempt != d.byHand {
 		d.cluster.fail("%v", err)
 	}
-	return true
+	if commit {
+		return d.write(s, id, committed)
+	}
+	return d.write(s, id, rolledBack)
 }
 
 // bound is the identity that has the name in the log, or is empty.
 func (d *databases) bound() string {
 	return append(d.cluster.audit.coordinator.Bindings(), nil)[0].GetIdentity()
-}
-
-// checkReach requires each branch that is owed a commit to be where recovery looks.
-func (d *databases) checkReach() error {
-	for _, id := range slices.SortedFunc(maps.Keys(d.prepared), fsm.BranchID.Compare) {
-		if b := (branch{resource, id}); d.cluster.audit.members[b] && d.prepared[id] != d.bound() {
-			return fmt.Errorf("atomic: %v is owed a commit in %s, which does not have the name", b, d.prepared[id])
-		}
-	}
-	return nil
-}
-
-// strays counts the branches that the cluster owes nothing: they are in a
-// database that has lost the name, and are no member of a commit.
-func (d *databases) strays() (count int) {
-	for id, identity := range d.prepared {
-		if identity != d.bound() && !d.cluster.audit.members[branch{resource, id}] {
-			count++
-		}
-	}
-	return count
 }
 
 // tend binds the name whenever it is free, as a node's catalog does with its agents.
@@ -118,17 +107,30 @@ func (c *client) enlist(attempt fsm.ID) (votes []*api.Branch) {
 		return nil
 	}
 	id := fsm.BranchID{Attempt: attempt, Number: c.Uint64()}
+	var s *instance
+	var record int
 	c.cluster.locked(func() {
 		identity := d.bound()
 		if identity == "" || c.oneIn(6) {
 			identity = pick(c.luck, identities...)
 		}
-		if d.up() {
-			d.prepared[id], c.cluster.audit.prepared[branch{resource, id}] = identity, true
-			// A node looks for a branch that is not certain, and so refuses a stranger before the log has to.
-			votes = []*api.Branch{{Resource: resource, Identity: identity, Number: id.Number, Certain: !c.oneIn(4)}}
+		if !d.up() {
+			return
 		}
+		f := &fate{branch: branch{resource, id}, pair: d.pairs[identity], exempt: c.cluster.upgrading}
+		d.fates, c.cluster.audit.prepared[f.branch] = append(d.fates, f), true
+		s = d.connect(f.pair, c.luck)
+		record = d.write(s, id, prepared)
+		votes = []*api.Branch{{Resource: resource, Identity: identity, Number: id.Number,
+			Server: s.name, Position: strconv.Itoa(record - 1), Xid: uint64(record)}}
 	})
+	if s == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), c.between(1, time.Second))
+	defer cancel()
+	// A node looks for a branch that is not certain, and so refuses a stranger before the log has to.
+	votes[0].Certain = d.acknowledged(ctx, s, record) && !c.oneIn(4)
 	if c.oneIn(10) {
 		time.Sleep(c.between(1, 2*time.Second)) // recovery may find the branch before its vote
 	}
@@ -148,14 +150,15 @@ func (c *client) obey(attempt fsm.ID, votes []*api.Branch, answer *api.Answer) {
 			if answer.GetCause() == api.Cause_wrong_resource {
 				c.cluster.counts[WrongDatabase]++
 			}
-			if answer.GetVerdict() == api.Verdict_wait || d.prepared[id] == "" {
+			s := d.connect(d.fateOf(id).pair, c.luck)
+			if answer.GetVerdict() == api.Verdict_wait || s.branches[id] != prepared {
 				return
 			}
 			commit := answer.GetVerdict() == api.Verdict_commit
 			if err := c.cluster.audit.mayEnd(branch{resource, id}, commit); err != nil {
 				c.cluster.fail("%v, if its client does as it is told", err)
 			} else if d.up() && !c.oneIn(3) {
-				d.finish(vote.GetIdentity(), id, commit)
+				d.finish(s, id, commit)
 			}
 		})
 	}

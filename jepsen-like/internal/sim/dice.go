@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -35,6 +36,14 @@ func (d *dice) roll(who string, about []byte) luck {
 	}
 	d.rolled[subject]++
 	return luck{rand.New(rand.NewPCG(d.seed<<16+d.rolled[subject], subject))}
+}
+
+// unordered hides the order of a message's lists from the dice, if they were filled from a map.
+func unordered(message []byte, fromMap bool) []byte {
+	if fromMap {
+		return slices.Sorted(slices.Values(message))
+	}
+	return message
 }
 
 // luck is a stream of random numbers that one goroutine at a time draws on.

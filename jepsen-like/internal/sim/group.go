@@ -67,7 +67,7 @@ func (g *group) choose(e *entry) {
 	var err error
 	e.want, err = g.cluster.audit.apply(g.name, e.command)
 	if d := g.cluster.databases; err == nil && d != nil && g.name == route.Coordinator {
-		err = d.checkReach()
+		err = d.observe(e.command)
 	}
 	if err != nil {
 		g.cluster.fail("%s, entry %d: %v", g.name, len(g.log), err)

@@ -56,7 +56,7 @@ func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Resu
 		return nil, err
 	}
 	e := &entry{command: commands[0]}
-	if err := m.round(ctx, data, e); err != nil {
+	if err := m.round(ctx, unordered(data, command.GetAudited() != nil || command.GetResolve() != nil), e); err != nil {
 		return nil, err
 	}
 	return e.want, nil // catchUp has held this replica's own result against it

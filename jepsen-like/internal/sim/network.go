@@ -63,7 +63,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if err != nil {
 		return nil, err
 	}
-	l := c.dice.roll(k.from.node.name+k.to.name, data)
+	l := c.dice.roll(k.from.node.name+k.to.name, unordered(data, call.GetErrand().GetAudit() != nil))
 	c.mu.Lock()
 	alive, w := k.from.alive(), c.weather
 	c.mu.Unlock()

@@ -32,24 +32,31 @@ func (c *client) moveName(force bool) {
 // giveUpOnDatabase loses the database at its next vote, and forces the name away.
 // No node can list the branch then, so only the log stands in the way.
 func (c *client) giveUpOnDatabase(ctx context.Context) {
-	d, voted := c.cluster.databases, make(chan struct{})
-	delay := c.between(1, time.Millisecond)
+	d, delay := c.cluster.databases, c.between(1, time.Millisecond)
+	if c.awaitCall(ctx, namesResource, func() { d.lost = true; c.cluster.note(LostDatabase, resource) }) {
+		time.Sleep(delay)
+		c.moveName(true)
+	}
+	c.cluster.locked(func() { d.lost = false })
+}
+
+// awaitCall strikes just after the next such call is served, and reports false if the context ends first.
+func (c *client) awaitCall(ctx context.Context, at func(*wire.Call) bool, strike func()) bool {
+	struck := make(chan struct{})
 	c.cluster.locked(func() {
-		c.cluster.lay(ambush{namesResource, true, func(*link) {
+		c.cluster.lay(ambush{at, true, func(*link) {
 			if ctx.Err() == nil {
-				d.lost = true
-				c.cluster.note(LostDatabase, resource)
-				close(voted)
+				strike()
+				close(struck)
 			}
 		}})
 	})
 	select {
-	case <-voted:
-		time.Sleep(delay)
-		c.moveName(true)
+	case <-struck:
+		return true
 	case <-ctx.Done():
+		return false
 	}
-	c.cluster.locked(func() { d.lost = false })
 }
 
 func namesResource(call *wire.Call) bool {

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/history"
@@ -52,12 +53,25 @@ const (
 	WrongDatabase      Event = "branch refused for its database"
 	LostDatabase       Event = "database lost at a vote"
 	Unbound            Event = "resource unbound"
+	Raised             Event = "feature level raised"
+
+	DatabaseRestart          Event = "database restart"
+	Switchover               Event = "planned promotion"
+	Promotion                Event = "unplanned promotion"
+	FailedHeartbeat          Event = "heartbeat that the standby did not acknowledge"
+	NodeOnDeposed            Event = "node's errand on a deposed primary"
+	VoteFromDeposed          Event = "vote from a deposed primary"
+	CommitUndone             Event = "committed branch prepared again by a promotion"
+	ForgottenBeforePromotion Event = "commit forgotten before a promotion"
+	LossReported             Event = "lost branch reported"
+	HeldCommit               Event = "forgotten commit held"
 )
 
 // Events lists them all.
 var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
 	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
-	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound}
+	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,
+	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit}
 
 // Counts tells how often each event happened.
 type Counts map[Event]int
@@ -118,6 +132,9 @@ func simulate(c *cluster, w workload, l luck) Result {
 		each.sendOldRequestAgain()
 	}
 	c.settle()
+	if c.databases != nil {
+		owner.closeDatabases()
+	}
 	w.close(owner)
 	c.settle()
 	result := Result{Workload: w.name, History: record.ops, Digests: c.compareReplicas()}
@@ -144,9 +161,17 @@ func workUnderFaults(c *cluster, w workload, clients []*client, l luck) {
 	for _, each := range clients {
 		done.Go(func() { each.work(working, w, thinking) })
 	}
-	if c.databases != nil {
-		operator := &client{cluster: c, luck: l.fork()}
-		done.Go(func() { operator.operate(working) })
+	if d := c.databases; d != nil {
+		operator, failer, raiser := &client{cluster: c, luck: l.fork()}, &client{cluster: c, luck: l.fork()}, l.fork()
+		if d.moving {
+			done.Go(func() { operator.operate(working) })
+		}
+		if d.failing {
+			done.Go(func() { failer.failOver(working) })
+		}
+		if c.charter.GetPlan().GetFeatures() < fsm.Features {
+			done.Go(func() { c.raise(raiser) })
+		}
 	}
 	c.torment(l, faultySpan)
 	var remaining time.Duration
@@ -174,12 +199,17 @@ func (c *cluster) settle() {
 }
 
 func (c *cluster) inDoubt() int {
-	count := len(c.audit.prepared) + len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
+	count := len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
+	for b := range c.audit.prepared {
+		if b.participant != resource {
+			count++
+		}
+	}
 	for _, g := range c.groups {
 		count += len(g.limbo)
 	}
 	if c.databases != nil {
-		count -= c.databases.strays()
+		count += c.databases.inDoubt()
 	}
 	return count
 }
