@@ -1,0 +1,2 @@
+// Package failover tests real nodes beside databases that replicate, crash and fail over.
+package failover
