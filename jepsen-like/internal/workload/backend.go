@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/localdb"
@@ -23,13 +24,14 @@ type backend struct {
 	databases    []localdb.Database // the first stores
 	urls         []string
 	applications [applications]application
+	rejoining    sync.RWMutex // locked while a standby is made
 }
 
 // open starts the databases, and gives an instance their flags and faults.
 // They have standbys only if a fail-over is among the faults that were asked for.
 func (b *backend) open(ctx context.Context, instance *Instance, faults []string, schema func(api.Database) []string) error {
 	b.servers = []*server{{kind: api.Database_postgres}, {kind: api.Database_mysql}}
-	failovers := failoverFaults(b.servers, b.applications[:])
+	failovers := b.failoverFaults()
 	replicated := slices.ContainsFunc(failovers, func(f fault.Fault) bool { return f.SelectedBy(faults) })
 	instance.NodeArgs = append(instance.NodeArgs, "--failover-window", failoverWindow.String())
 	for _, s := range b.servers {
@@ -40,6 +42,7 @@ func (b *backend) open(ctx context.Context, instance *Instance, faults []string,
 		b.databases, b.urls = append(b.databases, db), append(b.urls, s.kind.String()+"="+db.URL)
 		instance.NodeArgs = append(instance.NodeArgs, "--resource", s.kind.String()+"="+db.URL)
 	}
+	instance.Step = b.easing(instance.Step)
 	instance.Faults = slices.Concat(databaseFaults(b.servers), failovers, applicationFaults(b.applications[:]))
 	return nil
 }

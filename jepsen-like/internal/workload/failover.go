@@ -27,32 +27,34 @@ const (
 	shortTurns = 4
 	// strandingKills are enough for one to fall between a decision and its XA COMMIT.
 	strandingKills = 6
+	// steadyWorkers go on while a standby is made. All of them would starve the copy on a small machine.
+	steadyWorkers = 2
 )
 
 // failover is one strike on a pair.
 type failover struct {
 	*localdb.Pair
-	scene        *fault.Scene
-	applications []application
-	target       string
+	scene   *fault.Scene
+	backend *backend
+	target  string
 }
 
 type failoverStep func(*failover, context.Context) error
 
-func failoverFaults(servers []*server, applications []application) (faults []fault.Fault) {
+func (b *backend) failoverFaults() (faults []fault.Fault) {
 	planned := []failoverStep{(*failover).Demote, (*failover).CatchUp, (*failover).takeOver}
 	unplanned := []failoverStep{(*failover).kill, (*failover).takeOver}
 	after := func(first failoverStep, rest []failoverStep) []failoverStep {
 		return append([]failoverStep{first}, rest...)
 	}
-	for _, s := range servers {
+	for _, s := range b.servers {
 		of := func(name string, steps []failoverStep) fault.Fault {
 			return fault.Fault{Family: Failover, Name: fmt.Sprint(name, "-", s.kind), Lane: databaseLane,
 				Strike: func(ctx context.Context, scene *fault.Scene) (fault.Effect, error) {
 					if err := s.alive(); err != nil {
 						return fault.Effect{}, err
 					}
-					return (&failover{s.pair, scene, applications, s.kind.String()}).run(ctx, steps)
+					return (&failover{s.pair, scene, b, s.kind.String()}).run(ctx, steps)
 				}}
 		}
 		faults = append(faults, slices.Repeat([]fault.Fault{
@@ -70,7 +72,7 @@ func failoverFaults(servers []*server, applications []application) (faults []fau
 }
 
 func (f *failover) run(ctx context.Context, steps []failoverStep) (fault.Effect, error) {
-	for _, step := range append(slices.Clip(steps), (*failover).Rejoin) {
+	for _, step := range append(slices.Clip(steps), (*failover).rejoin) {
 		ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
 		err := step(f, ctx)
 		if cancel(); err != nil {
@@ -78,6 +80,23 @@ func (f *failover) run(ctx context.Context, steps []failoverStep) (fault.Effect,
 		}
 	}
 	return fault.Effect{Target: f.target, Hit: true}, nil
+}
+
+func (f *failover) rejoin(ctx context.Context) error {
+	f.backend.rejoining.Lock()
+	defer f.backend.rejoining.Unlock()
+	return f.Rejoin(ctx)
+}
+
+// easing has most workers wait out a rejoin before they take a step.
+func (b *backend) easing(step func(context.Context, *Worker)) func(context.Context, *Worker) {
+	return func(ctx context.Context, w *Worker) {
+		if w.Process >= steadyWorkers {
+			b.rejoining.RLocker().Lock()
+			b.rejoining.RLocker().Unlock()
+		}
+		step(ctx, w)
+	}
 }
 
 func (f *failover) kill(context.Context) error { return f.Kill() }
@@ -120,7 +139,7 @@ func (f *failover) cutForLong(ctx context.Context) error {
 func (f *failover) linger(ctx context.Context) error {
 	const life = 150 * time.Millisecond // some dozen transactions
 	for i := range strandingKills {
-		if err := f.applications[i%len(f.applications)].kill(); err != nil {
+		if err := f.backend.applications[i%applications].kill(); err != nil {
 			return err
 		}
 		pace.Pause(ctx, life)
