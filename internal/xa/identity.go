@@ -56,12 +56,15 @@ const (
 
 	mysqlIdentity = "CONCAT(identity, '/', DATABASE())"
 	mysqlFrom     = " FROM decree_identity"
+	// MySQLReadOnly is a condition. The setting is a number, a word, or one of several words.
+	MySQLReadOnly = "CONCAT(@@read_only) NOT IN ('0', 'OFF')"
 	// MariaDB's prepare does not rest on the binary log, so sync_binlog matters only to MySQL.
-	mysqlFlaw = "CASE WHEN CONCAT(@@read_only) NOT IN ('0', 'OFF') THEN '" + string(ReadOnly) +
+	mysqlFlaw = "CASE WHEN " + MySQLReadOnly + " THEN '" + string(ReadOnly) +
 		"' WHEN @@innodb_flush_log_at_trx_commit NOT IN (1, 3) THEN '" + string(LazyRedo) +
 		"' /*!80029 WHEN @@log_bin AND @@sync_binlog <> 1 THEN '" + string(LazyBinlog) +
 		"' WHEN NOT @@xa_detach_on_prepare THEN '" + string(NoDetach) + "' */ ELSE '' END"
-	mysqlServer = "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */)"
+	// MySQLServer is an id that no two servers of one topology share.
+	MySQLServer = "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */)"
 	// MySQLPosition is the GTIDs that the server has logged: MariaDB's last of each domain, or MySQL's of its own making.
 	MySQLPosition = "CONCAT('' /*M! , @@gtid_binlog_pos */ /*!80000 , IF(@@gtid_mode = 'ON', " +
 		"COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)"
@@ -88,7 +91,7 @@ func IdentityQuery(database api.Database) string {
 // ServerQuery gives a connection's identity, its flaw, its role, its server, and 1 if that may have replicas.
 func ServerQuery(database api.Database) string {
 	if database == api.Database_mysql {
-		return "SELECT " + mysqlIdentity + ", " + mysqlFlaw + ", CURRENT_USER(), " + mysqlServer + ", IF(@@log_bin, '1', '0')" + mysqlFrom
+		return "SELECT " + mysqlIdentity + ", " + mysqlFlaw + ", CURRENT_USER(), " + MySQLServer + ", IF(@@log_bin, '1', '0')" + mysqlFrom
 	}
 	return "SELECT " + postgresIdentity + ", " + PostgresFlaw + ", current_user::text, " + PostgresServer + ", '1'" + postgresFrom
 }

@@ -32,8 +32,8 @@ type Dialect interface {
 	Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit bool) error
 	// Roles are those whose branches this connection can finish, its own first. None means all.
 	Roles(context.Context, *sql.Conn) ([]string, error)
-	// Diagnose checks the settings and privileges. It may leave the connection broken.
-	Diagnose(context.Context, *sql.Conn) []*api.Finding
+	// Diagnose checks the settings and privileges. It writes only to a primary, and may leave the connection broken.
+	Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []*api.Finding
 
 	// Heartbeat commits a write of Decree's own, and waits for the disk and for the replicas
 	// that the database's settings ask for. Those then have all that came before it.

@@ -19,13 +19,15 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 			"start the database, or mend this node's --resource URL or password")}
 	}
 	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
+	writable := false
 	if conn, err := a.inspect(ctx, raw); err != nil {
 		findings = append(findings, Finding("identity", false, err.Error(), "mend the other checks"))
 	} else {
-		findings = append(findings, a.checkIdentity(conn, bound), a.checkPrimary(ctx, conn, primary.GetServer()))
+		identity, server := a.checkIdentity(conn, bound), a.checkPrimary(ctx, conn, primary.GetServer())
+		findings, writable = append(findings, identity, server), identity.GetOk() && server.GetOk()
 	}
 	findings = append(findings, a.reserve.check(ctx, raw)...)
-	return append(findings, a.dialect.Diagnose(ctx, raw)...)
+	return append(findings, a.dialect.Diagnose(ctx, raw, writable)...)
 }
 
 func (a *Agent) checkIdentity(conn *Conn, bound string) *api.Finding {

@@ -15,7 +15,7 @@ import (
 )
 
 // Diagnose implements database.Dialect.
-func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
+func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []*api.Finding {
 	var user, name, flush, syncBinlog string
 	var binlog bool
 	var others sql.NullString
@@ -44,6 +44,9 @@ func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 	}
 	if binlog {
 		findings = append(findings, checkPromotion(ctx, conn, account))
+	}
+	if !primary {
+		return findings
 	}
 	findings = append(findings, checkReplication(ctx, conn, binlog))
 	// This comes last, since a write that waits for ever ends the connection.

@@ -15,21 +15,23 @@ import (
 
 // Progress implements database.Dialect.
 func (*Dialect) Progress(ctx context.Context, conn *sql.Conn) (heartbeat uint64, position string, err error) {
-	if heartbeat, err = readHeartbeat(ctx, conn); err == nil {
-		err = conn.QueryRowContext(ctx, "SELECT "+xa.MySQLPosition).Scan(&position)
+	var server string
+	if err = conn.QueryRowContext(ctx, "SELECT "+xa.MySQLServer+", "+xa.MySQLPosition).Scan(&server, &position); err == nil {
+		heartbeat, err = readHeartbeat(ctx, conn, server)
 	}
 	return heartbeat, position, err
 }
 
 var errApplying = errors.New("the server takes writes, but is still applying its former source's")
 
-// Follow implements database.Dialect. A branch that a node finished while the
-// relay log still held its end would stop the applier, and lose all behind it.
-func (*Dialect) Follow(ctx context.Context, conn *sql.Conn, _, _ string) (database.Succession, error) {
-	if err := checkApplied(ctx, conn); err != nil {
+// Follow implements database.Dialect. While the relay log is being applied, a write of a node's can
+// stop the applier, and lose all behind it: by taking a GTID's number, or by finishing a branch first.
+func (*Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous string) (database.Succession, error) {
+	// A server that has gone back in time has given its heartbeats' numbers out again.
+	if err := checkApplied(ctx, conn); err != nil || server == previous {
 		return database.Succession{}, err
 	}
-	fork, err := readHeartbeat(ctx, conn)
+	fork, err := readHeartbeat(ctx, conn, previous)
 	if fork == noHeartbeat {
 		fork = 0
 	}

@@ -10,10 +10,12 @@ import (
 	"github.com/decree/decree/internal/xa"
 )
 
-// A heartbeat counts a row up. Replicas apply in the order of commits, so one that has a count has all before it.
+// A heartbeat counts up, in the row of the server that writes it. Replicas apply in the order of
+// commits, so one that has a count has all before it. With one row for all, a promoted
+// replica's own heartbeats would pass for those of its source that it has lost.
 const (
-	createHeartbeat = "CREATE TABLE IF NOT EXISTS decree_heartbeat (one INT PRIMARY KEY, beat BIGINT NOT NULL) ENGINE=InnoDB"
-	writeHeartbeat  = "INSERT INTO decree_heartbeat VALUES (1, LAST_INSERT_ID(2)) ON DUPLICATE KEY UPDATE beat = LAST_INSERT_ID(beat + 1)"
+	createHeartbeat = "CREATE TABLE IF NOT EXISTS decree_heartbeat (server VARCHAR(36) PRIMARY KEY, beat BIGINT NOT NULL) ENGINE=InnoDB"
+	writeHeartbeat  = "INSERT INTO decree_heartbeat VALUES (?, LAST_INSERT_ID(? + 1)) ON DUPLICATE KEY UPDATE beat = LAST_INSERT_ID(GREATEST(beat, ?) + 1)"
 	// noHeartbeat stands for a server that has no row.
 	noHeartbeat = 1
 )
@@ -45,12 +47,17 @@ func (*Dialect) Heartbeat(ctx context.Context, conn *sql.Conn) (uint64, error) {
 }
 
 func beatOnce(ctx context.Context, conn *sql.Conn) (uint64, error) {
+	var server string
+	var highest int64
+	if err := conn.QueryRowContext(ctx, "SELECT "+xa.MySQLServer+", COALESCE(MAX(beat), 1) FROM decree_heartbeat").Scan(&server, &highest); err != nil {
+		return 0, err
+	}
 	// A write that waits for a replica keeps the row, and the server does not notice
 	// a caller that has left. Those behind it must not use up its connections.
 	if _, err := conn.ExecContext(ctx, "SET innodb_lock_wait_timeout = 1"); err != nil {
 		return 0, err
 	}
-	result, err := conn.ExecContext(ctx, writeHeartbeat)
+	result, err := conn.ExecContext(ctx, writeHeartbeat, server, highest, highest)
 	if _, reset := conn.ExecContext(ctx, "SET innodb_lock_wait_timeout = DEFAULT"); err != nil || reset != nil {
 		return 0, cmp.Or(err, reset)
 	}
@@ -58,8 +65,9 @@ func beatOnce(ctx context.Context, conn *sql.Conn) (uint64, error) {
 	return uint64(beat), err
 }
 
-func readHeartbeat(ctx context.Context, conn *sql.Conn) (beat uint64, _ error) {
-	err := conn.QueryRowContext(ctx, "SELECT beat FROM decree_heartbeat").Scan(&beat)
+// readHeartbeat returns the last heartbeat of a server that this one has.
+func readHeartbeat(ctx context.Context, conn *sql.Conn, server string) (beat uint64, _ error) {
+	err := conn.QueryRowContext(ctx, "SELECT beat FROM decree_heartbeat WHERE server = ?", server).Scan(&beat)
 	if missing(err) || errors.Is(err, sql.ErrNoRows) {
 		return noHeartbeat, nil
 	}

@@ -31,6 +31,11 @@ func (*Dialect) Enroll(ctx context.Context, conn *sql.Conn) error {
 			return fmt.Errorf("%s: %s", finding.GetDetail(), finding.GetMend())
 		}
 	}
+	// An account that read_only does not stop would leave a replica with writes that its source lacks.
+	var readOnly bool
+	if err := conn.QueryRowContext(ctx, "SELECT "+xa.MySQLReadOnly).Scan(&readOnly); err != nil || readOnly {
+		return cmp.Or[error](err, xa.ReadOnly)
+	}
 	var rows int
 	err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM decree_identity").Scan(&rows)
 	if _, number := xa.ErrorCodes(err); number == noSuchTable {

@@ -15,7 +15,7 @@ type settings struct {
 	version, role, standbyNames, commit string
 	versionNumber, maxPrepared          int
 	maxConnections, standbys            int
-	standby, fsync                      bool
+	fsync                               bool
 }
 
 func readSettings(ctx context.Context, conn *sql.Conn) (s settings, err error) {
@@ -23,13 +23,13 @@ func readSettings(ctx context.Context, conn *sql.Conn) (s settings, err error) {
 		current_setting('synchronous_standby_names'), current_setting('synchronous_commit'),
 		current_setting('server_version_num')::int, current_setting('max_prepared_transactions')::int,
 		current_setting('max_connections')::int, (SELECT count(*) FROM pg_stat_replication),
-		pg_is_in_recovery(), current_setting('fsync')::bool`).
-		Scan(&s.version, &s.role, &s.standbyNames, &s.commit, &s.versionNumber, &s.maxPrepared, &s.maxConnections, &s.standbys, &s.standby, &s.fsync)
+		current_setting('fsync')::bool`).
+		Scan(&s.version, &s.role, &s.standbyNames, &s.commit, &s.versionNumber, &s.maxPrepared, &s.maxConnections, &s.standbys, &s.fsync)
 	return s, err
 }
 
 // Diagnose implements database.Dialect.
-func (d Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
+func (d Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []*api.Finding {
 	s, err := readSettings(ctx, conn)
 	if err != nil {
 		return []*api.Finding{database.Finding("settings", false, err.Error(), "")}
@@ -46,7 +46,7 @@ func (d Dialect) Diagnose(ctx context.Context, conn *sql.Conn) []*api.Finding {
 		d.checkRoles(ctx, conn, s.role),
 		checkIdentityQuery(ctx, conn),
 	}
-	if s.standby {
+	if !primary {
 		return findings
 	}
 	return append(findings, d.checkReplication(ctx, conn, s))
