@@ -38,7 +38,7 @@ func read(t *testing.T, path string) string {
 // newSite lays out what the page takes for granted. The settings are added to the shipped file.
 func newSite(t *testing.T, settings ...string) *site {
 	t.Helper()
-	for _, tool := range []string{"bash", "curl", "jq", "flock"} {
+	for _, tool := range []string{"bash", "curl", "jq", "flock", "psql"} {
 		if _, err := exec.LookPath(tool); (err != nil || runtime.GOOS != "linux") && os.Getenv("CI") == "" {
 			t.Skip("it needs Linux, with", tool)
 		}

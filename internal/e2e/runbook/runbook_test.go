@@ -16,13 +16,17 @@ import (
 	"github.com/decree/decree/internal/load"
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/localdb"
 	"github.com/decree/decree/internal/localdb/dbtest"
 	"github.com/decree/decree/internal/security"
 )
 
 func TestRunbook(t *testing.T) {
-	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE orders (id int)")
-	p := &page{newSite(t, `quota = "1MiB"`, `resource = ["orders=`+db.URL+`"]`), strings.Split(read(t, "../../../docs/runbook.md"), "\n## ")[1:]}
+	pair := dbtest.OwnPair(t, api.Database_postgres, localdb.Synchronous)
+	db := pair.Database(t, "CREATE TABLE orders (id int)")
+	// By name, since the page rewrites the first host's address throughout the settings.
+	hosts := strings.Replace(db.URL, pair.Address, strings.ReplaceAll(pair.Primary().Address+","+pair.Standby().Address, "127.0.0.1", "localhost"), 1)
+	p := &page{newSite(t, `quota = "1MiB"`, `resource = ["orders=`+hosts+`"]`), strings.Split(read(t, "../../../docs/runbook.md"), "\n## ")[1:]}
 	p.next(t, "Three hosts with TLS", `^n3 .* active `, `^committed`)
 	p.next(t, "More nodes, or fewer", `^n4 .* active .*shard-`, `^n4 is out`)
 
@@ -41,6 +45,19 @@ func TestRunbook(t *testing.T) {
 	if output := p.run(t, "decree txns"); strings.Contains(output, "heuristic") {
 		t.Errorf("it is still listed: %s", output)
 	}
+
+	underWay := prepareOrder(t, c, db)
+	p.run(t, fmt.Sprintf("mkdir hosts/db{1,2}; echo '%s' > hosts/db1/postgres; echo '%s' > hosts/db2/postgres",
+		pair.Primary().URL(db.Name), pair.Standby().URL(db.Name)))
+	p.next(t, "A database's switch-over", `synchronous to standby`, `no standby is connected`)
+	_, err = underWay.Commit(t.Context())
+	must(t, err)
+	clustertest.Eventually(t, func() error {
+		if orders := p.run(t, `psql -XAt -c 'SELECT count(*) FROM orders' "$(cat hosts/db2/postgres)"`); orders != "2\n" {
+			return fmt.Errorf("the new primary has %q orders", orders)
+		}
+		return nil
+	})
 
 	stageStuckSaga(t, c)
 	p.next(t, "A stuck saga", `^order-17 +stuck`, `503`, `completed`)
@@ -91,9 +108,9 @@ func (s *site) connect(t *testing.T) *client.Client {
 	return c
 }
 
-func stageHeuristic(t *testing.T, c *client.Client, db dbtest.Database) {
+func prepareOrder(t *testing.T, c *client.Client, db dbtest.Database) *client.Transaction {
 	t.Helper()
-	tx, err := c.Begin(t.Context(), client.BeginOptions{})
+	tx, err := c.Begin(t.Context(), client.BeginOptions{Timeout: api.MaxTimeout})
 	must(t, err)
 	_, err = tx.Join(t.Context(), func(ctx context.Context, unit *client.Unit) error {
 		orders, err := sqlbranch.Begin(unit, "orders", db.DB)
@@ -103,6 +120,12 @@ func stageHeuristic(t *testing.T, c *client.Client, db dbtest.Database) {
 		return orders.ExecRows(ctx, 1, "INSERT INTO orders VALUES (17)")
 	})
 	must(t, err)
+	return tx
+}
+
+func stageHeuristic(t *testing.T, c *client.Client, db dbtest.Database) {
+	t.Helper()
+	tx := prepareOrder(t, c, db)
 	prepared, err := db.Prepared(t.Context())
 	must(t, err)
 	db.Run(t, "COMMIT PREPARED '"+prepared[0]+"'")
