@@ -20,10 +20,11 @@ type layer struct {
 }
 
 var layers = map[string]layer{
-	"exploration": goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
-	"simulation":  goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
-	"bank run":    faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
-	"names run":   faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
+	"exploration":   goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
+	"simulation":    goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
+	"bank run":      faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
+	"fail-over run": faultRun("sql-bank", "failover-long-cut-postgres", "wrong-total|wrong-balance|split-outcome|lost-commit"),
+	"names run":     faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
 }
 
 func goTest(pkg, finding string, flags ...string) layer {
