@@ -28,7 +28,7 @@ type Machine interface {
 	Confirmed(resource string, branch fsm.BranchID) bool
 	Forgettable(resource string, window time.Duration) bool
 
-	Sagas() *sagas.State
+	Sagas() sagas.Reader
 	Relays() []*wire.RelayPlan
 	RelayObjection(*wire.RelayPlan) string
 }

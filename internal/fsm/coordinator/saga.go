@@ -11,7 +11,7 @@ import (
 )
 
 // Sagas returns the sagas, to be read.
-func (s *State) Sagas() *sagas.State { return s.sagas }
+func (s *State) Sagas() sagas.Reader { return s.sagas }
 
 func (s *State) sagaTerms() sagas.Terms {
 	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()), Full: s.full()}

@@ -17,6 +17,18 @@ const (
 	pageLookups = 100_000
 )
 
+// Reader is the sagas as a node reads them, at whichever feature level. [State] documents the methods.
+type Reader interface {
+	Reign() uint64
+	Turns() uint64
+	Awaits(turn uint64) bool
+	Held(name string) bool
+	Get(name string) *wire.Saga
+	TurnsAfter(number uint64) iter.Seq[Turn]
+	Reservations() []*wire.SagaAnswer_Reservation
+	List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse
+}
+
 // Ended reports whether a saga is completed or compensated.
 func Ended(p *wire.SagaProgress) bool {
 	return p.GetPhase() == wire.SagaProgress_COMPLETED || p.GetPhase() == wire.SagaProgress_COMPENSATED

@@ -5,10 +5,14 @@ import (
 
 	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
 // What coordinator.Machine has gained since this level.
+
+// Sagas returns the sagas, to be read.
+func (s *State) Sagas() sagas.Reader { return s.sagas }
 
 // Verdict presumes that a branch with no record has aborted.
 func (s *State) Verdict(participant string, branch fsm.BranchID) coordinator.Verdict {

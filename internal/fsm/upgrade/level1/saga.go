@@ -6,12 +6,9 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/internal/fsm/upgrade/level1/sagas"
 	"github.com/decree/decree/internal/wire"
 )
-
-// Sagas returns the sagas, to be read.
-func (s *State) Sagas() *sagas.State { return s.sagas }
 
 func (s *State) sagaTerms() sagas.Terms {
 	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()), Full: s.full()}

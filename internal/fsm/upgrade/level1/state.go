@@ -3,7 +3,7 @@
 //
 // Do not change what it does, not even to fix a bug: every result, stored reason
 // and byte counted toward the quota has to come out as on those nodes. The same
-// goes for the machines of the sagas, the roster and the shards, which the levels
+// goes for the machines of the roster and the shards, which the levels
 // share so far. Copy one here before changing its rules.
 package level1
 
@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/internal/fsm/upgrade/level1/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 

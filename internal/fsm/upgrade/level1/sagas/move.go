@@ -1,0 +1,294 @@
+package sagas
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	// grain is how far cluster time lags between two ticks. Added to a sleep or
+	// a time-out, it keeps that from ending early.
+	grain = 250 * time.Millisecond
+	// workingPause is how often a service that is still working is asked again.
+	workingPause = time.Second
+	// minRetention lets those who wait hear of the end, also between two of their calls.
+	minRetention = 5 * time.Second
+)
+
+// move is one change of one saga, made on a copy of its progress.
+type move struct {
+	*wire.SagaProgress
+	Terms
+	state *State
+	start *wire.SagaStart
+	// startBytes is the length of start's encoding.
+	startBytes int
+}
+
+func (s *State) move(r *record, terms Terms) *move {
+	saga := r.saga()
+	return &move{copyOf(saga.GetProgress()), terms, s, saga.GetStart(), r.startBytes}
+}
+
+// copyOf is proto.Clone without reflection, since every replica makes one for every move.
+func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
+	marks, steps := make([]wire.SagaProgress_Step, len(p.GetSteps())), make([]*wire.SagaProgress_Step, len(p.GetSteps()))
+	for i, s := range p.GetSteps() {
+		marks[i] = wire.SagaProgress_Step{State: s.State, Tries: s.Tries, CompensationTries: s.CompensationTries, Result: s.Result,
+			Error: s.Error, Signalled: s.Signalled, Resolved: s.Resolved, BeganMs: s.BeganMs, EndedMs: s.EndedMs,
+			CompensationBeganMs: s.CompensationBeganMs, CompensationEndedMs: s.CompensationEndedMs}
+		steps[i] = &marks[i]
+	}
+	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, Reign: p.Reign, Failures: p.Failures,
+		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
+		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited}
+}
+
+func (m *move) save() {
+	start := m.start
+	if Ended(m.SagaProgress) && !owesCallback(m.SagaProgress) {
+		if start.GetReservation() != nil {
+			old, _ := m.state.byName.Delete(start.GetName())
+			m.state.unlink(old)
+			return
+		}
+		start = outline(start)
+	}
+	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}, m.startBytes))
+}
+
+// outline is what an ended saga still needs of its definition.
+func outline(start *wire.SagaStart) *wire.SagaStart {
+	plan := &wire.SagaPlan{Callback: start.GetPlan().GetCallback()}
+	for _, step := range start.GetPlan().GetSteps() {
+		plan.Steps = append(plan.Steps, &wire.SagaPlan_Step{Name: step.GetName(), Signal: step.GetSignal()})
+	}
+	return &wire.SagaStart{Name: start.GetName(), Id: start.GetId(), Digest: start.GetDigest(), Plan: plan}
+}
+
+func (m *move) step() *wire.SagaPlan_Step { return m.start.GetPlan().GetSteps()[m.Step] }
+
+func (m *move) mark() *wire.SagaProgress_Step { return m.Steps[m.Step] }
+
+func (m *move) after(d int64) int64 {
+	if d == 0 {
+		return 0
+	}
+	return int64(m.Now+grain) + d
+}
+
+// nextTurn makes any try that is under way count for nothing.
+func (m *move) nextTurn() {
+	m.state.turns++
+	m.Turn, m.Due, m.PauseEnds = m.state.turns, false, 0
+}
+
+func (m *move) enter(phase wire.SagaProgress_Phase) {
+	m.nextTurn()
+	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
+	m.WorkingSince = 0
+}
+
+// try logs a try of the current action, compensation or callback.
+func (m *move) try() {
+	m.Due = true
+	switch m.Phase {
+	case wire.SagaProgress_FORWARD:
+		m.mark().Tries++
+	case wire.SagaProgress_BACKWARD:
+		m.mark().CompensationTries++
+	default:
+	}
+}
+
+// advance begins the current step, or the first behind it that has anything to wait for.
+func (m *move) advance() {
+	for ; int(m.Step) < len(m.Steps) && m.mark().GetSignalled(); m.Step++ {
+		m.become(wire.SagaProgress_Step_DONE)
+	}
+	if int(m.Step) == len(m.Steps) {
+		m.end(wire.SagaProgress_COMPLETED)
+		return
+	}
+	m.enter(wire.SagaProgress_FORWARD)
+	m.become(wire.SagaProgress_Step_RUNNING)
+	m.StepDeadline, m.PauseEnds = m.after(m.step().GetTimeout()), m.after(m.step().GetSleep())
+	if m.step().GetAction() != nil {
+		m.try()
+	}
+}
+
+// retreat begins the current step's compensation, or the nearest before it.
+func (m *move) retreat() {
+	m.Deadline = 0
+	for m.Step >= 0 && (m.step().GetCompensation() == nil || m.untouched()) {
+		m.Step--
+	}
+	if m.Step < 0 {
+		m.end(wire.SagaProgress_COMPENSATED)
+		return
+	}
+	m.enter(wire.SagaProgress_BACKWARD)
+	m.become(wire.SagaProgress_Step_COMPENSATING)
+	if m.mark().GetResolved() != 0 && m.step().GetCompensation().GetUrl() != "" {
+		// The service's barrier has no row for the action, so it would undo nothing and answer "done".
+		m.Stuck, m.Error = true, "its action was resolved by hand; undo it by hand too, and resolve its compensation"
+		return
+	}
+	m.try()
+}
+
+func (m *move) end(phase wire.SagaProgress_Phase) {
+	m.enter(phase)
+	m.Step, m.Reign, m.Deadline = 0, 0, 0
+	if m.Due = m.start.GetPlan().GetCallback() != ""; !m.Due {
+		m.retain()
+	}
+}
+
+// retain begins an ended saga's retention. That waits for the first try of its callback.
+func (m *move) retain() {
+	retention := min(m.Retention, cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention))
+	m.Expires = max(m.KeepUntil, int64(m.Now+max(retention, minRetention)))
+}
+
+// keep makes the saga last until a start has expired.
+func (m *move) keep(until int64) {
+	m.KeepUntil = max(m.KeepUntil, until)
+	if m.Expires != 0 {
+		m.Expires = max(m.Expires, until)
+	}
+}
+
+// succeed ends the current action, compensation or callback.
+func (m *move) succeed(result string) {
+	switch m.Phase {
+	case wire.SagaProgress_FORWARD:
+		m.become(wire.SagaProgress_Step_DONE)
+		m.mark().Result = result
+		m.Step++
+		m.advance()
+	case wire.SagaProgress_BACKWARD:
+		m.become(wire.SagaProgress_Step_COMPENSATED)
+		m.Step--
+		m.retreat()
+	default:
+		m.enter(m.Phase)
+	}
+}
+
+// turnBack fails the current step. In doubt, a service may have acted on it.
+// The shards never have, since their commit would have ended the turn.
+func (m *move) turnBack(reason string, inDoubt bool) {
+	m.FailedStep, m.Reason = m.step().GetName(), reason
+	m.become(wire.SagaProgress_Step_FAILED)
+	if m.Inherited {
+		m.Step = int32(len(m.Steps) - 1)
+	} else if !inDoubt || m.step().GetAction().GetUrl() == "" {
+		m.Step--
+	}
+	m.retreat()
+}
+
+// refusable reports whether a refusal turns the saga back.
+func (m *move) refusable() bool {
+	if m.Phase != wire.SagaProgress_FORWARD || m.start.GetReservation() != nil {
+		return false
+	}
+	mayHaveRun := m.start.GetPlan().GetSteps()
+	if !m.Inherited {
+		mayHaveRun = mayHaveRun[:m.Step]
+	}
+	return !slices.ContainsFunc(mayHaveRun, (*wire.SagaPlan_Step).GetPivot)
+}
+
+// reversible reports whether the saga can turn back without the service's word.
+// At a pivot that may have run and cannot be undone, it cannot.
+func (m *move) reversible() bool {
+	return m.refusable() && (!m.step().GetPivot() || m.step().GetAction().GetUrl() == "" || m.step().GetCompensation() != nil)
+}
+
+func (m *move) hear(report *wire.SagaReport) {
+	retry := RetryOf(m.start, m.SagaProgress)
+	if report.GetError() != "" && !Ended(m.SagaProgress) {
+		m.mark().Error = report.GetError()
+	}
+	if Ended(m.SagaProgress) && m.Expires == 0 {
+		m.retain()
+	}
+	switch outcome := report.GetOutcome(); {
+	case outcome == wire.SagaReport_DONE:
+		m.succeed(report.GetResult())
+	case outcome == wire.SagaReport_WORKING:
+		m.pause(m.working(retry), report.GetJitter())
+	case outcome == wire.SagaReport_REFUSED && m.refusable():
+		// An earlier try, or another leader's, may still be on its way.
+		m.turnBack(report.GetError(), m.mark().GetTries() > 1 || m.Reign != m.state.reign)
+	case m.Failures+1 == retry.GetTries() && m.reversible():
+		m.turnBack(fmt.Sprintf("given up at try %d: %s", retry.GetTries(), report.GetError()), true)
+	default:
+		m.Failures, m.Error = m.Failures+1, report.GetError()
+		m.Stuck = m.Stuck || m.Failures >= retry.GetStuckAfter()
+		m.pause(m.backoff(retry), report.GetJitter())
+	}
+}
+
+// working returns the pause after a "still working". Where the saga cannot be
+// cancelled, too long of that makes it stuck, so that it shows and can be resolved.
+func (m *move) working(retry *wire.SagaPlan_Retry) time.Duration {
+	m.WorkingSince = cmp.Or(m.WorkingSince, max(1, int64(m.Now)))
+	spent, longest := m.Now-time.Duration(m.WorkingSince), time.Duration(max(1, retry.GetMaxBackoff()))
+	if Ended(m.SagaProgress) || m.reversible() || int64(spent/longest) < int64(retry.GetStuckAfter()) {
+		return min(workingPause, longest)
+	}
+	m.Stuck, m.Error = true, fmt.Sprintf("the service is still working (425) after %v", spent.Round(time.Second))
+	return longest
+}
+
+func (m *move) backoff(retry *wire.SagaPlan_Retry) time.Duration {
+	backoff := retry.GetBackoff()
+	for doublings := m.Failures - 1; doublings > 0 && backoff < retry.GetMaxBackoff(); doublings-- {
+		backoff *= 2
+	}
+	if m.Stuck {
+		backoff = retry.GetMaxBackoff()
+	}
+	return time.Duration(min(backoff, retry.GetMaxBackoff()))
+}
+
+// pause puts the next try in the second half of a span.
+func (m *move) pause(span time.Duration, jitter uint32) {
+	m.nextTurn()
+	m.PauseEnds = max(1, int64(m.Now+span-span/2/math.MaxUint16*time.Duration(uint16(jitter))))
+}
+
+// wake acts on one of the times that have been reached.
+func (m *move) wake() {
+	paused := reached(m.PauseEnds, m.Now)
+	switch {
+	case paused && m.Phase == wire.SagaProgress_FORWARD && m.step().GetAction() == nil:
+		m.succeed("")
+	case reached(m.StepDeadline, m.Now):
+		m.StepDeadline = 0
+		m.timeOut(fmt.Sprintf("the step passed its time-out of %v", time.Duration(m.step().GetTimeout())))
+	case reached(m.Deadline, m.Now):
+		m.Deadline = 0
+		m.timeOut(fmt.Sprintf("the saga passed its time-out of %v", time.Duration(m.start.GetPlan().GetTimeout())))
+	default:
+		m.nextTurn()
+		m.try()
+	}
+}
+
+func (m *move) timeOut(reason string) {
+	if m.reversible() {
+		m.turnBack(reason, true)
+	} else {
+		m.Stuck, m.Error = true, reason
+	}
+}
