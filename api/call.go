@@ -20,6 +20,12 @@ const (
 	OpCancel     CallOp = "cancel"
 )
 
+// RefusalHeader, set to FinalRefusal on a 409, says that no request for this action has taken effect, or ever will.
+const (
+	RefusalHeader = "Decree-Refusal"
+	FinalRefusal  = "final"
+)
+
 // SignatureHeader carries a call's Signature, if the node has a key.
 const SignatureHeader = "Decree-Signature"
 

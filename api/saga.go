@@ -16,6 +16,10 @@ const (
 	// MaxPayloadBytes is for the body of a call, with the results that it refers to.
 	MaxPayloadBytes = 256 << 10
 	MaxURLBytes     = 4 << 10
+	MaxInputBytes   = 64 << 10
+	// MaxHeaderBytes is for all of a step's headers together.
+	MaxHeaderBytes = 8 << 10
+	MaxLabels      = 16
 )
 
 // The states of a saga.
@@ -65,20 +69,22 @@ func (x *Saga) MarshalJSON() ([]byte, error) {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(struct {
-		Name       string `json:"name"`
-		ID         string `json:"id"`
-		State      string `json:"state"`
-		Step       string `json:"step"`
-		FailedStep string `json:"failed_step"`
-		Reason     string `json:"reason"`
-		Error      string `json:"error"`
-		Replayed   bool   `json:"replayed"`
-		AgeMs      uint64 `json:"age_ms"`
-		Callback   string `json:"callback"`
-		NextTryMs  uint64 `json:"next_try_ms"`
-		Steps      []step `json:"steps,omitempty"`
+		Name          string            `json:"name"`
+		ID            string            `json:"id"`
+		State         string            `json:"state"`
+		Step          string            `json:"step"`
+		FailedStep    string            `json:"failed_step"`
+		Reason        string            `json:"reason"`
+		Error         string            `json:"error"`
+		Replayed      bool              `json:"replayed"`
+		AgeMs         uint64            `json:"age_ms"`
+		Callback      string            `json:"callback"`
+		NextTryMs     uint64            `json:"next_try_ms"`
+		AwaitedSignal string            `json:"awaited_signal"`
+		Labels        map[string]string `json:"labels,omitempty"`
+		Steps         []step            `json:"steps,omitempty"`
 	}{x.GetName(), x.GetId(), x.GetState(), x.GetStep(), x.GetFailedStep(), x.GetReason(), x.GetError(),
-		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), steps})
+		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), x.GetAwaitedSignal(), x.GetLabels(), steps})
 	return text.Bytes(), err
 }
 

@@ -93,7 +93,9 @@ type StartSagaRequest struct {
 	// In cluster time, as in a RequestId. The saga is kept until then, and after
 	// it this request starts nothing, so it is safe to send again. By default the
 	// node sets it from the time-out.
-	ExpiresNs     int64 `protobuf:"varint,5,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	ExpiresNs int64 `protobuf:"varint,5,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	// JSON, which a template refers to as ${input}. Nothing in it is expanded.
+	Input         string `protobuf:"bytes,6,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *StartSagaRequest) GetExpiresNs() int64 {
 		return x.ExpiresNs
 	}
 	return 0
+}
+
+func (x *StartSagaRequest) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
 }
 
 type GetSagaRequest struct {
@@ -238,7 +247,10 @@ type SteerSagaRequest struct {
 	Nonce uint64 `protobuf:"varint,6,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// For resolve: what was done by hand is the compensation, and not the action.
 	// It is refused if the saga is going the other way.
-	Compensation  bool `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
+	Compensation bool `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
+	// For resolve: the action has not happened, and the saga is to turn back.
+	// It is refused past the pivot, and waits for a try that is under way.
+	Failed        bool `protobuf:"varint,8,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +334,13 @@ func (x *SteerSagaRequest) GetCompensation() bool {
 	return false
 }
 
+func (x *SteerSagaRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
 type ListSagasRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each of these narrows the list, unless it is empty.
@@ -330,7 +349,9 @@ type ListSagasRequest struct {
 	// The page starts behind this name.
 	After string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
 	// The most to return: 1,000 by default, and at most.
-	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only the sagas that have each of these, given as KEY=VALUE.
+	Label         []string `protobuf:"bytes,5,rep,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +412,13 @@ func (x *ListSagasRequest) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *ListSagasRequest) GetLabel() []string {
+	if x != nil {
+		return x.Label
+	}
+	return nil
 }
 
 type ListSagasResponse struct {
@@ -478,7 +506,10 @@ type Saga struct {
 	Callback string      `protobuf:"bytes,10,opt,name=callback,proto3" json:"callback,omitempty"`
 	Steps    []*SagaStep `protobuf:"bytes,11,rep,name=steps,proto3" json:"steps,omitempty"`
 	// How long until the next try, during a back-off; otherwise 0.
-	NextTryMs     uint64 `protobuf:"varint,12,opt,name=next_try_ms,json=nextTryMs,proto3" json:"next_try_ms,omitempty"`
+	NextTryMs uint64 `protobuf:"varint,12,opt,name=next_try_ms,json=nextTryMs,proto3" json:"next_try_ms,omitempty"`
+	// The signal that it is waiting for now, if any.
+	AwaitedSignal string            `protobuf:"bytes,13,opt,name=awaited_signal,json=awaitedSignal,proto3" json:"awaited_signal,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,14,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -595,6 +626,20 @@ func (x *Saga) GetNextTryMs() uint64 {
 		return x.NextTryMs
 	}
 	return 0
+}
+
+func (x *Saga) GetAwaitedSignal() string {
+	if x != nil {
+		return x.AwaitedSignal
+	}
+	return ""
+}
+
+func (x *Saga) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 type SagaStep struct {
@@ -731,7 +776,7 @@ var File_api_saga_proto protoreflect.FileDescriptor
 
 const file_api_saga_proto_rawDesc = "" +
 	"\n" +
-	"\x0eapi/saga.proto\x12\tdecree.v1\"\x98\x01\n" +
+	"\x0eapi/saga.proto\x12\tdecree.v1\"\xae\x01\n" +
 	"\x10StartSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -741,12 +786,13 @@ const file_api_saga_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x04 \x01(\rR\ttimeoutMs\x12\x1d\n" +
 	"\n" +
-	"expires_ns\x18\x05 \x01(\x03R\texpiresNs\"W\n" +
+	"expires_ns\x18\x05 \x01(\x03R\texpiresNs\x12\x14\n" +
+	"\x05input\x18\x06 \x01(\tR\x05input\"W\n" +
 	"\x0eGetSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\xb4\x02\n" +
+	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\xcc\x02\n" +
 	"\x10SteerSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\x06action\x18\x02 \x01(\x0e2\".decree.v1.SteerSagaRequest.ActionR\x06action\x12\x1f\n" +
@@ -755,7 +801,8 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x04step\x18\x04 \x01(\tR\x04step\x12\x16\n" +
 	"\x06result\x18\x05 \x01(\tR\x06result\x12\x14\n" +
 	"\x05nonce\x18\x06 \x01(\x04R\x05nonce\x12\"\n" +
-	"\fcompensation\x18\a \x01(\bR\fcompensation\"I\n" +
+	"\fcompensation\x18\a \x01(\bR\fcompensation\x12\x16\n" +
+	"\x06failed\x18\b \x01(\bR\x06failed\"I\n" +
 	"\x06Action\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\t\n" +
 	"\x05retry\x10\x01\x12\n" +
@@ -763,19 +810,20 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06cancel\x10\x02\x12\n" +
 	"\n" +
 	"\x06signal\x10\x03\x12\v\n" +
-	"\aresolve\x10\x04\"l\n" +
+	"\aresolve\x10\x04\"\x82\x01\n" +
 	"\x10ListSagasRequest\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xcb\x01\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x14\n" +
+	"\x05label\x18\x05 \x03(\tR\x05label\"\xcb\x01\n" +
 	"\x11ListSagasResponse\x12%\n" +
 	"\x05sagas\x18\x01 \x03(\v2\x0f.decree.v1.SagaR\x05sagas\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\x12@\n" +
 	"\x06counts\x18\x03 \x03(\v2(.decree.v1.ListSagasResponse.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xbd\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd4\x03\n" +
 	"\x04Saga\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -790,7 +838,12 @@ const file_api_saga_proto_rawDesc = "" +
 	"\bcallback\x18\n" +
 	" \x01(\tR\bcallback\x12)\n" +
 	"\x05steps\x18\v \x03(\v2\x13.decree.v1.SagaStepR\x05steps\x12\x1e\n" +
-	"\vnext_try_ms\x18\f \x01(\x04R\tnextTryMs\"\xe1\x02\n" +
+	"\vnext_try_ms\x18\f \x01(\x04R\tnextTryMs\x12%\n" +
+	"\x0eawaited_signal\x18\r \x01(\tR\rawaitedSignal\x123\n" +
+	"\x06labels\x18\x0e \x03(\v2\x1b.decree.v1.Saga.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x02\n" +
 	"\bSagaStep\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -818,7 +871,7 @@ func file_api_saga_proto_rawDescGZIP() []byte {
 }
 
 var file_api_saga_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_api_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_api_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_api_saga_proto_goTypes = []any{
 	(SteerSagaRequest_Action)(0), // 0: decree.v1.SteerSagaRequest.Action
 	(*StartSagaRequest)(nil),     // 1: decree.v1.StartSagaRequest
@@ -829,17 +882,19 @@ var file_api_saga_proto_goTypes = []any{
 	(*Saga)(nil),                 // 6: decree.v1.Saga
 	(*SagaStep)(nil),             // 7: decree.v1.SagaStep
 	nil,                          // 8: decree.v1.ListSagasResponse.CountsEntry
+	nil,                          // 9: decree.v1.Saga.LabelsEntry
 }
 var file_api_saga_proto_depIdxs = []int32{
 	0, // 0: decree.v1.SteerSagaRequest.action:type_name -> decree.v1.SteerSagaRequest.Action
 	6, // 1: decree.v1.ListSagasResponse.sagas:type_name -> decree.v1.Saga
 	8, // 2: decree.v1.ListSagasResponse.counts:type_name -> decree.v1.ListSagasResponse.CountsEntry
 	7, // 3: decree.v1.Saga.steps:type_name -> decree.v1.SagaStep
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9, // 4: decree.v1.Saga.labels:type_name -> decree.v1.Saga.LabelsEntry
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_api_saga_proto_init() }
@@ -853,7 +908,7 @@ func file_api_saga_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_saga_proto_rawDesc), len(file_api_saga_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,19 +4,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 )
 
 // SagaDefinition is a [Saga] or a [SagaText].
-type SagaDefinition interface{ text() (string, error) }
+type SagaDefinition interface {
+	source() (text, input string, _ error)
+}
 
 // SagaText is a definition in JSON or YAML.
 type SagaText string
 
-func (t SagaText) text() (string, error) { return string(t), nil }
+func (t SagaText) source() (text, input string, _ error) { return string(t), "", nil }
+
+// WithInput gives a template its data, which it refers to as ${input}. Nothing in the data is expanded.
+func (t SagaText) WithInput(input json.RawMessage) SagaDefinition { return template{t, input} }
+
+type template struct {
+	text  SagaText
+	input json.RawMessage
+}
+
+func (t template) source() (text, input string, _ error) { return string(t.text), string(t.input), nil }
 
 // Saga is a definition in Go. Only Steps is required.
 type Saga struct {
@@ -26,20 +37,30 @@ type Saga struct {
 	Retry   Retry
 	// Callback is a URL that gets the saga once it has ended.
 	Callback string
-	// Retention is how long it is kept after that, if less than the cluster keeps names.
+	// Retention is how long it is kept after that: by default, as long as the cluster keeps names.
 	Retention time.Duration
+	// Labels are for finding it in a list.
+	Labels map[string]string
+
+	// Template makes ${STEP.FIELD} in URLs, headers, payloads and operations stand for part of an earlier
+	// step's result, and ${input.FIELD} for part of the Input. Your users' text then belongs in the Input alone.
+	Template bool
+	Input    json.RawMessage
 }
 
 // Step has a Name, and one of Action, Txn, Sleep and Signal.
-//
-// In URLs, payloads and operations, ${STEP.FIELD} stands for part of an earlier
-// step's result. Pass text from your users through [Literal].
 type Step struct {
 	Name string
 
 	// Action and Compensate are URLs. Both get the Payload, unless there is a CompensatePayload.
 	Action, Compensate         string
 	Payload, CompensatePayload json.RawMessage
+	// Method and CompensateMethod are POST by default. Both calls get the Headers.
+	Method, CompensateMethod string
+	Headers                  map[string]string
+	// RefuseOn has the statuses that refuse the action, beside 409. One in FinalOn does too,
+	// and also rules out an earlier try that went unanswered.
+	RefuseOn, FinalOn []int
 	// Txn and CompensateTxn run on the shards, exactly once.
 	Txn, CompensateTxn []Op
 	Sleep              time.Duration
@@ -65,9 +86,6 @@ type Retry struct {
 	CallTimeout time.Duration
 }
 
-// Literal escapes text, or JSON, so that nothing in it is taken for a reference.
-func Literal(text string) string { return strings.ReplaceAll(text, "${", "$${") }
-
 type durationJSON time.Duration
 
 func (d durationJSON) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
@@ -85,39 +103,47 @@ func (r Retry) json() retryJSON {
 }
 
 type stepJSON struct {
-	Name              string          `json:"name"`
-	Action            string          `json:"action,omitzero"`
-	Txn               json.RawMessage `json:"txn,omitempty"`
-	Compensate        json.RawMessage `json:"compensate,omitempty"`
-	Payload           json.RawMessage `json:"payload,omitempty"`
-	CompensatePayload json.RawMessage `json:"compensate_payload,omitempty"`
-	Sleep             durationJSON    `json:"sleep,omitzero"`
-	Signal            string          `json:"signal,omitzero"`
-	Timeout           durationJSON    `json:"timeout,omitzero"`
-	Retry             retryJSON       `json:"retry,omitzero"`
-	Pivot             bool            `json:"pivot,omitzero"`
+	Name              string            `json:"name"`
+	Action            string            `json:"action,omitzero"`
+	Txn               json.RawMessage   `json:"txn,omitempty"`
+	Compensate        json.RawMessage   `json:"compensate,omitempty"`
+	Payload           json.RawMessage   `json:"payload,omitempty"`
+	CompensatePayload json.RawMessage   `json:"compensate_payload,omitempty"`
+	Method            string            `json:"method,omitzero"`
+	CompensateMethod  string            `json:"compensate_method,omitzero"`
+	Headers           map[string]string `json:"headers,omitempty"`
+	RefuseOn          []int             `json:"refuse_on,omitempty"`
+	FinalOn           []int             `json:"final_on,omitempty"`
+	Sleep             durationJSON      `json:"sleep,omitzero"`
+	Signal            string            `json:"signal,omitzero"`
+	Timeout           durationJSON      `json:"timeout,omitzero"`
+	Retry             retryJSON         `json:"retry,omitzero"`
+	Pivot             bool              `json:"pivot,omitzero"`
 }
 
-func (s Saga) text() (string, error) {
+func (s Saga) source() (_, input string, _ error) {
 	steps := make([]stepJSON, len(s.Steps))
 	for i, step := range s.Steps {
 		var err error
 		if steps[i], err = step.json(); err != nil {
-			return "", fmt.Errorf("step %d (%q): %w", i+1, step.Name, err)
+			return "", "", fmt.Errorf("step %d (%q): %w", i+1, step.Name, err)
 		}
 	}
 	text, err := json.Marshal(struct {
-		Steps     []stepJSON   `json:"steps"`
-		Timeout   durationJSON `json:"timeout,omitzero"`
-		Retry     retryJSON    `json:"retry,omitzero"`
-		Callback  string       `json:"callback,omitzero"`
-		Retention durationJSON `json:"retention,omitzero"`
-	}{steps, durationJSON(s.Timeout), s.Retry.json(), s.Callback, durationJSON(s.Retention)})
-	return string(text), err
+		Steps     []stepJSON        `json:"steps"`
+		Timeout   durationJSON      `json:"timeout,omitzero"`
+		Retry     retryJSON         `json:"retry,omitzero"`
+		Callback  string            `json:"callback,omitzero"`
+		Retention durationJSON      `json:"retention,omitzero"`
+		Labels    map[string]string `json:"labels,omitempty"`
+		Template  bool              `json:"template,omitzero"`
+	}{steps, durationJSON(s.Timeout), s.Retry.json(), s.Callback, durationJSON(s.Retention), s.Labels, s.Template})
+	return string(text), string(s.Input), err
 }
 
 func (s Step) json() (stepJSON, error) {
 	step := stepJSON{Name: s.Name, Action: s.Action, Payload: s.Payload, CompensatePayload: s.CompensatePayload,
+		Method: s.Method, CompensateMethod: s.CompensateMethod, Headers: s.Headers, RefuseOn: s.RefuseOn, FinalOn: s.FinalOn,
 		Sleep: durationJSON(s.Sleep), Signal: s.Signal, Timeout: durationJSON(s.Timeout), Retry: s.Retry.json(), Pivot: s.Pivot}
 	var forth, back error
 	step.Txn, forth = opsJSON(s.Txn)

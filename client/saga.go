@@ -56,9 +56,11 @@ func (c *Client) patient(ctx context.Context) (context.Context, context.CancelFu
 }
 
 func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefinition, wait bool) (saga *api.Saga, _ error) {
-	text, err := definition.text()
-	if err == nil && !utf8.ValidString(text) {
+	text, input, err := definition.source()
+	if err == nil && (!utf8.ValidString(text) || !utf8.ValidString(input)) {
 		err = errors.New("it is not UTF-8 text")
+	} else if len(input) > api.MaxInputBytes {
+		err = fmt.Errorf("its input has %d bytes; the limit is %d KiB", len(input), api.MaxInputBytes>>10)
 	} else if len(text) > api.MaxDefinitionBytes {
 		err = fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
 	}
@@ -75,7 +77,7 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 		return nil, err
 	}
 	// One expiry for all resends, so that none outlasts the saga and runs it again.
-	request := &api.StartSagaRequest{Name: name, Definition: text, Wait: wait, ExpiresNs: expiry(ctx, clock.now)}
+	request := &api.StartSagaRequest{Name: name, Definition: text, Input: input, Wait: wait, ExpiresNs: expiry(ctx, clock.now)}
 	err = c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
 		request.TimeoutMs = nodeTimeoutMs(ctx)
 		saga, err = node.StartSaga(ctx, request, options...)
@@ -135,9 +137,14 @@ func (c *Client) GetSaga(ctx context.Context, name string) (*api.Saga, error) {
 
 // Sagas yields the sagas by name, without their steps. A state or a prefix that is not empty narrows the list.
 func (c *Client) Sagas(ctx context.Context, state, prefix string) iter.Seq2[*api.Saga, error] {
+	return c.SagasWithLabels(ctx, state, prefix)
+}
+
+// SagasWithLabels is Sagas for those that have each of the labels, given as KEY=VALUE.
+func (c *Client) SagasWithLabels(ctx context.Context, state, prefix string, labels ...string) iter.Seq2[*api.Saga, error] {
 	return func(yield func(*api.Saga, error) bool) {
 		for after := ""; ; {
-			page, err := ask(ctx, c, api.DecreeClient.ListSagas, &api.ListSagasRequest{State: state, Prefix: prefix, After: after})
+			page, err := ask(ctx, c, api.DecreeClient.ListSagas, &api.ListSagasRequest{State: state, Prefix: prefix, After: after, Label: labels})
 			if err != nil {
 				yield(nil, err)
 			}
@@ -173,6 +180,11 @@ func (c *Client) SignalSaga(ctx context.Context, name, signal string, value json
 // going forward and, if step is not empty, at that step. The result may be empty.
 func (c *Client) ResolveSaga(ctx context.Context, name, step string, result json.RawMessage) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: string(result), Nonce: rand.Uint64() | 1})
+}
+
+// ResolveAsFailed takes a failing action as not done, and turns the saga back. It is ErrWrongState past the pivot.
+func (c *Client) ResolveAsFailed(ctx context.Context, name, step string) (*api.Saga, error) {
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Failed: true, Nonce: rand.Uint64() | 1})
 }
 
 // ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to have turned back.

@@ -39,6 +39,9 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 func (refusal) Unwrap() error   { return ErrRefused }
 
+// recorded is a refusal that the branch's row repeats to every later call.
+type recorded struct{ refusal }
+
 // deadlockTries is how often a transaction is run that the database picks as a deadlock's victim.
 const deadlockTries = 5
 
@@ -187,9 +190,9 @@ func (r row) answer(call Call) ([]byte, error) {
 	case !call.opens():
 		return r.second, nil
 	case r.state == refused:
-		return nil, refusal(r.first)
+		return nil, recorded{refusal(r.first)}
 	case r.state == undone:
-		return nil, refusal("it came after its cancel or compensation")
+		return nil, recorded{"it came after its cancel or compensation"}
 	default:
 		return r.first, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync"
@@ -55,7 +56,7 @@ func (s *service) call(ctx context.Context, gid, op string) string {
 		return fmt.Append(nil, call.Op, s.runs.Add(1)), errors.Join(err, map[byte]error{'!': barrier.Refuse("no"), '?': errors.New("down")}[op[len(op)-1]])
 	})
 	switch {
-	case errors.Is(err, barrier.ErrRefused):
+	case errors.Is(err, barrier.ErrRefused) && final(err):
 		return "refused"
 	case err != nil:
 		return "failed"
@@ -63,6 +64,18 @@ func (s *service) call(ctx context.Context, gid, op string) string {
 		return "nothing"
 	default:
 		return string(result)
+	}
+}
+
+func final(err error) bool {
+	w := httptest.NewRecorder()
+	barrier.Reply(w, nil, err)
+	return w.Header().Get(api.RefusalHeader) == api.FinalRefusal
+}
+
+func TestARefusalThatNoRowRecordsIsNotFinal(t *testing.T) {
+	if final(barrier.Refuse("no")) {
+		t.Error("it is marked as final")
 	}
 }
 

@@ -57,6 +57,9 @@ func CallOf(r *http.Request) (Call, error) {
 func Reply(w http.ResponseWriter, result []byte, err error) {
 	switch {
 	case errors.Is(err, ErrRefused):
+		if errors.As(err, new(recorded)) {
+			w.Header().Set(api.RefusalHeader, api.FinalRefusal)
+		}
 		http.Error(w, err.Error(), http.StatusConflict)
 	case errors.Is(err, ErrWorking):
 		http.Error(w, err.Error(), http.StatusTooEarly)

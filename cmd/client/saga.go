@@ -3,10 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,28 +14,30 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/textfile"
 )
 
 const waitHelp = "wait up to --timeout for its end; exit 0 if completed, 3 if compensated, 4 if not yet known"
 
 func (a *app) saga() *cobra.Command {
 	var step string
-	var compensation bool
-	resolve := a.sagaSteer("resolve NAME [RESULT]", "Take a failing action or compensation as done by hand; RESULT is JSON",
+	var compensation, failed bool
+	resolve := a.sagaSteer("resolve NAME [RESULT]", "Take a failing action or compensation as done by hand, or an action as failed; RESULT is JSON",
 		"resolve order-17 --step charge\n  decree saga resolve order-17 --step charge --compensation", 1, 2, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
-			if !compensation {
-				return c.ResolveSaga(ctx, args[0], step, []byte(args[1]))
+			switch {
+			case (compensation || failed) && args[1] != "" || compensation && failed:
+				return nil, usageError{errors.New("give at most one of a result, --compensation and --failed")}
+			case compensation:
+				return c.ResolveCompensation(ctx, args[0], step)
+			case failed:
+				return c.ResolveAsFailed(ctx, args[0], step)
 			}
-			if args[1] != "" {
-				return nil, usageError{errors.New("a compensation has no result")}
-			}
-			return c.ResolveCompensation(ctx, args[0], step)
+			return c.ResolveSaga(ctx, args[0], step, []byte(args[1]))
 		})
 	resolve.Flags().StringVar(&step, "step", "", "do nothing unless the saga is at `STEP`")
 	resolve.Flags().BoolVar(&compensation, "compensation", false, "resolve the step's compensation or Cancel, and not its action or Confirm")
+	resolve.Flags().BoolVar(&failed, "failed", false, "the action has not happened: turn the saga back")
 	return family(&cobra.Command{Use: "saga", Short: "Run sagas: steps at services, undone in reverse if one fails"},
-		a.sagaStart(), a.sagaList(), a.sagaShow(), resolve,
+		a.sagaStart(), a.sagaValidate(), a.sagaList(), a.sagaShow(), resolve,
 		a.sagaSteer("retry NAME", "Make a saga's next try now", "retry order-17", 1, 1,
 			func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 				return c.RetrySaga(ctx, args[0])
@@ -48,57 +50,6 @@ func (a *app) saga() *cobra.Command {
 			`signal order-17 approved '{"by": "ann"}'`, 2, 3, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 				return c.SignalSaga(ctx, args[0], args[1], []byte(args[2]))
 			}))
-}
-
-func (a *app) sagaStart() *cobra.Command {
-	var file string
-	var name nameValue
-	var wait bool
-	command := &cobra.Command{
-		Use:     "start -f FILE",
-		Short:   "Start a saga from its definition, in JSON or YAML",
-		Example: "  decree saga start --name order-17 -f order.json --wait",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 || file == "" {
-				return errors.New("expected decree saga start [--name NAME] -f FILE [--wait]")
-			}
-			return nil
-		},
-	}
-	command.Flags().Var(&name, "name", "an idempotency key: starting the same `NAME` again starts nothing (default random)")
-	command.Flags().StringVarP(&file, "file", "f", "", "read the definition from `FILE`; - is standard input")
-	command.Flags().BoolVar(&wait, "wait", false, waitHelp)
-	command.RunE = a.run(func(ctx context.Context, c *client.Client, _ []string) error {
-		text, label, err := readDefinition(file)
-		if err != nil {
-			return err
-		}
-		start := c.StartSaga
-		if wait {
-			start = c.RunSaga
-		}
-		saga, err := start(ctx, cmp.Or(string(name), "saga-"+strings.ToLower(rand.Text()[:20])), client.SagaText(text))
-		if errors.Is(err, client.ErrInvalid) {
-			return usageError{errors.New(strings.Replace(err.Error(), "the definition:", label+":", 1))}
-		}
-		return a.sagaResult(saga, err, a.sagaLine)
-	})
-	return command
-}
-
-func readDefinition(file string) (text, label string, err error) {
-	source, label := os.Stdin, "standard input"
-	if file != "-" {
-		if source, err = os.Open(file); err != nil {
-			return "", "", err
-		}
-		defer source.Close()
-		label = file
-	}
-	if text, err = textfile.Read(source, 1); err != nil {
-		err = usageError{fmt.Errorf("%s: %w; a definition has at most %d KiB", label, err, api.MaxDefinitionBytes>>10)}
-	}
-	return text, label, err
 }
 
 func (a *app) sagaShow() *cobra.Command {
@@ -119,13 +70,15 @@ func (a *app) sagaShow() *cobra.Command {
 
 func (a *app) sagaList() *cobra.Command {
 	var state string
+	var labels []string
 	command := &cobra.Command{Use: "list [PREFIX]", Short: "List the sagas by name",
-		Example: "  decree saga list --state stuck\n  decree saga list order-", Args: arguments(0, 1)}
+		Example: "  decree saga list --state stuck\n  decree saga list order- --label customer=ann", Args: arguments(0, 1)}
 	command.Flags().StringVar(&state, "state", "", "only those in `STATE`: "+strings.Join(api.SagaStates, ", "))
+	command.Flags().StringArrayVar(&labels, "label", nil, "only those with the label `KEY=VALUE`; repeatable")
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
 		var all api.ListSagasResponse
 		rows := [][]string{{"NAME", "STATE", "STEP", "AGE", "WHY"}}
-		for saga, err := range c.Sagas(ctx, strings.ToLower(state), append(args, "")[0]) {
+		for saga, err := range c.SagasWithLabels(ctx, strings.ToLower(state), append(args, "")[0], labels...) {
 			if err != nil {
 				return err
 			}
@@ -172,6 +125,9 @@ func (p *printer) sagaLine(saga *api.Saga) {
 	if saga.GetStep() != "" {
 		line += " at " + saga.GetStep()
 	}
+	if saga.GetAwaitedSignal() != "" {
+		line += ", waiting for the signal " + saga.GetAwaitedSignal()
+	}
 	var why []string
 	if saga.GetError() != "" {
 		why = append(why, saga.GetError())
@@ -197,6 +153,9 @@ func (p *printer) sagaSteps(saga *api.Saga) {
 			orDash(show(brief(step.GetResult()))), orDash(step.GetError())})
 	}
 	p.table(rows)
+	for _, key := range slices.Sorted(maps.Keys(saga.GetLabels())) {
+		p.printf("label %s=%s\n", key, show(saga.GetLabels()[key]))
+	}
 	if saga.GetCallback() != "" {
 		p.printf("The callback is %s.\n", saga.GetCallback())
 	}

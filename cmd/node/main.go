@@ -123,10 +123,13 @@ func securityFlags(flags *pflag.FlagSet, config *server.Config) {
 }
 
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
-	flags.StringSliceVar(&services.Allow, "allow-service", nil, "a `HOST[:PORT]` that sagas and TCC may call; repeatable (default loopback, if the node listens only there)")
+	flags.StringSliceVar(&services.Allow, "allow-service", nil, "a `HOST[:PORT]` that sagas, TCC and relays may call, or *.DOMAIN for the hosts under it; repeatable (default loopback, if the node listens only there)")
 	flags.StringArrayVar(&services.Headers, "service-header", nil, "a header for the calls to one service, as `'HOST[:PORT]=NAME: VALUE'`; repeatable")
 	flags.StringArrayVar(&services.Secrets, "allow-secret", nil, "a secret that a sink's URL may refer to, and where it may be sent, as `HOST[:PORT],...=file:PATH` or =env:NAME; repeatable")
 	flags.StringVar(&services.KeyFile, "service-key-file", "", "sign every call to a service with the key in `FILE`")
+	flags.StringVar(&services.TLSCert, "service-tls-cert", "", "present the certificate in `FILE` to services and brokers that ask for one")
+	flags.StringVar(&services.TLSKey, "service-tls-key", "", "the `FILE` with that certificate's key")
+	flags.StringVar(&services.TLSCA, "service-tls-ca", "", "also trust the authorities in `FILE` for services and brokers")
 	flags.IntVar(&services.Calls, "service-calls", callout.DefaultCalls, "the most calls to one service at a time")
 }
 

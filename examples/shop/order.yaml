@@ -1,4 +1,5 @@
 # Two books for 40. The order is pending from the first step to the last.
+template: true
 timeout: 5m
 steps:
   - name: create

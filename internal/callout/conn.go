@@ -27,14 +27,6 @@ const (
 	smallBytes = 16 << 10
 )
 
-// reply has one byte more of the body than a result may have, if there is more.
-type reply struct {
-	status int
-	body   []byte
-	// retryAfter is how long the service asks to be left alone, or 0.
-	retryAfter time.Duration
-}
-
 // conn is an HTTP/1.1 connection, for one caller at a time.
 type conn struct {
 	tcp       net.Conn
@@ -46,7 +38,7 @@ type conn struct {
 	idleSince time.Time
 }
 
-func dial(ctx context.Context, to origin) (*conn, error) {
+func dial(ctx context.Context, to origin, config *tls.Config) (*conn, error) {
 	address, err := httpguts.PunycodeHostPort(to.String())
 	if err != nil {
 		return nil, err
@@ -62,7 +54,15 @@ func dial(ctx context.Context, to origin) (*conn, error) {
 	}
 	if to.secure {
 		name, _, _ := net.SplitHostPort(address) // it was dialled
-		stream = tls.Client(stream, &tls.Config{ServerName: name})
+		config = config.Clone()
+		config.ServerName = name
+		secure := tls.Client(stream, config)
+		// Now, so that a failure is known to have sent nothing.
+		if err := secure.HandshakeContext(ctx); err != nil {
+			c.close()
+			return nil, err
+		}
+		stream = secure
 	}
 	c.allowance.R = stream
 	c.in, c.out = bufio.NewReader(&c.allowance), bufio.NewWriter(stream)
@@ -97,7 +97,7 @@ func (c *conn) exchange(ctx context.Context, request *http.Request) (_ reply, re
 		talk = c.atOnce
 	}
 	answer, reusable, err := talk(request)
-	if err != nil {
+	if answer.sent = true; err != nil {
 		err = cmp.Or(ctx.Err(), err)
 	}
 	return answer, stop() && reusable, err
@@ -142,7 +142,7 @@ func (c *conn) read(request *http.Request) (answer reply, whole bool, _ error) {
 		}
 		return answer, false, err
 	}
-	answer.retryAfter = retryAfter(response.Header, time.Now())
+	answer.header = response.Header
 	if c.allowance.N, answer.status = maxFramedBytes, response.StatusCode; response.Body != http.NoBody {
 		answer.body, err = io.ReadAll(io.LimitReader(response.Body, api.MaxResultBytes+1))
 	}

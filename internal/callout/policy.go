@@ -2,15 +2,13 @@ package callout
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -34,47 +32,10 @@ type Config struct {
 	Secrets []string
 	// KeyFile holds the key to sign with, if calls are signed.
 	KeyFile string
+	// TLSCert and TLSKey are the files of a client certificate. TLSCA has authorities to trust beside the system's.
+	TLSCert, TLSKey, TLSCA string
 	// Calls bounds those to one service at a time.
 	Calls int
-}
-
-// service is a host and a port. As a pattern, it may have no port, for any.
-type service struct{ host, port string }
-
-func (s service) String() string { return net.JoinHostPort(s.host, s.port) }
-
-func (s service) covers(other service) bool {
-	return s.host == other.host && (s.port == "" || s.port == other.port)
-}
-
-func serviceOf(u *url.URL) service {
-	s := service{strings.ToLower(u.Hostname()), u.Port()}
-	if s.port == "" {
-		if s.port = "80"; u.Scheme == "https" {
-			s.port = "443"
-		}
-	}
-	return s
-}
-
-func parsePattern(text string) (service, error) {
-	text = strings.TrimSpace(text)
-	u, err := url.Parse("//" + text)
-	if err != nil || u.Host != text || u.Hostname() == "" || strings.Contains(text, "*") || !validPort(u.Port()) {
-		return service{}, fmt.Errorf("%.80q is not HOST or HOST:PORT", text)
-	}
-	return service{strings.ToLower(u.Hostname()), u.Port()}, nil
-}
-
-func validPort(port string) bool {
-	number, err := strconv.ParseUint(port, 10, 16)
-	return port == "" || err == nil && number != 0
-}
-
-// Loopback reports whether a host is this machine, without asking DNS.
-func Loopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
 type header struct {
@@ -88,6 +49,7 @@ type policy struct {
 	headers  []header
 	grants   []grant
 	key      []byte
+	tls      *tls.Config
 }
 
 func (c Config) policy(private bool) (p policy, err error) {
@@ -109,7 +71,14 @@ func (c Config) policy(private bool) (p policy, err error) {
 		if value = strings.TrimSpace(value); err != nil || !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return p, fmt.Errorf("--service-header: number %d is not HOST[:PORT]=NAME: VALUE", i+1) // its text may be a secret
 		}
+		name = http.CanonicalHeaderKey(name)
+		if err := checkSettable(name, value); err != nil {
+			return p, fmt.Errorf("--service-header: number %d: %w", i+1, err)
+		}
 		p.headers = append(p.headers, header{to, name, value})
+	}
+	if p.tls, err = c.tlsConfig(); err != nil {
+		return p, err
 	}
 	if p.grants, err = parseGrants(c.Secrets); err != nil {
 		return p, err
@@ -129,7 +98,11 @@ func (c Config) policy(private bool) (p policy, err error) {
 // vouch adds the operator's headers to a request, and its signature.
 func (p policy) vouch(request *http.Request, body string) {
 	for _, h := range p.headers {
-		if h.to.covers(serviceOf(request.URL)) {
+		switch {
+		case !h.to.covers(serviceOf(request.URL)):
+		case h.name == "Host":
+			request.Host = h.value
+		default:
 			request.Header.Set(h.name, h.value)
 		}
 	}
@@ -146,7 +119,21 @@ func (p policy) Check(address string) error {
 
 var ownParameters = []string{"gid", "trans_type", "branch_id", "op"}
 
+// CheckURL tells why no node would call a URL, whichever hosts it allows.
+func CheckURL(address string) error {
+	_, err := parseURL(address)
+	return err
+}
+
 func (p policy) parse(address string) (*url.URL, error) {
+	u, err := parseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	return u, p.permit(serviceOf(u))
+}
+
+func parseURL(address string) (*url.URL, error) {
 	if len(address) > api.MaxURLBytes {
 		return nil, fmt.Errorf("the URL has %d bytes; the limit is %d KiB", len(address), api.MaxURLBytes>>10)
 	}
@@ -161,7 +148,7 @@ func (p policy) parse(address string) (*url.URL, error) {
 	case u.RawQuery != "" && slices.ContainsFunc(ownParameters, u.Query().Has):
 		return nil, errors.New("the URL has one of the parameters that the node adds: " + strings.Join(ownParameters, ", "))
 	}
-	return u, p.permit(serviceOf(u))
+	return u, nil
 }
 
 // Permit tells why the node may not connect to a HOST:PORT.

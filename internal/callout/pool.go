@@ -2,6 +2,7 @@ package callout
 
 import (
 	"context"
+	"crypto/tls"
 	"net/http"
 	"sync"
 	"time"
@@ -22,6 +23,7 @@ type origin struct {
 // may send a request twice, and passes each one through two more goroutines.
 type pool struct {
 	calls int // to one origin at a time
+	tls   *tls.Config
 
 	mu    sync.Mutex
 	lines map[origin]*line
@@ -84,7 +86,7 @@ func (p *pool) connect(ctx context.Context, l *line, to origin) (*conn, error) {
 		last := len(l.idle) - 1
 		if last < 0 {
 			p.mu.Unlock()
-			return dial(ctx, to)
+			return dial(ctx, to, p.tls)
 		}
 		c := l.idle[last]
 		l.idle[last], l.idle = nil, l.idle[:last]

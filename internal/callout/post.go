@@ -27,12 +27,13 @@ func (c *Caller) Post(ctx context.Context, address string, header http.Header, b
 	if err != nil {
 		return err
 	}
-	answer, err := c.posts.send(ctx, c.request(u, header, body))
+	answer, err := c.posts.send(ctx, c.request(http.MethodPost, u, header, body))
 	switch {
 	case answer.status == 0:
 		return fmt.Errorf("%s: %w", u.Host, err)
 	case answer.status/100 == 2:
 		return nil
 	}
-	return &StatusError{u.Host, answer.status, answer.body, answer.retryAfter}
+	text, _ := answer.text() // the status says enough
+	return &StatusError{u.Host, answer.status, text, retryAfter(answer.header, time.Now())}
 }

@@ -7,8 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/fsm/sagas"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/pace"
@@ -26,6 +30,7 @@ type reign struct {
 	workers sync.WaitGroup
 	// inherited is the last turn from before the reign.
 	inherited uint64
+	callbacks *semaphore.Weighted
 
 	mu    sync.Mutex
 	lanes map[string]*lane // by laneOf
@@ -45,7 +50,7 @@ type lane struct {
 }
 
 func newReign(ctx context.Context, runner *Runner, means Means) *reign {
-	return &reign{Runner: runner, Means: means, ctx: ctx,
+	return &reign{Runner: runner, Means: means, ctx: ctx, callbacks: semaphore.NewWeighted(callbackBytes),
 		lanes: map[string]*lane{}, calling: map[string]*wire.Saga{}, waiters: map[string][]chan struct{}{}}
 }
 
@@ -142,7 +147,11 @@ func (g *reign) rest(l *lane, idle *time.Timer) bool {
 // run makes one try, unless its turn has passed in the queue, and logs how it went.
 func (g *reign) run(saga *wire.Saga) {
 	name, turn, wanted := saga.GetStart().GetName(), saga.GetProgress().GetTurn(), false
-	g.state.View(func(s coordinator.Machine) { wanted = s.Sagas().Awaits(turn) })
+	var members *wire.Roster
+	g.state.View(func(s coordinator.Machine) {
+		wanted = s.Sagas().Awaits(turn)
+		members, _ = s.Roster()
+	})
 	if !wanted || !g.claim(saga) {
 		return
 	}
@@ -154,6 +163,9 @@ func (g *reign) run(saga *wire.Saga) {
 	if report.Turn = turn; report.GetOutcome() != wire.SagaReport_DONE {
 		report.Jitter = rand.Uint32()
 		g.note(saga, report)
+	}
+	if roster.Level(members) < fsm.Level2 {
+		report.Inert, report.Final, report.RetryAfter = false, false, 0
 	}
 	// An entry goes unanswered only when the leadership ends, and so the reign.
 	command := logged(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}})

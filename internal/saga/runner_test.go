@@ -28,14 +28,14 @@ var must = clustertest.Must
 // startMany returns the last saga's state.
 func startMany(t *testing.T, c *sagatest.Coordinator, prefix string, count int, text string, wait bool) string {
 	t.Helper()
-	plan, _, err := definition.Parse(text, c.Caller.Check)
+	parsed, err := definition.Parse(text, definition.Options{Allow: c.Caller.Check})
 	must(t, err)
 	var state atomic.Value
 	all, ctx := errgroup.WithContext(clustertest.Context(t))
 	all.SetLimit(4096)
 	for i := range count {
 		all.Go(func() error {
-			start := &wire.SagaStart{Name: fmt.Sprint(prefix, i), Id: fmt.Sprint(prefix, i), Plan: plan}
+			start := &wire.SagaStart{Name: fmt.Sprint(prefix, i), Id: fmt.Sprint(prefix, i), Plan: parsed.Plan}
 			call := &wire.SagaCall{Kind: &wire.SagaCall_Command{Command: &wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}}}}
 			if wait {
 				call.Wait = int64(clustertest.Patience)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/document"
@@ -53,13 +55,24 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	if task.GetUrl() == "" {
 		return g.transact(ctx, saga, task)
 	}
-	request := callout.Request{GID: start.GetId(), Branch: fmt.Sprintf("%02d", p.GetStep()+1), Op: op}
-	var err error
-	if request.URL, request.Body, err = definition.ResultsOf(saga).Call(task); err != nil {
-		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
+	results := definition.ResultsOf(saga)
+	request, err := results.Call(task)
+	if err != nil {
+		report := callout.Failure(wire.SagaReport_REFUSED, err.Error())
+		report.Final = results.NeverCalled()
+		return report
 	}
+	request.GID, request.Branch, request.Op = start.GetId(), fmt.Sprintf("%02d", p.GetStep()+1), op
 	switch op {
+	case api.OpAction:
+		step := start.GetPlan().GetSteps()[p.GetStep()]
+		request.RefuseOn, request.FinalOn = step.GetRefuseOn(), step.GetFinalOn()
 	case api.OpCallback:
+		release, err := g.admitCallback(ctx, p)
+		if err != nil {
+			return callout.Failure(wire.SagaReport_FAILED, "other large callbacks have kept it waiting")
+		}
+		defer release()
 		body, err := sagas.Describe(saga, now).MarshalJSON()
 		if err != nil {
 			return callout.Failure(wire.SagaReport_FAILED, err.Error())
@@ -74,6 +87,18 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 		report.Result = "" // nothing can refer to it
 	}
 	return report
+}
+
+// callbackBytes bounds the large callbacks under way, each of which is a copy of all of a saga's results.
+const callbackBytes = 32 << 20
+
+// admitCallback lets a callback pass at once if it is no larger than any payload.
+func (g *reign) admitCallback(ctx context.Context, p *wire.SagaProgress) (release func(), _ error) {
+	size := int64(proto.Size(p))
+	if size <= api.MaxPayloadBytes {
+		return func() {}, nil
+	}
+	return func() { g.callbacks.Release(size) }, g.callbacks.Acquire(ctx, size)
 }
 
 func (g *reign) now() (now time.Duration) {

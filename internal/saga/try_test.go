@@ -39,9 +39,9 @@ func TestAnActionThatCouldNotBeSentNeedsNoCompensation(t *testing.T) {
 		"the old cluster may have sent it": {inBoth, `{}`, true, wire.SagaReport_REFUSED, 0},
 	} {
 		text := strings.ReplaceAll(`steps: [{name: charge, action: "URL"}, {name: ship, `+c.ship+`}]`, "URL", service.URL)
-		plan, _, err := definition.Parse(text, caller.Check)
+		parsed, err := definition.Parse("template: true\n"+text, definition.Options{Allow: caller.Check})
 		clustertest.Must(t, err)
-		report := g.try(t.Context(), &wire.Saga{Start: &wire.SagaStart{Id: "order", Plan: plan}, Progress: &wire.SagaProgress{
+		report := g.try(t.Context(), &wire.Saga{Start: &wire.SagaStart{Id: "order", Plan: parsed.Plan}, Progress: &wire.SagaProgress{
 			Phase: wire.SagaProgress_BACKWARD, Step: 1, Steps: []*wire.SagaProgress_Step{{Result: c.charged}, {}}, Inherited: c.restored}})
 		if made := calls.Swap(0); report.GetOutcome() != c.outcome || made != c.calls {
 			t.Errorf("%s: the report is %v after %d calls, want %v after %d", name, report, made, c.outcome, c.calls)

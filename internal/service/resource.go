@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/roster"
-	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
@@ -102,21 +99,6 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	checks.Wait()
 	byRelay := slices.SortedStableFunc(slices.Values(slices.Concat(ofRelays...)), func(a, b *api.Finding) int { return strings.Compare(a.GetRelay(), b.GetRelay()) })
 	return &api.Diagnosis{Findings: slices.Concat(slices.Concat(findings...), ofLevel, byRelay)}, nil
-}
-
-// diagnoseLevel tells of a cluster that is part of the way through an upgrade.
-func (s *Service) diagnoseLevel(ctx context.Context, resources []database.Resource) (findings []*api.Finding) {
-	members := s.Router.Roster()
-	if roster.Level(members) >= fsm.Level2 {
-		return nil
-	}
-	awaited := strings.Join(membership.Awaited(members, membership.RollCall(ctx, members, s.Describe)), ", ")
-	for _, resource := range resources {
-		findings = append(findings, &api.Finding{Resource: resource.Name(), Node: s.Node, Check: "feature level",
-			Detail: "a fail-over can split a commit until the cluster is at level 2, which waits for " + cmp.Or(awaited, "the coordinator"),
-			Mend:   "start every member with this version"})
-	}
-	return findings
 }
 
 // ForgetResource implements api.DecreeServer.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/rm"
 	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/saga"
@@ -38,7 +39,7 @@ func checkSagaName(name string) error {
 
 var objections = map[wire.SagaAnswer_Objection]codes.Code{
 	wire.SagaAnswer_NO_SUCH_SAGA: codes.NotFound, wire.SagaAnswer_NAME_REUSED: codes.AlreadyExists,
-	wire.SagaAnswer_FULL: codes.ResourceExhausted, wire.SagaAnswer_OUT_OF_PLACE: codes.FailedPrecondition,
+	wire.SagaAnswer_BUSY: codes.FailedPrecondition, wire.SagaAnswer_FULL: codes.ResourceExhausted, wire.SagaAnswer_OUT_OF_PLACE: codes.FailedPrecondition,
 }
 
 func sagaOf(answer *wire.SagaAnswer) (*api.Saga, error) {
@@ -69,15 +70,21 @@ func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) 
 	if strings.HasPrefix(name, api.ReservationPrefix) {
 		return nil, invalid(fmt.Errorf("names that start with %s are kept for TCC reservations", api.ReservationPrefix))
 	}
-	ctx, done, err := s.admit(ctx, request.GetTimeoutMs(), len(request.GetDefinition()))
+	ctx, done, err := s.admit(ctx, request.GetTimeoutMs(), len(request.GetDefinition())+len(request.GetInput()))
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	start := &wire.SagaStart{Name: name, Id: saga.NewID(name, s.clock.NewID(0)), Trace: tracing.Parent(ctx)}
-	if start.Plan, start.Digest, err = definition.Parse(request.GetDefinition(), s.Caller.Check); err != nil {
+	parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.Caller.Check})
+	if err != nil {
 		return nil, invalid(fmt.Errorf("the definition: %w", err))
 	}
+	if s.Router.Level() < fsm.Level2 {
+		if feature := s.level2Feature(parsed); feature != "" {
+			return nil, s.tooEarly(ctx, feature)
+		}
+	}
+	start := &wire.SagaStart{Name: name, Id: saga.NewID(name, s.clock.NewID(0)), Trace: tracing.Parent(ctx), Plan: parsed.Plan, Digest: parsed.Digest}
 	if start.Expires, err = s.startExpiry(ctx, request.GetExpiresNs()); err != nil {
 		return nil, err
 	}
@@ -130,7 +137,7 @@ func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*ap
 func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
 	// A copy, since a field that a newer client added would stop the log.
 	steer := &api.SteerSagaRequest{Name: request.GetName(), Action: request.GetAction(), SignalName: request.GetSignalName(),
-		Step: request.GetStep(), Compensation: request.GetCompensation(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
+		Step: request.GetStep(), Compensation: request.GetCompensation(), Failed: request.GetFailed(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
 	err := cmp.Or(checkSagaName(steer.GetName()), api.ValidateName(steer.GetSignalName()), api.ValidateName(steer.GetStep()))
 	switch action := steer.GetAction(); {
 	case err != nil:
@@ -138,6 +145,8 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 		err = errors.New("the action is none of retry, cancel, signal and resolve")
 	case action == api.SteerSagaRequest_signal && steer.GetSignalName() == "":
 		err = errors.New("the signal has no name")
+	case steer.GetFailed() && (action != api.SteerSagaRequest_resolve || steer.GetCompensation() || strings.TrimSpace(request.GetResult()) != ""):
+		err = errors.New("only an action can be resolved as failed, and it has no result then")
 	default:
 		steer.Result, err = compactResult(request.GetResult())
 	}
@@ -149,19 +158,30 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 		return nil, err
 	}
 	defer done()
-	answer, err := saga.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
-	if err != nil {
-		return nil, unsettled(err)
+	if steer.GetFailed() && s.Router.Level() < fsm.Level2 {
+		return nil, s.tooEarly(ctx, "resolving a step as failed")
 	}
-	return sagaOf(answer)
+	deadline, _ := ctx.Deadline()
+	for {
+		answer, err := saga.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
+		if err != nil {
+			return nil, unsettled(err)
+		}
+		if answer.GetObjection() != wire.SagaAnswer_BUSY || time.Until(deadline) < time.Second || !pace.Pause(ctx, busyPause) {
+			return sagaOf(answer)
+		}
+	}
 }
+
+// busyPause is short of the least time between two tries.
+const busyPause = 50 * time.Millisecond
 
 func compactResult(text string) (string, error) {
 	if len(text) > api.MaxResultBytes {
 		return "", fmt.Errorf("the value has %d bytes; the limit is %d KiB", len(text), api.MaxResultBytes>>10)
 	}
 	var compact bytes.Buffer
-	if err := json.Compact(&compact, []byte(text)); err != nil && strings.TrimSpace(text) != "" {
+	if err := json.Compact(&compact, []byte(strings.TrimPrefix(text, "\uFEFF"))); err != nil && strings.TrimSpace(text) != "" {
 		return "", fmt.Errorf("the value is not JSON, in which text goes in double quotes: %w", err)
 	}
 	return compact.String(), nil
@@ -175,11 +195,18 @@ func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) 
 	if err := cmp.Or(api.ValidateName(request.GetPrefix()), api.ValidateName(request.GetAfter())); err != nil {
 		return nil, invalid(err)
 	}
-	ctx, done, err := s.admit(ctx, 0, 0)
+	labels := request.GetLabel()
+	if len(labels) > api.MaxLabels || slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(label, "=") }) {
+		return nil, invalid(fmt.Errorf("give up to %d labels, each as KEY=VALUE", api.MaxLabels))
+	}
+	ctx, done, err := s.admit(ctx, 0, proto.Size(request))
 	if err != nil {
 		return nil, err
 	}
 	defer done()
+	if len(labels) > 0 && s.Router.Level() < fsm.Level2 {
+		return nil, s.tooEarly(ctx, "a search by labels")
+	}
 	answer, err := saga.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
 	if err != nil {
 		return nil, unavailable(err)

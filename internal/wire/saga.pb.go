@@ -197,6 +197,8 @@ const (
 	SagaAnswer_FULL         SagaAnswer_Objection = 3
 	SagaAnswer_OUT_OF_PLACE SagaAnswer_Objection = 4
 	SagaAnswer_EXPIRED      SagaAnswer_Objection = 5
+	// A try is under way, whose answer has to be heard first.
+	SagaAnswer_BUSY SagaAnswer_Objection = 6
 )
 
 // Enum value maps for SagaAnswer_Objection.
@@ -208,6 +210,7 @@ var (
 		3: "FULL",
 		4: "OUT_OF_PLACE",
 		5: "EXPIRED",
+		6: "BUSY",
 	}
 	SagaAnswer_Objection_value = map[string]int32{
 		"NONE":         0,
@@ -216,6 +219,7 @@ var (
 		"FULL":         3,
 		"OUT_OF_PLACE": 4,
 		"EXPIRED":      5,
+		"BUSY":         6,
 	}
 )
 
@@ -254,7 +258,11 @@ type SagaPlan struct {
 	Timeout  int64                  `protobuf:"varint,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	Callback string                 `protobuf:"bytes,4,opt,name=callback,proto3" json:"callback,omitempty"`
 	// 0 for the cluster's retention of names.
-	Retention     int64 `protobuf:"varint,5,opt,name=retention,proto3" json:"retention,omitempty"`
+	Retention int64 `protobuf:"varint,5,opt,name=retention,proto3" json:"retention,omitempty"`
+	// JSON, for a template to refer to.
+	Input string `protobuf:"bytes,6,opt,name=input,proto3" json:"input,omitempty"`
+	// Each is "key=value". They are sorted.
+	Labels        []string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +330,20 @@ func (x *SagaPlan) GetRetention() int64 {
 		return x.Retention
 	}
 	return 0
+}
+
+func (x *SagaPlan) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
+func (x *SagaPlan) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 // SagaStart is the part of a saga that never changes.
@@ -451,7 +473,11 @@ type SagaProgress struct {
 	// When the current action or compensation first answered "still working".
 	WorkingSince int64 `protobuf:"varint,18,opt,name=working_since,json=workingSince,proto3" json:"working_since,omitempty"`
 	// It was under way in a backup, so the old cluster may have called any of its later steps.
-	Inherited     bool `protobuf:"varint,19,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	Inherited bool `protobuf:"varint,19,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	// How many tries of the current action are known to have had no effect.
+	InertTries uint32 `protobuf:"varint,20,opt,name=inert_tries,json=inertTries,proto3" json:"inert_tries,omitempty"`
+	// The nonce of the resolve that turned the saga back, or 0.
+	FailedBy      uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -619,6 +645,20 @@ func (x *SagaProgress) GetInherited() bool {
 	return false
 }
 
+func (x *SagaProgress) GetInertTries() uint32 {
+	if x != nil {
+		return x.InertTries
+	}
+	return 0
+}
+
+func (x *SagaProgress) GetFailedBy() uint64 {
+	if x != nil {
+		return x.FailedBy
+	}
+	return 0
+}
+
 type Saga struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Start         *SagaStart             `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
@@ -679,7 +719,13 @@ type SagaReport struct {
 	Result  string                 `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	Error   string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// Places the next try within its back-off.
-	Jitter        uint32 `protobuf:"varint,5,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	Jitter uint32 `protobuf:"varint,5,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	// The request was never sent, or its answer says that it had no effect, as a refusal does.
+	Inert bool `protobuf:"varint,6,opt,name=inert,proto3" json:"inert,omitempty"`
+	// The refusal holds for every try, whenever it arrives.
+	Final bool `protobuf:"varint,7,opt,name=final,proto3" json:"final,omitempty"`
+	// The least pause that the service asks for.
+	RetryAfter    int64 `protobuf:"varint,8,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -745,6 +791,27 @@ func (x *SagaReport) GetError() string {
 func (x *SagaReport) GetJitter() uint32 {
 	if x != nil {
 		return x.Jitter
+	}
+	return 0
+}
+
+func (x *SagaReport) GetInert() bool {
+	if x != nil {
+		return x.Inert
+	}
+	return false
+}
+
+func (x *SagaReport) GetFinal() bool {
+	if x != nil {
+		return x.Final
+	}
+	return false
+}
+
+func (x *SagaReport) GetRetryAfter() int64 {
+	if x != nil {
+		return x.RetryAfter
 	}
 	return 0
 }
@@ -1197,12 +1264,16 @@ func (x *SagaChunk) GetSagas() [][]byte {
 }
 
 // Task is a call to a service or, without a URL, operations on the shards.
-// Both may refer to results.
+// Its texts are templates, in which a plain definition's ${ is escaped.
 type SagaPlan_Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	// JSON.
-	Body          string `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	Body string `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	// Empty for POST.
+	Method string `protobuf:"bytes,3,opt,name=method,proto3" json:"method,omitempty"`
+	// Each is "Name: value".
+	Headers       []string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1249,6 +1320,20 @@ func (x *SagaPlan_Task) GetBody() string {
 		return x.Body
 	}
 	return ""
+}
+
+func (x *SagaPlan_Task) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *SagaPlan_Task) GetHeaders() []string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
 }
 
 type SagaPlan_Retry struct {
@@ -1339,7 +1424,10 @@ type SagaPlan_Step struct {
 	Timeout      int64                  `protobuf:"varint,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	Pivot        bool                   `protobuf:"varint,7,opt,name=pivot,proto3" json:"pivot,omitempty"`
 	// Absent if it is the saga's.
-	Retry         *SagaPlan_Retry `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
+	Retry *SagaPlan_Retry `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
+	// The statuses that refuse the action beside 409, and those that also rule out every earlier try.
+	RefuseOn      []uint32 `protobuf:"varint,9,rep,packed,name=refuse_on,json=refuseOn,proto3" json:"refuse_on,omitempty"`
+	FinalOn       []uint32 `protobuf:"varint,10,rep,packed,name=final_on,json=finalOn,proto3" json:"final_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1426,6 +1514,20 @@ func (x *SagaPlan_Step) GetPivot() bool {
 func (x *SagaPlan_Step) GetRetry() *SagaPlan_Retry {
 	if x != nil {
 		return x.Retry
+	}
+	return nil
+}
+
+func (x *SagaPlan_Step) GetRefuseOn() []uint32 {
+	if x != nil {
+		return x.RefuseOn
+	}
+	return nil
+}
+
+func (x *SagaPlan_Step) GetFinalOn() []uint32 {
+	if x != nil {
+		return x.FinalOn
 	}
 	return nil
 }
@@ -1621,16 +1723,20 @@ var File_internal_wire_saga_proto protoreflect.FileDescriptor
 
 const file_internal_wire_saga_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/saga.proto\x12\vdecree.wire\x1a\x0eapi/saga.proto\x1a\x1ainternal/wire/common.proto\"\xb2\x05\n" +
+	"\x18internal/wire/saga.proto\x12\vdecree.wire\x1a\x0eapi/saga.proto\x1a\x1ainternal/wire/common.proto\"\xca\x06\n" +
 	"\bSagaPlan\x120\n" +
 	"\x05steps\x18\x01 \x03(\v2\x1a.decree.wire.SagaPlan.StepR\x05steps\x121\n" +
 	"\x05retry\x18\x02 \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\x12\x18\n" +
 	"\atimeout\x18\x03 \x01(\x03R\atimeout\x12\x1a\n" +
 	"\bcallback\x18\x04 \x01(\tR\bcallback\x12\x1c\n" +
-	"\tretention\x18\x05 \x01(\x03R\tretention\x1a,\n" +
+	"\tretention\x18\x05 \x01(\x03R\tretention\x12\x14\n" +
+	"\x05input\x18\x06 \x01(\tR\x05input\x12\x16\n" +
+	"\x06labels\x18\a \x03(\tR\x06labels\x1a^\n" +
 	"\x04Task\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x12\n" +
-	"\x04body\x18\x02 \x01(\tR\x04body\x1a\x9c\x01\n" +
+	"\x04body\x18\x02 \x01(\tR\x04body\x12\x16\n" +
+	"\x06method\x18\x03 \x01(\tR\x06method\x12\x18\n" +
+	"\aheaders\x18\x04 \x03(\tR\aheaders\x1a\x9c\x01\n" +
 	"\x05Retry\x12\x14\n" +
 	"\x05tries\x18\x01 \x01(\rR\x05tries\x12\x1f\n" +
 	"\vstuck_after\x18\x02 \x01(\rR\n" +
@@ -1638,7 +1744,7 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\abackoff\x18\x03 \x01(\x03R\abackoff\x12\x1f\n" +
 	"\vmax_backoff\x18\x04 \x01(\x03R\n" +
 	"maxBackoff\x12!\n" +
-	"\fcall_timeout\x18\x05 \x01(\x03R\vcallTimeout\x1a\x9f\x02\n" +
+	"\fcall_timeout\x18\x05 \x01(\x03R\vcallTimeout\x1a\xd7\x02\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
 	"\x06action\x18\x02 \x01(\v2\x1a.decree.wire.SagaPlan.TaskR\x06action\x12>\n" +
@@ -1647,7 +1753,10 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x18\n" +
 	"\atimeout\x18\x06 \x01(\x03R\atimeout\x12\x14\n" +
 	"\x05pivot\x18\a \x01(\bR\x05pivot\x121\n" +
-	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\"\xdb\x01\n" +
+	"\x05retry\x18\b \x01(\v2\x1b.decree.wire.SagaPlan.RetryR\x05retry\x12\x1b\n" +
+	"\trefuse_on\x18\t \x03(\rR\brefuseOn\x12\x19\n" +
+	"\bfinal_on\x18\n" +
+	" \x03(\rR\afinalOn\"\xdb\x01\n" +
 	"\tSagaStart\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
@@ -1655,7 +1764,7 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xfc\b\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xba\t\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1679,7 +1788,10 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\n" +
 	"keep_until\x18\x11 \x01(\x03R\tkeepUntil\x12#\n" +
 	"\rworking_since\x18\x12 \x01(\x03R\fworkingSince\x12\x1c\n" +
-	"\tinherited\x18\x13 \x01(\bR\tinherited\x1a\xe9\x03\n" +
+	"\tinherited\x18\x13 \x01(\bR\tinherited\x12\x1f\n" +
+	"\vinert_tries\x18\x14 \x01(\rR\n" +
+	"inertTries\x12\x1b\n" +
+	"\tfailed_by\x18\x15 \x01(\x06R\bfailedBy\x1a\xe9\x03\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +
@@ -1709,14 +1821,18 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04HELD\x10\x04\"k\n" +
 	"\x04Saga\x12,\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.decree.wire.SagaStartR\x05start\x125\n" +
-	"\bprogress\x18\x02 \x01(\v2\x19.decree.wire.SagaProgressR\bprogress\"\xdc\x01\n" +
+	"\bprogress\x18\x02 \x01(\v2\x19.decree.wire.SagaProgressR\bprogress\"\xa9\x02\n" +
 	"\n" +
 	"SagaReport\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x129\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x1f.decree.wire.SagaReport.OutcomeR\aoutcome\x12\x16\n" +
 	"\x06result\x18\x03 \x01(\tR\x06result\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
-	"\x06jitter\x18\x05 \x01(\rR\x06jitter\"9\n" +
+	"\x06jitter\x18\x05 \x01(\rR\x06jitter\x12\x14\n" +
+	"\x05inert\x18\x06 \x01(\bR\x05inert\x12\x14\n" +
+	"\x05final\x18\a \x01(\bR\x05final\x12\x1f\n" +
+	"\vretry_after\x18\b \x01(\x03R\n" +
+	"retryAfter\"9\n" +
 	"\aOutcome\x12\n" +
 	"\n" +
 	"\x06FAILED\x10\x00\x12\b\n" +
@@ -1739,7 +1855,7 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04list\x18\x03 \x01(\v2\x1b.decree.v1.ListSagasRequestH\x00R\x04list\x12$\n" +
 	"\freservations\x18\x04 \x01(\bH\x00R\freservations\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\x03R\x04waitB\x06\n" +
-	"\x04kind\"\xd4\x03\n" +
+	"\x04kind\"\xde\x03\n" +
 	"\n" +
 	"SagaAnswer\x12?\n" +
 	"\tobjection\x18\x01 \x01(\x0e2!.decree.wire.SagaAnswer.ObjectionR\tobjection\x12\x16\n" +
@@ -1750,14 +1866,15 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\vReservation\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\x03R\astarted\x12\x12\n" +
-	"\x04told\x18\x03 \x01(\bR\x04told\"a\n" +
+	"\x04told\x18\x03 \x01(\bR\x04told\"k\n" +
 	"\tObjection\x12\b\n" +
 	"\x04NONE\x10\x00\x12\x10\n" +
 	"\fNO_SUCH_SAGA\x10\x01\x12\x0f\n" +
 	"\vNAME_REUSED\x10\x02\x12\b\n" +
 	"\x04FULL\x10\x03\x12\x10\n" +
 	"\fOUT_OF_PLACE\x10\x04\x12\v\n" +
-	"\aEXPIRED\x10\x05\"M\n" +
+	"\aEXPIRED\x10\x05\x12\b\n" +
+	"\x04BUSY\x10\x06\"M\n" +
 	"\tSagaChunk\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x14\n" +
 	"\x05reign\x18\x02 \x01(\x06R\x05reign\x12\x14\n" +

@@ -69,7 +69,7 @@ func finish(t *testing.T, c clustertest.Cluster, service *service, known notes, 
 		_, err := c.Client.WaitSaga(t.Context(), name)
 		must(t, err)
 	}
-	saga, err := c.Client.StartSaga(t.Context(), "order", client.SagaText(order))
+	saga, err := c.Client.StartSaga(t.Context(), "order", client.SagaText(template+order))
 	if must(t, err); !saga.GetReplayed() || saga.GetSteps()[3].GetResult() != `"early"` {
 		t.Errorf("the saga, started again: %v", saga)
 	}

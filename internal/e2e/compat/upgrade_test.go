@@ -150,6 +150,13 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	r.during(t, func() { r.restart(t, n1, present) })
 	first := clustertest.Connect(t, n1)
 	expectLevel(t, first, 1, "n2", "n3")
+	// The old nodes would stop at a new field, or run the saga otherwise.
+	for _, text := range []string{order, "labels: {a: b}\n" + template + order, "retention: 720h\n" + template + order,
+		"steps: [{name: a, action: '" + serviceURL + "', refuse_on: [402]}]"} {
+		if _, err := first.StartSaga(t.Context(), "early", client.SagaText(text)); err == nil || !strings.Contains(err.Error(), "level 2, which waits for n2, n3") {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
 
 	// Before the raise a node can go back, from snapshots and entries that the present version wrote.
 	r.during(t, func() { r.restart(t, n2, present); r.restart(t, n3, old) })

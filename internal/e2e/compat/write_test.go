@@ -33,6 +33,9 @@ type notes struct {
 	Version string
 }
 
+// template is what the first release took every definition for.
+const template = "template: true"
+
 const order = `
 steps:
   - {name: reserve, action: ` + serviceURL + `/reserve, compensate: ` + serviceURL + `/release}
@@ -78,7 +81,7 @@ func writeAll(t *testing.T, dir string) {
 	c.Do(t, client.Emit(&api.Event{Aggregatetype: "order", Aggregateid: "17", Type: "placed", Payload: `"placed"`}))
 	_, err = c.Client.RunSaga(ctx, "ended", client.SagaText(`steps: [{name: count, txn: [{add: {key: orders, delta: 1}}]}]`))
 	must(t, err)
-	_, err = c.Client.StartSaga(ctx, "order", client.SagaText(order))
+	_, err = c.Client.StartSaga(ctx, "order", client.SagaText(template+order))
 	must(t, err)
 	_, err = c.Client.SignalSaga(ctx, "order", "approved", []byte(`"early"`))
 	must(t, err)

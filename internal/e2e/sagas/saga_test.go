@@ -44,12 +44,12 @@ func resultsFlow(t *testing.T, c clustertest.Cluster, s *service) {
 	t.Helper()
 	const name, nap = "flow & é/1", 300 * time.Millisecond
 	began := time.Now()
-	start(t, c, name, client.Saga{Callback: s.URL + "/204", Steps: []client.Step{
+	start(t, c, name, client.Saga{Template: true, Callback: s.URL + "/204", Steps: []client.Step{
 		{Name: "quote", Action: s.URL + "/201", Payload: []byte(`{"price": 40, "note": "FAILURE"}`)},
 		{Name: "nap", Sleep: nap},
 		{Name: "approval", Signal: "approved"},
 		{Name: "book", Txn: []client.Op{client.Put("flow/${approval.by}", "${quote.price}"), client.Get("flow/ann")}},
-		{Name: "tell", Action: s.URL + "/200", Payload: []byte(`["${saga.name}", "${book.flow/ann}", "` + client.Literal("${x}") + `"]`)},
+		{Name: "tell", Action: s.URL + "/200", Payload: []byte(`["${saga.name}", "${book.flow/ann}", "$${x}"]`)},
 	}})
 	_, err := c.Client.SignalSaga(t.Context(), name, "approved", []byte(`{"by": "ann"}`))
 	must(t, err)
@@ -68,7 +68,7 @@ func timedOutStepIsCompensated(t *testing.T, c clustertest.Cluster, s *service) 
 	t.Helper()
 	first, slow := s.step("first", "/200", "/204"), s.step("slow", "/hold", "/200")
 	first.Payload, first.CompensatePayload, slow.Timeout = []byte(`{"hold": 7}`), []byte(`"${first.hold}"`), time.Second
-	saga, err := c.Client.RunSaga(t.Context(), "slow", steps(first, slow))
+	saga, err := c.Client.RunSaga(t.Context(), "slow", client.Saga{Template: true, Steps: []client.Step{first, slow}})
 	if !errors.Is(err, client.ErrAborted) || saga.GetFailedStep() != "slow" || !strings.Contains(saga.GetReason(), "time-out of 1s") {
 		t.Errorf("it is %v: %v", saga, err)
 	}
@@ -152,7 +152,7 @@ func badDefinition(t *testing.T, c clustertest.Cluster, s *service) {
 
 func overHTTP(t *testing.T, c clustertest.Cluster, s *service) {
 	t.Helper()
-	definition := "\uFEFFsteps:\r\n- {name: ask, signal: go}\r\n- {name: a, action: " + s.URL + "/200, payload: '${ask}'}\r\n"
+	definition := "\uFEFFtemplate: true\r\nsteps:\r\n- {name: ask, signal: go}\r\n- {name: a, action: " + s.URL + "/200, payload: '${ask}'}\r\n"
 	for _, call := range []struct{ route, body, want string }{
 		{"POST /v1/saga/start?name=web%2F1", definition, `200 {"name":"web/1"`},
 		{"POST /v1/saga/start?name=web%2F1&wiat=true", definition, `400 .*unknown parameter`},

@@ -14,7 +14,8 @@ import (
 func (s *State) Sagas() sagas.Reader { return s.sagas }
 
 func (s *State) sagaTerms() sagas.Terms {
-	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()), Full: s.full()}
+	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()),
+		Used: s.used(), Quota: s.charter.GetPlan().GetQuota()}
 }
 
 func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {
@@ -30,12 +31,22 @@ func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {
 // that turn in the same entry. So it applies once, with no id or name to expire.
 func (s *State) voteWithSaga(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	report := command.GetSaga()
-	if report != nil && !s.sagas.Awaits(report.GetTurn()) {
-		return s.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(),
-			Refusal: &wire.Refusal{Cause: api.Cause_cancelled, Reason: "the saga has moved on"}})
+	if report == nil {
+		return s.vote(attempt, command)
 	}
-	if attempt = s.vote(attempt, command); report != nil && attempt.GetState() == wire.Attempt_COMMITTED {
-		s.sagas.Report(report, s.sagaTerms())
+	refuse := func(cause api.Cause, reason string) *wire.Attempt {
+		return s.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(), Refusal: &wire.Refusal{Cause: cause, Reason: reason}})
+	}
+	// The terms are from before the vote takes room, or a step that has committed might find none for its result, and run again.
+	terms := s.sagaTerms()
+	switch {
+	case !s.sagas.Awaits(report.GetTurn()):
+		return refuse(api.Cause_cancelled, "the saga has moved on")
+	case !terms.RoomForResult(report.GetResult()):
+		return refuse(api.Cause_unavailable, "the coordinator is too full for what the step has read")
+	}
+	if attempt = s.vote(attempt, command); attempt.GetState() == wire.Attempt_COMMITTED {
+		s.sagas.Report(report, terms)
 	}
 	return attempt
 }

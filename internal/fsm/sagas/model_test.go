@@ -38,16 +38,16 @@ func (w *world) try(fate string) {
 			w.effects = append(w.effects, -step)
 		}
 	case fate == "done" && !w.act(step):
-		fate = "refused"
-	case back || onShards || fate == "done":
-	case fate != "refused":
+		fate = "refused final"
+	case back || onShards || fate == "done" || fate == "failed inert":
+	case !strings.HasPrefix(fate, "refused"):
 		w.strays = append(w.strays, step)
 	case slices.Contains(w.effects, step):
 		fate = "done"
-	case definition.GetPivot() && definition.GetCompensation() == nil:
-		w.barred[step] = true // only a pivot's service has to stand by its refusal
+	case fate == "refused final" && !slices.ContainsFunc(w.saga().GetStart().GetPlan().GetSteps()[:step-1], (*wire.SagaPlan_Step).GetPivot):
+		w.barred[step] = true // only then does a service stand by its refusal; behind the pivot it has to give in
 	}
-	w.play([]string{strings.Replace(fate, "lost", "reign", 1)})
+	w.play(strings.Fields(strings.Replace(fate, "lost", "reign", 1)))
 }
 
 func newWorld(t *testing.T) *world {
@@ -70,7 +70,7 @@ func (w *world) live(events []string) {
 		case event == "stray" && len(w.strays) > 0:
 			w.act(w.strays[0])
 		case event == "stray" || sagas.Ended(w.saga().GetProgress()):
-		case event == "cancel" || strings.Contains(event, " "):
+		case event == "cancel" || event == "wait 2" || event == "late done":
 			w.play(strings.Fields(event))
 		default:
 			w.play([]string{"retry"})
@@ -96,7 +96,7 @@ func (w *world) legal() bool {
 
 func TestEveryOrderOfEventsEndsInALegalShape(t *testing.T) {
 	const depth = 4
-	events := []string{"done", "failed", "refused", "lost", "stray", "wait 2", "cancel", "late done"}
+	events := []string{"done", "failed", "failed inert", "refused", "refused final", "lost", "stray", "wait 2", "cancel", "late done"}
 	for _, definition := range []string{"call+undo+timeout=1 txn+undo call+undo", "tries=2 call+undo call+pivot call", "deadline=1 txn+undo call+undo+pivot txn"} {
 		var explore func(order []string)
 		explore = func(order []string) {
@@ -127,7 +127,7 @@ func start(t *testing.T, s *sagas.State, terms sagas.Terms, name string, words .
 
 func TestSleepingSagasCostATickNothing(t *testing.T) {
 	const sleepers, ticks = 100_000, 10_000
-	s, terms := sagas.New(), sagas.Terms{Retention: time.Hour}
+	s, terms := sagas.New(), sagas.Terms{Retention: time.Hour, Quota: 1}
 	began := time.Now()
 	for i := range sleepers {
 		start(t, s, terms, fmt.Sprint("s", i), "sleep=3600")
@@ -162,11 +162,11 @@ func TestSleepingSagasCostATickNothing(t *testing.T) {
 
 func TestAFullCoordinatorRefusesOnlyNewSagas(t *testing.T) {
 	s := sagas.New()
-	start(t, s, sagas.Terms{}, "old", "call")
-	if answer := start(t, s, sagas.Terms{Full: true}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
+	start(t, s, sagas.Terms{Quota: 1}, "old", "call")
+	if answer := start(t, s, sagas.Terms{Used: 1, Quota: 1}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
 		t.Errorf("a new saga got %v", answer)
 	}
-	if answer := start(t, s, sagas.Terms{Full: true}, "old", "call"); answer != nil {
+	if answer := start(t, s, sagas.Terms{Used: 1, Quota: 1}, "old", "call"); answer != nil {
 		t.Errorf("one that had started got %v", answer)
 	}
 }

@@ -3,7 +3,6 @@ package sagas
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -14,8 +13,6 @@ const (
 	// grain is how far cluster time lags between two ticks. Added to a sleep or
 	// a time-out, it keeps that from ending early.
 	grain = 250 * time.Millisecond
-	// workingPause is how often a service that is still working is asked again.
-	workingPause = time.Second
 	// minRetention lets those who wait hear of the end, also between two of their calls.
 	minRetention = 5 * time.Second
 )
@@ -46,7 +43,8 @@ func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
 	}
 	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, Reign: p.Reign, Failures: p.Failures,
 		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
-		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited}
+		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited,
+		InertTries: p.InertTries, FailedBy: p.FailedBy}
 }
 
 func (m *move) save() {
@@ -64,7 +62,7 @@ func (m *move) save() {
 
 // outline is what an ended saga still needs of its definition.
 func outline(start *wire.SagaStart) *wire.SagaStart {
-	plan := &wire.SagaPlan{Callback: start.GetPlan().GetCallback()}
+	plan := &wire.SagaPlan{Callback: start.GetPlan().GetCallback(), Labels: start.GetPlan().GetLabels()}
 	for _, step := range start.GetPlan().GetSteps() {
 		plan.Steps = append(plan.Steps, &wire.SagaPlan_Step{Name: step.GetName(), Signal: step.GetSignal()})
 	}
@@ -91,7 +89,7 @@ func (m *move) nextTurn() {
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
 	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
-	m.WorkingSince = 0
+	m.WorkingSince, m.InertTries = 0, 0
 }
 
 // try logs a try of the current action, compensation or callback.
@@ -99,6 +97,9 @@ func (m *move) try() {
 	m.Due = true
 	switch m.Phase {
 	case wire.SagaProgress_FORWARD:
+		if m.InertTries == m.mark().GetTries() {
+			m.Reign = m.state.reign // a leader that came and went between two tries has sent nothing
+		}
 		m.mark().Tries++
 	case wire.SagaProgress_BACKWARD:
 		m.mark().CompensationTries++
@@ -153,7 +154,7 @@ func (m *move) end(phase wire.SagaProgress_Phase) {
 
 // retain begins an ended saga's retention. That waits for the first try of its callback.
 func (m *move) retain() {
-	retention := min(m.Retention, cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention))
+	retention := cmp.Or(time.Duration(m.start.GetPlan().GetRetention()), m.Retention)
 	m.Expires = max(m.KeepUntil, int64(m.Now+max(retention, minRetention)))
 }
 
@@ -211,60 +212,6 @@ func (m *move) refusable() bool {
 // At a pivot that may have run and cannot be undone, it cannot.
 func (m *move) reversible() bool {
 	return m.refusable() && (!m.step().GetPivot() || m.step().GetAction().GetUrl() == "" || m.step().GetCompensation() != nil)
-}
-
-func (m *move) hear(report *wire.SagaReport) {
-	retry := RetryOf(m.start, m.SagaProgress)
-	if report.GetError() != "" && !Ended(m.SagaProgress) {
-		m.mark().Error = report.GetError()
-	}
-	if Ended(m.SagaProgress) && m.Expires == 0 {
-		m.retain()
-	}
-	switch outcome := report.GetOutcome(); {
-	case outcome == wire.SagaReport_DONE:
-		m.succeed(report.GetResult())
-	case outcome == wire.SagaReport_WORKING:
-		m.pause(m.working(retry), report.GetJitter())
-	case outcome == wire.SagaReport_REFUSED && m.refusable():
-		// An earlier try, or another leader's, may still be on its way.
-		m.turnBack(report.GetError(), m.mark().GetTries() > 1 || m.Reign != m.state.reign)
-	case m.Failures+1 == retry.GetTries() && m.reversible():
-		m.turnBack(fmt.Sprintf("given up at try %d: %s", retry.GetTries(), report.GetError()), true)
-	default:
-		m.Failures, m.Error = m.Failures+1, report.GetError()
-		m.Stuck = m.Stuck || m.Failures >= retry.GetStuckAfter()
-		m.pause(m.backoff(retry), report.GetJitter())
-	}
-}
-
-// working returns the pause after a "still working". Where the saga cannot be
-// cancelled, too long of that makes it stuck, so that it shows and can be resolved.
-func (m *move) working(retry *wire.SagaPlan_Retry) time.Duration {
-	m.WorkingSince = cmp.Or(m.WorkingSince, max(1, int64(m.Now)))
-	spent, longest := m.Now-time.Duration(m.WorkingSince), time.Duration(max(1, retry.GetMaxBackoff()))
-	if Ended(m.SagaProgress) || m.reversible() || int64(spent/longest) < int64(retry.GetStuckAfter()) {
-		return min(workingPause, longest)
-	}
-	m.Stuck, m.Error = true, fmt.Sprintf("the service is still working (425) after %v", spent.Round(time.Second))
-	return longest
-}
-
-func (m *move) backoff(retry *wire.SagaPlan_Retry) time.Duration {
-	backoff := retry.GetBackoff()
-	for doublings := m.Failures - 1; doublings > 0 && backoff < retry.GetMaxBackoff(); doublings-- {
-		backoff *= 2
-	}
-	if m.Stuck {
-		backoff = retry.GetMaxBackoff()
-	}
-	return time.Duration(min(backoff, retry.GetMaxBackoff()))
-}
-
-// pause puts the next try in the second half of a span.
-func (m *move) pause(span time.Duration, jitter uint32) {
-	m.nextTurn()
-	m.PauseEnds = max(1, int64(m.Now+span-span/2/math.MaxUint16*time.Duration(uint16(jitter))))
 }
 
 // wake acts on one of the times that have been reached.

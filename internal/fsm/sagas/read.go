@@ -1,8 +1,10 @@
 package sagas
 
 import (
+	"bytes"
 	"cmp"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -125,7 +127,7 @@ func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.List
 		if !strings.HasPrefix(name, request.GetPrefix()) {
 			return false
 		}
-		if request.GetState() == "" || request.GetState() == r.state.String() {
+		if (request.GetState() == "" || request.GetState() == r.state.String()) && r.has(request.GetLabel()) {
 			page.Sagas = append(page.Sagas, summarize(r.saga(), now))
 		}
 		if lookups++; lookups == pageLookups || len(page.GetSagas()) == limit {
@@ -134,6 +136,14 @@ func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.List
 		return page.GetNext() == ""
 	})
 	return page
+}
+
+// has reports whether a saga has all of the labels.
+func (r *record) has(labels []string) bool {
+	return !slices.ContainsFunc(labels, func(label string) bool {
+		// Looking at the bytes first spares a search the unpacking of every saga.
+		return r.live == nil && !bytes.Contains(r.packed, []byte(label)) || !slices.Contains(r.saga().GetStart().GetPlan().GetLabels(), label)
+	})
 }
 
 // state is how a saga stands, as users see it.
@@ -170,9 +180,18 @@ func summarize(saga *wire.Saga, now time.Duration) *api.Saga {
 	start, p := saga.GetStart(), saga.GetProgress()
 	summary := &api.Saga{Name: start.GetName(), Id: start.GetId(), State: stateOf(p).String(), FailedStep: p.GetFailedStep(),
 		Reason: p.GetReason(), Error: p.GetError(), AgeMs: elapsedMs(p, now), NextTryMs: nextTryMs(saga, now)}
-	switch {
+	if labels := start.GetPlan().GetLabels(); len(labels) > 0 {
+		summary.Labels = make(map[string]string, len(labels))
+		for _, label := range labels {
+			key, value, _ := strings.Cut(label, "=")
+			summary.Labels[key] = value
+		}
+	}
+	switch step := start.GetPlan().GetSteps()[p.GetStep()]; {
 	case !Ended(p):
-		summary.Step = start.GetPlan().GetSteps()[p.GetStep()].GetName()
+		if summary.Step = step.GetName(); p.GetPhase() == wire.SagaProgress_FORWARD && !p.GetSteps()[p.GetStep()].GetSignalled() {
+			summary.AwaitedSignal = step.GetSignal()
+		}
 	case owesCallback(p):
 		summary.Callback = "pending"
 	case start.GetPlan().GetCallback() != "":

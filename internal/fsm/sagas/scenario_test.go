@@ -3,6 +3,7 @@ package sagas_test
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -87,8 +88,9 @@ func planOf(words []string) *wire.SagaPlan {
 	return plan
 }
 
-// play takes three prefixes: "late" for a report of the last turn, "until 20" for
-// a start's expiry, and "back" for the resolve of a compensation.
+// play takes these prefixes: "late" for a report of the last turn, "until 20" for a start's expiry,
+// "back" for the resolve of a compensation, and "unpaid" for one as failed.
+// A report may end in "inert", "final", "after=SECONDS" or "bytes=N", and a signal in "bytes=N".
 func (p *player) play(words []string) (remark string) {
 	p.serial++
 	turn, argument := p.saga().GetProgress().GetTurn(), append(words, "", "")[1:]
@@ -100,10 +102,15 @@ func (p *player) play(words []string) (remark string) {
 		seconds, _ := strconv.ParseInt(words[1], 10, 64)
 		expires, words = seconds*int64(time.Second), words[2:]
 	}
-	compensation := words[0] == "back"
-	if compensation {
+	compensation, failed := words[0] == "back", words[0] == "unpaid"
+	if compensation || failed {
 		words, argument = words[1:], argument[1:]
 	}
+	number := func(key string) (n int) {
+		_, _ = fmt.Sscanf(words[len(words)-1], key+"=%d", &n) // 0 if not given
+		return n
+	}
+	value := strings.Repeat("1", number("bytes"))
 	attempt := &wire.Id{Expires: int64(time.Hour)}
 	switch verb := words[0]; verb {
 	case "start", "reserve":
@@ -125,16 +132,17 @@ func (p *player) play(words []string) (remark string) {
 	case "commit":
 		attempt.High = p.serial
 		return "the attempt is " + p.apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: attempt, Close: true,
-			Request: &wire.Request{Id: attempt}, Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE},
+			Request: &wire.Request{Id: attempt}, Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE, Result: value},
 		}}}).GetRuling().GetAttempts()[0].GetState().String()
 	case "retry", "cancel", "signal", "resolve":
 		nonce, _ := strconv.ParseUint(argument[0], 10, 64)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: &api.SteerSagaRequest{Name: "s", Nonce: cmp.Or(nonce, p.serial),
-			Action: api.SteerSagaRequest_Action(api.SteerSagaRequest_Action_value[verb]), SignalName: argument[0], Result: argument[1],
-			Compensation: compensation}}})
+			Action: api.SteerSagaRequest_Action(api.SteerSagaRequest_Action_value[verb]), SignalName: argument[0], Result: cmp.Or(value, argument[1]),
+			Compensation: compensation, Failed: failed}}})
 	default:
 		jitter, _ := strconv.ParseUint(argument[0], 10, 32)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: &wire.SagaReport{Turn: turn, Error: verb, Jitter: uint32(jitter),
+			Inert: slices.Contains(words, "inert"), Final: slices.Contains(words, "final"), RetryAfter: int64(number("after")) * int64(time.Second), Result: value,
 			Outcome: wire.SagaReport_Outcome(wire.SagaReport_Outcome_value[strings.ToUpper(verb)])}}})
 	}
 	return ""

@@ -7,6 +7,7 @@
 //   - A try is due in the log before it is made, and only a report in its turn counts.
 //   - An action that may have taken effect is compensated, and a compensation
 //     is never given up.
+//   - A refusal ends an action that cannot be undone only if no other try of it may take effect.
 //   - A saga outlasts every start that it answered, so none that is sent again runs it twice.
 //   - A saga that waits is in the index of alarms at most, so a tick does not look at it.
 package sagas
@@ -32,15 +33,36 @@ const (
 	// liveBytes and liveStepBytes are what decoded messages take beyond their definition and their texts.
 	liveBytes     = 640
 	liveStepBytes = 384
+	// smallBytes of a result count from the saga's start, so that there is always room for them.
+	smallBytes = 256
+	// spareShare of the quota lies beyond it, for the results of sagas that are under way. New work
+	// takes whatever room there is below the quota, and would otherwise starve them.
+	spareShare = 8
+	// textBytes is what a decoded header or label takes beyond its characters.
+	textBytes = 32
 )
 
 // Terms is what the coordinator tells the sagas with each command.
 type Terms struct {
 	Now time.Duration
-	// Retention is how long an ended saga is kept, unless it asks for less.
+	// Retention is how long an ended saga is kept, unless it says otherwise.
 	Retention time.Duration
-	// Full refuses new sagas.
-	Full bool
+	// Used is what the coordinator holds, the sagas included.
+	Used, Quota int64
+}
+
+// roomForSignal is for data that its sender can keep, and send again.
+func (t Terms) roomForSignal(value string) bool {
+	return len(value) <= smallBytes || t.Used+int64(len(value)) <= t.Quota
+}
+
+// RoomForResult reports whether a step's result can be kept.
+func (t Terms) RoomForResult(result string) bool {
+	return len(result) <= smallBytes || t.Used+int64(len(result)) <= t.Quota+t.Quota/spareShare
+}
+
+func noRoom(what, value string) string {
+	return fmt.Sprintf("the coordinator is too full for %s of %d bytes; it has room again as ended sagas and names expire", what, len(value))
 }
 
 // State is all sagas. Its readers may run together, but not beside a change or Snapshot.
@@ -117,7 +139,7 @@ func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_EXPIRED,
 			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
 	}
-	if terms.Full {
+	if terms.Used >= terms.Quota {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL,
 			Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
 	}
@@ -216,7 +238,7 @@ func (s *State) unlink(r *record) {
 }
 
 func recordOf(saga *wire.Saga, startBytes int) *record {
-	p := saga.GetProgress()
+	plan, p := saga.GetStart().GetPlan(), saga.GetProgress()
 	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), live: saga, startBytes: startBytes}
 	for _, moment := range [...]int64{p.GetPauseEnds(), p.GetStepDeadline(), p.GetDeadline(), p.GetExpires()} {
 		if moment != 0 {
@@ -228,9 +250,10 @@ func recordOf(saga *wire.Saga, startBytes int) *record {
 		r.bytes = int64(recordBytes + len(r.name) + len(r.packed))
 		return r
 	}
-	r.bytes = int64(recordBytes + liveBytes + startBytes + len(p.GetError()) + len(p.GetReason()))
-	for _, mark := range p.GetSteps() {
-		r.bytes += int64(liveStepBytes + len(mark.GetResult()) + len(mark.GetError()))
+	r.bytes = int64(recordBytes + liveBytes + startBytes + len(p.GetError()) + len(p.GetReason()) + textBytes*len(plan.GetLabels()))
+	for i, mark := range p.GetSteps() {
+		headers := len(plan.GetSteps()[i].GetAction().GetHeaders()) + len(plan.GetSteps()[i].GetCompensation().GetHeaders())
+		r.bytes += int64(liveStepBytes + max(smallBytes, len(mark.GetResult())) + len(mark.GetError()) + textBytes*headers)
 	}
 	return r
 }

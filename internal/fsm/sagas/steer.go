@@ -22,6 +22,9 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 		return NoSuchSaga(request.GetName()), nil
 	}
 	m := s.move(r, terms)
+	if answer := m.hindrance(request); answer != nil {
+		return answer, nil
+	}
 	var objection string
 	switch request.GetAction() {
 	case api.SteerSagaRequest_retry:
@@ -40,6 +43,21 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 	}
 	m.save()
 	return &wire.SagaAnswer{Saga: Describe(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, terms.Now)}, nil
+}
+
+// hindrance objects to a request that may well pass later.
+func (m *move) hindrance(request *api.SteerSagaRequest) *wire.SagaAnswer {
+	value := request.GetResult()
+	switch signal := request.GetAction() == api.SteerSagaRequest_signal; {
+	case m.Phase != wire.SagaProgress_FORWARD || m.resolvedBy(request.GetNonce()):
+	case signal && !m.roomForSignal(value) && !m.signalled(request.GetSignalName()), !signal && !m.RoomForResult(value):
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL, Reason: noRoom("a value", value)}
+	case request.GetFailed() && m.Due && m.failing() && m.mayStand() && !m.pastPivot():
+		// The operator has looked before this try, which may yet make the charge.
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_BUSY,
+			Reason: fmt.Sprintf("saga %q has a try under way, which may take effect; resolve it when that has failed", m.start.GetName())}
+	}
+	return nil
 }
 
 func (m *move) retryNow() {
@@ -68,8 +86,18 @@ func (m *move) cancel() (objection string) {
 	return ""
 }
 
+// waiter returns the step that waits for a signal, or -1.
+func (m *move) waiter(signal string) int {
+	return slices.IndexFunc(m.start.GetPlan().GetSteps(), func(step *wire.SagaPlan_Step) bool { return step.GetSignal() == signal })
+}
+
+func (m *move) signalled(name string) bool {
+	at := m.waiter(name)
+	return at >= 0 && m.Steps[at].GetSignalled()
+}
+
 func (m *move) signal(name, result string) (objection string) {
-	at := slices.IndexFunc(m.start.GetPlan().GetSteps(), func(step *wire.SagaPlan_Step) bool { return step.GetSignal() == name })
+	at := m.waiter(name)
 	if at < 0 {
 		return fmt.Sprintf("has no step that waits for the signal %q", name)
 	}
@@ -87,10 +115,20 @@ func (m *move) signal(name, result string) (objection string) {
 	return ""
 }
 
+func (m *move) resolvedBy(nonce uint64) bool {
+	return m.FailedBy == nonce || slices.ContainsFunc(m.Steps, func(mark *wire.SagaProgress_Step) bool { return mark.GetResolved() == nonce })
+}
+
+func (m *move) failing() bool { return !Ended(m.SagaProgress) && (m.Failures > 0 || m.Stuck) }
+
+func (m *move) pastPivot() bool {
+	return slices.ContainsFunc(m.start.GetPlan().GetSteps()[:m.Step], (*wire.SagaPlan_Step).GetPivot)
+}
+
 func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 	switch {
-	case slices.ContainsFunc(m.Steps, func(mark *wire.SagaProgress_Step) bool { return mark.GetResolved() == request.GetNonce() }):
-	case Ended(m.SagaProgress) || m.Failures == 0 && !m.Stuck:
+	case m.resolvedBy(request.GetNonce()):
+	case !m.failing():
 		return fmt.Sprintf("has no failing step to resolve; it is %s", stateOf(m.SagaProgress))
 	case request.GetStep() != "" && request.GetStep() != m.step().GetName():
 		return fmt.Sprintf("is at the step %q, not %q", m.step().GetName(), request.GetStep())
@@ -98,6 +136,13 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return fmt.Sprintf("has turned back, and is at the compensation of %q, not its action", m.step().GetName())
 	case m.Phase != wire.SagaProgress_BACKWARD && request.GetCompensation():
 		return fmt.Sprintf("is at the action of %q, not its compensation", m.step().GetName())
+	case request.GetFailed() && m.start.GetReservation() != nil:
+		return "is a TCC reservation, which ends as its transaction does"
+	case request.GetFailed() && m.pastPivot():
+		return "has passed its pivot, and only goes forward"
+	case request.GetFailed():
+		m.FailedBy = request.GetNonce()
+		m.turnBack("an operator resolved it as failed", true)
 	default:
 		m.mark().Resolved = request.GetNonce()
 		m.succeed(request.GetResult())

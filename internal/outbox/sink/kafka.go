@@ -63,7 +63,7 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 			if err := caller.Permit(host); err != nil {
 				return nil, err
 			}
-			return t.dial(ctx, host)
+			return t.dial(ctx, caller, host)
 		})}
 	if t.secret.part != "" {
 		options = append(options, kgo.SASL(mechanisms[cmp.Or(t.sasl, "plain")](t.user, func() (string, error) { return t.readSecret(caller) })))

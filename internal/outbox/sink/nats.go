@@ -37,7 +37,7 @@ func openJetStream(t *Target, caller *callout.Caller) (Sink, error) {
 		options = append(options, nats.Token(secret))
 	}
 	if t.tls {
-		options = append(options, nats.Secure())
+		options = append(options, nats.Secure(caller.TLS()))
 	}
 	conn, err := nats.Connect(strings.Join(t.hosts, ","), options...)
 	if err != nil {

@@ -80,7 +80,7 @@ func (w *webhook) Ping(ctx context.Context) error {
 	if err := w.target.permitted(w.caller); err != nil {
 		return err
 	}
-	conn, err := w.target.dial(ctx, w.target.hosts[0])
+	conn, err := w.target.dial(ctx, w.caller, w.target.hosts[0])
 	if err == nil {
 		_ = conn.Close() // nothing was sent
 	}
@@ -89,10 +89,10 @@ func (w *webhook) Ping(ctx context.Context) error {
 
 func (*webhook) Close() {}
 
-func (t *Target) dial(ctx context.Context, host string) (net.Conn, error) {
+func (t *Target) dial(ctx context.Context, caller *callout.Caller, host string) (net.Conn, error) {
 	dialer := &net.Dialer{Timeout: reachTimeout}
 	if t.tls {
-		return (&tls.Dialer{NetDialer: dialer}).DialContext(ctx, "tcp", host)
+		return (&tls.Dialer{NetDialer: dialer, Config: caller.TLS()}).DialContext(ctx, "tcp", host)
 	}
 	return dialer.DialContext(ctx, "tcp", host)
 }

@@ -171,7 +171,7 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 		case ctx.Err() == nil || why == "":
 			why = cmp.Or(report.GetError(), callout.Service(r.try)+" was still working")
 		}
-		if !pace.Pause(ctx, pause) {
+		if !pace.Pause(ctx, max(pause, time.Duration(report.GetRetryAfter()))) {
 			return refuse(api.Cause_unavailable, why)
 		}
 	}

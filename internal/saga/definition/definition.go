@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -25,41 +26,67 @@ const digestBytes = 16
 
 var stepName = regexp.MustCompile(`^[\pL\pN_]([\pL\pM\pN_ -]{0,62}[\pL\pM\pN_])?$`)
 
-// Parse reads JSON or YAML. allow tells why a URL may not be called. The digest
-// does not depend on the format, the layout or the order of fields.
-func Parse(text string, allow func(url string) error) (_ *wire.SagaPlan, digest []byte, _ error) {
+// Options are what a definition is read with.
+type Options struct {
+	// Input is JSON for a template, or empty.
+	Input string
+	// Allow tells why a URL may not be called.
+	Allow func(url string) error
+	// Draft lets a template refer to input that it has not been given.
+	Draft bool
+}
+
+// Definition is one that has been checked.
+type Definition struct {
+	Plan *wire.SagaPlan
+	// Digest does not depend on the format, the layout or the order of fields.
+	Digest []byte
+	// Unexpanded means that it is no template, and has a ${ that one would expand.
+	Unexpanded bool
+}
+
+// Parse reads JSON or YAML.
+func Parse(text string, options Options) (Definition, error) {
 	if len(text) > api.MaxDefinitionBytes {
-		return nil, nil, fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
+		return Definition{}, fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
 	}
 	root, err := document.Parse(text)
+	if err == nil {
+		root, err = withInput(root, options.Input)
+	}
 	if err != nil {
-		return nil, nil, err
+		return Definition{}, err
 	}
-	p := &parser{allow: allow, plan: &wire.SagaPlan{}}
+	p := &parser{Options: options, plan: &wire.SagaPlan{}}
 	if p.saga(root); p.err != nil {
-		return nil, nil, p.err
+		return Definition{}, p.err
 	}
+	// A stored saga's text has no such field, and its start may be sent again with one.
+	root.Items = slices.DeleteFunc(root.Items, func(v document.Value) bool { return v.Key == "template" })
 	root.Sort()
 	sum := sha256.Sum256(root.AppendJSON(make([]byte, 0, len(text))))
-	return p.plan, sum[:digestBytes], nil
+	return Definition{p.plan, sum[:digestBytes], p.unexpanded}, nil
 }
 
 // parser keeps the first error, and reads on to no effect.
 type parser struct {
 	reader
-	allow func(url string) error
-	plan  *wire.SagaPlan
-	names []string // of all steps
+	Options
+	plan                 *wire.SagaPlan
+	names                []string // of all steps
+	template, unexpanded bool
+	input                document.Value
 }
 
 func (p *parser) saga(root document.Value) {
-	f := p.fields(root, "steps", "timeout", "retry", "callback", "retention")
+	f := p.fields(root, "steps", "timeout", "retry", "callback", "retention", "template", "input", "labels")
+	p.template = p.flag(f, "template")
+	p.readInput(f)
+	p.plan.Labels = p.labels(f)
 	p.plan.Retry = p.retry(f, DefaultRetry)
 	p.plan.Timeout, p.plan.Retention = p.duration(f, "timeout"), p.duration(f, "retention")
 	if callback, given := f.get("callback"); given {
-		p.plan.Callback = p.url(callback, func([]string) (document.Value, error) {
-			return null, errors.New("a callback's URL takes no references; its body has the whole saga")
-		})
+		p.plan.Callback = p.url(callback, p.onlyInput("a callback's URL"))
 	}
 	steps, _ := f.get("steps")
 	switch {
@@ -101,7 +128,7 @@ var stepKinds = []struct {
 	field  string
 	others []string
 }{
-	{"action", []string{"compensate", "payload", "compensate_payload", "timeout", "retry"}},
+	{"action", []string{"compensate", "payload", "compensate_payload", "timeout", "retry", "method", "compensate_method", "headers", "refuse_on", "final_on"}},
 	{"txn", []string{"compensate", "timeout", "retry"}},
 	{"sleep", nil},
 	{"signal", []string{"timeout"}},
@@ -115,7 +142,8 @@ func (p *parser) step(v document.Value) *wire.SagaPlan_Step {
 		}
 		return fmt.Sprintf("step %d (%.64q)", at+1, p.names[at])
 	}
-	f := p.fields(v, "name", "action", "txn", "sleep", "signal", "compensate", "payload", "compensate_payload", "timeout", "retry", "pivot")
+	f := p.fields(v, "name", "action", "txn", "sleep", "signal", "compensate", "payload", "compensate_payload", "timeout", "retry", "pivot",
+		"method", "compensate_method", "headers", "refuse_on", "final_on")
 	step := &wire.SagaPlan_Step{Name: p.name(f, "name"), Sleep: p.duration(f, "sleep"), Timeout: p.duration(f, "timeout"), Pivot: p.flag(f, "pivot")}
 	if retry := p.retry(f, p.plan.GetRetry()); retry != p.plan.GetRetry() {
 		step.Retry = retry
@@ -123,6 +151,8 @@ func (p *parser) step(v document.Value) *wire.SagaPlan_Step {
 	switch first := slices.Index(p.names, step.GetName()); {
 	case step.GetName() == self:
 		p.fail(v.Line, "name", "%q is kept for references to the saga itself", self)
+	case step.GetName() == inputName && p.template:
+		p.fail(v.Line, "name", "%q is kept for references to the template's input", inputName)
 	case first >= 0 && first < at:
 		p.fail(v.Line, "name", "step %d has the same name", first+1)
 	}
@@ -173,6 +203,9 @@ func (p *parser) name(f fields, key string) string {
 	return v.Text
 }
 
+// standIn fits as both text and number.
+var standIn = document.Value{Kind: document.String, Text: "1"}
+
 // earlier accepts references to the saga and to its first steps, and gives a stand-in.
 func (p *parser) earlier(steps int) lookup {
 	return func(path []string) (document.Value, error) {
@@ -182,6 +215,8 @@ func (p *parser) earlier(steps int) lookup {
 			if len(path) != 2 || path[1] != "name" && path[1] != "id" {
 				err = errors.New("the saga has only ${saga.name} and ${saga.id}")
 			}
+		case path[0] == inputName:
+			return p.findInput(path)
 		case at < 0 || slices.Contains(path, ""):
 			err = errors.New("it names no step's result; for the characters ${ themselves, write $${")
 		case at == len(p.plan.GetSteps()) && at >= steps:
@@ -191,48 +226,16 @@ func (p *parser) earlier(steps int) lookup {
 		case at < len(p.plan.GetSteps()) && p.plan.GetSteps()[at].GetSleep() != 0:
 			err = errors.New("a sleep has no result")
 		}
-		return document.Value{Kind: document.String, Text: "1"}, err
+		return standIn, err
 	}
 }
 
-func (p *parser) calls(f fields, step *wire.SagaPlan_Step) {
-	at := len(p.plan.GetSteps())
-	action, _ := f.get("action")
-	step.Action = &wire.SagaPlan_Task{Url: p.url(action, p.earlier(at)), Body: cmp.Or(p.payload(f, "payload", at), "{}")}
-	body := p.payload(f, "compensate_payload", at+1)
-	if compensate, given := f.get("compensate"); given {
-		step.Compensation = &wire.SagaPlan_Task{Url: p.url(compensate, p.earlier(at)), Body: cmp.Or(body, step.GetAction().GetBody())}
-	} else if body != "" {
-		p.fail(f.Line, "", `it has a "compensate_payload", but no "compensate"`)
+// trial checks a template's references, and returns the value with them filled in.
+func (p *parser) trial(v document.Value, find lookup) document.Value {
+	if p.distinct(v); !p.template {
+		return v
 	}
-}
-
-func (p *parser) url(v document.Value, find lookup) string {
-	address, err := fill(v.Text, find, inURL)
-	if v.Kind != document.String {
-		err = errors.New("expected a URL, as text")
-	} else if err == nil {
-		err = p.allow(address)
-	}
-	if err != nil {
-		p.fail(v.Line, v.Key, "%v", err)
-	}
-	return v.Text
-}
-
-func (p *parser) payload(f fields, key string, steps int) string {
-	v, given := f.get(key)
-	if !given {
-		return ""
-	}
-	p.standIn(v, steps)
-	return p.stored(v)
-}
-
-// standIn checks a value's references, and fills them with what fits as both text and number.
-func (p *parser) standIn(v document.Value, steps int) document.Value {
-	p.distinct(v)
-	f := filler{find: p.earlier(steps)}
+	f := filler{find: find}
 	filled, err := f.value(v)
 	if err != nil {
 		p.fail(f.line, v.Key, "%v", err)
@@ -249,8 +252,11 @@ func (p *parser) operations(f fields, key string, steps int) *wire.SagaPlan_Task
 		p.fail(v.Line, key, "expected a list of operations")
 	}
 	var operations []*api.Operation
-	for i, item := range p.standIn(v, steps).Items {
+	for i, item := range p.trial(v, asText(p.earlier(steps))).Items {
 		operation, err := operationOf(item)
+		if err != nil && !p.template && strings.Contains(item.JSON(), opening) {
+			err = fmt.Errorf("%w; references need \"template\": true", err)
+		}
 		if err != nil {
 			p.fail(item.Line, key, "operation %d: %v", i+1, err)
 		}
@@ -271,5 +277,26 @@ func (p *parser) stored(v document.Value) string {
 	if len(text) > api.MaxPayloadBytes {
 		p.fail(v.Line, v.Key, "it has %d bytes; the limit is %d KiB", len(text), api.MaxPayloadBytes>>10)
 	}
-	return text
+	if p.template || !strings.Contains(text, opening) {
+		return text
+	}
+	return p.escapeAll(v).JSON()
+}
+
+// escape makes a text of the definition one of the plan, where all are templates.
+func (p *parser) escape(text string) string {
+	if p.template || !strings.Contains(text, opening) {
+		return text
+	}
+	p.unexpanded = true
+	return strings.ReplaceAll(text, opening, "$"+opening)
+}
+
+// escapeAll leaves keys alone, as filling does.
+func (p *parser) escapeAll(v document.Value) document.Value {
+	v.Text, v.Items = p.escape(v.Text), slices.Clone(v.Items)
+	for i, item := range v.Items {
+		v.Items[i] = p.escapeAll(item)
+	}
+	return v
 }

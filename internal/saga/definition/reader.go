@@ -103,3 +103,19 @@ func (r *reader) flag(f fields, key string) bool {
 	}
 	return v.Text == "true"
 }
+
+// texts returns the fields of an object that has only single values.
+func (r *reader) texts(f fields, key string) []document.Value {
+	v, given := f.get(key)
+	if given && v.Kind != document.Object {
+		r.fail(v.Line, key, "expected an object of names and texts")
+		return nil
+	}
+	r.distinct(v)
+	for _, item := range v.Items {
+		if item.Kind == document.List || item.Kind == document.Object || item.IsNull() {
+			r.fail(item.Line, key, "the value of %.40q is not text", item.Key)
+		}
+	}
+	return v.Items
+}

@@ -1,7 +1,6 @@
 package definition
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -13,14 +12,14 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/document"
-	"github.com/decree/decree/internal/wire"
 )
 
-// A reference is ${STEP}, ${STEP.FIELD...}, ${saga.name} or ${saga.id}. What it
-// stands for is put in once and never read again, so a result stays data.
+// A reference is ${STEP}, ${STEP.FIELD...}, ${input...}, ${saga.name} or ${saga.id}. What it
+// stands for is put in once and never read again, so input and results stay data.
 const (
-	opening = "${"
-	self    = "saga"
+	opening   = "${"
+	self      = "saga"
+	inputName = "input"
 )
 
 // lookup gives the value of a reference, which comes split at its dots.
@@ -115,104 +114,33 @@ func (f *filler) value(v document.Value) (_ document.Value, err error) {
 	return v, err
 }
 
-// Results is what a running saga's references stand for.
-type Results struct {
-	saga   *wire.Saga
-	parsed map[string]document.Value // by step
-}
-
-// ResultsOf returns a saga's results so far.
-func ResultsOf(saga *wire.Saga) *Results { return &Results{saga: saga} }
-
 var null = document.Value{Text: "null"}
 
-func (r *Results) find(path []string) (document.Value, error) {
-	start := r.saga.GetStart()
-	if path[0] == self {
-		if path[1] == "id" {
-			return document.Value{Kind: document.String, Text: start.GetId()}, nil
-		}
-		return document.Value{Kind: document.String, Text: start.GetName()}, nil
+// descend follows a path into a value. A key may have dots of its own, as an e-mail address does. The shortest that exists wins.
+func descend(value document.Value, what string, path []string) (document.Value, error) {
+	if value.Kind == document.String && len(path) > 0 {
+		return null, fmt.Errorf("%s is text and no JSON object, so it has no %q", what, path[0])
 	}
-	value, found := r.parsed[path[0]]
-	if !found {
-		at := slices.IndexFunc(start.GetPlan().GetSteps(), func(step *wire.SagaPlan_Step) bool { return step.GetName() == path[0] })
-		value, _ = document.ParseJSON(cmp.Or(r.saga.GetProgress().GetSteps()[at].GetResult(), null.Text)) // only JSON is logged
-		if r.parsed == nil {
-			r.parsed = map[string]document.Value{}
+	for words := 1; len(path) > 0; words++ {
+		if words > len(path) {
+			return null, fmt.Errorf("%s has no %q", what, path[0])
 		}
-		r.parsed[path[0]] = value
-	}
-	// A key may have dots of its own, as an e-mail address does. The shortest that exists wins.
-	for rest, words := path[1:], 1; len(rest) > 0; words++ {
-		if words > len(rest) {
-			return null, fmt.Errorf("the result of %s has no %q", path[0], rest[0])
-		}
-		if child, found := value.Child(strings.Join(rest[:words], ".")); found {
-			value, rest, words = child, rest[words:], 0
+		if child, found := value.Child(strings.Join(path[:words], ".")); found {
+			value, path, words = child, path[words:], 0
 		}
 	}
 	return value, nil
 }
 
-// findOrNull is for a compensation's payload: its own step may have no result, and it has to run anyway.
-func (r *Results) findOrNull(path []string) (document.Value, error) {
-	value, _ := r.find(path) // it is null then
-	return value, nil
-}
-
-func (r *Results) findText(path []string) (document.Value, error) {
-	value, err := r.find(path)
-	if err == nil && value.IsNull() {
-		err = errors.New("it is null")
-	}
-	return value, err
-}
-
-// Call returns a task's URL and body.
-func (r *Results) Call(task *wire.SagaPlan_Task) (address, body string, err error) {
-	if r.saga.GetProgress().GetPhase() == wire.SagaProgress_BACKWARD {
-		return r.call(task, r.findOrNull)
-	}
-	return r.call(task, r.find)
-}
-
-// NeverCalled reports whether the current step's action is a call that cannot be filled in. Earlier results
-// never change, so no leader has sent it. But a cluster that went on after a backup may have had others.
-func (r *Results) NeverCalled() bool {
-	p := r.saga.GetProgress()
-	action := r.saga.GetStart().GetPlan().GetSteps()[p.GetStep()].GetAction()
-	if action.GetUrl() == "" || p.GetInherited() || p.GetSteps()[p.GetStep()].GetResolved() != 0 {
-		return false
-	}
-	_, _, err := r.call(action, r.find)
-	return err != nil
-}
-
-func (r *Results) call(task *wire.SagaPlan_Task, find func(path []string) (document.Value, error)) (address, body string, err error) {
-	if r.saga.GetStart().GetReservation() != nil {
-		return task.GetUrl(), task.GetBody(), nil
-	}
-	if address, err = fill(task.GetUrl(), r.findText, inURL); len(address) > api.MaxURLBytes {
-		return "", "", errLongURL
-	}
-	if err != nil || !strings.Contains(task.GetBody(), opening) {
-		return address, task.GetBody(), err
-	}
-	payload, err := (&filler{find: find, typed: true}).text(task.GetBody())
-	return address, payload.JSON(), err
-}
-
-// Operations returns what a task does on the shards.
-func (r *Results) Operations(task *wire.SagaPlan_Task) ([]*api.Operation, error) {
-	list, err := (&filler{find: r.findText}).text(task.GetBody())
-	operations := make([]*api.Operation, len(list.Items))
-	for i := 0; i < len(operations) && err == nil; i++ {
-		if operations[i], err = operationOf(list.Items[i]); err != nil {
-			err = &api.OperationError{Position: i + 1, Err: err}
+// asText is for places where null would pass for the word.
+func asText(find lookup) lookup {
+	return func(path []string) (document.Value, error) {
+		value, err := find(path)
+		if err == nil && value.IsNull() {
+			err = errors.New("it is null")
 		}
+		return value, err
 	}
-	return operations, err
 }
 
 func (f *filler) text(json string) (document.Value, error) {

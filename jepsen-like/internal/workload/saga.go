@@ -30,7 +30,7 @@ func counted(name string) []history.Step {
 }
 
 func (s *service) saga(w *Worker, name string) client.Saga {
-	saga := client.Saga{Retry: client.Retry{Backoff: 10 * time.Millisecond, MaxBackoff: 200 * time.Millisecond, CallTimeout: lateness / 3},
+	saga := client.Saga{Template: true, Retry: client.Retry{Backoff: 10 * time.Millisecond, MaxBackoff: 200 * time.Millisecond, CallTimeout: lateness / 3},
 		Steps: []client.Step{{Name: "count", Txn: []client.Op{client.Add(name+"/"+checker.KeyDone, 1), client.Add("sagas", 1)},
 			CompensateTxn: []client.Op{client.Add(name+"/"+checker.KeyUndone, 1)}}}}
 	for _, number := range sagaCalls {
