@@ -51,7 +51,7 @@ type heldBranch struct {
 
 func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ error) {
 	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
-	if err != nil || ruling.GetAttempts()[0].GetState() != wire.Attempt_FORGOTTEN {
+	if err != nil {
 		return nil, err
 	}
 	if _, err := s.Catalog.Refresh(ctx); err != nil {
@@ -67,7 +67,7 @@ func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ err
 		cancel()
 		silent = cmp.Or(silent, err)
 		for _, branch := range branches {
-			if branch.ID.Attempt == id {
+			if branch.ID.Attempt == id && coordinator.Held(ruling.GetAttempts()[0], resource.Primary, branch.ID) {
 				held = append(held, heldBranch{resource, branch.ID})
 			}
 		}

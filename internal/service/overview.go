@@ -136,7 +136,11 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		}
 		return byID[id]
 	}
-	lookup, doubtful := &wire.Lookup{Open: true}, map[fsm.ID]bool{}
+	type place struct {
+		primary *wire.Primary
+		branch  fsm.BranchID
+	}
+	lookup, listed := &wire.Lookup{Open: true}, map[fsm.ID][]place{}
 	for _, participant := range slices.Concat(o.groups[1:], o.resources, []standing{o.services}) {
 		if !participant.answered {
 			response.Unreachable = append(response.Unreachable, participant.name)
@@ -144,7 +148,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		for _, branch := range participant.prepared {
 			t := note(branch.ID.Attempt, branch.Age)
 			t.InDoubt = append(t.InDoubt, participant.name)
-			doubtful[branch.ID.Attempt] = doubtful[branch.ID.Attempt] || coordinator.InDoubt(participant.primary, branch.ID.Attempt)
+			listed[branch.ID.Attempt] = append(listed[branch.ID.Attempt], place{participant.primary, branch.ID})
 			lookup.Attempts = append(lookup.Attempts, branch.ID.Attempt.Wire())
 		}
 	}
@@ -161,7 +165,7 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 		if explain(t, attempt, response.GetUnreachable()); attempt.GetAge() != 0 {
 			t.Id = formatOpen(txnmgr.Open{ID: id, Age: time.Duration(attempt.GetAge())}) // as Begin gave it; a reservation's age is its own
 		}
-		if attempt.GetState() == wire.Attempt_FORGOTTEN && doubtful[id] {
+		if slices.ContainsFunc(listed[id], func(p place) bool { return coordinator.Held(attempt, p.primary, p.branch) }) {
 			t.State, t.WaitsFor = api.StateHeld, []string{"an operator"}
 		}
 	}

@@ -3,6 +3,8 @@ package coordinator
 import (
 	"cmp"
 	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -155,20 +157,31 @@ func InDoubt(primary *wire.Primary, attempt fsm.ID) bool {
 	return attempt.Expired(time.Duration(primary.GetDoubt()))
 }
 
-// recall is Attempt for those who ask. It also knows the commits of which only audits are left.
+// Held reports whether a branch that is listed on a primary has the verdict Hold, given what
+// Lookup says of its attempt. That another branch has committed does not make this one a member.
+func Held(attempt *wire.Attempt, primary *wire.Primary, branch fsm.BranchID) bool {
+	recalled := attempt.GetState() == wire.Attempt_COMMITTED && attempt.GetSequence() == 0
+	unknown := attempt.GetState() == wire.Attempt_FORGOTTEN || recalled && findBallot(attempt, primary.GetResource(), branch.Number) == nil
+	return unknown && InDoubt(primary, branch.Attempt)
+}
+
+// recall is Attempt for those who ask. It also knows the commits of which only
+// audits are left. Such a record has no sequence, and only those audits' branches.
 func (s *State) recall(id fsm.ID) *wire.Attempt {
 	attempt := s.Attempt(id)
 	if attempt.GetState() != wire.Attempt_FORGOTTEN {
 		return attempt
 	}
-	for _, r := range s.resources {
+	for _, name := range slices.Sorted(maps.Keys(s.resources)) {
+		r := s.resources[name]
 		for _, place := range [...]audits{r.due, r.confirmed} {
 			for branch, audit := range place.From(fsm.BranchID{Attempt: id}) {
 				if branch.Attempt != id {
 					break
 				}
 				if audit.GetCommit() {
-					return &wire.Attempt{Id: id.Wire(), State: wire.Attempt_COMMITTED, Name: audit.GetName()}
+					attempt.State, attempt.Name = wire.Attempt_COMMITTED, audit.GetName()
+					attempt.Ballots = append(attempt.Ballots, &wire.Ballot{Participant: name, Number: branch.Number, Member: true})
 				}
 			}
 		}
