@@ -239,6 +239,15 @@ func (b *board) acquit() {
 	clear(b.failing)
 }
 
+// startOver forgets every event, so that those whose rows are left are sent again. No sender may be at work.
+func (b *board) startOver() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.acknowledged = nil
+	clear(b.undeleted)
+	clear(b.failing)
+}
+
 func (b *board) overrun() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -56,7 +56,11 @@ func (p *pump) run(ctx context.Context) {
 	defer counting.Wait()
 	counting.Go(func() { p.gauge.run(ctx, p.source) })
 	for ok := true; ok; ok = pace.Pause(ctx, outagePause) {
-		if err := p.connected(ctx); ctx.Err() == nil && p.board.report(err) == nil {
+		err := p.connected(ctx)
+		if errors.Is(err, source.ErrReplaced) {
+			p.board.startOver()
+		}
+		if ctx.Err() == nil && p.board.report(err) == nil {
 			p.logger.Warn("a relay is held up; see decree doctor", "error", line(err.Error()))
 		}
 	}

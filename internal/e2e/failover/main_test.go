@@ -259,9 +259,12 @@ func (b bank) relay(t *testing.T, onDelivery func()) *inbox {
 	table, err := eventtable.Parse(b.db.Kind, eventtable.DefaultName)
 	must(t, err)
 	b.db.Run(t, table.Create(), table.Dead().Create())
-	if b.pair.Pair != nil { // with the binary log on, an ordinary account may not create the guard
-		open(t, b.pair.URLAs(localdb.Admin, b.db.Name)).Run(t, table.Guard("id")...)
-	}
+	return b.listen(t, onDelivery)
+}
+
+// listen is relay for an outbox that is there.
+func (b bank) listen(t *testing.T, onDelivery func()) *inbox {
+	t.Helper()
 	in := &inbox{}
 	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		payload, _ := io.ReadAll(r.Body) // a failure shows in what was heard

@@ -21,7 +21,7 @@ var (
 
 // first reads the start of the table.
 func (t *Table) first(ctx context.Context, skip []string, heads bool) (batch Batch, _ error) {
-	err := t.withLasting(ctx, t.ifFit(ctx, func(conn *sql.Conn, l *layout) (err error) {
+	err := t.relaying(ctx, func(conn *sql.Conn, l *layout) (err error) {
 		query, args := t.selection(l, skip, heads)
 		if batch, err = t.scan(ctx, conn, l, query, args); err != nil || len(batch.Events) == 0 {
 			return err
@@ -32,7 +32,7 @@ func (t *Table) first(ctx context.Context, skip []string, heads bool) (batch Bat
 			return errAltered
 		}
 		return err
-	}), func() bool { return len(batch.Events) > 0 })
+	}, func() bool { return len(batch.Events) > 0 })
 	if errors.Is(err, errAltered) {
 		return Batch{More: true}, nil
 	}

@@ -54,7 +54,7 @@ func (t *Table) rowsOf(l *layout, events ...*wire.Pending) (where string, args [
 // SKIP LOCKED would be simpler, but on PostgreSQL it needs the UPDATE privilege, and it knows only of the rows' own locks.
 func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 	left := Undeleted{}
-	err := t.withFit(ctx, func(conn *sql.Conn, l *layout) error {
+	err := t.relaying(ctx, func(conn *sql.Conn, l *layout) error {
 		var deadline time.Time
 		for lists := slices.Collect(slices.Chunk(events, listLength)); len(lists) > 0; {
 			some := lists[0]
@@ -80,7 +80,7 @@ func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 			}
 		}
 		return nil
-	})
+	}, func() bool { return false })
 	if err == nil && len(left) > 0 {
 		return left
 	}

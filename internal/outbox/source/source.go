@@ -20,6 +20,9 @@ const BatchEvents = 1000
 // ErrGone means that an event was not there to be moved.
 var ErrGone = errors.New("the event is no longer in the outbox")
 
+// ErrReplaced means that what was read so far must not be removed, since other events may go by its keys now.
+var ErrReplaced = errors.New("the database has another server, so the table is read anew")
+
 // Source is one outbox. Read and Remove are for one goroutine; the rest may run beside them.
 type Source interface {
 	// Read returns the first events, but for those of some aggregates.

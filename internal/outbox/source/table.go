@@ -28,6 +28,8 @@ type Table struct {
 	// limit shrinks while events are large, since the database sends all that was asked for.
 	limit int
 	ahead lookahead
+	// server is the one that Read or Remove last used.
+	server string
 	// layout is the latest, or nil.
 	layout atomic.Pointer[layout]
 }

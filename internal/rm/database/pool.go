@@ -109,6 +109,9 @@ func (c *Conn) check(identity string) error {
 	return nil
 }
 
+// Server is the id of the server that the connection leads to.
+func (c *Conn) Server() string { return c.server }
+
 // Discard closes the connection, and those that wait in its pool.
 func (c *Conn) Discard() {
 	_ = c.Raw(func(any) error { return driver.ErrBadConn }) // the one way to keep it out of the pool
