@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -55,7 +57,8 @@ func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (flushed uint64, po
 }
 
 // A server that was promoted keeps the end of its replay until it restarts. After that, only the history file has it.
-const promotionQuery = `SELECT CASE WHEN pg_last_wal_receive_lsn() IS NULL THEN 0 ELSE (pg_last_wal_replay_lsn() - '0/0')::int8 END,
+// Recovery from a crash leaves one too, but never receives.
+const promotionQuery = `SELECT coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::int8, pg_last_wal_receive_lsn() IS NOT NULL,
 	has_function_privilege('pg_read_file(text, bigint, bigint, boolean)', 'execute')`
 
 // Follow implements database.Dialect.
@@ -65,16 +68,22 @@ func (Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous stri
 		return database.Succession{}, fmt.Errorf("the server is a former primary: it is on timeline %d, and the cluster has seen timeline %d", timeline, before)
 	}
 	var replayed uint64
-	var mayRead bool
-	switch err := conn.QueryRowContext(ctx, promotionQuery).Scan(&replayed, &mayRead); {
+	var promoted, mayRead bool
+	var forks map[uint64]uint64
+	err := conn.QueryRowContext(ctx, promotionQuery).Scan(&replayed, &promoted, &mayRead)
+	if err == nil && mayRead {
+		forks, err = readForks(ctx, conn, timeline)
+		// A standby may have had nobody to receive from. Its timeline still begins where its replay ended.
+		promoted = promoted || slices.Contains(slices.Collect(maps.Values(forks)), replayed)
+	}
+	switch {
 	case err != nil:
 		return database.Succession{}, err
 	case timeline == before: // if it was promoted, then beside the last primary, to the same number
-		return database.Succession{Restart: replayed == 0}, nil
+		return database.Succession{Restart: !promoted}, nil
 	case mayRead:
-		fork, err := readFork(ctx, conn, timeline, before)
-		return database.Succession{Fork: fork}, err
-	case timeline == before+1:
+		return database.Succession{Fork: forks[before]}, nil
+	case timeline == before+1 && promoted:
 		return database.Succession{Fork: replayed}, nil
 	default:
 		return database.Succession{}, nil
@@ -87,18 +96,19 @@ func timelineOf(server string) uint64 {
 	return timeline
 }
 
-// readFork returns where a timeline's history leaves an earlier one, or 0 if that is no ancestor.
-func readFork(ctx context.Context, conn *sql.Conn, timeline, ancestor uint64) (uint64, error) {
+// readForks returns where a timeline's history leaves each of its ancestors.
+func readForks(ctx context.Context, conn *sql.Conn, timeline uint64) (map[uint64]uint64, error) {
 	const maxBytes = 1 << 20
 	var history sql.NullString
 	err := conn.QueryRowContext(ctx, "SELECT pg_read_file($1, 0, $2, true)", fmt.Sprintf("pg_wal/%08X.history", timeline), maxBytes).Scan(&history)
+	forks := map[uint64]uint64{}
 	for line := range strings.Lines(history.String) {
 		var parent, high, low uint64
-		if _, err := fmt.Sscanf(line, "%d %X/%X", &parent, &high, &low); err == nil && parent == ancestor {
-			return high<<32 | low, nil
+		if _, err := fmt.Sscanf(line, "%d %X/%X", &parent, &high, &low); err == nil {
+			forks[parent] = high<<32 | low
 		}
 	}
-	return 0, err
+	return forks, err
 }
 
 // Audit implements database.Dialect.
