@@ -30,7 +30,10 @@ func (s *State) failOver(change *wire.Failover) {
 		listed[fsm.BranchIDOf(id)] = true
 	}
 	forked := r.primary.GetServer() != "" && !change.GetRestart()
-	r.beginEpoch(change.GetServer())
+	heartbeat := r.primary.GetHeartbeat()
+	if r.beginEpoch(change.GetServer()); change.GetRestart() {
+		r.primary.Heartbeat = heartbeat // the next server may be an older copy, and come before the next heartbeat
+	}
 	r.reopenAudits(change, listed, forked)
 	for id, attempt := range s.open.Copy().All() {
 		attempt = editable(attempt)

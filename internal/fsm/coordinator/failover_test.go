@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"testing"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm"
@@ -83,4 +84,17 @@ func tellDatabase(s *State) string {
 func tellVerdict(s *State, attempt int64) string {
 	verdict := s.Verdict(database, fsm.BranchID{Attempt: fsm.IDOf(idOf(attempt))})
 	return map[Verdict]string{Wait: "wait", Commit: "commit", RollBack: "roll back", Hold: "hold"}[verdict]
+}
+
+func TestOnlyARestartKeepsTheLastHeartbeat(t *testing.T) {
+	for restart, want := range map[bool]uint64{true: 20, false: 0} {
+		s := New()
+		s.bind(&wire.Binding{Resource: database})
+		s.failOver(&wire.Failover{Resource: database, Server: "s1"})
+		s.audited(&wire.Audited{Resource: database, Epoch: 1, Heartbeat: 20})
+		s.failOver(&wire.Failover{Resource: database, Epoch: 1, Server: "s2", Restart: restart})
+		if got := s.Primary(database).GetHeartbeat(); got != want {
+			t.Errorf("with restart=%t the heartbeat is %d, want %d", restart, got, want)
+		}
+	}
 }

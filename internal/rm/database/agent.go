@@ -124,6 +124,8 @@ func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, r
 	if primary.GetServer() != "" {
 		succession, err = a.dialect.Follow(ctx, conn.Conn, conn.server, primary.GetServer())
 	}
+	// An older copy of the files may have been written to since, and so have caught up in numbers.
+	behind = behind || succession.Recovered != 0 && succession.Recovered < primary.GetHeartbeat()
 	report.Failover = &wire.Failover{Resource: a.name, Identity: conn.identity, Epoch: primary.GetEpoch(), Server: conn.server,
 		Restart: succession.Restart && !behind, Fork: succession.Fork, Position: report.GetPosition()}
 	for _, branch := range report.GetPrepared() {

@@ -52,6 +52,8 @@ type Dialect interface {
 type Succession struct {
 	Restart bool
 	Fork    uint64
+	// Recovered is, for a restart after a crash, a number that no heartbeat was above when the server came up.
+	Recovered uint64
 }
 
 // Prepared is a branch as its database lists it.

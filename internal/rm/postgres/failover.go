@@ -80,7 +80,7 @@ func (Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous stri
 	case err != nil:
 		return database.Succession{}, err
 	case timeline == before: // if it was promoted, then beside the last primary, to the same number
-		return database.Succession{Restart: !promoted}, nil
+		return database.Succession{Restart: !promoted, Recovered: replayed}, nil
 	case mayRead:
 		return database.Succession{Fork: forks[before]}, nil
 	case timeline == before+1 && promoted:
