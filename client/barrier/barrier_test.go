@@ -56,7 +56,7 @@ func (s *service) call(ctx context.Context, gid, op string) string {
 		return fmt.Append(nil, call.Op, s.runs.Add(1)), errors.Join(err, map[byte]error{'!': barrier.Refuse("no"), '?': errors.New("down")}[op[len(op)-1]])
 	})
 	switch {
-	case errors.Is(err, barrier.ErrRefused) && final(err):
+	case errors.Is(err, barrier.ErrRefused) && final(err) == (call.Op == api.OpAction || call.Op == api.OpTry):
 		return "refused"
 	case err != nil:
 		return "failed"
