@@ -128,7 +128,7 @@ func (x Attempt_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_State.Descriptor instead.
 func (Attempt_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18, 0}
 }
 
 // Tick advances cluster time, by a second at most.
@@ -845,12 +845,14 @@ type Primary struct {
 	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
 	// Counts the changes of server. Evidence from one epoch says nothing in the next.
 	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The latest that was logged in this epoch. A server that is behind it has gone back in time.
+	// The latest that was logged since the last fail-over. A server that is behind it has gone back in time.
 	Heartbeat uint64 `protobuf:"varint,4,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// The expiry of the newest commit that has been forgotten.
 	Forgotten int64 `protobuf:"varint,5,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
 	// What forgotten was when the epoch began. A branch that is no newer may be a commit that has come back.
-	Doubt         int64 `protobuf:"varint,6,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	Doubt int64 `protobuf:"varint,6,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	// From its first listing as the primary, before any restart.
+	Since         *Landmark `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -927,6 +929,67 @@ func (x *Primary) GetDoubt() int64 {
 	return 0
 }
 
+func (x *Primary) GetSince() *Landmark {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// Landmark is where a server's log stood, and what its own clock said then.
+type Landmark struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// No heartbeat was above it.
+	Heartbeat     uint64 `protobuf:"varint,1,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	UnixMicros    int64  `protobuf:"varint,2,opt,name=unix_micros,json=unixMicros,proto3" json:"unix_micros,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Landmark) Reset() {
+	*x = Landmark{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Landmark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Landmark) ProtoMessage() {}
+
+func (x *Landmark) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Landmark.ProtoReflect.Descriptor instead.
+func (*Landmark) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Landmark) GetHeartbeat() uint64 {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return 0
+}
+
+func (x *Landmark) GetUnixMicros() int64 {
+	if x != nil {
+		return x.UnixMicros
+	}
+	return 0
+}
+
 // Failover reports the first listing of another server than the logged one.
 type Failover struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -942,13 +1005,14 @@ type Failover struct {
 	// The branches that it has prepared, and a position for them.
 	Prepared      []*BranchId `protobuf:"bytes,7,rep,name=prepared,proto3" json:"prepared,omitempty"`
 	Position      string      `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	Now           *Landmark   `protobuf:"bytes,9,opt,name=now,proto3" json:"now,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failover) Reset() {
 	*x = Failover{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1024,7 @@ func (x *Failover) String() string {
 func (*Failover) ProtoMessage() {}
 
 func (x *Failover) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1037,7 @@ func (x *Failover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failover.ProtoReflect.Descriptor instead.
 func (*Failover) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Failover) GetResource() string {
@@ -1032,6 +1096,13 @@ func (x *Failover) GetPosition() string {
 	return ""
 }
 
+func (x *Failover) GetNow() *Landmark {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
 // Audit is how a SQL branch should end, to be held against how it did.
 type Audit struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1056,7 +1127,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1139,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1152,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Audit) GetResource() string {
@@ -1179,7 +1250,7 @@ type Audited struct {
 
 func (x *Audited) Reset() {
 	*x = Audited{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1262,7 @@ func (x *Audited) String() string {
 func (*Audited) ProtoMessage() {}
 
 func (x *Audited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1275,7 @@ func (x *Audited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audited.ProtoReflect.Descriptor instead.
 func (*Audited) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Audited) GetAgreed() []*Audit {
@@ -1259,7 +1330,7 @@ type Dismiss struct {
 
 func (x *Dismiss) Reset() {
 	*x = Dismiss{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1342,7 @@ func (x *Dismiss) String() string {
 func (*Dismiss) ProtoMessage() {}
 
 func (x *Dismiss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1355,7 @@ func (x *Dismiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
 func (*Dismiss) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Dismiss) GetAttempt() *Id {
@@ -1313,7 +1384,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1396,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1409,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Lookup) GetName() string {
@@ -1406,7 +1477,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1489,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1502,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attempt) GetId() *Id {
@@ -1542,7 +1613,7 @@ type Ruling struct {
 
 func (x *Ruling) Reset() {
 	*x = Ruling{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1625,7 @@ func (x *Ruling) String() string {
 func (*Ruling) ProtoMessage() {}
 
 func (x *Ruling) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1638,7 @@ func (x *Ruling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ruling.ProtoReflect.Descriptor instead.
 func (*Ruling) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Ruling) GetNow() int64 {
@@ -1645,7 +1716,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1728,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1741,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NameRecord) GetName() string {
@@ -1722,7 +1793,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1805,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1818,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -1846,7 +1917,7 @@ type CoordinatorChunk_Header struct {
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1858,7 +1929,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1871,7 +1942,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -1960,14 +2031,19 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1a\n" +
 	"\bidentity\x18\x03 \x01(\tR\bidentity\"$\n" +
 	"\x06Unbind\x12\x1a\n" +
-	"\bresource\x18\x01 \x01(\tR\bresource\"\xa5\x01\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\"\xd2\x01\n" +
 	"\aPrimary\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x16\n" +
 	"\x06server\x18\x02 \x01(\tR\x06server\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x1c\n" +
 	"\theartbeat\x18\x04 \x01(\x04R\theartbeat\x12\x1c\n" +
 	"\tforgotten\x18\x05 \x01(\x03R\tforgotten\x12\x14\n" +
-	"\x05doubt\x18\x06 \x01(\x03R\x05doubt\"\xed\x01\n" +
+	"\x05doubt\x18\x06 \x01(\x03R\x05doubt\x12+\n" +
+	"\x05since\x18\a \x01(\v2\x15.decree.wire.LandmarkR\x05since\"I\n" +
+	"\bLandmark\x12\x1c\n" +
+	"\theartbeat\x18\x01 \x01(\x04R\theartbeat\x12\x1f\n" +
+	"\vunix_micros\x18\x02 \x01(\x03R\n" +
+	"unixMicros\"\x96\x02\n" +
 	"\bFailover\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x14\n" +
@@ -1976,7 +2052,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\arestart\x18\x05 \x01(\bR\arestart\x12\x12\n" +
 	"\x04fork\x18\x06 \x01(\x04R\x04fork\x121\n" +
 	"\bprepared\x18\a \x03(\v2\x15.decree.wire.BranchIdR\bprepared\x12\x1a\n" +
-	"\bposition\x18\b \x01(\tR\bposition\"\xc3\x02\n" +
+	"\bposition\x18\b \x01(\tR\bposition\x12'\n" +
+	"\x03now\x18\t \x01(\v2\x15.decree.wire.LandmarkR\x03now\"\xc3\x02\n" +
 	"\x05Audit\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
 	"\x06branch\x18\x02 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x10\n" +
@@ -2083,7 +2160,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(Ballot_Vote)(0),                // 0: decree.wire.Ballot.Vote
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -2099,82 +2176,85 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Binding)(nil),                 // 11: decree.wire.Binding
 	(*Unbind)(nil),                  // 12: decree.wire.Unbind
 	(*Primary)(nil),                 // 13: decree.wire.Primary
-	(*Failover)(nil),                // 14: decree.wire.Failover
-	(*Audit)(nil),                   // 15: decree.wire.Audit
-	(*Audited)(nil),                 // 16: decree.wire.Audited
-	(*Dismiss)(nil),                 // 17: decree.wire.Dismiss
-	(*Lookup)(nil),                  // 18: decree.wire.Lookup
-	(*Attempt)(nil),                 // 19: decree.wire.Attempt
-	(*Ruling)(nil),                  // 20: decree.wire.Ruling
-	(*NameRecord)(nil),              // 21: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 22: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 23: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 24: decree.wire.Id
-	(*Refusal)(nil),                 // 25: decree.wire.Refusal
-	(*SagaReport)(nil),              // 26: decree.wire.SagaReport
-	(api.Database)(0),               // 27: decree.v1.Database
-	(*BranchId)(nil),                // 28: decree.wire.BranchId
-	(api.Heuristic_Kind)(0),         // 29: decree.v1.Heuristic.Kind
-	(*Decision)(nil),                // 30: decree.wire.Decision
-	(*RequestRecord)(nil),           // 31: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 32: decree.wire.SagaChunk
-	(*RelayPlan)(nil),               // 33: decree.wire.RelayPlan
-	(*Charter)(nil),                 // 34: decree.wire.Charter
-	(*Roster)(nil),                  // 35: decree.wire.Roster
+	(*Landmark)(nil),                // 14: decree.wire.Landmark
+	(*Failover)(nil),                // 15: decree.wire.Failover
+	(*Audit)(nil),                   // 16: decree.wire.Audit
+	(*Audited)(nil),                 // 17: decree.wire.Audited
+	(*Dismiss)(nil),                 // 18: decree.wire.Dismiss
+	(*Lookup)(nil),                  // 19: decree.wire.Lookup
+	(*Attempt)(nil),                 // 20: decree.wire.Attempt
+	(*Ruling)(nil),                  // 21: decree.wire.Ruling
+	(*NameRecord)(nil),              // 22: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 23: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 24: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 25: decree.wire.Id
+	(*Refusal)(nil),                 // 26: decree.wire.Refusal
+	(*SagaReport)(nil),              // 27: decree.wire.SagaReport
+	(api.Database)(0),               // 28: decree.v1.Database
+	(*BranchId)(nil),                // 29: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 30: decree.v1.Heuristic.Kind
+	(*Decision)(nil),                // 31: decree.wire.Decision
+	(*RequestRecord)(nil),           // 32: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 33: decree.wire.SagaChunk
+	(*RelayPlan)(nil),               // 34: decree.wire.RelayPlan
+	(*Charter)(nil),                 // 35: decree.wire.Charter
+	(*Roster)(nil),                  // 36: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	24, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	24, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	24, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	25, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	25, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	25, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.Ballot.vote:type_name -> decree.wire.Ballot.Vote
-	24, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	25, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.ballots:type_name -> decree.wire.Ballot
-	25, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	26, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	26, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	24, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	25, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	27, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	25, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	26, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	24, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	24, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	27, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
-	28, // 15: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
-	28, // 16: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	29, // 17: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
-	15, // 18: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
-	15, // 19: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	24, // 20: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	24, // 21: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	24, // 22: decree.wire.Attempt.id:type_name -> decree.wire.Id
-	1,  // 23: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 24: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
-	25, // 25: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	30, // 26: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	19, // 27: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
-	30, // 28: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
-	11, // 29: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
-	15, // 30: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
-	13, // 31: decree.wire.Ruling.primaries:type_name -> decree.wire.Primary
-	30, // 32: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	23, // 33: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	19, // 34: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	31, // 35: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	21, // 36: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 37: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 38: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	15, // 39: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	15, // 40: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	13, // 41: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
-	15, // 42: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	32, // 43: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	33, // 44: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	34, // 45: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	35, // 46: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	25, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	25, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	28, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	14, // 15: decree.wire.Primary.since:type_name -> decree.wire.Landmark
+	29, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	14, // 17: decree.wire.Failover.now:type_name -> decree.wire.Landmark
+	29, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	30, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	16, // 20: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
+	16, // 21: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
+	25, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	25, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	25, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
+	6,  // 26: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
+	26, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	31, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	20, // 29: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
+	31, // 30: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
+	11, // 31: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
+	16, // 32: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
+	13, // 33: decree.wire.Ruling.primaries:type_name -> decree.wire.Primary
+	31, // 34: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	24, // 35: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	20, // 36: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	32, // 37: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	22, // 38: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	10, // 39: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 40: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	16, // 41: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	16, // 42: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	13, // 43: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
+	16, // 44: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
+	33, // 45: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	34, // 46: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	35, // 47: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	36, // 48: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }
@@ -2192,7 +2272,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

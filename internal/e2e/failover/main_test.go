@@ -259,6 +259,9 @@ func (b bank) relay(t *testing.T, onDelivery func()) *inbox {
 	table, err := eventtable.Parse(b.db.Kind, eventtable.DefaultName)
 	must(t, err)
 	b.db.Run(t, table.Create(), table.Dead().Create())
+	if b.pair.Pair != nil { // with the binary log on, an ordinary account may not create the guard
+		open(t, b.pair.URLAs(localdb.Admin, b.db.Name)).Run(t, table.Guard("id")...)
+	}
 	return b.listen(t, onDelivery)
 }
 

@@ -86,7 +86,10 @@ func (s *State) audited(report *wire.Audited) {
 		return // it may be of a server that has been replaced since
 	}
 	for _, found := range report.GetHeuristics() {
-		s.heuristics.Set(keyOf(found), found)
+		// A later fail-over knows less of it.
+		if _, reported := s.heuristics.Get(keyOf(found)); !reported {
+			s.heuristics.Set(keyOf(found), found)
+		}
 		// The outcome stays on record, without what would have it reported again.
 		if _, due := r.due.Get(branchOf(found)); due {
 			r.due.Set(branchOf(found), &wire.Audit{Resource: found.GetResource(), Branch: found.GetBranch(), Commit: found.GetCommit(), Name: found.GetName()})

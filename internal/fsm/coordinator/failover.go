@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -30,9 +31,11 @@ func (s *State) failOver(change *wire.Failover) {
 		listed[fsm.BranchIDOf(id)] = true
 	}
 	forked := r.primary.GetServer() != "" && !change.GetRestart()
-	heartbeat := r.primary.GetHeartbeat()
-	if r.beginEpoch(change.GetServer()); change.GetRestart() {
-		r.primary.Heartbeat = heartbeat // the next server may be an older copy, and come before the next heartbeat
+	old := r.primary
+	r.beginEpoch(change.GetServer())
+	if r.primary.Since = change.GetNow(); change.GetRestart() {
+		// The next server may be an older copy, and come before the next heartbeat.
+		r.primary.Heartbeat, r.primary.Since = old.GetHeartbeat(), old.GetSince()
 	}
 	r.reopenAudits(change, listed, forked)
 	for id, attempt := range s.open.Copy().All() {
@@ -64,7 +67,7 @@ func (r *resource) reopenAudits(change *wire.Failover, listed map[fsm.BranchID]b
 		audit = proto.CloneOf(audit)
 		switch {
 		case listed[id]:
-			audit.Forked, audit.Fork, audit.Position = false, 0, change.GetPosition()
+			audit.Forked, audit.Fork, audit.Position = false, 0, cmp.Or(audit.GetPosition(), change.GetPosition())
 		case forked && audit.GetForked():
 			audit.Fork = min(audit.GetFork(), change.GetFork())
 		case forked:
@@ -83,7 +86,7 @@ func carryOver(attempt *wire.Attempt, change *wire.Failover, listed map[fsm.Bran
 		if !listed[fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}] {
 			return false
 		}
-		ballot.Position = change.GetPosition()
+		ballot.Position = cmp.Or(ballot.GetPosition(), change.GetPosition())
 	}
 	return true
 }

@@ -112,11 +112,11 @@ func (a *Agent) run(ctx context.Context, conn *Conn, errand *wire.Errand, report
 
 // locate adds to a listing which server it is of, and whether that is still the primary.
 func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, report *wire.Errand_Report) error {
-	heartbeat, position, err := a.dialect.Progress(ctx, conn.Conn)
+	now, position, err := a.dialect.Progress(ctx, conn.Conn)
 	if report.Server = conn.server; len(position) <= xa.MaxPositionBytes {
 		report.Position = position
 	}
-	behind := heartbeat < primary.GetHeartbeat()
+	behind := now.GetHeartbeat() < primary.GetHeartbeat()
 	if err != nil || conn.server == primary.GetServer() && !behind {
 		return err
 	}
@@ -126,7 +126,12 @@ func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, r
 	}
 	// An older copy of the files may have been written to since, and so have caught up in numbers.
 	behind = behind || succession.Recovered != 0 && succession.Recovered < primary.GetHeartbeat()
-	report.Failover = &wire.Failover{Resource: a.name, Identity: conn.identity, Epoch: primary.GetEpoch(), Server: conn.server,
+	// A former primary that is promoted again may have a longer log than its successor, and none of that one's commits.
+	if since := primary.GetSince(); succession.LastCommit != 0 && succession.LastCommit < since.GetUnixMicros() {
+		succession.Fork = min(succession.Fork, since.GetHeartbeat())
+		behind = behind || primary.GetHeartbeat() > since.GetHeartbeat()
+	}
+	report.Failover = &wire.Failover{Now: now, Resource: a.name, Identity: conn.identity, Epoch: primary.GetEpoch(), Server: conn.server,
 		Restart: succession.Restart && !behind, Fork: succession.Fork, Position: report.GetPosition()}
 	for _, branch := range report.GetPrepared() {
 		report.Failover.Prepared = append(report.Failover.Prepared, branch.GetId())

@@ -39,9 +39,8 @@ type Dialect interface {
 	// that the database's settings ask for. Those then have all that came before it.
 	// Its number is above 0, and above every earlier one's.
 	Heartbeat(context.Context, *sql.Conn) (uint64, error)
-	// Progress returns a number that no heartbeat on this server is above, and a
-	// position for the branches that have just been listed.
-	Progress(context.Context, *sql.Conn) (heartbeat uint64, position string, _ error)
+	// Progress returns where this server stands, and a position for the branches that have just been listed.
+	Progress(context.Context, *sql.Conn) (_ *wire.Landmark, position string, _ error)
 	// Follow tells how this server relates to the one before, or why it cannot take that one's place.
 	Follow(ctx context.Context, conn *sql.Conn, server, previous string) (Succession, error)
 	// Audit tells what is wrong with branches that are no longer prepared. It leaves the sound ones out.
@@ -54,6 +53,8 @@ type Succession struct {
 	Fork    uint64
 	// Recovered is, for a restart after a crash, a number that no heartbeat was above when the server came up.
 	Recovered uint64
+	// LastCommit is the time, as in a wire.Landmark, of the last commit that the server replayed. It is 0 if that is not known.
+	LastCommit int64
 }
 
 // Prepared is a branch as its database lists it.

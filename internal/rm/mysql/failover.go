@@ -14,12 +14,13 @@ import (
 )
 
 // Progress implements database.Dialect.
-func (*Dialect) Progress(ctx context.Context, conn *sql.Conn) (heartbeat uint64, position string, err error) {
+func (*Dialect) Progress(ctx context.Context, conn *sql.Conn) (_ *wire.Landmark, position string, err error) {
 	var server string
+	var now wire.Landmark
 	if err = conn.QueryRowContext(ctx, "SELECT "+xa.MySQLServer+", "+xa.MySQLPosition).Scan(&server, &position); err == nil {
-		heartbeat, err = readHeartbeat(ctx, conn, server)
+		now.Heartbeat, err = readHeartbeat(ctx, conn, server)
 	}
-	return heartbeat, position, err
+	return &now, position, err
 }
 
 var errApplying = errors.New("the server takes writes, but is still applying its former source's")

@@ -51,15 +51,17 @@ func (Dialect) Heartbeat(ctx context.Context, conn *sql.Conn) (heartbeat uint64,
 }
 
 // Progress implements database.Dialect. A prepare is flushed before it is listed.
-func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (flushed uint64, position string, _ error) {
-	err := conn.QueryRowContext(ctx, "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8").Scan(&flushed)
-	return flushed, strconv.FormatUint(flushed-1, 10), err
+func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (_ *wire.Landmark, position string, _ error) {
+	var now wire.Landmark
+	err := conn.QueryRowContext(ctx, "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8, (extract(epoch FROM statement_timestamp()) * 1e6)::int8").
+		Scan(&now.Heartbeat, &now.UnixMicros)
+	return &now, strconv.FormatUint(now.GetHeartbeat()-1, 10), err
 }
 
 // A server that was promoted keeps the end of its replay until it restarts. After that, only the history file has it.
 // Recovery from a crash leaves one too, but never receives.
 const promotionQuery = `SELECT coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::int8, pg_last_wal_receive_lsn() IS NOT NULL,
-	has_function_privilege('pg_read_file(text, bigint, bigint, boolean)', 'execute')`
+	coalesce(extract(epoch FROM pg_last_xact_replay_timestamp()) * 1e6, 0)::int8, has_function_privilege('pg_read_file(text, bigint, bigint, boolean)', 'execute')`
 
 // Follow implements database.Dialect.
 func (Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous string) (database.Succession, error) {
@@ -67,27 +69,25 @@ func (Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous stri
 	if timeline < before {
 		return database.Succession{}, fmt.Errorf("the server is a former primary: it is on timeline %d, and the cluster has seen timeline %d", timeline, before)
 	}
+	var s database.Succession
 	var replayed uint64
 	var promoted, mayRead bool
 	var forks map[uint64]uint64
-	err := conn.QueryRowContext(ctx, promotionQuery).Scan(&replayed, &promoted, &mayRead)
+	err := conn.QueryRowContext(ctx, promotionQuery).Scan(&replayed, &promoted, &s.LastCommit, &mayRead)
 	if err == nil && mayRead {
 		forks, err = readForks(ctx, conn, timeline)
 		// A standby may have had nobody to receive from. Its timeline still begins where its replay ended.
 		promoted = promoted || slices.Contains(slices.Collect(maps.Values(forks)), replayed)
 	}
 	switch {
-	case err != nil:
-		return database.Succession{}, err
 	case timeline == before: // if it was promoted, then beside the last primary, to the same number
-		return database.Succession{Restart: !promoted, Recovered: replayed}, nil
+		s.Restart, s.Recovered = !promoted, replayed
 	case mayRead:
-		return database.Succession{Fork: forks[before]}, nil
-	case timeline == before+1 && promoted:
-		return database.Succession{Fork: replayed}, nil
-	default:
-		return database.Succession{}, nil
+		s.Fork = forks[before]
+	case timeline == before+1 && promoted && s.LastCommit != 0: // without that time, nothing shows whose log it replayed
+		s.Fork = replayed
 	}
+	return s, err
 }
 
 func timelineOf(server string) uint64 {
@@ -141,6 +141,8 @@ func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) 
 	switch {
 	case !audit.GetCommit():
 		return api.Heuristic_by_hand, ownStatus && status == committed
+	case !audit.GetForked() && audit.GetXid() != 0 && status == unused: // the server has started from an older copy of its files
+		return api.Heuristic_lost, true
 	case !audit.GetForked():
 		return api.Heuristic_by_hand, status == aborted
 	case placed && !ownStatus:
