@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,6 +30,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// These tests mostly wait for ids to expire. The command line is parsed later, and still wins.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
 	os.Exit(clustertest.Main(func() int { return dbtest.Main(m.Run) }))
 }
 
