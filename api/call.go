@@ -26,6 +26,9 @@ const (
 	FinalRefusal  = "final"
 )
 
+// AgeHeader gives a retry or a compensation the seconds, in cluster time, since its action's first try.
+const AgeHeader = "Decree-Age"
+
 // SignatureHeader carries a call's Signature, if the node has a key.
 const SignatureHeader = "Decree-Signature"
 

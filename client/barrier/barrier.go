@@ -69,22 +69,6 @@ func (b *Barrier) CreateTable(ctx context.Context) error {
 	return nil
 }
 
-// Prune deletes the rows that have not changed for longer than age, but for open
-// reservations. Choose an age that no saga outlasts: without its row, a
-// compensation does nothing and a duplicate runs again.
-func (b *Barrier) Prune(ctx context.Context, age time.Duration) (deleted int64, _ error) {
-	for {
-		result, err := b.db.ExecContext(ctx, b.prune, age.Microseconds())
-		if err != nil {
-			return deleted, err
-		}
-		rows, err := result.RowsAffected()
-		if deleted += rows; err != nil || rows == 0 {
-			return deleted, err
-		}
-	}
-}
-
 // row is what has become of a branch.
 type row struct {
 	state string
@@ -132,6 +116,11 @@ func (b *Barrier) once(ctx context.Context, call Call, handle Handler) ([]byte, 
 	var before row
 	if err := tx.QueryRowContext(ctx, b.read, call.GID, call.Branch).Scan(&before.state, &before.first, &before.second); err != nil {
 		return nil, fmt.Errorf("decree_barrier: %w", err)
+	}
+	if before.state == fresh && call.Age > 0 {
+		if err := b.checkPruned(ctx, tx, call); err != nil {
+			return nil, err
+		}
 	}
 	after, err := before.pass(ctx, tx, call, handle)
 	if err != nil {

@@ -172,6 +172,20 @@ func TestPruneKeepsYoungRowsAndOpenReservations(t *testing.T) {
 		if got := s.call(t.Context(), "young", "action") + " " + s.call(t.Context(), "open", "confirm"); got != "action3 confirm4" {
 			t.Errorf("afterwards: %s", got)
 		}
+		for _, c := range []struct {
+			gid, op, age string
+			status       int
+		}{{"old", "compensate", "7200", 500}, {"old", "action", "7200", 500}, {"young", "compensate", "7200", 200}, {"never", "compensate", "60", 200}} {
+			if deleted, err := s.Prune(t.Context(), time.Hour); deleted != 0 || err != nil {
+				t.Fatalf("deleted %d rows more: %v", deleted, err)
+			}
+			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "POST", "/?branch_id=01&gid="+c.gid+"&op="+c.op, nil)
+			r.Header.Set(api.AgeHeader, c.age)
+			s.Handle(func(context.Context, *sql.Tx, barrier.Call) ([]byte, error) { return nil, nil }).ServeHTTP(w, r)
+			if w.Code != c.status || c.status == 500 && !strings.Contains(w.Body.String(), "may have pruned") {
+				t.Errorf("%v gave %d %s", c, w.Code, w.Body)
+			}
+		}
 	})
 }
 

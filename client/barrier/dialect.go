@@ -5,6 +5,9 @@ import "github.com/decree/decree/internal/xa"
 // dialect is the barrier's statements for one kind of database.
 type dialect struct {
 	schema, claim, read, write, prune string
+	// markPruned keeps, in a row of its own, the moment before which rows have been deleted, and mayBePruned holds an age against that.
+	// The row has a gid that no call has, and the state that prune spares.
+	markPruned, mayBePruned string
 }
 
 // Each prune deletes a batch, so that it holds few locks at a time.
@@ -28,6 +31,9 @@ var (
 			WHERE gid = $4 AND branch_id = $5 RETURNING ` + xa.PostgresSynchronous,
 		prune: `DELETE FROM decree_barrier WHERE (gid, branch_id) IN (SELECT gid, branch_id FROM decree_barrier
 			WHERE changed_at < now() - $1::bigint * interval '1 microsecond' AND state <> 'reserved' LIMIT 1000 FOR UPDATE SKIP LOCKED)`,
+		markPruned: `INSERT INTO decree_barrier AS old (gid, branch_id, state, changed_at) VALUES ('', 'pruned', 'reserved', now() - $1::bigint * interval '1 microsecond')
+			ON CONFLICT (gid, branch_id) DO UPDATE SET changed_at = greatest(old.changed_at, excluded.changed_at)`,
+		mayBePruned: `SELECT count(*) > 0 FROM decree_barrier WHERE gid = '' AND branch_id = 'pruned' AND changed_at > now() - $1::bigint * interval '1 microsecond'`,
 	}
 	mysql = dialect{
 		schema: `CREATE TABLE IF NOT EXISTS decree_barrier (
@@ -41,5 +47,8 @@ var (
 			WHERE gid = ? AND branch_id = ?`,
 		prune: `DELETE FROM decree_barrier WHERE changed_at < UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND AND state <> 'reserved'
 			ORDER BY changed_at LIMIT 1000`,
+		markPruned: `INSERT INTO decree_barrier (gid, branch_id, state, changed_at) VALUES ('', 'pruned', 'reserved', UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND)
+			ON DUPLICATE KEY UPDATE changed_at = GREATEST(changed_at, VALUES(changed_at))`,
+		mayBePruned: `SELECT count(*) > 0 FROM decree_barrier WHERE gid = '' AND branch_id = 'pruned' AND changed_at > UTC_TIMESTAMP(6) - INTERVAL ? MICROSECOND`,
 	}
 )

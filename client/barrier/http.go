@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type Call struct {
 	GID, Branch string
 	Op          api.CallOp
 	Payload     []byte
+	// Age is how long ago the action was first tried, if this is a retry or a compensation.
+	Age time.Duration
 }
 
 // opens reports whether the call is the first of its branch.
@@ -49,7 +52,8 @@ func (c Call) check() error {
 func CallOf(r *http.Request) (Call, error) {
 	query := r.URL.Query()
 	payload, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxCallBytes))
-	call := Call{query.Get("gid"), query.Get("branch_id"), api.CallOp(query.Get("op")), payload}
+	seconds, _ := strconv.ParseUint(r.Header.Get(api.AgeHeader), 10, 32) // a first try has none
+	call := Call{query.Get("gid"), query.Get("branch_id"), api.CallOp(query.Get("op")), payload, time.Duration(seconds) * time.Second}
 	return call, errors.Join(err, call.check())
 }
 

@@ -13,8 +13,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/tracing"
@@ -52,6 +54,8 @@ type Request struct {
 	URL, Body   string
 	GID, Branch string
 	Op          api.CallOp
+	// Age is as in api.AgeHeader, or 0.
+	Age time.Duration
 	// Method is POST if it is empty.
 	Method string
 	// Headers have passed CheckHeader, and are each "Name: value".
@@ -78,6 +82,9 @@ func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
 	header := http.Header{"Idempotency-Key": {r.GID + ":" + r.Branch + ":" + string(r.Op)}}
 	if r.Body != "" {
 		header["Content-Type"] = []string{"application/json"}
+	}
+	if r.Age > 0 {
+		header[api.AgeHeader] = []string{strconv.Itoa(int(r.Age / time.Second))}
 	}
 	for _, field := range r.Headers {
 		name, value, _ := strings.Cut(field, ": ")

@@ -143,7 +143,7 @@ func TestBadSettings(t *testing.T) {
 	for says, config := range map[string]callout.Config{
 		"--service-calls 0":                    {},
 		`"http://shop" is not HOST`:            {Calls: 1, Allow: []string{"http://shop"}},
-		`"*shop" is not HOST`:                 {Calls: 1, Allow: []string{"*shop"}},
+		`"*shop" is not HOST`:                  {Calls: 1, Allow: []string{"*shop"}},
 		`"shop:99999" is not HOST`:             {Calls: 1, Allow: []string{"shop:99999"}},
 		"number 1 is not HOST[:PORT]=NAME":     {Calls: 1, Headers: []string{"Authorization: secret"}},
 		"the key has 0 bytes; the least is 16": {Calls: 1, KeyFile: os.DevNull},

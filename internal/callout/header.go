@@ -14,7 +14,7 @@ import (
 
 // ownHeaders frame a request, or tell a service which call it is.
 var ownHeaders = []string{"Connection", "Content-Encoding", "Content-Length", "Expect", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
-	"Idempotency-Key", api.SignatureHeader, "Traceparent"}
+	"Idempotency-Key", api.AgeHeader, api.SignatureHeader, "Traceparent"}
 
 // checkSettable tells why a header would not arrive as it is given, or would make a call pass for another.
 func checkSettable(name, value string) error {

@@ -63,6 +63,10 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 		return report
 	}
 	request.GID, request.Branch, request.Op = start.GetId(), fmt.Sprintf("%02d", p.GetStep()+1), op
+	if mark := p.GetSteps()[p.GetStep()]; op == api.OpCompensate || op == api.OpAction && mark.GetTries() > 1 {
+		const slack = 2 * time.Second // for whole seconds, and the steps of cluster time
+		request.Age = now - time.Duration(p.GetStarted()) - time.Duration(mark.GetBeganMs())*time.Millisecond + slack
+	}
 	switch op {
 	case api.OpAction:
 		step := start.GetPlan().GetSteps()[p.GetStep()]

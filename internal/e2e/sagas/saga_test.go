@@ -73,8 +73,8 @@ func timedOutStepIsCompensated(t *testing.T, c clustertest.Cluster, s *service) 
 		t.Errorf("it is %v: %v", saga, err)
 	}
 	s.expect(t, "action 01", "action 02", "compensate 02", "compensate 01")
-	if calls := s.seen(); string(calls[len(calls)-1].Payload) != "7" {
-		t.Errorf("the compensation got %s", calls[len(calls)-1].Payload)
+	if calls := s.seen(); string(calls[len(calls)-1].Payload) != "7" || calls[len(calls)-1].Age < 3*time.Second || calls[0].Age != 0 {
+		t.Errorf("the calls were %+v", calls)
 	}
 }
 

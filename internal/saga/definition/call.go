@@ -101,7 +101,7 @@ func (p *parser) statuses(f fields, key string) (statuses []uint32) {
 	for _, item := range v.Items {
 		status, err := strconv.ParseUint(item.Text, 10, 32)
 		if err != nil || status/100 != 4 || status == http.StatusRequestTimeout || status == http.StatusTooEarly {
-			p.fail(item.Line, key, "%.40s is no status that says that nothing was done: from 400 to 499, but for 408 and 425", item.JSON())
+			p.fail(item.Line, key, "%.40s is no status that says that nothing was done; give a whole number from 400 to 499, but not 408 or 425", item.JSON())
 		}
 		statuses = append(statuses, uint32(status))
 	}
