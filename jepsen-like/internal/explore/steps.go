@@ -177,7 +177,8 @@ func (s *system) addBindings() {
 		return
 	}
 	s.add(step{name: "an operator unbinds " + resource, shard: toCoordinator,
-		command: &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: resource}}}})
+		command: &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: resource}}},
+		enabled: func(w *world) bool { return s.coordinatorIn(w).epoch < maxUnbinds }})
 	for shard := s.Shards - s.Databases; shard < s.Shards; shard++ {
 		identity := s.participant(shard).identity
 		s.add(step{name: fmt.Sprintf("a node binds %s to %s", resource, identity), shard: toCoordinator,

@@ -18,6 +18,8 @@ const (
 	maxRequests = 3
 	maxAttempts = 4
 	maxBranches = 8
+	// maxUnbinds lets a name go away, come back and go again. Each is a new epoch, and so a new state.
+	maxUnbinds = 3
 )
 
 // set holds branches, attempts or requests, a bit for each.
@@ -164,10 +166,11 @@ type coordinatorView struct {
 	commit, rollBack              set    // branches, by their verdicts
 	complete                      set    // attempts with a closed set and a yes from each member
 	bound                         string // the identity that has the resource's name
+	epoch                         uint64 // of that resource
 }
 
 func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
-	view := coordinatorView{now: state.Now(), commits: state.Commits()}
+	view := coordinatorView{now: state.Now(), commits: state.Commits(), epoch: state.Primary(resource).GetEpoch()}
 	for _, binding := range state.Bindings() {
 		view.bound = binding.GetIdentity()
 	}
