@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -58,7 +59,11 @@ func (a *app) outboxAdd() *cobra.Command {
   decree outbox add ledger --shards --sink http://localhost:9000/events`,
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		request.Name = args[0]
-		return c.AddRelay(ctx, &request)
+		err := c.AddRelay(ctx, &request)
+		if errors.Is(err, client.ErrWrongState) {
+			return adviceError{err}
+		}
+		return err
 	}, "added")
 	command.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != 1 || request.GetSink() == "" || shards == (request.GetResource() != "") {

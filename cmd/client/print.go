@@ -44,8 +44,14 @@ func (p *printer) encoder() *json.Encoder {
 	return encoder
 }
 
+// adviceError has statements to run, so it keeps its lines.
+type adviceError struct{ error }
+
 func (p *printer) failure(err error) {
 	line := strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), shield, "")), " ")
+	if errors.As(err, new(adviceError)) {
+		line = err.Error()
+	}
 	fmt.Fprintln(p.errs, "decree:", line)
 	if p.json && !p.printed {
 		p.note(p.encoder().Encode(map[string]string{"error": line}))

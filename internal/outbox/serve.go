@@ -87,19 +87,21 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	return r.change(ctx, &wire.Command{Kind: &wire.Command_AddRelay{AddRelay: plan}})
 }
 
-// failures words the checks that failed, each with its mend.
+// failures has a line for each check that failed, and then the mends alone, so that they can be pasted together.
 func failures(findings []*api.Finding) string {
-	var sentences []string
+	var lines, mends []string
 	for _, finding := range findings {
-		switch {
-		case finding.GetOk():
-		case finding.GetMend() == "":
-			sentences = append(sentences, finding.GetDetail())
-		default:
-			sentences = append(sentences, finding.GetDetail()+"; to mend that: "+finding.GetMend())
+		if !finding.GetOk() {
+			lines = append(lines, strings.Join(strings.Fields(finding.GetDetail()), " "))
+		}
+		if !finding.GetOk() && finding.GetMend() != "" {
+			mends = append(mends, finding.GetMend())
 		}
 	}
-	return strings.Join(sentences, " | ")
+	if len(mends) > 0 {
+		lines = append(append(lines, "to mend that:"), mends...)
+	}
+	return strings.Join(lines, "\n")
 }
 
 func (r *Runner) change(ctx context.Context, command *wire.Command) (*wire.OutboxAnswer, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/sagas"
 	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/saga/definition"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -43,11 +44,26 @@ func (g *reign) command(ctx context.Context, command *wire.SagaCommand, wait tim
 	if command.GetStart() == nil && command.GetSteer() == nil {
 		return nil, fmt.Errorf("the runner does not take %T from a node", command.GetKind())
 	}
+	if err := g.checkResolve(command.GetSteer()); err != nil {
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: err.Error() + "; give the result as JSON"}, nil
+	}
 	result, err := g.log.Propose(ctx, logged(command))
 	if err != nil || result.GetSaga() != nil {
 		return result.GetSaga(), err
 	}
 	return g.await(ctx, command.GetStart().GetName(), wait)
+}
+
+// checkResolve keeps an operator from logging a result that a later step fails on, since a result never changes.
+func (g *reign) checkResolve(steer *api.SteerSagaRequest) error {
+	var saga *wire.Saga
+	if steer.GetAction() == api.SteerSagaRequest_resolve {
+		g.state.View(func(s coordinator.Machine) { saga = s.Sagas().Get(steer.GetName()) })
+	}
+	if saga == nil || !sagas.ResolvesAction(saga, steer) {
+		return nil
+	}
+	return definition.CheckResult(saga, steer.GetResult())
 }
 
 // deliver logs a reservation's verdict, and waits a little for its service.

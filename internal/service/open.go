@@ -48,7 +48,7 @@ func parseListed(text string) (fsm.ID, error) {
 	text, _, _ = strings.Cut(text, ".")
 	id, ok := fsm.ParseID(text)
 	if !ok || id.Coordinator != 0 {
-		return id, invalid(errors.New("the transaction id is not one that Begin returned, or that the list of transactions shows"))
+		return id, invalid(errors.New("this needs a transaction's id, as Begin returned it or the list of transactions shows it, and not its name"))
 	}
 	return id, nil
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"errors"
+	"fmt"
 	"os/exec"
 	"slices"
 	"strings"
@@ -121,13 +122,16 @@ func TestPostgresTellsALossBetweenTheWritesAndThePrepare(t *testing.T) {
 // After a restart only the history file has the fork, and an ordinary role may not read that.
 func TestPostgresThatRestartedAfterItsPromotion(t *testing.T) {
 	t.Parallel()
-	for account, want := range map[string][]string{localdb.Admin: {"lost:lost"}, localdb.App: {"lost:maybe_lost", "whole:maybe_lost"}} {
-		t.Run(account, func(t *testing.T) {
+	for advised, want := range map[bool][]string{true: {"lost:lost"}, false: {"lost:maybe_lost", "whole:maybe_lost"}} {
+		t.Run(fmt.Sprint("with doctor's grant: ", advised), func(t *testing.T) {
 			t.Parallel()
 			pair := dbtest.OwnPair(t, api.Database_postgres, localdb.Asynchronous)
 			db := pair.Database(t, schema...)
-			b := start(t, db, pair.URLAs(account, db.Name), "--failover-window", "1h")
+			b := start(t, db, db.URL, "--failover-window", "1h")
 			b.pair = pair
+			if _, grant, _ := strings.Cut(b.finding(t, "fail-over", true).GetMend(), ": "); advised {
+				open(t, pair.URLAs(localdb.Admin, db.Name)).Run(t, grant)
+			}
 			b.commit(t, db, "whole")
 			b.cutOff(t)
 			b.commit(t, db, "lost")

@@ -84,10 +84,8 @@ func (s scene) add(t *testing.T, table, sink string, force bool) error {
 // follow runs the advice in a refusal, as it is printed.
 func (s scene) follow(t *testing.T, refusal error) {
 	t.Helper()
-	for finding := range strings.SplitSeq(refusal.Error(), " | ") {
-		_, mend, _ := strings.Cut(finding, "; to mend that: ")
-		s.script(t, mend)
-	}
+	_, mends, _ := strings.Cut(refusal.Error(), "\nto mend that:\n")
+	s.script(t, mends)
 }
 
 func spelled(e *api.Event) string {

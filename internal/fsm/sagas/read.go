@@ -218,3 +218,10 @@ func Describe(saga *wire.Saga, now time.Duration) *api.Saga {
 func Reversible(saga *wire.Saga) bool {
 	return (&move{SagaProgress: saga.GetProgress(), start: saga.GetStart()}).reversible()
 }
+
+// ResolvesAction reports whether a resolve would give a saga's current action its result.
+func ResolvesAction(saga *wire.Saga, request *api.SteerSagaRequest) bool {
+	m := &move{SagaProgress: saga.GetProgress(), start: saga.GetStart()}
+	return m.Phase == wire.SagaProgress_FORWARD && m.failing() && !m.resolvedBy(request.GetNonce()) && !request.GetFailed() &&
+		!request.GetCompensation() && (request.GetStep() == "" || request.GetStep() == m.step().GetName())
+}

@@ -80,8 +80,10 @@ func (m *move) cancel() (objection string) {
 		m.turnBack("it was cancelled", true)
 	case m.Inherited:
 		return "may have passed its pivot after the backup, and only goes forward"
+	case m.pastPivot():
+		return "has passed its pivot, and only goes forward"
 	default:
-		return "has reached its pivot, and only goes forward"
+		return "is at its pivot, which may have taken effect; if that keeps failing and has not, resolve it as failed"
 	}
 	return ""
 }

@@ -40,7 +40,7 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	if f, ok := errors.AsType[fault](err); ok {
 		faults = append(faults, f)
 	} else if err != nil {
-		faults = append(faults, fault{check: "table", detail: err.Error(), mend: "start the database, or mend the node's --resource " + t.resource + "=URL"})
+		faults = append(faults, fault{check: "table", detail: err.Error(), mend: "see that the node's --resource " + t.resource + "=URL leads to a running primary"})
 	}
 	for _, f := range faults {
 		findings = append(findings, database.Finding(f.check, false, f.detail, f.mend))

@@ -16,7 +16,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 	}
 	if err != nil {
 		return []*api.Finding{Finding("reachable", false, strings.Join(strings.Fields(err.Error()), " "),
-			"start the database, or mend this node's --resource URL or password")}
+			"start the database, or have one of its servers take writes, or mend this node's --resource URL or password")}
 	}
 	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
 	writable := false

@@ -37,10 +37,14 @@ func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []
 		checkPrivileges(ctx, conn, account),
 	}
 	use := "USE `" + strings.ReplaceAll(name, "`", "``") + "`; "
+	allowHeartbeat := createHeartbeat + "; GRANT SELECT, INSERT, UPDATE ON decree_heartbeat TO " + account + ";"
 	var identity, role string
 	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &role); err != nil {
-		findings = append(findings, database.Finding("decree_identity", false, err.Error(),
-			use+createIdentity+"; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO "+account+";"))
+		mend := use + createIdentity + "; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO " + account + ";"
+		if binlog {
+			mend += " " + allowHeartbeat
+		}
+		findings = append(findings, database.Finding("decree_identity", false, err.Error(), mend))
 	}
 	if binlog {
 		findings = append(findings, checkPromotion(ctx, conn, account))
@@ -53,7 +57,7 @@ func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []
 	heartbeat := database.Finding("heartbeat", true, "the node's writes are acknowledged", "")
 	if _, err := d.Heartbeat(ctx, conn); missing(err) {
 		heartbeat = database.Finding("heartbeat", false, "the node cannot write to decree_heartbeat, so no commit is forgotten, no event is relayed, and no vote over HTTP counts",
-			use+createHeartbeat+"; GRANT SELECT, INSERT, UPDATE ON decree_heartbeat TO "+account+";")
+			use+allowHeartbeat)
 	} else if err != nil {
 		heartbeat = database.Finding("heartbeat", false, "a write is not acknowledged: "+err.Error(), "see that the server takes writes, and that its replica is in reach")
 	}

@@ -15,7 +15,7 @@ type settings struct {
 	version, role, standbyNames, commit string
 	versionNumber, maxPrepared          int
 	maxConnections, standbys            int
-	fsync                               bool
+	fsync, mayReadHistory               bool
 }
 
 func readSettings(ctx context.Context, conn *sql.Conn) (s settings, err error) {
@@ -23,8 +23,8 @@ func readSettings(ctx context.Context, conn *sql.Conn) (s settings, err error) {
 		current_setting('synchronous_standby_names'), current_setting('synchronous_commit'),
 		current_setting('server_version_num')::int, current_setting('max_prepared_transactions')::int,
 		current_setting('max_connections')::int, (SELECT count(*) FROM pg_stat_replication),
-		current_setting('fsync')::bool`).
-		Scan(&s.version, &s.role, &s.standbyNames, &s.commit, &s.versionNumber, &s.maxPrepared, &s.maxConnections, &s.standbys, &s.fsync)
+		current_setting('fsync')::bool, `+mayReadHistory).
+		Scan(&s.version, &s.role, &s.standbyNames, &s.commit, &s.versionNumber, &s.maxPrepared, &s.maxConnections, &s.standbys, &s.fsync, &s.mayReadHistory)
 	return s, err
 }
 
@@ -48,6 +48,11 @@ func (d Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []*
 	}
 	if !primary {
 		return findings
+	}
+	if !s.mayReadHistory && s.standbys > 0 {
+		findings = append(findings, &api.Finding{Check: "fail-over", Ok: true,
+			Detail: "if a promoted standby restarts before a node reaches it, all recent commits are reported as maybe lost",
+			Mend:   "for an exact report, though this allows reading the whole data directory: GRANT EXECUTE ON FUNCTION " + readFile + " TO " + xa.QuoteRole(s.role) + ";"})
 	}
 	return append(findings, d.checkReplication(ctx, conn, s))
 }

@@ -61,7 +61,12 @@ func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (_ *wire.Landmark, 
 // A server that was promoted keeps the end of its replay until it restarts. After that, only the history file has it.
 // Recovery from a crash leaves one too, but never receives.
 const promotionQuery = `SELECT coalesce(pg_last_wal_replay_lsn() - '0/0', 0)::int8, pg_last_wal_receive_lsn() IS NOT NULL,
-	coalesce(extract(epoch FROM pg_last_xact_replay_timestamp()) * 1e6, 0)::int8, has_function_privilege('pg_read_file(text, bigint, bigint, boolean)', 'execute')`
+	coalesce(extract(epoch FROM pg_last_xact_replay_timestamp()) * 1e6, 0)::int8, ` + mayReadHistory
+
+const (
+	readFile       = "pg_read_file(text, bigint, bigint, boolean)"
+	mayReadHistory = "has_function_privilege('" + readFile + "', 'execute')"
+)
 
 // Follow implements database.Dialect.
 func (Dialect) Follow(ctx context.Context, conn *sql.Conn, server, previous string) (database.Succession, error) {

@@ -26,6 +26,9 @@ const digestBytes = 16
 
 var stepName = regexp.MustCompile(`^[\pL\pN_]([\pL\pM\pN_ -]{0,62}[\pL\pM\pN_])?$`)
 
+// bareReference finds one that begins a value, whose braces YAML and JSON may take for their own.
+var bareReference = regexp.MustCompile(`[:\[,] *\$\{`)
+
 // Options are what a definition is read with.
 type Options struct {
 	// Input is JSON for a template, or empty.
@@ -51,7 +54,9 @@ func Parse(text string, options Options) (Definition, error) {
 		return Definition{}, fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
 	}
 	root, err := document.Parse(text)
-	if err == nil {
+	if err != nil && bareReference.MatchString(text) {
+		err = fmt.Errorf("%w; a ${...} needs quotes around it", err)
+	} else if err == nil {
 		root, err = withInput(root, options.Input)
 	}
 	if err != nil {
@@ -218,7 +223,7 @@ func (p *parser) earlier(steps int) lookup {
 		case path[0] == inputName:
 			return p.findInput(path)
 		case at < 0 || slices.Contains(path, ""):
-			err = errors.New("it names no step's result; for the characters ${ themselves, write $${")
+			err = errors.New("it names no step's result, nor input or saga; for the characters ${ themselves, write $${")
 		case at == len(p.plan.GetSteps()) && at >= steps:
 			err = errors.New("a step's own result can stand only in its compensate_payload, or in the operations that compensate it")
 		case at >= steps:

@@ -86,6 +86,7 @@ func TestABadDefinitionIsRefusedWithItsPlaceAndCause(t *testing.T) {
 		first + "{name: input, action: 'http://shop/${a.id}'}":                                                 `"input" is kept for references`,
 		first + "{name: b, sleep: 1s}\nlabels: {a=b: c}":                                                       `labels: "a=b": use up to 64`,
 		first + "{name: b, sleep: 1s}\nlabels: {a: '${a.id}'}":                                                 `a label can refer only to the input`,
+		first + "{name: b, action: http://shop, payload: {id: ${a.id}}}":                                       `a ${...} needs quotes around it`,
 		"steps:\n" + strings.Repeat("- {}\n", 65):                                                              `line 66: the saga has 65 steps; the limit is 64`,
 		strings.Repeat("#", 256<<10+1):                                                                         `it has 262145 bytes; the limit is 256 KiB`,
 	} {

@@ -80,7 +80,7 @@ func (r *reader) duration(f fields, key string) int64 {
 	d, err := time.ParseDuration(v.Text)
 	switch {
 	case err != nil:
-		r.fail(v.Line, key, `%.40s is not a duration such as "500ms", "30s", "10m" or "48h"`, v.JSON())
+		r.fail(v.Line, key, `%.40s is not a duration such as "500ms", "30s", "10m" or "48h"; the largest unit is h`, v.JSON())
 	case d < time.Millisecond || d > maxDuration:
 		r.fail(v.Line, key, "%v is not from 1ms to %vh", d, maxDuration.Hours())
 	}

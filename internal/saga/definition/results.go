@@ -117,3 +117,30 @@ func (r *Results) Operations(task *wire.SagaPlan_Task) ([]*api.Operation, error)
 	}
 	return operations, err
 }
+
+// CheckResult tells what a later action would miss in a result for the current step.
+func CheckResult(saga *wire.Saga, result string) error {
+	steps, at := saga.GetStart().GetPlan().GetSteps(), saga.GetProgress().GetStep()
+	value, err := document.ParseJSON(cmp.Or(result, null.Text))
+	find := func(path []string) (document.Value, error) {
+		if path[0] != steps[at].GetName() {
+			return standIn, nil
+		}
+		return descend(value, "the result", path[1:])
+	}
+	for _, step := range steps[at+1:] {
+		action := step.GetAction()
+		for _, text := range append([]string{action.GetUrl()}, action.GetHeaders()...) {
+			if err == nil {
+				_, err = fill(text, asText(find), verbatim)
+			}
+		}
+		if err == nil && action.GetBody() != "" {
+			_, err = (&filler{find: find}).text(action.GetBody())
+		}
+		if err != nil {
+			return fmt.Errorf("the step %q needs %w", step.GetName(), err)
+		}
+	}
+	return nil
+}
