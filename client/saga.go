@@ -57,11 +57,13 @@ func (c *Client) patient(ctx context.Context) (context.Context, context.CancelFu
 
 func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefinition, wait bool) (saga *api.Saga, _ error) {
 	text, input, err := definition.source()
-	if err == nil && (!utf8.ValidString(text) || !utf8.ValidString(input)) {
+	switch {
+	case err != nil:
+	case !utf8.ValidString(text) || !utf8.ValidString(input):
 		err = errors.New("it is not UTF-8 text")
-	} else if len(input) > api.MaxInputBytes {
+	case len(input) > api.MaxInputBytes:
 		err = fmt.Errorf("its input has %d bytes; the limit is %d KiB", len(input), api.MaxInputBytes>>10)
-	} else if len(text) > api.MaxDefinitionBytes {
+	case len(text) > api.MaxDefinitionBytes:
 		err = fmt.Errorf("it has %d bytes; the limit is %d KiB", len(text), api.MaxDefinitionBytes>>10)
 	}
 	if err != nil {

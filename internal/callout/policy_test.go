@@ -30,7 +30,7 @@ func TestAWildcardCoversOnlyTheNamesUnderItsDomain(t *testing.T) {
 }
 
 func TestAnOperatorsHeaderIsSentOrRefused(t *testing.T) {
-	host := serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host, " ", r.UserAgent()) })
+	host := serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "%s %s", r.Host, r.UserAgent()) })
 	call := caller(t, callout.Config{Headers: []string{host + "=host: stock.internal", host + "=User-Agent: shop"}})
 	if report := call(host); report.GetResult() != `"stock.internal shop"` {
 		t.Errorf("the service got %v", report)

@@ -28,7 +28,7 @@ func TestANodePresentsItsCertificateAndTheRenewedOne(t *testing.T) {
 	must(t, err)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
-		fmt.Fprint(w, r.TLS.PeerCertificates[0].Subject.CommonName)
+		fmt.Fprintf(w, "%s", r.TLS.PeerCertificates[0].Subject.CommonName)
 	}))
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: authority}
 	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)

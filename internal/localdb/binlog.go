@@ -56,6 +56,7 @@ func semiSync(role, setting string) string { return "rpl_semi_sync_" + role + "_
 
 func (b binlog) settings(n int) []string {
 	return slices.Concat(b.flags, []string{fmt.Sprint("server_id=", n), "log_bin=binlog", "relay_log=relay", "binlog_format=ROW", "sync_binlog=1",
+		"log_bin_trust_function_creators=ON", // so that App may create an outbox's guard
 		semiSync(b.source, "wait_point=AFTER_SYNC"), semiSync(b.source, "timeout=4294967295")})
 }
 

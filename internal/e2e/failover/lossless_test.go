@@ -9,7 +9,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/faults"
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/localdb"
@@ -22,7 +21,7 @@ func TestACommitThatTheStandbyMissedIsMadeAgain(t *testing.T) {
 		t.Parallel()
 		b := newBank(t, kind, localdb.Synchronous)
 		b.commit(t, b.db, "earlier")
-		b.commitAround(t, b.db, "order-1", faults.Decided, func() { b.pair.Silence() })
+		b.commitAround(t, b.db, "order-1", func() { b.pair.Silence() })
 		if kind == api.Database_postgres { // the wait for the standby was cancelled, and the primary has moved on
 			clustertest.Eventually(t, func() error { return expect(b.debited(t, "order-1"), "the primary has not committed") })
 			b.finding(t, "replication", false)
@@ -36,7 +35,7 @@ func TestACommitThatTheStandbyMissedIsMadeAgain(t *testing.T) {
 func TestACancelledHeartbeatConfirmsNothing(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, api.Database_postgres, localdb.Synchronous)
-	b.commitAround(t, b.db, "order-1", faults.Decided, func() { b.pair.Silence() })
+	b.commitAround(t, b.db, "order-1", func() { b.pair.Silence() })
 	// As a watchdog for slow statements does. Each of those commits then reports success.
 	ctx, stop := context.WithCancel(t.Context())
 	admin, stopped := open(t, b.pair.Primary().URL(b.db.Name)), make(chan struct{})
@@ -64,7 +63,7 @@ func TestNodesLeaveADemotedMySQL(t *testing.T) {
 	app := open(t, b.db.URL)
 	app.SetMaxOpenConns(1)
 	session := app.Value(t, "SELECT CONNECTION_ID()")
-	b.commitAround(t, app, "order-1", faults.Decided, func() { b.db.Run(t, "KILL "+session) })
+	b.commitAround(t, app, "order-1", func() { b.db.Run(t, "KILL "+session) })
 	b.expectWhole(t, "earlier", "order-1")
 
 	// A pool that is still with the old server is refused once, and then follows too.

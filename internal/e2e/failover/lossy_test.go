@@ -10,7 +10,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/faults"
 	"github.com/decree/decree/internal/localcluster"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/localdb"
@@ -54,7 +53,7 @@ func TestAFailOverThatLosesWritesNamesWhatItSplit(t *testing.T) {
 		b.commit(t, b.db, "whole")
 		commitKept := b.vote(t, b.db, "http-prepared")
 		// The standby gets this one's prepare, and not its commit.
-		b.commitAround(t, b.db, "prepared", faults.Decided, func() { b.cutOff(t) })
+		b.commitAround(t, b.db, "prepared", func() { b.cutOff(t) })
 		expectOutcome(t, commitKept(), api.Outcome_committed)
 		b.commit(t, b.db, "lost-1")
 		expectOutcome(t, b.vote(t, b.db, "lost-2")(), api.Outcome_committed)
@@ -64,7 +63,7 @@ func TestAFailOverThatLosesWritesNamesWhatItSplit(t *testing.T) {
 		// By the time that the node looks, the new primary has given the lost xids to commits of its own.
 		localcluster.Kill(b.Nodes[0])
 		b.pair.FailOver(t)
-		for _, name := range strings.Fields("a b c d e f g h i j k l m n o p") {
+		for name := range strings.FieldsSeq("a b c d e f g h i j k l m n o p") {
 			b.db.Run(t, "INSERT INTO debits VALUES ('"+name+"')")
 		}
 		b.Revive(t)
@@ -154,7 +153,7 @@ func TestABranchFromBeyondTheWindowIsHeld(t *testing.T) {
 		t.Parallel()
 		b := newBank(t, kind, localdb.Asynchronous)
 		b.commit(t, b.db, "earlier")
-		b.commitAround(t, b.db, "forgotten", faults.Decided, func() { b.cutOff(t) })
+		b.commitAround(t, b.db, "forgotten", func() { b.cutOff(t) })
 		b.age(t)
 		b.pair.FailOver(t)
 		var held *api.Transaction

@@ -119,17 +119,17 @@ func (b bank) commit(t *testing.T, db dbtest.Database, name string) {
 	clustertest.Eventually(t, func() error { return b.transfer(t.Context(), db, name) })
 }
 
-// commitAround holds a transfer at a step while something happens, and then needs it to commit.
-func (b bank) commitAround(t *testing.T, db dbtest.Database, name string, step faults.Step, meanwhile func()) {
+// commitAround holds a transfer just past its commit point while something happens, and then needs it to commit.
+func (b bank) commitAround(t *testing.T, db dbtest.Database, name string, meanwhile func()) {
 	t.Helper()
-	trap, err := b.Nodes[0].Hold(t.Context(), step)
+	trap, err := b.Nodes[0].Hold(t.Context(), faults.Decided)
 	must(t, err)
 	done := make(chan error, 1)
 	go func() { done <- b.transfer(t.Context(), db, name) }()
 	select {
 	case <-trap.Reached:
 	case err := <-done:
-		t.Fatalf("%s ended before %s: %v", name, step, err)
+		t.Fatalf("%s ended before its commit point: %v", name, err)
 	}
 	meanwhile()
 	trap.Release()
@@ -264,9 +264,6 @@ func (b bank) relay(t *testing.T, onDelivery func()) *inbox {
 	table, err := eventtable.Parse(b.db.Kind, eventtable.DefaultName)
 	must(t, err)
 	b.db.Run(t, table.Create(), table.Dead().Create())
-	if b.pair.Pair != nil { // with the binary log on, an ordinary account may not create the guard
-		open(t, b.pair.URLAs(localdb.Admin, b.db.Name)).Run(t, table.Guard("id")...)
-	}
 	return b.listen(t, onDelivery)
 }
 

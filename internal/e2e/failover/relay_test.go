@@ -14,7 +14,6 @@ import (
 func TestARelayKeepsARowThatHasTheNumberOfALostOne(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, api.Database_mysql, localdb.Asynchronous)
-	must(t, b.pair.Primary().Exec(t.Context(), "SET GLOBAL log_bin_trust_function_creators = 1")) // for the guard
 	table, err := eventtable.Parse(b.db.Kind, eventtable.DefaultName)
 	must(t, err)
 	b.db.Run(t, `CREATE TABLE outbox (id bigint AUTO_INCREMENT PRIMARY KEY, aggregatetype varchar(255), aggregateid varchar(255),

@@ -88,7 +88,7 @@ func TestARowThatCannotBeDeletedHoldsBackOnlyItsAggregate(t *testing.T) {
 			s.script(t, "DROP TABLE outbox;"+s.ddl(t, "outbox", true))
 			s.emit(t, append(events, event("free/1"))...)
 			conn := s.session(t, "BEGIN")
-			for seq := range len(events) {
+			for seq := range events {
 				run(t, conn, fmt.Sprint("SELECT seq FROM outbox WHERE seq = ", seq+1, " FOR UPDATE"))
 			}
 			url, hook := startHook(t, nil)

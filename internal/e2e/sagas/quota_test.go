@@ -18,13 +18,13 @@ func TestSignalsAndResultsKeepToTheQuota(t *testing.T) {
 	const quota, sagas = 1 << 20, 80
 	c := clustertest.Start(t, 1, "--quota", "1MiB")
 	large := `"` + strings.Repeat("x", 60<<10) + `"`
-	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, large) }))
+	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%s", large) }))
 	t.Cleanup(s.Close)
 	expectUse := func(most int64) {
 		t.Helper()
 		status, err := c.Client.Status(t.Context())
 		must(t, err)
-		if used := int64(status.GetGroups()[0].GetUsedBytes()); used > most || used < quota*9/10 {
+		if used := status.GetGroups()[0].GetUsedBytes(); used > most || used < quota*9/10 {
 			t.Errorf("%s uses %d bytes of %d", status.GetGroups()[0].GetName(), used, quota)
 		}
 	}

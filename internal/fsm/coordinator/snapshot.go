@@ -31,44 +31,27 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
 
 	return s.withSagas(func(yield func(*wire.Chunk) bool) {
-		emit := func(chunk *wire.CoordinatorChunk) bool {
-			return yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: chunk}})
-		}
-		if !emit(first) {
-			return
-		}
-		for batch := range fsm.Batches(attempts, func(a *wire.Attempt) int { return proto.Size(a) }) {
-			if !emit(&wire.CoordinatorChunk{Attempts: batch}) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(names, nameBytes) {
-			if !emit(&wire.CoordinatorChunk{Names: batch}) {
-				return
-			}
-		}
+		type chunk = wire.CoordinatorChunk
+		emit := func(c *chunk) bool { return yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}}) }
 		auditSize := func(*wire.Audit) int { return auditBytes }
-		for batch := range fsm.Batches(values(due...), auditSize) {
-			if !emit(&wire.CoordinatorChunk{Audits: batch}) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(values(confirmed...), auditSize) {
-			if !emit(&wire.CoordinatorChunk{Confirmed: batch}) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(heuristics, auditSize) {
-			if !emit(&wire.CoordinatorChunk{Heuristics: batch}) {
-				return
-			}
-		}
-		for batch := range requests {
-			if !emit(&wire.CoordinatorChunk{Requests: batch}) {
-				return
-			}
-		}
+		_ = emit(first) &&
+			every(fsm.Batches(attempts, func(a *wire.Attempt) int { return proto.Size(a) }), func(b []*wire.Attempt) bool { return emit(&chunk{Attempts: b}) }) &&
+			every(fsm.Batches(names, nameBytes), func(b []*wire.NameRecord) bool { return emit(&chunk{Names: b}) }) &&
+			every(fsm.Batches(values(due...), auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Audits: b}) }) &&
+			every(fsm.Batches(values(confirmed...), auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Confirmed: b}) }) &&
+			every(fsm.Batches(heuristics, auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Heuristics: b}) }) &&
+			every(requests, func(b []*wire.RequestRecord) bool { return emit(&chunk{Requests: b}) })
 	})
+}
+
+// every reports whether all batches were taken.
+func every[T any](batches iter.Seq[T], take func(T) bool) bool {
+	for batch := range batches {
+		if !take(batch) {
+			return false
+		}
+	}
+	return true
 }
 
 func values[K fsm.Expiring[K], V any](memories ...fsm.Memory[K, V]) iter.Seq[V] {

@@ -26,7 +26,7 @@ type mark struct {
 
 func markOf(c *column) mark {
 	flag, status := flagName.FindStringSubmatch(plain(c.name)), statusName.MatchString(plain(c.name))
-	clear := slices.Contains([]string{"0", "'0'", "b'0'", "false"}, c.preset)
+	startsUnset := slices.Contains([]string{"0", "'0'", "b'0'", "false"}, c.preset)
 	switch {
 	case status && c.class == integer:
 		return mark{c.quoted + " <> " + cmp.Or(number.FindString(c.preset), "0"), false}
@@ -35,7 +35,7 @@ func markOf(c *column) mark {
 	case flag == nil:
 	case c.class == textual && flag[1] == "":
 		return mark{fmt.Sprintf("lower(rtrim(concat(%s))) IN ('y', 'yes', 't', 'true', '1')", c.quoted), true}
-	case !clear && (c.preset != "" || !c.nullable && (flag[1] != "" || c.class == instant)):
+	case !startsUnset && (c.preset != "" || !c.nullable && (flag[1] != "" || c.class == instant)):
 		// Every row has it from the start, so it is part of the event.
 	case c.class == boolean:
 		return mark{c.quoted + " IS TRUE", true}

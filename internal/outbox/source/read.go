@@ -44,13 +44,13 @@ func (t *Table) first(ctx context.Context, skip []string, heads bool) (batch Bat
 
 // selection is a query for seq, the number of the row's objection or -1, and the five fields.
 func (t *Table) selection(l *layout, skip []string, heads bool) (query string, args []any) {
-	objections := "CASE WHEN false THEN -1"
+	objections := []string{"CASE WHEN false THEN -1"}
 	for i, o := range l.objections {
 		if o.stops {
-			objections += fmt.Sprintf(" WHEN %s THEN %d", o.condition, i)
+			objections = append(objections, fmt.Sprintf("WHEN %s THEN %d", o.condition, i))
 		}
 	}
-	values := []string{l.seq.quoted, objections + " ELSE -1 END"}
+	values := []string{l.seq.quoted, strings.Join(objections, " ") + " ELSE -1 END"}
 	for field, c := range l.fields {
 		values = append(values, t.dialect.bytes(l, c, fieldLimit(field)))
 	}

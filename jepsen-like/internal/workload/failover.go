@@ -92,8 +92,8 @@ func (f *failover) rejoin(ctx context.Context) error {
 func (b *backend) easing(step func(context.Context, *Worker)) func(context.Context, *Worker) {
 	return func(ctx context.Context, w *Worker) {
 		if w.Process >= steadyWorkers {
-			b.rejoining.RLocker().Lock()
-			b.rejoining.RLocker().Unlock()
+			b.rejoining.RLock()
+			b.rejoining.RUnlock() //nolint:staticcheck // it only waits; a step that held the lock would keep the rejoin waiting
 		}
 		step(ctx, w)
 	}
