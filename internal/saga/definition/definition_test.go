@@ -195,3 +195,24 @@ func TestDataIsNeverExpanded(t *testing.T) {
 		}
 	})
 }
+
+func TestAResolvedResultMustFitWhereItGoes(t *testing.T) {
+	for _, test := range []struct{ step, unfit string }{
+		{"txn: [put: {key: k, value: '${a.id}'}]", `{"id": null}`},
+		{"txn: [put: {key: k, value: '${a}'}]", ``},
+		{"action: 'http://shop/${a.id}'", `{"id": ""}`},
+		{"action: 'http://shop', headers: {X-Id: '${a.id}'}", `{"id": "a\nb"}`},
+	} {
+		plan, _, err := parse(t, "template: true\nsteps:\n- {name: a, action: http://shop}\n- {name: b, "+test.step+"}")
+		if err != nil {
+			t.Fatal(err)
+		}
+		saga := &wire.Saga{Start: &wire.SagaStart{Plan: plan}}
+		if CheckResult(saga, test.unfit) == nil {
+			t.Errorf("%q passes for %s", test.unfit, test.step)
+		}
+		if err := CheckResult(saga, `{"id": 7}`); err != nil {
+			t.Errorf("%s: %v", test.step, err)
+		}
+	}
+}

@@ -80,7 +80,7 @@ func (r *Results) call(task *wire.SagaPlan_Task, find lookup) (request callout.R
 		err = errLongURL
 	}
 	if err == nil {
-		request.Headers, err = r.headers(task)
+		request.Headers, err = fillHeaders(task, r.find)
 	}
 	if err != nil || !strings.Contains(task.GetBody(), opening) {
 		return request, err
@@ -90,11 +90,11 @@ func (r *Results) call(task *wire.SagaPlan_Task, find lookup) (request callout.R
 	return request, err
 }
 
-func (r *Results) headers(task *wire.SagaPlan_Task) (headers []string, _ error) {
+func fillHeaders(task *wire.SagaPlan_Task, find lookup) (headers []string, _ error) {
 	size := 0
 	for _, field := range task.GetHeaders() {
 		name, text, _ := strings.Cut(field, ": ")
-		value, err := fill(text, asText(r.find), verbatim)
+		value, err := fill(text, asText(find), verbatim)
 		if err = cmp.Or(err, callout.CheckHeader(name, value)); err != nil {
 			return nil, err
 		}
@@ -129,18 +129,27 @@ func CheckResult(saga *wire.Saga, result string) error {
 		return descend(value, "the result", path[1:])
 	}
 	for _, step := range steps[at+1:] {
-		action := step.GetAction()
-		for _, text := range append([]string{action.GetUrl()}, action.GetHeaders()...) {
-			if err == nil {
-				_, err = fill(text, asText(find), verbatim)
-			}
-		}
-		if err == nil && action.GetBody() != "" {
-			_, err = (&filler{find: find}).text(action.GetBody())
+		if err == nil {
+			err = checkTask(step.GetAction(), find)
 		}
 		if err != nil {
 			return fmt.Errorf("the step %q needs %w", step.GetName(), err)
 		}
 	}
 	return nil
+}
+
+// checkTask fills a task in by the rules of its try. Operations take only text.
+func checkTask(task *wire.SagaPlan_Task, find lookup) error {
+	_, err := fill(task.GetUrl(), asText(find), inURL)
+	if err == nil {
+		_, err = fillHeaders(task, find)
+	}
+	if task.GetUrl() == "" {
+		find = asText(find)
+	}
+	if err == nil && task.GetBody() != "" {
+		_, err = (&filler{find: find}).text(task.GetBody())
+	}
+	return err
 }
