@@ -33,6 +33,8 @@ const (
 	SteerSagaRequest_signal SteerSagaRequest_Action = 3
 	// Takes a failing action or compensation as done by hand.
 	SteerSagaRequest_resolve SteerSagaRequest_Action = 4
+	// Takes a failing action as not done, and turns the saga back.
+	SteerSagaRequest_resolve_failed SteerSagaRequest_Action = 5
 )
 
 // Enum value maps for SteerSagaRequest_Action.
@@ -43,13 +45,15 @@ var (
 		2: "cancel",
 		3: "signal",
 		4: "resolve",
+		5: "resolve_failed",
 	}
 	SteerSagaRequest_Action_value = map[string]int32{
-		"unspecified": 0,
-		"retry":       1,
-		"cancel":      2,
-		"signal":      3,
-		"resolve":     4,
+		"unspecified":    0,
+		"retry":          1,
+		"cancel":         2,
+		"signal":         3,
+		"resolve":        4,
+		"resolve_failed": 5,
 	}
 )
 
@@ -250,6 +254,7 @@ type SteerSagaRequest struct {
 	Compensation bool `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
 	// For resolve: the action has not happened, and the saga is to turn back.
 	// It is refused past the pivot, and waits for a try that is under way.
+	// Over gRPC send resolve_failed instead: the first release skips this field, and takes the action as done.
 	Failed        bool `protobuf:"varint,8,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -792,7 +797,7 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\xcc\x02\n" +
+	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"\xe0\x02\n" +
 	"\x10SteerSagaRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\x06action\x18\x02 \x01(\x0e2\".decree.v1.SteerSagaRequest.ActionR\x06action\x12\x1f\n" +
@@ -802,7 +807,7 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\tR\x06result\x12\x14\n" +
 	"\x05nonce\x18\x06 \x01(\x04R\x05nonce\x12\"\n" +
 	"\fcompensation\x18\a \x01(\bR\fcompensation\x12\x16\n" +
-	"\x06failed\x18\b \x01(\bR\x06failed\"I\n" +
+	"\x06failed\x18\b \x01(\bR\x06failed\"]\n" +
 	"\x06Action\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\t\n" +
 	"\x05retry\x10\x01\x12\n" +
@@ -810,7 +815,8 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06cancel\x10\x02\x12\n" +
 	"\n" +
 	"\x06signal\x10\x03\x12\v\n" +
-	"\aresolve\x10\x04\"\x82\x01\n" +
+	"\aresolve\x10\x04\x12\x12\n" +
+	"\x0eresolve_failed\x10\x05\"\x82\x01\n" +
 	"\x10ListSagasRequest\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x14\n" +

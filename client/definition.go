@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -138,8 +139,15 @@ func (s Saga) source() (_, input string, _ error) {
 		Labels    map[string]string `json:"labels,omitempty"`
 		Template  bool              `json:"template,omitzero"`
 	}{steps, durationJSON(s.Timeout), s.Retry.json(), s.Callback, durationJSON(s.Retention), s.Labels, s.Template})
+	if !s.Template && opening.Match(text) {
+		// A node of the first release would expand the text. It refuses this field.
+		text = append(text[:len(text)-1], `,"template":false}`...)
+	}
 	return string(text), string(s.Input), err
 }
+
+// opening is ${ in each spelling that JSON has for it.
+var opening = regexp.MustCompile(`(\$|\\u0024)(\{|\\u007[bB])`)
 
 func (s Step) json() (stepJSON, error) {
 	step := stepJSON{Name: s.Name, Action: s.Action, Payload: s.Payload, CompensatePayload: s.CompensatePayload,

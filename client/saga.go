@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"google.golang.org/grpc"
@@ -151,7 +153,8 @@ func (c *Client) SagasWithLabels(ctx context.Context, state, prefix string, labe
 				yield(nil, err)
 			}
 			for _, saga := range page.GetSagas() {
-				if !yield(saga, nil) {
+				// A node of the first release skips the labels, and lists every saga.
+				if hasLabels(saga, labels) && !yield(saga, nil) {
 					return
 				}
 			}
@@ -160,6 +163,14 @@ func (c *Client) SagasWithLabels(ctx context.Context, state, prefix string, labe
 			}
 		}
 	}
+}
+
+func hasLabels(saga *api.Saga, labels []string) bool {
+	return !slices.ContainsFunc(labels, func(label string) bool {
+		key, want, _ := strings.Cut(label, "=")
+		value, found := saga.GetLabels()[key]
+		return !found || value != want
+	})
 }
 
 // RetrySaga ends a saga's back-off, so that its next try is made now.
@@ -186,7 +197,7 @@ func (c *Client) ResolveSaga(ctx context.Context, name, step string, result json
 
 // ResolveAsFailed takes a failing action as not done, and turns the saga back. It is ErrWrongState past the pivot.
 func (c *Client) ResolveAsFailed(ctx context.Context, name, step string) (*api.Saga, error) {
-	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Failed: true, Nonce: rand.Uint64() | 1})
+	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve_failed, Step: step, Nonce: rand.Uint64() | 1})
 }
 
 // ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to have turned back.

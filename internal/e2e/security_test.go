@@ -223,6 +223,8 @@ func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
 	denied(connectAs(t, c, "").Do(t.Context(), client.Get("alice")))
 	_, err := writer.ResolveSaga(t.Context(), "order", "", nil)
 	denied(client.Result{}, err)
+	_, err = writer.ResolveAsFailed(t.Context(), "order", "")
+	denied(client.Result{}, err)
 	c.Expect(t, "alice", "100")
 
 	path := c.Set.Config("n1").Tokens

@@ -122,7 +122,7 @@ func (f *front) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.
 
 // SteerSaga leaves it to an admin to overrule a service.
 func (f *front) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
-	if request.GetAction() == api.SteerSagaRequest_resolve {
+	if action := request.GetAction(); action == api.SteerSagaRequest_resolve || action == api.SteerSagaRequest_resolve_failed {
 		if err := allow(roleOf(ctx), security.Admin); err != nil {
 			return nil, err
 		}

@@ -138,6 +138,9 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 	// A copy, since a field that a newer client added would stop the log.
 	steer := &api.SteerSagaRequest{Name: request.GetName(), Action: request.GetAction(), SignalName: request.GetSignalName(),
 		Step: request.GetStep(), Compensation: request.GetCompensation(), Failed: request.GetFailed(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
+	if steer.GetAction() == api.SteerSagaRequest_resolve_failed {
+		steer.Action, steer.Failed = api.SteerSagaRequest_resolve, true
+	}
 	err := cmp.Or(checkSagaName(steer.GetName()), api.ValidateName(steer.GetSignalName()), api.ValidateName(steer.GetStep()))
 	switch action := steer.GetAction(); {
 	case err != nil:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -212,5 +214,37 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	must(t, err)
 	if output, err := run(t, old, n1.Args...); err == nil || !strings.Contains(output, "has format 2") {
 		t.Errorf("the old release, on %s: %v: %s", before, err, output)
+	}
+}
+
+// The first release skips the fields that it does not know, and expands every definition.
+func TestAnOldNodeMisreadsNothingFromTheSDK(t *testing.T) {
+	c := clustertest.New(t, 1)
+	c.Nodes[0].Binary, _ = buildRelease(t)
+	c.Revive(t)
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer down.Close()
+	charge := client.Step{Name: "charge", Action: down.URL, Pivot: true, Retry: client.Retry{StuckAfter: 1}}
+	_, err := c.Client.StartSaga(t.Context(), "unpaid", client.Saga{Steps: []client.Step{charge}})
+	must(t, err)
+	clustertest.Eventually(t, func() error {
+		if saga, err := c.Client.GetSaga(t.Context(), "unpaid"); saga.GetState() != api.SagaStuck {
+			return errors.Join(err, fmt.Errorf("the saga is %v", saga))
+		}
+		return nil
+	})
+	if saga, err := c.Client.ResolveAsFailed(t.Context(), "unpaid", "charge"); !errors.Is(err, client.ErrInvalid) {
+		t.Errorf("resolved as failed, the saga is %q: %v", saga.GetState(), err)
+	}
+
+	for saga, err := range c.Client.SagasWithLabels(t.Context(), "", "", "customer=ann") {
+		t.Errorf("a search by a label that no saga has found %q: %v", saga.GetName(), err)
+	}
+
+	for i, note := range []string{`"gift ${charge.card}"`, `"gift \u0024\u007Bcharge.card}"`} {
+		steps := []client.Step{charge, {Name: "ship", Action: down.URL, Payload: []byte(note)}}
+		if _, err := c.Client.StartSaga(t.Context(), fmt.Sprint("gift-", i), client.Saga{Steps: steps}); !errors.Is(err, client.ErrInvalid) {
+			t.Errorf("the text %s was taken for a reference: %v", note, err)
+		}
 	}
 }
