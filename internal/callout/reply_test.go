@@ -59,7 +59,7 @@ func TestRepliesAsServersSendThem(t *testing.T) {
 
 func TestOnlyATryThatCannotHaveWorkedIsInert(t *testing.T) {
 	call := caller(t, callout.Config{})
-	for status, inert := range map[int]bool{303: false, 400: true, 408: false, 409: true, 425: true, 429: true, 500: false, 503: false} {
+	for status, inert := range map[int]bool{303: false, 400: true, 408: false, 409: true, 425: false, 429: true, 500: false, 503: false} {
 		if report := call(serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })); report.GetInert() != inert {
 			t.Errorf("%d gave %v", status, report)
 		}

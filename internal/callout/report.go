@@ -40,8 +40,8 @@ func (r Request) report(host string, answer reply) *wire.SagaReport {
 	case status == http.StatusTooEarly:
 		report = &wire.SagaReport{Outcome: wire.SagaReport_WORKING}
 	}
-	// A 5xx or a 408 may be a proxy's, which has passed the request on. A redirect may follow the work.
-	report.Inert = status/100 == 4 && status != http.StatusRequestTimeout
+	// A 5xx or a 408 may be a proxy's, which has passed the request on. A redirect may follow the work, and after a 425 it has begun.
+	report.Inert = status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusTooEarly
 	report.RetryAfter = int64(retryAfter(answer.header, time.Now()))
 	return report
 }

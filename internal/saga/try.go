@@ -146,7 +146,9 @@ func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPl
 	var reads []byte
 	review := func() *wire.Refusal {
 		findings, refusal := plan.Findings()
-		reads = readsAsJSON(findings.Reads)
+		if saga.GetProgress().GetPhase() == wire.SagaProgress_FORWARD { // nothing can refer to a compensation's
+			reads = readsAsJSON(findings.Reads)
+		}
 		return refusal
 	}
 	deadline, _ := ctx.Deadline()

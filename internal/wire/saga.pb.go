@@ -477,7 +477,9 @@ type SagaProgress struct {
 	// How many tries of the current action are known to have had no effect.
 	InertTries uint32 `protobuf:"varint,20,opt,name=inert_tries,json=inertTries,proto3" json:"inert_tries,omitempty"`
 	// The nonce of the resolve that turned the saga back, or 0.
-	FailedBy      uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
+	FailedBy uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
+	// The current action has succeeded, and its result waits for room.
+	Acted         bool `protobuf:"varint,22,opt,name=acted,proto3" json:"acted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -657,6 +659,13 @@ func (x *SagaProgress) GetFailedBy() uint64 {
 		return x.FailedBy
 	}
 	return 0
+}
+
+func (x *SagaProgress) GetActed() bool {
+	if x != nil {
+		return x.Acted
+	}
+	return false
 }
 
 type Saga struct {
@@ -1764,7 +1773,7 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xba\t\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xd0\t\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1791,7 +1800,8 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\tinherited\x18\x13 \x01(\bR\tinherited\x12\x1f\n" +
 	"\vinert_tries\x18\x14 \x01(\rR\n" +
 	"inertTries\x12\x1b\n" +
-	"\tfailed_by\x18\x15 \x01(\x06R\bfailedBy\x1a\xe9\x03\n" +
+	"\tfailed_by\x18\x15 \x01(\x06R\bfailedBy\x12\x14\n" +
+	"\x05acted\x18\x16 \x01(\bR\x05acted\x1a\xe9\x03\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +

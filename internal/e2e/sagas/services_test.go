@@ -100,7 +100,8 @@ func pivotsRefusal(t *testing.T, c clustertest.Cluster) {
 		{"hang,402", []int{402}, nil, stuck},
 		{"hang,409|Decree-Refusal: final", nil, nil, compensated},
 		{"hang,409,402", nil, []int{402}, compensated},
-		{"429,425,409", nil, nil, compensated},
+		{"429,409", nil, nil, compensated},
+		{"425,409", nil, nil, stuck},
 		{"402", []int{402}, nil, compensated},
 		{"402", nil, nil, stuck},
 	}

@@ -44,7 +44,7 @@ func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
 	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, Reign: p.Reign, Failures: p.Failures,
 		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
 		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited,
-		InertTries: p.InertTries, FailedBy: p.FailedBy}
+		InertTries: p.InertTries, FailedBy: p.FailedBy, Acted: p.Acted}
 }
 
 func (m *move) save() {
@@ -89,7 +89,7 @@ func (m *move) nextTurn() {
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
 	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
-	m.WorkingSince, m.InertTries = 0, 0
+	m.WorkingSince, m.InertTries, m.Acted = 0, 0, false
 }
 
 // try logs a try of the current action, compensation or callback.

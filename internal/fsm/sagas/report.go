@@ -34,7 +34,7 @@ func (m *move) hear(report *wire.SagaReport) {
 		m.succeed(report.GetResult())
 	case outcome == wire.SagaReport_DONE:
 		// The service gives its first result again. This is no failure of the step, to be given up on.
-		m.Stuck, m.Error = true, noRoom("its result", report.GetResult())
+		m.Acted, m.Stuck, m.Error = true, true, "the action has succeeded, but "+noRoom("its result", report.GetResult())
 		m.pause(m.backoff(retry), report)
 	case outcome == wire.SagaReport_WORKING:
 		m.pause(m.working(retry), report)

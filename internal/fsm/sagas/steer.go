@@ -49,7 +49,7 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 func (m *move) hindrance(request *api.SteerSagaRequest) *wire.SagaAnswer {
 	value := request.GetResult()
 	switch signal := request.GetAction() == api.SteerSagaRequest_signal; {
-	case m.Phase != wire.SagaProgress_FORWARD || m.resolvedBy(request.GetNonce()):
+	case m.Phase != wire.SagaProgress_FORWARD || !signal && m.resolvedBy(request.GetNonce()):
 	case signal && !m.roomForSignal(value) && !m.signalled(request.GetSignalName()), !signal && !m.RoomForResult(value):
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL, Reason: noRoom("a value", value)}
 	case request.GetFailed() && m.Due && m.failing() && m.mayStand() && !m.pastPivot():
@@ -140,6 +140,8 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return fmt.Sprintf("is at the action of %q, not its compensation", m.step().GetName())
 	case request.GetFailed() && m.start.GetReservation() != nil:
 		return "is a TCC reservation, which ends as its transaction does"
+	case request.GetFailed() && m.Acted:
+		return fmt.Sprintf("has heard that %q succeeded", m.step().GetName())
 	case request.GetFailed() && m.pastPivot():
 		return "has passed its pivot, and only goes forward"
 	case request.GetFailed():
