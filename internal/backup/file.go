@@ -21,10 +21,12 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
+// PieceBytes is the most that a piece holds.
+//
 // A file is its first line, then pieces that each stand behind their length, then
 // the SHA-256 of all that. The first piece is the header. Each group's snapshot
 // follows as a run of pieces that an empty one ends.
-const pieceBytes = 1 << 20
+const PieceBytes = 1 << 20
 
 // firstLine gives the format, which is the cluster's feature level.
 func firstLine(level uint32) string { return fmt.Sprintf("%s%d\n", wire.BackupMagic, level) }
@@ -163,7 +165,7 @@ func (f *File) at(offset int64) *pieces {
 
 func (p *pieces) next() ([]byte, error) {
 	size, err := binary.ReadUvarint(p.source)
-	if err != nil || size > pieceBytes {
+	if err != nil || size > PieceBytes {
 		return nil, errors.Join(errors.New("a piece's length cannot be read"), err)
 	}
 	piece := make([]byte, size)

@@ -25,8 +25,11 @@ var errNotFrozen = errors.New("its frozen state is gone")
 type Source struct {
 	group *replica.Group
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// A cut is frozen here at most once. The router may send FREEZE several times, and a copy may be late: a state that it
+	// took after other groups had sealed theirs would be of another moment.
 	frozen map[uint64]*frozen
+	seen   map[uint64]bool // the cuts that were frozen or dropped, each for frozenLife
 }
 
 type frozen struct {
@@ -39,7 +42,7 @@ type frozen struct {
 
 // NewSource returns the source for a replica.
 func NewSource(group *replica.Group) *Source {
-	return &Source{group: group, frozen: map[uint64]*frozen{}}
+	return &Source{group: group, frozen: map[uint64]*frozen{}, seen: map[uint64]bool{}}
 }
 
 // Serve implements route.Server.
@@ -48,7 +51,6 @@ func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	result, f := &wire.Result{}, s.use(cut.GetId())
 	switch step := cut.GetStep(); {
 	case step == wire.Cut_FREEZE:
-		s.drop(cut.GetId())
 		return result, s.freeze(ctx, cut.GetId())
 	case step == wire.Cut_DROP:
 		s.drop(cut.GetId())
@@ -60,10 +62,10 @@ func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		f.sealed.Store(err == nil)
 		return result, err
 	case !f.sealed.Load():
-		return nil, errNotFrozen // a late copy of the first step has replaced it
+		return nil, errNotFrozen
 	}
 	var err error
-	result.Piece, err = io.ReadAll(io.LimitReader(f.snapshot, pieceBytes))
+	result.Piece, err = io.ReadAll(io.LimitReader(f.snapshot, PieceBytes))
 	return result, err
 }
 
@@ -79,23 +81,45 @@ func (s *Source) use(id uint64) *frozen {
 }
 
 func (s *Source) freeze(ctx context.Context, id uint64) error {
+	s.mu.Lock()
+	seen := s.seen[id]
+	s.mu.Unlock()
+	if seen {
+		return nil
+	}
 	state, err := s.group.Freeze(ctx)
 	if err != nil {
 		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.firstSight(id) {
+		state.Release()
+		return nil
 	}
 	reader, writer := io.Pipe()
 	go func() {
 		_, err := replica.WriteSnapshot(writer, state.Chunks)
 		writer.CloseWithError(err)
 	}()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.dropLocked(id)
 	if len(s.frozen) == maxFrozen {
 		s.dropLocked(s.idlest())
 	}
 	s.frozen[id] = &frozen{Frozen: state, snapshot: reader, expiry: time.AfterFunc(frozenLife, func() { s.drop(id) }), used: time.Now()}
 	return nil
+}
+
+func (s *Source) firstSight(id uint64) bool {
+	if s.seen[id] {
+		return false
+	}
+	s.seen[id] = true
+	time.AfterFunc(frozenLife, func() { // long after the cut's last chance to be sealed
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.seen, id)
+	})
+	return true
 }
 
 // idlest is the likeliest to have lost its reader.
@@ -111,6 +135,7 @@ func (s *Source) idlest() (idlest uint64) {
 func (s *Source) drop(id uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.firstSight(id)
 	s.dropLocked(id)
 }
 
