@@ -21,6 +21,8 @@ const (
 	logFile = "log.db"
 	// cachedEntries stay in memory once saved, for followers that keep up.
 	cachedEntries = 2 * entriesPerAppend
+	// cachedBytes bounds them too, since one request can make an entry thirty times the usual size.
+	cachedBytes = cachedEntries * entryBytes
 )
 
 // store is a replica's directory: its log, its votes and its snapshot.
@@ -205,7 +207,14 @@ func (s *store) save() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unsaved = s.unsaved[len(entries):]
-	s.recent = slices.Clone(s.recent[max(0, len(s.recent)-len(s.unsaved)-cachedEntries):])
+	saved := len(s.recent) - len(s.unsaved)
+	keep := saved
+	for bytes := 0; keep > max(0, saved-cachedEntries); keep-- {
+		if bytes += len(s.recent[keep-1].Data); bytes > cachedBytes {
+			break
+		}
+	}
+	s.recent = slices.Clone(s.recent[keep:])
 	return nil
 }
 
