@@ -63,6 +63,7 @@ func (q *Queue[T]) Drain(ctx context.Context, send func([]T) error) error {
 			if err := send(items[:count]); err != nil {
 				return err
 			}
+			clear(items[:count]) // or they would stay in memory until the last is sent
 			items = items[count:]
 		}
 	}

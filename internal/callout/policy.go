@@ -1,13 +1,11 @@
 package callout
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -19,8 +17,6 @@ import (
 
 // DefaultCalls is how many calls a node makes to one service at a time.
 const DefaultCalls = 64
-
-const minKeyBytes = 16
 
 // Config is a node's settings for calling services.
 type Config struct {
@@ -48,8 +44,8 @@ type policy struct {
 	loopback bool
 	headers  []header
 	grants   []grant
-	key      []byte
 	tls      *tls.Config
+	key      *signingKey
 }
 
 func (c Config) policy(private bool) (p policy, err error) {
@@ -83,16 +79,8 @@ func (c Config) policy(private bool) (p policy, err error) {
 	if p.grants, err = parseGrants(c.Secrets); err != nil {
 		return p, err
 	}
-	if c.KeyFile != "" {
-		key, err := os.ReadFile(c.KeyFile)
-		if p.key = bytes.TrimSpace(key); err == nil && len(p.key) < minKeyBytes {
-			err = fmt.Errorf("the key has %d bytes; the least is %d", len(p.key), minKeyBytes)
-		}
-		if err != nil {
-			return p, fmt.Errorf("--service-key-file: %w", err)
-		}
-	}
-	return p, nil
+	p.key = &signingKey{path: c.KeyFile}
+	return p, p.key.load()
 }
 
 // vouch adds the operator's headers to a request, and its signature.
@@ -106,8 +94,8 @@ func (p policy) vouch(request *http.Request, body string) {
 			request.Header.Set(h.name, h.value)
 		}
 	}
-	if p.key != nil {
-		request.Header.Set(api.SignatureHeader, api.Signature(p.key, time.Now().Unix(), request.URL.RequestURI(), request.Header, []byte(body)))
+	if key := p.key.current.Load(); key != nil {
+		request.Header.Set(api.SignatureHeader, api.Signature(*key, time.Now().Unix(), request.URL.RequestURI(), request.Header, []byte(body)))
 	}
 }
 

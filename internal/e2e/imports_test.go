@@ -27,7 +27,7 @@ var layers = []string{
 	"internal/route",
 	"internal/replica",
 	"internal/journal",
-	"internal/security internal/metrics internal/tracing internal/batch internal/faults internal/buildinfo",
+	"internal/security internal/metrics internal/tracing internal/batch internal/budget internal/faults internal/buildinfo",
 	"internal/xa internal/dburl internal/eventtable internal/document internal/textfile internal/pace",
 	"internal/fsm",
 	"internal/wire",

@@ -23,7 +23,11 @@ const redialPause = 50 * time.Millisecond
 // quietAbsence is longer than a restart, which is no news.
 const quietAbsence = 3 * time.Second
 
-var errPeerDown = errors.New("the node cannot be reached")
+var (
+	errPeerDown = errors.New("the node cannot be reached")
+	// errPeerLost comes after a call may have been sent.
+	errPeerLost = errors.New("the connection to the node was lost")
+)
 
 // Peer is another node. Its calls share one stream.
 type Peer struct {
@@ -135,6 +139,6 @@ func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 		s.out.Put(&wire.Call{Id: id})
 		return nil, ctx.Err()
 	case <-s.ended:
-		return nil, errPeerDown
+		return nil, errPeerLost
 	}
 }

@@ -139,6 +139,10 @@ func (t *table) groupFor(call *wire.Call) *group {
 
 // CallLeader is Call, and names the node that served it.
 func (r *Router) CallLeader(ctx context.Context, call *wire.Call) (_ *wire.Result, leader string, _ error) {
+	return r.callLeader(ctx, call, func(error) {})
+}
+
+func (r *Router) callLeader(ctx context.Context, call *wire.Call, failed func(error)) (_ *wire.Result, leader string, _ error) {
 	for try := 1; ctx.Err() == nil; try++ {
 		t := r.table.Load()
 		g := t.groupFor(call)
@@ -151,9 +155,15 @@ func (r *Router) CallLeader(ctx context.Context, call *wire.Call) (_ *wire.Resul
 			if ruling := result.GetRuling(); ruling != nil {
 				r.clock.observe(time.Duration(ruling.GetNow()))
 			}
+			if err := count(ctx, call, result); err != nil {
+				return nil, "", err
+			}
 			return result, g.nodes[guess], nil
 		}
-		if ctx.Err() != nil {
+		if err := passOnRefusal(ctx, err); err != nil {
+			return nil, "", err
+		}
+		if failed(err); ctx.Err() != nil {
 			break
 		}
 		next := (int(guess) + 1) % len(g.nodes)

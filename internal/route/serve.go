@@ -7,15 +7,18 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/wire"
 )
 
 // Exchange serves the calls that a peer sends on one stream. A call ends when
 // its sender cancels it, or with the stream.
-func Exchange(node Node, stream wire.Peer_ExchangeServer) error {
+func Exchange(node Node, stream wire.Peer_ExchangeServer, room *budget.Budget) error {
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	out := batch.NewQueue[*wire.Reply]()
+	peer := room.Caller(cancel)
+	defer peer.Close()
+	out := batch.NewQueue[leasedReply]()
 	go func() {
 		defer cancel()
 		var running batch.Running
@@ -32,13 +35,40 @@ func Exchange(node Node, stream wire.Peer_ExchangeServer) error {
 				callCtx, end := context.WithCancel(ctx)
 				running.Add(call.GetId(), end)
 				go func() {
-					out.Put(reply(callCtx, node, call))
+					lease := room.Lease(end)
+					answer := reply(budget.With(callCtx, lease), node, call)
+					lease.Await(peer)
+					out.Put(leasedReply{answer, lease})
 					running.End(call.GetId())
 				}()
 			}
 		}
 	}()
-	return out.Drain(ctx, func(replies []*wire.Reply) error { return stream.Send(&wire.Replies{Replies: replies}) })
+	sent := make(chan error, 1)
+	go func() { sent <- out.Drain(ctx, func(replies []leasedReply) error { return send(stream, replies) }) }()
+	select {
+	case err := <-sent:
+		return err
+	case <-ctx.Done(): // only returning ends a Send that the peer holds up
+		return ctx.Err()
+	}
+}
+
+type leasedReply struct {
+	*wire.Reply
+	lease *budget.Lease
+}
+
+func send(stream wire.Peer_ExchangeServer, replies []leasedReply) error {
+	message := &wire.Replies{Replies: make([]*wire.Reply, len(replies))}
+	for i, each := range replies {
+		message.Replies[i] = each.Reply
+	}
+	err := stream.Send(message)
+	for _, each := range replies {
+		each.lease.Close()
+	}
+	return err
 }
 
 func reply(ctx context.Context, node Node, call *wire.Call) *wire.Reply {
@@ -49,6 +79,9 @@ func reply(ctx context.Context, node Node, call *wire.Call) *wire.Reply {
 	result, err := node.Call(ctx, call)
 	if redirect, ok := errors.AsType[*Redirect](err); ok {
 		return &wire.Reply{Id: call.GetId(), Failure: redirect.Reason, Leader: redirect.Leader}
+	}
+	if err := count(ctx, call, result); err != nil {
+		return &wire.Reply{Id: call.GetId(), Failure: err.Error()}
 	}
 	return &wire.Reply{Id: call.GetId(), Result: result}
 }

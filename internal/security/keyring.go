@@ -15,6 +15,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,7 @@ type Config struct {
 type Keyring struct {
 	config      Config
 	node        string
+	loading     sync.Mutex // or an older reading could be stored last
 	credentials atomic.Pointer[credentials]
 	tokens      atomic.Pointer[tokens]
 }
@@ -49,7 +51,14 @@ func Open(config Config, node string) (*Keyring, error) {
 		return nil, errors.New("--tls-cert, --tls-key and --tls-ca go together; decree-node certs makes all three")
 	}
 	k := &Keyring{config: config, node: node}
-	return k, errors.Join(k.loadCredentials(), k.loadTokens())
+	return k, k.Load()
+}
+
+// Load reads the files. What does not load stays as it was.
+func (k *Keyring) Load() error {
+	k.loading.Lock()
+	defer k.loading.Unlock()
+	return errors.Join(k.loadCredentials(), k.loadTokens())
 }
 
 // HasTLS reports whether all ports speak TLS.
@@ -71,7 +80,7 @@ func (k *Keyring) Watch(ctx context.Context, logger *slog.Logger) {
 	// A failure counts when it is seen twice, since a certificate and its key are not replaced at once.
 	for last, reported := "", ""; (k.HasTLS() || k.HasTokens()) && pace.Pause(ctx, reloadPoll); {
 		failure, expiry, before := "", k.Expiry(), k.tokens.Load()
-		if err := errors.Join(k.loadCredentials(), k.loadTokens()); err != nil {
+		if err := k.Load(); err != nil {
 			failure = err.Error()
 		}
 		if !k.Expiry().Equal(expiry) {

@@ -116,6 +116,7 @@ func (f *front) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.
 		if err := allow(roleOf(ctx), security.Write); err != nil {
 			return nil, err
 		}
+		callOf(ctx).changes = true
 	}
 	return f.DecreeServer.Execute(ctx, request)
 }
@@ -126,6 +127,9 @@ func (f *front) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*
 		if err := allow(roleOf(ctx), security.Admin); err != nil {
 			return nil, err
 		}
+	}
+	if err := parse(ctx, request); err != nil {
+		return nil, err
 	}
 	return f.DecreeServer.SteerSaga(ctx, request)
 }

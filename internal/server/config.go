@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -50,6 +51,9 @@ type Config struct {
 	SlowClient  time.Duration
 
 	Shape Shape
+
+	// Reload has the node read its files again.
+	Reload <-chan os.Signal
 }
 
 func (c Config) checkLimits() error {

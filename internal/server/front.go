@@ -15,6 +15,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -25,6 +27,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/faults"
 	gateway "github.com/decree/decree/internal/gateway"
 	"github.com/decree/decree/internal/pace"
@@ -54,6 +57,7 @@ type front struct {
 	closing chan struct{} // closed when it takes no more calls
 
 	keys         *security.Keyring
+	budget       *budget.Budget
 	slowClient   time.Duration
 	onlyLoopback bool
 	sameOrigin   *http.CrossOriginProtection
@@ -63,13 +67,18 @@ type front struct {
 	health *health.Server
 }
 
-type clusterDoor struct{ api.ClusterServer }
+type clusterDoor struct {
+	api.ClusterServer
+	budget *budget.Budget
+}
 
-func newFront(ctx context.Context, config Config, keys *security.Keyring, logger *slog.Logger) (*front, error) {
-	f := &front{ready: make(chan struct{}), closing: make(chan struct{}), health: health.NewServer(), keys: keys, slowClient: config.SlowClient,
+func newFront(ctx context.Context, config Config, keys *security.Keyring, memory *budget.Budget, logger *slog.Logger) (*front, error) {
+	f := &front{ready: make(chan struct{}), closing: make(chan struct{}), health: health.NewServer(), keys: keys, budget: memory, slowClient: config.SlowClient,
 		onlyLoopback: private(config.HTTP) && !keys.HasTokens(), sameOrigin: http.NewCrossOriginProtection()}
 	options := []grpc.ServerOption{grpc.InTapHandle(f.admit), grpc.UnaryInterceptor(f.intercept), grpc.StreamInterceptor(f.interceptStream),
-		grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
+		grpc.MaxRecvMsgSize(maxHeaderBytes), // for what gRPC reads itself, uncounted: health checks and the like
+		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(headerTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{Time: idleTimeout, Timeout: f.slowClient}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: api.PingInterval / 2, PermitWithoutStream: true}),
 		grpc.NumStreamWorkers(streamWorkers), grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow)}
@@ -77,16 +86,17 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 		options = append(options, grpc.Creds(credentials.NewTLS(keys.ForClients())))
 	}
 	f.grpc = grpc.NewServer(options...)
-	api.RegisterDecreeServer(f.grpc, f)
-	f.cluster.ClusterServer = api.UnimplementedClusterServer{}
-	api.RegisterClusterServer(f.grpc, &f.cluster)
+	f.grpc.RegisterService(f.counted(api.Decree_ServiceDesc), f)
+	f.cluster = clusterDoor{api.UnimplementedClusterServer{}, memory}
+	f.grpc.RegisterService(f.counted(api.Cluster_ServiceDesc), &f.cluster)
 	api.RegisterMultiplexerServer(f.grpc, multiplexer{front: f})
 	grpc_health_v1.RegisterHealthServer(f.grpc, f.health)
 	f.setHealth(false)
 	reflection.Register(f.grpc)
 
 	routes := runtime.NewServeMux(runtime.WithDisablePathLengthFallback(), runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
-		MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}}))
+		MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}}),
+		runtime.WithForwardResponseOption(beforeJSON), runtime.WithErrorHandler(explainOverHTTP))
 	mux := http.NewServeMux()
 	mux.HandleFunc("/v1/", func(w http.ResponseWriter, r *http.Request) {
 		if !f.isReady() {
@@ -103,7 +113,7 @@ func newFront(ctx context.Context, config Config, keys *security.Keyring, logger
 		<-f.ready
 		return f.member.digests()
 	})
-	f.http = &http.Server{Handler: f.guard(http.MaxBytesHandler(f.observe(mux), api.MaxMessageBytes)), TLSConfig: keys.ForClients(),
+	f.http = &http.Server{Handler: f.guard(f.count(f.observe(mux))), ConnContext: withConn, TLSConfig: keys.ForClients(),
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, f.slowClient), ReadTimeout: f.slowClient,
 		WriteTimeout: longestCall + 2*f.slowClient, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug)} // failed handshakes, mostly
@@ -139,7 +149,15 @@ func refuse(w http.ResponseWriter, code int, err error) {
 	_, _ = w.Write(body)                                      // the caller has left
 }
 
+// arrival ends a gRPC call whose body is late.
+type arrival struct {
+	timer  *time.Timer
+	cancel func()
+}
+
 type arrivalKey struct{}
+
+func arrivalOf(ctx context.Context) arrival { return ctx.Value(arrivalKey{}).(arrival) }
 
 func authorization(header metadata.MD) string {
 	if values := header["authorization"]; len(values) == 1 {
@@ -157,17 +175,11 @@ func (f *front) admit(ctx context.Context, info *tap.Info) (context.Context, err
 		return ctx, err
 	}
 	ctx, cancel := context.WithCancel(withRole(ctx, role))
-	return context.WithValue(ctx, arrivalKey{}, time.AfterFunc(f.slowClient, cancel)), nil
-}
-
-func arrived(ctx context.Context) {
-	if timer, ok := ctx.Value(arrivalKey{}).(*time.Timer); ok {
-		timer.Stop()
-	}
+	return context.WithValue(ctx, arrivalKey{}, arrival{time.AfterFunc(f.slowClient, cancel), cancel}), nil
 }
 
 func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	arrived(ctx)
+	arrivalOf(ctx).timer.Stop()
 	meant := metadata.ValueFromIncomingContext(ctx, api.ClusterHeader)
 	switch {
 	case info.FullMethod == grpc_health_v1.Health_Check_FullMethodName && f.misdirected(meant):
@@ -175,28 +187,30 @@ func (f *front) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	case info.Server == f.health:
 		return handle(ctx, request)
 	}
-	var response any
-	trailer, err := metadata.MD{}, f.turnAway(meant)
-	if err == nil {
-		if response, err = handle(ctx, request); len(meant) == 0 {
-			trailer.Set(api.ClusterHeader, f.clusterID())
-		}
+	if err := f.turnAway(meant); err != nil {
+		return nil, err
 	}
-	if err != nil && status.Code(err) != codes.DeadlineExceeded {
-		trailer.Set(api.RefusedTrailer, "true")
+	if len(meant) == 0 {
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(api.ClusterHeader, f.clusterID())) // the caller has left
 	}
-	if trailerErr := grpc.SetTrailer(ctx, trailer); trailerErr != nil {
-		return nil, errors.Join(err, trailerErr)
+	return handle(ctx, request)
+}
+
+// markRefusal tells a gRPC caller that an error is the node's own, and that the call changed nothing.
+func markRefusal(ctx context.Context, err error) error {
+	if status.Code(err) != codes.DeadlineExceeded {
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(api.RefusedTrailer, "true")) // the caller has left
 	}
-	return response, err
+	return err
 }
 
 func (f *front) interceptStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	arrived(stream.Context())
+	arrivalOf(stream.Context()).timer.Stop()
 	meant := metadata.ValueFromIncomingContext(stream.Context(), api.ClusterHeader)
 	if err := f.turnAway(meant); err != nil && strings.HasPrefix(info.FullMethod, "/decree.") {
 		return err
 	}
+	_ = grpc.SetSendCompressor(stream.Context(), encoding.Identity) // see outgoing; it fails only once the header is out
 	return handle(server, stream)
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/budget"
 )
 
 // Limits on callers, which keep a few slow or careless ones from using a node up.
@@ -31,12 +32,13 @@ const (
 type limitedListener struct {
 	net.Listener
 	room   atomic.Int64
+	budget *budget.Budget
 	open   context.Context
 	closed context.CancelFunc
 }
 
-func limit(listener net.Listener, connections int) net.Listener {
-	l := &limitedListener{Listener: listener}
+func limit(listener net.Listener, connections int, memory *budget.Budget) net.Listener {
+	l := &limitedListener{Listener: listener, budget: memory}
 	l.open, l.closed = context.WithCancel(context.Background())
 	l.room.Store(int64(connections))
 	return l
@@ -50,6 +52,7 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		counted := &countedConn{Conn: conn, port: l.open, release: sync.OnceFunc(func() { l.room.Add(1) })}
+		counted.caller = l.budget.Caller(counted.hangUp)
 		if l.room.Add(-1) >= 0 {
 			return counted, nil
 		}
@@ -67,8 +70,20 @@ type countedConn struct {
 	net.Conn
 	port    context.Context
 	release func()
+	caller  *budget.Caller
 	spare   atomic.Pointer[func() bool] // set during a handshake
 }
+
+// connAddress leads from a call to its connection, through TLS and gRPC.
+type connAddress struct {
+	net.Addr
+	conn *countedConn
+}
+
+func (c *countedConn) RemoteAddr() net.Addr { return connAddress{c.Conn.RemoteAddr(), c} }
+
+// hangUp is the only way to take back what gRPC has queued for a caller that does not read.
+func (c *countedConn) hangUp() { _ = c.Close() } // the client finds out
 
 // SetDeadline is called around a handshake, and only then. A gRPC server does not stop
 // until every handshake has ended, so those that are under way end with the listener.
@@ -90,5 +105,6 @@ func (*countedConn) forget(spare *func() bool) {
 func (c *countedConn) Close() error {
 	c.forget(c.spare.Swap(nil))
 	c.release()
+	c.caller.Close()
 	return c.Conn.Close()
 }

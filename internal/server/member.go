@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
@@ -32,6 +33,7 @@ type member struct {
 	catalog       *database.Catalog
 	databases     dburl.Databases
 	caller        *callout.Caller
+	budget        *budget.Budget
 	logger        *slog.Logger
 
 	config  Config
@@ -57,7 +59,7 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 	identity := n.dir.identity.Load()
 	charter := identity.GetCharter()
 	m := &member{config: n.config, dir: n.dir, book: n.book, fail: n.fail, resources: route.Local{},
-		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, logger: n.logger}
+		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	var err error

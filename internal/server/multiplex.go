@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/pace"
 )
 
@@ -23,12 +24,7 @@ import (
 // rest are refused quickly. A client that reads no replies is read no further.
 const maxUnanswered = 1 << 13
 
-// maxBacklogBytes of replies that a client has not read end its stream.
-const maxBacklogBytes = 256 << 20
-
 const decreeMethods = "/decree.v1.Decree/"
-
-var errUnsayable = errors.New("the answer cannot be encoded")
 
 // multiplexer implements api.MultiplexerServer.
 type multiplexer struct {
@@ -41,31 +37,30 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(stream.Context())
-	defer cancel()
-	header, _ := metadata.FromIncomingContext(ctx)
-	e := &exchange{hangUp: cancel, front: m.front, out: batch.NewQueue[*api.Replies_Reply](),
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	conn := connOf(ctx)
+	e := &exchange{front: m.front, conn: conn, caller: m.front.budget.Caller(conn.hangUp), out: batch.NewQueue[leasedReply](),
 		unanswered: make(chan struct{}, maxUnanswered), idle: make(chan func())}
+	defer e.caller.Close()
 	go func() {
-		defer cancel()
 		defer close(e.idle)
-		for calls, err := stream.Recv(); err == nil; calls, err = stream.Recv() {
-			// The token may have been withdrawn since the stream began.
-			ctx := withRole(ctx, m.front.keys.RoleOf(authorization(header)))
-			for _, call := range calls.GetCalls() {
-				e.take(ctx, call)
+		header, _ := metadata.FromIncomingContext(ctx)
+		for ctx.Err() == nil {
+			if err := e.receive(ctx, authorization(header)); err != nil {
+				cancel(err)
 			}
 		}
 	}()
 	sent := make(chan error, 1)
 	go func() {
-		sent <- e.out.Drain(ctx, func(replies []*api.Replies_Reply) error { return e.send(stream, replies) })
+		sent <- e.out.Drain(ctx, func(replies []leasedReply) error { return e.send(stream, replies) })
 	}()
 	select {
 	case err := <-sent:
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	case <-ctx.Done(): // only returning ends a Send that the client holds up
-		return ctx.Err()
+		return context.Cause(ctx)
 	case <-m.front.closing:
 	}
 	for alive := true; alive && len(e.unanswered) > 0; {
@@ -74,26 +69,62 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 	return errClosing
 }
 
-func (e *exchange) send(stream api.Multiplexer_ExchangeServer, replies []*api.Replies_Reply) error {
-	defer time.AfterFunc(e.front.slowClient, e.hangUp).Stop()
-	err := stream.Send(&api.Replies{Replies: replies})
-	for _, reply := range replies {
-		e.backlog.Add(-int64(len(reply.GetResponse())))
-		<-e.unanswered
-	}
-	return err
-}
-
 // exchange is one client's stream.
 type exchange struct {
 	front      *front
-	backlog    atomic.Int64 // bytes of replies that wait to be sent
-	out        *batch.Queue[*api.Replies_Reply]
+	conn       *countedConn
+	caller     *budget.Caller // of the replies in out
+	out        *batch.Queue[leasedReply]
 	running    batch.Running
 	unanswered chan struct{}
 	idle       chan func() // workers wait here, with stacks that are grown already
 	workers    int
-	hangUp     func()
+}
+
+type leasedReply struct {
+	*api.Replies_Reply
+	lease *budget.Lease
+}
+
+// receive starts the calls of the next message. One that has no room ends the stream, since its calls' ids are unread.
+func (e *exchange) receive(ctx context.Context, authorization string) error {
+	m, err := nextMessage(ctx)
+	if errors.Is(err, io.EOF) {
+		return context.Canceled
+	} else if err != nil {
+		return err
+	}
+	c, calls := call{Lease: e.front.budget.Lease(func() {})}, &api.Calls{}
+	defer c.Close()
+	c.Await(e.caller) // also while take waits for the client to read
+	if err := c.receive(m, calls); err != nil {
+		return err
+	}
+	// The token may have been withdrawn since the stream began.
+	ctx = withRole(ctx, e.front.keys.RoleOf(authorization))
+	for _, call := range calls.GetCalls() {
+		e.take(ctx, call)
+	}
+	return nil
+}
+
+func (e *exchange) send(stream api.Multiplexer_ExchangeServer, replies []leasedReply) error {
+	defer time.AfterFunc(e.front.slowClient, e.conn.hangUp).Stop()
+	message, leases := &api.Replies{Replies: make([]*api.Replies_Reply, len(replies))}, make([]*budget.Lease, len(replies))
+	for i, reply := range replies {
+		message.Replies[i], leases[i] = reply.Replies_Reply, reply.lease
+	}
+	data, err := proto.Marshal(message)
+	for _, reply := range replies {
+		reply.Response = nil // its lease is for the copy now
+	}
+	if err == nil {
+		err = stream.SendMsg(outgoing(stream.Context(), e.conn, data, leases...))
+	}
+	for range replies {
+		<-e.unanswered
+	}
+	return err
 }
 
 func (e *exchange) take(ctx context.Context, call *api.Calls_Call) {
@@ -108,19 +139,23 @@ func (e *exchange) take(ctx context.Context, call *api.Calls_Call) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(call.GetTimeoutNs()))
 	e.running.Add(call.GetId(), cancel)
-	job := func() {
-		response, err := e.answer(ctx, call)
-		e.running.End(call.GetId())
-		if errors.Is(err, errUnsayable) {
-			return
-		}
-		if e.backlog.Add(int64(len(response))) > maxBacklogBytes {
-			e.hangUp()
-			return
-		}
+	id, needs := call.GetId(), needed(decreeMethods+call.GetMethod())
+	ctx, c := e.front.newCall(ctx, cancel, needs)
+	finish := func(response []byte, err error) {
+		e.running.End(id)
 		failure := status.Convert(err)
-		e.out.Put(&api.Replies_Reply{Id: call.GetId(), Response: response, Code: uint32(failure.Code()), Message: failure.Message()})
+		if err != nil {
+			_ = c.Resize(budget.Slight) // there is nothing left to refuse
+		}
+		c.Await(e.caller)
+		e.out.Put(leasedReply{&api.Replies_Reply{Id: id, Response: response, Code: uint32(failure.Code()), Message: failure.Message()}, c.Lease})
 	}
+	// From here on the message's lease no longer covers the request.
+	if err := cmp.Or(allow(roleOf(ctx), needs), c.afford(len(call.GetRequest()), nil)); err != nil {
+		finish(nil, err)
+		return
+	}
+	job := func() { finish(e.answer(ctx, c, call)) }
 	select {
 	case e.idle <- job:
 	default:
@@ -137,28 +172,18 @@ func (e *exchange) work(job func(), stay bool) {
 	}
 }
 
-func (e *exchange) answer(ctx context.Context, call *api.Calls_Call) ([]byte, error) {
+func (e *exchange) answer(ctx context.Context, c *call, call *api.Calls_Call) ([]byte, error) {
 	methods := api.Decree_ServiceDesc.Methods
 	at := slices.IndexFunc(methods, func(m grpc.MethodDesc) bool { return m.MethodName == call.GetMethod() })
 	if at < 0 {
 		return nil, status.Errorf(codes.Unimplemented, "there is no method %.40q", call.GetMethod())
 	}
-	if err := cmp.Or(allow(roleOf(ctx), needed(decreeMethods+call.GetMethod())), e.front.shut()); err != nil {
+	if err := e.front.shut(); err != nil {
 		return nil, err
 	}
-	response, err := methods[at].Handler(e.front, ctx, func(request any) error {
-		if err := proto.Unmarshal(call.GetRequest(), request.(proto.Message)); err != nil {
-			return status.Error(codes.InvalidArgument, err.Error())
-		}
-		return nil
-	}, nil)
-	if err != nil {
+	response, err := methods[at].Handler(e.front, ctx, func(request any) error { return c.decode(call.GetRequest(), request.(proto.Message)) }, nil)
+	if err := c.explain(err); err != nil {
 		return nil, err
 	}
-	data, err := proto.Marshal(response.(proto.Message))
-	if err != nil {
-		e.hangUp() // a status would say that nothing changed
-		return nil, errUnsayable
-	}
-	return data, nil
+	return c.encode(response.(proto.Message))
 }

@@ -41,6 +41,8 @@ func (f *front) observe(mux *http.ServeMux) http.Handler {
 	watcher, cluster := monitor.New(f.monitored, f.healthy), prometheus.NewRegistry()
 	cluster.MustRegister(watcher, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "decree_certificate_expiry_timestamp_seconds",
 		Help: "When this node's certificate expires, or 0 if it has none."}, func() float64 { return float64(max(0, f.keys.Expiry().Unix())) }))
+	cluster.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "decree_memory_budget_used_bytes",
+		Help: "What requests and unsent replies take of this node's memory budget."}, func() float64 { return float64(f.budget.Used()) }))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, cluster}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	dashboard.Mount(mux, watcher)
 	return tracing.Handler(mux)

@@ -89,7 +89,7 @@ func (s peerService) Exchange(stream wire.Peer_ExchangeServer) error {
 	if err != nil {
 		return err
 	}
-	return route.Exchange(m, stream)
+	return route.Exchange(m, stream, m.budget)
 }
 
 // Introduce implements wire.FoundingServer.

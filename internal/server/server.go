@@ -18,6 +18,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
 	"github.com/decree/decree/internal/replica"
@@ -35,7 +36,7 @@ const (
 func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 	life, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	n := &node{config: config, logger: logger, fail: fail}
+	n := &node{config: config, logger: logger, fail: fail, budget: budget.New()}
 	err := n.run(life)
 	if life.Err() != nil {
 		err = context.Cause(life)
@@ -60,6 +61,7 @@ type node struct {
 	config  Config
 	logger  *slog.Logger
 	fail    func(error)
+	budget  *budget.Budget
 	closers []io.Closer
 	dir     *dataDir
 	book    *book
@@ -92,6 +94,7 @@ func (n *node) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	go n.reload(ctx, keys.Load, caller.Reload)
 	// The ports come first, so that a busy one leaves no directory behind.
 	ports, err := n.listen(ctx, peerListen)
 	if err != nil {
@@ -106,7 +109,7 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	n.closers = append(n.closers, founder)
-	if n.front, err = newFront(ctx, n.config, keys, n.logger); err != nil {
+	if n.front, err = newFront(ctx, n.config, keys, n.budget, n.logger); err != nil {
 		return err
 	}
 	peerServer := newPeerServer(founder, &n.member)
@@ -155,7 +158,7 @@ func (n *node) listen(ctx context.Context, peerAddress string) (p ports, _ error
 			return p, fmt.Errorf("%s: %w", port.flag, err)
 		}
 		n.closers = append(n.closers, listener)
-		*port.listener = limit(listener, port.connections)
+		*port.listener = limit(listener, port.connections, n.budget)
 	}
 	return p, nil
 }

@@ -67,3 +67,24 @@ func (t *trial) scan(op *wire.Op) *wire.Found {
 	t.newest = max(t.newest, t.store.lastDeletion(seen))
 	return page.Found
 }
+
+// ScansOver reports whether the scans among the operations would return more than so many committed keys.
+func (s *State) ScansOver(keys int, ops []*wire.Op) bool {
+	for _, op := range ops {
+		if op.GetKind() != wire.Op_SCAN {
+			continue
+		}
+		seen, found := span{prefix: op.GetKey(), after: op.GetAfter()}, 0
+		s.data.items.Ascend(seen.start(), func(key string, _ item) bool {
+			if !seen.reaches(key) {
+				return false
+			}
+			found++
+			return found <= keys && found != int(op.GetLimit())
+		})
+		if keys -= found; keys < 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -39,9 +39,15 @@ func Main(run func() int) int {
 	return status
 }
 
+// Race reports whether the test has the race detector.
+func Race() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // NodeBinary builds decree-node once, with fault hooks, and with the race detector if the test has it.
 var NodeBinary = sync.OnceValues(func() (string, error) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Race() {
 		return localcluster.BuildNode(context.Background(), binDir, "-race")
 	}
 	return localcluster.BuildNode(context.Background(), binDir)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/wire"
@@ -22,6 +23,8 @@ import (
 const (
 	// maxWaiters bounds the queue, which every Prepare searches.
 	maxWaiters = 4096
+	// narrowScan is the most keys that scans return without waiting for a turn.
+	narrowScan = 128
 	// leadershipCheck is how soon a waiter finds out that its leader is cut off.
 	leadershipCheck = 250 * time.Millisecond
 )
@@ -43,6 +46,7 @@ type waiter struct {
 // admit calls try until no lock blocks it, or patience runs out.
 func (l *Leader) admit(ctx context.Context, w *waiter, patience *wire.Patience, try func() (*wire.Result, error)) (*wire.Result, error) {
 	defer l.queue.leave(w)
+	try = l.inTurn(ctx, w.ops, try)
 	for start := time.Now(); ; {
 		blocked, changed := l.queue.ahead(w)
 		if blocked == nil && w.gone != nil {
@@ -68,6 +72,25 @@ func (l *Leader) admit(ctx context.Context, w *waiter, patience *wire.Patience, 
 				return nil, err
 			}
 		}
+	}
+}
+
+// inTurn has broad scans take turns, since a page is counted toward the budget only once it exists.
+func (l *Leader) inTurn(ctx context.Context, ops []*wire.Op, try func() (*wire.Result, error)) func() (*wire.Result, error) {
+	if !slices.ContainsFunc(ops, func(op *wire.Op) bool { return op.GetKind() == wire.Op_SCAN }) {
+		return try
+	}
+	return func() (*wire.Result, error) {
+		var broad bool
+		l.state.View(func(s *shard.State) { broad = s.ScansOver(narrowScan, ops) })
+		if lease := budget.From(ctx); broad && lease != nil {
+			done, err := lease.Build(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer done()
+		}
+		return try()
 	}
 }
 
