@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,7 +38,10 @@ process id, so that you can kill one, and the command that starts it again.`,
 				options.Args = append(options.Args, "--resource", resource)
 			}
 			if options.Binary, err = os.Executable(); err == nil {
-				err = runLocal(command.Context(), options)
+				// The nodes outlive a terminal that closes, unless this stops them.
+				ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGHUP)
+				defer stop()
+				err = runLocal(ctx, options)
 			}
 			if err != nil {
 				return runError{err}

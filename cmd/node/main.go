@@ -24,15 +24,17 @@ import (
 const (
 	exitError = 1
 	exitUsage = 2
+	// exitSettings is EX_CONFIG. A panic exits with 2, and a supervisor has to tell the two apart.
+	exitSettings = 78
 )
 
 // runError is a failure after the command line was understood.
 type runError struct{ error }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal does not wait for the node to drain
-	err := rootCommand().ExecuteContext(ctx)
+	command, err := rootCommand().ExecuteContextC(ctx)
 	stop()
 	if err == nil {
 		return
@@ -41,7 +43,10 @@ func main() {
 	if _, ran := errors.AsType[runError](err); ran {
 		os.Exit(exitError)
 	}
-	os.Exit(exitUsage)
+	if command.HasParent() {
+		os.Exit(exitUsage)
+	}
+	os.Exit(exitSettings)
 }
 
 func rootCommand() *cobra.Command {
@@ -57,7 +62,8 @@ func rootCommand() *cobra.Command {
 A cluster is founded once, when every node in --peers is up. The flags marked
 "founding" must then be the same on all of them, and cannot change later.
 A node that "decree member add" has invited joins the cluster of its --peers.
-SIGTERM hands this node's leaderships over, and lets its requests finish.`,
+SIGTERM hands this node's leaderships over, and lets its requests finish.
+SIGHUP has it read its certificates, tokens and service key again.`,
 		Example: `  decree-node
   decree-node local --nodes 3
   decree-node --config /etc/decree/decree.toml`,
@@ -66,6 +72,9 @@ SIGTERM hands this node's leaderships over, and lets its requests finish.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		RunE: func(command *cobra.Command, _ []string) error {
+			hangUps := make(chan os.Signal, 1)
+			signal.Notify(hangUps, syscall.SIGHUP)
+			config.Reload = hangUps
 			if err := applyConfigFile(command.Flags(), configFile); err != nil {
 				return err
 			}
