@@ -7,8 +7,10 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/roster"
@@ -51,22 +53,29 @@ func (o Objection) Error() string { return string(o) }
 // it asks for none. A change counts only against the roster that it was chosen for.
 func Change(ctx context.Context, router *route.Router, choose func(*wire.Roster) (*wire.Reshape, error)) (*wire.Roster, error) {
 	latest, err := Latest(ctx, router)
+	var doubt error
 	for err == nil {
 		var change *wire.Reshape
 		if change, err = choose(latest); change == nil || err != nil {
 			break
 		}
 		change.Version = latest.GetVersion()
-		var answer *wire.RosterAnswer
-		if answer, err = reshape(ctx, router, change); err != nil {
-			break
+		result, newDoubt, failure := router.Change(ctx, &wire.Call{Group: route.Coordinator,
+			Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Reshape{Reshape: change}}}})
+		if failure != nil {
+			return latest, failure
 		}
+		answer := result.GetRoster()
+		doubt = cmp.Or(doubt, newDoubt)
 		if latest = answer.GetRoster(); answer.GetObjection() == "" {
 			break
 		}
 		if answer.GetObjection() != roster.Outdated {
 			err = Objection(answer.GetObjection())
 		}
+	}
+	if objection, refused := errors.AsType[Objection](err); refused && doubt != nil {
+		return latest, fmt.Errorf("%w, and the next was refused: %s", doubt, string(objection))
 	}
 	return latest, err
 }

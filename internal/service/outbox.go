@@ -19,12 +19,14 @@ func (s *Service) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.O
 		return nil, err
 	}
 	defer done()
-	result, err := s.Router.Call(ctx, outbox.Call(call))
+	result, doubt, err := s.Router.Change(ctx, outbox.Call(call))
 	switch objection := result.GetOutbox().GetObjection(); {
 	case err != nil && call.GetList():
 		return nil, unavailable(err)
 	case err != nil:
 		return nil, unsettled(err)
+	case objection != "" && doubt != nil:
+		return nil, maybeDone(doubt, objection)
 	case objection == coordinator.NoSuchRelay(call.GetRemove()+call.GetRetry().GetRelay()+call.GetDeadLetter().GetRelay()):
 		return nil, status.Error(codes.NotFound, objection)
 	case objection != "":

@@ -145,12 +145,15 @@ func (s *Service) administer(ctx context.Context, command *wire.Command) error {
 		return err
 	}
 	defer done()
-	result, err := s.Router.Command(ctx, route.Coordinator, command)
-	if err != nil {
+	result, doubt, err := s.Router.Change(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Command{Command: command}})
+	switch objection := result.GetRuling().GetObjection(); {
+	case err != nil:
 		return unsettled(err)
-	}
-	if objection := result.GetRuling().GetObjection(); objection != "" {
+	case objection == "":
+		return nil
+	case doubt != nil:
+		return maybeDone(doubt, objection)
+	default:
 		return status.Error(codes.FailedPrecondition, objection)
 	}
-	return nil
 }

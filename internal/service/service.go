@@ -138,3 +138,8 @@ func unavailable(err error) error { return status.Error(codes.Unavailable, err.E
 func unsettled(err error) error {
 	return status.Errorf(codes.DeadlineExceeded, "%v; the change may yet take effect", err)
 }
+
+// maybeDone is for an objection that may be to the work of the node's own first try.
+func maybeDone(doubt error, objection string) error {
+	return status.Errorf(codes.DeadlineExceeded, "%v, and may have made the change; the next was refused: %s", doubt, objection)
+}
