@@ -127,6 +127,16 @@ func (l *Lease) Await(caller *Caller) {
 	}
 }
 
+// Progress notes that the caller is slow, but has not stalled.
+func (l *Lease) Progress() {
+	l.budget.mu.Lock()
+	defer l.budget.mu.Unlock()
+	if l.caller != nil {
+		l.since = time.Now()
+		l.budget.waiting.MoveToBack(l.place)
+	}
+}
+
 // Resume ends an Await.
 func (l *Lease) Resume() {
 	l.budget.mu.Lock()

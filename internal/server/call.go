@@ -57,6 +57,9 @@ func (c *call) readBody(body io.Reader, length int) (data []byte, _ error) {
 			}
 			data = append(make([]byte, 0, size), data...)
 		}
+		if len(data) > 0 {
+			c.Progress()
+		}
 		n, err := body.Read(data[len(data):cap(data)])
 		switch data = data[:len(data)+n]; {
 		case len(data) > api.MaxMessageBytes:

@@ -77,7 +77,7 @@ type message struct {
 }
 
 func (m *message) Read(p []byte) (int, error) {
-	const most = 256 << 10 // in gRPC's buffers at a time
+	const most = 16 << 10 // a frame, so that each counts as progress
 	if m.left == 0 {
 		return 0, io.EOF
 	}
@@ -104,6 +104,7 @@ func (c *call) receive(m *message, request proto.Message) (err error) {
 	if err != nil {
 		return err
 	}
+	c.Resume() // decoding is the node's own time
 	return c.decode(data, request)
 }
 
@@ -121,6 +122,7 @@ func (c *call) receiveOnly(ctx context.Context, from *countedConn, request proto
 	if err != nil {
 		return err
 	}
+	c.Await(from.caller)
 	if err := m.stream.ReadMessageHeader(m.header[:]); !errors.Is(err, io.EOF) {
 		return status.Error(codes.InvalidArgument, "the call did not end after its one message")
 	}

@@ -96,10 +96,11 @@ func (e *exchange) receive(ctx context.Context, authorization string) error {
 	}
 	c, calls := call{Lease: e.front.budget.Lease(func() {})}, &api.Calls{}
 	defer c.Close()
-	c.Await(e.caller) // also while take waits for the client to read
+	c.Await(e.caller)
 	if err := c.receive(m, calls); err != nil {
 		return err
 	}
+	c.Await(e.caller) // take may wait for the client to read
 	// The token may have been withdrawn since the stream began.
 	ctx = withRole(ctx, e.front.keys.RoleOf(authorization))
 	for _, call := range calls.GetCalls() {
