@@ -102,8 +102,8 @@ const (
 	Cause_abandoned Cause = 11
 	// The caller aborted it.
 	Cause_cancelled Cause = 12
-	// Nothing is recorded under this name or id: it never arrived, is still
-	// under way, or is past its retention.
+	// No outcome is recorded under this name or id. A name is then free, and
+	// latest_attempt tells what is known of it.
 	Cause_no_record Cause = 13
 	// The name belongs to a request with other operations.
 	Cause_name_reused Cause = 14
@@ -333,7 +333,7 @@ func (x Heuristic_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Heuristic_Kind.Descriptor instead.
 func (Heuristic_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{39, 0}
+	return file_api_decree_proto_rawDescGZIP(), []int{40, 0}
 }
 
 type Operation struct {
@@ -1336,7 +1336,10 @@ type Answer struct {
 	// One for each scan.
 	Pages []*Page `protobuf:"bytes,9,rep,name=pages,proto3" json:"pages,omitempty"`
 	// For the request's branches. It is roll_back in a replayed commit of another request.
-	Verdict       *Verdict `protobuf:"varint,10,opt,name=verdict,proto3,enum=decree.v1.Verdict,oneof" json:"verdict,omitempty"`
+	Verdict *Verdict `protobuf:"varint,10,opt,name=verdict,proto3,enum=decree.v1.Verdict,oneof" json:"verdict,omitempty"`
+	// From GetOutcome, for a name that is free: a transaction that is open under
+	// it, or else the last attempt that aborted. Absent if neither is on record.
+	LatestAttempt *Attempt `protobuf:"bytes,11,opt,name=latest_attempt,json=latestAttempt,proto3" json:"latest_attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1441,6 +1444,84 @@ func (x *Answer) GetVerdict() Verdict {
 	return Verdict_wait
 }
 
+func (x *Answer) GetLatestAttempt() *Attempt {
+	if x != nil {
+		return x.LatestAttempt
+	}
+	return nil
+}
+
+// Attempt is one try under a name. Its abort is not the name's outcome, since another may commit.
+type Attempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id. That of an aborted one ends before the dot.
+	Transaction string `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
+	// If not, it has aborted, for this cause and reason.
+	Open          bool   `protobuf:"varint,2,opt,name=open,proto3" json:"open,omitempty"`
+	Cause         Cause  `protobuf:"varint,3,opt,name=cause,proto3,enum=decree.v1.Cause" json:"cause,omitempty"`
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attempt) Reset() {
+	*x = Attempt{}
+	mi := &file_api_decree_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attempt) ProtoMessage() {}
+
+func (x *Attempt) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
+func (*Attempt) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Attempt) GetTransaction() string {
+	if x != nil {
+		return x.Transaction
+	}
+	return ""
+}
+
+func (x *Attempt) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *Attempt) GetCause() Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return Cause_none
+}
+
+func (x *Attempt) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1462,7 +1543,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_api_decree_proto_msgTypes[11]
+	mi := &file_api_decree_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1555,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[11]
+	mi := &file_api_decree_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1568,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{11}
+	return file_api_decree_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Read) GetKey() string {
@@ -1572,7 +1653,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_api_decree_proto_msgTypes[12]
+	mi := &file_api_decree_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1665,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[12]
+	mi := &file_api_decree_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1678,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{12}
+	return file_api_decree_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Page) GetOperation() uint32 {
@@ -1638,7 +1719,7 @@ type BeginRequest struct {
 
 func (x *BeginRequest) Reset() {
 	*x = BeginRequest{}
-	mi := &file_api_decree_proto_msgTypes[13]
+	mi := &file_api_decree_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1731,7 @@ func (x *BeginRequest) String() string {
 func (*BeginRequest) ProtoMessage() {}
 
 func (x *BeginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[13]
+	mi := &file_api_decree_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1744,7 @@ func (x *BeginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginRequest.ProtoReflect.Descriptor instead.
 func (*BeginRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{13}
+	return file_api_decree_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BeginRequest) GetName() string {
@@ -1707,7 +1788,7 @@ type BeginResponse struct {
 
 func (x *BeginResponse) Reset() {
 	*x = BeginResponse{}
-	mi := &file_api_decree_proto_msgTypes[14]
+	mi := &file_api_decree_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1719,7 +1800,7 @@ func (x *BeginResponse) String() string {
 func (*BeginResponse) ProtoMessage() {}
 
 func (x *BeginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[14]
+	mi := &file_api_decree_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1732,7 +1813,7 @@ func (x *BeginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginResponse.ProtoReflect.Descriptor instead.
 func (*BeginResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{14}
+	return file_api_decree_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BeginResponse) GetTransaction() string {
@@ -1773,7 +1854,7 @@ type PrepareRequest struct {
 
 func (x *PrepareRequest) Reset() {
 	*x = PrepareRequest{}
-	mi := &file_api_decree_proto_msgTypes[15]
+	mi := &file_api_decree_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +1866,7 @@ func (x *PrepareRequest) String() string {
 func (*PrepareRequest) ProtoMessage() {}
 
 func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[15]
+	mi := &file_api_decree_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +1879,7 @@ func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
 func (*PrepareRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{15}
+	return file_api_decree_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PrepareRequest) GetTransaction() string {
@@ -1851,7 +1932,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_api_decree_proto_msgTypes[16]
+	mi := &file_api_decree_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +1944,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[16]
+	mi := &file_api_decree_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +1957,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{16}
+	return file_api_decree_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PrepareResponse) GetReceipt() string {
@@ -1932,7 +2013,7 @@ type TryRequest struct {
 
 func (x *TryRequest) Reset() {
 	*x = TryRequest{}
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2025,7 @@ func (x *TryRequest) String() string {
 func (*TryRequest) ProtoMessage() {}
 
 func (x *TryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[17]
+	mi := &file_api_decree_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2038,7 @@ func (x *TryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryRequest.ProtoReflect.Descriptor instead.
 func (*TryRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{17}
+	return file_api_decree_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TryRequest) GetTransaction() string {
@@ -2023,7 +2104,7 @@ type TryResponse struct {
 
 func (x *TryResponse) Reset() {
 	*x = TryResponse{}
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2116,7 @@ func (x *TryResponse) String() string {
 func (*TryResponse) ProtoMessage() {}
 
 func (x *TryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[18]
+	mi := &file_api_decree_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2129,7 @@ func (x *TryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryResponse.ProtoReflect.Descriptor instead.
 func (*TryResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{18}
+	return file_api_decree_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TryResponse) GetReceipt() string {
@@ -2084,7 +2165,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2177,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[19]
+	mi := &file_api_decree_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2190,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{19}
+	return file_api_decree_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RenewRequest) GetTransaction() string {
@@ -2136,7 +2217,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2229,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[20]
+	mi := &file_api_decree_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2242,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{20}
+	return file_api_decree_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RenewResponse) GetEnded() *Answer {
@@ -2181,7 +2262,7 @@ type CommitRequest struct {
 
 func (x *CommitRequest) Reset() {
 	*x = CommitRequest{}
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2274,7 @@ func (x *CommitRequest) String() string {
 func (*CommitRequest) ProtoMessage() {}
 
 func (x *CommitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[21]
+	mi := &file_api_decree_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2287,7 @@ func (x *CommitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitRequest.ProtoReflect.Descriptor instead.
 func (*CommitRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{21}
+	return file_api_decree_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CommitRequest) GetTransaction() string {
@@ -2241,7 +2322,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2253,7 +2334,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[22]
+	mi := &file_api_decree_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2266,7 +2347,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{22}
+	return file_api_decree_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AbortRequest) GetSubject() isAbortRequest_Subject {
@@ -2340,7 +2421,7 @@ type GetResourceRequest struct {
 
 func (x *GetResourceRequest) Reset() {
 	*x = GetResourceRequest{}
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2352,7 +2433,7 @@ func (x *GetResourceRequest) String() string {
 func (*GetResourceRequest) ProtoMessage() {}
 
 func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[23]
+	mi := &file_api_decree_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2365,7 +2446,7 @@ func (x *GetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResourceRequest.ProtoReflect.Descriptor instead.
 func (*GetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{23}
+	return file_api_decree_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetResourceRequest) GetName() string {
@@ -2391,7 +2472,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2484,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[24]
+	mi := &file_api_decree_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2497,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{24}
+	return file_api_decree_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Resource) GetName() string {
@@ -2474,7 +2555,7 @@ type EnlistRequest struct {
 
 func (x *EnlistRequest) Reset() {
 	*x = EnlistRequest{}
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2567,7 @@ func (x *EnlistRequest) String() string {
 func (*EnlistRequest) ProtoMessage() {}
 
 func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[25]
+	mi := &file_api_decree_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2580,7 @@ func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnlistRequest.ProtoReflect.Descriptor instead.
 func (*EnlistRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{25}
+	return file_api_decree_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *EnlistRequest) GetTransaction() string {
@@ -2543,7 +2624,7 @@ type Enlistment struct {
 
 func (x *Enlistment) Reset() {
 	*x = Enlistment{}
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2636,7 @@ func (x *Enlistment) String() string {
 func (*Enlistment) ProtoMessage() {}
 
 func (x *Enlistment) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[26]
+	mi := &file_api_decree_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2649,7 @@ func (x *Enlistment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlistment.ProtoReflect.Descriptor instead.
 func (*Enlistment) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{26}
+	return file_api_decree_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Enlistment) GetBegin() []string {
@@ -2600,7 +2681,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2612,7 +2693,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[27]
+	mi := &file_api_decree_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2625,7 +2706,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{27}
+	return file_api_decree_proto_rawDescGZIP(), []int{28}
 }
 
 type Diagnosis struct {
@@ -2637,7 +2718,7 @@ type Diagnosis struct {
 
 func (x *Diagnosis) Reset() {
 	*x = Diagnosis{}
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2730,7 @@ func (x *Diagnosis) String() string {
 func (*Diagnosis) ProtoMessage() {}
 
 func (x *Diagnosis) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[28]
+	mi := &file_api_decree_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2743,7 @@ func (x *Diagnosis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnosis.ProtoReflect.Descriptor instead.
 func (*Diagnosis) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{28}
+	return file_api_decree_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Diagnosis) GetFindings() []*Finding {
@@ -2689,7 +2770,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2701,7 +2782,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[29]
+	mi := &file_api_decree_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2714,7 +2795,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{29}
+	return file_api_decree_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Finding) GetResource() string {
@@ -2775,7 +2856,7 @@ type DismissHeuristicsRequest struct {
 
 func (x *DismissHeuristicsRequest) Reset() {
 	*x = DismissHeuristicsRequest{}
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2868,7 @@ func (x *DismissHeuristicsRequest) String() string {
 func (*DismissHeuristicsRequest) ProtoMessage() {}
 
 func (x *DismissHeuristicsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[30]
+	mi := &file_api_decree_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2881,7 @@ func (x *DismissHeuristicsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissHeuristicsRequest.ProtoReflect.Descriptor instead.
 func (*DismissHeuristicsRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{30}
+	return file_api_decree_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DismissHeuristicsRequest) GetTransaction() string {
@@ -2818,7 +2899,7 @@ type DismissHeuristicsResponse struct {
 
 func (x *DismissHeuristicsResponse) Reset() {
 	*x = DismissHeuristicsResponse{}
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2830,7 +2911,7 @@ func (x *DismissHeuristicsResponse) String() string {
 func (*DismissHeuristicsResponse) ProtoMessage() {}
 
 func (x *DismissHeuristicsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[31]
+	mi := &file_api_decree_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2843,7 +2924,7 @@ func (x *DismissHeuristicsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DismissHeuristicsResponse.ProtoReflect.Descriptor instead.
 func (*DismissHeuristicsResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{31}
+	return file_api_decree_proto_rawDescGZIP(), []int{32}
 }
 
 type FinishHeldRequest struct {
@@ -2857,7 +2938,7 @@ type FinishHeldRequest struct {
 
 func (x *FinishHeldRequest) Reset() {
 	*x = FinishHeldRequest{}
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2869,7 +2950,7 @@ func (x *FinishHeldRequest) String() string {
 func (*FinishHeldRequest) ProtoMessage() {}
 
 func (x *FinishHeldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[32]
+	mi := &file_api_decree_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2882,7 +2963,7 @@ func (x *FinishHeldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishHeldRequest.ProtoReflect.Descriptor instead.
 func (*FinishHeldRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{32}
+	return file_api_decree_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FinishHeldRequest) GetTransaction() string {
@@ -2907,7 +2988,7 @@ type FinishHeldResponse struct {
 
 func (x *FinishHeldResponse) Reset() {
 	*x = FinishHeldResponse{}
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3000,7 @@ func (x *FinishHeldResponse) String() string {
 func (*FinishHeldResponse) ProtoMessage() {}
 
 func (x *FinishHeldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[33]
+	mi := &file_api_decree_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3013,7 @@ func (x *FinishHeldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishHeldResponse.ProtoReflect.Descriptor instead.
 func (*FinishHeldResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{33}
+	return file_api_decree_proto_rawDescGZIP(), []int{34}
 }
 
 type ForgetResourceRequest struct {
@@ -2946,7 +3027,7 @@ type ForgetResourceRequest struct {
 
 func (x *ForgetResourceRequest) Reset() {
 	*x = ForgetResourceRequest{}
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3039,7 @@ func (x *ForgetResourceRequest) String() string {
 func (*ForgetResourceRequest) ProtoMessage() {}
 
 func (x *ForgetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[34]
+	mi := &file_api_decree_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3052,7 @@ func (x *ForgetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResourceRequest.ProtoReflect.Descriptor instead.
 func (*ForgetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{34}
+	return file_api_decree_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ForgetResourceRequest) GetResource() string {
@@ -2996,7 +3077,7 @@ type ForgetResourceResponse struct {
 
 func (x *ForgetResourceResponse) Reset() {
 	*x = ForgetResourceResponse{}
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3008,7 +3089,7 @@ func (x *ForgetResourceResponse) String() string {
 func (*ForgetResourceResponse) ProtoMessage() {}
 
 func (x *ForgetResourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[35]
+	mi := &file_api_decree_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3021,7 +3102,7 @@ func (x *ForgetResourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResourceResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResourceResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{35}
+	return file_api_decree_proto_rawDescGZIP(), []int{36}
 }
 
 type GetOutcomeRequest struct {
@@ -3039,7 +3120,7 @@ type GetOutcomeRequest struct {
 
 func (x *GetOutcomeRequest) Reset() {
 	*x = GetOutcomeRequest{}
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3051,7 +3132,7 @@ func (x *GetOutcomeRequest) String() string {
 func (*GetOutcomeRequest) ProtoMessage() {}
 
 func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[36]
+	mi := &file_api_decree_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3064,7 +3145,7 @@ func (x *GetOutcomeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutcomeRequest.ProtoReflect.Descriptor instead.
 func (*GetOutcomeRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{36}
+	return file_api_decree_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetOutcomeRequest) GetSubject() isGetOutcomeRequest_Subject {
@@ -3123,7 +3204,7 @@ type ListTransactionsRequest struct {
 
 func (x *ListTransactionsRequest) Reset() {
 	*x = ListTransactionsRequest{}
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3216,7 @@ func (x *ListTransactionsRequest) String() string {
 func (*ListTransactionsRequest) ProtoMessage() {}
 
 func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[37]
+	mi := &file_api_decree_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3229,7 @@ func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
 func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{37}
+	return file_api_decree_proto_rawDescGZIP(), []int{38}
 }
 
 type ListTransactionsResponse struct {
@@ -3165,7 +3246,7 @@ type ListTransactionsResponse struct {
 
 func (x *ListTransactionsResponse) Reset() {
 	*x = ListTransactionsResponse{}
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3177,7 +3258,7 @@ func (x *ListTransactionsResponse) String() string {
 func (*ListTransactionsResponse) ProtoMessage() {}
 
 func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[38]
+	mi := &file_api_decree_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3190,7 +3271,7 @@ func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
 func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{38}
+	return file_api_decree_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
@@ -3230,7 +3311,7 @@ type Heuristic struct {
 
 func (x *Heuristic) Reset() {
 	*x = Heuristic{}
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3242,7 +3323,7 @@ func (x *Heuristic) String() string {
 func (*Heuristic) ProtoMessage() {}
 
 func (x *Heuristic) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[39]
+	mi := &file_api_decree_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3255,7 +3336,7 @@ func (x *Heuristic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heuristic.ProtoReflect.Descriptor instead.
 func (*Heuristic) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{39}
+	return file_api_decree_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Heuristic) GetTransaction() string {
@@ -3312,7 +3393,7 @@ type Transaction struct {
 
 func (x *Transaction) Reset() {
 	*x = Transaction{}
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3324,7 +3405,7 @@ func (x *Transaction) String() string {
 func (*Transaction) ProtoMessage() {}
 
 func (x *Transaction) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[40]
+	mi := &file_api_decree_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3337,7 +3418,7 @@ func (x *Transaction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
 func (*Transaction) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{40}
+	return file_api_decree_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Transaction) GetId() string {
@@ -3390,7 +3471,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3402,7 +3483,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[41]
+	mi := &file_api_decree_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3415,7 +3496,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{41}
+	return file_api_decree_proto_rawDescGZIP(), []int{42}
 }
 
 type Status struct {
@@ -3435,7 +3516,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3447,7 +3528,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[42]
+	mi := &file_api_decree_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3460,7 +3541,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{42}
+	return file_api_decree_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Status) GetCluster() string {
@@ -3519,7 +3600,7 @@ type ResourceStatus struct {
 
 func (x *ResourceStatus) Reset() {
 	*x = ResourceStatus{}
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3531,7 +3612,7 @@ func (x *ResourceStatus) String() string {
 func (*ResourceStatus) ProtoMessage() {}
 
 func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[43]
+	mi := &file_api_decree_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3544,7 +3625,7 @@ func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceStatus.ProtoReflect.Descriptor instead.
 func (*ResourceStatus) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{43}
+	return file_api_decree_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ResourceStatus) GetName() string {
@@ -3596,7 +3677,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +3689,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +3702,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{44}
+	return file_api_decree_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Group) GetName() string {
@@ -3671,7 +3752,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3683,7 +3764,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3696,7 +3777,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{45}
+	return file_api_decree_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Replica) GetNode() string {
@@ -3729,7 +3810,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3741,7 +3822,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3754,7 +3835,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{46}
+	return file_api_decree_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *LocateRequest) GetKey() string {
@@ -3776,7 +3857,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3788,7 +3869,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3801,7 +3882,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{47}
+	return file_api_decree_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Location) GetKey() string {
@@ -3840,7 +3921,7 @@ type GetClockRequest struct {
 
 func (x *GetClockRequest) Reset() {
 	*x = GetClockRequest{}
-	mi := &file_api_decree_proto_msgTypes[48]
+	mi := &file_api_decree_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3852,7 +3933,7 @@ func (x *GetClockRequest) String() string {
 func (*GetClockRequest) ProtoMessage() {}
 
 func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[48]
+	mi := &file_api_decree_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3865,7 +3946,7 @@ func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClockRequest.ProtoReflect.Descriptor instead.
 func (*GetClockRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{48}
+	return file_api_decree_proto_rawDescGZIP(), []int{49}
 }
 
 type Clock struct {
@@ -3880,7 +3961,7 @@ type Clock struct {
 
 func (x *Clock) Reset() {
 	*x = Clock{}
-	mi := &file_api_decree_proto_msgTypes[49]
+	mi := &file_api_decree_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3892,7 +3973,7 @@ func (x *Clock) String() string {
 func (*Clock) ProtoMessage() {}
 
 func (x *Clock) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[49]
+	mi := &file_api_decree_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3905,7 +3986,7 @@ func (x *Clock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clock.ProtoReflect.Descriptor instead.
 func (*Clock) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{49}
+	return file_api_decree_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Clock) GetNowNs() int64 {
@@ -4005,7 +4086,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xe9\x02\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xa4\x03\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -4017,9 +4098,15 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x05reads\x18\b \x03(\v2\x0f.decree.v1.ReadR\x05reads\x12%\n" +
 	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\x121\n" +
 	"\averdict\x18\n" +
-	" \x01(\x0e2\x12.decree.v1.VerdictH\x00R\averdict\x88\x01\x01B\n" +
+	" \x01(\x0e2\x12.decree.v1.VerdictH\x00R\averdict\x88\x01\x01\x129\n" +
+	"\x0elatest_attempt\x18\v \x01(\v2\x12.decree.v1.AttemptR\rlatestAttemptB\n" +
 	"\n" +
-	"\b_verdict\"\xae\x01\n" +
+	"\b_verdict\"\x7f\n" +
+	"\aAttempt\x12 \n" +
+	"\vtransaction\x18\x01 \x01(\tR\vtransaction\x12\x12\n" +
+	"\x04open\x18\x02 \x01(\bR\x04open\x12&\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x10.decree.v1.CauseR\x05cause\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\xae\x01\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05found\x18\x02 \x01(\bR\x05found\x12\x16\n" +
@@ -4276,7 +4363,7 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 }
 
 var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_api_decree_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: decree.v1.Outcome
 	(Cause)(0),                        // 1: decree.v1.Cause
@@ -4294,62 +4381,63 @@ var file_api_decree_proto_goTypes = []any{
 	(*Branch)(nil),                    // 13: decree.v1.Branch
 	(*RequestId)(nil),                 // 14: decree.v1.RequestId
 	(*Answer)(nil),                    // 15: decree.v1.Answer
-	(*Read)(nil),                      // 16: decree.v1.Read
-	(*Page)(nil),                      // 17: decree.v1.Page
-	(*BeginRequest)(nil),              // 18: decree.v1.BeginRequest
-	(*BeginResponse)(nil),             // 19: decree.v1.BeginResponse
-	(*PrepareRequest)(nil),            // 20: decree.v1.PrepareRequest
-	(*PrepareResponse)(nil),           // 21: decree.v1.PrepareResponse
-	(*TryRequest)(nil),                // 22: decree.v1.TryRequest
-	(*TryResponse)(nil),               // 23: decree.v1.TryResponse
-	(*RenewRequest)(nil),              // 24: decree.v1.RenewRequest
-	(*RenewResponse)(nil),             // 25: decree.v1.RenewResponse
-	(*CommitRequest)(nil),             // 26: decree.v1.CommitRequest
-	(*AbortRequest)(nil),              // 27: decree.v1.AbortRequest
-	(*GetResourceRequest)(nil),        // 28: decree.v1.GetResourceRequest
-	(*Resource)(nil),                  // 29: decree.v1.Resource
-	(*EnlistRequest)(nil),             // 30: decree.v1.EnlistRequest
-	(*Enlistment)(nil),                // 31: decree.v1.Enlistment
-	(*DiagnoseRequest)(nil),           // 32: decree.v1.DiagnoseRequest
-	(*Diagnosis)(nil),                 // 33: decree.v1.Diagnosis
-	(*Finding)(nil),                   // 34: decree.v1.Finding
-	(*DismissHeuristicsRequest)(nil),  // 35: decree.v1.DismissHeuristicsRequest
-	(*DismissHeuristicsResponse)(nil), // 36: decree.v1.DismissHeuristicsResponse
-	(*FinishHeldRequest)(nil),         // 37: decree.v1.FinishHeldRequest
-	(*FinishHeldResponse)(nil),        // 38: decree.v1.FinishHeldResponse
-	(*ForgetResourceRequest)(nil),     // 39: decree.v1.ForgetResourceRequest
-	(*ForgetResourceResponse)(nil),    // 40: decree.v1.ForgetResourceResponse
-	(*GetOutcomeRequest)(nil),         // 41: decree.v1.GetOutcomeRequest
-	(*ListTransactionsRequest)(nil),   // 42: decree.v1.ListTransactionsRequest
-	(*ListTransactionsResponse)(nil),  // 43: decree.v1.ListTransactionsResponse
-	(*Heuristic)(nil),                 // 44: decree.v1.Heuristic
-	(*Transaction)(nil),               // 45: decree.v1.Transaction
-	(*GetStatusRequest)(nil),          // 46: decree.v1.GetStatusRequest
-	(*Status)(nil),                    // 47: decree.v1.Status
-	(*ResourceStatus)(nil),            // 48: decree.v1.ResourceStatus
-	(*Group)(nil),                     // 49: decree.v1.Group
-	(*Replica)(nil),                   // 50: decree.v1.Replica
-	(*LocateRequest)(nil),             // 51: decree.v1.LocateRequest
-	(*Location)(nil),                  // 52: decree.v1.Location
-	(*GetClockRequest)(nil),           // 53: decree.v1.GetClockRequest
-	(*Clock)(nil),                     // 54: decree.v1.Clock
-	(*Event)(nil),                     // 55: decree.v1.Event
-	(*StartSagaRequest)(nil),          // 56: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),            // 57: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),          // 58: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),          // 59: decree.v1.ListSagasRequest
-	(*AddRelayRequest)(nil),           // 60: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 61: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 62: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 63: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 64: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 65: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 66: decree.v1.ListSagasResponse
-	(*AddRelayResponse)(nil),          // 67: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 68: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 69: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 70: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 71: decree.v1.DeadLetterEventResponse
+	(*Attempt)(nil),                   // 16: decree.v1.Attempt
+	(*Read)(nil),                      // 17: decree.v1.Read
+	(*Page)(nil),                      // 18: decree.v1.Page
+	(*BeginRequest)(nil),              // 19: decree.v1.BeginRequest
+	(*BeginResponse)(nil),             // 20: decree.v1.BeginResponse
+	(*PrepareRequest)(nil),            // 21: decree.v1.PrepareRequest
+	(*PrepareResponse)(nil),           // 22: decree.v1.PrepareResponse
+	(*TryRequest)(nil),                // 23: decree.v1.TryRequest
+	(*TryResponse)(nil),               // 24: decree.v1.TryResponse
+	(*RenewRequest)(nil),              // 25: decree.v1.RenewRequest
+	(*RenewResponse)(nil),             // 26: decree.v1.RenewResponse
+	(*CommitRequest)(nil),             // 27: decree.v1.CommitRequest
+	(*AbortRequest)(nil),              // 28: decree.v1.AbortRequest
+	(*GetResourceRequest)(nil),        // 29: decree.v1.GetResourceRequest
+	(*Resource)(nil),                  // 30: decree.v1.Resource
+	(*EnlistRequest)(nil),             // 31: decree.v1.EnlistRequest
+	(*Enlistment)(nil),                // 32: decree.v1.Enlistment
+	(*DiagnoseRequest)(nil),           // 33: decree.v1.DiagnoseRequest
+	(*Diagnosis)(nil),                 // 34: decree.v1.Diagnosis
+	(*Finding)(nil),                   // 35: decree.v1.Finding
+	(*DismissHeuristicsRequest)(nil),  // 36: decree.v1.DismissHeuristicsRequest
+	(*DismissHeuristicsResponse)(nil), // 37: decree.v1.DismissHeuristicsResponse
+	(*FinishHeldRequest)(nil),         // 38: decree.v1.FinishHeldRequest
+	(*FinishHeldResponse)(nil),        // 39: decree.v1.FinishHeldResponse
+	(*ForgetResourceRequest)(nil),     // 40: decree.v1.ForgetResourceRequest
+	(*ForgetResourceResponse)(nil),    // 41: decree.v1.ForgetResourceResponse
+	(*GetOutcomeRequest)(nil),         // 42: decree.v1.GetOutcomeRequest
+	(*ListTransactionsRequest)(nil),   // 43: decree.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil),  // 44: decree.v1.ListTransactionsResponse
+	(*Heuristic)(nil),                 // 45: decree.v1.Heuristic
+	(*Transaction)(nil),               // 46: decree.v1.Transaction
+	(*GetStatusRequest)(nil),          // 47: decree.v1.GetStatusRequest
+	(*Status)(nil),                    // 48: decree.v1.Status
+	(*ResourceStatus)(nil),            // 49: decree.v1.ResourceStatus
+	(*Group)(nil),                     // 50: decree.v1.Group
+	(*Replica)(nil),                   // 51: decree.v1.Replica
+	(*LocateRequest)(nil),             // 52: decree.v1.LocateRequest
+	(*Location)(nil),                  // 53: decree.v1.Location
+	(*GetClockRequest)(nil),           // 54: decree.v1.GetClockRequest
+	(*Clock)(nil),                     // 55: decree.v1.Clock
+	(*Event)(nil),                     // 56: decree.v1.Event
+	(*StartSagaRequest)(nil),          // 57: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 58: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 59: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 60: decree.v1.ListSagasRequest
+	(*AddRelayRequest)(nil),           // 61: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 62: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 63: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 64: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 65: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 66: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 67: decree.v1.ListSagasResponse
+	(*AddRelayResponse)(nil),          // 68: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 69: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 70: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 71: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 72: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4358,96 +4446,98 @@ var file_api_decree_proto_depIdxs = []int32{
 	9,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
 	10, // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
 	11, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	55, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
+	56, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
 	5,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
 	14, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
 	13, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
 	0,  // 10: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
 	1,  // 11: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	16, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	17, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	17, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	18, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
 	2,  // 14: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
-	15, // 15: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	5,  // 16: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	13, // 17: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
-	16, // 18: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	17, // 19: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	15, // 20: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	15, // 21: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	14, // 22: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
-	15, // 23: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 24: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 25: decree.v1.Resource.database:type_name -> decree.v1.Database
-	13, // 26: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	34, // 27: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	2,  // 28: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
-	45, // 29: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	44, // 30: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 31: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	4,  // 32: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
-	49, // 33: decree.v1.Status.groups:type_name -> decree.v1.Group
-	48, // 34: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 35: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	50, // 36: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	12, // 37: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	18, // 38: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	20, // 39: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	24, // 40: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	26, // 41: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	27, // 42: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	28, // 43: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	30, // 44: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	32, // 45: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	35, // 46: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	37, // 47: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
-	39, // 48: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	22, // 49: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	56, // 50: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	57, // 51: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	58, // 52: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	59, // 53: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	60, // 54: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	61, // 55: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	62, // 56: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	63, // 57: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	64, // 58: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	41, // 59: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	42, // 60: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	46, // 61: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	51, // 62: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	53, // 63: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	15, // 64: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	19, // 65: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	21, // 66: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	25, // 67: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	15, // 68: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	15, // 69: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	29, // 70: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	31, // 71: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	33, // 72: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	36, // 73: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	38, // 74: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
-	40, // 75: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	23, // 76: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	65, // 77: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	65, // 78: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	65, // 79: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	66, // 80: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	67, // 81: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	68, // 82: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	69, // 83: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	70, // 84: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	71, // 85: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	15, // 86: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	43, // 87: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	47, // 88: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	52, // 89: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	54, // 90: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	64, // [64:91] is the sub-list for method output_type
-	37, // [37:64] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	16, // 15: decree.v1.Answer.latest_attempt:type_name -> decree.v1.Attempt
+	1,  // 16: decree.v1.Attempt.cause:type_name -> decree.v1.Cause
+	15, // 17: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	5,  // 18: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	13, // 19: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	17, // 20: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	18, // 21: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	15, // 22: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	15, // 23: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14, // 24: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
+	15, // 25: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 26: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 27: decree.v1.Resource.database:type_name -> decree.v1.Database
+	13, // 28: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	35, // 29: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	2,  // 30: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
+	46, // 31: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	45, // 32: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 33: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	4,  // 34: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
+	50, // 35: decree.v1.Status.groups:type_name -> decree.v1.Group
+	49, // 36: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	3,  // 37: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	51, // 38: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	12, // 39: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	19, // 40: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	21, // 41: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	25, // 42: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	27, // 43: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	28, // 44: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	29, // 45: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	31, // 46: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	33, // 47: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	36, // 48: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	38, // 49: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
+	40, // 50: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	23, // 51: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	57, // 52: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	58, // 53: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	59, // 54: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	60, // 55: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	61, // 56: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	62, // 57: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	63, // 58: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	64, // 59: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	65, // 60: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	42, // 61: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	43, // 62: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	47, // 63: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	52, // 64: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	54, // 65: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15, // 66: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	20, // 67: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	22, // 68: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	26, // 69: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15, // 70: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15, // 71: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	30, // 72: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	32, // 73: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	34, // 74: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	37, // 75: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	39, // 76: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	41, // 77: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	24, // 78: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	66, // 79: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	66, // 80: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	66, // 81: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	67, // 82: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	68, // 83: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	69, // 84: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	70, // 85: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	71, // 86: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	72, // 87: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15, // 88: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	44, // 89: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	48, // 90: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	53, // 91: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	55, // 92: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	66, // [66:93] is the sub-list for method output_type
+	39, // [39:66] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4484,15 +4574,15 @@ func file_api_decree_proto_init() {
 	}
 	file_api_decree_proto_msgTypes[6].OneofWrappers = []any{}
 	file_api_decree_proto_msgTypes[10].OneofWrappers = []any{}
-	file_api_decree_proto_msgTypes[11].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[12].OneofWrappers = []any{
 		(*Read_Value)(nil),
 		(*Read_BinaryValue)(nil),
 	}
-	file_api_decree_proto_msgTypes[22].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[23].OneofWrappers = []any{
 		(*AbortRequest_Transaction)(nil),
 		(*AbortRequest_Name)(nil),
 	}
-	file_api_decree_proto_msgTypes[36].OneofWrappers = []any{
+	file_api_decree_proto_msgTypes[37].OneofWrappers = []any{
 		(*GetOutcomeRequest_Name)(nil),
 		(*GetOutcomeRequest_Transaction)(nil),
 	}
@@ -4502,7 +4592,7 @@ func file_api_decree_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_decree_proto_rawDesc), len(file_api_decree_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -68,7 +68,8 @@ type DecreeClient interface {
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Commit closes a transaction over the branches that its receipts list.
 	Commit(ctx context.Context, in *CommitRequest, opts ...grpc.CallOption) (*Answer, error)
-	// Abort aborts a transaction, or uses a name up, unless it has committed.
+	// Abort aborts a transaction, unless it has committed. Given a name, it uses
+	// that up, and aborts every transaction that is open under it.
 	Abort(ctx context.Context, in *AbortRequest, opts ...grpc.CallOption) (*Answer, error)
 	// GetResource tells how to recognize the database behind a resource's name.
 	GetResource(ctx context.Context, in *GetResourceRequest, opts ...grpc.CallOption) (*Resource, error)
@@ -413,7 +414,8 @@ type DecreeServer interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Commit closes a transaction over the branches that its receipts list.
 	Commit(context.Context, *CommitRequest) (*Answer, error)
-	// Abort aborts a transaction, or uses a name up, unless it has committed.
+	// Abort aborts a transaction, unless it has committed. Given a name, it uses
+	// that up, and aborts every transaction that is open under it.
 	Abort(context.Context, *AbortRequest) (*Answer, error)
 	// GetResource tells how to recognize the database behind a resource's name.
 	GetResource(context.Context, *GetResourceRequest) (*Resource, error)

@@ -154,7 +154,8 @@ func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, 
 
 // GiveUp uses a name up as aborted, unless it has an outcome, and returns the
 // one that it then has. So it turns ErrUnknown into a certainty, for a caller
-// that would rather not send the request again.
+// that would rather not send the request again. Transactions that are open
+// under the name abort, and free their locks.
 func (c *Client) GiveUp(ctx context.Context, name, reason string) (Result, error) {
 	if name == "" {
 		return Result{}, invalid(errors.New("the name is empty"))

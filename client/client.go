@@ -193,8 +193,8 @@ func (c *Client) Scan(ctx context.Context, prefix string) iter.Seq2[Result, erro
 	}
 }
 
-// Outcome looks up a name, and changes nothing. Its error is ErrUnknown if no
-// outcome is on record, and otherwise what the request's was.
+// Outcome looks up a name, and changes nothing. Its error is ErrUnknown while the
+// name is free, also after an attempt has timed out, and otherwise what the request's was.
 func (c *Client) Outcome(ctx context.Context, name string) (Result, error) {
 	return c.lookUp(ctx, name, nil)
 }

@@ -24,6 +24,9 @@ type Result struct {
 	Reads []Read
 	// Pages has one entry for each scan.
 	Pages []Page
+	// LatestAttempt is from [Client.Outcome], for a name that is free: a transaction
+	// that is open under it, or else the last attempt that aborted. It may be nil.
+	LatestAttempt *api.Attempt
 }
 
 // Read is a key as a request found it.
@@ -68,7 +71,8 @@ func conclude(answer *api.Answer, name string, err error) (Result, error) {
 		return Result{}, err
 	}
 	result := Result{Outcome: answer.GetOutcome(), Name: cmp.Or(answer.GetName(), name), Cause: answer.GetCause(),
-		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards()}
+		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards(),
+		LatestAttempt: answer.GetLatestAttempt()}
 	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
 	if result.Outcome != api.Outcome_committed {
 		return result, &OutcomeError{Result: result}

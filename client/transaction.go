@@ -189,6 +189,14 @@ func (t *Transaction) Abort(ctx context.Context) error {
 	}
 }
 
+// Abort aborts a transaction by its id, unless it has committed, and returns the
+// outcome that it then has. Unlike [Client.GiveUp], it leaves its name free.
+func (c *Client) Abort(ctx context.Context, transaction, reason string) (Result, error) {
+	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort,
+		&api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: transaction}, Reason: newFailure(0, nil, reason).reason})
+	return conclude(answer, "", err)
+}
+
 func (t *Transaction) abort(ctx context.Context) (Result, error) {
 	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Abort, &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: t.id}})
 	return conclude(answer, t.name, err)

@@ -79,6 +79,15 @@ type resultJSON struct {
 	Shards    []string   `json:"shards"`
 	Reads     []readJSON `json:"reads"`
 	Pages     []pageJSON `json:"pages"`
+
+	LatestAttempt *attemptJSON `json:"latest_attempt,omitempty"`
+}
+
+type attemptJSON struct {
+	Transaction string `json:"transaction"`
+	Open        bool   `json:"open"`
+	Cause       string `json:"cause"`
+	Reason      string `json:"reason"`
 }
 
 type readJSON struct {
@@ -112,7 +121,10 @@ func (p *printer) result(result client.Result, err error, committed func(client.
 
 func jsonOf(result client.Result) resultJSON {
 	object := resultJSON{result.Outcome.String(), result.Name, result.Cause.String(), result.Reason, result.Operation,
-		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}}
+		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, nil}
+	if latest := result.LatestAttempt; latest != nil {
+		object.LatestAttempt = &attemptJSON{latest.GetTransaction(), latest.GetOpen(), latest.GetCause().String(), latest.GetReason()}
+	}
 	for _, read := range result.Reads {
 		each := readJSON{Key: read.Key, Found: read.Found, Value: read.Value, Version: read.Version, Operation: read.Operation}
 		if !utf8.ValidString(read.Value) {

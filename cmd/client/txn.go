@@ -199,7 +199,7 @@ func (a *app) outcome() *cobra.Command {
 	return &cobra.Command{
 		Use:     "outcome NAME",
 		Short:   "Look up what became of a named request",
-		Long:    "Look up what became of a named request. The exit status is the outcome's.",
+		Long:    "Look up what became of a named request. The exit status is the outcome's.\nWhile the name is free, the outcome is unknown, and the reason tells of the latest attempt.",
 		Example: "  decree outcome order-17",
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {

@@ -17,7 +17,7 @@ import (
 
 // FinishHeld implements api.DecreeServer.
 func (s *Service) FinishHeld(ctx context.Context, request *api.FinishHeldRequest) (*api.FinishHeldResponse, error) {
-	id, err := parseListed(request.GetTransaction())
+	id, err := ParseListed(request.GetTransaction())
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ err
 
 // DismissHeuristics implements api.DecreeServer.
 func (s *Service) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
-	id, err := parseListed(request.GetTransaction())
+	id, err := ParseListed(request.GetTransaction())
 	if err != nil {
 		return nil, err
 	}

@@ -3,8 +3,11 @@ package service
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/rm"
 	"github.com/decree/decree/internal/rm/kv"
@@ -14,14 +17,10 @@ import (
 
 // GetOutcome implements api.DecreeServer.
 func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest) (*api.Answer, error) {
-	lookup := &wire.Lookup{Name: request.GetName(), Body: request.GetFingerprint()}
 	if request.GetTransaction() != "" {
-		id, err := parseListed(request.GetTransaction())
-		if err != nil {
-			return nil, err
-		}
-		lookup.Attempts = []*wire.Id{id.Wire()}
-	} else if request.GetName() == "" {
+		return s.outcomeOfID(ctx, request.GetTransaction())
+	}
+	if request.GetName() == "" {
 		return nil, invalid(errors.New("give a name or a transaction"))
 	}
 	if err := api.ValidateName(request.GetName()); err != nil {
@@ -32,20 +31,56 @@ func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest
 		return nil, err
 	}
 	defer done()
-	switch ruling, err := s.manager.Lookup(ctx, lookup); {
+	switch decision, latest, err := s.manager.LookupName(ctx, request.GetName(), request.GetFingerprint()); {
 	case err != nil:
 		return nil, unavailable(err)
-	case len(ruling.GetAttempts()) > 0:
-		return answerOf(txnmgr.ResultOf(ruling.GetAttempts()[0]), ruling.GetAttempts()[0].GetName()), nil
-	case ruling.GetDecision().GetRefusal().GetCause() == api.Cause_name_reused:
+	case decision.GetRefusal().GetCause() == api.Cause_name_reused:
 		return nil, nameReused(request.GetName())
-	case ruling.GetDecision() != nil:
-		return answerOf(rm.Decided(ruling.GetDecision(), false), request.GetName()), nil
 	default:
-		return answerOf(rm.Unknown(&wire.Refusal{Cause: api.Cause_no_record,
-			Reason: "no outcome is on record under this name: it never arrived, is still under way, or is past its retention",
-		}), request.GetName()), nil
+		return OutcomeOfName(request.GetName(), decision, latest), nil
 	}
+}
+
+func (s *Service) outcomeOfID(ctx context.Context, text string) (*api.Answer, error) {
+	id, err := ParseListed(text)
+	if err != nil {
+		return nil, err
+	}
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return OutcomeOfAttempt(ruling.GetAttempts()[0]), nil
+}
+
+// OutcomeOfAttempt words an attempt's record.
+func OutcomeOfAttempt(attempt *wire.Attempt) *api.Answer {
+	return answerOf(txnmgr.ResultOf(attempt), attempt.GetName())
+}
+
+// OutcomeOfName words what is on record under a name. While that is free the outcome is
+// unknown, whatever became of the latest attempt: "aborted" would promise that none will commit.
+func OutcomeOfName(name string, decision *wire.Decision, latest *wire.Attempt) *api.Answer {
+	if decision != nil {
+		return answerOf(rm.Decided(decision, false), name)
+	}
+	answer, id := &api.Answer{Name: name, Outcome: api.Outcome_unknown, Cause: api.Cause_no_record}, fsm.IDOf(latest.GetId())
+	switch refusal := latest.GetRefusal(); {
+	case latest == nil:
+		answer.Reason = "no outcome is on record under this name, so it is free; a request may be under way, or no longer on record"
+	case refusal == nil:
+		answer.LatestAttempt = &api.Attempt{Transaction: formatOpen(txnmgr.Open{ID: id, Age: time.Duration(latest.GetAge())}), Open: true}
+		answer.Reason = "a transaction is still open under this name"
+	default:
+		answer.LatestAttempt = &api.Attempt{Transaction: id.String(), Cause: refusal.GetCause(), Reason: refusal.GetReason()}
+		answer.Reason = fmt.Sprintf("its last attempt aborted (%v: %s); the name is still free, so another may commit", refusal.GetCause(), refusal.GetReason())
+	}
+	return answer
 }
 
 // Locate implements api.DecreeServer.

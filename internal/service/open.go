@@ -43,8 +43,8 @@ func parseOpen(text string) (txnmgr.Open, error) {
 	return txnmgr.Open{ID: id, Age: time.Duration(age)}, nil
 }
 
-// parseListed does without the age, which a heuristic outcome's id lacks.
-func parseListed(text string) (fsm.ID, error) {
+// ParseListed reads a transaction's id. It does without the age, which a heuristic outcome's id lacks.
+func ParseListed(text string) (fsm.ID, error) {
 	text, _, _ = strings.Cut(text, ".")
 	id, ok := fsm.ParseID(text)
 	if !ok || id.Coordinator != 0 {

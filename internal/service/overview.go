@@ -129,10 +129,11 @@ func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsR
 	defer done()
 	response, o := &api.ListTransactionsResponse{}, s.overview(ctx)
 	byID := map[fsm.ID]*api.Transaction{}
+	now := s.clock.Estimate() // one for all, or those of about one age would swap places from list to list
 	note := func(id fsm.ID, age time.Duration) *api.Transaction {
 		if byID[id] == nil {
 			byID[id] = &api.Transaction{Id: formatOpen(txnmgr.Open{ID: id, Age: max(0, age)}), State: "unknown",
-				AgeMs: s.ageMs(age), WaitsFor: []string{"the coordinator"}}
+				AgeMs: wire.Capped((now - age).Milliseconds()), WaitsFor: []string{"the coordinator"}}
 		}
 		return byID[id]
 	}

@@ -2,6 +2,7 @@ package txnmgr
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -181,5 +182,10 @@ func (d *driver) giveUp(ctx context.Context) rm.Result {
 	if err != nil || ruling.GetDecision() == nil {
 		return rm.Unknown(d.obstacle)
 	}
+	var finishes sync.WaitGroup
+	for _, superseded := range ruling.GetAttempts()[1:] {
+		finishes.Go(func() { d.finish(ctx, superseded, superseded.GetBallots()) })
+	}
+	finishes.Wait()
 	return rm.Decided(ruling.GetDecision(), fsm.IDOf(ruling.GetDecision().GetAttempt()) != id)
 }

@@ -61,10 +61,3 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 		return ResultOf(attempt), verdict
 	}
 }
-
-// GiveUpName records "aborted" under a name, unless that is used up.
-func (m *Manager) GiveUpName(ctx context.Context, name string, body []byte, refusal *wire.Refusal) rm.Result {
-	deadline, _ := ctx.Deadline()
-	request := Request{ID: m.router.Clock().NewID(time.Until(deadline) + api.IDMargin), Name: name, Body: body}
-	return (&driver{Manager: m, Request: request, stored: request.record(), window: firstWindow, obstacle: refusal}).giveUp(ctx)
-}

@@ -554,6 +554,7 @@ func (x *Vote) GetSaga() *SagaReport {
 }
 
 // Abort aborts an attempt unless it is decided, and with it the request, if given.
+// From level 2, the ruling goes on to list the attempts that were open under the request's name.
 type Abort struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -1607,8 +1608,10 @@ type Ruling struct {
 	Primaries []*Primary `protobuf:"bytes,8,rep,name=primaries,proto3" json:"primaries,omitempty"`
 	// The heuristics that did not fit.
 	MoreHeuristics uint32 `protobuf:"varint,9,opt,name=more_heuristics,json=moreHeuristics,proto3" json:"more_heuristics,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From level 2, for the Lookup of a free name: an open attempt, or else the last that aborted.
+	Latest        *Attempt `protobuf:"bytes,10,opt,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ruling) Reset() {
@@ -1704,6 +1707,13 @@ func (x *Ruling) GetMoreHeuristics() uint32 {
 	return 0
 }
 
+func (x *Ruling) GetLatest() *Attempt {
+	if x != nil {
+		return x.Latest
+	}
+	return nil
+}
+
 type NameRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1774,19 +1784,21 @@ func (x *NameRecord) GetDecision() *Decision {
 
 // CoordinatorChunk is a piece of a snapshot. The first has the header.
 type CoordinatorChunk struct {
-	state         protoimpl.MessageState   `protogen:"open.v1"`
-	Header        *CoordinatorChunk_Header `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Attempts      []*Attempt               `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
-	Requests      []*RequestRecord         `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
-	Names         []*NameRecord            `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
-	Sweeps        []*Swept                 `protobuf:"bytes,5,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
-	Bindings      []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
-	Audits        []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
-	Heuristics    []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
-	Primaries     []*Primary               `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
-	Confirmed     []*Audit                 `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
-	Sagas         *SagaChunk               `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
-	Relays        []*RelayPlan             `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
+	state      protoimpl.MessageState   `protogen:"open.v1"`
+	Header     *CoordinatorChunk_Header `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Attempts   []*Attempt               `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	Requests   []*RequestRecord         `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
+	Names      []*NameRecord            `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	Sweeps     []*Swept                 `protobuf:"bytes,5,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
+	Bindings   []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	Audits     []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
+	Heuristics []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	Primaries  []*Primary               `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
+	Confirmed  []*Audit                 `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// From level 2: the last abort under each name that is still free.
+	Failures      []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
+	Sagas         *SagaChunk    `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
+	Relays        []*RelayPlan  `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1887,6 +1899,13 @@ func (x *CoordinatorChunk) GetPrimaries() []*Primary {
 func (x *CoordinatorChunk) GetConfirmed() []*Audit {
 	if x != nil {
 		return x.Confirmed
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetFailures() []*NameRecord {
+	if x != nil {
+		return x.Failures
 	}
 	return nil
 }
@@ -2106,7 +2125,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\xf4\x02\n" +
+	"\tFORGOTTEN\x10\x04\"\xa2\x03\n" +
 	"\x06Ruling\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -2118,13 +2137,15 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tobjection\x18\x06 \x01(\tR\tobjection\x12\x12\n" +
 	"\x04late\x18\a \x01(\bR\x04late\x122\n" +
 	"\tprimaries\x18\b \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x12'\n" +
-	"\x0fmore_heuristics\x18\t \x01(\rR\x0emoreHeuristics\"\x81\x01\n" +
+	"\x0fmore_heuristics\x18\t \x01(\rR\x0emoreHeuristics\x12,\n" +
+	"\x06latest\x18\n" +
+	" \x01(\v2\x14.decree.wire.AttemptR\x06latest\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xff\x05\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb4\x06\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2138,7 +2159,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"heuristics\x122\n" +
 	"\tprimaries\x18\t \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x120\n" +
 	"\tconfirmed\x18\n" +
-	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x12,\n" +
+	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x123\n" +
+	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12,\n" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x12.\n" +
 	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\x91\x01\n" +
 	"\x06Header\x12\x10\n" +
@@ -2235,26 +2257,28 @@ var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	11, // 31: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
 	16, // 32: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
 	13, // 33: decree.wire.Ruling.primaries:type_name -> decree.wire.Primary
-	31, // 34: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	24, // 35: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	20, // 36: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	32, // 37: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	22, // 38: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 39: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 40: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	16, // 41: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	16, // 42: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	13, // 43: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
-	16, // 44: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	33, // 45: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	34, // 46: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	35, // 47: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	36, // 48: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	20, // 34: decree.wire.Ruling.latest:type_name -> decree.wire.Attempt
+	31, // 35: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	24, // 36: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	20, // 37: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	32, // 38: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	22, // 39: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	10, // 40: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 41: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	16, // 42: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	16, // 43: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	13, // 44: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
+	16, // 45: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
+	22, // 46: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
+	33, // 47: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	34, // 48: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	35, // 49: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	36, // 50: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }

@@ -134,6 +134,23 @@ func run(t *testing.T, program string, args ...string) (string, error) {
 	return string(output), err
 }
 
+// giveUpOpen finds an open transaction by its name, and frees its lock.
+func giveUpOpen(t *testing.T, c *client.Client) {
+	t.Helper()
+	open, err := c.Begin(t.Context(), client.BeginOptions{Name: "forsaken", Timeout: api.MaxTimeout})
+	must(t, err)
+	_, err = open.Prepare(t.Context(), client.Put("forsaken", "locked"))
+	must(t, err)
+	if result, err := c.Outcome(t.Context(), "forsaken"); result.LatestAttempt.GetTransaction() != open.ID() {
+		t.Errorf("the look-up gave %v", err)
+	}
+	if _, err := c.GiveUp(t.Context(), "forsaken", ""); !errors.Is(err, client.ErrAborted) {
+		t.Errorf("GiveUp gave %v", err)
+	}
+	_, err = c.Do(t.Context(), client.Add("forsaken", 1))
+	must(t, err)
+}
+
 func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	old, oldCommandLine := buildRelease(t)
 	r, flags := &traffic{databases: map[string]dbtest.Database{}}, []string{"--snapshot-entries", "32", "--shards", "2"}
@@ -159,6 +176,7 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 			t.Errorf("%s: %v", text, err)
 		}
 	}
+	giveUpOpen(t, first)
 
 	// Before the raise a node can go back, from snapshots and entries that the present version wrote.
 	r.during(t, func() { r.restart(t, n2, present); r.restart(t, n3, old) })

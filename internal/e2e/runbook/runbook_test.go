@@ -38,7 +38,7 @@ func TestRunbook(t *testing.T) {
 	must(t, err)
 	_, err = open.Prepare(t.Context(), client.Put("alice", "0"))
 	must(t, err)
-	p.next(t, "A transaction in doubt", `open .*shard-0 +its owner`, `"outcome": ?"aborted"`)
+	p.next(t, "A transaction in doubt", `open .*shard-0 +its owner`, `^aborted: an operator aborted it`)
 
 	stageHeuristic(t, c, db)
 	p.next(t, "A heuristic outcome", `^heuristic: .* aborted, but its branch in orders was committed by hand`)

@@ -84,6 +84,7 @@ func (s *State) begin(command *wire.Begin) *wire.Attempt {
 		return s.seal(attempt, s.fullRefusal())
 	}
 	s.open.Set(fsm.IDOf(attempt.GetId()), attempt)
+	s.openNames.add(attempt)
 	return attempt
 }
 
@@ -181,6 +182,7 @@ func (s *State) abort(command *wire.Abort) *wire.Attempt {
 	if request := command.GetRequest(); request != nil && s.decision(request) == nil {
 		s.record(request, &wire.Decision{Attempt: command.GetAttempt(), Refusal: refusal})
 	}
+	s.supersede(command.GetRequest().GetName())
 	return attempt
 }
 
@@ -224,6 +226,8 @@ func (s *State) conclude(attempt *wire.Attempt, request *wire.Request, refusal *
 		s.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal})
 	}
 	s.planAudits(s.seal(attempt, refusal), request.GetName())
+	s.supersede(request.GetName())
+	s.noteFailure(request.GetName(), attempt)
 	return attempt
 }
 
@@ -238,6 +242,7 @@ func (s *State) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Attempt
 	}
 	id := fsm.IDOf(attempt.GetId())
 	s.open.Delete(id)
+	s.openNames.remove(attempt)
 	s.decided.Set(id, attempt)
 	return attempt
 }

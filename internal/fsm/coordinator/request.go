@@ -47,6 +47,7 @@ func (s *State) decision(request *wire.Request) *wire.Decision {
 func (s *State) record(request *wire.Request, decision *wire.Decision) {
 	s.recordByID(request, decision)
 	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || UsesName(refusal.GetCause())) {
+		s.failures.remove(request.GetName())
 		s.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
 			Expires: int64(s.now) + s.charter.GetPlan().GetNameRetention()})
 	}
@@ -59,11 +60,12 @@ func (s *State) recordByID(request *wire.Request, decision *wire.Decision) {
 	}
 }
 
-// names holds the names that are used up.
+// names holds one record for each name, until that expires.
 type names struct {
 	byName   *btree.Map[string, *wire.NameRecord]
 	byExpiry fsm.Memory[nameKey, *wire.NameRecord]
 	bytes    int64
+	size     func(*wire.NameRecord) int
 }
 
 type nameKey struct {
@@ -77,8 +79,8 @@ func (k nameKey) Compare(other nameKey) int {
 
 func (k nameKey) Expired(now time.Duration) bool { return k.expires <= now }
 
-func newNames() names {
-	return names{byName: btree.NewMap[string, *wire.NameRecord](0), byExpiry: fsm.NewMemory[nameKey, *wire.NameRecord]()}
+func newNames(size func(*wire.NameRecord) int) names {
+	return names{size: size, byName: btree.NewMap[string, *wire.NameRecord](0), byExpiry: fsm.NewMemory[nameKey, *wire.NameRecord]()}
 }
 
 func nameBytes(record *wire.NameRecord) int {
@@ -104,12 +106,19 @@ func (n *names) decision(name string, body []byte) *wire.Decision {
 func (n *names) add(record *wire.NameRecord) {
 	n.byName.Set(record.GetName(), record)
 	n.byExpiry.Set(nameKey{time.Duration(record.GetExpires()), record.GetName()}, record)
-	n.bytes += int64(nameBytes(record))
+	n.bytes += int64(n.size(record))
+}
+
+func (n *names) remove(name string) {
+	if record, found := n.byName.Delete(name); found {
+		n.byExpiry.Delete(nameKey{time.Duration(record.GetExpires()), name})
+		n.bytes -= int64(n.size(record))
+	}
 }
 
 func (n *names) expire(now time.Duration) {
 	n.byExpiry.Expire(now, func(record *wire.NameRecord) {
 		n.byName.Delete(record.GetName())
-		n.bytes -= int64(nameBytes(record))
+		n.bytes -= int64(n.size(record))
 	})
 }

@@ -69,6 +69,8 @@ func (s step) command() *wire.Command {
 			Attempt: id, Ballots: s.ballots, Refusal: s.refusal, Close: s.verb == "close", Request: request}}}
 	case "abort":
 		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id, Request: request}}}
+	case "give-up":
+		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id, Request: request, Refusal: &wire.Refusal{Cause: api.Cause_refused}}}}
 	case "resolve":
 		return &wire.Command{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id}}}}
 	case "swept":
@@ -95,6 +97,8 @@ func TestScenarios(t *testing.T) {
 			switch s := parseStep(words); s.verb {
 			case "look":
 				return tellAttempt(twin.Machine.Attempt(fsm.IDOf(idOf(s.number))))
+			case "name":
+				return tellName(twin.Machine.Lookup(&wire.Lookup{Name: words[1]}))
 			case "verdict":
 				return tellVerdict(twin.Machine, s.number)
 			case "audits":
@@ -115,8 +119,22 @@ func TestScenarios(t *testing.T) {
 	})
 }
 
+func tellName(ruling *wire.Ruling) string {
+	switch latest := ruling.GetLatest(); {
+	case ruling.GetDecision() != nil:
+		return tellDecision(ruling.GetDecision())
+	case latest != nil:
+		return fmt.Sprintf("free; %d is %s", latest.GetId().GetExpires()/seconds(1), tellAttempt(latest))
+	default:
+		return "free"
+	}
+}
+
 func tell(ruling *wire.Ruling) (text string) {
-	for _, attempt := range ruling.GetAttempts() {
+	for i, attempt := range ruling.GetAttempts() {
+		if i > 0 {
+			text += fmt.Sprintf("; %d is ", attempt.GetId().GetExpires()/seconds(1))
+		}
 		text += tellAttempt(attempt)
 	}
 	if ruling.GetDecision() != nil {

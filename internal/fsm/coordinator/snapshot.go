@@ -28,7 +28,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	}
 	heuristics := values(s.heuristics.Copy())
 	attempts := values(s.open.Copy(), s.decided.Copy(), s.overdue.Copy())
-	names, requests := values(s.names.byExpiry.Copy()), s.requests.Snapshot()
+	names, failures, requests := values(s.names.byExpiry.Copy()), values(s.failures.byExpiry.Copy()), s.requests.Snapshot()
 
 	return s.withSagas(func(yield func(*wire.Chunk) bool) {
 		type chunk = wire.CoordinatorChunk
@@ -37,6 +37,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		_ = emit(first) &&
 			every(fsm.Batches(attempts, func(a *wire.Attempt) int { return proto.Size(a) }), func(b []*wire.Attempt) bool { return emit(&chunk{Attempts: b}) }) &&
 			every(fsm.Batches(names, nameBytes), func(b []*wire.NameRecord) bool { return emit(&chunk{Names: b}) }) &&
+			every(fsm.Batches(failures, failureBytes), func(b []*wire.NameRecord) bool { return emit(&chunk{Failures: b}) }) &&
 			every(fsm.Batches(values(due...), auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Audits: b}) }) &&
 			every(fsm.Batches(values(confirmed...), auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Confirmed: b}) }) &&
 			every(fsm.Batches(heuristics, auditSize), func(b []*wire.Audit) bool { return emit(&chunk{Heuristics: b}) }) &&
@@ -89,6 +90,7 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 		switch id, state := fsm.IDOf(attempt.GetId()), attempt.GetState(); {
 		case state == wire.Attempt_OPEN:
 			s.open.Set(id, attempt)
+			s.openNames.add(attempt)
 		case state != wire.Attempt_COMMITTED && state != wire.Attempt_ABORTED:
 			return fmt.Errorf("attempt state %d is %w", state, fsm.ErrUnreadable)
 		case id.Expired(s.now):
@@ -99,6 +101,9 @@ func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 	}
 	for _, record := range chunk.GetNames() {
 		s.names.add(record)
+	}
+	for _, record := range chunk.GetFailures() {
+		s.failures.add(record)
 	}
 	for _, report := range chunk.GetSweeps() {
 		s.noteSweep(report)

@@ -7,6 +7,7 @@
 //     member prepared or read-only. It aborts at the first entry that refuses.
 //     Its outcome never changes.
 //   - At most one attempt of a request commits, and at most one request of a name.
+//     The entry that uses a name up aborts every attempt that is open under it.
 //   - A commit is remembered until its id has expired and every member is known
 //     to be finished. So a branch that is still prepared under a forgotten
 //     attempt did not commit.
@@ -42,7 +43,10 @@ type State struct {
 
 	sweeps   map[string]sweep // by participant
 	requests fsm.Requests
-	names    names
+
+	names     names // those that are used up
+	failures  names // the last abort under a name that is free; it decides nothing
+	openNames openNames
 
 	bindings   map[string]*wire.Binding // by resource
 	resources  map[string]*resource     // every name that is or was bound
@@ -62,7 +66,8 @@ func New() *State {
 		overdue:  fsm.NewMemory[fsm.ID, *wire.Attempt](),
 		sweeps:   map[string]sweep{},
 		requests: fsm.NewRequests(),
-		names:    newNames(),
+
+		names: newNames(nameBytes), failures: newNames(failureBytes), openNames: newOpenNames(),
 
 		bindings: map[string]*wire.Binding{}, resources: map[string]*resource{},
 		heuristics: fsm.NewMemory[auditKey, *wire.Audit](),
@@ -102,7 +107,11 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		ruling.Attempts = []*wire.Attempt{attempt}
 		ruling.Decision = s.decision(kind.Vote.GetRequest())
 	case *wire.Command_Abort:
+		open := s.openNames.under(kind.Abort.GetRequest().GetName())
 		ruling.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
+		for _, id := range open {
+			ruling.Attempts = append(ruling.Attempts, s.Attempt(id))
+		}
 		ruling.Decision = s.decision(kind.Abort.GetRequest())
 	case *wire.Command_Resolve:
 		for _, id := range kind.Resolve.GetAttempts() {
@@ -137,6 +146,7 @@ func (s *State) tick(to time.Duration) {
 	s.decided.Expire(s.now, s.retire)
 	s.requests.Expire(s.now)
 	s.names.expire(s.now)
+	s.failures.expire(s.now)
 	s.sagas.Tick(s.sagaTerms())
 }
 
@@ -162,6 +172,9 @@ func (s *State) Attempt(id fsm.ID) *wire.Attempt {
 // Lookup reads records.
 func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
 	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
+	if ruling.GetDecision() == nil {
+		ruling.Latest = s.latest(lookup.GetName())
+	}
 	for _, id := range lookup.GetAttempts() {
 		ruling.Attempts = append(ruling.Attempts, s.recall(fsm.IDOf(id)))
 	}
@@ -202,7 +215,7 @@ func (s *State) used() int64 {
 	for _, r := range s.resources {
 		audits += r.due.Len() + r.confirmed.Len()
 	}
-	return int64(attempts)*attemptBytes + int64(audits)*auditBytes + s.requests.Bytes() + s.names.bytes + s.sagas.Bytes()
+	return int64(attempts)*attemptBytes + int64(audits)*auditBytes + s.requests.Bytes() + s.names.bytes + s.failures.bytes + s.sagas.Bytes()
 }
 
 func (s *State) full() bool { return s.used() >= s.charter.GetPlan().GetQuota() }

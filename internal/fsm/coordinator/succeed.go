@@ -37,6 +37,6 @@ func (s *State) Succeed() (legacy Legacy) {
 	}
 	legacy.Sagas, legacy.Reservations = s.sagas.Succeed(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
 	// With no record, recovery rolls their branches on the shards back, and no name is used up.
-	s.open = fsm.NewMemory[fsm.ID, *wire.Attempt]()
+	s.open, s.openNames = fsm.NewMemory[fsm.ID, *wire.Attempt](), newOpenNames()
 	return legacy
 }
