@@ -5,11 +5,13 @@
 package dashboard
 
 import (
+	"context"
 	"embed"
 	"io/fs"
 	"net/http"
 
 	"github.com/decree/decree/internal/monitor"
+	"github.com/decree/decree/internal/security"
 )
 
 //go:embed static
@@ -19,11 +21,14 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Mount adds the page at /, its files under /dashboard/, and its data under /v1/dashboard/.
-func Mount(mux *http.ServeMux, m *monitor.Monitor) {
+// The page acts through the API, which checks the role; it is told the role only to say so beforehand.
+func Mount(mux *http.ServeMux, m *monitor.Monitor, roleOf func(context.Context) security.Role) {
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, "index.html") })
 	mux.HandleFunc("GET /dashboard/{file}", func(w http.ResponseWriter, r *http.Request) { serveFile(w, r, r.PathValue("file")) })
 	mux.Handle("GET /dashboard/{$}", http.RedirectHandler("/", http.StatusFound))
-	mux.Handle("GET /v1/dashboard/overview", route(m, overviewOf))
+	mux.Handle("GET /v1/dashboard/overview", route(m, func(r *http.Request, m *monitor.Monitor) (*overview, error) {
+		return overviewOf(r.Context(), m, roleOf(r.Context()))
+	}))
 	mux.Handle("GET /v1/dashboard/sagas", route(m, sagasOf))
 	mux.Handle("GET /v1/dashboard/lookup", route(m, lookupOf))
 }

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/monitor"
+	"github.com/decree/decree/internal/security"
 )
 
 // The page asks every second, and shows no more than these.
@@ -50,6 +52,7 @@ func route[Answer any](m *monitor.Monitor, find func(*http.Request, *monitor.Mon
 
 type overview struct {
 	Status message `json:"status"`
+	Role   string  `json:"role"`
 	// Transactions has the oldest, of TransactionCount.
 	Transactions     message            `json:"transactions"`
 	TransactionCount int                `json:"transaction_count"`
@@ -57,22 +60,33 @@ type overview struct {
 	Sagas            map[string]uint64  `json:"sagas"`
 	Relays           []message          `json:"relays"`
 	Traffic          map[string]message `json:"traffic"`
+	// These two are of all transactions, listed or not.
+	Held            int    `json:"held"`
+	OldestInDoubtMs uint32 `json:"oldest_in_doubt_ms"`
 }
 
-func overviewOf(r *http.Request, m *monitor.Monitor) (*overview, error) {
+func overviewOf(ctx context.Context, m *monitor.Monitor, role security.Role) (*overview, error) {
 	survey, err := m.Survey()
 	if err != nil {
 		return nil, err
 	}
 	all, heuristics := survey.Transactions.GetTransactions(), survey.Transactions.GetHeuristics()
-	o := &overview{Status: message{survey.Status}, TransactionCount: len(all), Recalled: append([]string{}, survey.Recalled...),
+	o := &overview{Status: message{survey.Status}, Role: role.String(), TransactionCount: len(all), Recalled: append([]string{}, survey.Recalled...),
 		Sagas: survey.Sagas, Relays: []message{}, Traffic: map[string]message{},
 		Transactions: message{&api.ListTransactionsResponse{Transactions: all[:min(len(all), maxTransactions)],
 			Unreachable: survey.Transactions.GetUnreachable(), Heuristics: heuristics[:min(len(heuristics), maxTransactions)]}}}
+	for _, t := range all {
+		if t.GetState() == api.StateHeld {
+			o.Held++
+		}
+		if len(t.GetInDoubt()) > 0 {
+			o.OldestInDoubtMs = max(o.OldestInDoubtMs, t.GetAgeMs())
+		}
+	}
 	for _, relay := range survey.Relays {
 		o.Relays = append(o.Relays, message{relay})
 	}
-	for node, traffic := range m.Traffic(r.Context(), survey) {
+	for node, traffic := range m.Traffic(ctx, survey) {
 		o.Traffic[node] = message{traffic}
 	}
 	return o, nil
@@ -94,23 +108,4 @@ func sagasOf(r *http.Request, m *monitor.Monitor) (page sagaPage, err error) {
 	}
 	page.Page, page.Recalled, err = m.Sagas(r.Context(), request)
 	return page, err
-}
-
-type lookup struct {
-	Transaction message   `json:"transaction"`
-	Saga        *api.Saga `json:"saga"`
-	Recalled    bool      `json:"recalled"`
-}
-
-func lookupOf(r *http.Request, m *monitor.Monitor) (*lookup, error) {
-	name := r.URL.Query().Get("name")
-	err := api.ValidateName(name)
-	if name == "" {
-		err = errors.New("give a name")
-	}
-	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
-	}
-	named, recalled, err := m.Lookup(r.Context(), name)
-	return &lookup{message{named.Transaction}, named.Saga, recalled}, err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/fsm/sagas"
-	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -40,27 +40,39 @@ func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *
 		func(s coordinator.Machine) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
 }
 
-// Named is what goes by one name. A transaction and a saga may share it; each is nil if there is none.
+// Named is what goes by one name, or by a transaction's id. A transaction and a saga may share a name; each is nil if there is none.
 type Named struct {
 	Transaction *api.Answer
 	Saga        *api.Saga
 }
 
-// Lookup finds what is on record under a name.
+// Found reports whether anything is on record.
+func (n Named) Found() bool { return n.Transaction != nil || n.Saga != nil }
+
+// Lookup finds what is on record under a name, or else under that text as a transaction's id.
 func (m *Monitor) Lookup(ctx context.Context, name string) (_ Named, recalled bool, _ error) {
 	return consult(ctx, m,
 		func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
 		func(s coordinator.Machine) Named { return recallName(s, name) })
 }
 
+// onRecord is nil for an answer that tells nothing.
+func onRecord(answer *api.Answer) *api.Answer {
+	if answer.GetCause() == api.Cause_no_record && answer.GetOutcome() == api.Outcome_unknown && answer.GetLatestAttempt() == nil {
+		return nil
+	}
+	return answer
+}
+
 func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 	answer, err := n.Service.GetOutcome(ctx, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Name{Name: name}})
+	if _, notID := service.ParseListed(name); err == nil && notID == nil && onRecord(answer) == nil {
+		answer, err = n.Service.GetOutcome(ctx, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Transaction{Transaction: name}})
+	}
 	if err != nil {
 		return named, err
 	}
-	if answer.GetOutcome() != api.Outcome_unknown {
-		named.Transaction = answer
-	}
+	named.Transaction = onRecord(answer)
 	if named.Saga, err = n.Service.GetSaga(ctx, &api.GetSagaRequest{Name: name}); status.Code(err) == codes.NotFound {
 		err = nil
 	}
@@ -68,9 +80,10 @@ func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 }
 
 func recallName(s coordinator.Machine, name string) (named Named) {
-	if decision := s.Lookup(&wire.Lookup{Name: name}).GetDecision(); decision != nil {
-		named.Transaction = &api.Answer{Name: name, Outcome: rm.Decided(decision, false).Outcome,
-			Cause: decision.GetRefusal().GetCause(), Reason: decision.GetRefusal().GetReason()}
+	ruling := s.Lookup(&wire.Lookup{Name: name})
+	named.Transaction = onRecord(service.OutcomeOfName(name, ruling.GetDecision(), ruling.GetLatest()))
+	if id, notID := service.ParseListed(name); notID == nil && named.Transaction == nil {
+		named.Transaction = onRecord(service.OutcomeOfAttempt(s.Attempt(id)))
 	}
 	if saga := s.Sagas().Get(name); saga != nil {
 		named.Saga = sagas.Describe(saga, s.Now())

@@ -44,7 +44,7 @@ func (f *front) observe(mux *http.ServeMux) http.Handler {
 	cluster.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "decree_memory_budget_used_bytes",
 		Help: "What requests and unsent replies take of this node's memory budget."}, func() float64 { return float64(f.budget.Used()) }))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics.Registry, cluster}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
-	dashboard.Mount(mux, watcher)
+	dashboard.Mount(mux, watcher, roleOf)
 	return tracing.Handler(mux)
 }
 

@@ -10,13 +10,17 @@
  * @typedef {{transaction: string, name: string, resource: string, outcome: string, kind: "by_hand" | "lost" | "maybe_lost"}} Heuristic
  * @typedef {{name: string, resource: string, table: string, sink: string, backlog: number, oldest_ms: number, error: string,
  *   failing_count: number, failing: {id: string, aggregateid: string, tries: number, error: string}[]}} Relay
+ * @typedef {"read" | "write" | "admin"} Role
  * @typedef {"committed" | "aborted" | "unknown" | "reads" | "sagas"} Counter
  * @typedef {Record<Counter | "uptime_ms", string> & {latency: {up_to_ms: number, count: string}[]}} Traffic
  *
  * @typedef {object} Overview
  * @property {Status} status
+ * @property {Role} role The token's.
  * @property {{transactions: Transaction[], unreachable: string[], heuristics: Heuristic[]}} transactions
  * @property {number} transaction_count
+ * @property {number} held Of all transactions, listed or not.
+ * @property {number} oldest_in_doubt_ms Likewise.
  * @property {string[]} recalled The groups whose part is from this node's own replica.
  * @property {Record<string, number> | null} sagas Counts by state.
  * @property {Relay[]} relays Empty while the coordinator has no leader, since none runs then.
@@ -25,14 +29,16 @@
  * @typedef {{name: string, state: string, tries: number, compensation_tries: number, result: unknown, error: string,
  *   resolved: boolean, began_ms: number, ended_ms: number, compensation_began_ms: number, compensation_ended_ms: number}} Step
  * @typedef {{name: string, state: string, step: string, failed_step: string, reason: string, error: string,
- *   age_ms: number, callback: string, next_try_ms: number, steps: Step[]}} Saga
+ *   age_ms: number, callback: string, next_try_ms: number, awaited_signal?: string, labels?: Record<string, string>, steps: Step[]}} Saga
  * @typedef {{page: {sagas: Omit<Saga, "steps">[], next: string, counts: Record<string, number>}, recalled: boolean}} SagaPage
- * @typedef {{transaction: {outcome: string, cause: string, reason: string} | null, saga: Saga | null, recalled: boolean}} Lookup
+ * @typedef {{transaction: string, open: boolean, cause: string, reason: string}} Attempt
+ * @typedef {{outcome: string, name: string, cause: string, reason: string, latest_attempt?: Attempt}} Answer
+ * @typedef {{name: string, transaction: Answer | null, saga: Saga | null, under_way: Transaction[], recalled: boolean}} Lookup
  */
 
 const tokenKey = "decree-token";
-// A node answers within 6 s even when no group does.
-const timeoutMs = 8000;
+// Even when no group does, a node answers a question within 6 s, and a change within 10 s.
+const timeoutsMs = { GET: 8000, POST: 12_000 };
 
 /** A call that failed. The status is 0 if nothing answered. */
 export class Failure extends Error {
@@ -62,18 +68,19 @@ function keepDigits(_key, value, context) {
 }
 
 /**
- * @template Answer
+ * @template Reply
  * @param {"GET" | "POST"} method
  * @param {string} path
  * @param {Record<string, string>} query
- * @returns {Promise<Answer | Failure>}
+ * @param {string} [body]
+ * @returns {Promise<Reply | Failure>}
  */
-async function call(method, path, query = {}) {
+async function call(method, path, query = {}, body = undefined) {
   const headers = new Headers(method === "POST" ? { "Content-Type": "application/json" } : {});
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(tokenKey)}`);
   let response, text;
   try {
-    response = await fetch(`${path}?${new URLSearchParams(query)}`, { method, headers, signal: AbortSignal.timeout(timeoutMs) });
+    response = await fetch(`${path}?${new URLSearchParams(query)}`, { method, headers, body, signal: AbortSignal.timeout(timeoutsMs[method]) });
     text = await response.text();
   } catch {
     return new Failure(0, "the node does not answer");
@@ -95,5 +102,8 @@ export const getSagas = (state, after) => call("GET", "v1/dashboard/sagas", { st
 /** @type {(name: string) => Promise<Lookup | Failure>} */
 export const lookUp = (name) => call("GET", "v1/dashboard/lookup", { name });
 
-/** @type {(name: string) => Promise<Saga | Failure>} */
-export const retrySaga = (name) => call("POST", "v1/saga/retry", { name });
+/** @type {(action: "retry" | "cancel" | "signal" | "resolve", query: Record<string, string>, value?: string) => Promise<Saga | Failure>} */
+export const steerSaga = (action, query, value) => call("POST", `v1/saga/${action}`, query, value);
+
+/** @type {(subject: {transaction: string} | {name: string}) => Promise<Answer | Failure>} */
+export const abort = (subject) => call("POST", "v1/abort", {}, JSON.stringify({ ...subject, reason: "an operator aborted it" }));

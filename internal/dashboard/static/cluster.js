@@ -54,7 +54,7 @@ export function groups(status) {
   return [
     heading("Nodes and groups", muted(`${nodes.filter(({ up }) => up).length} of ${nodes.length} up · lag in log entries`)),
     table(["Group", ...columns, "Quota"],
-      status.groups.map((group) => row(group.name, ...nodes.map(({ name }) => replicaCell(group, name)), quotaCell(group)))),
+      status.groups.map((group) => row(group.name, group.name, ...nodes.map(({ name }) => replicaCell(group, name)), quotaCell(group)))),
   ];
 }
 
@@ -64,7 +64,7 @@ export function resources({ resources }) {
   return [
     heading("Databases"),
     table(["Resource", "Kind", "State", "In doubt", "Oldest"], resources.map((resource) =>
-      row(resource.name, resource.database, badge(resource.reachable ? "reachable" : "unreachable"),
+      row(resource.name, resource.name, resource.database, badge(resource.reachable ? "reachable" : "unreachable"),
         resource.reachable ? number(resource.in_doubt) : "–", resource.in_doubt > 0 ? duration(resource.oldest_ms) : "–"))),
   ];
 }

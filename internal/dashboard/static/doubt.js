@@ -1,6 +1,8 @@
 // @ts-check
 // The card for what is open or in doubt, and for heuristic outcomes.
 
+import { abortById } from "./actions.js";
+import { control } from "./controls.js";
 import { h } from "./dom.js";
 import { duration, listed, number } from "./format.js";
 import { badge, empty, heading, muted, nameLink, note, row, table } from "./parts.js";
@@ -13,14 +15,15 @@ const lingeringMs = 1000;
 const fates = { by_hand: "finished by hand", lost: "lost in a fail-over", maybe_lost: "maybe lost in a fail-over" };
 
 /** @type {(name: string, id: string) => Element} */
-const subject = (name, id) => (name ? nameLink(name) : h("code", { class: "name", title: id }, id));
+const subject = (name, id) => (name ? nameLink(name) : h("code", {}, nameLink(id)));
 
 /** @param {Transaction[]} transactions */
 export const transactionTable = (transactions) =>
-  table(["Transaction", "State", "Age", "Prepared at", "Waits for"], transactions.map((t) =>
-    row(subject(t.name, t.id), badge(t.state), duration(t.age_ms),
+  table(["Transaction", "State", "Age", "Prepared at", "Waits for", ""], transactions.map((t) =>
+    row(t.id.split(".")[0], subject(t.name, t.id), badge(t.state), duration(t.age_ms),
       h("span", { class: "wrap" }, [...new Set(t.in_doubt)].join(", ") || "–"),
-      h("strong", { class: "wrap" }, [...new Set(t.waits_for)].join(", ")))));
+      h("strong", { class: "wrap" }, [...new Set(t.waits_for)].join(", ")),
+      t.state === "open" && control(abortById(t)))));
 
 /** @param {import("./api.js").Overview} overview */
 export function doubt({ status, transactions: { transactions, unreachable, heuristics }, transaction_count: count, recalled }) {
@@ -37,6 +40,6 @@ export function doubt({ status, transactions: { transactions, unreachable, heuri
     heuristics.length > 0 && heading("Split: a branch has not ended as its transaction did",
       unlisted > 0 && muted(`${number(unlisted)} more in decree txns`)),
     heuristics.length > 0 && table(["Transaction", "Resource", "Should have", "But was"], heuristics.map((each) =>
-      row(subject(each.name, each.transaction), each.resource, badge(each.outcome), h("span", { class: "wrap" }, fates[each.kind])))),
+      row(`${each.transaction} ${each.resource}`, subject(each.name, each.transaction), each.resource, badge(each.outcome), h("span", { class: "wrap" }, fates[each.kind])))),
   ];
 }

@@ -1,66 +1,101 @@
 // @ts-check
 // The card for one name: a transaction's outcome, a saga's timeline, or both.
 
+import { abortByName, cancel, resolveCompensation, resolveDone, resolveFailed, retry, signal } from "./actions.js";
 import { Failure } from "./api.js";
+import { control, failureOf } from "./controls.js";
 import { h } from "./dom.js";
 import { transactionTable } from "./doubt.js";
 import { duration } from "./format.js";
-import { badge, empty, failure, heading, muted, recalledNote } from "./parts.js";
+import { badge, empty, failure, heading, muted, nameLink, recalledNote } from "./parts.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("./api.js").Saga} Saga */
-/** @typedef {"sending" | "sent" | Failure | null} Retry How the latest press of the button went. */
+/** @typedef {import("./dom.js").Child} Child */
 
-/** @type {(kind: string, name: string, state: string, ...aside: import("./dom.js").Child[]) => Element} */
+// As api.ReservationPrefix. A reservation ends as its transaction does.
+const reservationPrefix = "tcc/";
+
+/** @type {(kind: string, name: string, state: string, ...aside: Child[]) => Element} */
 const title = (kind, name, state, ...aside) =>
-  h("div", { class: "heading" }, h("h2", {}, muted(kind, " "), name, " ", badge(state)), ...aside);
+  h("div", { class: "heading", "data-key": kind }, h("h2", {}, muted(kind, " "), h("span", { class: "name" }, name), " ", badge(state)), ...aside);
 
-/** @param {Retry} retry */
-function retryReport(retry) {
-  if (!(retry instanceof Failure)) return retry === "sent" && h("p", { class: "muted", role: "status" }, "The retry is logged.");
-  if (retry.status === 403) return failure(`This token may not retry a saga (403): ${retry.message}`);
-  return failure(`The retry is not confirmed: ${retry.message}`);
+/** @type {(key: string, ...text: Child[]) => Element} */
+const line = (key, ...text) => h("p", { "data-key": key }, ...text);
+
+/** @type {(saga: Saga, recalled: boolean) => Element[]} */
+function steering(saga, recalled) {
+  const backward = saga.state === "compensating" || saga.failed_step !== "";
+  const failing = saga.step !== "" && (saga.state === "stuck" || saga.error !== "");
+  const ownCourse = saga.step !== "" && !backward && !saga.name.startsWith(reservationPrefix);
+  const unsafe = { disabled: recalled && "", title: recalled && "That needs a majority." };
+  // A try under way comes and goes, and "disabled" would take the focus each time.
+  const idle = saga.next_try_ms === 0 && saga.state !== "stuck" && { "aria-disabled": "true", title: "It is not waiting for a next try." };
+  return [
+    saga.awaited_signal && control(signal(saga, saga.awaited_signal), { class: "primary", ...unsafe }),
+    (saga.step ? !saga.awaited_signal || failing : saga.callback === "pending") && control(retry(saga), { id: "retry", class: "primary", ...unsafe, ...idle }),
+    failing && control(backward ? resolveCompensation(saga) : resolveDone(saga), unsafe),
+    failing && ownCourse && control(resolveFailed(saga), unsafe),
+    ownCourse && control(cancel(saga), unsafe),
+  ].filter((each) => each instanceof Element);
 }
 
-/** @type {(saga: Saga, retry: Retry, recalled: boolean) => import("./dom.js").Child[]} */
-function sagaPart(saga, retry, recalled) {
-  const pausing = saga.next_try_ms > 0;
-  const hindrance = recalled ? "A retry needs a majority." : !pausing && saga.state !== "stuck" && "It is not waiting for a next try.";
-  const button = h("button", { id: "retry", class: "primary", disabled: Boolean(hindrance || retry === "sending") && "", title: hindrance }, "Retry now");
+/** @type {(saga: Saga, recalled: boolean) => Child[]} */
+function sagaPart(saga, recalled) {
   const explained = saga.steps.some((step) => step.error === saga.error);
+  const [controls, refusal, labels] = [steering(saga, recalled), failureOf(retry(saga)), Object.entries(saga.labels ?? {})];
   return [
-    title("Saga", saga.name, saga.state, (saga.step || saga.callback === "pending") &&
-      h("span", { class: "actions" }, pausing && !recalled && muted(`next try in ${duration(saga.next_try_ms)}`), button)),
-    retryReport(retry),
-    saga.failed_step && h("p", {}, "Turned back at ", h("strong", {}, saga.failed_step),
+    title("Saga", saga.name, saga.state, saga.next_try_ms > 0 && !recalled && !saga.awaited_signal && muted(`next try in ${duration(saga.next_try_ms)}`)),
+    labels.length > 0 && h("p", { class: "labels" }, ...labels.map(([key, value]) => h("code", {}, `${key}=${value}`))),
+    saga.awaited_signal && line("awaits", "It awaits the signal ", h("strong", { class: "name" }, saga.awaited_signal), "."),
+    controls.length > 0 && h("div", { class: "actions" }, ...controls),
+    refusal && failure(refusal),
+    saga.failed_step && line("turned", "Turned back at ", h("strong", {}, saga.failed_step),
       saga.steps.some((step) => step.error === saga.reason) ? "." : `: ${saga.reason}`),
-    saga.error && !explained && h("p", { class: "error" }, saga.error),
+    saga.error && !explained && h("p", { class: "error", "data-key": "saga" }, saga.error),
     timeline(saga),
-    saga.callback && h("p", { class: "muted" }, `The callback is ${saga.callback}.`),
+    saga.callback && line("callback", muted(`The callback is ${saga.callback}.`)),
   ];
 }
 
-export const noLookup = () => [heading("Lookup"), empty("Choose a saga, or look up a name above.")];
+/** @param {{cause: string, reason: string}} refusal */
+const why = ({ cause, reason }) => line("why", muted(cause, ": "), h("code", {}, reason));
+
+/** @type {(lookup: import("./api.js").Lookup) => Child[]} */
+function transactionPart({ name, transaction, under_way: underWay, recalled }) {
+  const latest = transaction?.latest_attempt;
+  const rows = underWay.length > 0 && transactionTable(underWay);
+  if (latest) {
+    const state = !latest.open ? "last attempt aborted" : recalled ? "unknown" : "open";
+    return [
+      title("Transaction", name, state, !recalled && control(abortByName(name))),
+      !latest.open && why(latest),
+      !recalled && line("name", muted(latest.open ? "It has no outcome yet." : "Its name is still free, so another attempt may commit.")),
+      rows,
+    ];
+  }
+  if (!transaction) return [rows && title("Transaction", name, underWay[0].state), rows];
+  const byName = transaction.name === name;
+  const decided = transaction.outcome !== "unknown";
+  return [
+    title("Transaction", name, decided ? transaction.outcome : recalled ? "unknown" : "open"),
+    transaction.outcome === "aborted" && why(transaction),
+    byName && line("name", muted("Its name is used up, so sending it again changes nothing.")),
+    !byName && transaction.name && line("name", muted("It is an attempt under the name "), nameLink(transaction.name)),
+    rows,
+  ];
+}
+
+export const noLookup = () => [heading("Lookup"), empty("Choose a saga or a transaction, or look up a name above.")];
 
 /**
- * @param {string} name
+ * @param {string} asked
  * @param {import("./api.js").Lookup | Failure} answer
- * @param {import("./api.js").Transaction[]} underWay
- * @param {Retry} retry
  */
-export function lookup(name, answer, underWay, retry) {
-  if (answer instanceof Failure) return [heading("Lookup"), failure(`It cannot be looked up: ${answer.message}.`)];
-  const { transaction, saga, recalled } = answer;
-  const attempts = underWay.filter((t) => t.name === name);
-  const state = transaction?.outcome ?? attempts[0]?.state;
-  return [
-    ...(saga ? sagaPart(saga, retry, recalled) : []),
-    state && title("Transaction", name, state),
-    transaction?.reason && h("p", {}, muted(transaction.cause, ": "), h("code", {}, transaction.reason)),
-    transaction?.outcome === "committed" && h("p", { class: "muted" }, "Its name is used up, so sending it again changes nothing."),
-    attempts.length > 0 && transactionTable(attempts),
-    !saga && !state && heading("Lookup"),
-    !saga && !state && empty(`Nothing is on record under “${name}”. It never arrived, is still under way, or is past its retention.`),
-    recalled && recalledNote(),
-  ];
+export function lookup(asked, answer) {
+  if (answer instanceof Failure) return [heading("Lookup"), failure(`“${asked}” cannot be looked up: ${answer.message}.`)];
+  const { name, saga, recalled } = answer;
+  const parts = [...(saga ? sagaPart(saga, recalled) : []), ...transactionPart(answer)];
+  const nothing = `Nothing is on record under “${name}”. Check its spelling; a request may also be under way, or no longer on record.`;
+  return [...(parts.some(Boolean) ? parts : [heading("Lookup"), empty(nothing)]), recalled && recalledNote()];
 }

@@ -1,10 +1,12 @@
 // @ts-check
-// Keeps each card fresh, and takes the viewer's input.
+// Feeds the cards, and takes the viewer's input.
 
-import { Failure, getOverview, getSagas, hasToken, lookUp, retrySaga, setToken } from "./api.js";
+import { Failure, getOverview, getSagas, hasToken, lookUp, setToken } from "./api.js";
 import { groups, resources } from "./cluster.js";
-import { byId, h, inputById, render } from "./dom.js";
+import { forgetControls, setRole, takePresses } from "./controls.js";
+import { byId, h, inputById, render, renderCard } from "./dom.js";
 import { doubt } from "./doubt.js";
+import { Feed } from "./feed.js";
 import { lookup, noLookup } from "./lookup.js";
 import { relays } from "./relays.js";
 import { sagas } from "./sagas.js";
@@ -12,102 +14,107 @@ import { latency, record, throughput } from "./traffic.js";
 import { banner, verdict } from "./verdict.js";
 import { linkTo, view } from "./view.js";
 
-const pauseMs = 1000;
+const watchMs = 500;
 
-/** @type {{overview: import("./api.js").Overview, at: Date} | null} */
+/** @type {import("./api.js").Overview | null} */
 let latest = null;
-/** @type {import("./lookup.js").Retry} */
-let retry = null;
+let listedState = "all";
+/** The card to scroll to, once those above it have their heights. */
+let destination = view().name ? "lookup" : view().state ? "sagas" : "";
 
-/**
- * Loads and shows a card again and again. Each has its own loop, so that a slow answer holds up no other.
- * @param {() => Promise<() => void>} load Resolves to the function that shows what it got.
- * @returns {() => Promise<void>} Refreshes at once, and drops an answer that is on its way.
- */
-function keepFresh(load) {
-  let [turn, timer] = [0, 0];
-  async function refresh() {
-    const mine = ++turn;
-    clearTimeout(timer);
-    try {
-      const show = document.hidden || byId("main").hidden ? null : await load();
-      if (mine === turn) show?.();
-    } finally {
-      if (mine === turn) timer = setTimeout(refresh, pauseMs);
-    }
+/** @param {import("./api.js").Overview | Failure} overview */
+function showOverview(overview) {
+  if (overview instanceof Failure) return;
+  const { status } = overview;
+  const first = latest === null;
+  latest = overview;
+  record(overview.traffic);
+  setRole(overview.role);
+  render(byId("role"), hasToken() && `${overview.role} token`);
+  render(byId("whence"), "Cluster ", h("code", {}, status.cluster), " as ", h("strong", {}, status.node), " sees it");
+  renderCard("throughput", ...throughput());
+  renderCard("latency", ...latency());
+  renderCard("groups", ...groups(status));
+  renderCard("doubt", ...doubt(overview));
+  renderCard("resources", ...resources(status));
+  renderCard("relays", ...relays(overview.relays));
+  if (first) sagaFeed.refresh();
+}
+
+const overviewFeed = new Feed({
+  cards: ["throughput", "latency", "groups", "doubt", "resources", "relays"],
+  subject: () => "", load: getOverview, show: showOverview, loaded,
+});
+
+const sagaFeed = new Feed({
+  cards: ["sagas"],
+  subject() {
+    // The list does not switch by itself under somebody who is using it.
+    if (!byId("sagas").contains(document.activeElement)) listedState = latest?.sagas?.stuck ? "stuck" : "all";
+    listedState = view().state || listedState;
+    return `${listedState} ${view().after}`;
+  },
+  load: () => getSagas(listedState === "all" ? "" : listedState, view().after),
+  show: (answer) => renderCard("sagas", ...sagas(answer, listedState)),
+  loaded,
+});
+
+/** @type {Feed<import("./api.js").Lookup | null>} */
+const lookupFeed = new Feed({
+  cards: ["lookup"],
+  subject: () => view().name,
+  load: async (name) => (name ? lookUp(name) : null),
+  show: (answer, name) => renderCard("lookup", ...(answer ? lookup(name, answer) : noLookup())),
+  loaded,
+});
+
+const feeds = [overviewFeed, sagaFeed, lookupFeed];
+
+function showVerdict() {
+  const { failure, broken, stale, at } = overviewFeed;
+  const headline = failure?.status ? `This node cannot tell: ${failure.message}.` : "This node does not answer.";
+  const since = at ? [`What follows is from ${at.toLocaleTimeString()}.`] : [];
+  const shown = broken ? banner("bad", headline, [...since, "The cluster may be down too. Any other node has this page."])
+    : latest && !stale ? verdict(latest) : banner("", "Asking the node…", since);
+  document.title = [shown.matches(".bad") && "Alert", "Decree", latest?.status.node].filter(Boolean).join(" · ");
+  render(byId("verdict"), shown);
+}
+
+/** Also runs on a timer, since a node that hangs ends no load. */
+function showFreshness() {
+  if (document.hidden) return;
+  for (const feed of feeds) feed.mark();
+  showVerdict();
+}
+
+function loaded() {
+  if (overviewFeed.failure?.status === 401 && !byId("main").hidden) askForToken(hasToken() ? "The node does not take that token." : "");
+  showFreshness();
+  forgetControls();
+  const inPlace = feeds.every((feed) => feed.subject === feed.source.subject() && feed.failure?.status !== 401);
+  if (destination && inPlace && !byId("main").hidden) {
+    byId(destination).scrollIntoView({ block: "nearest" });
+    destination = "";
   }
-  return refresh;
 }
 
 /** @param {string} why */
 function askForToken(why) {
   [byId("main").hidden, byId("login").hidden] = [true, false];
+  /** @type {HTMLDialogElement} */ (byId("confirm")).close();
   render(byId("login-error"), why);
   inputById("token").focus();
 }
 
-/** @param {Failure} failure */
-function showOutage({ status, message }) {
-  if (status === 401) return askForToken(hasToken() ? "The node does not take that token." : "");
-  const headline = status === 0 ? "This node does not answer." : `This node cannot tell: ${message}.`;
-  const since = latest ? [`What follows is from ${latest.at.toLocaleTimeString()}.`] : [];
-  render(byId("verdict"), banner("bad", headline, [...since, "Any other node has this page too."]));
-}
-
-const refreshOverview = keepFresh(async () => {
-  const overview = await getOverview();
-  return () => {
-    byId("main").classList.toggle("stale", overview instanceof Failure);
-    if (overview instanceof Failure) return showOutage(overview);
-    const { status } = overview;
-    const first = latest === null;
-    latest = { overview, at: new Date() };
-    record(overview.traffic);
-    document.title = `Decree · ${status.node}`;
-    render(byId("whence"), "Cluster ", h("code", {}, status.cluster), " as ", h("strong", {}, status.node), " sees it");
-    render(byId("verdict"), verdict(overview));
-    render(byId("throughput"), ...throughput());
-    render(byId("latency"), ...latency());
-    render(byId("groups"), ...groups(status));
-    render(byId("doubt"), ...doubt(overview));
-    render(byId("resources"), ...resources(status));
-    render(byId("relays"), ...relays(overview.relays));
-    if (first) refreshSagas();
-  };
-});
-
-/**
- * The banner tells of an outage, and the cards keep what they have.
- * @param {unknown} answer
- */
-const isOutage = (answer) => answer instanceof Failure && (answer.status === 0 || answer.status === 401);
-
-const refreshSagas = keepFresh(async () => {
-  const state = view().state || (latest?.overview.sagas?.stuck ? "stuck" : "all");
-  const answer = await getSagas(state === "all" ? "" : state, view().after);
-  return () => isOutage(answer) || render(byId("sagas"), ...sagas(answer, state));
-});
-
-const refreshLookup = keepFresh(async () => {
-  const { name } = view();
-  const answer = name ? await lookUp(name) : null;
-  const underWay = latest?.overview.transactions.transactions ?? [];
-  return () => {
-    if (isOutage(answer)) return;
-    render(byId("lookup"), ...(answer ? lookup(name, answer, underWay, retry) : noLookup()));
-    byId("lookup").dataset.name = name;
-  };
-});
-
 function refreshAll() {
   byId("change-token").hidden = !hasToken();
-  for (const refresh of [refreshOverview, refreshSagas, refreshLookup]) refresh();
+  for (const feed of feeds) feed.refresh();
 }
 
-async function showLookup() {
-  retry = null;
-  await refreshLookup();
-  byId("lookup").scrollIntoView({ block: "nearest" });
+function showLookup() {
+  inputById("name").value = view().name;
+  destination = view().name && "lookup";
+  lookupFeed.refresh();
 }
 
 byId("search").addEventListener("submit", (event) => {
@@ -120,30 +127,25 @@ byId("search").addEventListener("submit", (event) => {
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   setToken(inputById("token").value.trim());
-  [inputById("token").value, retry] = ["", null];
+  [inputById("token").value, overviewFeed.failure] = ["", null];
   [byId("main").hidden, byId("login").hidden] = [false, true];
   refreshAll();
 });
 
 byId("change-token").addEventListener("click", () => askForToken(""));
 
-byId("lookup").addEventListener("click", async ({ target }) => {
-  // The saga on show, which for a moment may not be the one in the URL.
-  const { name } = byId("lookup").dataset;
-  if (!(target instanceof HTMLButtonElement) || target.id !== "retry" || !name) return;
-  [retry, target.disabled] = ["sending", true];
-  const answer = await retrySaga(name);
-  if (name !== view().name) return;
-  retry = answer instanceof Failure ? answer : "sent";
-  refreshLookup();
+// A link to what is already looked up changes no hash.
+byId("main").addEventListener("click", ({ target }) => {
+  if (target instanceof HTMLAnchorElement && target.matches(".name") && target.hash === location.hash) showLookup();
 });
 
 addEventListener("hashchange", () => {
-  refreshSagas();
-  if (view().name === (byId("lookup").dataset.name ?? "")) return;
-  inputById("name").value = view().name;
-  showLookup();
+  sagaFeed.refresh();
+  if (view().name !== lookupFeed.subject) showLookup();
 });
 
+document.addEventListener("visibilitychange", refreshAll);
+setInterval(showFreshness, watchMs);
+takePresses(refreshAll);
 inputById("name").value = view().name;
 refreshAll();

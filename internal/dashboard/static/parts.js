@@ -10,7 +10,7 @@ import { linkTo } from "./view.js";
 const tones = {
   committed: "good", completed: "good", done: "good", reachable: "good", delivering: "good",
   running: "busy", open: "busy", undecided: "busy",
-  compensating: "warn", compensated: "warn", aborted: "warn", unknown: "warn",
+  compensating: "warn", compensated: "warn", aborted: "warn", "last attempt aborted": "warn", unknown: "warn",
   stuck: "bad", held: "bad", failed: "bad", failing: "bad", unreachable: "bad",
 };
 
@@ -35,13 +35,22 @@ export const failure = (text) => h("p", { class: "error", role: "alert" }, text)
 export const recalledNote = () => note("No leader answers. This is the node's own replica, which may be behind.");
 
 /** @param {string} name */
-export const nameLink = (name) => h("a", { href: linkTo({ name }), class: "name", title: name }, name);
+export const nameLink = (name) => h("a", { href: linkTo({ name }), class: "name" }, name);
 
-/** @type {(...cells: Child[]) => Element} */
-export const row = (...cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell)));
+/**
+ * The key tells which row is the same in the next refresh.
+ * @type {(key: string, ...cells: Child[]) => Element}
+ */
+export const row = (key, ...cells) => h("tr", { "data-key": key }, ...cells.map((cell) => h("td", {}, cell)));
 
-/** @type {(columns: Child[], rows: Element[]) => Element} */
-export const table = (columns, rows) =>
-  h("div", { class: "scroll" }, h("table", {},
+/**
+ * Each cell has its column's name, for a screen too narrow for columns.
+ * @type {(columns: (string | Element)[], rows: Element[]) => Element}
+ */
+export function table(columns, rows) {
+  const labels = columns.map((column) => (typeof column === "string" ? column : (column.textContent ?? "")));
+  for (const { children } of rows) [...children].forEach((cell, i) => i > 0 && labels[i] && cell.setAttribute("data-label", labels[i]));
+  return h("div", { class: "scroll", "data-key": labels.slice(0, 2).join() }, h("table", {},
     h("thead", {}, h("tr", {}, ...columns.map((column) => h("th", { scope: "col" }, column)))),
     h("tbody", {}, ...rows)));
+}

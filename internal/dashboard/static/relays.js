@@ -14,8 +14,8 @@ const columns = ["Relay", "Outbox", "State", "Backlog", "Oldest"];
 export const isFailing = (relay) => relay.error !== "" || relay.failing_count > 0;
 
 /** @param {Relay} relay */
-function details({ error, failing, failing_count: count }) {
-  return h("tr", { class: "detail" }, h("td", { colspan: columns.length },
+function details({ name, error, failing, failing_count: count }) {
+  return h("tr", { class: "detail", "data-key": `${name} in detail` }, h("td", { colspan: columns.length },
     error && h("code", { class: "reply" }, error),
     ...failing.slice(0, shownEvents).map((event) => h("code", {},
       `event ${event.id} of ${event.aggregateid}, try ${event.tries}: `, h("span", { class: "reply" }, event.error))),
@@ -28,7 +28,7 @@ export function relays(all) {
   return [
     heading("Outbox relays"),
     table(columns, all.flatMap((relay) => [
-      row(h("span", { class: "name", title: `to ${relay.sink}` }, relay.name), relay.resource ? `${relay.resource}: ${relay.table}` : "the shards",
+      row(relay.name, h("span", { class: "name", title: `to ${relay.sink}` }, relay.name), h("span", { class: "wrap" }, relay.resource ? `${relay.resource}: ${relay.table}` : "the shards"),
         badge(isFailing(relay) ? "failing" : "delivering"), number(relay.backlog),
         relay.backlog === 0 ? "–" : duration(relay.oldest_ms)),
       ...(isFailing(relay) ? [details(relay)] : []),

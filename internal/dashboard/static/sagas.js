@@ -17,6 +17,10 @@ function tabs(chosen, counts) {
       state, " ", h("b", { class: state === "stuck" && counts.stuck > 0 && "bad" }, number(counts[state] ?? total)))));
 }
 
+/** @param {Omit<import("./api.js").Saga, "steps">} saga */
+const place = ({ step, failed_step: failed, awaited_signal: signal }) =>
+  h("span", { class: "wrap" }, step || muted(failed || "–"), signal && muted(` awaits ${signal}`));
+
 /**
  * @param {import("./api.js").SagaPage | Failure} answer
  * @param {string} state
@@ -25,14 +29,14 @@ export function sagas(answer, state) {
   if (answer instanceof Failure) return [heading("Sagas"), failure(`They cannot be listed: ${answer.message}.`)];
   const { sagas, next, counts } = answer.page;
   const rows = sagas.map((saga) => {
-    const line = row(nameLink(saga.name), badge(saga.state), saga.step || muted(saga.failed_step || "–"), duration(saga.age_ms));
+    const line = row(saga.name, nameLink(saga.name), badge(saga.state), place(saga), duration(saga.age_ms));
     line.classList.toggle("chosen", saga.name === view().name);
     return line;
   });
   const nothing = next ? "None on this page." : state === "all" ? "No saga is on record." : `No saga is ${state}.`;
   return [
     heading("Sagas", h("span", { class: "pages" },
-      view().after && h("a", { href: linkTo({ state, after: "" }) }, "First page"),
+      view().after && h("a", { href: linkTo({ state, after: "" }), "data-key": "first" }, "First page"),
       next && h("a", { href: linkTo({ state, after: next }), rel: "next" }, "Next page"))),
     tabs(state, counts),
     answer.recalled && recalledNote(),

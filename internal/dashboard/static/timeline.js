@@ -40,8 +40,8 @@ function stepRow(saga, step, spanMs) {
   const actionTone = saga.failed_step === step.name || (acting && stuck) ? "bad" : acting ? "busy" : "good";
   const begun = step.state !== "pending";
   const overcome = step.state === "done" || (step.state === "compensated" && saga.failed_step !== step.name);
-  return h("li", { "data-step": step.name },
-    h("span", { class: "name", title: step.name }, step.name),
+  return h("li", { "data-step": step.name, "data-key": step.name },
+    h("span", { class: "name" }, step.name),
     h("span", {}, badge(step.state, stuck ? "bad" : undefined)),
     ...lane("action", begun ? length(step.ended_ms - step.began_ms) + triesOf(step.tries) : "",
       begun && bar(step.began_ms, step.ended_ms, spanMs, actionTone)),
@@ -50,8 +50,8 @@ function stepRow(saga, step, spanMs) {
         bar(step.compensation_began_ms, step.compensation_ended_ms, spanMs, stuck ? "bad" : "warn"))
       : []),
     step.resolved && h("span", { class: "remark muted" }, "Resolved by hand."),
-    step.result !== null && h("code", { class: "remark" }, JSON.stringify(step.result)),
-    step.error && h("code", { class: overcome ? "remark" : "remark reply" }, overcome && "earlier: ", step.error));
+    step.result !== null && h("code", { class: "remark", "data-key": "result" }, JSON.stringify(step.result)),
+    step.error && h("code", { class: overcome ? "remark" : "remark reply" }, (overcome ? "earlier: " : "") + step.error));
 }
 
 /** @param {Saga} saga */

@@ -12,6 +12,8 @@ import { isFailing } from "./relays.js";
 const alarmingAgeMs = 30_000;
 // As in deploy/alerts.yml.
 const alarmingBacklogMs = 5 * 60_000;
+// A group refuses the write that would pass its quota, so it stops a little short.
+const fullShare = 0.99;
 
 /** @type {(tone: string, headline: string, details: string[]) => Element} */
 export const banner = (tone, headline, details) =>
@@ -23,36 +25,79 @@ const about = (names, one, many) => names.length > 0 && `${listed(names)} ${name
 /** @param {{name: string}[]} things */
 const namesOf = (things) => things.map(({ name }) => name);
 
-/** @param {Overview} overview */
-function troubles({ status, transactions, sagas, relays }) {
-  const lagging = status.groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => lag > alarmingLag).map(({ node }) => node));
-  const oldestMs = transactions.transactions.find((t) => t.in_doubt.length > 0)?.age_ms ?? 0;
-  const stuck = sagas?.stuck ?? 0;
-  return [
-    about(namesOf(nodesOf(status).filter(({ up }) => !up)), "is unreachable", "are unreachable"),
+/** @type {(sentences: (string | false)[]) => string[]} */
+const those = (sentences) => sentences.filter((sentence) => sentence !== false);
+
+/**
+ * How many more of a group's nodes may fail. Below 0 it has no majority.
+ * @param {import("./api.js").Group} group
+ */
+const margin = ({ replicas }) => replicas.filter(({ reachable }) => reachable).length - Math.floor(replicas.length / 2) - 1;
+
+/** @type {(some: {name: string}[], all: unknown[], every: string) => string} */
+const which = (some, all, every) => (some.length === all.length ? every : listed(namesOf(some)));
+
+/**
+ * What already fails requests, or has left the stores at odds.
+ * @param {Overview} overview
+ */
+function failures({ status, held }) {
+  const silent = namesOf(status.resources.filter(({ reachable }) => !reachable));
+  return those([
     status.heuristics > 0 && `${counted(status.heuristics, "heuristic outcome")} to mend.`,
-    transactions.transactions.some((t) => t.state === "held") && "A branch is held until an operator decides it.",
-    about(namesOf(status.resources.filter(({ reachable }) => !reachable)), "does not answer", "do not answer"),
-    about(namesOf(status.groups.filter((group) => shareUsed(group) > alarmingShare)), "is nearly full", "are nearly full"),
+    held > 0 && "A branch is held, with its locks, until an operator decides it.",
+    about(silent, "does not answer, so nothing can commit in it", "do not answer, so nothing can commit in them"),
+    about(namesOf(status.groups.filter((group) => shareUsed(group) >= fullShare)), "is full, and refuses new data", "are full, and refuse new data"),
+  ]);
+}
+
+/** @param {Overview} overview */
+function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, relays }) {
+  const lagging = groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => lag > alarmingLag).map(({ node }) => node));
+  const brittle = groups.filter((group) => margin(group) === 0 && group.replicas.some(({ reachable }) => !reachable));
+  const stuck = sagas?.stuck ?? 0;
+  return those([
+    brittle.length > 0 && `One more failure can stop ${which(brittle, groups, "every group")}.`,
+    about(namesOf(groups.filter((group) => shareUsed(group) > alarmingShare && shareUsed(group) < fullShare)), "is nearly full", "are nearly full"),
     about([...new Set(lagging)], "lags", "lag"),
     oldestMs > alarmingAgeMs && `A transaction has been in doubt for ${duration(oldestMs)}.`,
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
     ...relays.map((relay) => isFailing(relay) ? `The relay ${relay.name} is failing.`
       : relay.oldest_ms > alarmingBacklogMs && `The relay ${relay.name} is ${duration(relay.oldest_ms)} behind.`),
-  ].filter((trouble) => trouble !== false);
+  ]);
+}
+
+/**
+ * Says first what applications cannot do, and then why.
+ * @type {(groups: import("./api.js").Group[], details: string[]) => Element}
+ */
+function outage(groups, details) {
+  const leaderless = groups.filter(({ leader }) => !leader);
+  const lost = leaderless.filter((group) => margin(group) < 0);
+  const electing = leaderless.filter((group) => margin(group) >= 0);
+  const shards = namesOf(leaderless).filter((name) => name !== "coordinator");
+  const undecided = shards.length < leaderless.length;
+  const effects = leaderless.length === groups.length ? ["nothing can be read or committed through this node"] : those([
+    undecided && "no transaction that has a name, spans shards or uses a database can commit",
+    shards.length > 0 && `keys on ${listed(shards)} cannot be read or written`,
+  ]);
+  return banner("bad", `Outage: ${effects.join("; ")}.`, those([
+    lost.length > 0 && `This node reaches no majority of ${which(lost, groups, "any group")}.`,
+    electing.length > 0 && `No leader answers for ${which(electing, groups, "any group")}.`,
+    undecided && "Sagas and relays stand still.",
+    "What is prepared keeps its locks.",
+    ...details,
+  ]));
 }
 
 /** @param {Overview} overview */
 export function verdict(overview) {
-  const { groups } = overview.status;
-  const leaderless = groups.filter(({ leader }) => !leader);
-  const lost = leaderless.filter(({ replicas }) => 2 * replicas.filter(({ reachable }) => reachable).length <= replicas.length);
-  const details = troubles(overview);
-  if (lost.length > 0) {
-    const where = lost.length === groups.length ? "any group" : listed(namesOf(lost));
-    return banner("bad", `This node reaches no majority of ${where}.`, ["What is prepared keeps its locks until one is back.", ...details]);
-  }
-  if (leaderless.length > 0) return banner("bad", `No leader answers for ${listed(namesOf(leaderless))}.`, details);
-  if (details.length > 0) return banner("warn", "Serving, but needs a look.", details);
+  const { status } = overview;
+  const failing = failures(overview);
+  const down = about(namesOf(nodesOf(status).filter(({ up }) => !up)), "is unreachable", "are unreachable");
+  const details = those([...failing, down, ...warnings(overview)]);
+  if (status.groups.some(({ leader }) => !leader)) return outage(status.groups, details);
+  if (failing.length > 0) return banner("bad", "Needs an operator now.", details);
+  if (details.length > 0) return banner("warn", down ? "Degraded, but serving." : "Serving, but needs a look.", details);
   return banner("good", "All is well.", ["Every node is up, and every group has a leader."]);
 }

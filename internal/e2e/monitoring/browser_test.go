@@ -83,6 +83,9 @@ func (b browser) submit(selector, text string) {
 	run(b, chromedp.SendKeys(chromedp.CSS(selector), text+"\r"))
 }
 
+// keys types into whatever has the focus.
+func (b browser) keys(text string) { b.t.Helper(); run(b, chromedp.KeyEvent(text)) }
+
 // text is what the viewer can read of an element, with its white space folded.
 func (b browser) text(selector string) string {
 	b.t.Helper()
@@ -106,7 +109,7 @@ func (b browser) expect(selector, pattern string) {
 func (b browser) await(condition string) {
 	b.t.Helper()
 	clustertest.Eventually(b.t, func() error {
-		if !run(b, chromedp.Evaluate[bool]("Boolean("+condition+")")) {
+		if !run(b, chromedp.Evaluate[bool]("Boolean(("+condition+"))")) {
 			return fmt.Errorf("%s does not hold", condition)
 		}
 		return nil

@@ -112,7 +112,7 @@ func TestDashboardStaysUsefulWithoutAMajority(t *testing.T) {
 	loseMajority(t, c, survivor)
 
 	b.open("http://" + survivor.HTTP + "/#name=order-17")
-	b.expect("#verdict", "no majority of any group.* n2 and n3 are unreachable")
+	b.expect("#verdict", "^Outage: nothing can be read or committed .* no majority of any group.* n2 and n3 are unreachable")
 	b.expect("#groups", `1 of 3 up.* coordinator up down down no leader`)
 	b.expect("#doubt", `may be behind.* payout-88 unknown .* `+prepared.Shards[0]+` the coordinator$`)
 	b.expect("#sagas", `may be behind.* order-17 stuck charge`)

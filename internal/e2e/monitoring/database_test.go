@@ -50,7 +50,7 @@ func TestAHeuristicOutcomeAndALostDatabaseShow(t *testing.T) {
 
 	must(t, server.Kill())
 	expectMetrics(t, c.Nodes[0], samples{up: 0, inDoubt: absent})
-	b.expect("#verdict", "1 heuristic outcome to mend. orders does not answer")
+	b.expect("#verdict .bad", "1 heuristic outcome to mend. orders does not answer, so nothing can commit in it")
 	b.expect("#resources", "orders postgres unreachable")
 	b.expect("#doubt", "The part of orders is missing")
 	b.photograph("heuristic")
