@@ -17,7 +17,7 @@ export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen explore simulate mutants fuzz lint generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -97,7 +97,7 @@ fuzz:
 	go test ./internal/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 	go test ./internal/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
-lint: unbroken .tools/golangci-lint .tools/protoc-gen-go
+lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go build ./...
 	go vet ./...
@@ -111,6 +111,11 @@ lint: unbroken .tools/golangci-lint .tools/protoc-gen-go
 	for file in $$(cd "$$fresh" && find . -type f); do \
 		cmp -s "$$file" "$$fresh/$$file" || { echo "$$file is out of date; run make generate"; exit 1; }; \
 	done
+
+# Only this needs Node.
+lint-dashboard: $(TOOLS)/dashboard/installed
+	'$(TOOLS)/dashboard/node_modules/.bin/eslint' --config '$(TOOLS)/dashboard/eslint.config.js' --max-warnings 0 internal/dashboard/static tools/dashboard
+	'$(TOOLS)/dashboard/node_modules/.bin/tsc' --project tools/dashboard
 
 generate: unbroken .tools/protoc-gen-go
 	.tools/buf generate
@@ -129,3 +134,10 @@ clean:
 .tools/golangci-lint .tools/buf .tools/protoc-gen-go:
 	cd $(dir $^) && GOBIN='$(TOOLS)' go install tool
 	touch $@
+
+# Not in tools/, where Go would take files in node_modules for this module's.
+$(TOOLS)/dashboard/installed: $(addprefix tools/dashboard/,package.json package-lock.json eslint.config.js)
+	mkdir -p '$(@D)'
+	cp $^ '$(@D)'
+	cd '$(@D)' && npm ci --ignore-scripts --no-audit --no-fund --prefer-offline
+	touch '$@'
