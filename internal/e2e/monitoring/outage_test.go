@@ -34,7 +34,9 @@ func TestDashboardMarksWhatIsNotCurrent(t *testing.T) {
 	node.Signal(syscall.SIGSTOP)
 	expectOutage()
 	node.Signal(syscall.SIGCONT)
+	b.expect("#verdict", "^All is well")
 	b.await(fmt.Sprintf(every, false))
+	b.expect("#lookup", "^Transaction payout-88 open Abort for good") // and not its replica's word, as during an election
 
 	localcluster.Kill(node)
 	expectOutage()
