@@ -32,13 +32,17 @@ func newFailure(cause api.Cause, err error, reason string) *failure {
 // retry; one that is wrongly used up refuses good work for a day.
 func (f *failure) inWork() bool {
 	if f.cause != api.Cause_refused {
-		return f.cause == api.Cause_check_failed
+		return slices.Contains(operationCauses, f.cause)
 	}
 	state, number := xa.ErrorCodes(f.err)
 	// With no state the SDK itself refused, as when a statement ended the transaction. Part of that
 	// work may have committed, so it must not run again.
 	return state == "" || refusesWork(state, number) && !strings.Contains(f.err.Error(), noPartition)
 }
+
+// operationCauses are the refusals that lie in operations on the shards, or in a count of rows.
+var operationCauses = []api.Cause{api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
+	api.Cause_overflow, api.Cause_too_large, api.Cause_quota}
 
 // noPartition is all that tells PostgreSQL's missing partition from a violated check.
 const noPartition = "no partition of relation"
