@@ -252,7 +252,9 @@ func TestMemoryIsBoundedWhenPagesHaveManyKeys(t *testing.T) {
 		c.Do(t, puts...)
 	}
 	scan := &api.ExecuteRequest{Operations: []*api.Operation{{Kind: &api.Operation_Scan{Scan: &api.Scan{Prefix: "k"}}}}}
-	together(func(int) { askAndStall(t.Context(), dialNarrow(t, c.Nodes[0]), api.Decree_Execute_FullMethodName, scan) })
+	together(func(int) {
+		askAndStall(t.Context(), dialNarrow(t, c.Nodes[0]), api.Decree_Execute_FullMethodName, scan)
+	})
 	expectService(t, c, c.Nodes[0])
 }
 

@@ -80,7 +80,7 @@ func TestBadFlagsAreRefusedByName(t *testing.T) {
 		"--trace-one-in=5":                             "needs --trace-endpoint",
 	} {
 		output, err := exec.CommandContext(clustertest.Context(t), node.Binary, append([]string{flag}, node.Args...)...).CombinedOutput()
-		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(string(output), want) || strings.Contains(string(output), "secret") {
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 78 || !strings.Contains(string(output), want) || strings.Contains(string(output), "secret") {
 			t.Errorf("%s: %v: %s", flag, err, output)
 		}
 	}
