@@ -109,13 +109,14 @@ func askAndStall(ctx context.Context, conn *grpc.ClientConn, method string, requ
 }
 
 func whileUp(t *testing.T, node *localcluster.Node) context.Context {
+	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { <-node.Exited(); cancel() }()
 	return ctx
 }
 
 // expectService checks that small calls are served at once, and large ones in the end.
-func expectService(t *testing.T, c clustertest.Cluster, node *localcluster.Node) {
+func expectService(t *testing.T, node *localcluster.Node) {
 	t.Helper()
 	ctx, good := whileUp(t, node), clustertest.Connect(t, node)
 	_, err := good.Do(ctx, client.Add("count", 1), client.Get("count"))
@@ -178,6 +179,7 @@ func fetch(ctx context.Context, node *localcluster.Node, method, path string, bo
 func TestMemoryIsBoundedWhenCallersDoNotRead(t *testing.T) {
 	overGRPC := func(method string, request func(i int) proto.Message) func(*testing.T, *localcluster.Node) {
 		return func(t *testing.T, node *localcluster.Node) {
+			t.Helper()
 			together(func(i int) { askAndStall(t.Context(), dialNarrow(t, node), method, request(i)) })
 		}
 	}
@@ -188,6 +190,7 @@ func TestMemoryIsBoundedWhenCallersDoNotRead(t *testing.T) {
 			return &api.ExecuteRequest{Operations: []*api.Operation{scanBig, {Kind: &api.Operation_Put{Put: put}}}}
 		}),
 		"a shared stream": func(t *testing.T, node *localcluster.Node) {
+			t.Helper()
 			request, err := proto.Marshal(justScan)
 			must(t, err)
 			calls := &api.Calls{}
@@ -207,6 +210,7 @@ func TestMemoryIsBoundedWhenCallersDoNotRead(t *testing.T) {
 			})
 		},
 		"HTTP": func(t *testing.T, node *localcluster.Node) {
+			t.Helper()
 			const body = `{"operations": [{"scan": {"prefix": "big/"}}]}`
 			together(func(int) {
 				if conn, err := net.Dial("tcp", node.HTTP); err == nil {
@@ -222,7 +226,7 @@ func TestMemoryIsBoundedWhenCallersDoNotRead(t *testing.T) {
 			putBigKeys(t, c)
 			t.Run("stalled", func(t *testing.T) {
 				stall(t, c.Nodes[0])
-				expectService(t, c, c.Nodes[0])
+				expectService(t, c.Nodes[0])
 			})
 			expectNoLeak(t, c)
 		})
@@ -233,10 +237,10 @@ func TestMemoryIsBoundedWhenRepliesComeFromPeers(t *testing.T) {
 	c := startCapped(t, 3, "--shard-nodes", "n1", "--replicas", "1", "--election-timeout", "1s")
 	putBigKeys(t, c)
 	t.Run("stalled", func(t *testing.T) {
-		together(func(i int) {
+		together(func(int) {
 			askAndStall(t.Context(), dialNarrow(t, c.Nodes[1]), api.Decree_Execute_FullMethodName, justScan)
 		})
-		expectService(t, c, c.Nodes[1])
+		expectService(t, c.Nodes[1])
 	})
 	expectNoLeak(t, c)
 }
@@ -255,7 +259,7 @@ func TestMemoryIsBoundedWhenPagesHaveManyKeys(t *testing.T) {
 	together(func(int) {
 		askAndStall(t.Context(), dialNarrow(t, c.Nodes[0]), api.Decree_Execute_FullMethodName, scan)
 	})
-	expectService(t, c, c.Nodes[0])
+	expectService(t, c.Nodes[0])
 }
 
 func TestBackupsThatAreNotReadAreCounted(t *testing.T) {
@@ -268,7 +272,7 @@ func TestBackupsThatAreNotReadAreCounted(t *testing.T) {
 		if used := metric(t, c.Nodes[0], "decree_memory_budget_used_bytes"); used < 1<<20 {
 			t.Errorf("only %v bytes are counted", used)
 		}
-		expectService(t, c, c.Nodes[0])
+		expectService(t, c.Nodes[0])
 	})
 	expectNoLeak(t, c)
 }
@@ -322,7 +326,7 @@ func TestMemoryIsBoundedWhateverABodyHolds(t *testing.T) {
 			t.Errorf("a definition gave %d %.200s", code, text)
 		}
 	})
-	expectService(t, c, node)
+	expectService(t, node)
 	expectNoLeak(t, c)
 }
 
@@ -347,7 +351,7 @@ func TestMemoryIsBoundedUnderTheLargestWrites(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	expectService(t, c, c.Nodes[0])
+	expectService(t, c.Nodes[0])
 }
 
 func TestMemoryIsBoundedWhenBodiesNeverEnd(t *testing.T) {
@@ -362,7 +366,7 @@ func TestMemoryIsBoundedWhenBodiesNeverEnd(t *testing.T) {
 				_, _ = conn.Write(start) // most are refused on the way
 			}
 		})
-		expectService(t, c, c.Nodes[0])
+		expectService(t, c.Nodes[0])
 	})
 	expectNoLeak(t, c)
 }
