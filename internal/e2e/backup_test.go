@@ -127,7 +127,7 @@ func TestWrongRestoresAreRefused(t *testing.T) {
 	}{
 		{nil, "not a backup"}, {data[:20], "cut short"}, {data[:len(data)-1], "cut short"},
 		{bytes.Replace(data, []byte("precious"), []byte("Precious"), 1), "use another copy"},
-		{bytes.Replace(data, []byte("backup 1"), []byte("backup 2"), 1), "run a newer one"},
+		{bytes.Replace(data, []byte("backup 2"), []byte("backup 3"), 1), "run a newer one"},
 	} {
 		must(t, os.WriteFile(damaged, each.data, 0o600))
 		refused(each.want, damaged)

@@ -43,21 +43,23 @@ const (
 // startCapped starts nodes that are killed, and fail the test, once they have used more than the stated memory.
 func startCapped(t *testing.T, nodes int, args ...string) clustertest.Cluster {
 	t.Helper()
-	limit := statedMemory
-	if clustertest.Race() {
-		limit *= 3 // the detector keeps two bytes of its own for each
+	binary, err := clustertest.PlainNodeBinary()
+	must(t, err)
+	c := clustertest.New(t, nodes, args...)
+	for _, node := range c.Nodes {
+		node.Binary = binary
 	}
-	c := clustertest.Start(t, nodes, args...)
+	c.Revive(t)
 	var watchdogs sync.WaitGroup
 	t.Cleanup(watchdogs.Wait)
 	for _, node := range c.Nodes {
 		watchdogs.Go(func() {
 			peak := 0
-			for peak <= limit && pace.Pause(t.Context(), 5*time.Millisecond) {
+			for peak <= statedMemory && pace.Pause(t.Context(), 5*time.Millisecond) {
 				peak = max(peak, memoryOf(node))
 			}
-			if t.Logf("%s peaked at %d MiB", node.Name, peak>>20); peak > limit {
-				t.Errorf("%s passed the cap of %d MiB", node.Name, limit>>20)
+			if t.Logf("%s peaked at %d MiB", node.Name, peak>>20); peak > statedMemory {
+				t.Errorf("%s passed the cap of %d MiB", node.Name, statedMemory>>20)
 				localcluster.Kill(c.Nodes...)
 			}
 		})

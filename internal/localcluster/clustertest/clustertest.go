@@ -39,18 +39,26 @@ func Main(run func() int) int {
 	return status
 }
 
-// Race reports whether the test has the race detector.
-func Race() bool {
+// race reports whether the test has the race detector.
+func race() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // NodeBinary builds decree-node once, with fault hooks, and with the race detector if the test has it.
 var NodeBinary = sync.OnceValues(func() (string, error) {
-	if Race() {
+	if race() {
 		return localcluster.BuildNode(context.Background(), binDir, "-race")
 	}
 	return localcluster.BuildNode(context.Background(), binDir)
+})
+
+// PlainNodeBinary is NodeBinary without the race detector, whose own memory is several times the node's.
+var PlainNodeBinary = sync.OnceValues(func() (string, error) {
+	if race() {
+		return localcluster.BuildNode(context.Background(), filepath.Join(binDir, "plain"))
+	}
+	return NodeBinary()
 })
 
 // ClientBinary builds decree once, beside decree-node.
