@@ -101,7 +101,7 @@ func (p *Pool) inspect(ctx context.Context, raw *sql.Conn) (*Conn, error) {
 
 func (c *Conn) check(identity string) error {
 	if c.identity != identity {
-		return fmt.Errorf("the URL leads to the database %s, but the cluster knows %s as %s", c.identity, c.pool.name, identity)
+		return fmt.Errorf("the node's URL leads to the database %s, but the cluster knows %s as %s", c.identity, c.pool.name, identity)
 	}
 	if c.flaw.NotPrimary() {
 		return c.flaw

@@ -159,9 +159,9 @@ func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) 
 	}
 }
 
-// An xid from the future would fail the whole query. The status is NULL once it is too old.
+// An xid from the future would fail the whole query, but a prepared one may be past the last that has ended. The status is NULL once it is too old.
 const statusQuery = `SELECT xid::text, coalesce(pg_xact_status(xid), 'too old') FROM unnest($1::text::xid8[]) AS xid
-	WHERE xid < pg_snapshot_xmax(pg_current_snapshot())`
+	WHERE xid < pg_snapshot_xmax(pg_current_snapshot()) OR xid::xid IN (SELECT transaction FROM pg_prepared_xacts)`
 
 func readStatuses(ctx context.Context, conn *sql.Conn, audits []*wire.Audit) (map[uint64]string, error) {
 	var xids []string
