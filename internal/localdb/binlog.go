@@ -44,7 +44,7 @@ var mariadbBinlog = binlog{
 var mysqlBinlog = binlog{
 	source: "source", replica: "replica",
 	flags:    []string{"gtid_mode=ON", "enforce_gtid_consistency=ON", "plugin_load_add=semisync_source.so;semisync_replica.so"},
-	grants:   []string{"GRANT XA_RECOVER_ADMIN ON *.* TO " + App},
+	grants:   []string{"GRANT XA_RECOVER_ADMIN, REPLICATION CLIENT ON *.* TO " + App},
 	connect:  "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s, SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', SOURCE_CONNECT_RETRY = 1, SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1",
 	written:  "SELECT @@gtid_executed",
 	received: "Retrieved_Gtid_Set",
