@@ -13,7 +13,7 @@ func TestFailoverSlice(t *testing.T) {
 	}
 	dbtest.Require(t, dbtest.Kinds...)
 	for _, args := range [][]string{
-		{"--workload", "sql-bank", "--faults", "failover-long-cut-postgres", "--duration", "5s", "--rest", "4s"},
+		{"--workload", "sql-bank", "--faults", "failover-long-cut-postgres", "--duration", "9s", "--rest", "8s"},
 		{"--workload", "outbox", "--faults", "switchover-postgres,switchover-mysql,failover-cut-postgres,failover-cut-mysql", "--duration", "8s", "--rest", "500ms"},
 	} {
 		out, err := jepsen(t, append(args, "--clients", "8", "--out", t.TempDir())...)

@@ -20,11 +20,12 @@ type layer struct {
 }
 
 var layers = map[string]layer{
-	"exploration":   goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
-	"simulation":    goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
-	"bank run":      faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
-	"fail-over run": faultRun("sql-bank", "failover-long-cut-postgres", "wrong-total|wrong-balance|split-outcome|lost-commit"),
-	"names run":     faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
+	"exploration": goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
+	"simulation":  goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=1000"),
+	"bank run":    faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
+	"fail-over run": faultRun("sql-bank", "failover-long-cut-postgres", "wrong-total|wrong-balance|split-outcome|lost-commit",
+		"--duration", "9s", "--rest", "6s", "--min-faults", "3"), // the cut stops most commits for 15 s
+	"names run": faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
 }
 
 func goTest(pkg, finding string, flags ...string) layer {
@@ -39,12 +40,12 @@ func goTest(pkg, finding string, flags ...string) layer {
 
 // faultRun has the bug in the nodes only. Real processes do not replay, so it
 // makes short runs until one is not valid or enough faults have hit.
-func faultRun(workload, faults, anomalies string) layer {
+func faultRun(workload, faults, anomalies string, flags ...string) layer {
 	return layer{
 		build: []string{"build", "-tags=faults", "./cmd/node"},
 		command: func(binary, dir string) []string {
-			return []string{"go", "run", "./jepsen-like", "--node", binary, "--out", dir, "--workload", workload, "--faults", faults,
-				"--duration", "8s", "--rest", "1s", "--min-faults", "6", "--seed", "1"}
+			return append([]string{"go", "run", "./jepsen-like", "--node", binary, "--out", dir, "--workload", workload, "--faults", faults,
+				"--duration", "8s", "--rest", "1s", "--min-faults", "6", "--seed", "1"}, flags...)
 		},
 		finding: regexp.MustCompile(`(?m)^  ((?:` + anomalies + `): .*)`),
 	}
