@@ -60,6 +60,11 @@ func (s *system) noteDecisions(w *world) error {
 	w.decidedAbort |= view.aborted | view.forgotten&^w.decidedCommit
 	w.mayCommit |= view.commit
 	w.mayRollBack |= view.rollBack
+	for _, b := range s.branches {
+		if b.identity != "" && b.identity != view.bound && w.mayCommit.has(b.bit) && s.shardIn(w, b.shard).prepared.has(b.bit) {
+			return fmt.Errorf("atomic: %s is owed a commit in a database that does not have the name", b.label)
+		}
+	}
 	return nil
 }
 
