@@ -166,6 +166,9 @@ func (g *Group) Leader() string {
 // Applied is the index of the last entry handed to the state machine.
 func (g *Group) Applied() uint64 { return g.raft.AppliedIndex() }
 
+// Committed is the commit index. Unlike Applied, it has moved by the time that an entry's effects show.
+func (g *Group) Committed() uint64 { return g.raft.CommitIndex() }
+
 func (g *Group) reportLeadership() {
 	for {
 		select {

@@ -78,9 +78,9 @@ func TestSleepingSagasCostNoGoroutine(t *testing.T) {
 func TestTwoStepsTakeThreeEntries(t *testing.T) {
 	c, text := sagatest.Start(t), serve(t, func(http.ResponseWriter, *http.Request) {})
 	startMany(t, c, "first-", 1, text, true)
-	before := c.Group.Applied()
-	if state := startMany(t, c, "second-", 1, text, true); state != api.SagaCompleted || c.Group.Applied() != before+3 {
-		t.Errorf("it is %s after %d entries", state, c.Group.Applied()-before)
+	before := c.Group.Committed()
+	if state := startMany(t, c, "second-", 1, text, true); state != api.SagaCompleted || c.Group.Committed() != before+3 {
+		t.Errorf("it is %s after %d entries", state, c.Group.Committed()-before)
 	}
 }
 
