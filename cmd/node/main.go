@@ -18,7 +18,7 @@ import (
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/server"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/txnmgr"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/server"
+	"github.com/decree/decree/rm/database"
 )
 
 // restoreCommand takes the node's own flags and file, so that it fills the directory that the node will use.

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"

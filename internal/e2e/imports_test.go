@@ -12,7 +12,7 @@ const module = "github.com/decree/decree/"
 
 // layers is the map in CONTRIBUTING.md, from the top. A package is in the layer of its nearest listed folder.
 var layers = []string{
-	"cmd examples jepsen-like internal/demo internal/dist internal/e2e internal/rm/rmtest internal/saga/sagatest",
+	"cmd examples jepsen-like internal/demo internal/dist internal/e2e rm/rmtest internal/saga/sagatest",
 	"internal/load internal/script internal/localcluster internal/localdb internal/localnats internal/localkafka",
 	"client",
 	"internal/server",
@@ -20,22 +20,22 @@ var layers = []string{
 	"internal/service",
 	"internal/membership internal/backup",
 	"internal/outbox",
-	"internal/rm/tcc internal/saga",
+	"rm/tcc internal/saga",
 	"internal/saga/definition internal/callout",
-	"internal/txnmgr",
-	"internal/rm",
+	"txnmgr",
+	"rm",
 	"internal/route",
 	"internal/replica",
 	"internal/journal",
 	"internal/security internal/metrics internal/tracing internal/batch internal/budget internal/faults internal/buildinfo",
 	"internal/xa internal/dburl internal/eventtable internal/document internal/textfile internal/pace",
-	"internal/fsm",
+	"fsm",
 	"internal/wire",
 	"api",
 }
 
-// placed matches the packages that are internal, or public on purpose.
-var placed = regexp.MustCompile(`^(api$|client\b|examples/)|\binternal/`)
+// placed matches the packages that are internal, public on purpose, or part of the fixed top level.
+var placed = regexp.MustCompile(`^(api$|(client|txnmgr|fsm|rm)\b|examples/)|\binternal/`)
 
 func layerOf(t *testing.T, path string) int {
 	t.Helper()
@@ -67,7 +67,7 @@ func TestImportsPointDown(t *testing.T) {
 			if strings.HasPrefix(path, "github.com/hashicorp/raft") && importer != "internal/replica" {
 				t.Errorf("%s imports %s, which only internal/replica may", importer, path)
 			}
-			machine := strings.HasPrefix(importer, "internal/fsm") && importer != "internal/fsm/fsmtest"
+			machine := strings.HasPrefix(importer, "fsm") && importer != "fsm/fsmtest"
 			if machine && slices.Contains([]string{"os", "net", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}, path) {
 				t.Errorf("the state machine %s imports %s", importer, path)
 			}

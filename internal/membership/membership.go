@@ -12,8 +12,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"

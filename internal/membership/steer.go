@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"

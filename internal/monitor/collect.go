@@ -7,8 +7,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/buildinfo"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/rm/tcc"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {

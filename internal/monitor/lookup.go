@@ -7,8 +7,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/internal/wire"
 )

@@ -14,14 +14,14 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/tcc"
 )
 
 const (

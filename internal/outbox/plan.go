@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/eventtable"
-	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/outbox/sink"
 	"github.com/decree/decree/internal/outbox/source"
-	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm/database"
 )
 
 // checkTimeout leaves a call of the default length the time to tell of it.

@@ -18,15 +18,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/database"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
 )
 
 // leadPoll is how soon a runner finds that its replica leads, or no longer does.

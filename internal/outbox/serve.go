@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
 
-	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 )
 

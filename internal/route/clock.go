@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )

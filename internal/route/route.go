@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )

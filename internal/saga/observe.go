@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/tracing"
 	"github.com/decree/decree/internal/wire"

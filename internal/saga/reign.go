@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/roster"
-	"github.com/decree/decree/internal/fsm/sagas"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"

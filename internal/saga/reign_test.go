@@ -3,8 +3,8 @@ package saga
 import (
 	"testing"
 
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 )
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {

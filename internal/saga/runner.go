@@ -17,15 +17,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/sagas"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 const (

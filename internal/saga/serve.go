@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/sagas"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/saga/definition"
 	"github.com/decree/decree/internal/wire"

@@ -8,15 +8,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/document"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/sagas"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/saga/definition"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 // taskOf returns what a saga's due try is to do.

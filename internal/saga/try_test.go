@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/fsm/coordinator"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/saga/definition"

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/security"
 )
 

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/wire"

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"

@@ -5,20 +5,20 @@ import (
 	"context"
 	"sync"
 
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/internal/backup"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/roster"
-	"github.com/decree/decree/internal/fsm/shard"
-	"github.com/decree/decree/internal/fsm/upgrade"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/kv"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/saga"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
 )
 
 // hosted is one of this node's replicas, with the work that it does when it leads.

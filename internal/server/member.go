@@ -9,20 +9,20 @@ import (
 	"sync/atomic"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/budget"
 	"github.com/decree/decree/internal/buildinfo"
 	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/fsm"
 	"github.com/decree/decree/internal/metrics"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/database"
-	"github.com/decree/decree/internal/rm/kv"
-	"github.com/decree/decree/internal/rm/mysql"
-	"github.com/decree/decree/internal/rm/postgres"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/mysql"
+	"github.com/decree/decree/rm/postgres"
 )
 
 // member is a node of a founded cluster: its replicas, and its way to the others.

@@ -10,9 +10,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/backup"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/shard"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/route"

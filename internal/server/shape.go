@@ -8,11 +8,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/roster"
-	"github.com/decree/decree/internal/rm/kv"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 )
 
 // Defaults for a new cluster's shape.

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 // FinishHeld implements api.DecreeServer.

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/roster"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/kv"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 // GetOutcome implements api.DecreeServer.

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/membership"
-	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/saga/definition"
+	"github.com/decree/decree/rm/database"
 )
 
 // awaited names what keeps the cluster below this build's level.

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/backup"
-	"github.com/decree/decree/internal/fsm/roster"
 	"github.com/decree/decree/internal/membership"
 	"github.com/decree/decree/internal/wire"
 )

@@ -19,12 +19,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/kv"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 // A transaction's id, to a client, is its attempt's id, a dot, and its age.

@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/txnmgr"
 )
 
 func TestAReceiptWithALongParticipantIsRefused(t *testing.T) {

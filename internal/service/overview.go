@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/roster"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/membership"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
 )
 
 // surveyTimeout is how long an overview waits for a group: about one election.

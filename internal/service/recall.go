@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/txnmgr"
 )
 
 // Recall completes a list for which some groups did not answer, from this

@@ -9,11 +9,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 )
 
 // objector fails the first try of a change, and objects to the second.

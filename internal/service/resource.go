@@ -12,11 +12,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm/database"
 )
 
 // describeTimeout lets every node try the database once.

@@ -19,15 +19,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/saga"
 	"github.com/decree/decree/internal/saga/definition"
 	"github.com/decree/decree/internal/tracing"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
 )
 
 func checkSagaName(name string) error {

@@ -15,15 +15,15 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/rm/database"
-	"github.com/decree/decree/internal/rm/kv"
-	"github.com/decree/decree/internal/rm/tcc"
 	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
 )
 
 const (

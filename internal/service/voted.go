@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/txnmgr"
 )
 
 const maxIdentityBytes = 512

@@ -27,7 +27,7 @@ func TestEveryMutantStillFitsTheSource(t *testing.T) {
 
 func TestTextThatIsAbsentOrAmbiguousIsRefused(t *testing.T) {
 	for _, old := range []string{"no such text", "return"} {
-		if _, err := (mutant{File: "internal/fsm/fsm.go", Old: old}).source(root); err == nil || !strings.Contains(err.Error(), "must once") {
+		if _, err := (mutant{File: "fsm/fsm.go", Old: old}).source(root); err == nil || !strings.Contains(err.Error(), "must once") {
 			t.Errorf("replacing %q: got %v", old, err)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/rm/database"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/rm/database"
 )
 
 // minDuplicateWindow outlasts a send that timed out, the longest pause before the next try, and a change of leader.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 
-	"github.com/decree/decree/internal/rm/database"
+	"github.com/decree/decree/rm/database"
 )
 
 // with lends a connection to the database that the log knows under the resource's name, on the server

@@ -10,8 +10,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/eventtable"
-	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/rm/database"
 )
 
 // sampleRows bounds the rows that a check looks at. The relay looks at each that it reads.

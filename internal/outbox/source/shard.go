@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 )
 
 // shard is the outbox of one shard.

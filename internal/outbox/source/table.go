@@ -10,8 +10,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/dburl"
 	"github.com/decree/decree/internal/eventtable"
-	"github.com/decree/decree/internal/rm/database"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 // tableConnections serve a relay, a count and an operator. They are a pool of

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/rm"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 )
 
 // take makes a step, and checks the invariants that are about change.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/txnmgr"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/txnmgr"
 )
 
 // step is the arrival of one message.

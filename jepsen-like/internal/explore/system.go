@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/shard"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 )
 

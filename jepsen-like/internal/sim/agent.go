@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/rm/postgres"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/postgres"
 )
 
 // errandTimeout is that of a real agent.

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/coordinator"
-	"github.com/decree/decree/internal/fsm/shard"
-	"github.com/decree/decree/internal/fsm/upgrade"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )

@@ -8,16 +8,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
-	"github.com/decree/decree/internal/fsm/shard"
-	"github.com/decree/decree/internal/fsm/upgrade"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/rm/database"
-	"github.com/decree/decree/internal/rm/kv"
 	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/service"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 // cluster is the simulated world.

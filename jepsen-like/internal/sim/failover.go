@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/txnmgr"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/txnmgr"
 )
 
 // outage outlasts every id that a run makes.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 

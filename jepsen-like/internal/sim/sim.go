@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/history"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/pace"
 )
 

@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"github.com/decree/decree/internal/fsm"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 

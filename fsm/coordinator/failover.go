@@ -1,0 +1,122 @@
+package coordinator
+
+import (
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Primary returns the logged server of a resource that is or was bound, or nil.
+func (s *State) Primary(resource string) *wire.Primary {
+	if r := s.resources[resource]; r != nil {
+		return r.primary
+	}
+	return nil
+}
+
+// failOver starts a resource's next epoch. No node finishes a branch on the new server
+// before this entry, so one that its listing lacks was finished by its owner, or lost.
+func (s *State) failOver(change *wire.Failover) {
+	r := s.resources[change.GetResource()]
+	if r == nil || change.GetEpoch() != r.primary.GetEpoch() || change.GetIdentity() != s.bindings[change.GetResource()].GetIdentity() {
+		return
+	}
+	listed := map[fsm.BranchID]bool{}
+	for _, id := range change.GetPrepared() {
+		listed[fsm.BranchIDOf(id)] = true
+	}
+	forked := r.primary.GetServer() != "" && !change.GetRestart()
+	old := r.primary
+	r.beginEpoch(change.GetServer())
+	if r.primary.Since = change.GetNow(); change.GetRestart() {
+		// The next server may be an older copy, and come before the next heartbeat.
+		r.primary.Heartbeat, r.primary.Since = old.GetHeartbeat(), old.GetSince()
+	}
+	r.reopenAudits(change, listed, forked)
+	for id, attempt := range s.open.Copy().All() {
+		attempt = editable(attempt)
+		if carryOver(attempt, change, listed) {
+			s.open.Set(id, attempt)
+		} else if forked {
+			s.conclude(withoutXids(attempt), nil, &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
+				"%s has failed over to a server that lacks the transaction's branch", change.GetResource())})
+		}
+	}
+}
+
+func (r *resource) beginEpoch(server string) {
+	old := r.primary
+	r.primary = &wire.Primary{Resource: old.GetResource(), Server: server, Epoch: old.GetEpoch() + 1,
+		Forgotten: old.GetForgotten(), Doubt: old.GetForgotten()}
+}
+
+// reopenAudits makes every commit due that the new server is not known to have.
+func (r *resource) reopenAudits(change *wire.Failover, listed map[fsm.BranchID]bool, forked bool) {
+	for id, audit := range r.confirmed.Copy().All() {
+		if listed[id] || forked && audit.GetHeartbeat() > change.GetFork() {
+			r.confirmed.Delete(id)
+			r.due.Set(id, audit)
+		}
+	}
+	for id, audit := range r.due.Copy().All() {
+		audit = proto.CloneOf(audit)
+		switch {
+		case listed[id]:
+			audit.Forked, audit.Fork, audit.Position = false, 0, cmp.Or(audit.GetPosition(), change.GetPosition())
+		case forked && audit.GetForked():
+			audit.Fork = min(audit.GetFork(), change.GetFork())
+		case forked:
+			audit.Forked, audit.Fork = true, change.GetFork()
+		}
+		r.due.Set(id, audit)
+	}
+}
+
+// carryOver moves an open attempt's branches to the new server, and reports whether that has them all.
+func carryOver(attempt *wire.Attempt, change *wire.Failover, listed map[fsm.BranchID]bool) bool {
+	for _, ballot := range attempt.GetBallots() {
+		if ballot.GetParticipant() != change.GetResource() || ballot.GetVote() != wire.Ballot_PREPARED {
+			continue
+		}
+		if !listed[fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}] {
+			return false
+		}
+		ballot.Position = cmp.Or(ballot.GetPosition(), change.GetPosition())
+	}
+	return true
+}
+
+// abandon forgets a database that has lost the name. Should it get the name back, what it still has prepared is held.
+func (r *resource) abandon() {
+	r.primary = proto.CloneOf(r.primary)
+	for audit := range values(r.due, r.confirmed) {
+		if audit.GetCommit() {
+			r.primary.Forgotten = max(r.primary.GetForgotten(), audit.GetBranch().GetAttempt().GetExpires())
+		}
+	}
+	r.beginEpoch("")
+	r.due, r.confirmed = newAudits(), newAudits()
+}
+
+// adoptCommits takes over from level 1, which forgot a commit on a plain listing, and kept no count of which.
+func (s *State) adoptCommits() {
+	for _, r := range s.resources {
+		r.primary = &wire.Primary{Resource: r.primary.GetResource(), Forgotten: int64(s.now)}
+	}
+	for attempt := range values(s.decided, s.overdue) {
+		for _, ballot := range attempt.GetBallots() {
+			r, id := s.resources[ballot.GetParticipant()], fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}
+			if r == nil || ballot.GetVote() != wire.Ballot_PREPARED || VerdictOn(attempt, ballot.GetParticipant(), id.Number) != Commit {
+				continue
+			}
+			if _, due := r.due.Get(id); !due {
+				r.due.Set(id, &wire.Audit{Resource: ballot.GetParticipant(), Branch: id.Wire(), Commit: true, Name: attempt.GetName()})
+			}
+		}
+	}
+}

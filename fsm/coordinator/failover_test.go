@@ -1,0 +1,100 @@
+package coordinator
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// The steps for databases are about the resource D, which is the database east unless one
+// says in=west. Their number is the epoch in which they were made. A list is as 3,4.
+const database = "D"
+
+func (s step) identity() string { return cmp.Or(s.settings["in"], "east") }
+
+func (s step) count(setting string) uint64 { return uint64(integer(s.settings[setting])) }
+
+func (s step) branches(setting string) (ids []*wire.BranchId) {
+	for number := range strings.FieldsFuncSeq(s.settings[setting], func(r rune) bool { return r == ',' }) {
+		ids = append(ids, &wire.BranchId{Attempt: idOf(integer(number))})
+	}
+	return ids
+}
+
+// place says where the vote of D was prepared.
+func (s step) place() {
+	for _, ballot := range s.ballots {
+		if ballot.GetParticipant() == database && ballot.GetVote() == wire.Ballot_PREPARED {
+			ballot.Identity, ballot.Server, ballot.Position, ballot.Xid = s.identity(), s.settings["on"], s.settings["at"], s.count("xid")
+		}
+	}
+}
+
+func (s step) databaseCommand() *wire.Command {
+	switch s.verb {
+	case "bind":
+		return &wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: database, Identity: s.identity()}}}
+	case "unbind":
+		return &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: database}}}
+	case "failover", "restart":
+		return &wire.Command{Kind: &wire.Command_Failover{Failover: &wire.Failover{Resource: database, Identity: s.identity(), Epoch: uint64(s.number),
+			Server: s.settings["to"], Restart: s.verb == "restart", Fork: s.count("fork"), Prepared: s.branches("prepared"), Position: s.settings["at"]}}}
+	default:
+		report := &wire.Audited{Resource: database, Epoch: uint64(s.number), Heartbeat: s.count("heartbeat"), Window: seconds(integer(s.settings["window"]))}
+		for _, id := range s.branches("ended") {
+			report.Agreed = append(report.Agreed, &wire.Audit{Resource: database, Branch: id})
+		}
+		for _, id := range s.branches("lost") {
+			report.Heuristics = append(report.Heuristics, &wire.Audit{Resource: database, Branch: id, Commit: true, Kind: api.Heuristic_lost})
+		}
+		return &wire.Command{Kind: &wire.Command_Audited{Audited: report}}
+	}
+}
+
+func tellDatabase(s *State) string {
+	primary, r := s.Primary(database), s.resources[database]
+	parts := []string{fmt.Sprintf("epoch %d on %s", primary.GetEpoch(), cmp.Or(primary.GetServer(), "no server"))}
+	for audit := range values(r.due) {
+		text := fmt.Sprintf("%d due", audit.GetBranch().GetAttempt().GetExpires()/seconds(1))
+		if audit.GetPosition() != "" {
+			text += " at " + audit.GetPosition()
+		}
+		if audit.GetForked() {
+			text += fmt.Sprintf(" against fork %d", audit.GetFork())
+		}
+		parts = append(parts, text)
+	}
+	for audit := range values(r.confirmed) {
+		parts = append(parts, fmt.Sprintf("%d confirmed", audit.GetBranch().GetAttempt().GetExpires()/seconds(1)))
+	}
+	for audit := range values(s.heuristics) {
+		parts = append(parts, fmt.Sprintf("%d %v", audit.GetBranch().GetAttempt().GetExpires()/seconds(1), audit.GetKind()))
+	}
+	if primary.GetForgotten() > 0 {
+		parts = append(parts, fmt.Sprintf("forgotten up to %d", primary.GetForgotten()/seconds(1)))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func tellVerdict(s *State, attempt int64) string {
+	verdict := s.Verdict(database, fsm.BranchID{Attempt: fsm.IDOf(idOf(attempt))})
+	return map[Verdict]string{Wait: "wait", Commit: "commit", RollBack: "roll back", Hold: "hold"}[verdict]
+}
+
+func TestOnlyARestartKeepsTheLastHeartbeat(t *testing.T) {
+	for restart, want := range map[bool]uint64{true: 20, false: 0} {
+		s := New()
+		s.bind(&wire.Binding{Resource: database})
+		s.failOver(&wire.Failover{Resource: database, Server: "s1"})
+		s.audited(&wire.Audited{Resource: database, Epoch: 1, Heartbeat: 20})
+		s.failOver(&wire.Failover{Resource: database, Epoch: 1, Server: "s2", Restart: restart})
+		if got := s.Primary(database).GetHeartbeat(); got != want {
+			t.Errorf("with restart=%t the heartbeat is %d, want %d", restart, got, want)
+		}
+	}
+}

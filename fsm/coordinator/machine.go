@@ -1,0 +1,34 @@
+package coordinator
+
+import (
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Machine is the coordinator as a node reads it, at whichever feature level.
+// [State] is the present level's, and documents the methods.
+type Machine interface {
+	fsm.Machine
+	Now() time.Duration
+	Roster() (_ *wire.Roster, cluster string)
+	Survey() *wire.Survey
+	Lookup(*wire.Lookup) *wire.Ruling
+
+	Attempt(fsm.ID) *wire.Attempt
+	Verdict(participant string, branch fsm.BranchID) Verdict
+	Commits() uint64
+	LastSweep(participant string) *wire.Swept
+
+	Bindings() []*wire.Binding
+	Primary(resource string) *wire.Primary
+	Audits(resource string) map[fsm.BranchID]*wire.Audit
+	Confirmed(resource string, branch fsm.BranchID) bool
+	Forgettable(resource string, window time.Duration) bool
+
+	Sagas() sagas.Reader
+	Relays() []*wire.RelayPlan
+	RelayObjection(*wire.RelayPlan) string
+}

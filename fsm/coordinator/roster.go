@@ -1,0 +1,41 @@
+package coordinator
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Roster returns who belongs to the cluster, and that cluster's id. A state
+// from a backup is the old cluster's until the new one's charter has applied.
+func (s *State) Roster() (_ *wire.Roster, cluster string) { return s.roster, s.charter.GetCluster() }
+
+func (s *State) found(charter *wire.Charter) {
+	if s.charter != nil && s.charter.GetCluster() == charter.GetCluster() {
+		return
+	}
+	if s.charter != nil {
+		s.Succeed()
+	}
+	s.charter, s.roster = charter, roster.Founding(charter)
+}
+
+func (s *State) reshape(change *wire.Reshape) (*wire.Result, error) {
+	answer, err := roster.Apply(s.roster, int(s.charter.GetPlan().GetReplicas()), change)
+	if err == nil {
+		s.roster = answer.GetRoster()
+	}
+	return &wire.Result{Roster: answer}, err
+}
+
+// raise takes over a state that was built at a lower level.
+func (s *State) raise(level uint32) {
+	if level <= roster.Level(s.roster) {
+		return
+	}
+	s.roster = proto.CloneOf(s.roster)
+	s.roster.Level = level
+	s.roster.Version++
+	s.adoptCommits()
+}

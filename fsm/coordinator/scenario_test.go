@@ -1,0 +1,168 @@
+package coordinator
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/fsmtest"
+	"github.com/decree/decree/internal/wire"
+)
+
+// A step is a verb, an attempt's number, and settings such as name=x. Capital
+// letters are participants: A=yes, B=conflict, or C for a member with no vote.
+// An attempt expires after as many seconds as its number, and so does a request.
+type step struct {
+	verb     string
+	number   int64
+	settings map[string]string
+	ballots  []*wire.Ballot
+	refusal  *wire.Refusal
+}
+
+func integer(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64) // 0 if not given
+	return n
+}
+
+func seconds(n int64) int64 { return n * int64(time.Second) }
+
+func idOf(n int64) *wire.Id { return &wire.Id{Expires: seconds(n)} }
+
+func parseStep(words []string) step {
+	s := step{verb: words[0], number: integer(words[1]), settings: map[string]string{}}
+	for _, word := range words[2:] {
+		key, value, _ := strings.Cut(word, "=")
+		if s.settings[key] = value; key != strings.ToUpper(key) {
+			continue
+		}
+		ballot := &wire.Ballot{Participant: key, Member: true,
+			Vote: map[string]wire.Ballot_Vote{"yes": wire.Ballot_PREPARED, "read-only": wire.Ballot_READ_ONLY}[value]}
+		if cause, refuses := api.Cause_value[value]; refuses {
+			ballot.Vote, s.refusal = wire.Ballot_REFUSED, &wire.Refusal{Cause: api.Cause(cause)}
+		}
+		s.ballots = append(s.ballots, ballot)
+	}
+	s.place()
+	return s
+}
+
+func (s step) command() *wire.Command {
+	id := idOf(s.number)
+	var request *wire.Request
+	if text := s.settings["request"]; text != "" {
+		request = &wire.Request{Id: idOf(integer(text)), Name: s.settings["name"], Body: []byte(s.settings["body"])}
+	}
+	switch s.verb {
+	case "begin":
+		return &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{Attempt: id, Name: s.settings["name"],
+			Timeout: seconds(integer(s.settings["timeout"])), Lease: seconds(integer(s.settings["lease"]))}}}
+	case "renew":
+		return &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: id}}}
+	case "vote", "close":
+		return &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+			Attempt: id, Ballots: s.ballots, Refusal: s.refusal, Close: s.verb == "close", Request: request}}}
+	case "abort":
+		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id, Request: request}}}
+	case "give-up":
+		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id, Request: request, Refusal: &wire.Refusal{Cause: api.Cause_refused}}}}
+	case "resolve":
+		return &wire.Command{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id}}}}
+	case "swept":
+		report := &wire.Swept{Participant: s.ballots[0].GetParticipant(), Commits: uint64(s.number)}
+		if report.GetParticipant() == database {
+			report.Identity = s.identity()
+		}
+		if text := s.settings["unfinished"]; text != "" {
+			report.Unfinished = []*wire.Id{idOf(integer(text))}
+		}
+		return &wire.Command{Kind: &wire.Command_Swept{Swept: report}}
+	case "quota":
+		return &wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Cluster: "smaller", Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
+	default:
+		return &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: seconds(s.number)}}}
+	}
+}
+
+func TestScenarios(t *testing.T) {
+	fsmtest.Scenarios(t, func(t *testing.T) func([]string) string {
+		t.Helper()
+		twin := fsmtest.New(t, New, &wire.Plan{Quota: 1 << 20, NameRetention: seconds(20)})
+		return func(words []string) string {
+			switch s := parseStep(words); s.verb {
+			case "look":
+				return tellAttempt(twin.Machine.Attempt(fsm.IDOf(idOf(s.number))))
+			case "name":
+				return tellName(twin.Machine.Lookup(&wire.Lookup{Name: words[1]}))
+			case "verdict":
+				return tellVerdict(twin.Machine, s.number)
+			case "audits":
+				return tellDatabase(twin.Machine)
+			case "bind", "unbind", "failover", "restart", "audited":
+				return cmp.Or(twin.Apply(s.databaseCommand()).GetRuling().GetObjection(), tellDatabase(twin.Machine))
+			case "tick":
+				return time.Duration(twin.Apply(s.command()).GetRuling().GetNow()).String()
+			case "until":
+				for int64(twin.Machine.Now()) < seconds(s.number) {
+					twin.Apply(s.command())
+				}
+				return ""
+			default:
+				return tell(twin.Apply(s.command()).GetRuling())
+			}
+		}
+	})
+}
+
+func tellName(ruling *wire.Ruling) string {
+	switch latest := ruling.GetLatest(); {
+	case ruling.GetDecision() != nil:
+		return tellDecision(ruling.GetDecision())
+	case latest != nil:
+		return fmt.Sprintf("free; %d is %s", latest.GetId().GetExpires()/seconds(1), tellAttempt(latest))
+	default:
+		return "free"
+	}
+}
+
+func tell(ruling *wire.Ruling) (text string) {
+	for i, attempt := range ruling.GetAttempts() {
+		if i > 0 {
+			text += fmt.Sprintf("; %d is ", attempt.GetId().GetExpires()/seconds(1))
+		}
+		text += tellAttempt(attempt)
+	}
+	if ruling.GetDecision() != nil {
+		text += "; the client hears " + tellDecision(ruling.GetDecision())
+	}
+	return text
+}
+
+func tellAttempt(attempt *wire.Attempt) string {
+	text := strings.ToLower(attempt.GetState().String())
+	if attempt.GetSupersededBy() != nil {
+		return text + " for " + tellDecision(attempt.GetSupersededBy())
+	}
+	if attempt.GetRefusal() != nil {
+		return text + " (" + attempt.GetRefusal().GetCause().String() + ")"
+	}
+	for _, ballot := range attempt.GetBallots() {
+		if VerdictOn(attempt, ballot.GetParticipant(), 0) == Commit {
+			text += " " + ballot.GetParticipant()
+		}
+	}
+	return text
+}
+
+func tellDecision(decision *wire.Decision) string {
+	outcome := "committed"
+	if decision.GetRefusal() != nil {
+		outcome = decision.GetRefusal().GetCause().String()
+	}
+	return fmt.Sprintf("%s of %d", outcome, decision.GetAttempt().GetExpires()/seconds(1))
+}

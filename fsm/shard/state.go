@@ -1,0 +1,241 @@
+// Package shard is the state machine of one shard: its keys, its locks, its
+// prepared branches and its outbox.
+//
+// Invariants:
+//   - A prepared branch keeps its locks, the shared ones too, until Finish. No
+//     time-out or conflict frees it.
+//   - A prepared branch can commit whatever else commits or rolls back first.
+//   - A finished branch never prepares again, and a decided request never
+//     applies again: each is remembered until its id expires, and refused after.
+//   - A command that is blocked or refused changes no key and takes no lock.
+//   - An event enters the outbox with its transaction's writes, and only then.
+package shard
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// State is one replica of a shard. Its readers may run together, but not beside
+// Apply, Snapshot or Restore.
+type State struct {
+	now      time.Duration // the greatest cluster time seen
+	quota    int64
+	level    uint32 // as stored; both levels have the same rules so far
+	data     store
+	outbox   outbox
+	branches map[fsm.BranchID]*branch
+	locks    lockTable // derived from branches
+	reserved int64     // derived: the bytes that branches have staged
+	finished fsm.Memory[fsm.BranchID, struct{}]
+	requests fsm.Requests
+}
+
+// branch is a prepared branch. It never changes.
+type branch struct {
+	id     fsm.BranchID
+	age    time.Duration
+	locks  Footprint
+	writes []*wire.Item // to the keys that it locks exclusively, sorted
+	events []*api.Event
+}
+
+// New returns a shard that waits for its charter.
+func New() *State {
+	return &State{
+		data:     newStore(),
+		outbox:   newOutbox(),
+		branches: map[fsm.BranchID]*branch{},
+		locks:    newLockTable(),
+		finished: fsm.NewMemory[fsm.BranchID, struct{}](),
+		requests: fsm.NewRequests(),
+	}
+}
+
+// Apply runs one command from the log.
+func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
+	if now := time.Duration(command.GetNow()); now > s.now {
+		s.now = now
+		s.finished.Expire(now, nil)
+		s.requests.Expire(now)
+	}
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_Found:
+		s.quota = kind.Found.GetPlan().GetQuota()
+		return &wire.Result{}, s.raise(kind.Found.GetPlan().GetFeatures())
+	case *wire.Command_Raise:
+		return &wire.Result{}, s.raise(kind.Raise.GetLevel())
+	case *wire.Command_Prepare:
+		if err := checkKinds(kind.Prepare.GetOps()); err != nil {
+			return nil, err
+		}
+		return &wire.Result{Evaluation: s.prepare(kind.Prepare)}, nil
+	case *wire.Command_Execute:
+		if err := checkKinds(kind.Execute.GetOps()); err != nil {
+			return nil, err
+		}
+		return &wire.Result{Evaluation: s.execute(kind.Execute)}, nil
+	case *wire.Command_Finish:
+		s.finish(fsm.BranchIDOf(kind.Finish.GetBranch()), kind.Finish.GetCommit())
+		return &wire.Result{}, nil
+	case *wire.Command_Delivered:
+		s.outbox.drop(kind.Delivered.GetSequences())
+		return &wire.Result{}, nil
+	default:
+		return nil, fmt.Errorf("a shard's command %T is %w", kind, fsm.ErrUnreadable)
+	}
+}
+
+func (s *State) raise(level uint32) error {
+	s.level = max(s.level, fsm.StoredLevel(level))
+	return fsm.CheckLevel(level)
+}
+
+// Level returns the feature level.
+func (s *State) Level() uint32 { return max(s.level, fsm.Level1) }
+
+func checkKinds(ops []*wire.Op) error {
+	for _, op := range ops {
+		if kind := op.GetKind(); kind < wire.Op_GET || kind > wire.Op_EMIT {
+			return fmt.Errorf("operation kind %d is %w", kind, fsm.ErrUnreadable)
+		}
+	}
+	return nil
+}
+
+func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
+	id := fsm.BranchIDOf(command.GetBranch())
+	if s.branches[id] != nil {
+		// Its locks have kept what it read as it was.
+		return s.data.reread(command.GetOps()).evaluation()
+	}
+	if _, over := s.finished.Get(id); over || id.Expired(s.now) {
+		return &wire.Evaluation{Refusal: &wire.Refusal{
+			Cause: api.Cause_abandoned, Reason: "the attempt ended before it was prepared"}}
+	}
+	locks := FootprintOf(command.GetOps())
+	if blocked := s.Blocked(id.Attempt, locks); blocked != nil {
+		return &wire.Evaluation{Blocked: blocked}
+	}
+	trial := s.data.evaluate(command.GetOps())
+	if s.checkQuota(trial); trial.refusal == nil {
+		staged := slices.DeleteFunc(trial.sortedWrites(), func(write *wire.Item) bool {
+			return locks.on(write.GetKey()).mode == modeAdd
+		})
+		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged, trial.events})
+	}
+	return trial.evaluation()
+}
+
+func (s *State) finish(id fsm.BranchID, commit bool) {
+	if !id.Expired(s.now) {
+		s.finished.Set(id, struct{}{})
+	}
+	b := s.branches[id]
+	if b == nil {
+		return
+	}
+	delete(s.branches, id)
+	s.locks.release(b)
+	s.reserved -= b.bytes()
+	if commit {
+		s.data.commit(append(s.data.sums(b.locks), b.writes...))
+		s.outbox.commit(b.events, s.now)
+	}
+}
+
+func (s *State) execute(command *wire.Execute) *wire.Evaluation {
+	request := fsm.IDOf(command.GetRequest())
+	if decision := s.requests.Decision(request); decision != nil {
+		return &wire.Evaluation{Decision: decision, Replayed: true}
+	}
+	if request.Expired(s.now) {
+		return &wire.Evaluation{}
+	}
+	result := &wire.Evaluation{Refusal: command.GetGiveUp()}
+	if result.GetRefusal() == nil {
+		if blocked := s.Blocked(fsm.ID{}, FootprintOf(command.GetOps())); blocked != nil {
+			return &wire.Evaluation{Blocked: blocked}
+		}
+		trial := s.data.evaluate(command.GetOps())
+		if !command.GetPastQuota() {
+			s.checkQuota(trial)
+		}
+		if result = trial.evaluation(); trial.refusal == nil {
+			s.data.commit(trial.sortedWrites())
+			s.outbox.commit(trial.events, s.now)
+		}
+	}
+	result.Decision = &wire.Decision{Refusal: result.GetRefusal()}
+	s.requests.Record(request, result.GetDecision())
+	return result
+}
+
+// Read evaluates operations that write nothing. A write lock blocks it, because
+// that write may already be acknowledged.
+func (s *State) Read(read *wire.Read) *wire.Evaluation {
+	if blocked := s.Blocked(fsm.ID{}, FootprintOf(read.GetOps())); blocked != nil {
+		return &wire.Evaluation{Blocked: blocked}
+	}
+	result := s.data.evaluate(read.GetOps()).evaluation()
+	if read.GetOmitItems() {
+		result.Found = nil
+	}
+	return result
+}
+
+// checkQuota refuses a trial that would overfill the shard.
+func (s *State) checkQuota(t *trial) {
+	if t.refusal != nil || s.used()+t.written() <= s.quota {
+		return
+	}
+	if growth := t.growth(); growth > 0 && s.used()+growth > s.quota {
+		t.refusal = &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
+			"the shard is full: it holds %d of its quota of %d bytes, and this needs %d more", s.used(), s.quota, growth)}
+	}
+}
+
+func (s *State) stage(b *branch) {
+	s.branches[b.id] = b
+	s.locks.take(b)
+	s.reserved += b.bytes()
+}
+
+func (s *State) used() int64 {
+	return s.data.bytes + s.outbox.bytes + s.reserved + s.requests.Bytes() + int64(s.finished.Len())*fsm.RecordBytes
+}
+
+// bytes is the most by which the branch's commit can grow the shard.
+func (b *branch) bytes() int64 {
+	total := eventBytes(b.events...)
+	for _, write := range b.writes {
+		if !write.GetMissing() {
+			total += itemBytes(write.GetKey(), len(write.GetValue()))
+		}
+	}
+	for _, l := range b.locks.keys {
+		if l.mode == modeAdd {
+			total += itemBytes(l.key, maxNumberBytes)
+		}
+	}
+	return total
+}
+
+// Survey lists the prepared branches and tells how full the shard is.
+func (s *State) Survey() *wire.Survey {
+	survey := &wire.Survey{Used: s.used(), Quota: s.quota}
+	for _, b := range s.sortedBranches() {
+		survey.Prepared = append(survey.Prepared, &wire.PreparedBranch{Id: b.id.Wire(), Age: int64(b.age)})
+	}
+	return survey
+}
+
+func (s *State) sortedBranches() []*branch {
+	return slices.SortedFunc(maps.Values(s.branches), func(a, b *branch) int { return a.id.Compare(b.id) })
+}

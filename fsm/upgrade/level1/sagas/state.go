@@ -1,0 +1,245 @@
+// Package sagas is the first release's machine of sagas, frozen as all of level1 is.
+package sagas
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	// alarmsPerTick keeps a crowd of sagas that wake together from stalling the log.
+	alarmsPerTick = 8192
+	// recordBytes is a record and its place in three trees.
+	recordBytes = 192
+	// liveBytes and liveStepBytes are what decoded messages take beyond their definition and their texts.
+	liveBytes     = 640
+	liveStepBytes = 384
+)
+
+// Terms is what the coordinator tells the sagas with each command.
+type Terms struct {
+	Now time.Duration
+	// Retention is how long an ended saga is kept, unless it asks for less.
+	Retention time.Duration
+	// Full refuses new sagas.
+	Full bool
+}
+
+// State is all sagas. Its readers may run together, but not beside a change or Snapshot.
+type State struct {
+	turns uint64
+	reign uint64
+	bytes int64
+
+	byName *btree.Map[string, *record]
+	byTurn *btree.Map[uint64, *record]
+	alarms *btree.BTreeG[*record]
+	// stuck finds the few that operators look for among the many that have ended.
+	stuck  *btree.Map[string, *record]
+	counts [len(states)]uint64
+}
+
+// record is one saga. It is replaced, never changed.
+type record struct {
+	name  string
+	state state
+	turn  uint64
+	alarm time.Duration // 0 for none
+	bytes int64
+	// A saga with nothing left to do is packed, since there are many of those to keep.
+	live       *wire.Saga
+	startBytes int
+	packed     []byte
+}
+
+// New returns a state with no sagas.
+func New() *State {
+	earlier := func(a, b *record) bool { return a.alarm < b.alarm || a.alarm == b.alarm && a.turn < b.turn }
+	return &State{byName: btree.NewMap[string, *record](0), byTurn: btree.NewMap[uint64, *record](0),
+		stuck: btree.NewMap[string, *record](0), alarms: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+}
+
+// Apply runs a command. The answer is nil if there is nothing to tell.
+func (s *State) Apply(command *wire.SagaCommand, terms Terms) (*wire.SagaAnswer, error) {
+	switch kind := command.GetKind().(type) {
+	case *wire.SagaCommand_Start:
+		if len(kind.Start.GetPlan().GetSteps()) == 0 {
+			return nil, fmt.Errorf("a saga with no steps is %w", fsm.ErrUnreadable)
+		}
+		return s.start(kind.Start, terms), nil
+	case *wire.SagaCommand_Report:
+		if outcome := kind.Report.GetOutcome(); outcome < wire.SagaReport_FAILED || outcome > wire.SagaReport_WORKING {
+			return nil, fmt.Errorf("a try's outcome %d is %w", outcome, fsm.ErrUnreadable)
+		}
+		s.Report(kind.Report, terms)
+	case *wire.SagaCommand_Steer:
+		return s.steer(kind.Steer, terms)
+	case *wire.SagaCommand_Verdict:
+		s.settle(kind.Verdict, terms)
+	case *wire.SagaCommand_Reign:
+		s.reign = kind.Reign
+	default:
+		return nil, fmt.Errorf("the saga command %T is %w", kind, fsm.ErrUnreadable)
+	}
+	return nil, nil
+}
+
+func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
+	if earlier, found := s.byName.Get(start.GetName()); found {
+		if !bytes.Equal(earlier.saga().GetStart().GetDigest(), start.GetDigest()) {
+			return &wire.SagaAnswer{Objection: wire.SagaAnswer_NAME_REUSED,
+				Reason: fmt.Sprintf("the name %q was already used with another definition", start.GetName())}
+		}
+		m := s.move(earlier, terms)
+		m.keep(start.GetExpires())
+		m.save()
+		return nil
+	}
+	if reached(start.GetExpires(), terms.Now) {
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_EXPIRED,
+			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
+	}
+	if terms.Full {
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL,
+			Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
+	}
+	m := &move{Terms: terms, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
+	m.keep(start.GetExpires())
+	for range start.GetPlan().GetSteps() {
+		m.Steps = append(m.Steps, &wire.SagaProgress_Step{})
+	}
+	if start.GetReservation() != nil {
+		m.Phase = wire.SagaProgress_HELD
+		m.nextTurn()
+	} else {
+		m.Deadline = m.after(start.GetPlan().GetTimeout())
+		m.advance()
+	}
+	m.save()
+	return nil
+}
+
+// settle gives a reservation its verdict. The first stands.
+func (s *State) settle(verdict *wire.SagaVerdict, terms Terms) {
+	if !s.Held(verdict.GetName()) {
+		return
+	}
+	r, _ := s.byName.Get(verdict.GetName())
+	m := s.move(r, terms)
+	if verdict.GetConfirm() {
+		m.advance()
+	} else {
+		m.retreat()
+	}
+	m.save()
+}
+
+// Report takes the result of a try and logs the next, unless its turn is over.
+func (s *State) Report(report *wire.SagaReport, terms Terms) {
+	if r, found := s.byTurn.Get(report.GetTurn()); found && r.live.GetProgress().GetDue() {
+		m := s.move(r, terms)
+		m.hear(report)
+		m.save()
+	}
+}
+
+// Tick ends the sleeps, back-offs, time-outs and retentions that are over.
+func (s *State) Tick(terms Terms) {
+	for range alarmsPerTick {
+		r, found := s.alarms.Min()
+		switch {
+		case !found || r.alarm > terms.Now:
+			return
+		case r.live == nil || reached(r.live.GetProgress().GetExpires(), terms.Now):
+			s.unlink(r)
+			s.byName.Delete(r.name)
+		default:
+			m := s.move(r, terms)
+			m.wake()
+			m.save()
+		}
+	}
+}
+
+func reached(moment int64, now time.Duration) bool {
+	return moment != 0 && time.Duration(moment) <= now
+}
+
+// Bytes is what the sagas count toward the quota.
+func (s *State) Bytes() int64 { return s.bytes }
+
+// put stores a saga in place of any with its name.
+func (s *State) put(r *record) {
+	if old, replaced := s.byName.Set(r.name, r); replaced {
+		s.unlink(old)
+	}
+	s.byTurn.Set(r.turn, r)
+	if r.alarm != 0 {
+		s.alarms.Set(r)
+	}
+	if r.state == stuck {
+		s.stuck.Set(r.name, r)
+	}
+	s.bytes += r.bytes
+	s.counts[r.state]++
+}
+
+// unlink takes a record out of all but the index of names.
+func (s *State) unlink(r *record) {
+	s.byTurn.Delete(r.turn)
+	if r.alarm != 0 {
+		s.alarms.Delete(r)
+	}
+	if r.state == stuck {
+		s.stuck.Delete(r.name)
+	}
+	s.bytes -= r.bytes
+	s.counts[r.state]--
+}
+
+func recordOf(saga *wire.Saga, startBytes int) *record {
+	p := saga.GetProgress()
+	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), live: saga, startBytes: startBytes}
+	for _, moment := range [...]int64{p.GetPauseEnds(), p.GetStepDeadline(), p.GetDeadline(), p.GetExpires()} {
+		if moment != 0 {
+			r.alarm = min(cmp.Or(r.alarm, time.Duration(moment)), time.Duration(moment))
+		}
+	}
+	if Ended(p) && !owesCallback(p) {
+		r.live, r.packed = nil, pack(saga)
+		r.bytes = int64(recordBytes + len(r.name) + len(r.packed))
+		return r
+	}
+	r.bytes = int64(recordBytes + liveBytes + startBytes + len(p.GetError()) + len(p.GetReason()))
+	for _, mark := range p.GetSteps() {
+		r.bytes += int64(liveStepBytes + len(mark.GetResult()) + len(mark.GetError()))
+	}
+	return r
+}
+
+func pack(saga *wire.Saga) []byte {
+	packed, err := proto.Marshal(saga)
+	if err != nil {
+		panic(fmt.Sprintf("saga %q came from the log, and does not encode: %v", saga.GetStart().GetName(), err))
+	}
+	return packed
+}
+
+func (r *record) saga() *wire.Saga {
+	if r.live != nil {
+		return r.live
+	}
+	var saga wire.Saga
+	if err := proto.Unmarshal(r.packed, &saga); err != nil {
+		panic(fmt.Sprintf("saga %q was packed here, and does not decode: %v", r.name, err))
+	}
+	return &saga
+}

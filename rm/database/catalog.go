@@ -1,0 +1,194 @@
+package database
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+// catalogPoll is how soon a node binds a name that is free, and hears of others' bindings.
+const catalogPoll = time.Second
+
+const (
+	// followTimeout is how long recovery may take to log a new server.
+	followTimeout = connectionLife + time.Second
+	followPoll    = 50 * time.Millisecond
+)
+
+// ErrUnknownResource means that no node has bound the name.
+var ErrUnknownResource = errors.New("the cluster knows no such resource")
+
+// Catalog is the cluster's resources, as one node knows them.
+type Catalog struct {
+	router *route.Router
+	agents map[string]*Agent
+	bound  atomic.Pointer[[]Resource] // as last heard
+}
+
+// NewCatalog returns the catalog of a node that has these agents.
+func NewCatalog(router *route.Router, agents map[string]*Agent) *Catalog {
+	c := &Catalog{router: router, agents: agents}
+	c.bound.Store(new([]Resource))
+	return c
+}
+
+// Database implements rm.Resources.
+func (c *Catalog) Database(binding *wire.Binding, primary *wire.Primary) rm.Database {
+	return Resource{binding, primary, c.router}
+}
+
+// OpenPool returns further connections to one of this node's resources, which the caller closes.
+func (c *Catalog) OpenPool(name string, size int) (*Pool, error) {
+	agent := c.agents[name]
+	if agent == nil {
+		return nil, fmt.Errorf("the node has no resource %s; start every node with --resource %[1]s=URL", name)
+	}
+	db := agent.db
+	db.DB = db.Another()
+	return newPool(name, db, agent.dialect, size), nil
+}
+
+// Named implements rm.Resources.
+func (c *Catalog) Named(name string) rm.Participant {
+	if resource, bound := c.Known(name); bound {
+		return resource
+	}
+	return nil
+}
+
+// Refresh asks the coordinator for the bindings, and returns its whole answer.
+func (c *Catalog) Refresh(ctx context.Context) (*wire.Ruling, error) {
+	return c.lookup(ctx, &wire.Lookup{Resources: true})
+}
+
+// update is Refresh without the heuristics, of which a fail-over can leave many.
+func (c *Catalog) update(ctx context.Context) error {
+	_, err := c.lookup(ctx, &wire.Lookup{Resources: true, SkipHeuristics: c.router.Level() >= fsm.Level2})
+	return err
+}
+
+func (c *Catalog) lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling, error) {
+	result, err := c.router.Call(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Lookup{Lookup: lookup}})
+	if err != nil {
+		return nil, err
+	}
+	var resources []Resource
+	for i, binding := range result.GetRuling().GetBindings() {
+		resources = append(resources, Resource{Binding: binding, Router: c.router})
+		if primaries := result.GetRuling().GetPrimaries(); i < len(primaries) {
+			resources[i].Primary = primaries[i]
+		}
+	}
+	c.bound.Store(&resources)
+	return result.GetRuling(), nil
+}
+
+// AwaitServer gives recovery a moment to log a server that a vote names. The log refuses a vote
+// from any other than its primary, and an application may find a new one before the nodes do.
+func (c *Catalog) AwaitServer(ctx context.Context, name, server string) {
+	if resource, _ := c.Known(name); resource.Primary.GetServer() == server {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, followTimeout)
+	defer cancel()
+	for c.update(ctx) == nil {
+		if resource, bound := c.Known(name); !bound || resource.Primary.GetServer() == server || !pace.Pause(ctx, followPoll) {
+			return
+		}
+	}
+}
+
+// Bound lists the resources as last heard, which needs no coordinator. The caller must not change the list.
+func (c *Catalog) Bound() []Resource { return slices.Clip(*c.bound.Load()) }
+
+// All is Bound, and this node's resources that are not, with no identity.
+func (c *Catalog) All() []Resource {
+	resources := c.Bound()
+	for _, name := range slices.Sorted(maps.Keys(c.agents)) {
+		if _, bound := c.Known(name); !bound {
+			resources = append(resources, Resource{Binding: &wire.Binding{Resource: name, Database: c.agents[name].db.Kind}, Router: c.router})
+		}
+	}
+	return resources
+}
+
+// Known returns a resource as last heard.
+func (c *Catalog) Known(name string) (Resource, bool) {
+	for _, resource := range c.Bound() {
+		if resource.Name() == name {
+			return resource, true
+		}
+	}
+	return Resource{}, false
+}
+
+// Find returns a resource as it is now. It binds the name if that is free and this node can.
+func (c *Catalog) Find(ctx context.Context, name string) (Resource, error) {
+	if err := c.update(ctx); err != nil {
+		return Resource{}, err
+	}
+	if resource, bound := c.Known(name); bound {
+		return resource, nil
+	}
+	agent := c.agents[name]
+	if agent == nil {
+		return Resource{}, ErrUnknownResource
+	}
+	binding, err := agent.Binding(ctx)
+	if err != nil {
+		return Resource{}, fmt.Errorf("the nodes cannot use %s yet: %w", name, err)
+	}
+	if _, err := c.router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_Bind{Bind: binding}}); err != nil {
+		return Resource{}, err
+	}
+	return c.Find(ctx, name)
+}
+
+// Run keeps the catalog current and this node's resources bound, until the context ends.
+func (c *Catalog) Run(ctx context.Context, logger *slog.Logger) {
+	var tenders sync.WaitGroup
+	for name, agent := range c.agents {
+		tenders.Go(func() { c.tend(ctx, agent, logger.With("resource", name)) })
+		tenders.Go(func() { agent.reserve.run(ctx) })
+	}
+	for ok := true; ok; ok = pace.Pause(ctx, catalogPoll) {
+		_ = c.update(ctx) // it fails only when the context ends
+	}
+	tenders.Wait()
+}
+
+// tend binds a resource whenever its name is free, and reports at the start what is wrong with it.
+func (c *Catalog) tend(ctx context.Context, agent *Agent, logger *slog.Logger) {
+	for first := true; first || pace.Pause(ctx, catalogPoll); first = false {
+		resource, bound := c.Known(agent.name)
+		if !bound {
+			var err error
+			if resource, err = c.Find(ctx, agent.name); err != nil && first && ctx.Err() == nil {
+				logger.Warn("resource is not bound; trying on", "error", err)
+				continue
+			}
+		}
+		if !first {
+			continue
+		}
+		check, cancel := context.WithTimeout(ctx, errandTimeout)
+		for _, finding := range agent.diagnose(check, resource.Binding.GetIdentity(), resource.Primary) {
+			if !finding.GetOk() && ctx.Err() == nil {
+				logger.Warn("resource fails a check", "check", finding.GetCheck(), "detail", finding.GetDetail(), "mend", finding.GetMend())
+			}
+		}
+		cancel()
+	}
+}

@@ -1,0 +1,58 @@
+package kv
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// outcomes gathers those for one shard. A coordinator's entry decides many attempts at once, and they share a call.
+type outcomes struct {
+	mu      sync.Mutex
+	pending []*wire.Finish
+}
+
+// Finish implements rm.Participant.
+func (s *Shard) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
+	return s.finish(ctx, []*wire.Finish{{Branch: branch.Wire(), Commit: commit}})
+}
+
+// Tell implements rm.Listener.
+func (s *Shard) Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool) {
+	o := &s.outcomes
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.pending = append(o.pending, &wire.Finish{Branch: branch.Wire(), Commit: commit}); len(o.pending) > 1 {
+		return
+	}
+	// The timer lets all that are due now come first under simulated time, and the yield under real time.
+	time.AfterFunc(time.Nanosecond, func() {
+		runtime.Gosched()
+		o.mu.Lock()
+		all := o.pending
+		o.pending = nil
+		o.mu.Unlock()
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		_ = s.finish(ctx, all) // recovery finds what is missed
+	})
+}
+
+func (s *Shard) finish(ctx context.Context, all []*wire.Finish) error {
+	_, err := s.router.Call(ctx, &wire.Call{Group: s.Name(), Kind: &wire.Call_Outcomes_{
+		Outcomes: &wire.Call_Outcomes{Now: int64(s.router.Clock().Seen()), Finishes: all}}})
+	return err
+}
+
+// finish logs outcomes. Unless a call is waiting for a lock, they may ride with the next command.
+func (l *Leader) finish(ctx context.Context, outcomes *wire.Call_Outcomes) error {
+	commands := make([]*wire.Command, len(outcomes.GetFinishes()))
+	for i, each := range outcomes.GetFinishes() {
+		commands[i] = &wire.Command{Now: outcomes.GetNow(), Kind: &wire.Command_Finish{Finish: each}}
+	}
+	return l.log.Record(ctx, commands, !l.queue.empty())
+}

@@ -1,0 +1,86 @@
+package kv
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Leader serves a shard's calls while its replica leads.
+type Leader struct {
+	log   replica.Log
+	state *replica.State[*shard.State]
+	queue queue
+}
+
+// NewLeader returns the server for a replica, given its log and the state that the log feeds.
+func NewLeader(log replica.Log, state *replica.State[*shard.State]) *Leader {
+	return &Leader{log: log, state: state}
+}
+
+// Serve handles one call.
+func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	command := call.GetCommand()
+	propose := func() (*wire.Result, error) { return l.log.Propose(ctx, command) }
+	switch {
+	case command.GetPrepare() != nil:
+		prepare := command.GetPrepare()
+		result, err := l.admit(ctx, &waiter{age: time.Duration(prepare.GetAge()), ops: prepare.GetOps(),
+			attempt: fsm.IDOf(prepare.GetBranch().GetAttempt()), locking: true}, call.GetPatience(), propose)
+		if err == nil {
+			faults.At(faults.ShardPrepared)
+		}
+		return result, err
+	case command.GetExecute() != nil:
+		execute := command.GetExecute()
+		return l.admit(ctx, &waiter{age: time.Duration(execute.GetAge()), ops: execute.GetOps()}, call.GetPatience(), propose)
+	case call.GetOutcomes() != nil:
+		err := l.finish(ctx, call.GetOutcomes())
+		if err == nil {
+			faults.At(faults.ShardFinished)
+		}
+		return &wire.Result{}, err
+	case call.GetRead() != nil:
+		return l.read(ctx, call)
+	case command.GetDelivered() != nil:
+		return propose()
+	case call.GetOutbox().GetPeek() != nil:
+		// A deposed leader's events are committed and in order too, so a guess will do.
+		if !l.log.Leading() {
+			return nil, replica.ErrNotLeader
+		}
+		var result wire.Result
+		l.state.View(func(s *shard.State) { result.Outbox = s.Peek(call.GetOutbox().GetPeek()) })
+		return &result, nil
+	case call.GetSurvey() != nil:
+		if err := l.log.Confirm(ctx); err != nil {
+			return nil, err
+		}
+		var result wire.Result
+		l.state.View(func(s *shard.State) { result.Survey = s.Survey() })
+		return &result, nil
+	default:
+		return nil, fmt.Errorf("a shard does not serve %T", call.GetKind())
+	}
+}
+
+// read confirms once: every later state of this replica was the shard's at some
+// moment since the call arrived.
+func (l *Leader) read(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	if err := l.log.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	read := call.GetRead()
+	return l.admit(ctx, &waiter{age: time.Duration(read.GetAge()), ops: read.GetOps()}, call.GetPatience(),
+		func() (*wire.Result, error) {
+			var result wire.Result
+			l.state.View(func(s *shard.State) { result.Evaluation = s.Read(read) })
+			return &result, nil
+		})
+}

@@ -1,0 +1,107 @@
+// Package kv makes the built-in shards a participant. Store and Plan run on the
+// node that drives a request, and Leader on each shard's leader.
+//
+// Together they keep the shards strictly serializable: a transaction holds all
+// of its locks at its commit point, and a read waits for every write lock in
+// its way.
+package kv
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+// Store is all the shards, as any node reaches them.
+type Store struct {
+	shards []*Shard
+	slots  [Slots]*Shard
+}
+
+// NewStore returns the shards of a plan.
+func NewStore(plan *wire.Plan, router *route.Router) *Store {
+	s := &Store{}
+	for i, placement := range plan.GetShards() {
+		each := &Shard{index: i, placement: placement, router: router}
+		s.shards = append(s.shards, each)
+		for slot := placement.GetFirstSlot(); slot < Slots; slot++ {
+			s.slots[slot] = each
+		}
+	}
+	return s
+}
+
+// Participants lists the shards.
+func (s *Store) Participants() []rm.Participant {
+	participants := make([]rm.Participant, len(s.shards))
+	for i, each := range s.shards {
+		participants[i] = each
+	}
+	return participants
+}
+
+// Locate tells where a key lies.
+func (s *Store) Locate(key string) *wire.Placement { return s.slots[Slot(key)].placement }
+
+// holding returns the shards that can hold what an operation touches.
+func (s *Store) holding(op *wire.Op) []*Shard {
+	if _, tagged := tagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
+		return s.shards
+	}
+	slot := Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetKey()))
+	return s.slots[slot : slot+1]
+}
+
+// Shard is one shard. It implements rm.Participant.
+type Shard struct {
+	index     int
+	placement *wire.Placement
+	router    *route.Router
+	outcomes  outcomes
+}
+
+// Name implements rm.Participant.
+func (s *Shard) Name() string { return s.placement.GetGroup() }
+
+// Prepared implements rm.Participant.
+func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
+	survey, _, err := s.router.Survey(ctx, s.Name())
+	return rm.BranchesOf(survey.GetPrepared()), err
+}
+
+func (s *Shard) call(command *wire.Command) *wire.Call {
+	command.Now = int64(s.router.Clock().Seen())
+	return &wire.Call{Group: s.Name(), Kind: &wire.Call_Command{Command: command}}
+}
+
+// evaluate makes a call that may wait for locks. If it gets no further than
+// that, or gets no answer, it says why.
+func (s *Shard) evaluate(ctx context.Context, call *wire.Call, forOlder time.Duration) (*wire.Evaluation, *wire.Refusal) {
+	total := api.MaxTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		// The leader gives up a little early, so that its answer can name the key.
+		total = time.Until(deadline) * 9 / 10
+	}
+	call.Patience = &wire.Patience{Total: int64(total), ForOlder: int64(forOlder)}
+	result, err := s.router.Call(ctx, call)
+	if err != nil {
+		return nil, rm.Unavailable(err)
+	}
+	blocked := result.GetEvaluation().GetBlocked()
+	if blocked == nil {
+		return result.GetEvaluation(), nil
+	}
+	holder := "another transaction"
+	if blocked.GetOwn() {
+		holder = "another branch of this same transaction"
+	}
+	return nil, &wire.Refusal{Cause: api.Cause_conflict,
+		Reason: fmt.Sprintf("%s on %s is held by %s", shard.DescribeKey(blocked.GetKey()), s.Name(), holder)}
+}

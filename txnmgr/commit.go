@@ -1,0 +1,191 @@
+package txnmgr
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+const (
+	// firstWindow is how long an attempt holds some locks while it waits for
+	// others. It doubles for a request that a participant did not answer in time.
+	firstWindow = 3 * time.Second
+	// voteMargin is the part of an attempt's life that is left for logging its votes.
+	voteMargin = 4 * time.Second
+	// A driver that is slow, but alive, takes a lease before recovery's grace is over.
+	leaseAfter  = grace * 2 / 5
+	driverLease = 1500 * time.Millisecond
+	// retryPause keeps an attempt that is refused at once from spinning.
+	retryPause = 5 * time.Millisecond
+)
+
+// Request is a transaction that is known in full before it starts.
+type Request struct {
+	Work
+	ID   fsm.ID
+	Name string
+	// Body is the hash of the operations, if requests that share the name must match.
+	Body []byte
+	Age  time.Duration
+	// Step, if set, makes the request a saga's step. It gives the report that
+	// the commit logs, once the parts have voted.
+	Step func() *wire.SagaReport
+}
+
+func (r Request) step() *wire.SagaReport {
+	if r.Step == nil {
+		return nil
+	}
+	return r.Step()
+}
+
+func (r Request) record() *wire.Request {
+	return &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body}
+}
+
+// Commit makes attempts until the request has a recorded outcome, or its time is up.
+func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
+	trying, logging, cancel := rm.Budget(ctx)
+	defer cancel()
+	d := driver{Manager: m, Request: request, window: firstWindow, lead: -1,
+		stored: request.record()}
+	for try := 0; ; try++ {
+		if result, over := d.attempt(trying, logging); over {
+			return result
+		}
+		if trying.Err() != nil || try > 0 && !pace.Pause(trying, retryPause) {
+			break
+		}
+		metrics.Retries.Inc()
+	}
+	// Another send under the same name might commit, so "aborted" would be a
+	// lie. And a caller that has left may be sending this request elsewhere.
+	if request.Name != "" || ctx.Err() != nil {
+		return rm.Unknown(d.obstacle)
+	}
+	return d.giveUp(logging)
+}
+
+// driver is the state that one request keeps from attempt to attempt.
+type driver struct {
+	*Manager
+	Request
+	stored   *wire.Request
+	window   time.Duration
+	lead     int           // the part that refused last time, or -1
+	obstacle *wire.Refusal // why the last attempt failed
+}
+
+func (d *driver) newAttempt() fsm.ID {
+	id := d.router.Clock().NewID(2*d.window + voteMargin)
+	id.Expires = min(id.Expires, d.ID.Expires)
+	return id
+}
+
+func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over bool) {
+	id := d.newAttempt()
+	faults.At(faults.BeforePrepare)
+	ballots, refusal, refuser := d.prepare(trying, id).tally()
+	for _, ballot := range ballots {
+		ballot.Member = true
+	}
+	if refusal == nil {
+		faults.At(faults.AllPrepared)
+	}
+	attempt, ruling, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+		Attempt: id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
+	if err != nil {
+		return rm.Unknown(rm.Unavailable(err)), true
+	}
+	faults.At(faults.Decided)
+	d.finish(logging, attempt, ballots)
+
+	switch decision := ruling.GetDecision(); {
+	case decision != nil:
+		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != id), true
+	case d.ID.Expired(time.Duration(ruling.GetNow())):
+		return rm.Unknown(rm.Expired()), true
+	case d.Name != "" && attempt.GetRefusal().GetCause() == api.Cause_quota:
+		return rm.Unknown(attempt.GetRefusal()), true // the coordinator has no room for the name
+	}
+	d.noteObstacle(refusal, trying.Err() != nil)
+	d.lead = refuser
+	return rm.Result{}, false
+}
+
+// noteObstacle keeps the reason to give if time runs out.
+func (d *driver) noteObstacle(refusal *wire.Refusal, cutShort bool) {
+	switch {
+	case refusal == nil || coordinator.EndsRequest(refusal.GetCause()):
+		// Recovery got there first, so these votes were not counted.
+		refusal = &wire.Refusal{Cause: api.Cause_abandoned, Reason: "its attempts were too slow, and recovery aborted them"}
+	case refusal.GetCause() != api.Cause_unavailable:
+	case cutShort && d.obstacle != nil:
+		return // the last moments of a request say less than what went before
+	default:
+		d.window *= 2
+	}
+	d.obstacle = refusal
+}
+
+// prepare asks all parts at once. After a refusal it first asks that part
+// alone: holding nothing yet, it may wait its turn there however young it is.
+func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
+	defer metrics.PhasePrepare.Since(time.Now())
+	terms := rm.Terms{Branch: fsm.BranchID{Attempt: id}, Age: d.Age}
+	p := newPoll(d.Work, terms)
+	if lead := max(d.lead, 0); d.lead >= 0 || len(d.Parts) == 1 {
+		terms.Patience = d.window
+		alone, cancel := context.WithTimeout(ctx, d.window)
+		defer cancel()
+		// A failed check in optimistic work counts only once the other parts have validated their reads.
+		if !p.ask(alone, lead, terms) && (!d.Optimistic || !coordinator.UsesName(p.votes[lead].Refusal.GetCause())) {
+			return p
+		}
+	}
+	d.askLeased(ctx, p, d.window)
+	return p
+}
+
+// askLeased asks the remaining parts, and keeps recovery off while they are slow.
+func (m *Manager) askLeased(ctx context.Context, p *poll, window time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, window)
+	defer cancel()
+	defer time.AfterFunc(leaseAfter, func() { m.holdLease(ctx, p.terms, window) }).Stop()
+	p.askRest(ctx)
+}
+
+func (m *Manager) holdLease(ctx context.Context, terms rm.Terms, window time.Duration) {
+	begin := &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+		Attempt: terms.Branch.Attempt.Wire(), Age: int64(terms.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
+	for {
+		if _, _, err := m.log(ctx, begin); err != nil || !pace.Pause(ctx, leaseAfter) {
+			return
+		}
+	}
+}
+
+// giveUp records "aborted", unless another send has decided the request.
+func (d *driver) giveUp(ctx context.Context) rm.Result {
+	id := d.newAttempt()
+	_, ruling, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
+		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.stored}}})
+	if err != nil || ruling.GetDecision() == nil {
+		return rm.Unknown(d.obstacle)
+	}
+	var finishes sync.WaitGroup
+	for _, superseded := range ruling.GetAttempts()[1:] {
+		finishes.Go(func() { d.finish(ctx, superseded, superseded.GetBallots()) })
+	}
+	finishes.Wait()
+	return rm.Decided(ruling.GetDecision(), fsm.IDOf(ruling.GetDecision().GetAttempt()) != id)
+}

@@ -1,0 +1,125 @@
+package txnmgr
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+// tickInterval is the grain of cluster time. Each tick is a log entry.
+const tickInterval = 250 * time.Millisecond
+
+// Leader serves the coordinator's calls, keeps cluster time and runs recovery,
+// while its replica leads. All of it is safe on a deposed leader too.
+type Leader struct {
+	log    replica.Log
+	state  *replica.State[coordinator.Machine]
+	logger *slog.Logger
+}
+
+// NewLeader returns the server for a replica, given its log and the state that the log feeds.
+func NewLeader(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Leader {
+	return &Leader{log, state, logger}
+}
+
+// Serve handles one call.
+func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	var result wire.Result
+	switch kind := call.GetKind().(type) {
+	case *wire.Call_Command:
+		return l.propose(ctx, kind.Command)
+	case *wire.Call_Clock:
+		// A new leader's clock is its snapshot's until it has applied its log.
+		if err := l.log.Confirm(ctx); err != nil {
+			return nil, err
+		}
+		return &wire.Result{Ruling: &wire.Ruling{Now: int64(l.now())}}, nil
+	case *wire.Call_Lookup:
+		if err := l.log.Confirm(ctx); err != nil {
+			return nil, err
+		}
+		l.state.View(func(s coordinator.Machine) { result.Ruling = s.Lookup(kind.Lookup) })
+	case *wire.Call_Survey:
+		if err := l.log.Confirm(ctx); err != nil {
+			return nil, err
+		}
+		l.state.View(func(s coordinator.Machine) { result.Survey = s.Survey() })
+	default:
+		return nil, fmt.Errorf("the coordinator does not serve %T", kind)
+	}
+	return &result, nil
+}
+
+// propose keeps out of the log what would stop every replica.
+func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss:
+		return l.log.Propose(ctx, command)
+	case *wire.Command_Vote:
+		result, err := l.log.Propose(ctx, command)
+		if err == nil {
+			faults.At(faults.VoteLogged)
+		}
+		return result, err
+	default:
+		return nil, fmt.Errorf("the coordinator does not take %T from a driver", kind)
+	}
+}
+
+// Run does the leader's chores until the context ends. Each participant has a
+// sweep of its own, so that one that is down delays no other. The window is how
+// long a commit in a database is remembered once it is confirmed and expired.
+func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resources rm.Resources, window time.Duration) {
+	var sweeps sync.WaitGroup
+	for _, participant := range participants {
+		s := &sweeper{Leader: l, participant: participant}
+		sweeps.Go(func() { s.run(ctx, s.sweep) })
+	}
+	sweeps.Go(func() { l.keepTime(ctx) })
+	type database struct{ resource, identity string }
+	running := map[database]context.CancelFunc{}
+	for pace.Pause(ctx, sweepInterval) {
+		var bindings []*wire.Binding
+		l.state.View(func(s coordinator.Machine) { bindings = s.Bindings() })
+		unbound := maps.Clone(running)
+		for _, binding := range bindings {
+			key := database{binding.GetResource(), binding.GetIdentity()}
+			if delete(unbound, key); running[key] == nil {
+				var bound context.Context
+				bound, running[key] = context.WithCancel(ctx)
+				sweeps.Go(func() { l.sweepDatabase(bound, binding, resources, window) })
+			}
+		}
+		for key, stop := range unbound {
+			stop()
+			delete(running, key)
+		}
+	}
+	sweeps.Wait()
+}
+
+func (l *Leader) keepTime(ctx context.Context) {
+	for last := time.Now(); pace.Pause(ctx, tickInterval); {
+		elapsed := faults.Since(last)
+		last = time.Now()
+		if l.log.Leading() {
+			tick := &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(l.now() + elapsed)}}}
+			_, _ = l.log.Propose(ctx, tick) // a lost tick only slows cluster time
+		}
+	}
+}
+
+func (l *Leader) now() (now time.Duration) {
+	l.state.View(func(s coordinator.Machine) { now = s.Now() })
+	return now
+}

@@ -1,0 +1,43 @@
+package txnmgr
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/tracing"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+// prepare is a part's Prepare, in a span.
+func prepare(ctx context.Context, part rm.Part, terms rm.Terms) rm.Vote {
+	ctx, span := tracing.Start(ctx, "prepare")
+	vote := part.Prepare(ctx, terms)
+	if span.Sampled() {
+		span.Set("decree.participant", part.Participant().Name())
+		span.Set("decree.attempt", terms.Branch.Attempt.String())
+		if vote.Refusal != nil {
+			span.Set("decree.cause", vote.Refusal.GetCause().String())
+		}
+		span.End()
+	}
+	return vote
+}
+
+// decide is log for a command that carries votes or an abort, timed and in a span.
+func (m *Manager) decide(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.Ruling, error) {
+	defer metrics.PhaseDecide.Since(time.Now())
+	ctx, span := tracing.Start(ctx, "decide")
+	defer span.End()
+	attempt, ruling, err := m.log(ctx, command)
+	if err != nil {
+		span.Fail("the coordinator did not answer")
+	} else if span.Sampled() {
+		span.Set("decree.attempt", fsm.IDOf(attempt.GetId()).String())
+		span.Set("decree.attempt.state", strings.ToLower(attempt.GetState().String()))
+	}
+	return attempt, ruling, err
+}

@@ -1,0 +1,141 @@
+package txnmgr
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+const (
+	// OpenRetention is how long after its time-out a transaction's outcome can be asked for.
+	OpenRetention = time.Minute
+	// courtesy is how long a branch of an open transaction waits for an older
+	// one. It cannot start over as a one-shot request can, and most locks are
+	// gone by then. A circle of waits costs this much time and no more.
+	courtesy = 250 * time.Millisecond
+	// votePoll is how often a closed transaction looks for votes that are late.
+	votePoll = 50 * time.Millisecond
+	// callerLease outlasts a change of endpoint, and still frees a dead caller's branches in seconds.
+	callerLease = 3 * time.Second
+)
+
+// errOtherBranches means that a transaction committed without a listed branch.
+var errOtherBranches = errors.New("the transaction had already committed with other receipts")
+
+// Open is a transaction that spans calls, and perhaps processes.
+type Open struct {
+	ID  fsm.ID
+	Age time.Duration
+}
+
+// Begin logs a new transaction. The result is nil while it is open.
+func (m *Manager) Begin(ctx context.Context, name string, age, timeout, lease time.Duration) (Open, *rm.Result, error) {
+	t := Open{m.router.Clock().NewID(timeout + OpenRetention), age}
+	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+		Attempt: t.ID.Wire(), Name: name, Age: int64(age), Timeout: int64(timeout), Lease: int64(lease)}}})
+	return t, ended(attempt), err
+}
+
+// Renew extends a lease. The result is nil while the transaction is open.
+func (m *Manager) Renew(ctx context.Context, t Open) (*rm.Result, error) {
+	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: t.ID.Wire()}}})
+	return ended(attempt), err
+}
+
+// Lease keeps recovery off the attempt of a request whose caller is still preparing branches for
+// CommitVoted. It logs no name, which comes with the votes. The result is nil while the attempt is open.
+func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
+	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+		Attempt: t.ID.Wire(), Age: int64(t.Age), Timeout: int64(api.MaxTimeout), Lease: int64(callerLease)}}})
+	return ended(attempt), err
+}
+
+// Prepare makes a branch of each part under one number, and logs their votes.
+// The result is nil if all are prepared and the transaction is still open.
+func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work) *rm.Result {
+	trying, logging, cancel := rm.Budget(ctx)
+	defer cancel()
+	p := newPoll(work, rm.Terms{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: courtesy})
+	start := time.Now()
+	p.askRest(trying)
+	metrics.PhasePrepare.Since(start)
+	ballots, refusal, _ := p.tally()
+	if ctx.Err() != nil {
+		// The caller may be sending this call elsewhere, so its silence is no refusal.
+		return new(rm.Unknown(rm.Unavailable(ctx.Err())))
+	}
+	attempt, _, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+		Attempt: t.ID.Wire(), Ballots: ballots, Refusal: refusal}}})
+	if err != nil {
+		return new(rm.Unknown(rm.Unavailable(err)))
+	}
+	m.finish(ctx, attempt, append(ballots, attempt.GetBallots()...))
+	if result := ended(attempt); result != nil || refusal == nil {
+		return result
+	}
+	// An earlier send of this call has voted yes, but its reads are not to be had.
+	return new(rm.Unknown(refusal))
+}
+
+// Close fixes the set of branches, which commits once each has voted yes.
+func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm.Result, error) {
+	faults.At(faults.AllPrepared)
+	vote := &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Ballots: members, Close: true}}}
+	attempt, _, err := m.decide(ctx, vote)
+	for err == nil && attempt.GetState() == wire.Attempt_OPEN && pace.Pause(ctx, votePoll) {
+		attempt, _, err = m.log(ctx, vote)
+	}
+	if err != nil {
+		return rm.Unknown(rm.Unavailable(err)), nil
+	}
+	faults.At(faults.Decided)
+	m.finish(ctx, attempt, attempt.GetBallots())
+	for _, member := range members {
+		if attempt.GetState() == wire.Attempt_COMMITTED &&
+			coordinator.VerdictOn(attempt, member.GetParticipant(), member.GetNumber()) != coordinator.Commit {
+			return rm.Result{}, errOtherBranches
+		}
+	}
+	return ResultOf(attempt), nil
+}
+
+// Abort aborts a transaction unless it is decided, and tells which it was. The refusal may be nil.
+func (m *Manager) Abort(ctx context.Context, t Open, refusal *wire.Refusal) rm.Result {
+	attempt, _, err := m.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
+	if err != nil {
+		return rm.Unknown(rm.Unavailable(err))
+	}
+	m.finish(ctx, attempt, attempt.GetBallots())
+	return ResultOf(attempt)
+}
+
+// ResultOf is what the owner of a transaction may be told from its record.
+func ResultOf(attempt *wire.Attempt) rm.Result {
+	switch state := attempt.GetState(); {
+	case attempt.GetSupersededBy() != nil:
+		return rm.Decided(attempt.GetSupersededBy(), true)
+	case state == wire.Attempt_COMMITTED || state == wire.Attempt_ABORTED:
+		return rm.Decided(&wire.Decision{Refusal: attempt.GetRefusal()}, false)
+	case state == wire.Attempt_OPEN:
+		return rm.Unknown(&wire.Refusal{Reason: "the transaction is still open"})
+	default:
+		return rm.Unknown(&wire.Refusal{Cause: api.Cause_no_record,
+			Reason: "no such transaction is on record: it never began, or it is past its retention"})
+	}
+}
+
+func ended(attempt *wire.Attempt) *rm.Result {
+	if attempt.GetState() == wire.Attempt_OPEN {
+		return nil
+	}
+	return new(ResultOf(attempt))
+}

@@ -1,0 +1,174 @@
+package txnmgr
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+)
+
+const (
+	sweepInterval = 200 * time.Millisecond
+	sweepTimeout  = 3 * time.Second
+	// grace is how long a branch may be prepared before recovery takes its
+	// driver for dead. A wrong guess costs that driver an attempt.
+	grace = time.Second
+	// parallelFinishes lets a sweep's outcomes share log entries.
+	parallelFinishes = 256
+	// alarmingFailures in a row are more than an election explains.
+	alarmingFailures = 3
+)
+
+// sweeper finishes one participant's branches whatever became of their drivers.
+type sweeper struct {
+	*Leader
+	participant rm.Participant
+	identity    string                     // of its database, if it is a SQL resource
+	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
+	held        map[fsm.BranchID]bool      // those that have been reported as such
+	failures    int                        // sweeps in a row
+}
+
+// run sweeps while this replica leads.
+func (s *sweeper) run(ctx context.Context, sweep func(context.Context) error) {
+	for pace.Pause(ctx, sweepInterval) {
+		if !s.log.Leading() {
+			s.since, s.failures = nil, 0
+			continue
+		}
+		try, cancel := context.WithTimeout(ctx, sweepTimeout)
+		if err := sweep(try); err == nil {
+			s.failures = 0
+		} else if s.failures++; s.failures == alarmingFailures {
+			s.logger.Warn("recovery keeps failing, and keeps trying", "participant", s.participant.Name(), "error", err)
+		}
+		cancel()
+	}
+}
+
+// sweep reads the local state without confirming it: an outcome never changes,
+// so an old state can only be silent, not wrong.
+func (s *sweeper) sweep(ctx context.Context) error {
+	var commits uint64
+	s.state.View(func(state coordinator.Machine) { commits = state.Commits() })
+	branches, err := s.participant.Prepared(ctx)
+	if err != nil {
+		return err
+	}
+	return s.recover(ctx, commits, branches)
+}
+
+// recover acts on a listing that began after so many commits.
+func (s *sweeper) recover(ctx context.Context, commits uint64, branches []rm.Branch) (err error) {
+	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity, Commits: commits}
+	lingering, late := s.age(branches)
+	if err := s.resolve(ctx, late); err != nil {
+		return err
+	}
+
+	verdicts, held := map[fsm.BranchID]coordinator.Verdict{}, map[fsm.BranchID]bool{}
+	var reported bool
+	s.state.View(func(state coordinator.Machine) {
+		for _, id := range lingering {
+			if verdict := state.Verdict(s.participant.Name(), id); verdict == coordinator.Hold {
+				held[id] = true
+			} else if verdict != coordinator.Wait {
+				verdicts[id] = verdict
+			}
+		}
+		for _, branch := range branches {
+			if sequence := state.Attempt(branch.ID.Attempt).GetSequence(); 0 < sequence && sequence <= report.GetCommits() {
+				report.Unfinished = append(report.Unfinished, branch.ID.Attempt.Wire())
+			}
+		}
+		last := state.LastSweep(s.participant.Name())
+		reported = proto.Equal(last, report) || last == nil && report.GetCommits() == 0
+	})
+	if !reported {
+		_, err = s.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Swept{Swept: report}})
+	}
+	s.reportHeld(held)
+	return errors.Join(err, s.finish(ctx, verdicts))
+}
+
+func (s *sweeper) reportHeld(held map[fsm.BranchID]bool) {
+	for id := range held {
+		if !s.held[id] {
+			s.logger.Error("a branch has come back whose outcome is forgotten, and is held; see decree txns",
+				"resource", s.participant.Name(), "transaction", id.Attempt)
+		}
+	}
+	s.held = held
+}
+
+// age picks the branches that the last listing showed too, and of those the
+// ones past their grace. The rest are most likely about to be finished anyway.
+func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
+	since, now := make(map[fsm.BranchID]time.Time, len(branches)), time.Now()
+	if s.since == nil {
+		now = now.Add(-grace / 2) // what a new leader finds has most likely sat through an election
+	}
+	for _, branch := range branches {
+		if branch.Told {
+			continue
+		}
+		first, known := s.since[branch.ID]
+		if !known {
+			since[branch.ID] = now
+			continue
+		}
+		since[branch.ID] = first
+		lingering = append(lingering, branch.ID)
+		if faults.Since(first) >= grace {
+			late = append(late, branch.ID)
+		}
+	}
+	s.since = since
+	return lingering, late
+}
+
+// resolve logs "abort unless decided" for attempts that the log has not heard of.
+func (s *sweeper) resolve(ctx context.Context, late []fsm.BranchID) error {
+	var resolve wire.Resolve
+	s.state.View(func(state coordinator.Machine) {
+		for _, id := range late {
+			if state.Attempt(id.Attempt).GetState() == wire.Attempt_ABSENT {
+				resolve.Attempts = append(resolve.Attempts, id.Attempt.Wire())
+			}
+		}
+	})
+	if len(resolve.GetAttempts()) == 0 {
+		return nil
+	}
+	_, err := s.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Resolve{Resolve: &resolve}})
+	return err
+}
+
+func (s *sweeper) finish(ctx context.Context, verdicts map[fsm.BranchID]coordinator.Verdict) error {
+	var finishes errgroup.Group
+	finishes.SetLimit(parallelFinishes)
+	commits := 0
+	for id, verdict := range verdicts {
+		if verdict == coordinator.Commit {
+			commits++
+		}
+		finishes.Go(func() error { return s.participant.Finish(ctx, id, verdict == coordinator.Commit) })
+	}
+	err := finishes.Wait()
+	if err == nil && len(verdicts) > 0 {
+		metrics.Recovered(s.participant.Name(), commits, len(verdicts)-commits)
+		s.logger.Info("recovered branches", "participant", s.participant.Name(),
+			"committed", commits, "rolled_back", len(verdicts)-commits)
+	}
+	return err
+}
