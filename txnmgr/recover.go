@@ -155,6 +155,10 @@ func (s *sweeper) resolve(ctx context.Context, late []fsm.BranchID) error {
 }
 
 func (s *sweeper) finish(ctx context.Context, verdicts map[fsm.BranchID]coordinator.Verdict) error {
+	if len(verdicts) == 0 {
+		return nil
+	}
+	faults.At(faults.Recovering)
 	var finishes errgroup.Group
 	finishes.SetLimit(parallelFinishes)
 	commits := 0
@@ -165,7 +169,7 @@ func (s *sweeper) finish(ctx context.Context, verdicts map[fsm.BranchID]coordina
 		finishes.Go(func() error { return s.participant.Finish(ctx, id, verdict == coordinator.Commit) })
 	}
 	err := finishes.Wait()
-	if err == nil && len(verdicts) > 0 {
+	if err == nil {
 		metrics.Recovered(s.participant.Name(), commits, len(verdicts)-commits)
 		s.logger.Info("recovered branches", "participant", s.participant.Name(),
 			"committed", commits, "rolled_back", len(verdicts)-commits)

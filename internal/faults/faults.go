@@ -21,5 +21,8 @@ const (
 	ShardFinished Step = "shard-finished"
 )
 
-// Steps lists them all.
+// Recovering: recovery knows the outcome of some branches, and has not told them. No commit has to pass it.
+const Recovering Step = "recovering"
+
+// Steps lists the steps of a commit.
 var Steps = []Step{BeforePrepare, ShardPrepared, AllPrepared, VoteLogged, Decided, ShardFinished}

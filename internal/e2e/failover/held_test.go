@@ -9,7 +9,6 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/sqlbranch"
-	"github.com/decree/decree/internal/faults"
 	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/internal/localdb"
 	"github.com/decree/decree/internal/localdb/dbtest"
@@ -21,28 +20,17 @@ func TestABranchIsShownAsHeldWhileAnotherDatabaseKeepsItsCommit(t *testing.T) {
 	other := dbtest.OwnPair(t, api.Database_postgres, localdb.Asynchronous)
 	billing := other.Database(t, schema...)
 	b := newBank(t, api.Database_postgres, localdb.Asynchronous, "--resource", "billing="+billing.URL)
-	trap, err := b.Nodes[0].Hold(t.Context(), faults.Decided)
-	must(t, err)
-	done := make(chan error, 1)
-	go func() {
+	b.pastCommitPoint(t, func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), requestTime)
 		defer cancel()
-		done <- b.Client.Atomic(ctx, func(ctx context.Context, unit *client.Unit) error {
+		return b.Client.Atomic(ctx, func(ctx context.Context, unit *client.Unit) error {
 			tx, err := sqlbranch.Begin(unit, "billing", billing.DB)
 			if err != nil {
 				return err
 			}
 			return errors.Join(tx.ExecRows(ctx, 1, "INSERT INTO debits VALUES ('both')"), debit(b.db, "both")(ctx, unit))
 		})
-	}()
-	select {
-	case <-trap.Reached:
-	case err := <-done:
-		t.Fatal(err)
-	}
-	b.cutOff(t)
-	trap.Release()
-	must(t, <-done)
+	}, func() { b.cutOff(t) })
 	time.Sleep(2 * time.Second) // for a listing without the branch, or the attempt's own record would stay
 	must(t, other.Kill())
 	b.age(t)

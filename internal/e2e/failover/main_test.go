@@ -122,17 +122,26 @@ func (b bank) commit(t *testing.T, db dbtest.Database, name string) {
 // commitAround holds a transfer just past its commit point while something happens, and then needs it to commit.
 func (b bank) commitAround(t *testing.T, db dbtest.Database, name string, meanwhile func()) {
 	t.Helper()
+	b.pastCommitPoint(t, func() error { return b.transfer(t.Context(), db, name) }, meanwhile)
+}
+
+// pastCommitPoint holds recovery too, which would finish the branches within half a second.
+func (b bank) pastCommitPoint(t *testing.T, commit func() error, meanwhile func()) {
+	t.Helper()
+	recovery, err := b.Nodes[0].Hold(t.Context(), faults.Recovering)
+	must(t, err)
 	trap, err := b.Nodes[0].Hold(t.Context(), faults.Decided)
 	must(t, err)
 	done := make(chan error, 1)
-	go func() { done <- b.transfer(t.Context(), db, name) }()
+	go func() { done <- commit() }()
 	select {
 	case <-trap.Reached:
 	case err := <-done:
-		t.Fatalf("%s ended before its commit point: %v", name, err)
+		t.Fatalf("the transaction ended before its commit point: %v", err)
 	}
 	meanwhile()
 	trap.Release()
+	recovery.Release()
 	must(t, <-done)
 }
 
