@@ -1,6 +1,6 @@
 MODULE  := github.com/decree/decree
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-LDFLAGS := -X $(MODULE)/internal/buildinfo.stamped=$(VERSION)
+LDFLAGS := -X $(MODULE)/internal/observe/buildinfo.stamped=$(VERSION)
 # Where `go install` would put a program.
 BINDIR  ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 TOOLS   := $(CURDIR)/.tools
@@ -11,7 +11,7 @@ TESTFLAGS ?=
 SEEDS    ?= 10000
 FUZZTIME ?= 15s
 # The messages as they were last generated, which a change must not break.
-PROMISED := internal/e2e/compat/testdata/messages.binpb
+PROMISED := test/e2e/compat/testdata/messages.binpb
 # As in the archives. Only the race detector needs cgo.
 export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
@@ -29,27 +29,27 @@ install: build
 
 # Static archives for Linux and macOS, in dist/.
 dist:
-	go run ./internal/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)' $(DISTFLAGS)
+	go run ./tools/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)' $(DISTFLAGS)
 
 demo: build
-	go build -o bin/decree-demo ./internal/demo
+	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo
 
 # This one needs the node's fault hooks, to strike at an exact step.
 demo-sql: build
-	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go build -tags faults -o bin/decree-node-faults ./cmd/node
-	go build -o bin/decree-demo ./internal/demo
+	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo sql
 
 demo-saga: build
-	@go run ./internal/localdb/provide '$(TOOLS)/db'
-	go build -o bin/decree-demo ./internal/demo
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
+	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo saga
 
 demo-outbox: build nats-server
-	@go run ./internal/localdb/provide '$(TOOLS)/db'
-	go build -o bin/decree-demo ./internal/demo
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
+	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo outbox
 
 # Builds the pinned broker into Go's cache, so that no test's time goes on that.
@@ -58,21 +58,21 @@ nats-server:
 
 # Fetches the pinned broker into Maven's cache, likewise.
 kafka:
-	@go run ./internal/localkafka/provide
+	@go run ./internal/local/localkafka/provide
 
 # The tests on real processes mostly wait, so several packages share two cores well.
 test: nats-server kafka
-	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go test -p 3 $(TESTFLAGS) $(PACKAGES)
-	@go run ./internal/localdb/provide
-	@go run ./internal/localkafka/provide
+	@go run ./internal/local/localdb/provide
+	@go run ./internal/local/localkafka/provide
 
 test-bench:
 	go test -C bench ./...
 
 # Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.
 bench: nats-server
-	@go run ./internal/localdb/provide '$(TOOLS)/db'
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go run -C bench . -plot ../docs/curve.svg $(BENCHFLAGS)
 
 # Every workload under every fault, on both sizes of cluster: about ten minutes.
@@ -93,9 +93,9 @@ mutants:
 
 # Left alone, minimizing new inputs would take up a short run.
 fuzz:
-	go test ./internal/script -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
-	go test ./internal/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
-	go test ./internal/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/input/script -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/cluster/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/cluster/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
 lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -105,7 +105,7 @@ lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 	go mod tidy -diff
 	.tools/golangci-lint run
 	cd bench && go vet ./... && go mod tidy -diff && ../.tools/golangci-lint run
-	.tools/golangci-lint run --build-tags faults ./internal/faults
+	.tools/golangci-lint run --build-tags faults ./internal/node/faults
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; .tools/buf generate --output "$$fresh" && \
 	mkdir -p "$$fresh/$(dir $(PROMISED))" && .tools/buf build --exclude-source-info --output "$$fresh/$(PROMISED)" && \
 	for file in $$(cd "$$fresh" && find . -type f); do \
@@ -114,7 +114,7 @@ lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 
 # Only this needs Node.
 lint-dashboard: $(TOOLS)/dashboard/installed
-	'$(TOOLS)/dashboard/node_modules/.bin/eslint' --config '$(TOOLS)/dashboard/eslint.config.js' --max-warnings 0 internal/dashboard/static tools/dashboard
+	'$(TOOLS)/dashboard/node_modules/.bin/eslint' --config '$(TOOLS)/dashboard/eslint.config.js' --max-warnings 0 internal/observe/dashboard/static tools/dashboard
 	'$(TOOLS)/dashboard/node_modules/.bin/tsc' --project tools/dashboard
 
 generate: unbroken .tools/protoc-gen-go

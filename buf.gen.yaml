@@ -7,7 +7,7 @@ plugins:
     out: .
     opt: paths=source_relative
   - local: .tools/protoc-gen-grpc-gateway
-    out: internal/gateway
+    out: internal/transport/gateway
     strategy: all
     opt:
       - standalone=true

@@ -1,5 +1,5 @@
 # The HTTP route of each method in decree.proto and cluster.proto. Those of sagas take
-# documents as their bodies, and are in internal/server/saga.go.
+# documents as their bodies, and are in internal/node/saga.go.
 type: google.api.Service
 config_version: 3
 http:

@@ -16,8 +16,8 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/observe/load"
 )
 
 // Bare Raft is three processes that apply empty commands. The load runs inside

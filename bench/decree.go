@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/observe/load"
 )
 
 // shape is a cluster, and what it holds before a run. Zero is the default.

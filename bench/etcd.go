@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/observe/load"
 )
 
 // etcd is three members. It borrows a cluster's layout: ports, directories and processes.

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/route"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/decree/decree/internal/load"
+	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/load"
+	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
 )
 

@@ -13,10 +13,10 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client/outbox"
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localdb"
-	"github.com/decree/decree/internal/localnats"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/localdb"
+	"github.com/decree/decree/internal/local/localnats"
+	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/pgxbranch"
-	"github.com/decree/decree/internal/load"
-	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/local/localdb"
+	"github.com/decree/decree/internal/observe/load"
 )
 
 const changeBalance = "UPDATE accounts SET balance = balance + $1 WHERE id = $2 AND balance + $1 >= 0"

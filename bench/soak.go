@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decree/decree/internal/load"
+	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
 )
 

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 func TestAClientStaysWithItsCluster(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // Branch is a transaction in one SQL database, as an adapter for a driver holds

@@ -13,8 +13,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 func TestValuesHoldAnyBytes(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // reading is cluster time as a node once told it.

@@ -9,7 +9,7 @@ import (
 	"unicode"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // failure is why a unit cannot commit.

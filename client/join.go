@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // Join is [Client.Prepare] with SQL: it runs fn within another process's

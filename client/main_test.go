@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/clustertest"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 // shared is three nodes for the examples, and for tests that break nothing.
@@ -68,7 +68,7 @@ func TestSDKLinksNoServerCodeAndNoDriver(t *testing.T) {
 	for path := range strings.FieldsSeq(string(output)) {
 		domain, _, _ := strings.Cut(path, "/")
 		standard := !strings.Contains(domain, ".")
-		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "client/outbox", "internal/eventtable", "internal/xa", "internal/batch", "internal/pace"}, strings.TrimPrefix(path, module))
+		own := slices.Contains([]string{"api", "client", "client/sqlbranch", "client/barrier", "client/outbox", "internal/outbox/eventtable", "internal/sql/xa", "internal/transport/batch", "internal/pace"}, strings.TrimPrefix(path, module))
 		tracingAPI := path == "github.com/cespare/xxhash/v2" ||
 			domain == "go.opentelemetry.io" && !strings.Contains(path, "/sdk") && !strings.Contains(path, "/exporters")
 		if !standard && !own && !tracingAPI && domain != "google.golang.org" && domain != "golang.org" {

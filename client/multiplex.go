@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/batch"
+	"github.com/decree/decree/internal/transport/batch"
 )
 
 // maxUnsent is a backlog that only a node which has stopped reading leaves.

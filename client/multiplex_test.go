@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 // settle keeps a client busy until it shares a stream with the coordinator's leader.

@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // standingQuery gives the role, whether the transaction is still the

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // finishTimeout bounds the clean-up of a unit. What takes longer is left to the cluster.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/decree/decree/internal/localdb/dbtest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestFailoverSlice(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/decree/decree/internal/localdb/dbtest"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestMain(m *testing.M) {

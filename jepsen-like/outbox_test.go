@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/decree/decree/internal/localdb/dbtest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestOutboxSlice(t *testing.T) {

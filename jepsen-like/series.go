@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/report"
 	"github.com/decree/decree/jepsen-like/internal/run"
 	"github.com/decree/decree/jepsen-like/internal/scenario"

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/faults"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

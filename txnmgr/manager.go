@@ -15,9 +15,9 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/metrics"
-	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/tracing"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/observe/tracing"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/metrics"
-	"github.com/decree/decree/internal/tracing"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/observe/tracing"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

@@ -7,8 +7,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

@@ -19,7 +19,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // What a handler's error means, if it wraps one of these. After any other

@@ -17,8 +17,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client/barrier"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/localdb/dbtest"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(dbtest.Main(m.Run)) }

@@ -1,6 +1,6 @@
 package barrier
 
-import "github.com/decree/decree/internal/xa"
+import "github.com/decree/decree/internal/sql/xa"
 
 // dialect is the barrier's statements for one kind of database.
 type dialect struct {

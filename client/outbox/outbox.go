@@ -12,7 +12,7 @@ import (
 	"fmt"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 // Outbox is a table of events.

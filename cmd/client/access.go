@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/security"
-	"github.com/decree/decree/internal/textfile"
+	"github.com/decree/decree/internal/input/textfile"
+	"github.com/decree/decree/internal/transport/security"
 )
 
 // access is what a locked cluster wants. No flag takes the token itself, which other users could see.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/load"
+	"github.com/decree/decree/internal/observe/load"
 )
 
 // A cluster with the default quotas holds this many accounts with room to spare.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/saga/definition"
-	"github.com/decree/decree/internal/textfile"
+	"github.com/decree/decree/internal/input/textfile"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/definition"
 )
 
 const inputHelp = "the `JSON` that a template refers to as ${input}"

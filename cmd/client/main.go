@@ -18,7 +18,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/buildinfo"
+	"github.com/decree/decree/internal/observe/buildinfo"
 )
 
 // The exit statuses.

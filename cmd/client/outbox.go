@@ -13,7 +13,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/outbox"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 func (a *app) outbox() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/sqlbranch"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/script"
+	"github.com/decree/decree/internal/input/script"
+	"github.com/decree/decree/internal/sql/dburl"
 )
 
 // commitSQL runs a script's statements in order, and commits them with its other operations.

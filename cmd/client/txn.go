@@ -14,7 +14,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/script"
+	"github.com/decree/decree/internal/input/script"
 )
 
 func (a *app) txn() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/decree/decree/internal/membership"
-	"github.com/decree/decree/internal/security"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/transport/security"
 )
 
 const maxCertificateDays = 3650

@@ -11,7 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
-	"github.com/decree/decree/internal/textfile"
+	"github.com/decree/decree/internal/input/textfile"
 )
 
 const maxConfigMiB = 1

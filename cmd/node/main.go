@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/buildinfo"
-	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/server"
+	"github.com/decree/decree/internal/node"
+	"github.com/decree/decree/internal/observe/buildinfo"
+	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -50,7 +50,7 @@ func main() {
 }
 
 func rootCommand() *cobra.Command {
-	var config server.Config
+	var config node.Config
 	var configFile string
 	var logs logFlags
 	var tracing traceFlags
@@ -89,7 +89,7 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 			defer stopTracing()
 			relaxTimers()
 			go paceCollector(command.Context())
-			if err := server.Run(command.Context(), config, logger); err != nil {
+			if err := node.Run(command.Context(), config, logger); err != nil {
 				return runError{err}
 			}
 			return nil
@@ -99,7 +99,7 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	flags.SortFlags = false
 	placeFlags(flags, &config)
 	flags.StringVar(&config.Listen, "listen", api.DefaultEndpoint, "`HOST:PORT` for gRPC clients")
-	flags.StringVar(&config.HTTP, "http", server.DefaultHTTP, "`HOST:PORT` for HTTP clients")
+	flags.StringVar(&config.HTTP, "http", node.DefaultHTTP, "`HOST:PORT` for HTTP clients")
 	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
 	flags.DurationVar(&config.FailoverWindow, "failover-window", txnmgr.DefaultFailoverWindow, "how long a commit is remembered after its database has replicated it, in case a replica that lags is promoted")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
@@ -107,28 +107,28 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	securityFlags(flags, &config)
 	serviceFlags(flags, &config.Services)
 	shapeFlags(flags, &config.Shape)
-	flags.DurationVar(&config.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
-	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", server.DefaultSnapshotEntries, "the most log entries between two snapshots")
+	flags.DurationVar(&config.ElectionTimeout, "election-timeout", node.DefaultElectionTimeout, "the silence after which a leader is replaced")
+	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", node.DefaultSnapshotEntries, "the most log entries between two snapshots")
 	logs.register(flags)
 	tracing.register(flags)
 	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile))
 	return root
 }
 
-func placeFlags(flags *pflag.FlagSet, config *server.Config) {
+func placeFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.StringVar(&config.ID, "id", "n1", "this node's `NAME`")
 	flags.StringVar(&config.Data, "data", "decree-data", "this node's data `DIR`")
-	flags.StringSliceVar(&config.Peers, "peers", nil, "the peer addresses of this node and the others, as `NAME=HOST:PORT,...` (default this node alone, at "+server.DefaultPeer+")")
+	flags.StringSliceVar(&config.Peers, "peers", nil, "the peer addresses of this node and the others, as `NAME=HOST:PORT,...` (default this node alone, at "+node.DefaultPeer+")")
 }
 
-func securityFlags(flags *pflag.FlagSet, config *server.Config) {
+func securityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.StringVar(&config.Security.Cert, "tls-cert", "", "this node's certificate `FILE`, for all three ports")
 	flags.StringVar(&config.Security.Key, "tls-key", "", "the `FILE` with that certificate's key")
 	flags.StringVar(&config.Security.CA, "tls-ca", "", "the `FILE` with the authority that signs the nodes' certificates")
 	flags.StringVar(&config.Security.Tokens, "tokens", "", "a `FILE` of lines \"ROLE TOKEN\"; clients then need one of those tokens")
 	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without TLS and tokens")
-	flags.IntVar(&config.Connections, "connections", server.DefaultConnections, "the most connections to each of the two ports for clients")
-	flags.DurationVar(&config.SlowClient, "slow-client", server.DefaultSlowClient, "how long a request may take to arrive")
+	flags.IntVar(&config.Connections, "connections", node.DefaultConnections, "the most connections to each of the two ports for clients")
+	flags.DurationVar(&config.SlowClient, "slow-client", node.DefaultSlowClient, "how long a request may take to arrive")
 }
 
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
@@ -142,20 +142,20 @@ func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
 	flags.IntVar(&services.Calls, "service-calls", callout.DefaultCalls, "the most calls to one service at a time")
 }
 
-// shapeFlags leaves their values zero unless they are given; see server.Shape.
-func shapeFlags(flags *pflag.FlagSet, shape *server.Shape) {
-	flags.IntVar(&shape.Shards, "shards", 0, fmt.Sprintf("founding: the number of shards (default %d)", server.DefaultShards))
-	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("founding: replicas of each shard (default %d, or one on each of fewer nodes)", server.DefaultReplicas))
+// shapeFlags leaves their values zero unless they are given; see node.Shape.
+func shapeFlags(flags *pflag.FlagSet, shape *node.Shape) {
+	flags.IntVar(&shape.Shards, "shards", 0, fmt.Sprintf("founding: the number of shards (default %d)", node.DefaultShards))
+	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("founding: replicas of each shard (default %d, or one on each of fewer nodes)", node.DefaultReplicas))
 	flags.StringSliceVar(&shape.CoordinatorNodes, "coordinator-nodes", nil, "founding: the `NAME,...` that run the coordinator (default all)")
 	flags.StringSliceVar(&shape.ShardNodes, "shard-nodes", nil, "founding: the `NAME,...` that hold shards (default all)")
-	flags.Func("quota", "founding: the `SIZE` of state that each group may hold (default "+humanize.IBytes(server.DefaultQuota)+")", func(text string) error {
+	flags.Func("quota", "founding: the `SIZE` of state that each group may hold (default "+humanize.IBytes(node.DefaultQuota)+")", func(text string) error {
 		bytes, err := humanize.ParseBytes(text)
 		if shape.Quota = int64(bytes); err != nil || shape.Quota <= 0 {
 			return errors.New("expected a size such as 512MiB")
 		}
 		return nil
 	})
-	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("founding: how long a name stays used up (default %v)", server.DefaultNameRetention))
+	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("founding: how long a name stays used up (default %v)", node.DefaultNameRetention))
 }
 
 // refuseZeros keeps a zero that was typed from passing for "not given".

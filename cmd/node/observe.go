@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc/grpclog"
 
-	"github.com/decree/decree/internal/tracing"
-	"github.com/decree/decree/internal/tracing/otlp"
+	"github.com/decree/decree/internal/observe/tracing"
+	"github.com/decree/decree/internal/observe/tracing/otlp"
 )
 
 type logFlags struct {

@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/server"
+	"github.com/decree/decree/internal/node"
 	"github.com/decree/decree/rm/database"
 )
 
 // restoreCommand takes the node's own flags and file, so that it fills the directory that the node will use.
-func restoreCommand(nodeFlags *pflag.FlagSet, config *server.Config, configFile *string) *cobra.Command {
+func restoreCommand(nodeFlags *pflag.FlagSet, config *node.Config, configFile *string) *cobra.Command {
 	var from string
 	command := &cobra.Command{
 		Use:   "restore --from FILE --id NAME --data DIR --peers NAME=HOST:PORT,...",
@@ -35,7 +35,7 @@ and at services is listed, and left for you to decide.`,
 			if err := errors.Join(applyConfigFile(nodeFlags, *configFile), refuseZeros(nodeFlags)); err != nil {
 				return err
 			}
-			restored, err := server.Restore(*config, from)
+			restored, err := node.Restore(*config, from)
 			if err != nil {
 				return runError{err}
 			}
@@ -49,7 +49,7 @@ and at services is listed, and left for you to decide.`,
 	return command
 }
 
-func printRestored(out io.Writer, config server.Config, r *server.Restored) {
+func printRestored(out io.Writer, config node.Config, r *node.Restored) {
 	cluster := r.GetCharter().GetCluster()
 	fmt.Fprintf(out, "%s holds cluster %s as of %s (checksum %s).\nRestore the same file on the other nodes, and start them all.\n",
 		config.Data, cluster, time.Unix(r.GetTaken(), 0).UTC().Format(time.RFC3339), r.Checksum)

@@ -12,11 +12,11 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 	"github.com/decree/decree/internal/outbox/sink"
 	"github.com/decree/decree/internal/outbox/source"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
 )
 

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 // postpone puts a failing event's next try off, if its webhook's Retry-After asks for longer than the back-off.

@@ -19,12 +19,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 )

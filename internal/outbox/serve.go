@@ -9,8 +9,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 )
 
 const (

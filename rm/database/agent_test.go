@@ -10,11 +10,11 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/localdb/dbtest"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func newBranch() (fsm.BranchID, xa.ID) {

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

@@ -9,16 +9,16 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/localdb/dbtest"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/mysql"
 	"github.com/decree/decree/rm/postgres"
 	"github.com/decree/decree/rm/rmtest"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(dbtest.Main(m.Run)) }

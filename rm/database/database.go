@@ -16,9 +16,9 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm"
 )
 

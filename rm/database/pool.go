@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 )
 
 const (

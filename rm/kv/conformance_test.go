@@ -13,12 +13,12 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/rmtest"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 // lonelyShard is a shard on a real log, with no coordinator to finish its branches.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )

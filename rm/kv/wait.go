@@ -9,7 +9,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/internal/budget"
+	"github.com/decree/decree/internal/transport/budget"
 	"github.com/decree/decree/internal/wire"
 )
 

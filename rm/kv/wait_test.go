@@ -9,7 +9,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 )
 

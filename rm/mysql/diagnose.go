@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/rm/database"
 )
 

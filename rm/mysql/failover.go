@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
 )
 

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 )
 
 // A heartbeat counts up, in the row of the server that writes it. Replicas apply in the order of

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/rm/database"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 	"github.com/decree/decree/rm/database"
 )
 

@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/localdb/dbtest"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/sql/xa"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestAReserveDoesANodesWorkAndStaysHeld(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/localcluster/clustertest"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 // Subject is a participant whose store has counters, numbered from 0 to Counters-1, that start at 0.

@@ -12,12 +12,12 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client/barrier"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/localdb/dbtest"
-	"github.com/decree/decree/internal/saga/sagatest"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/rmtest"
 	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/dbtest"
+	"github.com/decree/decree/test/rig/sagatest"
 )
 
 func TestMain(m *testing.M) { os.Exit(dbtest.Main(m.Run)) }

@@ -16,14 +16,14 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/callout"
-	"github.com/decree/decree/internal/metrics"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/observe/tracing"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/saga"
-	"github.com/decree/decree/internal/saga/definition"
-	"github.com/decree/decree/internal/tracing"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/definition"
+	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm"
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/localcluster/clustertest"
-	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/saga/sagatest"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/test/rig/clustertest"
+	"github.com/decree/decree/test/rig/sagatest"
 )
 
 var someBranch = fsm.BranchID{Attempt: fsm.ID{Expires: time.Hour}, Number: 1}

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Pins the broker that internal/localkafka runs. Nothing is built from this. -->
+<!-- Pins the broker that internal/local/localkafka runs. Nothing is built from this. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>decree.tools</groupId>

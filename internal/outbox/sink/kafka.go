@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 // A mechanism asks for the password at each connection.

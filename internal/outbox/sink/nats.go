@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 var raiseMaxPayload = fmt.Sprintf("set max_payload: %d in the configuration of each nats-server, and restart it", maxMessageBytes)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 // The parts of a URL that can be a secret. PART_file=PATH and PART_env=NAME refer to one.

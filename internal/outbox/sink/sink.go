@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/rm/database"
 )
 

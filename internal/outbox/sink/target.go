@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 // kind is what a URL's scheme stands for.

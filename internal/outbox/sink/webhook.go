@@ -11,7 +11,7 @@ import (
 	"regexp"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/callout"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 // webhook posts CloudEvents 1.0, in the binary mode of their HTTP binding.

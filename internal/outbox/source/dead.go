@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 	"github.com/decree/decree/internal/wire"
 )
 

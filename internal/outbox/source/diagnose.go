@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/eventtable"
-	"github.com/decree/decree/internal/xa"
+	"github.com/decree/decree/internal/outbox/eventtable"
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/rm/database"
 )
 

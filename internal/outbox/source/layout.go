@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 // layoutLife is how long a relay trusts what it knows of a table's keys, rules and engine. It checks the columns with every batch.

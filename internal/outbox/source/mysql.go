@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 // mysql is the dialect of MySQL and MariaDB. Its reading of the catalog is in mysql_catalog.go.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 const innoDB = "InnoDB"

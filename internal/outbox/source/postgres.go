@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 // postgres is the dialect of PostgreSQL. Its reading of the catalog is in postgres_catalog.go.

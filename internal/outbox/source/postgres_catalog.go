@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
 )
 
 // family is the table that $1 names, its partitions, and the tables that inherit from it.

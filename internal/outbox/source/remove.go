@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/xa"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/eventtable"
+	"github.com/decree/decree/internal/outbox/eventtable"
+	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
 )

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )

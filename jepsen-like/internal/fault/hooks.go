@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/network"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/network"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

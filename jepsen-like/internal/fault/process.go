@@ -5,7 +5,7 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 )
 
 const (

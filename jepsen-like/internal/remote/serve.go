@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/dburl"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/security"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/transport/security"
 )
 
 // ServeIfAsked never returns in a process that Start started, and does nothing in any other.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/sqlbranch"
-	"github.com/decree/decree/internal/dburl"
+	"github.com/decree/decree/internal/sql/dburl"
 )
 
 // Statement is SQL that must affect one row.

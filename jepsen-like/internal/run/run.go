@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/jepsen-like/internal/testbed"

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/decree/decree/internal/faults"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/network"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/network"
+	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

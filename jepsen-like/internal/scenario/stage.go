@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
-	"github.com/decree/decree/internal/route"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 

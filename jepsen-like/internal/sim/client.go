@@ -9,8 +9,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/jepsen-like/internal/history"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
-	"github.com/decree/decree/internal/replica"
-	"github.com/decree/decree/internal/route"
-	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
@@ -105,7 +105,7 @@ func newCluster(d *dice, l luck) *cluster {
 	return c
 }
 
-// boot wires a process as internal/server does.
+// boot wires a process as internal/node does.
 func (c *cluster) boot(n *node) {
 	p := &process{node: n, local: route.Local{}, links: map[string]route.Node{}}
 	p.life, p.kill = context.WithCancel(context.Background())

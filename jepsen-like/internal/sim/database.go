@@ -9,8 +9,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )
 

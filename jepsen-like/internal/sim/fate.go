@@ -9,7 +9,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
 )
 

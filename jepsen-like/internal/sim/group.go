@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/route"
 	"github.com/decree/decree/internal/wire"
 )
 

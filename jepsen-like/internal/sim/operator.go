@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/service"
 	"github.com/decree/decree/internal/wire"
 )
 

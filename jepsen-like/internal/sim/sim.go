@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/replica"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/history"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/service"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/jepsen-like/internal/history"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localcluster/network"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/network"
 )
 
 // Patience is how long a cluster with no fault in it gets to do anything.

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/local/localdb"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 )
 

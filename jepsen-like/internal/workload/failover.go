@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/localcluster/network"
-	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/local/localdb"
+	"github.com/decree/decree/internal/local/network"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/testbed"

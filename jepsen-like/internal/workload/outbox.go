@@ -12,7 +12,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/outbox"
-	"github.com/decree/decree/internal/localnats"
+	"github.com/decree/decree/internal/local/localnats"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"

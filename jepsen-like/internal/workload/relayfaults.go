@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/decree/decree/internal/localcluster"
-	"github.com/decree/decree/internal/localnats"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/localnats"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 )

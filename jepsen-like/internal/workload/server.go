@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/local/localdb"
 )
 
 // server is a database server that is either alone, or the primary of a pair.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localcluster"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"

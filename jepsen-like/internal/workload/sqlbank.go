@@ -8,7 +8,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/localdb"
+	"github.com/decree/decree/internal/local/localdb"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"

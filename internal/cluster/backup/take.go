@@ -1,0 +1,131 @@
+// Package backup takes one consistent cut of all groups, and reads it back.
+//
+// Every leader freezes its state. Only when all have, each confirms that it still
+// leads and that nothing has changed. So between those two steps there was a
+// moment at which all groups were just as frozen, and the backup is what a crash
+// of every node at that moment would have left. No clock is involved: holding
+// entries back meanwhile only makes it likely that a try succeeds.
+package backup
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	cutTries    = 8
+	stepTimeout = 2 * time.Second
+	// tryPause lets the groups work off what a failed try has held back.
+	tryPause    = 500 * time.Millisecond
+	readTimeout = 30 * time.Second
+)
+
+// cut is one try at freezing all groups.
+type cut struct {
+	router  *route.Router
+	id      uint64
+	groups  []string
+	holders []string // the node that has each group frozen
+}
+
+// Take passes a backup's file to send, piece by piece.
+func Take(ctx context.Context, router *route.Router, charter *wire.Charter, send func(*api.BackupPiece) error) error {
+	for try := 1; ; try++ {
+		c := &cut{router: router, id: rand.Uint64(), groups: Groups(charter)}
+		c.holders = make([]string, len(c.groups))
+		err := c.freeze(ctx)
+		frozen := err == nil
+		if frozen {
+			err = c.stream(ctx, newWriter(send), &wire.BackupHeader{Charter: charter, Taken: time.Now().Unix()})
+		}
+		// Without this, a leader lets go after a while.
+		_ = c.each(context.WithoutCancel(ctx), c.at(wire.Cut_DROP))
+		if frozen || try == cutTries || !pace.Pause(ctx, tryPause) {
+			return err
+		}
+	}
+}
+
+func (c *cut) call(group int, step wire.Cut_Step) *wire.Call {
+	return &wire.Call{Group: c.groups[group], Kind: &wire.Call_Cut{Cut: &wire.Cut{Id: c.id, Step: step}}}
+}
+
+func (c *cut) each(ctx context.Context, do func(ctx context.Context, group int) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	var calls errgroup.Group
+	for group := range c.groups {
+		calls.Go(func() error { return do(ctx, group) })
+	}
+	return calls.Wait()
+}
+
+func (c *cut) at(step wire.Cut_Step) func(context.Context, int) error {
+	return func(ctx context.Context, group int) error {
+		if _, err := c.router.CallNode(ctx, c.holders[group], c.call(group, step)); err != nil {
+			return fmt.Errorf("%s did not hold still: %w", c.groups[group], err)
+		}
+		return nil
+	}
+}
+
+func (c *cut) freeze(ctx context.Context) error {
+	// No group is held back for one that has no leader.
+	err := c.each(ctx, func(ctx context.Context, group int) error {
+		_, _, err := c.router.Survey(ctx, c.groups[group])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = c.each(ctx, func(ctx context.Context, group int) (err error) {
+		_, c.holders[group], err = c.router.CallLeader(ctx, c.call(group, wire.Cut_FREEZE))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.each(ctx, c.at(wire.Cut_SEAL))
+}
+
+func (c *cut) stream(ctx context.Context, w *writer, header *wire.BackupHeader) error {
+	// Asked after the freeze, so that no group's state is of a higher level.
+	members, err := membership.Latest(ctx, c.router)
+	if err != nil {
+		return err
+	}
+	if err := w.begin(roster.Level(members), header); err != nil {
+		return err
+	}
+	for group, name := range c.groups {
+		for more := true; more; {
+			piece, err := c.read(ctx, group)
+			if err != nil {
+				return fmt.Errorf("reading %s from %s: %w", name, c.holders[group], err)
+			}
+			if err := w.piece(name, piece); err != nil {
+				return err
+			}
+			more = len(piece) > 0
+		}
+	}
+	return w.end()
+}
+
+func (c *cut) read(ctx context.Context, group int) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	result, err := c.router.CallNode(ctx, c.holders[group], c.call(group, wire.Cut_READ))
+	return result.GetPiece(), err
+}

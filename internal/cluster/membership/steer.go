@@ -1,0 +1,61 @@
+package membership
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	steerPoll   = 50 * time.Millisecond
+	stepTimeout = 3 * time.Second
+	// reportEvery is how often a change that does not get on says so.
+	reportEvery = 10 * time.Second
+)
+
+// Members turns seats into replicas' names.
+func Members(seats []*wire.Seat) []replica.Member {
+	members := make([]replica.Member, len(seats))
+	for i, seat := range seats {
+		members[i] = replica.Member{Node: seat.GetNode(), Directory: seat.GetDirectory(), Since: seat.GetSince()}
+	}
+	return members
+}
+
+// Steer moves a group to where the roster wants it, whenever this replica leads, until the context ends.
+func Steer(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
+	for reported := time.Now(); pace.Pause(ctx, steerPoll); {
+		seating := roster.Seating(router.Roster(), name)
+		if !group.Leading() || seating.GetChanging() == 0 && group.Seated(Members(seating.GetWanted())) {
+			reported = time.Now()
+			continue
+		}
+		if err := step(ctx, name, group, router); err != nil && time.Since(reported) > reportEvery {
+			reported = time.Now()
+			logger.Warn("a change of replicas is waiting", "group", name, "because", err)
+		}
+	}
+}
+
+// step goes by the latest roster, since this node's may lag behind what an earlier leader has done.
+func step(ctx context.Context, name string, group *replica.Group, router *route.Router) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	latest, err := Latest(ctx, router)
+	if err != nil {
+		return err
+	}
+	seating := roster.Seating(latest, name)
+	settled, err := group.Steer(ctx, Members(seating.GetWanted()))
+	if settled && seating.GetChanging() != 0 {
+		_, err = reshape(ctx, router, &wire.Reshape{Kind: &wire.Reshape_Settled_{
+			Settled: &wire.Reshape_Settled{Group: name, Changing: seating.GetChanging()}}})
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+package replica
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/internal/cluster/journal"
+	"github.com/decree/decree/internal/wire"
+)
+
+// seedIndex is where a backup's state stands in a restored log. It is not 1: the
+// placeholder of an installed snapshot would then pass for the start of the log.
+const seedIndex = 2
+
+// Seed writes the snapshot that a group starts from.
+type Seed func(group string, snapshot io.Writer) error
+
+// CreateDisk fills a new directory with a replica of each group. Every founder
+// writes the same two entries, the members and the charter, so no command ever
+// meets a state machine that lacks its settings.
+func CreateDisk(dir string, groups map[string][]Member, charter *wire.Charter) error {
+	return CreateSeededDisk(dir, groups, charter, nil)
+}
+
+// CreateSeededDisk is CreateDisk, with a snapshot before each charter unless seed is nil.
+func CreateSeededDisk(dir string, groups map[string][]Member, charter *wire.Charter, seed Seed) error {
+	// What is there is the rest of a founding that a crash cut short.
+	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	for name, members := range groups {
+		if err := createLog(filepath.Join(dir, name), members, charter, seed); err != nil {
+			return err
+		}
+	}
+	return errors.Join(journal.Create(dir), SyncDir(dir))
+}
+
+func createLog(dir string, members []Member, charter *wire.Charter, seed Seed) error {
+	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Found{Found: charter}})
+	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
+		return err
+	}
+	var voters raft.Configuration
+	for _, member := range members {
+		voters.Servers = append(voters.Servers, raft.Server{ID: member.id(), Address: member.address()})
+	}
+	log, err := openLog(dir)
+	if err != nil {
+		return err
+	}
+	settings := raft.DefaultConfig()
+	settings.LocalID = members[0].id() // only validated
+	err = raft.BootstrapCluster(settings, log, log, raft.NewInmemSnapshotStore(), nil, voters)
+	first := &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(found)}
+	if err == nil && seed != nil {
+		first.Index = seedIndex + 1
+		err = errors.Join(log.DeleteRange(1, 1), plant(dir, voters, seed))
+	}
+	if err == nil {
+		err = log.StoreLog(first)
+	}
+	return errors.Join(err, log.Close(), SyncDir(dir))
+}
+
+func plant(dir string, voters raft.Configuration, seed Seed) error {
+	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, seedIndex, 1, voters, 1, transport{})
+	if err != nil {
+		return err
+	}
+	if err := seed(filepath.Base(dir), sink); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}

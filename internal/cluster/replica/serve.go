@@ -1,0 +1,125 @@
+package replica
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/internal/transport/batch"
+	"github.com/decree/decree/internal/wire"
+)
+
+const (
+	// inboxCalls is more than all peers have under way. What is past it has timed out long since.
+	inboxCalls = 64
+	// A burst waits for so many entries, or so long. That keeps a follower's lag below what status reports.
+	burstEntries  = 10
+	burstInterval = 50 * time.Millisecond
+)
+
+// incoming is a peer's call.
+type incoming struct {
+	*wire.RaftCall
+	from    Member
+	body    io.Reader // of a snapshot
+	replies *batch.Queue[*wire.RaftReply]
+}
+
+func (in incoming) reply(reply *wire.RaftReply, err error) {
+	if err != nil {
+		reply = &wire.RaftReply{Failure: fmt.Sprintf("%.200s", err)}
+	}
+	reply.Id = in.GetId()
+	in.replies.Put(reply)
+}
+
+// serve hands the peers' calls to the library, each once the one before is answered.
+func (g *Group) serve() {
+	for {
+		select {
+		case in := <-g.inbox:
+			in.reply(g.handle(in))
+		case <-g.closed:
+			return
+		}
+	}
+}
+
+func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(in.from.id()), Addr: []byte(in.from.address())}
+	if kind := in.GetKind(); kind == wire.RaftCall_PRE_VOTE || kind == wire.RaftCall_VOTE {
+		// The library votes only for voters that it knows, so one that missed a change could block
+		// a live majority for good. Raft has no such rule. The id serves only that check; votes go by address.
+		if voters := g.configuration().voters(); len(voters) > 0 {
+			header.ID = []byte(voters[0])
+		}
+	}
+	switch in.GetKind() {
+	case wire.RaftCall_APPEND:
+		request := &raft.AppendEntriesRequest{RPCHeader: header, Term: in.GetTerm(),
+			PrevLogEntry: in.GetLastIndex(), PrevLogTerm: in.GetLastTerm(), LeaderCommitIndex: g.toApply(in)}
+		for i, entry := range in.GetEntries() {
+			request.Entries = append(request.Entries, &raft.Log{Index: in.GetLastIndex() + 1 + uint64(i),
+				Term: entry.GetTerm(), Type: raft.LogType(entry.GetType()), Data: entry.GetData()})
+		}
+		answer, err := ask[raft.AppendEntriesResponse](g, raft.RPC{Command: request})
+		return &wire.RaftReply{Term: answer.Term, Yes: answer.Success, LastIndex: answer.LastLog, RetryAtOnce: answer.NoRetryBackoff}, err
+	case wire.RaftCall_PRE_VOTE:
+		answer, err := ask[raft.RequestPreVoteResponse](g, raft.RPC{Command: &raft.RequestPreVoteRequest{RPCHeader: header,
+			Term: in.GetTerm(), LastLogIndex: in.GetLastIndex(), LastLogTerm: in.GetLastTerm()}})
+		return &wire.RaftReply{Term: answer.Term, Yes: answer.Granted}, err
+	case wire.RaftCall_VOTE:
+		answer, err := ask[raft.RequestVoteResponse](g, raft.RPC{Command: &raft.RequestVoteRequest{RPCHeader: header,
+			Term: in.GetTerm(), LastLogIndex: in.GetLastIndex(), LastLogTerm: in.GetLastTerm(), LeadershipTransfer: in.GetInvited()}})
+		return &wire.RaftReply{Term: answer.Term, Yes: answer.Granted}, err
+	case wire.RaftCall_TIMEOUT_NOW:
+		if g.Leader() != in.from.Node {
+			return nil, ErrNotLeader // it is late, and the library would not notice
+		}
+		if g.resigned.Load() {
+			return nil, ErrClosed
+		}
+		_, err := ask[raft.TimeoutNowResponse](g, raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: header}})
+		return &wire.RaftReply{}, err
+	case wire.RaftCall_SNAPSHOT:
+		snapshot := in.GetSnapshot()
+		return g.install(&raft.InstallSnapshotRequest{RPCHeader: header, Term: in.GetTerm(),
+			LastLogIndex: in.GetLastIndex(), LastLogTerm: in.GetLastTerm(), SnapshotVersion: raft.SnapshotVersion(snapshot.GetVersion()),
+			Size: snapshot.GetSize(), Configuration: snapshot.GetConfiguration(), ConfigurationIndex: snapshot.GetConfigurationIndex()}, in.body)
+	default:
+		return nil, fmt.Errorf("a call of kind %d is unknown here", in.GetKind())
+	}
+}
+
+// toApply is the commit index to act on now, or 0. While entries keep coming, a follower applies
+// them in bursts: that is cheaper, and nobody waits for its state. The leader repeats the index.
+func (g *Group) toApply(in incoming) uint64 {
+	few := in.GetCommitted() < g.raft.CommitIndex()+burstEntries
+	if in.GetCommitted() == 0 || len(in.GetEntries()) > 0 && few && time.Since(g.lastBurst) < burstInterval {
+		return 0
+	}
+	g.lastBurst = time.Now()
+	return in.GetCommitted()
+}
+
+// ask has the library handle a call, and waits for its answer.
+func ask[Answer any](g *Group, call raft.RPC) (answer Answer, _ error) {
+	answers := make(chan raft.RPCResponse, 1) // its own, so that the library never blocks on it
+	call.RespChan = answers
+	select {
+	case g.transport.consumer <- call:
+	case <-g.closed:
+		return answer, ErrClosed
+	}
+	select {
+	case response := <-answers:
+		if given, ok := response.Response.(*Answer); ok {
+			answer = *given
+		}
+		return answer, response.Error
+	case <-g.closed:
+		return answer, ErrClosed
+	}
+}

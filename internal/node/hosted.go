@@ -1,0 +1,149 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/upgrade"
+	"github.com/decree/decree/internal/cluster/backup"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/outbox"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/saga"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
+)
+
+// hosted is one of this node's replicas, with the work that it does when it leads.
+type hosted struct {
+	group   *replica.Group
+	machine replica.Machine
+	local   route.Replica
+
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// open starts a replica whose log is on the disk.
+func (m *member) open(name string, since uint64) (_ *hosted, err error) {
+	h := &hosted{}
+	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
+		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
+	var serve func() servers
+	raiser := membership.Raiser{Group: name, Router: m.router, Describe: m.describe, Logger: m.logger}
+	if name == route.Coordinator {
+		state := replica.NewState(upgrade.NewCoordinator())
+		raiser.Level = func() uint32 {
+			var members *wire.Roster
+			state.View(func(s coordinator.Machine) { members, _ = s.Roster() })
+			return roster.Level(members)
+		}
+		config.Machine, serve = state, func() servers { return m.coordinate(h, state) }
+	} else {
+		state := replica.NewState(shard.New())
+		config.Machine, serve = state, func() servers { return servers{transactions: kv.NewLeader(h.group, state)} }
+		raiser.Level = func() (level uint32) {
+			state.View(func(s *shard.State) { level = s.Level() })
+			return level
+		}
+		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
+	}
+	if h.group, err = replica.Open(config); err != nil {
+		return nil, err
+	}
+	h.machine = config.Machine
+	h.life, h.stop = context.WithCancel(m.life)
+	all := serve()
+	all.backups = backup.NewSource(h.group)
+	h.local = route.Replica{Server: &all, Leader: h.group.Leader}
+	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
+	raiser.Log = h.group
+	h.workers.Go(func() { raiser.Run(h.life) })
+	return h, nil
+}
+
+// coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
+func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]) servers {
+	leader := txnmgr.NewLeader(h.group, state, m.logger)
+	h.workers.Go(func() {
+		leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog, m.config.FailoverWindow)
+	})
+
+	sagas := saga.NewRunner(h.group, state, m.logger)
+	means := saga.Means{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
+	h.workers.Go(func() { sagas.Run(h.life, means) })
+
+	relays := outbox.NewRunner(h.group, state, m.logger)
+	h.workers.Go(func() {
+		relays.Run(h.life, outbox.Means{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
+	})
+	return servers{transactions: leader, sagas: sagas, relays: relays, roster: membership.Keeper{Log: h.group, State: state}}
+}
+
+// servers share a replica's calls among them. A shard has only the first two.
+type servers struct{ transactions, backups, sagas, relays, roster route.Server }
+
+// Serve implements route.Server.
+func (s *servers) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	var special route.Server
+	switch {
+	case call.GetCut() != nil:
+		special = s.backups
+	case call.GetSaga() != nil:
+		special = s.sagas
+	case call.GetOutbox() != nil:
+		special = s.relays
+	case call.GetRoster() != nil || call.GetCommand().GetReshape().GetKind() != nil:
+		special = s.roster
+	}
+	return cmp.Or(special, s.transactions).Serve(ctx, call)
+}
+
+func (h *hosted) close() error {
+	h.stop()
+	h.workers.Wait()
+	return h.group.Close()
+}
+
+// replicas returns the groups that have a replica here now, by name.
+func (m *member) replicas() map[string]*replica.Group {
+	groups := map[string]*replica.Group{}
+	for name, h := range *m.hosted.Load() {
+		groups[name] = h.group
+	}
+	return groups
+}
+
+// coordinatorState is nil unless the coordinator has a replica here now.
+func (m *member) coordinatorState() *replica.State[coordinator.Machine] {
+	h := (*m.hosted.Load())[route.Coordinator]
+	if h == nil {
+		return nil
+	}
+	state, _ := h.machine.(*replica.State[coordinator.Machine])
+	return state
+}
+
+// coordinatorLeader is empty unless the coordinator has a replica here that knows.
+func (m *member) coordinatorLeader() string {
+	if h := (*m.hosted.Load())[route.Coordinator]; h != nil {
+		return h.group.Leader()
+	}
+	return ""
+}
+
+func (m *member) digests() map[string]string {
+	digests := map[string]string{}
+	for name, h := range *m.hosted.Load() {
+		digests[name] = replica.Digest(h.machine)
+	}
+	return digests
+}

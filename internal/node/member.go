@@ -1,0 +1,144 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/node/service"
+	"github.com/decree/decree/internal/observe/buildinfo"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/transport/budget"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/mysql"
+	"github.com/decree/decree/rm/postgres"
+)
+
+// member is a node of a founded cluster: its replicas, and its way to the others.
+type member struct {
+	node, cluster string
+	router        *route.Router
+	store         *kv.Store
+	catalog       *database.Catalog
+	databases     dburl.Databases
+	caller        *callout.Caller
+	budget        *budget.Budget
+	logger        *slog.Logger
+
+	config  Config
+	dir     *dataDir
+	book    *book
+	disk    *replica.Disk
+	network *replica.Network
+	service *service.Service
+	fail    func(error)
+
+	resources route.Local
+	// These two maps are replaced, never changed, and only by whoever holds changing.
+	hosted   atomic.Pointer[map[string]*hosted]
+	peers    atomic.Pointer[map[string]*peer]
+	changing sync.Mutex
+
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*member, error) {
+	identity := n.dir.identity.Load()
+	charter := identity.GetCharter()
+	m := &member{config: n.config, dir: n.dir, book: n.book, fail: n.fail, resources: route.Local{},
+		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
+	m.hosted.Store(&map[string]*hosted{})
+	m.peers.Store(&map[string]*peer{})
+	var err error
+	if m.disk, err = replica.OpenDisk(m.dir.logs(), heldGroups(identity), m.fail); err != nil {
+		return nil, err
+	}
+	m.life, m.stop = context.WithCancel(context.Background())
+	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.book.dial, m.disk)
+	m.router = route.New(charter.GetPlan(), nil, route.NewClock(rand.Uint64))
+	m.store, m.catalog = kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
+	m.service = service.New(m.life, service.Config{Node: m.node, Charter: charter, Router: m.router, Store: m.store, Catalog: m.catalog,
+		Caller: caller, Describe: m.describe})
+	n.closers = append(n.closers, m)
+	if err := m.adopt(identity.GetRoster()); err != nil {
+		return nil, err
+	}
+	m.workers.Go(func() { m.router.KeepTime(m.life) })
+	m.workers.Go(func() { m.catalog.Run(m.life, m.logger) })
+	m.workers.Go(m.followCoordinator)
+	return m, nil
+}
+
+func (m *member) serveResources() map[string]*database.Agent {
+	agents := map[string]*database.Agent{}
+	for name, db := range m.databases {
+		var dialect database.Dialect = postgres.Dialect{}
+		if db.Kind == api.Database_mysql {
+			dialect = &mysql.Dialect{}
+		}
+		agents[name] = database.NewAgent(m.cluster, name, db, dialect, m.router.Clock())
+		m.resources[name] = route.Replica{Server: agents[name], Leader: func() string { return "" }}
+	}
+	return agents
+}
+
+// Call implements route.Node.
+func (m *member) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	if h := (*m.hosted.Load())[call.GetGroup()]; h != nil {
+		return h.local.Call(ctx, call)
+	}
+	return m.resources.Call(ctx, call)
+}
+
+func (m *member) describe(ctx context.Context, node string) (*wire.Description, error) {
+	if node != m.node {
+		if p := (*m.peers.Load())[node]; p != nil {
+			return p.Describe(ctx)
+		}
+		return nil, errStranger
+	}
+	description := &wire.Description{Applied: map[string]uint64{}, Directory: m.dir.identity.Load().GetDirectory(),
+		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features}
+	for name, group := range m.replicas() {
+		description.Applied[name] = group.Applied()
+	}
+	return description, nil
+}
+
+// resign passes on what this node leads: the coordinator first, so that the shards can follow it.
+func (m *member) resign(ctx context.Context) {
+	groups := m.replicas()
+	if first := groups[route.Coordinator]; first != nil {
+		first.Resign(ctx)
+	}
+	var resigning sync.WaitGroup
+	for _, group := range groups {
+		resigning.Go(func() { group.Resign(ctx) })
+	}
+	resigning.Wait()
+}
+
+func (m *member) Close() (err error) {
+	m.stop()
+	m.network.Close()
+	m.changing.Lock()
+	for _, h := range *m.hosted.Load() {
+		err = errors.Join(err, h.close())
+	}
+	m.changing.Unlock()
+	m.workers.Wait()
+	return errors.Join(err, m.disk.Close())
+}

@@ -1,0 +1,200 @@
+// Package node wires a node together: its data directory, its three ports,
+// its way into a cluster, and its replicas.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/sql/dburl"
+	"github.com/decree/decree/internal/transport/budget"
+	"github.com/decree/decree/internal/transport/security"
+	"github.com/decree/decree/internal/workflow/callout"
+)
+
+const (
+	// resignElections is how many election time-outs a node that stops gives to handing its leaderships over.
+	resignElections = 8
+	// drainTimeout is how long it then waits for the calls under way. Those that take longer are sent again.
+	drainTimeout = 5 * time.Second
+)
+
+// Run runs a node until the context ends, or until it cannot go on safely.
+func Run(ctx context.Context, config Config, logger *slog.Logger) error {
+	life, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	n := &node{config: config, logger: logger, fail: fail, budget: budget.New()}
+	err := n.run(life)
+	if life.Err() != nil {
+		err = context.Cause(life)
+		if errors.Is(err, errRemoved) {
+			logger.Info(err.Error())
+		}
+		if errors.Is(err, context.Cause(ctx)) || errors.Is(err, errRemoved) {
+			err = nil
+			n.drain()
+		}
+	}
+	fail(nil)
+	for _, closer := range slices.Backward(n.closers) {
+		if closeErr := closer.Close(); !errors.Is(closeErr, net.ErrClosed) {
+			err = cmp.Or(err, closeErr)
+		}
+	}
+	return n.withWayOut(err)
+}
+
+type node struct {
+	config  Config
+	logger  *slog.Logger
+	fail    func(error)
+	budget  *budget.Budget
+	closers []io.Closer
+	dir     *dataDir
+	book    *book
+	front   *front
+	member  atomic.Pointer[member] // nil until the cluster is founded
+}
+
+type ports struct{ peers, grpc, http net.Listener }
+
+func (n *node) run(ctx context.Context) error {
+	addresses, err := n.config.addresses()
+	if err != nil {
+		return err
+	}
+	peerListen := cmp.Or(n.config.PeerListen, addresses[n.config.ID])
+	keys, err := security.Open(n.config.Security, n.config.ID)
+	if err := cmp.Or(err, n.config.checkLimits()); err != nil {
+		return err
+	}
+	if err := n.config.checkExposure(peerListen, keys); err != nil {
+		return err
+	}
+	go keys.Watch(ctx, n.logger)
+	databases, err := dburl.OpenAll(n.config.Resources)
+	if err != nil {
+		return fmt.Errorf("--resource: %w", err)
+	}
+	n.closers = append(n.closers, databases)
+	caller, err := callout.New(n.config.Services, private(n.config.Listen, n.config.HTTP, peerListen))
+	if err != nil {
+		return err
+	}
+	go n.reload(ctx, keys.Load, caller.Reload)
+	// The ports come first, so that a busy one leaves no directory behind.
+	ports, err := n.listen(ctx, peerListen)
+	if err != nil {
+		return err
+	}
+	if n.dir, err = openDataDir(n.config.Data, n.config.ID); err != nil {
+		return err
+	}
+	n.closers, n.book = append(n.closers, n.dir), &book{addresses, n.dir, keys}
+	founder, err := newFounder(n.config, n.book, n.logger)
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, founder)
+	if n.front, err = newFront(ctx, n.config, keys, n.budget, n.logger); err != nil {
+		return err
+	}
+	peerServer := newPeerServer(founder, &n.member)
+	n.closers = append(n.closers, n.front, stopper{peerServer})
+	go n.serve(func() error { return peerServer.Serve(newPeerPort(ports.peers, keys, &n.member)) })
+	go n.serve(func() error { return n.front.grpc.Serve(ports.grpc) })
+	go n.serve(func() error { return n.front.serveHTTP(ports.http) })
+
+	if err := founder.join(ctx); err != nil {
+		return err
+	}
+	m, err := n.startMember(databases, caller)
+	if err != nil {
+		return err
+	}
+	// The doors close before the replicas do, so that clients go elsewhere at once.
+	n.closers = append(n.closers, n.front, stopper{peerServer})
+	n.member.Store(m)
+	m.workers.Go(func() {
+		if err := founder.verify(m); err != nil || m.life.Err() != nil {
+			n.fail(err)
+			return
+		}
+		n.logger.Info("serving", "node", m.node, "cluster", m.cluster, "listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
+		m.announce(addresses[m.node])
+	})
+	n.front.serve(ctx, m)
+	return nil
+}
+
+func (n *node) serve(port func() error) {
+	if err := port(); err != nil && !errors.Is(err, http.ErrServerClosed) {
+		n.fail(err)
+	}
+}
+
+func (n *node) listen(ctx context.Context, peerAddress string) (p ports, _ error) {
+	for _, port := range []struct {
+		flag, address string
+		listener      *net.Listener
+		connections   int
+	}{{"--listen", n.config.Listen, &p.grpc, n.config.Connections}, {"--http", n.config.HTTP, &p.http, n.config.Connections},
+		{"--peers", peerAddress, &p.peers, DefaultConnections}} {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.address)
+		if err != nil {
+			return p, fmt.Errorf("%s: %w", port.flag, err)
+		}
+		n.closers = append(n.closers, listener)
+		*port.listener = limit(listener, port.connections, n.budget)
+	}
+	return p, nil
+}
+
+// drain stops a node without failing a request. It serves on while it hands its leaderships over.
+func (n *node) drain() {
+	m := n.member.Load()
+	if m == nil {
+		return
+	}
+	n.front.leaving.Store(true)
+	n.front.setHealth(false)
+	resigning, cancel := context.WithTimeout(context.Background(), resignElections*n.config.ElectionTimeout)
+	defer cancel()
+	m.resign(resigning)
+	draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	n.front.drain(draining)
+}
+
+// withWayOut adds what the operator can do about an error that stopped the node.
+func (n *node) withWayOut(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("%w; nothing is lost, so make room and start the node again", err)
+	case errors.Is(err, replica.ErrDamaged):
+		return fmt.Errorf("%w. Unless a newer version wrote that, run \"decree member replace %s\" and start the node with an empty --data; "+
+			"if the others have no majority, restore a backup", err, n.config.ID)
+	default:
+		return err
+	}
+}
+
+type stopper struct{ *grpc.Server }
+
+func (s stopper) Close() error {
+	s.Stop()
+	return nil
+}

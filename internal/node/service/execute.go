@@ -1,0 +1,156 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
+)
+
+// job is a list of operations on its way through the node.
+type job struct {
+	*kv.Plan
+	optimistic bool
+	voted      []*wire.Ballot
+	unprepared *wire.Refusal // if one of those is not
+	findings   kv.Findings
+}
+
+func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
+	voted, err := ballotsOf(branches)
+	plan := &kv.Plan{}
+	if err == nil && (len(operations) > 0 || len(branches) == 0) {
+		plan, err = s.Store.Plan(operations, validations)
+	}
+	if err != nil {
+		return nil, invalid(err)
+	}
+	return &job{Plan: plan, optimistic: validations > 0, voted: voted}, nil
+}
+
+// review collects the reads, or refuses them as too large.
+func (j *job) review() (refusal *wire.Refusal) {
+	j.findings, refusal = j.Findings()
+	return cmp.Or(j.unprepared, refusal)
+}
+
+func (j *job) work() txnmgr.Work {
+	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
+}
+
+func (s *Service) execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
+		return nil, invalid(err)
+	}
+	validations := 0
+	if request.GetOptimistic() {
+		validations = len(request.GetOperations()) - int(request.GetOwnOperations())
+	}
+	j, err := s.plan(request.GetOperations(), request.GetBranches(), validations)
+	if err != nil {
+		return nil, err
+	}
+	ctx, done, err := s.admit(ctx, request.GetTimeoutMs(), proto.Size(request))
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+
+	var result rm.Result
+	var verdict *api.Verdict
+	switch {
+	case len(j.voted) > 0:
+		verdict = new(api.Verdict)
+		result, *verdict, err = s.commitVoted(ctx, j, request)
+	case j.Writes() || request.GetName() != "":
+		result, err = s.commit(ctx, j, request)
+	default:
+		result, err = s.read(ctx, j, s.age(request.GetAgeNs()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if result.Refusal.GetCause() == api.Cause_name_reused {
+		return nil, nameReused(request.GetName())
+	}
+	answer := answerOf(result, request.GetName())
+	answer.Shards, answer.Verdict = j.Shards(), verdict
+	if result.Outcome == api.Outcome_committed && !result.Replayed {
+		answer.Reads, answer.Pages = j.findings.Reads, j.findings.Pages
+	}
+	return answer, nil
+}
+
+func nameReused(name string) error {
+	return status.Errorf(codes.AlreadyExists, "the name %q was already used with other operations", name)
+}
+
+// commit has the request decided: by its shard if it has only one and no name,
+// and otherwise by the coordinator. Every send of a request makes the same choice.
+func (s *Service) commit(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, error) {
+	id, err := s.requestID(ctx, request.GetRequestId())
+	if err != nil {
+		return rm.Result{}, err
+	}
+	age := s.age(request.GetAgeNs())
+	work := j.work()
+	if len(work.Parts) == 1 && request.GetName() == "" {
+		defer metrics.PhaseOneShard.Since(time.Now())
+		result := j.CommitAlone(ctx, id, age)
+		j.review() // the shard has held the reads to the same limit
+		return result, nil
+	}
+	body := request.GetFingerprint()
+	if request.GetName() != "" && !request.GetOptimistic() {
+		body = kv.BodyHash(request.GetOperations())
+	}
+	return s.manager.Commit(ctx, txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}), nil
+}
+
+// read tries without locks first. With them it finishes under any load of writes.
+func (s *Service) read(ctx context.Context, j *job, age time.Duration) (rm.Result, error) {
+	refusal, stable := j.Read(ctx, age)
+	if stable && refusal == nil {
+		refusal = j.review()
+	}
+	result := rm.Decided(&wire.Decision{Refusal: refusal}, false)
+	if !stable {
+		// The id is this send's own: a replay would have no reads.
+		id, err := s.requestID(ctx, nil)
+		if err != nil {
+			return rm.Result{}, err
+		}
+		result = s.manager.Commit(ctx, txnmgr.Request{Work: j.work(), ID: id, Age: age})
+	}
+	if result.Outcome == api.Outcome_unknown || result.Refusal.GetCause() == api.Cause_unavailable {
+		return rm.Result{}, status.Error(codes.Unavailable, result.Refusal.GetReason())
+	}
+	return result, nil
+}
+
+func (s *Service) requestID(ctx context.Context, given *api.RequestId) (fsm.ID, error) {
+	if given == nil {
+		deadline, _ := ctx.Deadline()
+		err := s.checkID(ctx, fsm.ID{})
+		return s.clock.NewID(time.Until(deadline) + api.IDMargin), err
+	}
+	nonce := given.GetNonce()
+	if len(nonce) != api.NonceBytes || given.GetExpiresNs() <= 0 {
+		return fsm.ID{}, status.Errorf(codes.InvalidArgument, "a request id needs an expiry and a nonce of %d bytes", api.NonceBytes)
+	}
+	id := fsm.ID{Expires: time.Duration(given.GetExpiresNs()),
+		High: binary.BigEndian.Uint64(nonce), Low: binary.BigEndian.Uint32(nonce[8:])}
+	return id, s.checkID(ctx, id)
+}

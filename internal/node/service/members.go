@@ -1,0 +1,215 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/backup"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Cluster implements api.ClusterServer.
+type Cluster struct {
+	api.UnimplementedClusterServer
+	service *Service
+}
+
+// Cluster returns the operators' side of the API.
+func (s *Service) Cluster() Cluster { return Cluster{service: s} }
+
+// Backup implements api.ClusterServer.
+func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) error {
+	if err := backup.Take(stream.Context(), c.service.Router, c.service.Charter, stream.Send); err != nil {
+		return unavailable(err)
+	}
+	return nil
+}
+
+// ListMembers implements api.ClusterServer.
+func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*api.Members, error) {
+	ctx, done, err := c.service.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	first, cancel := brief(ctx)
+	defer cancel()
+	latest, err := membership.Latest(first, c.service.Router)
+	if err != nil {
+		latest = c.service.Router.Roster()
+	}
+	list := c.list(ctx, latest)
+	list.Stale = err != nil
+	return list, nil
+}
+
+func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
+	descriptions := membership.RollCall(ctx, r, c.service.Describe)
+	list := &api.Members{Level: roster.Level(r), Awaited: membership.Awaited(r, descriptions)}
+	for _, member := range r.GetMembers() {
+		description := descriptions[member.GetNode()]
+		entry := &api.Member{Name: member.GetNode(), Address: member.GetAddress(), Reachable: description != nil, Version: description.GetVersion()}
+		for _, group := range r.GetGroups() {
+			if slices.Contains(roster.Nodes(roster.Seats(group)), member.GetNode()) {
+				entry.Groups = append(entry.Groups, group.GetGroup())
+				entry.Lag = max(entry.GetLag(), lag(descriptions, member.GetNode(), group.GetGroup()))
+			}
+			if seat := roster.SeatOf(group.GetWanted(), member.GetDirectory()); seat.GetSince() > group.GetSettled() {
+				entry.State = api.Member_joining
+			}
+		}
+		if member.GetLeaving() {
+			entry.State = api.Member_leaving
+		} else if member.GetDirectory() == "" {
+			entry.State = api.Member_invited
+		}
+		list.Members = append(list.Members, entry)
+	}
+	for _, group := range r.GetGroups() {
+		if group.GetChanging() != 0 {
+			list.Moving = append(list.Moving, group.GetGroup())
+		}
+	}
+	return list
+}
+
+// lag is how many entries a node's replica has applied fewer than the most advanced, or 0 if the node is down.
+func lag(descriptions map[string]*wire.Description, node, group string) uint32 {
+	if descriptions[node] == nil {
+		return 0
+	}
+	var furthest uint64
+	for _, description := range descriptions {
+		furthest = max(furthest, description.GetApplied()[group])
+	}
+	return wire.Capped(furthest - descriptions[node].GetApplied()[group])
+}
+
+func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.Reshape, error)) (*api.Members, error) {
+	ctx, done, err := c.service.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	latest, err := membership.Change(ctx, c.service.Router, func(r *wire.Roster) (*wire.Reshape, error) { return choose(ctx, r) })
+	if _, refused := errors.AsType[membership.Objection](err); refused {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	if err != nil {
+		return nil, unsettled(err)
+	}
+	return c.list(ctx, latest), nil
+}
+
+// AddMember implements api.ClusterServer.
+func (c Cluster) AddMember(ctx context.Context, request *api.AddMemberRequest) (*api.Members, error) {
+	if err := errors.Join(membership.CheckName(request.GetName()), membership.CheckAddress(request.GetAddress())); err != nil {
+		return nil, invalid(err)
+	}
+	invited := &wire.Member{Node: request.GetName(), Address: request.GetAddress(),
+		Coordinator: request.GetDuty() != api.AddMemberRequest_shards, Shards: request.GetDuty() != api.AddMemberRequest_coordinator}
+	return c.change(ctx, func(_ context.Context, r *wire.Roster) (*wire.Reshape, error) {
+		if m := roster.Member(r, invited.GetNode()); m.GetAddress() == invited.GetAddress() && !m.GetLeaving() &&
+			m.GetCoordinator() == invited.GetCoordinator() && m.GetShards() == invited.GetShards() {
+			return nil, nil
+		}
+		return &wire.Reshape{Kind: &wire.Reshape_Add{Add: invited}}, nil
+	})
+}
+
+// RemoveMember implements api.ClusterServer.
+func (c Cluster) RemoveMember(ctx context.Context, request *api.RemoveMemberRequest) (*api.Members, error) {
+	name := request.GetName()
+	if err := membership.CheckName(name); err != nil {
+		return nil, invalid(err)
+	}
+	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.Reshape, error) {
+		if m := roster.Member(r, name); m.GetLeaving() || m == nil && roster.Vacated(r, name, "") {
+			return nil, nil
+		}
+		change := &wire.Reshape{Version: r.GetVersion(), Kind: &wire.Reshape_Remove{Remove: name}}
+		next, err := roster.Apply(r, int(c.service.Charter.GetPlan().GetReplicas()), change)
+		if err != nil || next.GetObjection() != "" {
+			return change, err
+		}
+		up := membership.RollCall(ctx, r, c.service.Describe)
+		for _, group := range next.GetRoster().GetGroups() {
+			if down := absent(r, group.GetWanted(), up); group.GetChanging() == next.GetRoster().GetVersion() && 2*len(down) >= len(group.GetWanted()) {
+				return nil, membership.Objection(fmt.Sprintf("without %s, %s would have no majority while %s is down; start, replace or remove that first",
+					name, group.GetGroup(), strings.Join(down, ", ")))
+			}
+		}
+		return change, c.checkLed(ctx, r, name)
+	})
+}
+
+// ReplaceMember implements api.ClusterServer.
+func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRequest) (*api.Members, error) {
+	name, address := request.GetName(), request.GetAddress()
+	err := membership.CheckName(name)
+	if err == nil && address != "" {
+		err = membership.CheckAddress(address)
+	}
+	if err != nil {
+		return nil, invalid(err)
+	}
+	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.Reshape, error) {
+		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
+			return nil, nil
+		}
+		up := membership.RollCall(ctx, r, c.service.Describe)
+		if up[name] != nil {
+			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
+		}
+		if err := checkSpare(r, name, up); err != nil {
+			return nil, err
+		}
+		return &wire.Reshape{Kind: &wire.Reshape_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
+	})
+}
+
+// checkSpare objects unless each of a node's groups has a majority without it, both as it was and as it will be.
+// A leader is no proof of that: it may be the node itself, just back.
+func checkSpare(r *wire.Roster, node string, up map[string]*wire.Description) error {
+	for _, group := range r.GetGroups() {
+		earlier := slices.DeleteFunc(roster.Seats(group), func(seat *wire.Seat) bool { return seat.GetSince() > group.GetSettled() })
+		for _, seats := range [][]*wire.Seat{earlier, group.GetWanted()} {
+			if slices.Contains(roster.Nodes(seats), node) && 2*len(absent(r, seats, up)) >= len(seats) {
+				return membership.Objection(fmt.Sprintf("%s has no majority without %s; bring its nodes back, or restore a backup. "+
+					"If %[2]s had not finished joining, remove it instead", group.GetGroup(), node))
+			}
+		}
+	}
+	return nil
+}
+
+// absent names the seats whose directories do not answer.
+func absent(r *wire.Roster, seats []*wire.Seat, up map[string]*wire.Description) []string {
+	return roster.Nodes(slices.DeleteFunc(slices.Clone(seats), func(seat *wire.Seat) bool {
+		return up[seat.GetNode()] != nil && roster.Member(r, seat.GetNode()).GetDirectory() == seat.GetDirectory()
+	}))
+}
+
+// checkLed objects if one of a node's groups has no leader. That node may then hold the only copy of a commit.
+func (c Cluster) checkLed(ctx context.Context, r *wire.Roster, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*surveyTimeout)
+	defer cancel()
+	for _, group := range r.GetGroups() {
+		if !slices.Contains(roster.Nodes(roster.Seats(group)), node) {
+			continue
+		}
+		if _, _, err := c.service.Router.Survey(ctx, group.GetGroup()); err != nil {
+			return membership.Objection(fmt.Sprintf("%s has no majority, so its replicas cannot change; bring its nodes back, or restore a backup", group.GetGroup()))
+		}
+	}
+	return nil
+}

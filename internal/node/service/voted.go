@@ -1,0 +1,111 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/sql/xa"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/txnmgr"
+)
+
+const maxIdentityBytes = 512
+
+func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
+	if len(branches) > api.MaxSQLBranches {
+		return nil, fmt.Errorf("the request has %d SQL branches; the limit is %d", len(branches), api.MaxSQLBranches)
+	}
+	var ballots []*wire.Ballot
+	for i, branch := range branches {
+		if err := xa.CheckResourceName(branch.GetResource()); err != nil {
+			return nil, fmt.Errorf("branch %d: %w", i+1, err)
+		}
+		if branch.GetIdentity() == "" || len(branch.GetIdentity()) > maxIdentityBytes {
+			return nil, fmt.Errorf("branch %d: it lacks its database's identity", i+1)
+		}
+		if max(len(branch.GetServer()), len(branch.GetPosition())) > xa.MaxPositionBytes {
+			return nil, fmt.Errorf("branch %d: its server or position has more than %d bytes", i+1, xa.MaxPositionBytes)
+		}
+		ballot := &wire.Ballot{Participant: branch.GetResource(), Number: branch.GetNumber(),
+			Identity: branch.GetIdentity(), Vote: wire.Ballot_PREPARED, Xid: branch.GetXid()}
+		if branch.GetReadOnly() {
+			ballot.Vote, ballot.Xid = wire.Ballot_READ_ONLY, 0
+		}
+		ballots = append(ballots, ballot)
+	}
+	return ballots, nil
+}
+
+// verify has the job refuse unless each branch is prepared, where its caller is not certain
+// of that. From level 2 on, it also has each vote say on which server.
+func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
+	trying, _, cancel := rm.Budget(ctx)
+	defer cancel()
+	level2 := s.Router.Level() >= fsm.Level2
+	for i, branch := range branches {
+		switch ballot := j.voted[i]; {
+		case branch.GetReadOnly():
+		case branch.GetCertain() && !level2:
+		case branch.GetCertain() && branch.GetServer() != "":
+			ballot.Server, ballot.Position = branch.GetServer(), branch.GetPosition()
+		default:
+			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, ballot))
+		}
+		if server := j.voted[i].GetServer(); server != "" {
+			s.Catalog.AwaitServer(trying, branch.GetResource(), server)
+		}
+	}
+}
+
+// lookFor fills a vote in from its database's listing, or tells why it is no yes.
+func (s *Service) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
+	ballot.Xid = 0 // unless the listing has the branch, the caller's may be of another server
+	var listing rm.Listing
+	resource, err := s.Catalog.Find(ctx, ballot.GetParticipant())
+	if err == nil {
+		listing, err = resource.ListReplicated(ctx)
+	}
+	if err != nil {
+		return rm.Unavailable(err)
+	}
+	at := slices.IndexFunc(listing.Branches, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: ballot.GetNumber()} })
+	switch {
+	case at < 0:
+		return &wire.Refusal{Cause: api.Cause_abandoned, Reason: resource.Name() +
+			": the branch is not prepared; a statement before the prepare may have failed, or the database has failed over"}
+	case listing.Branches[at].Stranger != "":
+		return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
+			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", resource.Name(), listing.Branches[at].Stranger)}
+	}
+	ballot.Xid, ballot.Server, ballot.Position = listing.Branches[at].XID, listing.Server, listing.Position
+	return nil
+}
+
+func checkFingerprint(fingerprint []byte) error {
+	if len(fingerprint) > api.MaxFingerprintBytes {
+		return fmt.Errorf("the fingerprint has %d bytes; the limit is %d", len(fingerprint), api.MaxFingerprintBytes)
+	}
+	return nil
+}
+
+// commitVoted is commit for a request that brings SQL branches.
+func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, api.Verdict, error) {
+	if request.GetRequestId() == nil {
+		return rm.Result{}, api.Verdict_wait, invalid(errors.New("a request with branches needs the request_id that they were prepared under"))
+	}
+	id, err := s.requestID(ctx, request.GetRequestId())
+	if err != nil {
+		return rm.Result{}, api.Verdict_wait, err
+	}
+	s.verify(ctx, j, id, request.GetBranches())
+	j.unprepared = spare(j.unprepared, request.GetName() != "")
+	result, verdict := s.manager.CommitVoted(ctx, txnmgr.Request{Work: j.work(), ID: id,
+		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())})
+	return result, verdict, nil
+}

@@ -1,0 +1,156 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
+)
+
+// Defaults for a new cluster's shape.
+const (
+	DefaultShards        = 4
+	DefaultReplicas      = 3
+	DefaultQuota         = 2 << 30
+	DefaultNameRetention = 24 * time.Hour
+)
+
+const (
+	// maxShards keeps a node's Raft groups, each with its own heartbeats and files, few.
+	maxShards = 64
+	minQuota  = 64 << 10
+)
+
+// Shape is the settings that are fixed when a cluster is founded. A zero field
+// means the default for a new cluster, and "as founded" for an existing one.
+type Shape struct {
+	Shards           int
+	Replicas         int
+	CoordinatorNodes []string
+	ShardNodes       []string
+	Quota            int64
+	NameRetention    time.Duration
+}
+
+// Plan lays a cluster out over its nodes, whose names are sorted. If it starts from a backup, restored has that one's settings.
+func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
+	coordinators, err := subset("--coordinator-nodes", s.CoordinatorNodes, nodes)
+	if err != nil {
+		return nil, err
+	}
+	holders, err := subset("--shard-nodes", s.ShardNodes, nodes)
+	if err != nil {
+		return nil, err
+	}
+	shards := cmp.Or(s.Shards, len(restored.GetShards()), DefaultShards)
+	replicas := cmp.Or(s.Replicas, min(DefaultReplicas, len(holders)))
+	plan := &wire.Plan{Nodes: nodes, Features: fsm.Features, ShardNodes: holders, Backup: restored.GetBackup(),
+		Replicas:      uint32(cmp.Or(s.Replicas, DefaultReplicas)),
+		Coordinator:   &wire.Placement{Group: route.Coordinator, Nodes: coordinators},
+		Quota:         cmp.Or(s.Quota, restored.GetQuota(), DefaultQuota),
+		NameRetention: int64(cmp.Or(s.NameRetention, time.Duration(restored.GetNameRetention()), DefaultNameRetention))}
+	switch {
+	case len(coordinators)%2 == 0:
+		return nil, fmt.Errorf("the coordinator would run on %d nodes (%s), which survives no more failures than %d; "+
+			"give --peers, or else --coordinator-nodes, an odd number", len(coordinators), list(coordinators), len(coordinators)-1)
+	case shards < 1 || shards > maxShards:
+		return nil, fmt.Errorf("--shards %d: it must be from 1 to %d", shards, maxShards)
+	case restored != nil && shards != len(restored.GetShards()):
+		return nil, fmt.Errorf("--shards %d: the backup has %d, and a restore cannot change that", shards, len(restored.GetShards()))
+	case len(nodes) > roster.MaxMembers:
+		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
+	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
+		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the number of founders that hold shards, which is %d", replicas, len(holders))
+	case plan.GetQuota() < minQuota:
+		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), minQuota)
+	case time.Duration(plan.GetNameRetention()) < time.Second:
+		return nil, fmt.Errorf("--name-retention %v: the least is 1s", s.NameRetention)
+	}
+	for i := range shards {
+		placement := &wire.Placement{Group: fmt.Sprintf("shard-%d", i), FirstSlot: uint32(i * kv.Slots / shards)}
+		for r := range replicas {
+			placement.Nodes = append(placement.Nodes, holders[(i*replicas+r)%len(holders)])
+		}
+		slices.Sort(placement.Nodes)
+		plan.Shards = append(plan.Shards, placement)
+	}
+	return plan, nil
+}
+
+func subset(flag string, chosen, nodes []string) ([]string, error) {
+	if len(chosen) == 0 {
+		return nodes, nil
+	}
+	for _, name := range chosen {
+		if !slices.Contains(nodes, name) {
+			return nil, fmt.Errorf("%s: %q is not in --peers", flag, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(chosen))), nil
+}
+
+// like takes what was not given from an earlier plan, if that was for the same nodes.
+func (s Shape) like(plan *wire.Plan, nodes []string) Shape {
+	if !slices.Equal(nodes, plan.GetNodes()) {
+		return s
+	}
+	s.Shards = cmp.Or(s.Shards, len(plan.GetShards()))
+	s.Quota = cmp.Or(s.Quota, plan.GetQuota())
+	s.NameRetention = cmp.Or(s.NameRetention, time.Duration(plan.GetNameRetention()))
+	if plan.GetReplicas() != DefaultReplicas {
+		s.Replicas = cmp.Or(s.Replicas, int(plan.GetReplicas()))
+	}
+	if len(s.CoordinatorNodes) == 0 {
+		s.CoordinatorNodes = plan.GetCoordinator().GetNodes()
+	}
+	if len(s.ShardNodes) == 0 {
+		s.ShardNodes = plan.GetShardNodes()
+	}
+	return s
+}
+
+// fit checks the given settings against a founded cluster's plan.
+func (s Shape) fit(founded *wire.Plan) error {
+	plan, err := s.like(founded, founded.GetNodes()).Plan(founded.GetNodes(), nil)
+	if err != nil {
+		return fmt.Errorf("the cluster was founded with other settings, so leave the founding ones out: %w", err)
+	}
+	plan.Backup = founded.GetBackup()
+	if flag, ours, theirs := difference(plan, founded); flag != "" {
+		return fmt.Errorf("%s is %s, but the cluster was founded with %s, and that cannot change", flag, ours, theirs)
+	}
+	return nil
+}
+
+// difference names the first flag in which two plans differ.
+func difference(a, b *wire.Plan) (flag, inA, inB string) {
+	settings := []struct {
+		flag  string
+		value func(*wire.Plan) string
+	}{
+		{"--peers", func(p *wire.Plan) string { return list(p.GetNodes()) }},
+		{"the restored backup", func(p *wire.Plan) string { return fmt.Sprintf("%.12s", cmp.Or(p.GetBackup(), "none")) }},
+		{"--coordinator-nodes", func(p *wire.Plan) string { return list(p.GetCoordinator().GetNodes()) }},
+		{"--shards", func(p *wire.Plan) string { return fmt.Sprint(len(p.GetShards())) }},
+		{"--replicas", func(p *wire.Plan) string { return fmt.Sprint(p.GetReplicas()) }},
+		{"--shard-nodes", func(p *wire.Plan) string { return list(p.GetShardNodes()) }},
+		{"--quota", func(p *wire.Plan) string {
+			return fmt.Sprintf("%s (%d bytes)", humanize.IBytes(uint64(p.GetQuota())), p.GetQuota())
+		}},
+		{"--name-retention", func(p *wire.Plan) string { return time.Duration(p.GetNameRetention()).String() }},
+	}
+	for _, setting := range settings {
+		if inA, inB := setting.value(a), setting.value(b); inA != inB {
+			return setting.flag, inA, inB
+		}
+	}
+	return "", "", ""
+}

@@ -1,0 +1,92 @@
+package monitor
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/node/service"
+	"github.com/decree/decree/internal/wire"
+)
+
+// consult asks the coordinator's leader, or else this node's replica, and tells whether it was the replica.
+func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, Node) (T, error), recall func(coordinator.Machine) T) (answer T, recalled bool, _ error) {
+	node, err := m.node()
+	if err != nil {
+		return answer, false, err
+	}
+	if m.healthy() || node.Coordinator == nil {
+		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
+		defer cancel()
+		answer, err = ask(ctx, node)
+		if code := status.Code(err); node.Coordinator == nil || code != codes.Unavailable && code != codes.ResourceExhausted {
+			return answer, false, err
+		}
+	}
+	node.view(func(s coordinator.Machine) { answer = recall(s) })
+	return answer, true, nil
+}
+
+// Sagas returns one page of the sagas.
+func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *api.ListSagasResponse, recalled bool, _ error) {
+	return consult(ctx, m,
+		func(ctx context.Context, n Node) (*api.ListSagasResponse, error) {
+			return n.Service.ListSagas(ctx, request)
+		},
+		func(s coordinator.Machine) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
+}
+
+// Named is what goes by one name, or by a transaction's id. A transaction and a saga may share a name; each is nil if there is none.
+type Named struct {
+	Transaction *api.Answer
+	Saga        *api.Saga
+}
+
+// Found reports whether anything is on record.
+func (n Named) Found() bool { return n.Transaction != nil || n.Saga != nil }
+
+// Lookup finds what is on record under a name, or else under that text as a transaction's id.
+func (m *Monitor) Lookup(ctx context.Context, name string) (_ Named, recalled bool, _ error) {
+	return consult(ctx, m,
+		func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
+		func(s coordinator.Machine) Named { return recallName(s, name) })
+}
+
+// onRecord is nil for an answer that tells nothing.
+func onRecord(answer *api.Answer) *api.Answer {
+	if answer.GetCause() == api.Cause_no_record && answer.GetOutcome() == api.Outcome_unknown && answer.GetLatestAttempt() == nil {
+		return nil
+	}
+	return answer
+}
+
+func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
+	answer, err := n.Service.GetOutcome(ctx, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Name{Name: name}})
+	if _, notID := service.ParseListed(name); err == nil && notID == nil && onRecord(answer) == nil {
+		answer, err = n.Service.GetOutcome(ctx, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Transaction{Transaction: name}})
+	}
+	if err != nil {
+		return named, err
+	}
+	named.Transaction = onRecord(answer)
+	if named.Saga, err = n.Service.GetSaga(ctx, &api.GetSagaRequest{Name: name}); status.Code(err) == codes.NotFound {
+		err = nil
+	}
+	return named, err
+}
+
+func recallName(s coordinator.Machine, name string) (named Named) {
+	ruling := s.Lookup(&wire.Lookup{Name: name})
+	named.Transaction = onRecord(service.OutcomeOfName(name, ruling.GetDecision(), ruling.GetLatest()))
+	if id, notID := service.ParseListed(name); notID == nil && named.Transaction == nil {
+		named.Transaction = onRecord(service.OutcomeOfAttempt(s.Attempt(id)))
+	}
+	if saga := s.Sagas().Get(name); saga != nil {
+		named.Saga = sagas.Describe(saga, s.Now())
+	}
+	return named
+}

@@ -1,0 +1,158 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/node/faults"
+	"github.com/decree/decree/test/rig/clustertest"
+)
+
+// The tags put these on shard-0 and shard-2.
+func accountsFor(name string) (from, to string) { return "{alice}" + name, "{bob}" + name }
+
+func transfer(name string) []client.Op {
+	from, to := accountsFor(name)
+	return []client.Op{client.Add(from, -30, client.Min(0)), client.Add(to, 30)}
+}
+
+// TestCrashAtEachStep kills each role at each step of a commit. The driver holds
+// no replica, so that its death tells apart from a leader's.
+func TestCrashAtEachStep(t *testing.T) {
+	c := clustertest.Start(t, 4, "--shards", "4", "--coordinator-nodes", "n1,n2,n3", "--shard-nodes", "n1,n2,n3",
+		"--snapshot-entries", "16", "--election-timeout", "250ms")
+	for _, victim := range []string{"driver", route.Coordinator, "shard-0"} {
+		for _, step := range faults.Steps {
+			if !t.Run(victim+"/"+string(step), func(t *testing.T) { crashAt(t, c, victim, step) }) {
+				return
+			}
+		}
+	}
+	clustertest.Eventually(t, func() error { return c.Agree(t.Context()) })
+}
+
+func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step) {
+	t.Helper()
+	name, driver := t.Name(), c.Node("n4")
+	from, to := accountsFor(name)
+	c.Do(t, client.Put(from, "100"), client.Put(to, "0"))
+	c.Settle(t)
+	victim := driver
+	if role != "driver" {
+		victim = c.LeaderOf(t, role)
+	}
+
+	reached, release := holdEverywhere(t, c, step)
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	answer, through := make(chan error, 1), clustertest.Connect(t, driver)
+	go func() {
+		_, err := through.DoNamed(ctx, name, transfer(name)...)
+		answer <- err
+	}()
+	await(t, string(step), reached)
+	localcluster.Kill(victim)
+	release()
+	if victim == driver {
+		giveUp() // the client dies with it, so only recovery is left
+	}
+	heard := await(t, "the answer", answer)
+	if heard != nil && (victim != driver || !errors.Is(heard, client.ErrUnknown)) {
+		t.Fatalf("the client heard %v", heard)
+	}
+
+	// The victim is still dead.
+	c.Settle(t)
+	_, err := c.Client.Outcome(t.Context(), name)
+	committed := err == nil
+	pastCommitPoint := step == faults.VoteLogged || step == faults.Decided || step == faults.ShardFinished
+	if want := victim != driver || pastCommitPoint; committed != want {
+		t.Fatalf("the outcome is %v, but committed should be %t", err, want)
+	}
+	if committed {
+		c.Expect(t, from, "70", to, "30")
+	} else {
+		c.Expect(t, from, "100", to, "0")
+	}
+
+	again, err := c.Client.DoNamed(t.Context(), name, transfer(name)...)
+	if err != nil || again.Replayed != committed {
+		t.Fatalf("sent again: %+v, %v; want a commit with Replayed %t", again, err, committed)
+	}
+	c.Expect(t, from, "70", to, "30")
+	c.Revive(t)
+}
+
+// holdEverywhere traps a step on whichever node reaches it.
+func holdEverywhere(t *testing.T, c clustertest.Cluster, step faults.Step) (reached <-chan struct{}, release func()) {
+	t.Helper()
+	ctx, release := context.WithCancel(t.Context())
+	first := make(chan struct{}, len(c.Nodes))
+	for _, node := range c.Nodes {
+		trap, err := node.Hold(ctx, step)
+		must(t, err)
+		go func() {
+			select {
+			case <-trap.Reached:
+				first <- struct{}{}
+			case <-ctx.Done():
+			}
+		}()
+	}
+	return first, release
+}
+
+// TestPausedDriverCannotCommitAfterRecovery lets a driver that has every vote
+// wake up after recovery has rolled its branches back and others have spent the money.
+func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
+	c := clustertest.Start(t, 3)
+	from, to := accountsFor("late")
+	c.Do(t, client.Put(from, "30"))
+	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
+	must(t, err)
+	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
+	go func() {
+		_, err := through.Do(t.Context(), transfer("late")...)
+		answer <- err
+	}()
+	await(t, "the votes", trap.Reached)
+	c.Do(t, client.CheckEquals(from, "30"), client.Put(from, "0")) // waits for the locks
+	trap.Release()
+	if err := await(t, "the answer", answer); !errors.Is(err, client.ErrCheckFailed) {
+		t.Fatalf("the late driver's client heard %v, want an overdraft", err)
+	}
+	c.Expect(t, from, "0", to, "")
+}
+
+// TestLocksWaitWithoutACoordinator shows the other half of non-blocking: with
+// no majority, a prepared branch is not guessed at.
+func TestLocksWaitWithoutACoordinator(t *testing.T) {
+	c := clustertest.Start(t, 2, "--coordinator-nodes", "n1", "--shard-nodes", "n2")
+	from, to := accountsFor("stuck")
+	c.Do(t, client.Put(from, "100"))
+	_, err := c.Nodes[0].CrashAt(t.Context(), faults.Decided)
+	must(t, err)
+	ctx, giveUp := context.WithCancel(t.Context())
+	go func() { <-c.Nodes[0].Exited(); giveUp() }()
+	if _, err := clustertest.Connect(t, c.Nodes[0]).Do(ctx, transfer("stuck")...); !errors.Is(err, client.ErrUnknown) {
+		t.Fatalf("the client heard %v, want unknown", err)
+	}
+
+	survivor := clustertest.Connect(t, c.Nodes[1])
+	if read, err := survivor.Get(within(t, longerThanRecovery), from); !errors.Is(err, client.ErrConflict) {
+		t.Fatalf("a read of the locked key gave %+v, %v; want a conflict", read, err)
+	}
+	clustertest.Eventually(t, func() error {
+		if status, err := survivor.Status(t.Context()); status.GetInDoubt() != 2 {
+			return errors.Join(err, fmt.Errorf("in doubt: %d, want 2", status.GetInDoubt()))
+		}
+		return nil
+	})
+	c.Revive(t)
+	c.Expect(t, from, "70", to, "30")
+}

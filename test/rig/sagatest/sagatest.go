@@ -1,0 +1,72 @@
+// Package sagatest runs a coordinator and its runner on a real log within a
+// test's own process. It has no recovery and no clock but the test's.
+package sagatest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/saga"
+	"github.com/decree/decree/test/rig/clustertest"
+)
+
+// Coordinator is a group of one.
+type Coordinator struct {
+	Router *route.Router
+	Caller *callout.Caller
+	Group  *replica.Group
+
+	dir    string
+	config replica.Config
+	local  route.Local
+	stop   func() error
+}
+
+var self = replica.Member{Node: "n1", Directory: "d1"}
+
+// Start returns a coordinator that lasts as long as the test.
+func Start(t *testing.T) *Coordinator {
+	t.Helper()
+	plan := &wire.Plan{Quota: 1 << 30, NameRetention: int64(time.Hour), Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}}
+	c := &Coordinator{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: route.Coordinator,
+		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
+		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
+	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
+	var err error
+	c.Caller, err = callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
+	clustertest.Must(t, errors.Join(err, replica.CreateDisk(c.dir, map[string][]replica.Member{route.Coordinator: {self}}, &wire.Charter{Plan: plan})))
+	clustertest.Must(t, c.open())
+	t.Cleanup(func() { clustertest.Must(t, c.stop()) })
+	return c
+}
+
+func (c *Coordinator) open() error {
+	disk, err := replica.OpenDisk(c.dir, []string{route.Coordinator}, c.config.Fail)
+	if err != nil {
+		return err
+	}
+	state := replica.NewState[coordinator.Machine](coordinator.New())
+	c.config.Machine, c.config.Network = state, replica.NewNetwork("cluster", self, nil, disk)
+	if c.Group, err = replica.Open(c.config); err != nil {
+		return err
+	}
+	runner := saga.NewRunner(c.Group, state, c.config.Logger)
+	c.local[route.Coordinator] = route.Replica{Server: runner, Leader: c.Group.Leader}
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() { runner.Run(ctx, saga.Means{Caller: c.Caller}); close(stopped) }()
+	c.stop = func() error { cancel(); <-stopped; return errors.Join(c.Group.Close(), disk.Close()) }
+	return nil
+}
+
+// Restart loses all but the log.
+func (c *Coordinator) Restart(context.Context) error { return errors.Join(c.stop(), c.open()) }
