@@ -162,7 +162,7 @@ func spelledOut(t *testing.T) (lines []string) {
 		{"route", "api/routes.yaml", `((?:get|post): /[\w/-]+)`},
 		{"route", "internal/node/*.go", `"(?:GET )?(/(?:v1/saga/\w+|health|live|ready|metrics))"`},
 		{"variable", "cmd/*/*.go", `"(DECREE_\w+)"`},
-		{"metric", "internal/m*/*.go", `"(decree_\w+)"`},
+		{"metric", "internal/observe/m*/*.go", `"(decree_\w+)"`},
 		{"field of a saga", "api/saga.go", `json:"(\w+)`},
 		{"field of the command line", "cmd/client/*.go", `json:"(\w+)`},
 	} {
