@@ -76,10 +76,14 @@ func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Resu
 	}
 }
 
-// Run does the leader's chores until the context ends. Each participant has a
-// sweep of its own, so that one that is down delays no other. The window is how
-// long a commit in a database is remembered once it is confirmed and expired.
+// Run does the leader's chores whenever the replica leads, until the context ends. The
+// window is how long a commit in a database is remembered once it is confirmed and expired.
 func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resources rm.Resources, window time.Duration) {
+	replica.WhileLeading(ctx, l.log, func(term context.Context) { l.lead(term, participants, resources, window) })
+}
+
+// lead gives each participant a sweep of its own, so that one that is down delays no other.
+func (l *Leader) lead(ctx context.Context, participants []rm.Participant, resources rm.Resources, window time.Duration) {
 	var sweeps sync.WaitGroup
 	for _, participant := range participants {
 		s := &sweeper{Leader: l, participant: participant}
@@ -88,7 +92,7 @@ func (l *Leader) Run(ctx context.Context, participants []rm.Participant, resourc
 	sweeps.Go(func() { l.keepTime(ctx) })
 	type database struct{ resource, identity string }
 	running := map[database]context.CancelFunc{}
-	for pace.Pause(ctx, sweepInterval) {
+	for ; ctx.Err() == nil; pace.Pause(ctx, sweepInterval) {
 		var bindings []*wire.Binding
 		l.state.View(func(s coordinator.Machine) { bindings = s.Bindings() })
 		unbound := maps.Clone(running)
@@ -112,10 +116,8 @@ func (l *Leader) keepTime(ctx context.Context) {
 	for last := time.Now(); pace.Pause(ctx, tickInterval); {
 		elapsed := faults.Since(last)
 		last = time.Now()
-		if l.log.Leading() {
-			tick := &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(l.now() + elapsed)}}}
-			_, _ = l.log.Propose(ctx, tick) // a lost tick only slows cluster time
-		}
+		tick := &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(l.now() + elapsed)}}}
+		_, _ = l.log.Propose(ctx, tick) // a lost tick only slows cluster time
 	}
 }
 

@@ -36,20 +36,15 @@ type sweeper struct {
 	identity    string                     // of its database, if it is a SQL resource
 	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
 	held        map[fsm.BranchID]bool      // those that have been reported as such
-	failures    int                        // sweeps in a row
 }
 
-// run sweeps while this replica leads.
+// run sweeps until the context ends.
 func (s *sweeper) run(ctx context.Context, sweep func(context.Context) error) {
-	for pace.Pause(ctx, sweepInterval) {
-		if !s.log.Leading() {
-			s.since, s.failures = nil, 0
-			continue
-		}
+	for failures := 0; ctx.Err() == nil; pace.Pause(ctx, sweepInterval) {
 		try, cancel := context.WithTimeout(ctx, sweepTimeout)
 		if err := sweep(try); err == nil {
-			s.failures = 0
-		} else if s.failures++; s.failures == alarmingFailures {
+			failures = 0
+		} else if failures++; failures == alarmingFailures && ctx.Err() == nil {
 			s.logger.Warn("recovery keeps failing, and keeps trying", "participant", s.participant.Name(), "error", err)
 		}
 		cancel()

@@ -35,7 +35,7 @@ type relay struct {
 }
 
 func (r *Runner) start(plan *wire.RelayPlan) *relay {
-	ctx, stop := context.WithCancel(r.life)
+	ctx, stop := context.WithCancel(r.term)
 	started, logger := &relay{plan: plan, stop: stop}, r.logger.With("relay", plan.GetName())
 	var sources []source.Source
 	target, err := sink.Parse(plan)

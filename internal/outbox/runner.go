@@ -29,8 +29,8 @@ import (
 	"github.com/decree/decree/rm/kv"
 )
 
-// leadPoll is how soon a runner finds that its replica leads, or no longer does.
-const leadPoll = 50 * time.Millisecond
+// planPoll is how soon a runner finds a change of the relays that it did not wait for.
+const planPoll = 50 * time.Millisecond
 
 // Means is what a node reaches outboxes and sinks with.
 type Means struct {
@@ -48,14 +48,14 @@ type Runner struct {
 	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
 
-	started chan struct{} // closed once life and means are set
-	life    context.Context
+	started chan struct{} // closed once means is set
 	means   Means
 
 	adding sync.Mutex // so that each new relay is checked against the one before
 
 	mu      sync.Mutex
-	running []*relay // by name
+	term    context.Context // the latest in which the replica led, or nil
+	running []*relay        // by name
 	workers sync.WaitGroup
 }
 
@@ -66,11 +66,16 @@ func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logge
 
 // Run takes the relays over whenever the replica leads, until the context ends.
 func (r *Runner) Run(ctx context.Context, means Means) {
-	r.life, r.means = ctx, means
+	r.means = means
 	close(r.started)
-	for alive := true; alive; r.reconcile() {
-		alive = pace.Pause(ctx, leadPoll)
-	}
+	replica.WhileLeading(ctx, r.log, func(term context.Context) {
+		r.mu.Lock()
+		r.term, r.running = term, nil // the last term's relays ended with it
+		r.mu.Unlock()
+		for _, leading := r.reconcile(); leading; _, leading = r.reconcile() {
+			pace.Pause(term, planPoll)
+		}
+	})
 	r.workers.Wait()
 }
 
@@ -80,11 +85,10 @@ func (r *Runner) plans() (plans []*wire.RelayPlan) {
 }
 
 // reconcile starts and stops relays to match the log, and returns those that run.
-func (r *Runner) reconcile() []*relay {
+func (r *Runner) reconcile() (wanted []*relay, leading bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var wanted []*relay
-	if r.log.Leading() && r.life.Err() == nil {
+	if leading = r.term != nil && r.term.Err() == nil; leading {
 		for _, plan := range r.plans() {
 			if at := slices.IndexFunc(r.running, func(each *relay) bool { return proto.Equal(each.plan, plan) }); at >= 0 {
 				wanted = append(wanted, r.running[at])
@@ -99,7 +103,7 @@ func (r *Runner) reconcile() []*relay {
 		}
 	}
 	r.running = wanted
-	return wanted
+	return wanted, leading
 }
 
 var errRemoved = errors.New("the relay was removed")

@@ -42,8 +42,8 @@ func (r *Runner) serve(ctx context.Context, call *wire.OutboxCall) (*wire.Outbox
 	if err := r.log.Confirm(ctx); err != nil {
 		return nil, err
 	}
-	relays := r.reconcile()
-	if !r.log.Leading() || r.life.Err() != nil { // or else the list may be empty for that reason alone
+	relays, leading := r.reconcile()
+	if !leading {
 		return nil, replica.ErrNotLeader
 	}
 	switch kind := call.GetKind().(type) {

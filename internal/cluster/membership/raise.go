@@ -59,12 +59,11 @@ type Raiser struct {
 	Logger   *slog.Logger
 }
 
-// Run logs the raise when it is due and this replica leads. It returns once the group is there, or with the context.
-func (r Raiser) Run(ctx context.Context) {
+// Run logs the raise when it is due and this replica leads, until the context ends.
+func (r Raiser) Run(ctx context.Context) { replica.WhileLeading(ctx, r.Log, r.raise) }
+
+func (r Raiser) raise(ctx context.Context) {
 	for pace.Pause(ctx, raisePoll) && r.Level() < fsm.Features {
-		if !r.Log.Leading() {
-			continue
-		}
 		try, cancel := context.WithTimeout(ctx, stepTimeout)
 		if members := r.Router.Roster(); r.due(try, members) {
 			raise := &wire.Raise{Level: fsm.Features, RosterVersion: members.GetVersion()}

@@ -30,17 +30,19 @@ func Members(seats []*wire.Seat) []replica.Member {
 
 // Steer moves a group to where the roster wants it, whenever this replica leads, until the context ends.
 func Steer(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
-	for reported := time.Now(); pace.Pause(ctx, steerPoll); {
-		seating := roster.Seating(router.Roster(), name)
-		if !group.Leading() || seating.GetChanging() == 0 && group.Seated(Members(seating.GetWanted())) {
-			reported = time.Now()
-			continue
+	replica.WhileLeading(ctx, group, func(ctx context.Context) {
+		for reported := time.Now(); pace.Pause(ctx, steerPoll); {
+			seating := roster.Seating(router.Roster(), name)
+			if seating.GetChanging() == 0 && group.Seated(Members(seating.GetWanted())) {
+				reported = time.Now()
+				continue
+			}
+			if err := step(ctx, name, group, router); err != nil && ctx.Err() == nil && time.Since(reported) > reportEvery {
+				reported = time.Now()
+				logger.Warn("a change of replicas is waiting", "group", name, "because", err)
+			}
 		}
-		if err := step(ctx, name, group, router); err != nil && time.Since(reported) > reportEvery {
-			reported = time.Now()
-			logger.Warn("a change of replicas is waiting", "group", name, "because", err)
-		}
-	}
+	})
 }
 
 // step goes by the latest roster, since this node's may lag behind what an earlier leader has done.

@@ -34,8 +34,10 @@ type Log interface {
 	Hurry()
 	// Confirm makes the next read of the local state linearizable.
 	Confirm(context.Context) error
-	// Leading is a guess, good for choosing who does a leader's chores.
+	// Leading is a guess: a leader learns late that it is deposed.
 	Leading() bool
+	// Leadership follows that guess, for WhileLeading.
+	Leadership() *Leadership
 }
 
 // Errors of Propose and Confirm.
@@ -87,6 +89,7 @@ type Group struct {
 	inFlight     chan struct{} // holds a token while an entry is on its way
 	quorum       *quorum
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
+	leadership   Leadership
 	resigned     atomic.Bool
 	closed       chan struct{}
 	workers      sync.WaitGroup
@@ -151,6 +154,9 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 // Leading implements Log.
 func (g *Group) Leading() bool { return g.raft.State() == raft.Leader }
 
+// Leadership implements Log.
+func (g *Group) Leadership() *Leadership { return &g.leadership }
+
 // leads is for the library's own goroutines, which start before Open has it.
 func (g *Group) leads(term uint64) bool {
 	<-g.started
@@ -169,11 +175,14 @@ func (g *Group) Applied() uint64 { return g.raft.AppliedIndex() }
 // Committed is the commit index. Unlike Applied, it has moved by the time that an entry's effects show.
 func (g *Group) Committed() uint64 { return g.raft.CommitIndex() }
 
+// reportLeadership may miss a signal of the library's, but never the last. Two
+// in a row that say "leading" are two terms.
 func (g *Group) reportLeadership() {
+	defer g.leadership.Set(false)
 	for {
 		select {
 		case leading := <-g.raft.LeaderCh():
-			if leading {
+			if g.leadership.Set(leading); leading {
 				g.config.Logger.Info("leading", "term", g.raft.CurrentTerm())
 			} else {
 				g.config.Logger.Info("no longer leading")

@@ -169,7 +169,7 @@ func (g *reign) run(saga *wire.Saga) {
 	}
 	// An entry goes unanswered only when the leadership ends, and so the reign.
 	command := logged(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}})
-	for _, err := g.log.Propose(g.ctx, command); err != nil && pace.Pause(g.ctx, leadPoll); {
+	for _, err := g.log.Propose(g.ctx, command); err != nil && pace.Pause(g.ctx, proposeRetry); {
 		_, err = g.log.Propose(g.ctx, command)
 	}
 	// A reservation that is delivered is dropped, and so has no last turn.

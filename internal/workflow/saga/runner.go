@@ -29,8 +29,8 @@ import (
 )
 
 const (
-	// leadPoll is how soon a runner finds that its replica leads, or no longer does.
-	leadPoll = 50 * time.Millisecond
+	// proposeRetry is the pause before a failed proposal is made again.
+	proposeRetry = 50 * time.Millisecond
 	// proposeTimeout ends a wait for an entry that may never be answered.
 	proposeTimeout = 3 * time.Second
 	// turnsPerView bounds how long a new leader's look at every saga keeps the log waiting.
@@ -60,15 +60,14 @@ func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logge
 
 // Run takes over whenever the replica leads, until the context ends.
 func (r *Runner) Run(ctx context.Context, means Means) {
-	for pace.Pause(ctx, leadPoll) {
-		if !r.log.Leading() {
-			continue
+	replica.WhileLeading(ctx, r.log, func(ctx context.Context) {
+		for ; ctx.Err() == nil; pace.Pause(ctx, proposeRetry) {
+			number := max(1, rand.Uint64())
+			if r.propose(ctx, &wire.SagaCommand{Kind: &wire.SagaCommand_Reign{Reign: number}}) == nil {
+				r.rule(ctx, means, number)
+			}
 		}
-		number := max(1, rand.Uint64())
-		if r.propose(ctx, &wire.SagaCommand{Kind: &wire.SagaCommand_Reign{Reign: number}}) == nil {
-			r.rule(ctx, means, number)
-		}
-	}
+	})
 }
 
 func (r *Runner) propose(ctx context.Context, command *wire.SagaCommand) error {
@@ -89,10 +88,8 @@ func (r *Runner) rule(ctx context.Context, means Means, number uint64) {
 	r.state.View(func(s coordinator.Machine) { g.inherited = s.Sagas().Turns() })
 	r.current.Store(g)
 	defer func() { r.current.Store(nil); cancel(); g.workers.Wait() }()
-	poll := time.NewTicker(leadPoll)
-	defer poll.Stop()
 	var turns []sagas.Turn
-	for place, ours := uint64(0), true; r.log.Leading(); turns = turns[:0] {
+	for place, ours := uint64(0), true; ctx.Err() == nil; turns = turns[:0] {
 		changed := r.state.View(func(s coordinator.Machine) {
 			ours = s.Sagas().Reign() == number
 			for turn := range s.Sagas().TurnsAfter(place) {
@@ -109,9 +106,7 @@ func (r *Runner) rule(ctx context.Context, means Means, number uint64) {
 		}
 		select {
 		case <-changed:
-		case <-poll.C:
 		case <-ctx.Done():
-			return
 		}
 	}
 }

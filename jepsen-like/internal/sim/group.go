@@ -99,7 +99,8 @@ func (g *group) run(ctx context.Context, l luck) {
 func (g *group) elect(l luck) {
 	for _, i := range l.Perm(len(g.seats)) {
 		if m := g.seats[i].member; g.hasMajority(m) {
-			g.leader, m.leading, m.hint = m, true, m.process.node.name
+			g.leader = m
+			m.believe(true, m.process.node.name, l)
 			g.cluster.note(Election, g.name+" elects "+m.hint)
 			return
 		}
@@ -120,7 +121,7 @@ func (g *group) heartbeat(m *member, l luck) {
 	switch {
 	case !g.led() || !g.connected(g.leader, m):
 		if m.leading && l.oneIn(20) {
-			m.leading, m.hint = false, ""
+			m.believe(false, "", l)
 			if g.leader == m {
 				g.leader = nil
 			}
@@ -128,7 +129,7 @@ func (g *group) heartbeat(m *member, l luck) {
 	case m == g.leader:
 		m.catchUp(len(g.log))
 	case !m.seat.lagging && l.oneIn(2):
-		m.leading, m.hint = false, g.leader.process.node.name
+		m.believe(false, g.leader.process.node.name, l)
 		if sent := g.leader.seat.snapshot; sent.index > m.applied {
 			m.seat.snapshot = sent
 			m.restore(sent)

@@ -20,6 +20,7 @@ type member struct {
 	machine replica.Machine
 	applied int  // how many entries
 	leading bool // as far as it knows
+	terms   replica.Leadership
 	hint    string
 
 	frozen      iter.Seq[*wire.Chunk] // a snapshot that is still to be written
@@ -35,6 +36,18 @@ type snapshot struct {
 func (m *member) Leading() (leading bool) {
 	m.group.cluster.locked(func() { leading = m.leading && m.process.alive() })
 	return leading
+}
+
+// Leadership implements replica.Log.
+func (m *member) Leadership() *replica.Leadership { return &m.terms }
+
+// believe tells the chores a little later, as a real replica does. If their timers
+// fell on the same instants as the group's, a seed would not replay.
+func (m *member) believe(leading bool, leader string, l luck) {
+	if leading || m.leading {
+		time.AfterFunc(l.between(1, time.Millisecond), func() { m.terms.Set(m.Leading()) })
+	}
+	m.leading, m.hint = leading, leader
 }
 
 func (m *member) leader() (name string) {
