@@ -24,6 +24,8 @@ const (
 	// maxDue keeps the entry that reports on them small.
 	maxDue              = 8192
 	maxListedHeuristics = 10000
+	// auditBytes is what a typical record counts toward the quota.
+	auditBytes = 320
 )
 
 type audits = fsm.Memory[fsm.BranchID, *wire.Audit]
@@ -38,24 +40,24 @@ type resource struct {
 }
 
 // resource returns the record of a name, which it makes if need be.
-func (s *State) resource(name string) *resource {
-	if s.resources[name] == nil {
-		s.resources[name] = &resource{&wire.Primary{Resource: name}, newAudits(), newAudits()}
+func (rs *resources) resource(name string) *resource {
+	if rs.byName[name] == nil {
+		rs.byName[name] = &resource{&wire.Primary{Resource: name}, newAudits(), newAudits()}
 	}
-	return s.resources[name]
+	return rs.byName[name]
 }
 
 func branchOf(audit *wire.Audit) fsm.BranchID { return fsm.BranchIDOf(audit.GetBranch()) }
 
 // planAudits notes how a decided attempt's SQL branches have to end. Aborted ones are
 // logged too, because a branch is most likely finished by hand while the cluster is down.
-func (s *State) planAudits(attempt *wire.Attempt, name string) {
+func (rs *resources) planAudits(attempt *wire.Attempt, name string) {
 	for _, ballot := range attempt.GetBallots() {
 		commit := attempt.GetState() == wire.Attempt_COMMITTED && ballot.GetMember() && ballot.GetVote() == wire.Ballot_PREPARED
-		if s.bindings[ballot.GetParticipant()] != nil && (commit || ballot.GetXid() != 0) {
+		if rs.bindings[ballot.GetParticipant()] != nil && (commit || ballot.GetXid() != 0) {
 			audit := &wire.Audit{Resource: ballot.GetParticipant(), Xid: ballot.GetXid(), Position: ballot.GetPosition(), Name: name,
 				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: ballot.GetNumber()}, Commit: commit}
-			s.resources[ballot.GetParticipant()].due.Set(branchOf(audit), audit)
+			rs.byName[ballot.GetParticipant()].due.Set(branchOf(audit), audit)
 		}
 	}
 }
@@ -70,9 +72,9 @@ func withoutXids(attempt *wire.Attempt) *wire.Attempt {
 }
 
 // Audits lists the first of a resource's branches whose end is still to be checked.
-func (s *State) Audits(resource string) map[fsm.BranchID]*wire.Audit {
+func (rs *resources) Audits(resource string) map[fsm.BranchID]*wire.Audit {
 	due := map[fsm.BranchID]*wire.Audit{}
-	if r := s.resources[resource]; r != nil {
+	if r := rs.byName[resource]; r != nil {
 		for _, audit := range first(maxDue, values(r.due)) {
 			due[branchOf(audit)] = audit
 		}
@@ -80,15 +82,15 @@ func (s *State) Audits(resource string) map[fsm.BranchID]*wire.Audit {
 	return due
 }
 
-func (s *State) audited(report *wire.Audited) {
-	r := s.resources[report.GetResource()]
+func (rs *resources) audited(report *wire.Audited) {
+	r := rs.byName[report.GetResource()]
 	if r == nil || report.GetEpoch() != r.primary.GetEpoch() {
 		return // it may be of a server that has been replaced since
 	}
 	for _, found := range report.GetHeuristics() {
 		// A later fail-over knows less of it.
-		if _, reported := s.heuristics.Get(keyOf(found)); !reported {
-			s.heuristics.Set(keyOf(found), found)
+		if _, reported := rs.heuristics.Get(keyOf(found)); !reported {
+			rs.heuristics.Set(keyOf(found), found)
 		}
 		// The outcome stays on record, without what would have it reported again.
 		if _, due := r.due.Get(branchOf(found)); due {
@@ -102,7 +104,7 @@ func (s *State) audited(report *wire.Audited) {
 			r.due.Delete(branchOf(audit))
 		case report.GetHeartbeat() != 0:
 			audit = proto.CloneOf(audit)
-			audit.Forked, audit.Fork, audit.Heartbeat, audit.Confirmed = false, 0, report.GetHeartbeat(), int64(s.now)
+			audit.Forked, audit.Fork, audit.Heartbeat, audit.Confirmed = false, 0, report.GetHeartbeat(), int64(rs.now)
 			r.due.Delete(branchOf(audit))
 			r.confirmed.Set(branchOf(audit), audit)
 		}
@@ -111,7 +113,7 @@ func (s *State) audited(report *wire.Audited) {
 	if report.GetHeartbeat() != 0 {
 		r.primary = proto.CloneOf(r.primary)
 		r.primary.Heartbeat = max(r.primary.GetHeartbeat(), report.GetHeartbeat())
-		for report.GetWindow() > 0 && s.Forgettable(report.GetResource(), time.Duration(report.GetWindow())) {
+		for report.GetWindow() > 0 && rs.Forgettable(report.GetResource(), time.Duration(report.GetWindow())) {
 			oldest, _ := r.confirmed.First()
 			r.confirmed.Delete(branchOf(oldest))
 			r.primary.Forgotten = max(r.primary.GetForgotten(), oldest.GetBranch().GetAttempt().GetExpires())
@@ -120,18 +122,18 @@ func (s *State) audited(report *wire.Audited) {
 }
 
 // Forgettable reports whether a resource's oldest commit has been confirmed and expired for a whole window.
-func (s *State) Forgettable(resource string, window time.Duration) bool {
-	r := s.resources[resource]
+func (rs *resources) Forgettable(resource string, window time.Duration) bool {
+	r := rs.byName[resource]
 	if r == nil {
 		return false
 	}
 	oldest, found := r.confirmed.First()
-	return found && max(oldest.GetConfirmed(), oldest.GetBranch().GetAttempt().GetExpires()) <= int64(s.now-window)
+	return found && max(oldest.GetConfirmed(), oldest.GetBranch().GetAttempt().GetExpires()) <= int64(rs.now-window)
 }
 
 // Confirmed reports whether a branch is on record as committed, finished and replicated.
-func (s *State) Confirmed(resource string, branch fsm.BranchID) bool {
-	r := s.resources[resource]
+func (rs *resources) Confirmed(resource string, branch fsm.BranchID) bool {
+	r := rs.byName[resource]
 	if r == nil {
 		return false
 	}
@@ -170,13 +172,13 @@ func Held(attempt *wire.Attempt, primary *wire.Primary, branch fsm.BranchID) boo
 
 // recall is Attempt for those who ask. It also knows the commits of which only
 // audits are left. Such a record has no sequence, and only those audits' branches.
-func (s *State) recall(id fsm.ID) *wire.Attempt {
-	attempt := s.Attempt(id)
+func (rs *resources) recall(id fsm.ID) *wire.Attempt {
+	attempt := rs.attempts.Attempt(id)
 	if attempt.GetState() != wire.Attempt_FORGOTTEN {
 		return attempt
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.resources)) {
-		r := s.resources[name]
+	for _, name := range slices.Sorted(maps.Keys(rs.byName)) {
+		r := rs.byName[name]
 		for _, place := range [...]audits{r.due, r.confirmed} {
 			for branch, audit := range place.From(fsm.BranchID{Attempt: id}) {
 				if branch.Attempt != id {
@@ -203,13 +205,13 @@ func (k auditKey) Compare(other auditKey) int {
 	return cmp.Or(k.BranchID.Compare(other.BranchID), cmp.Compare(k.resource, other.resource))
 }
 
-func (s *State) dismiss(attempt fsm.ID) (objection string) {
+func (rs *resources) dismiss(attempt fsm.ID) (objection string) {
 	objection = "no heuristic outcome is on record for that transaction"
-	for key := range s.heuristics.Copy().From(auditKey{BranchID: fsm.BranchID{Attempt: attempt}}) {
+	for key := range rs.heuristics.Copy().From(auditKey{BranchID: fsm.BranchID{Attempt: attempt}}) {
 		if key.Attempt != attempt {
 			break
 		}
-		s.heuristics.Delete(key)
+		rs.heuristics.Delete(key)
 		objection = ""
 	}
 	return objection

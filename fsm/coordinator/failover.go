@@ -12,8 +12,8 @@ import (
 )
 
 // Primary returns the logged server of a resource that is or was bound, or nil.
-func (s *State) Primary(resource string) *wire.Primary {
-	if r := s.resources[resource]; r != nil {
+func (rs *resources) Primary(resource string) *wire.Primary {
+	if r := rs.byName[resource]; r != nil {
 		return r.primary
 	}
 	return nil
@@ -21,9 +21,9 @@ func (s *State) Primary(resource string) *wire.Primary {
 
 // failOver starts a resource's next epoch. No node finishes a branch on the new server
 // before this entry, so one that its listing lacks was finished by its owner, or lost.
-func (s *State) failOver(change *wire.Failover) {
-	r := s.resources[change.GetResource()]
-	if r == nil || change.GetEpoch() != r.primary.GetEpoch() || change.GetIdentity() != s.bindings[change.GetResource()].GetIdentity() {
+func (rs *resources) failOver(change *wire.Failover) {
+	r := rs.byName[change.GetResource()]
+	if r == nil || change.GetEpoch() != r.primary.GetEpoch() || change.GetIdentity() != rs.bindings[change.GetResource()].GetIdentity() {
 		return
 	}
 	listed := map[fsm.BranchID]bool{}
@@ -38,12 +38,12 @@ func (s *State) failOver(change *wire.Failover) {
 		r.primary.Heartbeat, r.primary.Since = old.GetHeartbeat(), old.GetSince()
 	}
 	r.reopenAudits(change, listed, forked)
-	for id, attempt := range s.open.Copy().All() {
+	for id, attempt := range rs.attempts.open.Copy().All() {
 		attempt = editable(attempt)
 		if carryOver(attempt, change, listed) {
-			s.open.Set(id, attempt)
+			rs.attempts.open.Set(id, attempt)
 		} else if forked {
-			s.conclude(withoutXids(attempt), nil, &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
+			rs.attempts.conclude(withoutXids(attempt), nil, &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
 				"%s has failed over to a server that lacks the transaction's branch", change.GetResource())})
 		}
 	}
@@ -104,13 +104,13 @@ func (r *resource) abandon() {
 }
 
 // adoptCommits takes over from level 1, which forgot a commit on a plain listing, and kept no count of which.
-func (s *State) adoptCommits() {
-	for _, r := range s.resources {
-		r.primary = &wire.Primary{Resource: r.primary.GetResource(), Forgotten: int64(s.now)}
+func (rs *resources) adoptCommits() {
+	for _, r := range rs.byName {
+		r.primary = &wire.Primary{Resource: r.primary.GetResource(), Forgotten: int64(rs.now)}
 	}
-	for attempt := range values(s.decided, s.overdue) {
+	for attempt := range values(rs.attempts.decided, rs.attempts.overdue) {
 		for _, ballot := range attempt.GetBallots() {
-			r, id := s.resources[ballot.GetParticipant()], fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}
+			r, id := rs.byName[ballot.GetParticipant()], fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}
 			if r == nil || ballot.GetVote() != wire.Ballot_PREPARED || VerdictOn(attempt, ballot.GetParticipant(), id.Number) != Commit {
 				continue
 			}

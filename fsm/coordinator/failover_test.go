@@ -57,7 +57,7 @@ func (s step) databaseCommand() *wire.Command {
 }
 
 func tellDatabase(s *State) string {
-	primary, r := s.Primary(database), s.resources[database]
+	primary, r := s.Primary(database), s.byName[database]
 	parts := []string{fmt.Sprintf("epoch %d on %s", primary.GetEpoch(), cmp.Or(primary.GetServer(), "no server"))}
 	for audit := range values(r.due) {
 		text := fmt.Sprintf("%d due", audit.GetBranch().GetAttempt().GetExpires()/seconds(1))

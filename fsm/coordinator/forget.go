@@ -9,59 +9,67 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// sweep is the latest listing of one participant. A committed branch was
-// prepared before its commit, so if a listing that began later lacks it, it is
-// finished. That saves acknowledging each branch.
+// The rule for forgetting. An abort is forgotten when its id expires: nothing can commit under it
+// any more, so "no record" means "aborted" (presumed abort). A commit is forgotten only once each
+// member is finished too, or recovery would roll a committed branch back. A committed branch was
+// prepared before its commit, so if a listing that began later lacks it, it is finished. That
+// saves acknowledging each branch. SQL branches need more; see audit.go.
+
+// sweep is the latest listing of one participant.
 type sweep struct {
 	*wire.Swept
 	unfinished map[fsm.ID]bool
 }
 
-func (s *State) swept(report *wire.Swept) {
-	if report.GetIdentity() != s.bindings[report.GetParticipant()].GetIdentity() {
+func (a *attempts) swept(report *wire.Swept) {
+	if report.GetIdentity() != a.resources.bindings[report.GetParticipant()].GetIdentity() {
 		return // a listing of a database that has lost the name
 	}
-	s.noteSweep(report)
-	for id, attempt := range s.overdue.Copy().All() {
-		if s.finished(attempt) {
-			s.overdue.Delete(id)
+	a.noteSweep(report)
+	for id, attempt := range a.overdue.Copy().All() {
+		if a.finished(attempt) {
+			a.overdue.Delete(id)
 		}
 	}
 }
 
-func (s *State) noteSweep(report *wire.Swept) {
+func (a *attempts) noteSweep(report *wire.Swept) {
 	unfinished := make(map[fsm.ID]bool, len(report.GetUnfinished()))
 	for _, id := range report.GetUnfinished() {
 		unfinished[fsm.IDOf(id)] = true
 	}
-	s.sweeps[report.GetParticipant()] = sweep{report, unfinished}
+	a.sweeps[report.GetParticipant()] = sweep{report, unfinished}
 }
 
 // LastSweep returns the report on a participant that is in force, or nil.
-func (s *State) LastSweep(participant string) *wire.Swept { return s.sweeps[participant].Swept }
+func (a *attempts) LastSweep(participant string) *wire.Swept { return a.sweeps[participant].Swept }
 
 // finished reports whether every member of a commit is known to have applied it.
-func (s *State) finished(attempt *wire.Attempt) bool {
-	return !slices.ContainsFunc(attempt.GetBallots(), func(ballot *wire.Ballot) bool { return s.owed(attempt, ballot) })
+func (a *attempts) finished(attempt *wire.Attempt) bool {
+	return !slices.ContainsFunc(attempt.GetBallots(), func(ballot *wire.Ballot) bool { return a.owed(attempt, ballot) })
 }
 
 // owed reports whether a branch may still be waiting for its commit.
-func (s *State) owed(attempt *wire.Attempt, ballot *wire.Ballot) bool {
-	last := s.sweeps[ballot.GetParticipant()]
+func (a *attempts) owed(attempt *wire.Attempt, ballot *wire.Ballot) bool {
+	last := a.sweeps[ballot.GetParticipant()]
 	return ballot.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
 		(last.GetCommits() < attempt.GetSequence() || last.unfinished[fsm.IDOf(attempt.GetId())])
 }
 
-// unfinishedPart is a commit's record with only the branches that are owed it.
-func (s *State) unfinishedPart(attempt *wire.Attempt) *wire.Attempt {
-	part := proto.CloneOf(attempt)
-	part.Ballots = slices.DeleteFunc(part.Ballots, func(ballot *wire.Ballot) bool { return !s.owed(attempt, ballot) })
-	return part
+// unfinished lists the open attempts, and the expired commits with only the branches that are owed them.
+func (a *attempts) unfinished() []*wire.Attempt {
+	all := slices.Collect(values(a.open))
+	for attempt := range values(a.overdue) {
+		part := proto.CloneOf(attempt)
+		part.Ballots = slices.DeleteFunc(part.Ballots, func(ballot *wire.Ballot) bool { return !a.owed(attempt, ballot) })
+		all = append(all, part)
+	}
+	return all
 }
 
 // retire takes an attempt whose id has expired, and keeps it if a participant may still ask.
-func (s *State) retire(attempt *wire.Attempt) {
-	if attempt.GetState() == wire.Attempt_COMMITTED && !s.finished(attempt) {
-		s.overdue.Set(fsm.IDOf(attempt.GetId()), attempt)
+func (a *attempts) retire(attempt *wire.Attempt) {
+	if attempt.GetState() == wire.Attempt_COMMITTED && !a.finished(attempt) {
+		a.overdue.Set(fsm.IDOf(attempt.GetId()), attempt)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -29,6 +30,7 @@ type Machine interface {
 	Forgettable(resource string, window time.Duration) bool
 
 	Sagas() sagas.Reader
+	Reservations() reservations.Reader
 	Relays() []*wire.RelayPlan
 	RelayObjection(*wire.RelayPlan) string
 }

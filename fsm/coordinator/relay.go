@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -11,12 +12,38 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
+// relays is the part that has the outbox relays' settings.
+type relays struct {
+	*common
+	plans []*wire.RelayPlan // by name
+}
+
+func (r *relays) apply(command *wire.Command) (*wire.Result, error) {
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_AddRelay:
+		return r.answer(&wire.Ruling{Objection: r.addRelay(kind.AddRelay)})
+	case *wire.Command_RemoveRelay:
+		return r.answer(&wire.Ruling{Objection: r.removeRelay(kind.RemoveRelay)})
+	default:
+		return nil, nil
+	}
+}
+
+func (r *relays) snapshot() []iter.Seq[*chunk] {
+	return []iter.Seq[*chunk]{oneChunk(&chunk{Relays: r.plans})}
+}
+
+func (r *relays) restore(from *chunk) error {
+	r.plans = append(r.plans, from.GetRelays()...)
+	return nil
+}
+
 // Relays lists the relays by name. The list is replaced, never changed.
-func (s *State) Relays() []*wire.RelayPlan { return s.relays }
+func (r *relays) Relays() []*wire.RelayPlan { return r.plans }
 
 // RelayObjection tells why a relay cannot be added, or is empty.
-func (s *State) RelayObjection(plan *wire.RelayPlan) string {
-	for _, other := range s.relays {
+func (r *relays) RelayObjection(plan *wire.RelayPlan) string {
+	for _, other := range r.plans {
 		switch {
 		case proto.Equal(other, plan):
 			return ""
@@ -26,30 +53,30 @@ func (s *State) RelayObjection(plan *wire.RelayPlan) string {
 			return DrainedAlready(other)
 		}
 	}
-	if len(s.relays) >= api.MaxRelays {
-		return fmt.Sprintf("the cluster has %d relays, which is the limit", len(s.relays))
+	if len(r.plans) >= api.MaxRelays {
+		return fmt.Sprintf("the cluster has %d relays, which is the limit", len(r.plans))
 	}
 	return ""
 }
 
-func (s *State) findRelay(name string) (int, bool) {
-	return slices.BinarySearchFunc(s.relays, name, func(plan *wire.RelayPlan, name string) int { return cmp.Compare(plan.GetName(), name) })
+func (r *relays) findRelay(name string) (int, bool) {
+	return slices.BinarySearchFunc(r.plans, name, func(plan *wire.RelayPlan, name string) int { return cmp.Compare(plan.GetName(), name) })
 }
 
-func (s *State) addRelay(plan *wire.RelayPlan) (objection string) {
-	objection = s.RelayObjection(plan)
-	if at, found := s.findRelay(plan.GetName()); objection == "" && !found {
-		s.relays = slices.Insert(slices.Clone(s.relays), at, plan)
+func (r *relays) addRelay(plan *wire.RelayPlan) (objection string) {
+	objection = r.RelayObjection(plan)
+	if at, found := r.findRelay(plan.GetName()); objection == "" && !found {
+		r.plans = slices.Insert(slices.Clone(r.plans), at, plan)
 	}
 	return objection
 }
 
-func (s *State) removeRelay(name string) (objection string) {
-	at, found := s.findRelay(name)
+func (r *relays) removeRelay(name string) (objection string) {
+	at, found := r.findRelay(name)
 	if !found {
 		return NoSuchRelay(name)
 	}
-	s.relays = slices.Delete(slices.Clone(s.relays), at, at+1)
+	r.plans = slices.Delete(slices.Clone(r.plans), at, at+1)
 	return ""
 }
 

@@ -1,16 +1,28 @@
 package coordinator
 
 import (
-	"bytes"
-	"cmp"
-	"time"
-
-	"github.com/tidwall/btree"
+	"iter"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
+
+// failureShare is the part of the quota, as its inverse, past which the oldest failures are dropped.
+// They only explain, so a storm of them must not crowd out work.
+const failureShare = 16
+
+// requests is the part that has each request's outcome, by its id and by its name.
+type requests struct {
+	*common
+	byID     fsm.Requests
+	names    names // those that are consumed
+	failures names // the last abort under a name that is free; it decides nothing
+}
+
+func newRequests(c *common) *requests {
+	return &requests{c, fsm.NewRequests(), newNames(nameBytes), newNames(failureBytes)}
+}
 
 // EndsRequest reports whether a refusal is the request's own, so that another
 // attempt would not help.
@@ -33,92 +45,73 @@ func UsesName(cause api.Cause) bool {
 
 // decision returns a request's outcome, or nil. An outcome that it takes from
 // the name becomes the request's own, and so holds after the name has expired.
-func (s *State) decision(request *wire.Request) *wire.Decision {
-	if own := s.requests.Decision(fsm.IDOf(request.GetId())); own != nil {
+func (r *requests) decision(request *wire.Request) *wire.Decision {
+	if own := r.byID.Decision(fsm.IDOf(request.GetId())); own != nil {
 		return own
 	}
-	decision := s.names.decision(request.GetName(), request.GetBody())
+	decision := r.names.decision(request.GetName(), request.GetBody())
 	if decision != nil {
-		s.recordByID(request, decision)
+		r.recordByID(request, decision)
 	}
 	return decision
 }
 
-func (s *State) record(request *wire.Request, decision *wire.Decision) {
-	s.recordByID(request, decision)
+func (r *requests) record(request *wire.Request, decision *wire.Decision) {
+	r.recordByID(request, decision)
 	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || UsesName(refusal.GetCause())) {
-		s.failures.remove(request.GetName())
-		s.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
-			Expires: int64(s.now) + s.charter.GetPlan().GetNameRetention()})
+		r.failures.remove(request.GetName())
+		r.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
+			Expires: int64(r.now + r.retention())})
 	}
 }
 
 // recordByID skips an expired id, under which an earlier outcome may be forgotten.
-func (s *State) recordByID(request *wire.Request, decision *wire.Decision) {
-	if id := fsm.IDOf(request.GetId()); !id.Expired(s.now) {
-		s.requests.Record(id, decision)
+func (r *requests) recordByID(request *wire.Request, decision *wire.Decision) {
+	if id := fsm.IDOf(request.GetId()); !id.Expired(r.now) {
+		r.byID.Record(id, decision)
 	}
 }
 
-// names holds one record for each name, until that expires.
-type names struct {
-	byName   *btree.Map[string, *wire.NameRecord]
-	byExpiry fsm.Memory[nameKey, *wire.NameRecord]
-	bytes    int64
-	size     func(*wire.NameRecord) int
-}
-
-type nameKey struct {
-	expires time.Duration
-	name    string
-}
-
-func (k nameKey) Compare(other nameKey) int {
-	return cmp.Or(cmp.Compare(k.expires, other.expires), cmp.Compare(k.name, other.name))
-}
-
-func (k nameKey) Expired(now time.Duration) bool { return k.expires <= now }
-
-func newNames(size func(*wire.NameRecord) int) names {
-	return names{size: size, byName: btree.NewMap[string, *wire.NameRecord](0), byExpiry: fsm.NewMemory[nameKey, *wire.NameRecord]()}
-}
-
-func nameBytes(record *wire.NameRecord) int {
-	const overhead = 384 // the record, its decision and its place in both trees
-	return len(record.GetName()) + overhead
-}
-
-func (n *names) get(name string) *wire.NameRecord {
-	record, _ := n.byName.Get(name)
-	return record
-}
-
-// decision is what a request with this body hears under a name, or nil if that is free.
-func (n *names) decision(name string, body []byte) *wire.Decision {
-	record := n.get(name)
-	if len(record.GetBody()) > 0 && len(body) > 0 && !bytes.Equal(record.GetBody(), body) {
-		return &wire.Decision{Refusal: &wire.Refusal{
-			Cause: api.Cause_name_reused, Reason: "the name was already used with other operations"}}
+// noteFailure remembers why an attempt aborted and left its name free. The attempt's own record is soon gone.
+func (r *requests) noteFailure(name string, attempt *wire.Attempt) {
+	if name == "" || attempt.GetSupersededBy() != nil || r.names.get(name) != nil {
+		return
 	}
-	return record.GetDecision()
-}
-
-func (n *names) add(record *wire.NameRecord) {
-	n.byName.Set(record.GetName(), record)
-	n.byExpiry.Set(nameKey{time.Duration(record.GetExpires()), record.GetName()}, record)
-	n.bytes += int64(n.size(record))
-}
-
-func (n *names) remove(name string) {
-	if record, found := n.byName.Delete(name); found {
-		n.byExpiry.Delete(nameKey{time.Duration(record.GetExpires()), name})
-		n.bytes -= int64(n.size(record))
+	r.failures.remove(name)
+	r.failures.add(&wire.NameRecord{Name: name, Expires: int64(r.now + r.retention()),
+		Decision: &wire.Decision{Attempt: attempt.GetId(), Refusal: attempt.GetRefusal()}})
+	for r.failures.bytes > r.quota()/failureShare {
+		oldest, _ := r.failures.byExpiry.First()
+		r.failures.remove(oldest.GetName())
 	}
 }
 
-func (n *names) expire(now time.Duration) {
-	n.byExpiry.Expire(now, func(record *wire.NameRecord) {
-		n.byName.Delete(record.GetName())
-		n.bytes -= int64(n.size(record))
-	})
+func failureBytes(record *wire.NameRecord) int {
+	return nameBytes(record) + len(record.GetDecision().GetRefusal().GetReason())
+}
+
+func (r *requests) tick() {
+	r.byID.Expire(r.now)
+	r.names.expire(r.now)
+	r.failures.expire(r.now)
+}
+
+func (r *requests) bytes() int64 { return r.byID.Bytes() + r.names.bytes + r.failures.bytes }
+
+func (r *requests) snapshot() []iter.Seq[*chunk] {
+	return []iter.Seq[*chunk]{
+		chunksOf(r.names.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Names: b} }),
+		chunksOf(r.failures.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Failures: b} }),
+		chunksOf(r.byID.Snapshot(), func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} })}
+}
+
+func (r *requests) restore(from *chunk) error {
+	for _, record := range from.GetNames() {
+		r.names.add(record)
+	}
+	for _, record := range from.GetFailures() {
+		r.failures.add(record)
+	}
+	r.byID.Restore(from.GetRequests())
+	return nil
 }

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -11,34 +12,67 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// A resource's name is bound to one database. Otherwise recovery might look in
-// another, find nothing prepared there, and forget a commit.
+// resources is the part that knows the SQL databases: which one has each name, which server
+// is its primary (failover.go), and how its branches have ended (audit.go).
+type resources struct {
+	*common
+	attempts *attempts
 
-func (s *State) bind(binding *wire.Binding) *wire.Binding {
-	if s.bindings[binding.GetResource()] == nil {
-		s.bindings[binding.GetResource()] = binding
-		s.resource(binding.GetResource())
+	bindings   map[string]*wire.Binding
+	byName     map[string]*resource // every name that is or was bound
+	heuristics fsm.Memory[auditKey, *wire.Audit]
+}
+
+func newResources(c *common) *resources {
+	return &resources{common: c, bindings: map[string]*wire.Binding{}, byName: map[string]*resource{}, heuristics: fsm.NewMemory[auditKey, *wire.Audit]()}
+}
+
+func (rs *resources) apply(command *wire.Command) (*wire.Result, error) {
+	answer := &wire.Ruling{}
+	switch kind := command.GetKind().(type) {
+	case *wire.Command_Bind:
+		answer.Bindings = []*wire.Binding{rs.bind(kind.Bind)}
+	case *wire.Command_Unbind:
+		answer.Objection = rs.unbind(kind.Unbind.GetResource())
+	case *wire.Command_Audited:
+		rs.audited(kind.Audited)
+	case *wire.Command_Failover:
+		rs.failOver(kind.Failover)
+	case *wire.Command_Dismiss:
+		answer.Objection = rs.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
+	default:
+		return nil, nil
 	}
-	return s.bindings[binding.GetResource()]
+	return rs.answer(answer)
+}
+
+// bind ties a name to one database. Otherwise recovery might look in
+// another, find nothing prepared there, and forget a commit.
+func (rs *resources) bind(binding *wire.Binding) *wire.Binding {
+	if rs.bindings[binding.GetResource()] == nil {
+		rs.bindings[binding.GetResource()] = binding
+		rs.resource(binding.GetResource())
+	}
+	return rs.bindings[binding.GetResource()]
 }
 
 // Bindings lists the resources by name.
-func (s *State) Bindings() []*wire.Binding {
-	return slices.SortedFunc(maps.Values(s.bindings), func(a, b *wire.Binding) int { return cmp.Compare(a.GetResource(), b.GetResource()) })
+func (rs *resources) Bindings() []*wire.Binding {
+	return slices.SortedFunc(maps.Values(rs.bindings), func(a, b *wire.Binding) int { return cmp.Compare(a.GetResource(), b.GetResource()) })
 }
 
 // misplaced refuses a branch that recovery would not find.
-func (s *State) misplaced(attempt *wire.Attempt, ballots []*wire.Ballot) *wire.Refusal {
+func (rs *resources) misplaced(attempt *wire.Attempt, ballots []*wire.Ballot) *wire.Refusal {
 	for _, ballot := range ballots {
 		name := ballot.GetParticipant()
-		if identity := ballot.GetIdentity(); identity != "" && identity != s.bindings[name].GetIdentity() {
+		if identity := ballot.GetIdentity(); identity != "" && identity != rs.bindings[name].GetIdentity() {
 			return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
 				"the branch is in the database %s, which the cluster does not know as %s", identity, name)}
 		}
 		// What a former primary prepares may never reach its successor. A vote that
 		// stands already has been held against each fail-over since.
 		counted := findBallot(attempt, name, ballot.GetNumber()).GetVote() != wire.Ballot_NONE
-		if server, primary := ballot.GetServer(), s.Primary(name).GetServer(); server != "" && server != primary && !counted {
+		if server, primary := ballot.GetServer(), rs.Primary(name).GetServer(); server != "" && server != primary && !counted {
 			return &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
 				"%s: the branch is on the server %s, but the nodes last found the primary to be %s; the database may be failing over",
 				name, server, cmp.Or(primary, "out of reach"))}
@@ -47,20 +81,72 @@ func (s *State) misplaced(attempt *wire.Attempt, ballots []*wire.Ballot) *wire.R
 	return nil
 }
 
-func (s *State) unbind(resource string) (objection string) {
-	if s.bindings[resource] == nil {
+func (rs *resources) unbind(resource string) (objection string) {
+	if rs.bindings[resource] == nil {
 		return fmt.Sprintf("the cluster knows no resource %q", resource)
 	}
-	for attempt := range values(s.open, s.decided, s.overdue) {
+	for attempt := range values(rs.attempts.open, rs.attempts.decided, rs.attempts.overdue) {
 		for _, ballot := range attempt.GetBallots() {
-			if ballot.GetParticipant() == resource && (Undecided(attempt) || s.owed(attempt, ballot)) {
+			if ballot.GetParticipant() == resource && (Undecided(attempt) || rs.attempts.owed(attempt, ballot)) {
 				return fmt.Sprintf("transaction %s may still be prepared in %s; a node has to reach that database first",
 					fsm.IDOf(attempt.GetId()), resource)
 			}
 		}
 	}
 	// Its last sweep stays: that is how the commits so far are known to be finished.
-	delete(s.bindings, resource)
-	s.resources[resource].abandon()
+	delete(rs.bindings, resource)
+	rs.byName[resource].abandon()
 	return ""
+}
+
+func (rs *resources) describe(answer *wire.Ruling, withHeuristics bool) {
+	answer.Bindings = rs.Bindings()
+	for _, binding := range answer.GetBindings() {
+		answer.Primaries = append(answer.Primaries, rs.Primary(binding.GetResource()))
+	}
+	if withHeuristics {
+		answer.Heuristics = first(maxListedHeuristics, values(rs.heuristics))
+		answer.MoreHeuristics = uint32(rs.heuristics.Len() - len(answer.GetHeuristics()))
+	}
+}
+
+func (rs *resources) bytes() int64 {
+	count := rs.heuristics.Len()
+	for _, r := range rs.byName {
+		count += r.due.Len() + r.confirmed.Len()
+	}
+	return int64(count) * auditBytes
+}
+
+func (rs *resources) snapshot() []iter.Seq[*chunk] {
+	head := &chunk{Bindings: rs.Bindings()}
+	var due, confirmed []audits
+	for _, name := range slices.Sorted(maps.Keys(rs.byName)) {
+		r := rs.byName[name]
+		head.Primaries, due, confirmed = append(head.Primaries, r.primary), append(due, r.due.Copy()), append(confirmed, r.confirmed.Copy())
+	}
+	size := func(*wire.Audit) int { return auditBytes }
+	return []iter.Seq[*chunk]{oneChunk(head),
+		chunksOf(fsm.Batches(values(due...), size), func(b []*wire.Audit) *chunk { return &chunk{Audits: b} }),
+		chunksOf(fsm.Batches(values(confirmed...), size), func(b []*wire.Audit) *chunk { return &chunk{Confirmed: b} }),
+		chunksOf(fsm.Batches(values(rs.heuristics.Copy()), size), func(b []*wire.Audit) *chunk { return &chunk{Heuristics: b} })}
+}
+
+func (rs *resources) restore(from *chunk) error {
+	for _, binding := range from.GetBindings() {
+		rs.bind(binding)
+	}
+	for _, primary := range from.GetPrimaries() {
+		rs.resource(primary.GetResource()).primary = primary
+	}
+	for _, audit := range from.GetAudits() {
+		rs.resource(audit.GetResource()).due.Set(branchOf(audit), audit)
+	}
+	for _, audit := range from.GetConfirmed() {
+		rs.resource(audit.GetResource()).confirmed.Set(branchOf(audit), audit)
+	}
+	for _, audit := range from.GetHeuristics() {
+		rs.heuristics.Set(keyOf(audit), audit)
+	}
+	return nil
 }

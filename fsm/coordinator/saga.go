@@ -5,65 +5,81 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
-// Sagas returns the sagas, to be read.
-func (s *State) Sagas() sagas.Reader { return s.sagas }
-
-func (s *State) sagaTerms() sagas.Terms {
-	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()),
-		Used: s.used(), Quota: s.charter.GetPlan().GetQuota()}
+// sagaPart makes package sagas a part.
+type sagaPart struct {
+	*common
+	machine *sagas.State
+	tcc     *tccPart
 }
 
-func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {
-	// Were a reservation logged again after its commit is forgotten, recovery would cancel it.
-	if branch := command.GetStart().GetReservation(); branch != nil && !Undecided(s.Attempt(fsm.IDOf(branch.GetAttempt()))) {
-		return &wire.Result{Saga: &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: "the transaction has ended"}}, nil
+func newSagaPart(c *common) *sagaPart { return &sagaPart{common: c, machine: sagas.New()} }
+
+func (p *sagaPart) terms() sagas.Terms {
+	return sagas.Terms{Now: p.now, Retention: p.retention(), Used: p.used(), Quota: p.quota()}
+}
+
+func (p *sagaPart) apply(command *wire.Command) (*wire.Result, error) {
+	if command.GetSaga() == nil {
+		return nil, nil
 	}
-	answer, err := s.sagas.Apply(command, s.sagaTerms())
+	answer, err := p.machine.Apply(command.GetSaga(), p.terms())
 	return &wire.Result{Saga: answer}, err
 }
 
-// voteWithSaga commits a saga's step on the shards only in its turn, and ends
+func (p *sagaPart) tick() { p.machine.Tick(p.terms()) }
+
+func (p *sagaPart) bytes() int64 { return p.machine.Bytes() }
+
+func (p *sagaPart) snapshot() []iter.Seq[*chunk] {
+	return []iter.Seq[*chunk]{chunksOf(p.machine.Snapshot(), func(c *wire.SagaChunk) *chunk { return &chunk{Sagas: c} })}
+}
+
+func (p *sagaPart) restore(from *chunk) error {
+	others, err := p.machine.Restore(from.GetSagas())
+	p.tcc.machine.Restore(0, others)
+	return err
+}
+
+// voteOnStep commits a saga's step on the shards only in its turn, and ends
 // that turn in the same entry. So it applies once, with no id or name to expire.
-func (s *State) voteWithSaga(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
-	report := command.GetSaga()
-	if report == nil {
-		return s.vote(attempt, command)
-	}
+func (a *attempts) voteOnStep(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	refuse := func(cause api.Cause, reason string) *wire.Attempt {
-		return s.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(), Refusal: &wire.Refusal{Cause: cause, Reason: reason}})
+		return a.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(), Refusal: &wire.Refusal{Cause: cause, Reason: reason}})
 	}
 	// The terms are from before the vote takes room, or a step that has committed might find none for its result, and run again.
-	terms := s.sagaTerms()
+	report, terms := command.GetSaga(), a.steps.terms()
 	switch {
-	case !s.sagas.Awaits(report.GetTurn()):
+	case !a.steps.machine.Awaits(report.GetTurn()):
 		return refuse(api.Cause_cancelled, "the saga has moved on")
 	case !terms.RoomForResult(report.GetResult()):
 		return refuse(api.Cause_unavailable, "the coordinator is too full for what the step has read")
 	}
-	if attempt = s.vote(attempt, command); attempt.GetState() == wire.Attempt_COMMITTED {
-		s.sagas.Report(report, terms)
+	if attempt = a.vote(attempt, command); attempt.GetState() == wire.Attempt_COMMITTED {
+		a.steps.machine.Report(report, terms)
 	}
 	return attempt
 }
 
-// withSagas freezes the sagas, and puts them behind the rest of a snapshot.
-func (s *State) withSagas(rest iter.Seq[*wire.Chunk]) iter.Seq[*wire.Chunk] {
-	frozen := s.sagas.Snapshot()
-	return func(yield func(*wire.Chunk) bool) {
-		for chunk := range rest {
-			if !yield(chunk) {
-				return
-			}
-		}
-		for chunk := range frozen {
-			if !yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: &wire.CoordinatorChunk{Sagas: chunk}}}) {
-				return
-			}
-		}
+// Sagas returns the sagas, to be read. Operators find the reservations among them.
+func (s *State) Sagas() sagas.Reader { return withReservations{s.sagas.machine, s.tcc.machine} }
+
+type withReservations struct {
+	*sagas.State
+	reservations *reservations.State
+}
+
+func (w withReservations) Get(name string) *wire.Saga {
+	if r := w.reservations.Get(name); r != nil {
+		return r
 	}
+	return w.State.Get(name)
+}
+
+func (w withReservations) List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse {
+	return sagas.Merge(w.State.List(request, now), request, w.reservations.All(), now)
 }

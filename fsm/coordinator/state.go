@@ -1,13 +1,17 @@
 // Package coordinator is the state machine of the coordinator group. Its log
 // chooses the values of Paxos Commit: each branch's vote, and the set of branches.
 //
+// The commit point is in commit.go, and the rule for forgetting in forget.go. A new
+// kind of state, with its commands, is a new [part], listed in [New].
+//
 // Invariants:
 //   - The first vote logged for a branch stands, and so does the first closed set.
 //   - An attempt commits at the entry that leaves its set closed and every
 //     member prepared or read-only. It aborts at the first entry that refuses.
 //     Its outcome never changes.
-//   - At most one attempt of a request commits, and at most one request of a name.
-//     The entry that uses a name up aborts every attempt that is open under it.
+//   - At most one attempt of a request commits, and at most one request of a name,
+//     which is its idempotency key. The entry that consumes a name aborts every
+//     attempt that is open under it.
 //   - A commit is remembered until its id has expired and every member is known
 //     to be finished. So a branch that is still prepared under a forgotten
 //     attempt did not commit.
@@ -17,205 +21,104 @@ package coordinator
 
 import (
 	"fmt"
-	"time"
+	"iter"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
-
-// maxTick bounds one step of cluster time, so that a leader whose clock jumps
-// or whose process paused does not expire everything at once.
-const maxTick = time.Second
 
 // State is one replica of the coordinator. Its readers may run together, but
 // not beside Apply, Snapshot or Restore.
 type State struct {
-	now     time.Duration
-	charter *wire.Charter
-	roster  *wire.Roster
-	commits uint64 // how many attempts have committed
-
-	// Each attempt is in at most one of these. Records are replaced, never changed.
-	open    records
-	decided records // until the id expires
-	overdue records // expired commits with members not known to be finished
-
-	sweeps   map[string]sweep // by participant
-	requests fsm.Requests
-
-	names     names // those that are used up
-	failures  names // the last abort under a name that is free; it decides nothing
-	openNames openNames
-
-	bindings   map[string]*wire.Binding // by resource
-	resources  map[string]*resource     // every name that is or was bound
-	heuristics fsm.Memory[auditKey, *wire.Audit]
-
-	sagas  *sagas.State
-	relays []*wire.RelayPlan // by name
+	*common
+	*attempts
+	*resources
+	*relays
+	cluster  *cluster
+	requests *requests
+	sagas    *sagaPart
+	tcc      *tccPart
 }
-
-type records = fsm.Memory[fsm.ID, *wire.Attempt]
 
 // New returns a coordinator that waits for its charter.
 func New() *State {
-	return &State{
-		open:     fsm.NewMemory[fsm.ID, *wire.Attempt](),
-		decided:  fsm.NewMemory[fsm.ID, *wire.Attempt](),
-		overdue:  fsm.NewMemory[fsm.ID, *wire.Attempt](),
-		sweeps:   map[string]sweep{},
-		requests: fsm.NewRequests(),
-
-		names: newNames(nameBytes), failures: newNames(failureBytes), openNames: newOpenNames(),
-
-		bindings: map[string]*wire.Binding{}, resources: map[string]*resource{},
-		heuristics: fsm.NewMemory[auditKey, *wire.Audit](),
-
-		sagas: sagas.New(),
-	}
+	s := &State{}
+	s.reset()
+	return s
 }
 
-// Apply runs one command from the log.
+func (s *State) reset() {
+	c := &common{}
+	*s = State{common: c, cluster: &cluster{common: c, state: s}, requests: newRequests(c), relays: &relays{common: c}, sagas: newSagaPart(c)}
+	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
+	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
+	s.tcc = newTCCPart(c, s.attempts)
+	s.sagas.tcc = s.tcc
+	// The cluster is first: a snapshot's first chunk tells its level, and the others are restored by its time.
+	// TCC is before the sagas, from whose commands it picks its own.
+	c.parts = []part{s.cluster, s.attempts, s.requests, s.resources, s.tcc, s.sagas, s.relays}
+}
+
+// Apply implements fsm.Machine.
 func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
-	ruling := &wire.Ruling{}
-	switch kind := command.GetKind().(type) {
-	case *wire.Command_Found:
-		s.found(kind.Found)
-		return &wire.Result{}, fsm.CheckLevel(kind.Found.GetPlan().GetFeatures())
-	case *wire.Command_Raise:
-		s.raise(kind.Raise.GetLevel())
-		return &wire.Result{}, fsm.CheckLevel(kind.Raise.GetLevel())
-	case *wire.Command_Reshape:
-		return s.reshape(kind.Reshape)
-	case *wire.Command_Saga:
-		return s.applySaga(kind.Saga)
-	case *wire.Command_Tick:
-		s.tick(time.Duration(kind.Tick.GetTo()))
-	case *wire.Command_Begin:
-		ruling.Attempts = []*wire.Attempt{s.begin(kind.Begin)}
-	case *wire.Command_Renew:
-		ruling.Attempts = []*wire.Attempt{s.renew(s.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}
-	case *wire.Command_Vote:
-		if err := checkVotes(kind.Vote); err != nil {
-			return nil, err
+	for _, p := range s.parts {
+		if result, err := p.apply(command); result != nil || err != nil {
+			return result, err
 		}
-		attempt := s.Attempt(fsm.IDOf(kind.Vote.GetAttempt()))
-		if ruling.Late = !Undecided(attempt); !ruling.GetLate() {
-			attempt = s.voteWithSaga(editable(attempt), kind.Vote)
-		}
-		ruling.Attempts = []*wire.Attempt{attempt}
-		ruling.Decision = s.decision(kind.Vote.GetRequest())
-	case *wire.Command_Abort:
-		open := s.openNames.under(kind.Abort.GetRequest().GetName())
-		ruling.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
-		for _, id := range open {
-			ruling.Attempts = append(ruling.Attempts, s.Attempt(id))
-		}
-		ruling.Decision = s.decision(kind.Abort.GetRequest())
-	case *wire.Command_Resolve:
-		for _, id := range kind.Resolve.GetAttempts() {
-			ruling.Attempts = append(ruling.Attempts, s.resolve(fsm.IDOf(id)))
-		}
-	case *wire.Command_Swept:
-		s.swept(kind.Swept)
-	case *wire.Command_Bind:
-		ruling.Bindings = []*wire.Binding{s.bind(kind.Bind)}
-	case *wire.Command_Unbind:
-		ruling.Objection = s.unbind(kind.Unbind.GetResource())
-	case *wire.Command_Audited:
-		s.audited(kind.Audited)
-	case *wire.Command_Failover:
-		s.failOver(kind.Failover)
-	case *wire.Command_Dismiss:
-		ruling.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
-	case *wire.Command_AddRelay:
-		ruling.Objection = s.addRelay(kind.AddRelay)
-	case *wire.Command_RemoveRelay:
-		ruling.Objection = s.removeRelay(kind.RemoveRelay)
-	default:
-		return nil, fmt.Errorf("the coordinator's command %T is %w", kind, fsm.ErrUnreadable)
 	}
-	ruling.Now = int64(s.now)
-	return &wire.Result{Ruling: ruling}, nil
+	return nil, fmt.Errorf("the coordinator's command %T is %w", command.GetKind(), fsm.ErrUnreadable)
 }
 
-func (s *State) tick(to time.Duration) {
-	s.now = max(s.now, min(to, s.now+maxTick))
-	s.abortLapsed()
-	s.decided.Expire(s.now, s.retire)
-	s.requests.Expire(s.now)
-	s.names.expire(s.now)
-	s.failures.expire(s.now)
-	s.sagas.Tick(s.sagaTerms())
-}
-
-// Now returns cluster time.
-func (s *State) Now() time.Duration { return s.now }
-
-// Commits counts the attempts that have committed.
-func (s *State) Commits() uint64 { return s.commits }
-
-// Attempt returns what is known of an attempt.
-func (s *State) Attempt(id fsm.ID) *wire.Attempt {
-	for _, place := range [...]records{s.open, s.decided, s.overdue} {
-		if record, found := place.Get(id); found {
-			return record
+// Snapshot implements fsm.Machine.
+func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
+	var frozen []iter.Seq[*chunk]
+	for _, p := range s.parts {
+		frozen = append(frozen, p.snapshot()...)
+	}
+	return func(yield func(*wire.Chunk) bool) {
+		for _, chunks := range frozen {
+			for c := range chunks {
+				if !yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}}) {
+					return
+				}
+			}
 		}
 	}
-	if id.Expired(s.now) {
-		return &wire.Attempt{Id: id.Wire(), State: wire.Attempt_FORGOTTEN}
+}
+
+// Restore implements fsm.Machine.
+func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
+	s.reset()
+	for c := range chunks {
+		if c.GetCoordinator() == nil {
+			return fmt.Errorf("a chunk of the coordinator's snapshot is %w", fsm.ErrUnreadable)
+		}
+		for _, p := range s.parts {
+			if err := p.restore(c.GetCoordinator()); err != nil {
+				return err
+			}
+		}
 	}
-	return &wire.Attempt{Id: id.Wire(), State: wire.Attempt_ABSENT}
+	return nil
 }
 
 // Lookup reads records.
 func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
-	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
-	if ruling.GetDecision() == nil {
-		ruling.Latest = s.latest(lookup.GetName())
+	answer := &wire.Ruling{Now: int64(s.now), Decision: s.requests.names.decision(lookup.GetName(), lookup.GetBody())}
+	if answer.GetDecision() == nil {
+		answer.Latest = s.latest(lookup.GetName())
 	}
 	for _, id := range lookup.GetAttempts() {
-		ruling.Attempts = append(ruling.Attempts, s.recall(fsm.IDOf(id)))
+		answer.Attempts = append(answer.Attempts, s.recall(fsm.IDOf(id)))
 	}
 	if lookup.GetOpen() {
-		for _, record := range s.open.All() {
-			ruling.Attempts = append(ruling.Attempts, record)
-		}
-		for _, record := range s.overdue.All() {
-			ruling.Attempts = append(ruling.Attempts, s.unfinishedPart(record))
-		}
+		answer.Attempts = append(answer.Attempts, s.unfinished()...)
 	}
 	if lookup.GetResources() {
-		ruling.Bindings = s.Bindings()
-		for _, binding := range ruling.GetBindings() {
-			ruling.Primaries = append(ruling.Primaries, s.Primary(binding.GetResource()))
-		}
+		s.describe(answer, !lookup.GetSkipHeuristics())
 	}
-	if lookup.GetResources() && !lookup.GetSkipHeuristics() {
-		ruling.Heuristics = first(maxListedHeuristics, values(s.heuristics))
-		ruling.MoreHeuristics = uint32(s.heuristics.Len() - len(ruling.GetHeuristics()))
-	}
-	return ruling
+	return answer
 }
 
 // Survey tells how full the coordinator is.
-func (s *State) Survey() *wire.Survey {
-	return &wire.Survey{Used: s.used(), Quota: s.charter.GetPlan().GetQuota()}
-}
-
-// What a typical record counts toward the quota.
-const (
-	attemptBytes = 512
-	auditBytes   = 320
-)
-
-func (s *State) used() int64 {
-	attempts, audits := s.open.Len()+s.decided.Len()+s.overdue.Len(), s.heuristics.Len()
-	for _, r := range s.resources {
-		audits += r.due.Len() + r.confirmed.Len()
-	}
-	return int64(attempts)*attemptBytes + int64(audits)*auditBytes + s.requests.Bytes() + s.names.bytes + s.failures.bytes + s.sagas.Bytes()
-}
-
-func (s *State) full() bool { return s.used() >= s.charter.GetPlan().GetQuota() }
+func (s *State) Survey() *wire.Survey { return &wire.Survey{Used: s.used(), Quota: s.quota()} }

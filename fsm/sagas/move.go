@@ -6,16 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decree/decree/fsm/retry"
 	"github.com/decree/decree/internal/wire"
 )
 
-const (
-	// grain is how far cluster time lags between two ticks. Added to a sleep or
-	// a time-out, it keeps that from ending early.
-	grain = 250 * time.Millisecond
-	// minRetention lets those who wait hear of the end, also between two of their calls.
-	minRetention = 5 * time.Second
-)
+// minRetention lets those who wait hear of the end, also between two of their calls.
+const minRetention = 5 * time.Second
 
 // move is one change of one saga, made on a copy of its progress.
 type move struct {
@@ -50,11 +46,6 @@ func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
 func (m *move) save() {
 	start := m.start
 	if Ended(m.SagaProgress) && !owesCallback(m.SagaProgress) {
-		if start.GetReservation() != nil {
-			old, _ := m.state.byName.Delete(start.GetName())
-			m.state.unlink(old)
-			return
-		}
 		start = outline(start)
 	}
 	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}, m.startBytes))
@@ -72,13 +63,6 @@ func outline(start *wire.SagaStart) *wire.SagaStart {
 func (m *move) step() *wire.SagaPlan_Step { return m.start.GetPlan().GetSteps()[m.Step] }
 
 func (m *move) mark() *wire.SagaProgress_Step { return m.Steps[m.Step] }
-
-func (m *move) after(d int64) int64 {
-	if d == 0 {
-		return 0
-	}
-	return int64(m.Now+grain) + d
-}
 
 // nextTurn makes any try that is under way count for nothing.
 func (m *move) nextTurn() {
@@ -118,7 +102,7 @@ func (m *move) advance() {
 	}
 	m.enter(wire.SagaProgress_FORWARD)
 	m.become(wire.SagaProgress_Step_RUNNING)
-	m.StepDeadline, m.PauseEnds = m.after(m.step().GetTimeout()), m.after(m.step().GetSleep())
+	m.StepDeadline, m.PauseEnds = retry.After(m.Now, m.step().GetTimeout()), retry.After(m.Now, m.step().GetSleep())
 	if m.step().GetAction() != nil {
 		m.try()
 	}
@@ -198,7 +182,7 @@ func (m *move) turnBack(reason string, inDoubt bool) {
 
 // refusable reports whether a refusal turns the saga back.
 func (m *move) refusable() bool {
-	if m.Phase != wire.SagaProgress_FORWARD || m.start.GetReservation() != nil {
+	if m.Phase != wire.SagaProgress_FORWARD {
 		return false
 	}
 	mayHaveRun := m.start.GetPlan().GetSteps()

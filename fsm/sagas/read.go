@@ -24,10 +24,8 @@ type Reader interface {
 	Reign() uint64
 	Turns() uint64
 	Awaits(turn uint64) bool
-	Held(name string) bool
 	Get(name string) *wire.Saga
 	TurnsAfter(number uint64) iter.Seq[Turn]
-	Reservations() []*wire.SagaAnswer_Reservation
 	List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse
 }
 
@@ -57,12 +55,6 @@ func (s *State) Turns() uint64 { return s.turns }
 func (s *State) Awaits(turn uint64) bool {
 	r, found := s.byTurn.Get(turn)
 	return found && r.live.GetProgress().GetDue()
-}
-
-// Held reports whether a reservation waits for its verdict.
-func (s *State) Held(name string) bool {
-	r, found := s.byName.Get(name)
-	return found && r.live.GetProgress().GetPhase() == wire.SagaProgress_HELD
 }
 
 // Get returns a saga, or nil.
@@ -100,26 +92,13 @@ func (s *State) TurnsAfter(number uint64) iter.Seq[Turn] {
 	}
 }
 
-// Reservations lists those whose Confirm or Cancel is not yet acknowledged.
-func (s *State) Reservations() (all []*wire.SagaAnswer_Reservation) {
-	s.byName.Ascend(api.ReservationPrefix, func(_ string, r *record) bool {
-		branch := r.live.GetStart().GetReservation()
-		if branch != nil {
-			p := r.live.GetProgress()
-			all = append(all, &wire.SagaAnswer_Reservation{Branch: branch, Started: p.GetStarted(), Told: p.GetPhase() != wire.SagaProgress_HELD})
-		}
-		return branch != nil
-	})
-	return all
-}
-
 // List returns one page.
 func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse {
 	page, lookups := &api.ListSagasResponse{Counts: map[string]uint64{}}, 0
 	for i, count := range s.counts {
 		page.Counts[states[i]] = count
 	}
-	index, limit := s.byName, int(min(pageSagas, cmp.Or(request.GetLimit(), pageSagas)))
+	index, limit := s.byName, limitOf(request)
 	if request.GetState() == api.SagaStuck {
 		index = s.stuck
 	}
@@ -136,6 +115,28 @@ func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.List
 		return page.GetNext() == ""
 	})
 	return page
+}
+
+// Merge adds to a page those of some records, held elsewhere, that belong on it.
+func Merge(page *api.ListSagasResponse, request *api.ListSagasRequest, others []*wire.Saga, now time.Duration) *api.ListSagasResponse {
+	limit, added := limitOf(request), 0
+	for _, other := range others {
+		name, state := other.GetStart().GetName(), stateOf(other.GetProgress()).String()
+		page.Counts[state]++
+		within := strings.HasPrefix(name, request.GetPrefix()) && name > request.GetAfter() && (page.GetNext() == "" || name < page.GetNext())
+		if within && added < limit && cmp.Or(request.GetState(), state) == state && len(request.GetLabel()) == 0 {
+			page.Sagas, added = append(page.Sagas, summarize(other, now)), added+1
+		}
+	}
+	slices.SortFunc(page.Sagas, func(a, b *api.Saga) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	if len(page.GetSagas()) >= limit {
+		page.Sagas, page.Next = page.Sagas[:limit], page.Sagas[limit-1].GetName()
+	}
+	return page
+}
+
+func limitOf(request *api.ListSagasRequest) int {
+	return int(min(pageSagas, cmp.Or(request.GetLimit(), pageSagas)))
 }
 
 // has reports whether a saga has all of the labels.

@@ -33,19 +33,24 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 	}
 }
 
-// Restore adds a chunk, which may be nil, to a state that began as New.
-func (s *State) Restore(chunk *wire.SagaChunk) error {
+// Restore adds a chunk, which may be nil, to a state that began as New. It returns the
+// TCC reservations, which level 1 kept among the sagas.
+func (s *State) Restore(chunk *wire.SagaChunk) (reservations []*wire.Saga, _ error) {
 	s.turns, s.reign = max(s.turns, chunk.GetTurns()), max(s.reign, chunk.GetReign())
 	for _, encoded := range chunk.GetSagas() {
 		var saga wire.Saga
 		// Dropping a field that this build does not know makes the message shorter.
 		err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, &saga)
 		if err != nil || proto.Size(&saga) != len(encoded) || !sound(&saga) {
-			return fmt.Errorf("a saga is %w", fsm.ErrUnreadable)
+			return nil, fmt.Errorf("a saga is %w", fsm.ErrUnreadable)
 		}
-		s.put(recordOf(&saga, proto.Size(saga.GetStart())))
+		if saga.GetStart().GetReservation() != nil {
+			reservations = append(reservations, &saga)
+		} else {
+			s.put(recordOf(&saga, proto.Size(saga.GetStart())))
+		}
 	}
-	return nil
+	return reservations, nil
 }
 
 func sound(saga *wire.Saga) bool {

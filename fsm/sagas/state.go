@@ -1,6 +1,5 @@
-// Package sagas is the part of the coordinator's state machine that holds sagas
-// and TCC reservations. It decides every move; a runner only makes the tries
-// that are due, and reports on them.
+// Package sagas is the part of the coordinator's state machine that holds sagas.
+// It decides every move; a runner only makes the tries that are due, and reports on them.
 //
 // Invariants:
 //   - A saga ends as T1…Tn, or as T1…Tj Cj…C1. It never ends past its pivot but completed.
@@ -22,6 +21,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/retry"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -99,23 +99,29 @@ func New() *State {
 		stuck: btree.NewMap[string, *record](0), alarms: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 
+// Check refuses a command with a value that this build does not know.
+func Check(command *wire.SagaCommand) error {
+	if start := command.GetStart(); start != nil && len(start.GetPlan().GetSteps()) == 0 {
+		return fmt.Errorf("a saga with no steps is %w", fsm.ErrUnreadable)
+	}
+	if outcome := command.GetReport().GetOutcome(); outcome < wire.SagaReport_FAILED || outcome > wire.SagaReport_WORKING {
+		return fmt.Errorf("a try's outcome %d is %w", outcome, fsm.ErrUnreadable)
+	}
+	return nil
+}
+
 // Apply runs a command. The answer is nil if there is nothing to tell.
 func (s *State) Apply(command *wire.SagaCommand, terms Terms) (*wire.SagaAnswer, error) {
+	if err := Check(command); err != nil {
+		return nil, err
+	}
 	switch kind := command.GetKind().(type) {
 	case *wire.SagaCommand_Start:
-		if len(kind.Start.GetPlan().GetSteps()) == 0 {
-			return nil, fmt.Errorf("a saga with no steps is %w", fsm.ErrUnreadable)
-		}
 		return s.start(kind.Start, terms), nil
 	case *wire.SagaCommand_Report:
-		if outcome := kind.Report.GetOutcome(); outcome < wire.SagaReport_FAILED || outcome > wire.SagaReport_WORKING {
-			return nil, fmt.Errorf("a try's outcome %d is %w", outcome, fsm.ErrUnreadable)
-		}
 		s.Report(kind.Report, terms)
 	case *wire.SagaCommand_Steer:
 		return s.steer(kind.Steer, terms)
-	case *wire.SagaCommand_Verdict:
-		s.settle(kind.Verdict, terms)
 	case *wire.SagaCommand_Reign:
 		s.reign = kind.Reign
 	default:
@@ -140,38 +146,22 @@ func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
 			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
 	}
 	if terms.Used >= terms.Quota {
-		return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL,
-			Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
+		return Full()
 	}
 	m := &move{Terms: terms, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
 	m.keep(start.GetExpires())
 	for range start.GetPlan().GetSteps() {
 		m.Steps = append(m.Steps, &wire.SagaProgress_Step{})
 	}
-	if start.GetReservation() != nil {
-		m.Phase = wire.SagaProgress_HELD
-		m.nextTurn()
-	} else {
-		m.Deadline = m.after(start.GetPlan().GetTimeout())
-		m.advance()
-	}
+	m.Deadline = retry.After(m.Now, start.GetPlan().GetTimeout())
+	m.advance()
 	m.save()
 	return nil
 }
 
-// settle gives a reservation its verdict. The first stands.
-func (s *State) settle(verdict *wire.SagaVerdict, terms Terms) {
-	if !s.Held(verdict.GetName()) {
-		return
-	}
-	r, _ := s.byName.Get(verdict.GetName())
-	m := s.move(r, terms)
-	if verdict.GetConfirm() {
-		m.advance()
-	} else {
-		m.retreat()
-	}
-	m.save()
+// Full is the answer to a start that has no room.
+func Full() *wire.SagaAnswer {
+	return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL, Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
 }
 
 // Report takes the result of a try and logs the next, unless its turn is over.

@@ -15,6 +15,11 @@ func NoSuchSaga(name string) *wire.SagaAnswer {
 		Reason: fmt.Sprintf("no saga %q is on record: it never started, or it is past its retention", name)}
 }
 
+// OutOfPlace is the answer to a request that a saga's state rules out.
+func OutOfPlace(name, objection string) *wire.SagaAnswer {
+	return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: fmt.Sprintf("saga %q %s", name, objection)}
+}
+
 // steer does what a user asked. Asked again, each action changes nothing and objects to nothing.
 func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAnswer, error) {
 	r, found := s.byName.Get(request.GetName())
@@ -39,7 +44,7 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 		return nil, fmt.Errorf("the action %d on a saga is %w", request.GetAction(), fsm.ErrUnreadable)
 	}
 	if objection != "" {
-		return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: fmt.Sprintf("saga %q %s", r.name, objection)}, nil
+		return OutOfPlace(r.name, objection), nil
 	}
 	m.save()
 	return &wire.SagaAnswer{Saga: Describe(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, terms.Now)}, nil
@@ -71,8 +76,6 @@ func (m *move) retryNow() {
 
 func (m *move) cancel() (objection string) {
 	switch {
-	case m.start.GetReservation() != nil:
-		return "is a TCC reservation, which ends as its transaction does"
 	case m.Phase == wire.SagaProgress_COMPLETED:
 		return "has completed"
 	case m.Phase != wire.SagaProgress_FORWARD:
@@ -127,9 +130,9 @@ func (m *move) pastPivot() bool {
 	return slices.ContainsFunc(m.start.GetPlan().GetSteps()[:m.Step], (*wire.SagaPlan_Step).GetPivot)
 }
 
-func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
-	switch {
-	case m.resolvedBy(request.GetNonce()):
+// ResolveObjection is empty if a request to resolve is aimed at the call that is failing.
+func ResolveObjection(saga *wire.Saga, request *api.SteerSagaRequest) string {
+	switch m := (&move{SagaProgress: saga.GetProgress(), start: saga.GetStart()}); {
 	case !m.failing():
 		return fmt.Sprintf("has no failing step to resolve; it is %s", stateOf(m.SagaProgress))
 	case request.GetStep() != "" && request.GetStep() != m.step().GetName():
@@ -138,8 +141,16 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return fmt.Sprintf("has turned back, and is at the compensation of %q, not its action", m.step().GetName())
 	case m.Phase != wire.SagaProgress_BACKWARD && request.GetCompensation():
 		return fmt.Sprintf("is at the action of %q, not its compensation", m.step().GetName())
-	case request.GetFailed() && m.start.GetReservation() != nil:
-		return "is a TCC reservation, which ends as its transaction does"
+	default:
+		return ""
+	}
+}
+
+func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
+	switch objection := ResolveObjection(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, request); {
+	case m.resolvedBy(request.GetNonce()):
+	case objection != "":
+		return objection
 	case request.GetFailed() && m.Acted:
 		return fmt.Sprintf("has heard that %q succeeded", m.step().GetName())
 	case request.GetFailed() && m.pastPivot():

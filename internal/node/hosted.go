@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
@@ -37,7 +36,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	h := &hosted{}
 	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
 		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
-	var serve func() servers
+	var serve func() route.Mux
 	raiser := membership.Raiser{Group: name, Router: m.router, Describe: m.describe, Logger: m.logger}
 	if name == route.Coordinator {
 		state := replica.NewState(upgrade.NewCoordinator())
@@ -46,10 +45,10 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 			state.View(func(s coordinator.Machine) { members, _ = s.Roster() })
 			return roster.Level(members)
 		}
-		config.Machine, serve = state, func() servers { return m.coordinate(h, state) }
+		config.Machine, serve = state, func() route.Mux { return m.coordinate(h, state) }
 	} else {
 		state := replica.NewState(shard.New())
-		config.Machine, serve = state, func() servers { return servers{transactions: kv.NewLeader(h.group, state)} }
+		config.Machine, serve = state, func() route.Mux { return route.Mux{Default: kv.NewLeader(h.group, state)} }
 		raiser.Level = func() (level uint32) {
 			state.View(func(s *shard.State) { level = s.Level() })
 			return level
@@ -62,8 +61,8 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	h.machine = config.Machine
 	h.life, h.stop = context.WithCancel(m.life)
 	all := serve()
-	all.backups = backup.NewSource(h.group)
-	h.local = route.Replica{Server: &all, Leader: h.group.Leader}
+	all.Handlers = append(all.Handlers, backup.NewSource(h.group))
+	h.local = route.Replica{Server: all, Leader: h.group.Leader}
 	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
 	raiser.Log = h.group
 	h.workers.Go(func() { raiser.Run(h.life) })
@@ -71,40 +70,24 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 }
 
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
-func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]) servers {
+func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]) route.Mux {
 	leader := txnmgr.NewLeader(h.group, state, m.logger)
 	h.workers.Go(func() {
 		leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog, m.config.FailoverWindow)
 	})
 
+	reservations := tcc.NewDeliverer(h.group, state, m.caller, m.logger)
+	h.workers.Go(func() { reservations.Run(h.life) })
+
 	sagas := saga.NewRunner(h.group, state, m.logger)
-	means := saga.Means{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
-	h.workers.Go(func() { sagas.Run(h.life, means) })
+	with := saga.Dependencies{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
+	h.workers.Go(func() { sagas.Run(h.life, with) })
 
 	relays := outbox.NewRunner(h.group, state, m.logger)
 	h.workers.Go(func() {
 		relays.Run(h.life, outbox.Means{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
 	})
-	return servers{transactions: leader, sagas: sagas, relays: relays, roster: membership.Keeper{Log: h.group, State: state}}
-}
-
-// servers share a replica's calls among them. A shard has only the first two.
-type servers struct{ transactions, backups, sagas, relays, roster route.Server }
-
-// Serve implements route.Server.
-func (s *servers) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	var special route.Server
-	switch {
-	case call.GetCut() != nil:
-		special = s.backups
-	case call.GetSaga() != nil:
-		special = s.sagas
-	case call.GetOutbox() != nil:
-		special = s.relays
-	case call.GetRoster() != nil || call.GetCommand().GetReshape().GetKind() != nil:
-		special = s.roster
-	}
-	return cmp.Or(special, s.transactions).Serve(ctx, call)
+	return route.Mux{Default: leader, Handlers: []route.Handler{reservations, sagas, relays, membership.Keeper{Log: h.group, State: state}}}
 }
 
 func (h *hosted) close() error {

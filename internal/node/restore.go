@@ -22,7 +22,7 @@ import (
 type Restored struct {
 	*wire.BackupHeader
 	Checksum string
-	coordinator.Legacy
+	coordinator.Unfinished
 	// Resources is the SQL databases that the old cluster knew.
 	Resources []*wire.Binding
 }
@@ -77,7 +77,7 @@ func inspect(file *backup.File) (*Restored, error) {
 			return nil, fmt.Errorf("%s: %w", group, err)
 		}
 	}
-	restored.Legacy, restored.Resources = coordinator.Succeed(), coordinator.Bindings()
+	restored.Unfinished, restored.Resources = coordinator.Disown(), coordinator.Bindings()
 	return restored, nil
 }
 

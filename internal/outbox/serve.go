@@ -19,6 +19,9 @@ func Call(call *wire.OutboxCall) *wire.Call {
 	return &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Outbox{Outbox: call}}
 }
 
+// Takes implements route.Handler.
+func (*Runner) Takes(call *wire.Call) bool { return call.GetOutbox() != nil }
+
 // Serve implements route.Server.
 func (r *Runner) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	select {

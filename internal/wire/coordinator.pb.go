@@ -1796,11 +1796,14 @@ type CoordinatorChunk struct {
 	Primaries  []*Primary               `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
 	Confirmed  []*Audit                 `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// From level 2: the last abort under each name that is still free.
-	Failures      []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
-	Sagas         *SagaChunk    `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
-	Relays        []*RelayPlan  `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Failures []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
+	// At level 1, the TCC reservations are among the sagas.
+	Sagas            *SagaChunk   `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
+	Reservations     []*Saga      `protobuf:"bytes,31,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	ReservationTurns uint64       `protobuf:"varint,32,opt,name=reservation_turns,json=reservationTurns,proto3" json:"reservation_turns,omitempty"`
+	Relays           []*RelayPlan `protobuf:"bytes,40,rep,name=relays,proto3" json:"relays,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CoordinatorChunk) Reset() {
@@ -1915,6 +1918,20 @@ func (x *CoordinatorChunk) GetSagas() *SagaChunk {
 		return x.Sagas
 	}
 	return nil
+}
+
+func (x *CoordinatorChunk) GetReservations() []*Saga {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetReservationTurns() uint64 {
+	if x != nil {
+		return x.ReservationTurns
+	}
+	return 0
 }
 
 func (x *CoordinatorChunk) GetRelays() []*RelayPlan {
@@ -2145,7 +2162,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb4\x06\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x98\a\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2161,7 +2178,9 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tconfirmed\x18\n" +
 	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x123\n" +
 	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12,\n" +
-	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x12.\n" +
+	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
+	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
+	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
 	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\x91\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
@@ -2218,9 +2237,10 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Decision)(nil),                // 31: decree.wire.Decision
 	(*RequestRecord)(nil),           // 32: decree.wire.RequestRecord
 	(*SagaChunk)(nil),               // 33: decree.wire.SagaChunk
-	(*RelayPlan)(nil),               // 34: decree.wire.RelayPlan
-	(*Charter)(nil),                 // 35: decree.wire.Charter
-	(*Roster)(nil),                  // 36: decree.wire.Roster
+	(*Saga)(nil),                    // 34: decree.wire.Saga
+	(*RelayPlan)(nil),               // 35: decree.wire.RelayPlan
+	(*Charter)(nil),                 // 36: decree.wire.Charter
+	(*Roster)(nil),                  // 37: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	25, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
@@ -2271,14 +2291,15 @@ var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	16, // 45: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
 	22, // 46: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
 	33, // 47: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	34, // 48: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	35, // 49: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
-	36, // 50: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	34, // 48: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
+	35, // 49: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	36, // 50: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	37, // 51: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -13,6 +14,9 @@ import (
 
 // Sagas returns the sagas, to be read.
 func (s *State) Sagas() sagas.Reader { return s.sagas }
+
+// Reservations returns the sagas too, among which this level keeps them.
+func (s *State) Reservations() reservations.Reader { return s.sagas }
 
 // Verdict presumes that a branch with no record has aborted.
 func (s *State) Verdict(participant string, branch fsm.BranchID) coordinator.Verdict {

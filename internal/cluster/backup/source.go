@@ -45,6 +45,9 @@ func NewSource(group *replica.Group) *Source {
 	return &Source{group: group, frozen: map[uint64]*frozen{}, seen: map[uint64]bool{}}
 }
 
+// Takes implements route.Handler.
+func (*Source) Takes(call *wire.Call) bool { return call.GetCut() != nil }
+
 // Serve implements route.Server.
 func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	cut := call.GetCut()

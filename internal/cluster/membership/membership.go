@@ -25,6 +25,11 @@ type Keeper struct {
 	State *replica.State[coordinator.Machine]
 }
 
+// Takes implements route.Handler.
+func (Keeper) Takes(call *wire.Call) bool {
+	return call.GetRoster() != nil || call.GetCommand().GetReshape().GetKind() != nil
+}
+
 // Serve implements route.Server.
 func (k Keeper) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	if call.GetCommand().GetReshape().GetKind() != nil {

@@ -11,6 +11,28 @@ type Server interface {
 	Serve(context.Context, *wire.Call) (*wire.Result, error)
 }
 
+// Handler is a Server for some of a group's calls.
+type Handler interface {
+	Server
+	Takes(*wire.Call) bool
+}
+
+// Mux gives each call to the first handler that takes it, or else to Default.
+type Mux struct {
+	Handlers []Handler
+	Default  Server
+}
+
+// Serve implements Server.
+func (m Mux) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	for _, handler := range m.Handlers {
+		if handler.Takes(call) {
+			return handler.Serve(ctx, call)
+		}
+	}
+	return m.Default.Serve(ctx, call)
+}
+
 // Replica is one of this node's replicas.
 type Replica struct {
 	Server

@@ -24,6 +24,7 @@ import (
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/definition"
+	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
@@ -90,7 +91,7 @@ func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) 
 	}
 	call := sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
 	call.Wait = waitFor(ctx, request.GetWait())
-	answer, err := saga.Ask(ctx, s.Router, call)
+	answer, err := dispatch.Ask(ctx, s.Router, call)
 	switch objection := answer.GetObjection(); {
 	case err != nil:
 		return &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}, nil
@@ -126,7 +127,7 @@ func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*ap
 		return nil, err
 	}
 	defer done()
-	answer, err := saga.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
+	answer, err := dispatch.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -166,7 +167,7 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 	}
 	deadline, _ := ctx.Deadline()
 	for {
-		answer, err := saga.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
+		answer, err := dispatch.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
 		if err != nil {
 			return nil, unsettled(err)
 		}
@@ -210,7 +211,7 @@ func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) 
 	if len(labels) > 0 && s.Router.Level() < fsm.Level2 {
 		return nil, s.tooEarly(ctx, "a search by labels")
 	}
-	answer, err := saga.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
+	answer, err := dispatch.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
 	if err != nil {
 		return nil, unavailable(err)
 	}

@@ -115,7 +115,7 @@ func (n Node) recall(ctx context.Context, list *api.ListTransactionsResponse) (g
 	}
 	listed := func(t *api.Transaction) bool { return slices.Contains(t.GetInDoubt(), tcc.Name) }
 	if slices.Contains(groups, route.Coordinator) && !slices.ContainsFunc(list.GetTransactions(), listed) {
-		n.view(func(s coordinator.Machine) { prepared[tcc.Name] = tcc.Branches(s.Sagas().Reservations()) })
+		n.view(func(s coordinator.Machine) { prepared[tcc.Name] = tcc.Branches(s.Reservations().Reservations()) })
 	}
 	n.Service.Recall(ctx, list, prepared, func(lookup *wire.Lookup) (ruling *wire.Ruling) {
 		n.view(func(s coordinator.Machine) { ruling = s.Lookup(lookup) })

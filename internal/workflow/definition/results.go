@@ -73,9 +73,6 @@ func (r *Results) NeverCalled() bool {
 
 func (r *Results) call(task *wire.SagaPlan_Task, find lookup) (request callout.Request, err error) {
 	request = callout.Request{URL: task.GetUrl(), Body: task.GetBody(), Method: task.GetMethod()}
-	if r.saga.GetStart().GetReservation() != nil {
-		return request, nil
-	}
 	if request.URL, err = fill(task.GetUrl(), asText(r.find), inURL); len(request.URL) > api.MaxURLBytes {
 		err = errLongURL
 	}

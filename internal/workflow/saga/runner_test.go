@@ -18,6 +18,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
+	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/sagatest"
@@ -40,7 +41,7 @@ func startMany(t *testing.T, c *sagatest.Coordinator, prefix string, count int, 
 			if wait {
 				call.Wait = int64(clustertest.Patience)
 			}
-			answer, err := saga.Ask(ctx, c.Router, call)
+			answer, err := dispatch.Ask(ctx, c.Router, call)
 			state.Store(answer.GetSaga().GetState())
 			return err
 		})

@@ -23,13 +23,9 @@ import (
 func taskOf(saga *wire.Saga) (*wire.SagaPlan_Task, api.CallOp) {
 	plan, p := saga.GetStart().GetPlan(), saga.GetProgress()
 	step, back := plan.GetSteps()[p.GetStep()], p.GetPhase() == wire.SagaProgress_BACKWARD
-	switch reservation := saga.GetStart().GetReservation() != nil; {
+	switch {
 	case sagas.Ended(p):
 		return &wire.SagaPlan_Task{Url: plan.GetCallback()}, api.OpCallback
-	case reservation && back:
-		return step.GetCompensation(), api.OpCancel
-	case reservation:
-		return step.GetAction(), api.OpConfirm
 	case back:
 		return step.GetCompensation(), api.OpCompensate
 	default:
@@ -37,15 +33,10 @@ func taskOf(saga *wire.Saga) (*wire.SagaPlan_Task, api.CallOp) {
 	}
 }
 
-// BranchOf is the branch_id under which services know a reservation.
-func BranchOf(reservation *wire.BranchId) string {
-	return fmt.Sprintf("%016x", reservation.GetNumber())
-}
-
 // try returns nil if the log has the try's result already.
-func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
+func (t *term) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	start, p := saga.GetStart(), saga.GetProgress()
-	now := g.now()
+	now := t.now()
 	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
 	defer cancel()
 	task, op := taskOf(saga)
@@ -53,7 +44,7 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 		return callout.Success(nil) // the compensation may lack the same reference, and would be stuck
 	}
 	if task.GetUrl() == "" {
-		return g.transact(ctx, saga, task)
+		return t.transact(ctx, saga, task)
 	}
 	results := definition.ResultsOf(saga)
 	request, err := results.Call(task)
@@ -72,7 +63,7 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 		step := start.GetPlan().GetSteps()[p.GetStep()]
 		request.RefuseOn, request.FinalOn = step.GetRefuseOn(), step.GetFinalOn()
 	case api.OpCallback:
-		release, err := g.admitCallback(ctx, p)
+		release, err := t.admitCallback(ctx, p)
 		if err != nil {
 			return callout.Failure(wire.SagaReport_FAILED, "other large callbacks have kept it waiting")
 		}
@@ -82,11 +73,9 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 			return callout.Failure(wire.SagaReport_FAILED, err.Error())
 		}
 		request.Branch, request.Body = "00", string(body)
-	case api.OpConfirm, api.OpCancel:
-		request.Branch = BranchOf(start.GetReservation())
 	default:
 	}
-	report := g.Caller.Call(ctx, request)
+	report := t.Caller.Call(ctx, request)
 	if op != api.OpAction {
 		report.Result = "" // nothing can refer to it
 	}
@@ -97,16 +86,16 @@ func (g *reign) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 const callbackBytes = 32 << 20
 
 // admitCallback lets a callback pass at once if it is no larger than any payload.
-func (g *reign) admitCallback(ctx context.Context, p *wire.SagaProgress) (release func(), _ error) {
+func (t *term) admitCallback(ctx context.Context, p *wire.SagaProgress) (release func(), _ error) {
 	size := int64(proto.Size(p))
 	if size <= api.MaxPayloadBytes {
 		return func() {}, nil
 	}
-	return func() { g.callbacks.Release(size) }, g.callbacks.Acquire(ctx, size)
+	return func() { t.callbacks.Release(size) }, t.callbacks.Acquire(ctx, size)
 }
 
-func (g *reign) now() (now time.Duration) {
-	g.state.View(func(s coordinator.Machine) { now = s.Now() })
+func (t *term) now() (now time.Duration) {
+	t.State.View(func(s coordinator.Machine) { now = s.Now() })
 	return now
 }
 
@@ -126,21 +115,21 @@ func patience(saga *wire.Saga, now time.Duration) time.Duration {
 	return limit
 }
 
-func (g *reign) plan(saga *wire.Saga, task *wire.SagaPlan_Task) (*kv.Plan, error) {
+func (t *term) plan(saga *wire.Saga, task *wire.SagaPlan_Task) (*kv.Plan, error) {
 	operations, err := definition.ResultsOf(saga).Operations(task)
 	if err != nil {
 		return nil, err
 	}
-	return g.Store.Plan(operations, 0)
+	return t.Store.Plan(operations, 0)
 }
 
 // transact runs a step on the shards. The entry that commits it also reports it.
-func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
-	plan, err := g.plan(saga, task)
+func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
+	plan, err := t.plan(saga, task)
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}
-	if err := g.Clock.Wait(ctx); err != nil {
+	if err := t.Clock.Wait(ctx); err != nil {
 		return callout.Failure(wire.SagaReport_FAILED, err.Error())
 	}
 	var reads []byte
@@ -152,8 +141,8 @@ func (g *reign) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPl
 		return refusal
 	}
 	deadline, _ := ctx.Deadline()
-	result := g.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
-		ID: g.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
+	result := t.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
+		ID: t.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
 		Step: func() *wire.SagaReport {
 			report := callout.Success(reads)
 			report.Turn = saga.GetProgress().GetTurn()

@@ -23,7 +23,7 @@ func TestAnActionThatCouldNotBeSentNeedsNoCompensation(t *testing.T) {
 	defer service.Close()
 	caller, err := callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
 	clustertest.Must(t, err)
-	g := newReign(t.Context(), NewRunner(nil, replica.NewState[coordinator.Machine](coordinator.New()), slog.New(slog.DiscardHandler)), Means{Caller: caller})
+	g := NewRunner(nil, replica.NewState[coordinator.Machine](coordinator.New()), slog.New(slog.DiscardHandler)).newTerm(t.Context(), Dependencies{Caller: caller})
 
 	const inBoth = `action: "URL/${charge.id}", compensate: "URL/${charge.id}"`
 	for name, c := range map[string]struct {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/saga"
+	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
@@ -59,12 +61,13 @@ func (c *Coordinator) open() error {
 	if c.Group, err = replica.Open(c.config); err != nil {
 		return err
 	}
-	runner := saga.NewRunner(c.Group, state, c.config.Logger)
-	c.local[route.Coordinator] = route.Replica{Server: runner, Leader: c.Group.Leader}
+	runner, deliverer := saga.NewRunner(c.Group, state, c.config.Logger), tcc.NewDeliverer(c.Group, state, c.Caller, c.config.Logger)
+	c.local[route.Coordinator] = route.Replica{Server: route.Mux{Handlers: []route.Handler{deliverer}, Default: runner}, Leader: c.Group.Leader}
 	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() { runner.Run(ctx, saga.Means{Caller: c.Caller}); close(stopped) }()
-	c.stop = func() error { cancel(); <-stopped; return errors.Join(c.Group.Close(), disk.Close()) }
+	var workers sync.WaitGroup
+	workers.Go(func() { runner.Run(ctx, saga.Dependencies{Caller: c.Caller}) })
+	workers.Go(func() { deliverer.Run(ctx) })
+	c.stop = func() error { cancel(); workers.Wait(); return errors.Join(c.Group.Close(), disk.Close()) }
 	return nil
 }
 

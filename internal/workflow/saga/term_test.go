@@ -9,7 +9,7 @@ import (
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
 	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: kv.Slots / 2}}}, nil)
-	g, lanes := newReign(t.Context(), nil, Means{Store: store}), map[string]bool{}
+	g, lanes := &term{Dependencies: Dependencies{Store: store}}, map[string]bool{}
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}
 		lane := g.laneOf(&wire.Saga{Start: &wire.SagaStart{Name: string(key), Plan: &wire.SagaPlan{Steps: []*wire.SagaPlan_Step{step}}}})

@@ -9,9 +9,9 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// Legacy is what a backup shows as under way outside the cluster. The old cluster
+// Unfinished is what a backup shows as under way outside the cluster. The old cluster
 // may have gone on with it, so the new one leaves it to the operator.
-type Legacy struct {
+type Unfinished struct {
 	// Commits are branches that may still be prepared in SQL databases.
 	Commits []*wire.Audit
 	// Sagas are held until somebody steers them.
@@ -20,23 +20,24 @@ type Legacy struct {
 	Reservations []*wire.SagaStart
 }
 
-// Succeed makes the state from a backup fit for a new cluster to start from.
-func (s *State) Succeed() (legacy Legacy) {
-	if roster.Level(s.roster) == fsm.Level1 {
+// Disown makes the state from a backup fit for a new cluster to start from.
+func (s *State) Disown() (left Unfinished) {
+	if roster.Level(s.cluster.roster) == fsm.Level1 {
 		s.adoptCommits()
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.resources)) {
-		for audit := range values(s.resources[name].due) {
+	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
+		for audit := range values(s.byName[name].due) {
 			if audit.GetCommit() {
-				legacy.Commits = append(legacy.Commits, audit)
+				left.Commits = append(left.Commits, audit)
 			}
 		}
 		// The new cluster's branches have ids of their own.
-		delete(s.resources, name)
+		delete(s.byName, name)
 		s.resource(name)
 	}
-	legacy.Sagas, legacy.Reservations = s.sagas.Succeed(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
-	// With no record, recovery rolls their branches on the shards back, and no name is used up.
+	left.Sagas = s.sagas.machine.HoldAll()
+	left.Reservations = s.tcc.machine.DropUndecided(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
+	// With no record, recovery rolls their branches on the shards back, and no name is consumed.
 	s.open, s.openNames = fsm.NewMemory[fsm.ID, *wire.Attempt](), newOpenNames()
-	return legacy
+	return left
 }

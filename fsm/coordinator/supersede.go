@@ -9,10 +9,6 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// failureShare is the part of the quota, as its inverse, past which the oldest failures are dropped.
-// They only explain, so a storm of them must not crowd out work.
-const failureShare = 16
-
 // openNames indexes the open attempts that have a name.
 type openNames struct{ *btree.BTreeG[openName] }
 
@@ -52,42 +48,24 @@ func (o openNames) under(name string) (ids []fsm.ID) {
 
 // supersede aborts the open attempts under a name that is used up. They can no
 // longer commit, and would otherwise keep their locks until their time-outs.
-func (s *State) supersede(name string) {
-	used := s.names.get(name)
+func (a *attempts) supersede(name string) {
+	used := a.requests.names.get(name)
 	if used == nil {
 		return
 	}
-	for _, id := range s.openNames.under(name) {
-		attempt := editable(s.Attempt(id))
+	for _, id := range a.openNames.under(name) {
+		attempt := editable(a.Attempt(id))
 		attempt.SupersededBy = used.GetDecision()
-		s.planAudits(s.seal(attempt, superseded), name)
+		a.resources.planAudits(a.seal(attempt, superseded), name)
 	}
-}
-
-// noteFailure remembers why an attempt aborted and left its name free. The attempt's own record is soon gone.
-func (s *State) noteFailure(name string, attempt *wire.Attempt) {
-	if name == "" || attempt.GetSupersededBy() != nil || s.names.get(name) != nil {
-		return
-	}
-	s.failures.remove(name)
-	s.failures.add(&wire.NameRecord{Name: name, Expires: int64(s.now) + s.charter.GetPlan().GetNameRetention(),
-		Decision: &wire.Decision{Attempt: attempt.GetId(), Refusal: attempt.GetRefusal()}})
-	for s.failures.bytes > s.charter.GetPlan().GetQuota()/failureShare {
-		oldest, _ := s.failures.byExpiry.First()
-		s.failures.remove(oldest.GetName())
-	}
-}
-
-func failureBytes(record *wire.NameRecord) int {
-	return nameBytes(record) + len(record.GetDecision().GetRefusal().GetReason())
 }
 
 // latest returns an open attempt under a free name, or else the last that aborted, or nil.
-func (s *State) latest(name string) *wire.Attempt {
-	if open := s.openNames.under(name); len(open) > 0 {
-		return s.Attempt(open[len(open)-1])
+func (a *attempts) latest(name string) *wire.Attempt {
+	if open := a.openNames.under(name); len(open) > 0 {
+		return a.Attempt(open[len(open)-1])
 	}
-	if failure := s.failures.get(name).GetDecision(); failure != nil {
+	if failure := a.requests.failures.get(name).GetDecision(); failure != nil {
 		return &wire.Attempt{Id: failure.GetAttempt(), State: wire.Attempt_ABORTED, Refusal: failure.GetRefusal(), Name: name}
 	}
 	return nil

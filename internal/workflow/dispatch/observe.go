@@ -1,4 +1,4 @@
-package saga
+package dispatch
 
 import (
 	"context"
@@ -12,13 +12,12 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// observedTry is try, counted, and in the trace that the saga was started in.
-func (g *reign) observedTry(saga *wire.Saga) *wire.SagaReport {
-	_, op := taskOf(saga)
-	ctx, span := spanOf(g.ctx, saga, op)
+// Observe makes a try, counted, and in the trace that its record was started in. No report means success.
+func Observe(ctx context.Context, saga *wire.Saga, op api.CallOp, try func(context.Context) *wire.SagaReport) *wire.SagaReport {
+	ctx, span := spanOf(ctx, saga, op)
 	defer span.End()
 	start, result := time.Now(), wire.SagaReport_DONE
-	report := g.try(ctx, saga)
+	report := try(ctx)
 	if report != nil {
 		result = report.GetOutcome()
 	}

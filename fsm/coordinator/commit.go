@@ -1,0 +1,141 @@
+package coordinator
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// MaxBranches bounds an attempt's record, which each vote copies.
+const MaxBranches = 1024
+
+// applyVote counts votes only while their attempt is undecided, so an outcome never changes.
+func (a *attempts) applyVote(command *wire.Vote) *wire.Ruling {
+	attempt := a.Attempt(fsm.IDOf(command.GetAttempt()))
+	late := !Undecided(attempt)
+	switch {
+	case late:
+	case command.GetSaga() != nil:
+		attempt = a.voteOnStep(editable(attempt), command)
+	default:
+		attempt = a.vote(editable(attempt), command)
+	}
+	return &wire.Ruling{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: a.requests.decision(command.GetRequest())}
+}
+
+// vote applies the commit rule: every member of the closed set has voted, and no branch has refused.
+func (a *attempts) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
+	if attempt.GetState() == wire.Attempt_ABSENT && command.GetRequest() == nil {
+		return a.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_no_record, Reason: "no such transaction has begun"})
+	}
+	if len(command.GetBallots()) > MaxBranches {
+		return a.conclude(attempt, command.GetRequest(), tooManyBranches())
+	}
+	misplaced := a.resources.misplaced(attempt, command.GetBallots())
+	switch refused := count(attempt, command); {
+	case misplaced != nil:
+		return a.conclude(withoutXids(attempt), command.GetRequest(), misplaced)
+	case refused:
+		return a.conclude(attempt, command.GetRequest(), command.GetRefusal())
+	case len(attempt.GetBallots()) > MaxBranches:
+		return a.conclude(attempt, command.GetRequest(), tooManyBranches())
+	case attempt.GetClosed() && !slices.ContainsFunc(attempt.GetBallots(), awaited):
+		return a.conclude(attempt, command.GetRequest(), nil)
+	case command.GetRequest() != nil:
+		// Its request is not stored, so no later entry could decide it safely.
+		return a.conclude(attempt, command.GetRequest(), &wire.Refusal{
+			Cause: api.Cause_abandoned, Reason: "the driver did not bring every vote"})
+	}
+	a.open.Set(fsm.IDOf(attempt.GetId()), attempt)
+	return attempt
+}
+
+// conclude decides an attempt: it commits unless there is a refusal, or its
+// request is decided or dead. This is the commit point.
+func (a *attempts) conclude(attempt *wire.Attempt, request *wire.Request, refusal *wire.Refusal) *wire.Attempt {
+	if request == nil {
+		request = &wire.Request{Name: attempt.GetName()}
+	}
+	switch earlier := a.requests.decision(request); {
+	case earlier != nil:
+		attempt.SupersededBy, refusal = earlier, superseded
+	case request.GetId() != nil && fsm.IDOf(request.GetId()).Expired(a.now):
+		refusal = &wire.Refusal{Cause: api.Cause_timed_out, Reason: "the request has expired"}
+	case request.GetName() != "" && attempt.GetName() == "" && a.full():
+		// An open attempt had its room granted at Begin.
+		refusal = a.fullRefusal()
+	case refusal == nil || EndsRequest(refusal.GetCause()):
+		a.requests.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal})
+	}
+	a.resources.planAudits(a.seal(attempt, refusal), request.GetName())
+	a.supersede(request.GetName())
+	a.requests.noteFailure(request.GetName(), attempt)
+	return attempt
+}
+
+var superseded = &wire.Refusal{Cause: api.Cause_cancelled, Reason: "another attempt decided the request"}
+
+// seal stores an attempt's outcome.
+func (a *attempts) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Attempt {
+	attempt.State, attempt.Refusal = wire.Attempt_ABORTED, refusal
+	if refusal == nil {
+		a.commits++
+		attempt.State, attempt.Sequence = wire.Attempt_COMMITTED, a.commits
+	}
+	id := fsm.IDOf(attempt.GetId())
+	a.open.Delete(id)
+	a.openNames.remove(attempt)
+	a.decided.Set(id, attempt)
+	return attempt
+}
+
+// count records the votes and the set, where none stands yet. It reports
+// whether it recorded a refusal.
+func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
+	closing := command.GetClose() && !attempt.GetClosed()
+	attempt.Closed = attempt.GetClosed() || closing
+	for _, cast := range command.GetBallots() {
+		ballot := findBallot(attempt, cast.GetParticipant(), cast.GetNumber())
+		if ballot == nil {
+			ballot = &wire.Ballot{Participant: cast.GetParticipant(), Number: cast.GetNumber()}
+			attempt.Ballots = append(attempt.Ballots, ballot)
+		}
+		ballot.Member = ballot.GetMember() || closing && cast.GetMember()
+		if ballot.GetVote() == wire.Ballot_NONE {
+			ballot.Vote, ballot.Xid, ballot.Position = cast.GetVote(), cast.GetXid(), cast.GetPosition()
+			refused = refused || cast.GetVote() == wire.Ballot_REFUSED
+		}
+	}
+	return refused
+}
+
+func awaited(ballot *wire.Ballot) bool {
+	return ballot.GetMember() && ballot.GetVote() == wire.Ballot_NONE
+}
+
+func tooManyBranches() *wire.Refusal {
+	return &wire.Refusal{Cause: api.Cause_too_large, Reason: fmt.Sprintf(
+		"the transaction has more than the limit of %d branches", MaxBranches)}
+}
+
+func findBallot(attempt *wire.Attempt, participant string, number uint64) *wire.Ballot {
+	for _, ballot := range attempt.GetBallots() {
+		if ballot.GetNumber() == number && ballot.GetParticipant() == participant {
+			return ballot
+		}
+	}
+	return nil
+}
+
+func checkVotes(command *wire.Vote) error {
+	for _, ballot := range command.GetBallots() {
+		vote := ballot.GetVote()
+		if vote < wire.Ballot_NONE || vote > wire.Ballot_REFUSED || vote == wire.Ballot_REFUSED && command.GetRefusal() == nil {
+			return fmt.Errorf("vote %d is %w", vote, fsm.ErrUnreadable)
+		}
+	}
+	return nil
+}

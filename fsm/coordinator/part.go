@@ -1,0 +1,92 @@
+package coordinator
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// part is one kind of state, with the commands that change it.
+type part interface {
+	// apply returns neither a result nor an error for a command that is not the part's.
+	apply(*wire.Command) (*wire.Result, error)
+	// tick acts on a step of cluster time.
+	tick()
+	// bytes is what the part counts toward the quota. It must be the same on every replica.
+	bytes() int64
+	// snapshot freezes the part before it returns. The chunks are read while later commands apply.
+	snapshot() []iter.Seq[*chunk]
+	// restore is shown every chunk, and takes the fields that are the part's.
+	restore(*chunk) error
+}
+
+type chunk = wire.CoordinatorChunk
+
+// common is what every part embeds. It also has the methods of a part with no commands, timers or size.
+type common struct {
+	now     time.Duration
+	charter *wire.Charter
+	parts   []part
+}
+
+func (*common) apply(*wire.Command) (*wire.Result, error) { return nil, nil }
+func (*common) tick()                                     {}
+func (*common) bytes() int64                              { return 0 }
+
+// Now returns cluster time.
+func (c *common) Now() time.Duration { return c.now }
+
+func (c *common) answer(answer *wire.Ruling) (*wire.Result, error) {
+	answer.Now = int64(c.now)
+	return &wire.Result{Ruling: answer}, nil
+}
+
+func (c *common) retention() time.Duration {
+	return time.Duration(c.charter.GetPlan().GetNameRetention())
+}
+
+func (c *common) quota() int64 { return c.charter.GetPlan().GetQuota() }
+
+func (c *common) used() (bytes int64) {
+	for _, p := range c.parts {
+		bytes += p.bytes()
+	}
+	return bytes
+}
+
+func (c *common) full() bool { return c.used() >= c.quota() }
+
+func (c *common) fullRefusal() *wire.Refusal {
+	return &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
+		"the coordinator is full: it holds %d of its quota of %d bytes", c.used(), c.quota())}
+}
+
+func oneChunk(c *chunk) iter.Seq[*chunk] { return slices.Values([]*chunk{c}) }
+
+// chunksOf puts each batch of records into a chunk.
+func chunksOf[T any](batches iter.Seq[T], wrap func(T) *chunk) iter.Seq[*chunk] {
+	return func(yield func(*chunk) bool) {
+		for batch := range batches {
+			if !yield(wrap(batch)) {
+				return
+			}
+		}
+	}
+}
+
+func values[K fsm.Expiring[K], V any](memories ...fsm.Memory[K, V]) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for _, memory := range memories {
+			for _, value := range memory.All() {
+				if !yield(value) {
+					return
+				}
+			}
+		}
+	}
+}

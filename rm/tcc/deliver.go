@@ -1,0 +1,124 @@
+package tcc
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/reservations"
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/dispatch"
+)
+
+// Deliverer logs reservations and their verdicts, and delivers each Confirm or
+// Cancel until its service acknowledges it, while its replica leads the coordinator.
+type Deliverer struct {
+	log    replica.Log
+	state  *replica.State[coordinator.Machine]
+	caller *callout.Caller
+	logger *slog.Logger
+	term   atomic.Pointer[dispatch.Term] // nil while it does not lead
+}
+
+// NewDeliverer returns the deliverer for a replica.
+func NewDeliverer(log replica.Log, state *replica.State[coordinator.Machine], caller *callout.Caller, logger *slog.Logger) *Deliverer {
+	return &Deliverer{log: log, state: state, caller: caller, logger: logger}
+}
+
+// Run delivers whenever the replica leads, until the context ends. A state that is behind
+// can only make it repeat a call, since a verdict never changes.
+func (d *Deliverer) Run(ctx context.Context) {
+	replica.WhileLeading(ctx, d.log, func(ctx context.Context) {
+		term := &dispatch.Term{Log: d.log, State: d.state, Context: ctx}
+		lanes := dispatch.NewLanes(ctx, d.caller.Calls(), func(r *wire.Saga) { d.deliver(term, r) })
+		defer lanes.Wait()
+		d.term.Store(term)
+		defer d.term.Store(nil)
+		term.Follow(func(s coordinator.Machine, place uint64) iter.Seq[sagas.Turn] {
+			return s.Reservations().TurnsAfter(place)
+		},
+			func(turn sagas.Turn) {
+				if turn.Due.GetStart().GetReservation() != nil { // level 1 shows the sagas too
+					lanes.Add(callout.Service(requestOf(turn.Due).URL), turn.Due)
+				}
+			})
+	})
+}
+
+func requestOf(r *wire.Saga) callout.Request {
+	start := r.GetStart()
+	task, op := start.GetPlan().GetSteps()[0].GetAction(), api.OpConfirm
+	if r.GetProgress().GetPhase() == wire.SagaProgress_BACKWARD {
+		task, op = start.GetPlan().GetSteps()[0].GetCompensation(), api.OpCancel
+	}
+	return callout.Request{URL: task.GetUrl(), Body: task.GetBody(), GID: start.GetId(), Branch: branchOf(start.GetReservation()), Op: op}
+}
+
+func (d *Deliverer) deliver(term *dispatch.Term, r *wire.Saga) {
+	var wanted bool
+	if d.state.View(func(s coordinator.Machine) { wanted = s.Reservations().Awaits(r.GetProgress().GetTurn()) }); !wanted {
+		return
+	}
+	request := requestOf(r)
+	report := dispatch.Observe(term.Context, r, request.Op, func(ctx context.Context) *wire.SagaReport {
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(r.GetStart().GetPlan().GetRetry().GetCallTimeout()))
+		defer cancel()
+		return d.caller.Call(ctx, request)
+	})
+	if report.Result = ""; term.Report(r, report) {
+		d.logger.Warn("a saga keeps failing; see decree saga show", "saga", r.GetStart().GetName(), "error", report.GetError())
+	}
+	term.Release(r.GetStart().GetName()) // a commit waits for one try at most
+}
+
+// Takes implements route.Handler.
+func (*Deliverer) Takes(call *wire.Call) bool {
+	c := call.GetSaga()
+	return c.GetReservations() || c.GetCommand().GetVerdict() != nil || c.GetCommand().GetStart().GetReservation() != nil ||
+		strings.HasPrefix(c.GetGet(), api.ReservationPrefix)
+}
+
+// Serve implements route.Server.
+func (d *Deliverer) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	term := d.term.Load()
+	if term == nil {
+		return nil, replica.ErrNotLeader
+	}
+	answer, err := serve(ctx, term, call.GetSaga())
+	return &wire.Result{Saga: answer}, err
+}
+
+func serve(ctx context.Context, term *dispatch.Term, call *wire.SagaCall) (*wire.SagaAnswer, error) {
+	command, wait := call.GetCommand(), time.Duration(call.GetWait())
+	if command.GetStart() != nil {
+		return term.Propose(ctx, command)
+	}
+	if name := command.GetVerdict().GetName(); name != "" {
+		// A verdict that is sent again logs nothing and waits for nothing.
+		var r *wire.Saga
+		if term.State.View(func(s coordinator.Machine) { r = s.Reservations().Get(name) }); r != nil && !reservations.Undecided(r) {
+			return term.Await(ctx, name, 0)
+		}
+		if _, err := term.Propose(ctx, command); err != nil {
+			return nil, err
+		}
+		return term.Await(ctx, name, wait)
+	}
+	if err := term.Log.Confirm(ctx); err != nil {
+		return nil, err
+	}
+	if !call.GetReservations() {
+		return term.Await(ctx, call.GetGet(), wait)
+	}
+	answer := &wire.SagaAnswer{}
+	term.State.View(func(s coordinator.Machine) { answer.Reservations = s.Reservations().Reservations() })
+	return answer, nil
+}
