@@ -23,8 +23,9 @@ func (a *app) abort() *cobra.Command {
 		Short: "Abort an open transaction, and free its locks",
 		Long: `Abort an open transaction, and free its locks. decree txns lists names and ids.
 
-By name, everything open under it aborts, and the name is used up: nothing commits under it later.
-By id, that transaction aborts, and its name stays free for another try.
+NAME is an idempotency key. Everything open under it aborts, and the key is consumed:
+nothing commits under it later. By ID, only that transaction aborts, and its key
+stays unused, so the application can retry.
 
 The exit status is 0 if it is aborted, and 1 if it had committed.`,
 		Example: "  decree abort order-17\n  decree abort --reason 'its owner hangs' 0-1b2e3f5a80-5c1d0e9f7a3b4c6d8e2f1a0b.6fc23ac00",

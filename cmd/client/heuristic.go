@@ -15,7 +15,7 @@ const exampleID = "0-2540be400-8f3c0e6b5a1d47c2905e7ab1"
 func (a *app) heuristic() *cobra.Command {
 	dismiss := a.chore(&cobra.Command{
 		Use:     "dismiss ID",
-		Short:   "Drop a heuristic outcome from decree txns, once the data is mended",
+		Short:   "Drop a heuristic outcome from decree txns, once the data is fixed",
 		Example: "  decree heuristic dismiss " + exampleID,
 	}, func(ctx context.Context, c *client.Client, args []string) error {
 		return c.DismissHeuristics(ctx, args[0])

@@ -83,7 +83,7 @@ func (a *app) command() *cobra.Command {
 		Long: `Commit transactions on a Decree cluster, and see how it is doing.
 
 Exit status: 0 committed or done, 1 error, 2 usage, 3 aborted, 4 unknown.
-After "unknown", run the same command again with the name that it printed.`,
+After "unknown", run the same command again with --name and the idempotency key that it printed.`,
 		Example: `  decree put alice 100
   decree txn --name order-17 'add alice -30 min 0' 'add bob 30'
   decree get alice bob

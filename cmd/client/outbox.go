@@ -114,7 +114,7 @@ func (p *printer) relays(relays []*api.Relay) {
 }
 
 func (a *app) outboxRetry() *cobra.Command {
-	return &cobra.Command{Use: "retry NAME [EVENT]", Short: "Make the next try of a failing event now, or of all",
+	return &cobra.Command{Use: "retry NAME [EVENT]", Short: "Retry a failing event now, or all of them",
 		Example: "  decree outbox retry orders", Args: arguments(1, 2),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			count, err := c.RetryEvents(ctx, args[0], append(args, "")[1])

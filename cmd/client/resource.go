@@ -16,8 +16,8 @@ import (
 func (a *app) doctor() *cobra.Command {
 	return &cobra.Command{
 		Use:     "doctor",
-		Short:   "Check each SQL resource and relay from each node, and say how to mend it",
-		Long:    "Check each SQL resource and relay from each node, and say how to mend it. The exit status is 0 only if all is well.",
+		Short:   "Check each SQL resource and relay from each node, and say how to fix it",
+		Long:    "Check each SQL resource and relay from each node, and say how to fix it. The exit status is 0 only if all is well.",
 		Example: "  decree doctor",
 		Args:    arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {

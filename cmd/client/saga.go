@@ -21,7 +21,7 @@ const waitHelp = "wait up to --timeout for its end; exit 0 if completed, 3 if co
 func (a *app) saga() *cobra.Command {
 	var step string
 	var compensation, failed bool
-	resolve := a.sagaSteer("resolve NAME [RESULT]", "Take a failing action or compensation as done by hand, or an action as failed; RESULT is JSON",
+	resolve := a.sagaSteer("resolve NAME [RESULT]", "Mark a failing action or compensation as done by hand, or an action as failed; RESULT is JSON",
 		"resolve order-17 --step charge\n  decree saga resolve order-17 --step charge --compensation", 1, 2, func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 			switch {
 			case (compensation || failed) && args[1] != "" || compensation && failed:
@@ -35,14 +35,14 @@ func (a *app) saga() *cobra.Command {
 		})
 	resolve.Flags().StringVar(&step, "step", "", "do nothing unless the saga is at `STEP`")
 	resolve.Flags().BoolVar(&compensation, "compensation", false, "resolve the step's compensation or Cancel, and not its action or Confirm")
-	resolve.Flags().BoolVar(&failed, "failed", false, "the action has not happened: turn the saga back")
-	return family(&cobra.Command{Use: "saga", Short: "Run sagas: steps at services, undone in reverse if one fails"},
+	resolve.Flags().BoolVar(&failed, "failed", false, "the action has not happened: compensate the saga")
+	return family(&cobra.Command{Use: "saga", Short: "Run sagas: steps at services, compensated in reverse if one fails"},
 		a.sagaStart(), a.sagaValidate(), a.sagaList(), a.sagaShow(), resolve,
-		a.sagaSteer("retry NAME", "Make a saga's next try now", "retry order-17", 1, 1,
+		a.sagaSteer("retry NAME", "Retry a saga's current step now", "retry order-17", 1, 1,
 			func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 				return c.RetrySaga(ctx, args[0])
 			}),
-		a.sagaSteer("cancel NAME", "Turn a saga back, unless it has reached its pivot", "cancel order-17", 1, 1,
+		a.sagaSteer("cancel NAME", "Stop a saga and compensate its steps, unless it has reached its pivot", "cancel order-17", 1, 1,
 			func(ctx context.Context, c *client.Client, args []string) (*api.Saga, error) {
 				return c.CancelSaga(ctx, args[0])
 			}),

@@ -198,8 +198,8 @@ others may write between two pages.`,
 func (a *app) outcome() *cobra.Command {
 	return &cobra.Command{
 		Use:     "outcome NAME",
-		Short:   "Look up what became of a named request",
-		Long:    "Look up what became of a named request. The exit status is the outcome's.\nWhile the name is free, the outcome is unknown, and the reason tells of the latest attempt.",
+		Short:   "Look up the outcome of a request by its idempotency key",
+		Long:    "Look up the outcome of a request by its idempotency key. The exit status is the outcome's.\nWhile the key is unused, the outcome is unknown, and the reason describes the latest attempt.",
 		Example: "  decree outcome order-17",
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {

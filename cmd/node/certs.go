@@ -25,7 +25,7 @@ func certsCommand() *cobra.Command {
 	var days int
 	command := &cobra.Command{
 		Use:   "certs NAME[=HOST,...]...",
-		Short: "Make a cluster's authority, its nodes' certificates, and tokens",
+		Short: "Make a cluster's certificate authority, its nodes' certificates, and tokens",
 		Long: `Make a certificate and a key for each named node. The hosts are the names and
 addresses by which clients reach it; loopback is always among them.
 

@@ -59,8 +59,8 @@ func rootCommand() *cobra.Command {
 		Short: "Run a node of a Decree cluster",
 		Long: `Run a node of a Decree cluster. With no flags it is a cluster of one, on loopback.
 
-A cluster is founded once, when every node in --peers is up. The flags marked
-"founding" must then be the same on all of them, and cannot change later.
+A cluster is bootstrapped once, when every node in --peers is up. The flags marked
+"bootstrap" must then be the same on all of them, and cannot change later.
 A node that "decree member add" has invited joins the cluster of its --peers.
 SIGTERM hands this node's leaderships over, and lets its requests finish.
 SIGHUP has it read its certificates, tokens and service key again.`,
@@ -144,18 +144,18 @@ func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
 
 // shapeFlags leaves their values zero unless they are given; see node.Shape.
 func shapeFlags(flags *pflag.FlagSet, shape *node.Shape) {
-	flags.IntVar(&shape.Shards, "shards", 0, fmt.Sprintf("founding: the number of shards (default %d)", node.DefaultShards))
-	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("founding: replicas of each shard (default %d, or one on each of fewer nodes)", node.DefaultReplicas))
-	flags.StringSliceVar(&shape.CoordinatorNodes, "coordinator-nodes", nil, "founding: the `NAME,...` that run the coordinator (default all)")
-	flags.StringSliceVar(&shape.ShardNodes, "shard-nodes", nil, "founding: the `NAME,...` that hold shards (default all)")
-	flags.Func("quota", "founding: the `SIZE` of state that each group may hold (default "+humanize.IBytes(node.DefaultQuota)+")", func(text string) error {
+	flags.IntVar(&shape.Shards, "shards", 0, fmt.Sprintf("bootstrap: the number of shards (default %d)", node.DefaultShards))
+	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("bootstrap: replicas of each shard (default %d, or one on each of fewer nodes)", node.DefaultReplicas))
+	flags.StringSliceVar(&shape.CoordinatorNodes, "coordinator-nodes", nil, "bootstrap: the `NAME,...` that run the coordinator (default all)")
+	flags.StringSliceVar(&shape.ShardNodes, "shard-nodes", nil, "bootstrap: the `NAME,...` that hold shards (default all)")
+	flags.Func("quota", "bootstrap: the `SIZE` of state that each group may hold (default "+humanize.IBytes(node.DefaultQuota)+")", func(text string) error {
 		bytes, err := humanize.ParseBytes(text)
 		if shape.Quota = int64(bytes); err != nil || shape.Quota <= 0 {
 			return errors.New("expected a size such as 512MiB")
 		}
 		return nil
 	})
-	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("founding: how long a name stays used up (default %v)", node.DefaultNameRetention))
+	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("bootstrap: how long an idempotency key is remembered (default %v)", node.DefaultNameRetention))
 }
 
 // refuseZeros keeps a zero that was typed from passing for "not given".

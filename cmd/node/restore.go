@@ -21,7 +21,7 @@ func restoreCommand(nodeFlags *pflag.FlagSet, config *node.Config, configFile *s
 		Use:   "restore --from FILE --id NAME --data DIR --peers NAME=HOST:PORT,...",
 		Short: "Fill an empty data directory from a backup",
 		Long: `Fill an empty data directory from a backup. Do that on every node in --peers, with
-the same file, and start them as usual: they found a new cluster with the backup's data.
+the same file, and start them as usual: they bootstrap a new cluster with the backup's data.
 It may have other nodes than the old one, and another --quota.
 
 Stop the old cluster and its applications first. What was under way in SQL databases
