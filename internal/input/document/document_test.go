@@ -53,3 +53,14 @@ func TestYAML(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONKeepsLinesAndNumbersAsWritten(t *testing.T) {
+	v, err := ParseJSON("\n{\"a\": 1.50e+3,\r\n\n\"b\\n\":\n [\n\"x\\ny\", null\n,12345678901234567890123], \"c\": false}")
+	if want := `{"a":1.50e+3,"b\n":["x\ny",null,12345678901234567890123],"c":false}`; err != nil || v.JSON() != want {
+		t.Fatalf("got %s, %v", v.JSON(), err)
+	}
+	list := v.Items[1]
+	if lines := []int{v.Line, v.Items[0].Line, list.Line, list.Items[0].Line, list.Items[2].Line}; !reflect.DeepEqual(lines, []int{2, 2, 5, 6, 7}) {
+		t.Errorf("the lines are %v", lines)
+	}
+}
