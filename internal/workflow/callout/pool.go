@@ -19,8 +19,13 @@ type origin struct {
 	secure bool
 }
 
-// pool keeps connections between calls. It stands in for http.Transport, which
-// may send a request twice, and passes each one through two more goroutines.
+// pool keeps connections between calls. It stands in for http.Transport, which:
+//   - lends a connection again before it has looked for unread bytes, so that one call's
+//     spare reply can pass for the next's (TestASpareReplyOverHTTPSIsNotTheNextCalls);
+//   - finds out late that a service has hung up, and then either sends the request twice
+//     or leaves the try in doubt (TestOneCallIsOneRequest, TestAServiceThatHungUpCostsNoTry);
+//   - cuts a request off 50 ms after a 2xx (TestAReplyBeforeALargeRequestIsRead);
+//   - passes each call through two more goroutines (BenchmarkPool).
 type pool struct {
 	calls int // to one origin at a time
 	tls   *tls.Config

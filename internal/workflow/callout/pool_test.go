@@ -214,6 +214,7 @@ func TestAReplyBeforeALargeRequestIsRead(t *testing.T) {
 		"success, and then it reads": {func(w http.ResponseWriter, r *http.Request, control *http.ResponseController) {
 			w.Header().Set("Content-Length", "0")
 			_ = control.Flush()
+			<-time.After(200 * time.Millisecond) // it is slow to read
 			n, _ := io.Copy(io.Discard, r.Body) // a failure shows in the count
 			read <- n
 		}, wire.SagaReport_DONE},
