@@ -3,18 +3,14 @@ package client
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/pace"
 )
 
-// Runs of a function that keep conflicting are spread over up to this long.
-const (
-	firstBackoff = time.Millisecond
-	maxBackoff   = 64 * time.Millisecond
-)
+// conflictBackoff spreads the runs of a function that keep conflicting.
+var conflictBackoff = pace.Backoff{First: time.Millisecond, Max: 64 * time.Millisecond, Jitter: 1}
 
 // Transact runs fn and commits its writes, provided that all it read is still
 // as it was. If not, it runs fn again, until the deadline. So fn should have no
@@ -41,7 +37,7 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 		return Result{}, err
 	}
 	var conflict *Result
-	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for retry := 0; ; retry++ {
 		tx := &Tx{ctx: ctx, client: c, age: clock.now, reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
 		result, again, err := tx.finish(name, fn(tx))
 		if again {
@@ -49,7 +45,7 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 		} else if conflict == nil || ctx.Err() == nil || !errors.Is(err, ErrUnavailable) {
 			return result, err
 		}
-		if ctx.Err() != nil || !pace.Pause(ctx, rand.N(backoff)) {
+		if ctx.Err() != nil || !pace.Pause(ctx, conflictBackoff.Delay(retry)) {
 			break
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -44,6 +43,8 @@ type recorded struct{ refusal }
 
 // deadlockTries is how often a transaction is run that the database picks as a deadlock's victim.
 const deadlockTries = 5
+
+var deadlockBackoff = pace.Backoff{First: 2 * time.Millisecond, Max: 16 * time.Millisecond, Jitter: 1}
 
 // Handler does a call's work in tx, which it must not end. It may run again
 // after a deadlock. Its result goes to the cluster, and should be JSON.
@@ -96,7 +97,7 @@ func (b *Barrier) Do(ctx context.Context, call Call, handle Handler) ([]byte, er
 		if state, _ := xa.ErrorCodes(err); !strings.HasPrefix(state, "40") || try == deadlockTries {
 			return result, err
 		}
-		if !pace.Pause(ctx, rand.N(time.Millisecond<<try)) {
+		if !pace.Pause(ctx, deadlockBackoff.Delay(try-1)) {
 			return nil, err
 		}
 	}

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/outbox/source"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -202,8 +202,8 @@ func (b *board) fail(pending *wire.Pending, why string, began, now time.Time) (t
 }
 
 func (f *failure) backOff(why string, most time.Duration, now time.Time) {
-	backoff := min(firstBackoff<<min(f.tries, 16), most)
-	f.why, f.tries, f.due = why, f.tries+1, now.Add(backoff-rand.N(backoff/4))
+	backoff := pace.Backoff{First: firstBackoff, Max: most, Jitter: 0.25}
+	f.why, f.tries, f.due = why, f.tries+1, now.Add(backoff.Delay(f.tries))
 }
 
 func withoutPayload(pending *wire.Pending) *wire.Pending {

@@ -14,8 +14,8 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// The pause between two looks at a table's guard doubles from the first to the second.
-const firstGuardPause, maxGuardPause = time.Second, 5 * time.Minute
+// guardBackoff is the pause between two looks at a table's guard.
+var guardBackoff = pace.Backoff{First: time.Second, Max: 5 * time.Minute}
 
 // admit is diagnose for a relay that is being added. If only the table's guard is missing, it tries to create that.
 func (m Means) admit(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
@@ -48,11 +48,12 @@ func guard(ctx context.Context, table *source.Table) error {
 // The relay delivers either way, since stopping would save none of the events that it cannot see.
 func keepGuarded(ctx context.Context, table *source.Table, logger *slog.Logger) {
 	warned := false
-	for pause := time.Duration(0); pace.Pause(ctx, pause); pause = min(max(2*pause, firstGuardPause), maxGuardPause) {
+	for look := 0; ctx.Err() == nil; look++ {
 		err := guard(ctx, table)
 		if source.Unguarded(err) && !warned && ctx.Err() == nil {
 			warned = true
 			logger.Warn("an outbox table has no guard; see decree doctor", "error", line(err.Error()))
 		}
+		pace.Pause(ctx, guardBackoff.Delay(look))
 	}
 }
