@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"path"
 	"time"
 
@@ -18,11 +19,7 @@ import (
 const maxUnsent = 1 << 15
 
 // session is a stream that a busy client's calls share.
-type session struct {
-	life  context.Context
-	out   *batch.Queue[*api.Calls_Call]
-	calls batch.Calls[*api.Replies_Reply]
-}
+type session = batch.Caller[*api.Calls_Call, *api.Replies_Reply]
 
 // multiplex keeps a session with a node until that fails, unless there is one.
 func (e *endpoint) multiplex(ctx context.Context) {
@@ -30,9 +27,9 @@ func (e *endpoint) multiplex(ctx context.Context) {
 		return
 	}
 	defer e.multiplexing.Store(false)
-	life, end := context.WithCancel(ctx)
-	defer end()
-	stream, err := api.NewMultiplexerClient(e.conn).Exchange(life)
+	s := batch.NewCaller[*api.Calls_Call, *api.Replies_Reply](ctx, func(id uint64) *api.Calls_Call { return &api.Calls_Call{Id: id} })
+	defer s.End(nil)
+	stream, err := api.NewMultiplexerClient(e.conn).Exchange(s.Life)
 	if err != nil {
 		return
 	}
@@ -40,18 +37,13 @@ func (e *endpoint) multiplex(ctx context.Context) {
 	if header, err := stream.Header(); err != nil || header == nil {
 		return
 	}
-	s := &session{life: life, out: batch.NewQueue[*api.Calls_Call]()}
 	e.session.Store(s)
 	defer e.session.Store(nil)
-	go func() {
-		defer end()
-		_ = s.out.Drain(life, func(calls []*api.Calls_Call) error { return stream.Send(&api.Calls{Calls: calls}) })
-	}()
-	for replies, err := stream.Recv(); err == nil; replies, err = stream.Recv() {
-		for _, reply := range replies.GetReplies() {
-			s.calls.Deliver(reply.GetId(), reply)
-		}
-	}
+	s.Run(func(calls []*api.Calls_Call) error { return stream.Send(&api.Calls{Calls: calls}) },
+		func() ([]*api.Replies_Reply, error) {
+			replies, err := stream.Recv()
+			return replies.GetReplies(), err
+		})
 }
 
 // passenger is one call on a session. It implements grpc.ClientConnInterface, for methods without streams.
@@ -68,21 +60,18 @@ func (p *passenger) Invoke(ctx context.Context, method string, request, response
 		return err
 	}
 	deadline, _ := ctx.Deadline()
-	id, replies := p.session.calls.Expect()
 	p.sent = true
-	p.session.out.Put(&api.Calls_Call{Id: id, Method: path.Base(method), Request: data, TimeoutNs: int64(time.Until(deadline))})
-	select {
-	case reply := <-replies:
-		if code := codes.Code(reply.GetCode()); code != codes.OK {
-			p.refused = code != codes.DeadlineExceeded
-			return status.Error(code, reply.GetMessage())
-		}
-		return proto.Unmarshal(reply.GetResponse(), response.(proto.Message))
-	case <-ctx.Done():
-		p.session.calls.Forget(id)
-		p.session.out.Put(&api.Calls_Call{Id: id})
-		return status.FromContextError(ctx.Err()).Err()
-	case <-p.session.life.Done():
-		return status.Error(codes.Unavailable, "the connection was lost")
+	reply, err := p.session.Call(ctx, func(id uint64) *api.Calls_Call {
+		return &api.Calls_Call{Id: id, Method: path.Base(method), Request: data, TimeoutNs: int64(time.Until(deadline))}
+	})
+	switch code := codes.Code(reply.GetCode()); {
+	case errors.Is(err, batch.ErrLost):
+		return status.Error(codes.Unavailable, err.Error())
+	case err != nil:
+		return status.FromContextError(err).Err()
+	case code != codes.OK:
+		p.refused = code != codes.DeadlineExceeded
+		return status.Error(code, reply.GetMessage())
 	}
+	return proto.Unmarshal(reply.GetResponse(), response.(proto.Message))
 }

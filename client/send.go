@@ -113,7 +113,7 @@ func (c *Client) try(ctx context.Context, to *endpoint, e delivery) (arrived, re
 	var conn grpc.ClientConnInterface = to.conn
 	if traced(ctx) {
 		conn = tracedConn{conn, to.address} // the shared stream carries no metadata
-	} else if s := to.session.Load(); s != nil && !e.alone && s.out.Len() < maxUnsent {
+	} else if s := to.session.Load(); s != nil && !e.alone && s.Out.Len() < maxUnsent {
 		p := &passenger{session: s}
 		err = e.do(ctx, p)
 		return p.sent, p.refused, err

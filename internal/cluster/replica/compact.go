@@ -73,7 +73,7 @@ func (g *Group) compact() {
 	for {
 		select {
 		case <-g.applier.growth.due:
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 		trailing, due := g.applier.growth.reset()

@@ -27,7 +27,7 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 	case g.inFlight <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case <-g.closed:
+	case <-g.life.Done():
 		return nil, ErrClosed
 	}
 	hold, release := context.WithTimeout(context.Background(), g.config.ElectionTimeout)

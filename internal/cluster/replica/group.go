@@ -91,7 +91,8 @@ type Group struct {
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
 	leadership   Leadership
 	resigned     atomic.Bool
-	closed       chan struct{}
+	life         context.Context
+	end          context.CancelFunc
 	workers      sync.WaitGroup
 }
 
@@ -101,7 +102,7 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, started: make(chan struct{}), closed: make(chan struct{}), inFlight: make(chan struct{}, 1),
+	g := &Group{config: config, started: make(chan struct{}), inFlight: make(chan struct{}, 1),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.self = Member{config.Network.self.Node, config.Network.self.Directory, config.Since}
@@ -110,6 +111,7 @@ func Open(config Config) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(err))
 	}
+	g.life, g.end = context.WithCancel(context.Background())
 	g.store.alone = func() bool { <-g.started; return len(g.configuration().voters()) == 1 }
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
@@ -187,7 +189,7 @@ func (g *Group) reportLeadership() {
 			} else {
 				g.config.Logger.Info("no longer leading")
 			}
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 	}
@@ -195,7 +197,7 @@ func (g *Group) reportLeadership() {
 
 // Close stops the replica. Unless its Network is closed, it waits for a snapshot that is on its way.
 func (g *Group) Close() error {
-	close(g.closed)
+	g.end()
 	g.config.Network.groups.Delete(g.config.Group)
 	err := g.raft.Shutdown().Error()
 	g.quorum.close()
@@ -210,7 +212,7 @@ func (g *Group) await(future raft.Future) error {
 	select {
 	case err := <-done:
 		return err
-	case <-g.closed:
+	case <-g.life.Done():
 		return ErrClosed
 	}
 }

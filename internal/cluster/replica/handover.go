@@ -16,7 +16,7 @@ func (g *Group) follow() {
 	for wait, last := interval, ""; ; {
 		select {
 		case <-time.After(wait):
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 		node := g.config.Beside()

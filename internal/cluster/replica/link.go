@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/transport/batch"
 	"github.com/decree/decree/internal/wire"
 )
@@ -20,8 +21,6 @@ const (
 	restoreRate = 1 << 20
 )
 
-var errNoReply = errors.New("no reply in time")
-
 // lane is a way to a peer. Large appends have one of their own, so that they hold no heartbeat up.
 type lane struct {
 	to   Member
@@ -30,45 +29,48 @@ type lane struct {
 
 // link is the life of one connection.
 type link struct {
-	life     context.Context
-	end      context.CancelCauseFunc
-	out      *batch.Queue[*wire.RaftCall]
-	calls    batch.Calls[*wire.RaftReply]
+	*batch.Caller[*wire.RaftCall, *wire.RaftReply]
 	progress atomic.Uint64 // counts replies, and large pieces sent
 }
 
 func (n *Network) link(way lane) *link {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if l := n.links[way]; l != nil && l.life.Err() == nil {
+	if l := n.links[way]; l != nil && l.Life.Err() == nil {
 		return l
 	}
-	l := &link{out: batch.NewQueue[*wire.RaftCall]()}
-	l.life, l.end = context.WithCancelCause(n.life)
+	l := &link{Caller: batch.NewCaller[*wire.RaftCall, *wire.RaftReply](n.life, nil)}
 	n.links[way] = l
-	go func() { l.end(n.run(l, way.to)) }()
+	go n.run(l, way.to)
+	go l.watch()
 	return l
 }
 
-func (n *Network) run(l *link, to Member) error {
-	s, err := n.dial(l.life, to)
+func (n *Network) run(l *link, to Member) {
+	s, err := n.dial(l.Life, to)
 	if err != nil {
-		return err
+		l.End(err)
+		return
 	}
 	s.out.Reset(gauge{s.conn, &l.progress})
-	go func() {
-		l.end(l.out.Drain(l.life, func(calls []*wire.RaftCall) error {
-			// This node syncs its entries while the peer does.
-			return errors.Join(writeAll(s, calls), n.sync())
-		}))
-	}()
-	for {
-		reply := &wire.RaftReply{}
-		if err := s.read(reply, maxGreetingBytes); err != nil {
-			return fmt.Errorf("%s has hung up, or is not this cluster's member: %w", to.Node, err)
+	// This node syncs its entries while the peer does.
+	l.Run(func(calls []*wire.RaftCall) error { return errors.Join(writeAll(s, calls), n.sync()) },
+		func() ([]*wire.RaftReply, error) {
+			defer l.progress.Add(1)
+			reply := &wire.RaftReply{}
+			return []*wire.RaftReply{reply}, s.read(reply, maxGreetingBytes)
+		})
+}
+
+// watch ends a link that stands still for callTimeout while a call waits.
+func (l *link) watch() {
+	const looks = 10
+	for seen, still := uint64(0), 0; pace.Pause(l.Life, callTimeout/looks); {
+		if now := l.progress.Load(); now != seen || l.Waiting() == 0 {
+			seen, still = now, 0
+		} else if still++; still == looks {
+			l.End(errors.New("no reply in time"))
 		}
-		l.progress.Add(1)
-		l.calls.Deliver(reply.GetId(), reply)
 	}
 }
 
@@ -104,28 +106,13 @@ func (n *Network) dial(ctx context.Context, to Member) (*stream, error) {
 }
 
 // call sends a call, and waits as long as its link moves: a second copy would only queue behind it.
-func (n *Network) call(way lane, call *wire.RaftCall, closed <-chan struct{}) (*wire.RaftReply, error) {
+func (n *Network) call(ctx context.Context, way lane, call *wire.RaftCall) (*wire.RaftReply, error) {
 	l := n.link(way)
-	id, replies := l.calls.Expect()
-	call.Id = id
-	l.out.Put(call)
-	check := time.NewTicker(callTimeout)
-	defer check.Stop()
-	for seen := l.progress.Load(); ; {
-		select {
-		case reply := <-replies:
-			return reply, failureOf(reply)
-		case <-l.life.Done():
-			return nil, context.Cause(l.life)
-		case <-closed:
-			return nil, ErrClosed
-		case <-check.C:
-			if l.progress.Load() == seen {
-				l.end(errNoReply)
-			}
-			seen = l.progress.Load()
-		}
+	reply, err := l.Call(ctx, func(id uint64) *wire.RaftCall { call.Id = id; return call })
+	if errors.Is(err, batch.ErrLost) {
+		err = fmt.Errorf("%s is out of reach, or is not this cluster's member: %w", way.to.Node, context.Cause(l.Life))
 	}
+	return reply, errors.Join(err, failureOf(reply))
 }
 
 func (n *Network) sendSnapshot(to Member, call *wire.RaftCall, body io.Reader) (*wire.RaftReply, error) {

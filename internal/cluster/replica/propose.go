@@ -127,7 +127,7 @@ func (g *Group) submit(ctx context.Context, delay time.Duration, commands ...*wi
 		return o.result, o.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case <-g.closed:
+	case <-g.life.Done():
 		return nil, ErrClosed
 	}
 }
@@ -138,12 +138,12 @@ func (g *Group) dispatch() {
 	for {
 		select {
 		case <-g.proposals.wake:
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 		select {
 		case g.inFlight <- struct{}{}:
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 		// Those who are about to propose get to share this entry.

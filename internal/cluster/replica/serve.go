@@ -41,7 +41,7 @@ func (g *Group) serve() {
 		select {
 		case in := <-g.inbox:
 			in.reply(g.handle(in))
-		case <-g.closed:
+		case <-g.life.Done():
 			return
 		}
 	}
@@ -110,7 +110,7 @@ func ask[Answer any](g *Group, call raft.RPC) (answer Answer, _ error) {
 	call.RespChan = answers
 	select {
 	case g.transport.consumer <- call:
-	case <-g.closed:
+	case <-g.life.Done():
 		return answer, ErrClosed
 	}
 	select {
@@ -119,7 +119,7 @@ func ask[Answer any](g *Group, call raft.RPC) (answer Answer, _ error) {
 			answer = *given
 		}
 		return answer, response.Error
-	case <-g.closed:
+	case <-g.life.Done():
 		return answer, ErrClosed
 	}
 }

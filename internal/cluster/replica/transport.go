@@ -51,7 +51,7 @@ func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.
 
 func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
 	member := memberOf(to)
-	return t.group.config.Network.call(lane{member.process(), bulk}, t.addressed(member, call), t.group.closed)
+	return t.group.config.Network.call(t.group.life, lane{member.process(), bulk}, t.addressed(member, call))
 }
 
 func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {
@@ -95,7 +95,7 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 		}
 		select {
 		case <-time.After(redialPause):
-		case <-t.group.closed:
+		case <-t.group.life.Done():
 			return err
 		}
 	}

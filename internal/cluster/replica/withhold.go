@@ -25,7 +25,7 @@ func (g *Group) withhold(to raft.ServerID, request *raft.AppendEntriesRequest) e
 		}
 		select {
 		case <-time.After(commitPoll):
-		case <-g.closed:
+		case <-g.life.Done():
 			return ErrClosed
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -35,19 +34,12 @@ type Peer struct {
 	// A peer that is silent for this long is taken for dead, and its calls go elsewhere.
 	patience time.Duration
 	logger   *slog.Logger
-	session  atomic.Pointer[session] // nil while it is down
+	session  atomic.Pointer[batch.Caller[*wire.Call, *wire.Reply]] // nil while it is down
 }
 
 // NewPeer returns a peer that is down until Run connects.
 func NewPeer(client wire.PeerClient, patience time.Duration, logger *slog.Logger) *Peer {
 	return &Peer{client: client, patience: patience, logger: logger}
-}
-
-// session is the life of one stream.
-type session struct {
-	out   *batch.Queue[*wire.Call] // a call with only an id cancels that call
-	calls batch.Calls[*wire.Reply]
-	ended <-chan struct{}
 }
 
 // Run keeps a stream open until the context ends.
@@ -58,7 +50,7 @@ func (p *Peer) Run(ctx context.Context) {
 			if reported {
 				p.logger.Info("peer is back")
 			}
-			_ = p.exchange(ctx) // the next try tells why, if it lasts
+			p.exchange(ctx)
 			reached, reported = time.Now(), false
 		} else if !reported && time.Since(reached) > quietAbsence && ctx.Err() == nil {
 			p.logger.Warn("peer is unreachable", "error", explain(err))
@@ -85,39 +77,29 @@ func (p *Peer) Describe(ctx context.Context) (*wire.Description, error) {
 	return p.client.Describe(ctx, &wire.DescribeRequest{})
 }
 
-func (p *Peer) exchange(ctx context.Context) error {
-	tasks, ctx := errgroup.WithContext(ctx)
+// exchange returns when the stream ends. The next Describe tells why, if it lasts.
+func (p *Peer) exchange(ctx context.Context) {
+	s := batch.NewCaller[*wire.Call, *wire.Reply](ctx, func(id uint64) *wire.Call { return &wire.Call{Id: id} })
+	defer s.End(nil)
 	// A stream to a paused or cut-off node just goes quiet, so only this finds out.
-	tasks.Go(func() error {
-		for pace.Pause(ctx, p.patience/4) {
-			if _, err := p.Describe(ctx); err != nil {
-				return err
+	go func() {
+		for pace.Pause(s.Life, p.patience/4) {
+			if _, err := p.Describe(s.Life); err != nil {
+				s.End(err)
 			}
 		}
-		return ctx.Err()
-	})
-	tasks.Go(func() error {
-		stream, err := p.client.Exchange(ctx)
-		if err != nil {
-			return err
-		}
-		s := &session{out: batch.NewQueue[*wire.Call](), ended: ctx.Done()}
-		p.session.Store(s)
-		defer p.session.Store(nil)
-		tasks.Go(func() error {
-			return s.out.Drain(ctx, func(calls []*wire.Call) error { return stream.Send(&wire.Calls{Calls: calls}) })
-		})
-		for {
+	}()
+	stream, err := p.client.Exchange(s.Life)
+	if err != nil {
+		return
+	}
+	p.session.Store(s)
+	defer p.session.Store(nil)
+	s.Run(func(calls []*wire.Call) error { return stream.Send(&wire.Calls{Calls: calls}) },
+		func() ([]*wire.Reply, error) {
 			replies, err := stream.Recv()
-			if err != nil {
-				return err
-			}
-			for _, reply := range replies.GetReplies() {
-				s.calls.Deliver(reply.GetId(), reply)
-			}
-		}
-	})
-	return tasks.Wait()
+			return replies.GetReplies(), err
+		})
 }
 
 // Call implements Node.
@@ -126,19 +108,13 @@ func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if s == nil {
 		return nil, errPeerDown
 	}
-	id, waiter := s.calls.Expect()
-	s.out.Put(&wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()})
-	select {
-	case reply := <-waiter:
-		if reply.GetResult() == nil {
-			return nil, &Redirect{Leader: reply.GetLeader(), Reason: reply.GetFailure()}
-		}
-		return reply.GetResult(), nil
-	case <-ctx.Done():
-		s.calls.Forget(id)
-		s.out.Put(&wire.Call{Id: id})
-		return nil, ctx.Err()
-	case <-s.ended:
-		return nil, errPeerLost
+	reply, err := s.Call(ctx, func(id uint64) *wire.Call {
+		return &wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()}
+	})
+	if errors.Is(err, batch.ErrLost) {
+		err = errPeerLost
+	} else if err == nil && reply.GetResult() == nil {
+		err = &Redirect{Leader: reply.GetLeader(), Reason: reply.GetFailure()}
 	}
+	return reply.GetResult(), err
 }

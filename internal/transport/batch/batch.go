@@ -1,4 +1,5 @@
 // Package batch gathers the messages for a stream, so that all that arrive during one send share the next.
+// Every stream's calling end is a Caller. Its serving end is a Queue of replies, with Running if calls can be withdrawn.
 package batch
 
 import (
