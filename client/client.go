@@ -199,6 +199,12 @@ func (c *Client) Outcome(ctx context.Context, name string) (Result, error) {
 	return c.lookUp(ctx, name, nil)
 }
 
+// OutcomeByID is Outcome for a transaction's id, as Begin gave it or Transactions lists it.
+func (c *Client) OutcomeByID(ctx context.Context, transaction string) (Result, error) {
+	answer, err := ask(ctx, c, api.DecreeClient.GetOutcome, &api.GetOutcomeRequest{Subject: &api.GetOutcomeRequest_Transaction{Transaction: transaction}})
+	return conclude(answer, "", err)
+}
+
 func (c *Client) lookUp(ctx context.Context, name string, fingerprint []byte) (Result, error) {
 	if err := api.ValidateName(name); err != nil {
 		return Result{}, invalid(err)

@@ -197,13 +197,16 @@ others may write between two pages.`,
 
 func (a *app) outcome() *cobra.Command {
 	return &cobra.Command{
-		Use:     "outcome NAME",
+		Use:     "outcome NAME|ID",
 		Short:   "Look up the outcome of a request by its idempotency key",
 		Long:    "Look up the outcome of a request by its idempotency key. The exit status is the outcome's.\nWhile the key is unused, the outcome is unknown, and the reason describes the latest attempt.",
 		Example: "  decree outcome order-17",
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			result, err := c.Outcome(ctx, args[0])
+			if id := transactionID.FindStringSubmatch(args[0]); id != nil && result.Cause == api.Cause_no_record && result.LatestAttempt == nil {
+				result, err = c.OutcomeByID(ctx, id[1])
+			}
 			return a.result(result, err, a.outcomeAndReads)
 		}),
 	}

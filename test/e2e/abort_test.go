@@ -11,6 +11,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
@@ -77,14 +78,24 @@ func TestEndingOpenTransactions(t *testing.T) {
 		byID := lock(t, "order", "f")
 		decree(t, 4, `^unknown order: a transaction is still open`, "outcome", "order")
 		decree(t, 1, `not one that Begin returned`, "abort", strings.Split(byID.ID(), ".")[0])
+		attempt, age, _ := strings.Cut(byID.ID(), ".")
+		decree(t, 4, `no such transaction is on record`, "abort", attempt[:len(attempt)-12]+"000000000000."+age)
+		decree(t, 4, `the transaction is still open`, "outcome", byID.ID())
 		decree(t, 0, `^aborted: it hangs\n$`, "abort", "--reason", "it hangs", byID.ID()+" ")
 		expectFree(t, "f")
 		decree(t, 4, `^unknown order: its last attempt aborted \(cancelled: it hangs\); the name is still free`, "outcome", "order")
 		decree(t, 4, `"latest_attempt":.*"open":false,"cause":"cancelled"`, "--json", "outcome", "order")
 
+		decree(t, 3, `^aborted order: it hangs`, "outcome", byID.ID())
+
+		_, err := c.Client.StartSaga(t.Context(), "trip", client.SagaText(`steps: [{name: approve, signal: approved}]`))
+		must(t, err)
+		decree(t, 1, `"trip" is a saga.*decree saga cancel`, "abort", "trip")
+		decree(t, 4, `so it is free`, "outcome", "trip")
+
 		lock(t, "order", "g")
 		decree(t, 0, `^no transaction was open under "ordre"`, "abort", "ordre")
-		decree(t, 0, `^aborted order: an operator aborted it\n$`, "abort", "order")
+		decree(t, 0, `^aborted order: an operator aborted it\n$`, "abort", "order ")
 		expectFree(t, "g")
 		decree(t, 0, `^aborted order \(replayed\)`, "abort", "order")
 		decree(t, 3, `^aborted order: an operator aborted it`, "outcome", "order")
@@ -108,5 +119,12 @@ func TestEndingOpenTransactions(t *testing.T) {
 		_, err := c.Client.DoNamed(t.Context(), "slow", client.Put("i", "1"))
 		must(t, err)
 		decree(t, 0, `^committed slow\n$`, "outcome", "slow")
+	})
+
+	t.Run("with no majority the outcome is unknown", func(t *testing.T) {
+		open := lock(t, "stranded", "j")
+		localcluster.Kill(c.Nodes[1], c.Nodes[2])
+		decree(t, 4, `unknown`, "--timeout", "1s", "abort", "stranded")
+		decree(t, 4, `unknown`, "--timeout", "1s", "abort", open.ID())
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/observe/monitor"
 )
 
@@ -55,7 +56,7 @@ func lookupOf(r *http.Request, m *monitor.Monitor) (*lookup, error) {
 // find tries the text as it came first, since a name may well end in a space.
 func find(ctx context.Context, m *monitor.Monitor, pasted, trimmed string) (*lookup, error) {
 	name := pasted
-	if api.ValidateName(pasted) != nil && trimmed != "" {
+	if _, notID := service.ParseListed(trimmed); notID == nil || api.ValidateName(pasted) != nil && trimmed != "" {
 		name = trimmed
 	}
 	named, recalled, err := m.Lookup(ctx, name)

@@ -46,7 +46,8 @@ func TestDashboardFindsWhatAnOperatorLooksFor(t *testing.T) {
 	b.expect("#lookup", "^Transaction paid committed")
 
 	b.await(`document.querySelectorAll("#doubt tbody tr").length === 50`)
-	_, prepared := leaveInDoubt(t, c, "youngest", client.Put("carol", "1"))
+	youngest, prepared := leaveInDoubt(t, c, "youngest", client.Put("carol", "1"))
 	b.expect("#doubt", "1 younger not shown")
 	b.choose("youngest", "^Transaction youngest open .* "+prepared.Shards[0]+" its owner Abort…$")
+	b.choose(youngest.ID()+" ", "^Transaction "+youngest.ID()+" open .* its owner Abort…$")
 }

@@ -65,7 +65,7 @@ function resolve({ name, step }, as, query, confirm) {
   const nonce = String(crypto.getRandomValues(new BigUint64Array(1))[0] | 1n); // makes a second press harmless
   return {
     key: `resolve-${as} ${name}`, label: `Resolve as ${as}`, role: "admin", deed: "resolve a step", confirm,
-    send: async (value) => sagaReport(await steerSaga("resolve", { name, step, nonce, ...query }, value), `The step “${step}” is resolved as ${as}.`),
+    send: async (value) => sagaReport(await steerSaga("resolve", { name, step, nonce, ...query }, value), `${query.compensation ? "The compensation of" : "The step"} “${step}” is resolved as ${as}.`),
   };
 }
 
