@@ -17,6 +17,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/node"
 	"github.com/decree/decree/internal/observe/buildinfo"
+	"github.com/decree/decree/internal/transport/server"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/txnmgr"
 )
@@ -127,8 +128,8 @@ func securityFlags(flags *pflag.FlagSet, config *node.Config) {
 	flags.StringVar(&config.Security.CA, "tls-ca", "", "the `FILE` with the authority that signs the nodes' certificates")
 	flags.StringVar(&config.Security.Tokens, "tokens", "", "a `FILE` of lines \"ROLE TOKEN\"; clients then need one of those tokens")
 	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without TLS and tokens")
-	flags.IntVar(&config.Connections, "connections", node.DefaultConnections, "the most connections to each of the two ports for clients")
-	flags.DurationVar(&config.SlowClient, "slow-client", node.DefaultSlowClient, "how long a request may take to arrive")
+	flags.IntVar(&config.Connections, "connections", server.DefaultConnections, "the most connections to each of the two ports for clients")
+	flags.DurationVar(&config.SlowClient, "slow-client", server.DefaultSlowClient, "how long a request may take to arrive")
 }
 
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {

@@ -38,7 +38,7 @@ type member struct {
 
 	config  Config
 	dir     *dataDir
-	book    *book
+	dialer  *dialer
 	disk    *replica.Disk
 	network *replica.Network
 	service *service.Service
@@ -58,7 +58,7 @@ type member struct {
 func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*member, error) {
 	identity := n.dir.identity.Load()
 	charter := identity.GetCharter()
-	m := &member{config: n.config, dir: n.dir, book: n.book, fail: n.fail, resources: route.Local{},
+	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, resources: route.Local{},
 		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
@@ -67,7 +67,7 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 		return nil, err
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
-	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.book.dial, m.disk)
+	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.dialer.dial, m.disk)
 	m.router = route.New(charter.GetPlan(), nil, route.NewClock(rand.Uint64))
 	m.store, m.catalog = kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
 	m.service = service.New(m.life, service.Config{Node: m.node, Charter: charter, Router: m.router, Store: m.store, Catalog: m.catalog,
@@ -108,7 +108,7 @@ func (m *member) describe(ctx context.Context, node string) (*wire.Description, 
 		if p := (*m.peers.Load())[node]; p != nil {
 			return p.Describe(ctx)
 		}
-		return nil, errStranger
+		return nil, errUnknownNode
 	}
 	description := &wire.Description{Applied: map[string]uint64{}, Directory: m.dir.identity.Load().GetDirectory(),
 		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features}

@@ -19,6 +19,7 @@ import (
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/transport/security"
+	"github.com/decree/decree/internal/transport/server"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -27,8 +28,6 @@ const (
 	addresseeKey = "decree-addressee"
 	// keepaliveTime is gRPC's least. It replaces a connection that has died in silence.
 	keepaliveTime = 10 * time.Second
-	// flowWindow is fixed, which spares the pings by which gRPC would size it.
-	flowWindow = 4 << 20
 )
 
 // peerService implements wire.PeerServer, for this cluster's members only, and
@@ -36,19 +35,19 @@ const (
 type peerService struct {
 	wire.UnimplementedPeerServer
 	wire.UnimplementedFoundingServer
-	founder *founder
-	member  *atomic.Pointer[member]
+	bootstrap *bootstrap
+	member    *atomic.Pointer[member]
 }
 
-func newPeerServer(founder *founder, member *atomic.Pointer[member]) *grpc.Server {
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.ConnectionTimeout(headerTimeout),
-		grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow),
+func newPeerServer(bootstrap *bootstrap, member *atomic.Pointer[member]) *grpc.Server {
+	port := grpc.NewServer(grpc.MaxRecvMsgSize(api.MaxMessageBytes), grpc.ConnectionTimeout(server.HeaderTimeout),
+		grpc.StaticStreamWindowSize(server.FlowWindow), grpc.StaticConnWindowSize(server.FlowWindow),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: keepaliveTime, Timeout: keepaliveTime}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveTime / 2, PermitWithoutStream: true}))
-	service := peerService{founder: founder, member: member}
-	wire.RegisterFoundingServer(server, service)
-	wire.RegisterPeerServer(server, service)
-	return server
+	service := peerService{bootstrap: bootstrap, member: member}
+	wire.RegisterFoundingServer(port, service)
+	wire.RegisterPeerServer(port, service)
+	return port
 }
 
 func addressee(cluster, node string) string { return cluster + "/" + node }
@@ -65,7 +64,7 @@ func (m *member) knows(who security.Peer) bool { return slices.ContainsFunc(m.ro
 func (s peerService) addressed(ctx context.Context) (*member, error) {
 	m, meant := s.member.Load(), strings.Join(metadata.ValueFromIncomingContext(ctx, addresseeKey), ",")
 	if m == nil || meant != addressee(m.cluster, m.node) {
-		s.founder.noteCall(meant)
+		s.bootstrap.noteCall(meant)
 		return nil, status.Error(codes.FailedPrecondition, "the node at this address is not that member of that cluster")
 	}
 	if !m.knows(callerOf(ctx)) {
@@ -98,7 +97,7 @@ func (s peerService) Introduce(ctx context.Context, request *wire.IntroduceReque
 	if m, caller := s.member.Load(), request.GetCaller(); m != nil && caller != nil && !m.router.Clock().Fresh() && callerOf(ctx).Is(caller.GetNode()) {
 		m.hear(caller)
 	}
-	self := s.founder.self()
+	self := s.bootstrap.self()
 	self.RosterVersion = self.GetIdentity().GetRoster().GetVersion()
 	if after := request.GetRosterAfter(); after != 0 && self.GetRosterVersion() <= after {
 		return &wire.Introduction{RosterVersion: self.GetRosterVersion()}, nil
@@ -110,7 +109,7 @@ func (s peerService) Introduce(ctx context.Context, request *wire.IntroduceReque
 func (s peerService) Claim(ctx context.Context, newcomer *wire.Member) (*wire.RosterAnswer, error) {
 	m := s.member.Load()
 	if m == nil {
-		return nil, errNotFounded
+		return nil, server.ErrStarting
 	}
 	if !callerOf(ctx).Is(newcomer.GetNode()) {
 		return nil, status.Error(codes.PermissionDenied, "the certificate is not that node's")

@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	errStranger = errors.New("this node knows no such member")
+	errUnknownNode = errors.New("this node knows no such member")
 	// errRemoved ends a node that has done all it had to.
 	errRemoved = errors.New("this node has been removed from the cluster")
 )
@@ -139,7 +139,7 @@ func (m *member) connect(latest *wire.Roster) error {
 			continue
 		}
 		if peers[name] = old[name]; peers[name] == nil {
-			conn, err := m.book.connect(name)
+			conn, err := m.dialer.connect(name)
 			if err != nil {
 				return err
 			}

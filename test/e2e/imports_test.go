@@ -17,7 +17,7 @@ var layers = []string{
 	"internal/local internal/observe/load internal/input/script",
 	"client",
 	"internal/node",
-	"internal/observe/dashboard internal/observe/monitor internal/transport/gateway",
+	"internal/observe/dashboard internal/observe/monitor internal/transport/gateway internal/transport/server",
 	"internal/node/service",
 	"internal/cluster/membership internal/cluster/backup",
 	"internal/outbox",

@@ -106,7 +106,7 @@ func servedMethods(ctx context.Context, t *testing.T, conn *grpc.ClientConn) (me
 func servedRoutes(t *testing.T) (routes []string) {
 	t.Helper()
 	paths := []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal", "/v1/saga/resolve", "/v1/unheard-of", "/"}
-	for _, pattern := range []string{"../../api/routes.yaml", "../../internal/node/*.go", "../../internal/observe/dashboard/*.go"} {
+	for _, pattern := range []string{"../../api/routes.yaml", "../../internal/node/*.go", "../../internal/transport/server/*.go", "../../internal/observe/dashboard/*.go"} {
 		files, err := filepath.Glob(pattern)
 		must(t, err)
 		for _, file := range files {

@@ -215,7 +215,7 @@ func TestAReplyBeforeALargeRequestIsRead(t *testing.T) {
 			w.Header().Set("Content-Length", "0")
 			_ = control.Flush()
 			<-time.After(200 * time.Millisecond) // it is slow to read
-			n, _ := io.Copy(io.Discard, r.Body) // a failure shows in the count
+			n, _ := io.Copy(io.Discard, r.Body)  // a failure shows in the count
 			read <- n
 		}, wire.SagaReport_DONE},
 	} {

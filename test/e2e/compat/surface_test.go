@@ -160,7 +160,8 @@ func spelledOut(t *testing.T) (lines []string) {
 	t.Helper()
 	for _, kind := range []struct{ name, files, pattern string }{
 		{"route", "api/routes.yaml", `((?:get|post): /[\w/-]+)`},
-		{"route", "internal/node/*.go", `"(?:GET )?(/(?:v1/saga/\w+|health|live|ready|metrics))"`},
+		{"route", "internal/transport/server/*.go", `"(?:GET )?(/(?:v1/saga/\w+|health|live|ready))"`},
+		{"route", "internal/node/*.go", `"GET (/metrics)"`},
 		{"variable", "cmd/*/*.go", `"(DECREE_\w+)"`},
 		{"metric", "internal/observe/m*/*.go", `"(decree_\w+)"`},
 		{"field of a saga", "api/saga.go", `json:"(\w+)`},

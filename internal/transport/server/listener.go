@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"context"
@@ -18,8 +18,8 @@ const (
 	// maxStreams of one gRPC connection are more than the calls that a node admits, so that the rest are refused, not queued.
 	maxStreams     = 1 << 13
 	maxHeaderBytes = 16 << 10
-	// headerTimeout covers a handshake, and a request's header.
-	headerTimeout = 10 * time.Second
+	// HeaderTimeout covers a handshake, and a request's header.
+	HeaderTimeout = 10 * time.Second
 	// DefaultSlowClient is how long a request may take to arrive, or a reply to leave.
 	DefaultSlowClient = 30 * time.Second
 	// idleTimeout ends an HTTP connection with no request, and has a silent gRPC client pinged.
@@ -37,7 +37,8 @@ type limitedListener struct {
 	closed context.CancelFunc
 }
 
-func limit(listener net.Listener, connections int, memory *budget.Budget) net.Listener {
+// Limit bounds a port's connections, and lets the budget hang up on them.
+func Limit(listener net.Listener, connections int, memory *budget.Budget) net.Listener {
 	l := &limitedListener{Listener: listener, budget: memory}
 	l.open, l.closed = context.WithCancel(context.Background())
 	l.room.Store(int64(connections))

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"context"
@@ -26,29 +26,29 @@ type sagaRoutes struct {
 	server api.DecreeServer
 }
 
-func (s sagaRoutes) mount() error {
+func (sr sagaRoutes) mount() error {
 	return errors.Join(
-		s.route(http.MethodPost, "/v1/saga/start", func(ctx context.Context, query url.Values, body string) (json.Marshaler, error) {
-			return withQuery(ctx, query, &api.StartSagaRequest{Definition: body}, s.server.StartSaga)
+		sr.route(http.MethodPost, "/v1/saga/start", func(ctx context.Context, query url.Values, body string) (json.Marshaler, error) {
+			return withQuery(ctx, query, &api.StartSagaRequest{Definition: body}, sr.server.StartSaga)
 		}),
-		s.route(http.MethodGet, "/v1/saga/show", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
-			return withQuery(ctx, query, &api.GetSagaRequest{}, s.server.GetSaga)
+		sr.route(http.MethodGet, "/v1/saga/show", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
+			return withQuery(ctx, query, &api.GetSagaRequest{}, sr.server.GetSaga)
 		}),
-		s.route(http.MethodGet, "/v1/saga/list", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
-			return withQuery(ctx, query, &api.ListSagasRequest{}, s.server.ListSagas)
+		sr.route(http.MethodGet, "/v1/saga/list", func(ctx context.Context, query url.Values, _ string) (json.Marshaler, error) {
+			return withQuery(ctx, query, &api.ListSagasRequest{}, sr.server.ListSagas)
 		}),
-		s.steer(api.SteerSagaRequest_retry), s.steer(api.SteerSagaRequest_cancel),
-		s.steer(api.SteerSagaRequest_signal), s.steer(api.SteerSagaRequest_resolve),
+		sr.steer(api.SteerSagaRequest_retry), sr.steer(api.SteerSagaRequest_cancel),
+		sr.steer(api.SteerSagaRequest_signal), sr.steer(api.SteerSagaRequest_resolve),
 	)
 }
 
-func (s sagaRoutes) steer(action api.SteerSagaRequest_Action) error {
-	return s.route(http.MethodPost, "/v1/saga/"+action.String(), func(ctx context.Context, query url.Values, body string) (json.Marshaler, error) {
-		return withQuery(ctx, query, &api.SteerSagaRequest{Action: action, Result: body}, s.server.SteerSaga)
+func (sr sagaRoutes) steer(action api.SteerSagaRequest_Action) error {
+	return sr.route(http.MethodPost, "/v1/saga/"+action.String(), func(ctx context.Context, query url.Values, body string) (json.Marshaler, error) {
+		return withQuery(ctx, query, &api.SteerSagaRequest{Action: action, Result: body}, sr.server.SteerSaga)
 	})
 }
 
-func (s sagaRoutes) route(method, path string, serve func(context.Context, url.Values, string) (json.Marshaler, error)) error {
+func (sr sagaRoutes) route(method, path string, serve func(context.Context, url.Values, string) (json.Marshaler, error)) error {
 	answer := func(r *http.Request) ([]byte, error) {
 		body, err := textfile.Read(r.Body, 1)
 		if err == nil && !utf8.ValidString(body) {
@@ -67,10 +67,10 @@ func (s sagaRoutes) route(method, path string, serve func(context.Context, url.V
 		}
 		return response.MarshalJSON()
 	}
-	return s.HandlePath(method, path, func(w http.ResponseWriter, r *http.Request, _ map[string]string) {
+	return sr.HandlePath(method, path, func(w http.ResponseWriter, r *http.Request, _ map[string]string) {
 		data, err := answer(r)
-		if _, marshaler := runtime.MarshalerForRequest(s.ServeMux, r); err != nil {
-			runtime.HTTPError(r.Context(), s.ServeMux, marshaler, w, r, err)
+		if _, marshaler := runtime.MarshalerForRequest(sr.ServeMux, r); err != nil {
+			runtime.HTTPError(r.Context(), sr.ServeMux, marshaler, w, r, err)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")

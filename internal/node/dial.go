@@ -14,17 +14,18 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/transport/security"
+	"github.com/decree/decree/internal/transport/server"
 )
 
-// book knows where the other nodes are, and how to reach them.
-type book struct {
+// dialer knows where the other nodes are, and how to reach them.
+type dialer struct {
 	listed map[string]string // in --peers
 	dir    *dataDir
 	keys   *security.Keyring
 }
 
 // address prefers --peers, which is how this node reaches the other, unless the other has left that address.
-func (b *book) address(node string) string {
+func (b *dialer) address(node string) string {
 	r := b.dir.identity.Load().GetRoster()
 	if listed := b.listed[node]; listed != "" && !roster.Vacated(r, node, listed) {
 		return listed
@@ -32,7 +33,7 @@ func (b *book) address(node string) string {
 	return roster.Member(r, node).GetAddress()
 }
 
-func (b *book) dial(ctx context.Context, node string) (net.Conn, error) {
+func (b *dialer) dial(ctx context.Context, node string) (net.Conn, error) {
 	address := b.address(node)
 	if address == "" {
 		return nil, fmt.Errorf("the address of %s is not known; give it in --peers", node)
@@ -42,12 +43,12 @@ func (b *book) dial(ctx context.Context, node string) (net.Conn, error) {
 
 // connect returns a connection that redials by itself, soon, wherever the node is
 // by then. Its calls are addressed to the cluster that the directory belongs to by then.
-func (b *book) connect(node string) (*grpc.ClientConn, error) {
+func (b *dialer) connect(node string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+node, grpc.WithNoProxy(),
 		grpc.WithContextDialer(b.dial), grpc.WithTransportCredentials(insecure.NewCredentials()), // TLS is the dialer's
 		grpc.WithPerRPCCredentials(addressing{b.dir, node}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(api.MaxMessageBytes)),
-		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow),
+		grpc.WithStaticStreamWindowSize(server.FlowWindow), grpc.WithStaticConnWindowSize(server.FlowWindow),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveTime, Timeout: keepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 2 * time.Second, Backoff: backoff.Config{
 			BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond}}))

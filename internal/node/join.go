@@ -16,7 +16,7 @@ import (
 const claimTimeout = 2 * time.Second
 
 // follow joins the cluster of a peer that is a member: as one of its founders, or on an invitation.
-func (f *founder) follow(ctx context.Context, member *wire.Identity) (awaited, err error) {
+func (f *bootstrap) follow(ctx context.Context, member *wire.Identity) (awaited, err error) {
 	me, charter := f.dir.identity.Load(), member.GetCharter()
 	if proto.Equal(me.GetCharter(), charter) {
 		return nil, f.dir.found(charter)
@@ -33,7 +33,7 @@ func (f *founder) follow(ctx context.Context, member *wire.Identity) (awaited, e
 		ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 		defer cancel()
 		answer, err := wire.NewFoundingClient(f.peers[member.GetNode()]).Claim(ctx,
-			&wire.Member{Node: me.GetNode(), Directory: me.GetDirectory(), Address: f.book.listed[me.GetNode()]})
+			&wire.Member{Node: me.GetNode(), Directory: me.GetDirectory(), Address: f.dialer.listed[me.GetNode()]})
 		if answer.GetObjection() != "" {
 			return nil, errors.New(answer.GetObjection())
 		}
@@ -46,7 +46,7 @@ func (f *founder) follow(ctx context.Context, member *wire.Identity) (awaited, e
 	switch self := roster.Member(latest, me.GetNode()); {
 	case self == nil:
 		return nil, fmt.Errorf("%s belongs to cluster %s, whose nodes are %s; %s is not one of them. Check --id and --peers, or first run: decree member add %[4]s=%s",
-			member.GetNode(), charter.GetCluster(), list(memberNames(latest)), me.GetNode(), f.book.listed[me.GetNode()])
+			member.GetNode(), charter.GetCluster(), list(memberNames(latest)), me.GetNode(), f.dialer.listed[me.GetNode()])
 	case self.GetDirectory() == me.GetDirectory():
 		return nil, f.dir.enter(charter, latest)
 	case misfit != nil:
@@ -59,7 +59,7 @@ func (f *founder) follow(ctx context.Context, member *wire.Identity) (awaited, e
 }
 
 // mayGiveUp counts a claim that got no answer. After a few, what a peer last heard has to do.
-func (f *founder) mayGiveUp() bool {
+func (f *bootstrap) mayGiveUp() bool {
 	const tries = 2
 	f.unanswered++
 	return f.unanswered >= tries

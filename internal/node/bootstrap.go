@@ -31,16 +31,16 @@ import (
 // takes part in two clusters, and one that was emptied takes part in none.
 
 const (
-	foundingPoll     = 50 * time.Millisecond
+	bootstrapPoll    = 50 * time.Millisecond
 	introduceTimeout = time.Second
-	// foundingQuiet keeps nodes that are started together from reporting that they wait.
-	foundingQuiet = time.Second
+	// bootstrapQuiet keeps nodes that are started together from reporting that they wait.
+	bootstrapQuiet = time.Second
 )
 
-// founder gets its node into a cluster.
-type founder struct {
+// bootstrap gets its node into a cluster.
+type bootstrap struct {
 	dir    *dataDir
-	book   *book
+	dialer *dialer
 	shape  Shape
 	listed []string // the names in --peers, sorted
 	peers  map[string]*grpc.ClientConn
@@ -56,9 +56,9 @@ type founder struct {
 	calledBy atomic.Pointer[string]
 }
 
-// newFounder holds the settings against the data directory, and dials the listed peers.
-func newFounder(config Config, b *book, logger *slog.Logger) (_ *founder, err error) {
-	f := &founder{dir: b.dir, book: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger, began: time.Now(),
+// newBootstrap holds the settings against the data directory, and dials the listed peers.
+func newBootstrap(config Config, b *dialer, logger *slog.Logger) (_ *bootstrap, err error) {
+	f := &bootstrap{dir: b.dir, dialer: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger, began: time.Now(),
 		wait: max(config.ElectionTimeout, DefaultElectionTimeout) * 5 / 4}
 	switch identity := f.dir.identity.Load(); {
 	case identity.GetFounded():
@@ -86,19 +86,19 @@ func newFounder(config Config, b *book, logger *slog.Logger) (_ *founder, err er
 }
 
 // Close ends the connections, which a member does not need.
-func (f *founder) Close() error {
+func (f *bootstrap) Close() error {
 	for _, conn := range f.peers {
 		_ = conn.Close() // it fails only if it is closed
 	}
 	return nil
 }
 
-func (f *founder) self() *wire.Introduction {
+func (f *bootstrap) self() *wire.Introduction {
 	return &wire.Introduction{Identity: f.dir.identity.Load(), Plan: f.plan}
 }
 
 // meet returns each listed node's introduction, or else why none came.
-func (f *founder) meet(ctx context.Context) ([]*wire.Introduction, []error) {
+func (f *bootstrap) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 	ctx, cancel := context.WithTimeout(ctx, introduceTimeout)
 	defer cancel()
 	all, errs := make([]*wire.Introduction, len(f.listed)), make([]error, len(f.listed))
@@ -115,7 +115,7 @@ func (f *founder) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 }
 
 // join returns once the directory is a member's.
-func (f *founder) join(ctx context.Context) error {
+func (f *bootstrap) join(ctx context.Context) error {
 	reported := ""
 	for first := true; !f.dir.identity.Load().GetFounded(); first = false {
 		all, errs := f.meet(ctx)
@@ -133,11 +133,11 @@ func (f *founder) join(ctx context.Context) error {
 		if awaited == nil {
 			continue
 		}
-		if awaited.Error() != reported && time.Since(f.began) > foundingQuiet {
+		if awaited.Error() != reported && time.Since(f.began) > bootstrapQuiet {
 			reported = awaited.Error()
 			f.logger.Warn("waiting to found the cluster, or to join it", "because", reported)
 		}
-		if !pace.Pause(ctx, foundingPoll) {
+		if !pace.Pause(ctx, bootstrapPoll) {
 			return ctx.Err()
 		}
 	}
@@ -149,14 +149,14 @@ func members(all []*wire.Introduction) []*wire.Introduction {
 	return slices.DeleteFunc(slices.Clone(all), func(each *wire.Introduction) bool { return !each.GetIdentity().GetFounded() })
 }
 
-func (f *founder) disagreement(all []*wire.Introduction) error {
+func (f *bootstrap) disagreement(all []*wire.Introduction) error {
 	founding := f.plan != nil && len(members(all)) == 0
 	for i, node := range f.listed {
 		if all[i] == nil {
 			continue
 		}
 		if name := all[i].GetIdentity().GetNode(); name != node {
-			return fmt.Errorf("--peers puts %s at %s, but the node there is %q", node, f.book.address(node), name)
+			return fmt.Errorf("--peers puts %s at %s, but the node there is %q", node, f.dialer.address(node), name)
 		}
 		if !founding || all[i].GetPlan() == nil || proto.Equal(all[i].GetPlan(), f.plan) {
 			continue
@@ -170,7 +170,7 @@ func (f *founder) disagreement(all []*wire.Introduction) error {
 }
 
 // noteCall keeps emptied nodes, whose --peers lists only such, from founding a second cluster in the place of theirs.
-func (f *founder) noteCall(addressee string) {
+func (f *bootstrap) noteCall(addressee string) {
 	me := f.dir.identity.Load()
 	cluster, node, _ := strings.Cut(addressee, "/")
 	if node != me.GetNode() || !xa.ValidCluster(cluster) || cluster == me.GetCharter().GetCluster() {
@@ -197,7 +197,7 @@ func hint(err error) string {
 var errNotAllAgreed = errors.New("not every peer has agreed to the charter yet")
 
 // step moves the founding on if it can, and otherwise says what it waits for.
-func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []error) (awaited, err error) {
+func (f *bootstrap) step(ctx context.Context, all []*wire.Introduction, errs []error) (awaited, err error) {
 	if founded := members(all); len(founded) > 0 {
 		return f.follow(ctx, founded[f.unanswered%len(founded)].GetIdentity())
 	}
@@ -208,7 +208,7 @@ func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []err
 	var silent, directories []string
 	for i, node := range f.listed {
 		if directories = append(directories, all[i].GetIdentity().GetDirectory()); all[i].GetPlan() == nil {
-			silent = append(silent, node+"="+f.book.address(node)+hint(errs[i]))
+			silent = append(silent, node+"="+f.dialer.address(node)+hint(errs[i]))
 		}
 	}
 	if len(silent) > 0 {
@@ -244,10 +244,10 @@ func (f *founder) step(ctx context.Context, all []*wire.Introduction, errs []err
 // verify makes sure that the listed peers are this member's cluster, and returns
 // once a majority of them has said so. No Raft traffic passes between clusters
 // in any case; this is so that the operator is told.
-func (f *founder) verify(m *member) error {
+func (f *bootstrap) verify(m *member) error {
 	defer f.Close()
 	for {
-		clusters, strangers := map[string]int{}, 0
+		clusters, unknown := map[string]int{}, 0
 		all, _ := f.meet(m.life)
 		for i, each := range all {
 			identity, listed := each.GetIdentity(), f.listed[i]
@@ -255,15 +255,15 @@ func (f *founder) verify(m *member) error {
 			cluster := identity.GetCharter().GetCluster()
 			switch {
 			case identity.GetFounded() && cluster == m.cluster && identity.GetNode() != listed:
-				return fmt.Errorf("--peers puts %s at %s, but the node there is %s", listed, f.book.address(listed), identity.GetNode())
+				return fmt.Errorf("--peers puts %s at %s, but the node there is %s", listed, f.dialer.address(listed), identity.GetNode())
 			case identity.GetFounded():
 				clusters[cluster]++
 			case roster.Member(m.router.Roster(), listed) == nil:
-				strangers++ // it has been removed, or is yet to be added
+				unknown++ // it has been removed, or is yet to be added
 			}
 		}
 		for cluster, nodes := range clusters {
-			if 2*nodes <= len(f.listed)-strangers {
+			if 2*nodes <= len(f.listed)-unknown {
 				continue
 			}
 			if cluster != m.cluster {

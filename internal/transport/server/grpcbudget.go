@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"context"
@@ -26,12 +26,12 @@ import (
 // encoded, in buffers that tell when they have left.
 
 // counted returns a service whose unary calls count toward the budget.
-func (f *front) counted(service grpc.ServiceDesc) *grpc.ServiceDesc {
+func (s *Server) counted(service grpc.ServiceDesc) *grpc.ServiceDesc {
 	service.Methods = slices.Clone(service.Methods)
 	for i, method := range service.Methods {
 		needs := needed("/" + service.ServiceName + "/" + method.MethodName)
 		service.Methods[i].Handler = func(server any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-			ctx, c := f.newCall(ctx, arrivalOf(ctx).cancel, needs)
+			ctx, c := s.newCall(ctx, arrivalOf(ctx).cancel, needs)
 			from := connOf(ctx)
 			response, err := method.Handler(server, ctx, func(request any) error { return c.receiveOnly(ctx, from, request.(proto.Message)) }, intercept)
 			var data []byte
@@ -167,7 +167,7 @@ func (s sent) Put(*[]byte) {
 }
 
 // Backup counts a backup's pieces.
-func (d *clusterDoor) Backup(request *api.BackupRequest, stream api.Cluster_BackupServer) error {
+func (d *clusterServer) Backup(request *api.BackupRequest, stream api.Cluster_BackupServer) error {
 	lease := d.budget.Lease(func() {})
 	defer lease.Close()
 	if lease.Resize(3*backup.PieceBytes) != nil { // as it is read, framed and encoded

@@ -22,6 +22,7 @@ import (
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/transport/budget"
 	"github.com/decree/decree/internal/transport/security"
+	"github.com/decree/decree/internal/transport/server"
 	"github.com/decree/decree/internal/workflow/callout"
 )
 
@@ -64,8 +65,8 @@ type node struct {
 	budget  *budget.Budget
 	closers []io.Closer
 	dir     *dataDir
-	book    *book
-	front   *front
+	dialer  *dialer
+	server  *server.Server
 	member  atomic.Pointer[member] // nil until the cluster is founded
 }
 
@@ -103,40 +104,41 @@ func (n *node) run(ctx context.Context) error {
 	if n.dir, err = openDataDir(n.config.Data, n.config.ID); err != nil {
 		return err
 	}
-	n.closers, n.book = append(n.closers, n.dir), &book{addresses, n.dir, keys}
-	founder, err := newFounder(n.config, n.book, n.logger)
+	n.closers, n.dialer = append(n.closers, n.dir), &dialer{addresses, n.dir, keys}
+	bootstrap, err := newBootstrap(n.config, n.dialer, n.logger)
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, founder)
-	if n.front, err = newFront(ctx, n.config, keys, n.budget, n.logger); err != nil {
+	n.closers = append(n.closers, bootstrap)
+	if n.server, err = server.New(ctx, server.Config{Keys: keys, Budget: n.budget, SlowClient: n.config.SlowClient, Private: private(n.config.HTTP), Logger: n.logger}); err != nil {
 		return err
 	}
-	peerServer := newPeerServer(founder, &n.member)
-	n.closers = append(n.closers, n.front, stopper{peerServer})
+	n.observe(keys)
+	peerServer := newPeerServer(bootstrap, &n.member)
+	n.closers = append(n.closers, n.server, stopper{peerServer})
 	go n.serve(func() error { return peerServer.Serve(newPeerPort(ports.peers, keys, &n.member)) })
-	go n.serve(func() error { return n.front.grpc.Serve(ports.grpc) })
-	go n.serve(func() error { return n.front.serveHTTP(ports.http) })
+	go n.serve(func() error { return n.server.ServeGRPCOn(ports.grpc) })
+	go n.serve(func() error { return n.server.ServeHTTPOn(ports.http) })
 
-	if err := founder.join(ctx); err != nil {
+	if err := bootstrap.join(ctx); err != nil {
 		return err
 	}
 	m, err := n.startMember(databases, caller)
 	if err != nil {
 		return err
 	}
-	// The doors close before the replicas do, so that clients go elsewhere at once.
-	n.closers = append(n.closers, n.front, stopper{peerServer})
+	// The ports close before the replicas do, so that clients go elsewhere at once.
+	n.closers = append(n.closers, n.server, stopper{peerServer})
 	n.member.Store(m)
 	m.workers.Go(func() {
-		if err := founder.verify(m); err != nil || m.life.Err() != nil {
+		if err := bootstrap.verify(m); err != nil || m.life.Err() != nil {
 			n.fail(err)
 			return
 		}
 		n.logger.Info("serving", "node", m.node, "cluster", m.cluster, "listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
 		m.announce(addresses[m.node])
 	})
-	n.front.serve(ctx, m)
+	n.server.Admit(ctx, server.Backend{Decree: m.service, Cluster: m.service.Cluster(), ClusterID: m.cluster, Connected: m.router.Clock().Fresh})
 	return nil
 }
 
@@ -152,13 +154,13 @@ func (n *node) listen(ctx context.Context, peerAddress string) (p ports, _ error
 		listener      *net.Listener
 		connections   int
 	}{{"--listen", n.config.Listen, &p.grpc, n.config.Connections}, {"--http", n.config.HTTP, &p.http, n.config.Connections},
-		{"--peers", peerAddress, &p.peers, DefaultConnections}} {
+		{"--peers", peerAddress, &p.peers, server.DefaultConnections}} {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.address)
 		if err != nil {
 			return p, fmt.Errorf("%s: %w", port.flag, err)
 		}
 		n.closers = append(n.closers, listener)
-		*port.listener = limit(listener, port.connections, n.budget)
+		*port.listener = server.Limit(listener, port.connections, n.budget)
 	}
 	return p, nil
 }
@@ -169,14 +171,13 @@ func (n *node) drain() {
 	if m == nil {
 		return
 	}
-	n.front.leaving.Store(true)
-	n.front.setHealth(false)
+	n.server.Leave()
 	resigning, cancel := context.WithTimeout(context.Background(), resignElections*n.config.ElectionTimeout)
 	defer cancel()
 	m.resign(resigning)
 	draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
-	n.front.drain(draining)
+	n.server.Drain(draining)
 }
 
 // withWayOut adds what the operator can do about an error that stopped the node.

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"bytes"
@@ -25,7 +25,7 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 }
 
 // count has HTTP's calls count toward the budget.
-func (f *front) count(next http.Handler) http.Handler {
+func (s *Server) count(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		needs := neededOverHTTP(r)
 		if needs == security.Nobody { // a node that is busy is still alive, and these read no body
@@ -34,7 +34,7 @@ func (f *front) count(next http.Handler) http.Handler {
 		}
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
-		ctx, c := f.newCall(ctx, cancel, needs)
+		ctx, c := s.newCall(ctx, cancel, needs)
 		defer c.Close()
 		from, r := ctx.Value(connKey{}).(*countedConn).caller, r.WithContext(ctx)
 		if err := c.receiveHTTP(r, from); err != nil {

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"context"
@@ -43,7 +43,7 @@ var permits = []permit{
 	{security.Read, api.Decree_ListTransactions_FullMethodName, nil},
 	{security.Read, api.Decree_Locate_FullMethodName, nil},
 	{security.Read, api.Decree_Diagnose_FullMethodName, nil},
-	{security.Read, api.Decree_Execute_FullMethodName, []string{"/v1/txn"}}, // see front.Execute
+	{security.Read, api.Decree_Execute_FullMethodName, []string{"/v1/txn"}}, // see Server.Execute
 	{security.Write, api.Decree_Begin_FullMethodName, []string{"/v1/begin"}},
 	{security.Write, api.Decree_Prepare_FullMethodName, []string{"/v1/prepare"}},
 	{security.Write, api.Decree_Enlist_FullMethodName, []string{"/v1/enlist"}},
@@ -52,7 +52,7 @@ var permits = []permit{
 	{security.Write, api.Decree_Commit_FullMethodName, []string{"/v1/commit"}},
 	{security.Write, api.Decree_Abort_FullMethodName, []string{"/v1/abort"}},
 	{security.Write, api.Decree_StartSaga_FullMethodName, []string{"/v1/saga/start"}},
-	{security.Write, api.Decree_SteerSaga_FullMethodName, []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal"}}, // see front.SteerSaga
+	{security.Write, api.Decree_SteerSaga_FullMethodName, []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal"}}, // see Server.SteerSaga
 }
 
 var roleFor = func() map[string]security.Role {
@@ -105,33 +105,34 @@ func withRole(ctx context.Context, role security.Role) context.Context {
 	return context.WithValue(ctx, roleKey{}, role)
 }
 
-func roleOf(ctx context.Context) security.Role {
+// RoleOf is the role of a call's token.
+func RoleOf(ctx context.Context) security.Role {
 	role, _ := ctx.Value(roleKey{}).(security.Role)
 	return role
 }
 
 // Execute lets a reader make only requests that leave nothing behind.
-func (f *front) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+func (s *Server) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
 	if request.GetName() != "" || len(request.GetBranches()) > 0 || slices.ContainsFunc(request.GetOperations(), (*api.Operation).Writes) {
-		if err := allow(roleOf(ctx), security.Write); err != nil {
+		if err := allow(RoleOf(ctx), security.Write); err != nil {
 			return nil, err
 		}
 		callOf(ctx).changes = true
 	}
-	return f.DecreeServer.Execute(ctx, request)
+	return s.DecreeServer.Execute(ctx, request)
 }
 
 // SteerSaga leaves it to an admin to overrule a service.
-func (f *front) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
+func (s *Server) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
 	if action := request.GetAction(); action == api.SteerSagaRequest_resolve || action == api.SteerSagaRequest_resolve_failed {
-		if err := allow(roleOf(ctx), security.Admin); err != nil {
+		if err := allow(RoleOf(ctx), security.Admin); err != nil {
 			return nil, err
 		}
 	}
 	if err := parse(ctx, request); err != nil {
 		return nil, err
 	}
-	return f.DecreeServer.SteerSaga(ctx, request)
+	return s.DecreeServer.SteerSaga(ctx, request)
 }
 
 // bodyTypes are those that a page cannot send elsewhere unasked.
@@ -139,16 +140,16 @@ var bodyTypes = []string{"application/json", "application/yaml", "application/x-
 
 // refusal keeps out what a page in the user's browser could send, and then callers whose role is too low.
 // It returns an HTTP status with its error.
-func (f *front) refusal(r *http.Request, role security.Role) (int, error) {
+func (s *Server) refusal(r *http.Request, role security.Role) (int, error) {
 	host, _, err := net.SplitHostPort(r.Host)
 	if err != nil {
 		host = strings.Trim(r.Host, "[]")
 	}
 	// A page's own name can be made to resolve to loopback. It would then be the same origin, but has no token.
-	if f.onlyLoopback && !callout.Loopback(strings.ToLower(host)) {
+	if s.onlyLoopback && !callout.Loopback(strings.ToLower(host)) {
 		return http.StatusForbidden, status.Error(codes.PermissionDenied, "without --tokens, the node answers only to localhost and loopback addresses as its Host")
 	}
-	if err := f.sameOrigin.Check(r); err != nil {
+	if err := s.sameOrigin.Check(r); err != nil {
 		return http.StatusForbidden, status.Error(codes.PermissionDenied, err.Error())
 	}
 	if err := allow(role, neededOverHTTP(r)); err != nil && role == security.Nobody {

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"cmp"
@@ -29,7 +29,7 @@ const decreeMethods = "/decree.v1.Decree/"
 // multiplexer implements api.MultiplexerServer.
 type multiplexer struct {
 	api.UnimplementedMultiplexerServer
-	front *front
+	server *Server
 }
 
 // Exchange implements api.MultiplexerServer.
@@ -40,7 +40,7 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
 	conn := connOf(ctx)
-	e := &exchange{front: m.front, conn: conn, caller: m.front.budget.Caller(conn.hangUp), out: batch.NewQueue[leasedReply](),
+	e := &exchange{server: m.server, conn: conn, caller: m.server.budget.Caller(conn.hangUp), out: batch.NewQueue[leasedReply](),
 		unanswered: make(chan struct{}, maxUnanswered), idle: make(chan func())}
 	defer e.caller.Close()
 	go func() {
@@ -61,7 +61,7 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 		return cmp.Or(context.Cause(ctx), err)
 	case <-ctx.Done(): // only returning ends a Send that the client holds up
 		return context.Cause(ctx)
-	case <-m.front.closing:
+	case <-m.server.closing:
 	}
 	for alive := true; alive && len(e.unanswered) > 0; {
 		alive = pace.Pause(ctx, time.Millisecond)
@@ -71,7 +71,7 @@ func (m multiplexer) Exchange(stream api.Multiplexer_ExchangeServer) error {
 
 // exchange is one client's stream.
 type exchange struct {
-	front      *front
+	server     *Server
 	conn       *countedConn
 	caller     *budget.Caller // of the replies in out
 	out        *batch.Queue[leasedReply]
@@ -94,7 +94,7 @@ func (e *exchange) receive(ctx context.Context, authorization string) error {
 	} else if err != nil {
 		return err
 	}
-	c, calls := call{Lease: e.front.budget.Lease(func() {})}, &api.Calls{}
+	c, calls := call{Lease: e.server.budget.Lease(func() {})}, &api.Calls{}
 	defer c.Close()
 	c.Await(e.caller)
 	if err := c.receive(m, calls); err != nil {
@@ -102,7 +102,7 @@ func (e *exchange) receive(ctx context.Context, authorization string) error {
 	}
 	c.Await(e.caller) // take may wait for the client to read
 	// The token may have been withdrawn since the stream began.
-	ctx = withRole(ctx, e.front.keys.RoleOf(authorization))
+	ctx = withRole(ctx, e.server.keys.RoleOf(authorization))
 	for _, call := range calls.GetCalls() {
 		e.take(ctx, call)
 	}
@@ -110,7 +110,7 @@ func (e *exchange) receive(ctx context.Context, authorization string) error {
 }
 
 func (e *exchange) send(stream api.Multiplexer_ExchangeServer, replies []leasedReply) error {
-	defer time.AfterFunc(e.front.slowClient, e.conn.hangUp).Stop()
+	defer time.AfterFunc(e.server.slowClient, e.conn.hangUp).Stop()
 	message, leases := &api.Replies{Replies: make([]*api.Replies_Reply, len(replies))}, make([]*budget.Lease, len(replies))
 	for i, reply := range replies {
 		message.Replies[i], leases[i] = reply.Replies_Reply, reply.lease
@@ -141,7 +141,7 @@ func (e *exchange) take(ctx context.Context, call *api.Calls_Call) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(call.GetTimeoutNs()))
 	e.running.Add(call.GetId(), cancel)
 	id, needs := call.GetId(), needed(decreeMethods+call.GetMethod())
-	ctx, c := e.front.newCall(ctx, cancel, needs)
+	ctx, c := e.server.newCall(ctx, cancel, needs)
 	finish := func(response []byte, err error) {
 		e.running.End(id)
 		failure := status.Convert(err)
@@ -152,7 +152,7 @@ func (e *exchange) take(ctx context.Context, call *api.Calls_Call) {
 		e.out.Put(leasedReply{&api.Replies_Reply{Id: id, Response: response, Code: uint32(failure.Code()), Message: failure.Message()}, c.Lease})
 	}
 	// From here on the message's lease no longer covers the request.
-	if err := cmp.Or(allow(roleOf(ctx), needs), c.afford(len(call.GetRequest()), nil)); err != nil {
+	if err := cmp.Or(allow(RoleOf(ctx), needs), c.afford(len(call.GetRequest()), nil)); err != nil {
 		finish(nil, err)
 		return
 	}
@@ -179,10 +179,10 @@ func (e *exchange) answer(ctx context.Context, c *call, call *api.Calls_Call) ([
 	if at < 0 {
 		return nil, status.Errorf(codes.Unimplemented, "there is no method %.40q", call.GetMethod())
 	}
-	if err := e.front.shut(); err != nil {
+	if err := e.server.shut(); err != nil {
 		return nil, err
 	}
-	response, err := methods[at].Handler(e.front, ctx, func(request any) error { return c.decode(call.GetRequest(), request.(proto.Message)) }, nil)
+	response, err := methods[at].Handler(e.server, ctx, func(request any) error { return c.decode(call.GetRequest(), request.(proto.Message)) }, nil)
 	if err := c.explain(err); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"slices"
@@ -13,23 +13,23 @@ import (
 // errOtherCluster is for a caller that may not hear the cluster's id.
 var errOtherCluster = status.Error(codes.Unavailable, "the node is in another cluster than the caller works with")
 
-func (f *front) clusterID() string { return f.member.service.Charter.GetCluster() }
+func (s *Server) clusterID() string { return s.backend.ClusterID }
 
 // misdirected reports whether a call is known to be meant for another cluster.
-func (f *front) misdirected(meant []string) bool {
-	return f.isReady() && slices.ContainsFunc(meant, func(cluster string) bool { return cluster != f.clusterID() })
+func (s *Server) misdirected(meant []string) bool {
+	return s.isReady() && slices.ContainsFunc(meant, func(cluster string) bool { return cluster != s.clusterID() })
 }
 
-func (f *front) otherCluster(meant []string) error {
+func (s *Server) otherCluster(meant []string) error {
 	return status.Errorf(codes.Unavailable, "the node is in the cluster %s, but the caller works with %.40q; "+
-		"check its endpoints, or restart it if the cluster is a new one", f.clusterID(), meant[0])
+		"check its endpoints, or restart it if the cluster is a new one", s.clusterID(), meant[0])
 }
 
 // turnAway returns nil if the node takes a call now.
-func (f *front) turnAway(meant []string) error {
-	err := f.shut()
-	if err == nil && f.misdirected(meant) {
-		return f.otherCluster(meant)
+func (s *Server) turnAway(meant []string) error {
+	err := s.shut()
+	if err == nil && s.misdirected(meant) {
+		return s.otherCluster(meant)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package node
+package server
 
 import (
 	"context"
@@ -24,7 +24,7 @@ var (
 	errReplyLost = status.Error(codes.DeadlineExceeded, "the node has no room for the reply; the request may have taken effect")
 )
 
-// call is one request's use of the memory budget, whichever door it came by.
+// call is one request's use of the memory budget, whichever port it came by.
 type call struct {
 	*budget.Lease
 	// changes is false only while it is certain that the request changes nothing.
@@ -34,8 +34,8 @@ type call struct {
 type callKey struct{}
 
 // newCall takes the least role for the call's method, and the function that cancels its context.
-func (f *front) newCall(ctx context.Context, cancel func(), needs security.Role) (context.Context, *call) {
-	c := &call{Lease: f.budget.Lease(cancel), changes: needs > security.Read}
+func (s *Server) newCall(ctx context.Context, cancel func(), needs security.Role) (context.Context, *call) {
+	c := &call{Lease: s.budget.Lease(cancel), changes: needs > security.Read}
 	return context.WithValue(budget.With(ctx, c.Lease), callKey{}, c), c
 }
 
@@ -141,17 +141,17 @@ func parse(ctx context.Context, request proto.Message) error {
 }
 
 // StartSaga counts the parsing of a definition.
-func (f *front) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+func (s *Server) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
 	if err := parse(ctx, request); err != nil {
 		return nil, err
 	}
-	return f.DecreeServer.StartSaga(ctx, request)
+	return s.DecreeServer.StartSaga(ctx, request)
 }
 
 // Try counts the parsing of a payload.
-func (f *front) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
+func (s *Server) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
 	if err := parse(ctx, request); err != nil {
 		return nil, err
 	}
-	return f.DecreeServer.Try(ctx, request)
+	return s.DecreeServer.Try(ctx, request)
 }
