@@ -61,9 +61,10 @@ kafka:
 	@go run ./internal/local/localkafka/provide
 
 # The tests on real processes mostly wait, so several packages share two cores well.
+# Go does not know that they build the node, and would take a pass from its cache after a change to that.
 test: nats-server kafka
 	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
-	go test -p 3 $(TESTFLAGS) $(PACKAGES)
+	go test -p 3 -count=1 $(TESTFLAGS) $(PACKAGES)
 	@go run ./internal/local/localdb/provide
 	@go run ./internal/local/localkafka/provide
 

@@ -24,14 +24,11 @@ var endpoints []string
 var must = clustertest.Must
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(func() int {
-		status, err := withSharedCluster(m.Run)
-		if err != nil {
-			log.Print(err)
-			return 1
-		}
-		return status
-	}))
+	status, err := withSharedCluster(m.Run)
+	if err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(status)
 }
 
 func withSharedCluster(run func() int) (status int, err error) {

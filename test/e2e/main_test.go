@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"os"
 	"testing"
 
 	"github.com/decree/decree/test/rig/clustertest"
 )
-
-func TestMain(m *testing.M) { os.Exit(clustertest.Main(m.Run)) }
 
 var must = clustertest.Must
 

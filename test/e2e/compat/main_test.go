@@ -25,7 +25,7 @@ import (
 var write = flag.String("write", "", "write this version's data directory and backup into `DIR`")
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(func() int { return dbtest.Main(m.Run) }))
+	os.Exit(dbtest.Main(m.Run))
 }
 
 var must = clustertest.Must

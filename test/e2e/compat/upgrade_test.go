@@ -33,13 +33,17 @@ func buildRelease(t *testing.T) (node, commandLine string) {
 	if exec.CommandContext(t.Context(), "git", "cat-file", "-e", firstRelease).Run() != nil {
 		t.Skipf("this copy of the source lacks the commit %s; the test needs a clone with its history", firstRelease)
 	}
-	dir := t.TempDir()
-	build := exec.CommandContext(t.Context(), "sh", "-ec", `git -C "$(git rev-parse --show-toplevel)" archive "$1" | tar -xC "$2"
-		cd "$2" && CGO_ENABLED=0 go build -tags faults -o bin/ ./cmd/node ./cmd/client`, "sh", firstRelease, dir)
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	return filepath.Join(dir, "bin", "node"), filepath.Join(dir, "bin", "client")
+	dir, err := clustertest.Build(firstRelease, func(dir string) (string, error) {
+		build := exec.CommandContext(t.Context(), "sh", "-ec", `[ ! -e "$3/built" ] || exit 0
+			git -C "$(git rev-parse --show-toplevel)" archive "$1" | tar -xC "$2"
+			cd "$2" && CGO_ENABLED=0 go build -tags faults -o "$3/" ./cmd/node ./cmd/client && touch "$3/built"`, "sh", firstRelease, t.TempDir(), dir)
+		if output, err := build.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("%w: %s", err, output)
+		}
+		return dir, nil
+	})
+	must(t, err)
+	return filepath.Join(dir, "node"), filepath.Join(dir, "client")
 }
 
 // traffic commits numbered transactions, each in two databases, on the shards and every other one at a service.

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	os.Exit(clustertest.Main(func() int { return dbtest.Main(m.Run) }))
+	os.Exit(dbtest.Main(m.Run))
 }
 
 var must = clustertest.Must

@@ -19,7 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(func() int { return dbtest.Main(m.Run) }))
+	os.Exit(dbtest.Main(m.Run))
 }
 
 var must = clustertest.Must

@@ -15,8 +15,6 @@ import (
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
-func TestMain(m *testing.M) { os.Exit(clustertest.Main(m.Run)) }
-
 var must = clustertest.Must
 
 var (

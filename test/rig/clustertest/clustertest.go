@@ -9,9 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -23,46 +21,6 @@ import (
 // Patience is how long a test waits for what should take a second or two. It
 // is generous, so that a slow machine fails no test.
 const Patience = time.Minute
-
-var binDir string
-
-// Main runs a package's tests, and removes the programs that they built.
-func Main(run func() int) int {
-	var err error
-	if binDir, err = os.MkdirTemp("", "decree-bin-"); err != nil {
-		panic(err)
-	}
-	status := run()
-	if err := os.RemoveAll(binDir); err != nil {
-		panic(err)
-	}
-	return status
-}
-
-// race reports whether the test has the race detector.
-func race() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
-// NodeBinary builds decree-node once, with fault hooks, and with the race detector if the test has it.
-var NodeBinary = sync.OnceValues(func() (string, error) {
-	if race() {
-		return localcluster.BuildNode(context.Background(), binDir, "-race")
-	}
-	return localcluster.BuildNode(context.Background(), binDir)
-})
-
-// PlainNodeBinary is NodeBinary without the race detector, whose own memory is several times the node's.
-var PlainNodeBinary = sync.OnceValues(func() (string, error) {
-	if race() {
-		return localcluster.BuildNode(context.Background(), filepath.Join(binDir, "plain"))
-	}
-	return NodeBinary()
-})
-
-// ClientBinary builds decree once, beside decree-node.
-var ClientBinary = sync.OnceValues(func() (string, error) { return localcluster.BuildClient(context.Background(), binDir) })
 
 // Cluster is a cluster that lasts as long as a test.
 type Cluster struct {
