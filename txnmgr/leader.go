@@ -40,17 +40,17 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return l.propose(ctx, kind.Command)
 	case *wire.Call_Clock:
 		// A new leader's clock is its snapshot's until it has applied its log.
-		if err := l.log.Confirm(ctx); err != nil {
+		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
 		return &wire.Result{Ruling: &wire.Ruling{Now: int64(l.now())}}, nil
 	case *wire.Call_Lookup:
-		if err := l.log.Confirm(ctx); err != nil {
+		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
 		l.state.View(func(s coordinator.Machine) { result.Ruling = s.Lookup(kind.Lookup) })
 	case *wire.Call_Survey:
-		if err := l.log.Confirm(ctx); err != nil {
+		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
 		l.state.View(func(s coordinator.Machine) { result.Survey = s.Survey() })

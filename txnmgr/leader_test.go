@@ -19,7 +19,7 @@ type newLeaderLog struct {
 
 func (newLeaderLog) Leading() bool { return true }
 
-func (l newLeaderLog) Confirm(context.Context) error {
+func (l newLeaderLog) ReadBarrier(context.Context) error {
 	_, err := l.state.Apply([]*wire.Command{{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(time.Second)}}}})
 	return err
 }

@@ -54,7 +54,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 			state.View(func(s *shard.State) { level = s.Level() })
 			return level
 		}
-		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
+		config.PreferredLeader = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	all := serve()
 	all.backups = backup.NewSource(h.group)
 	h.local = route.Replica{Server: &all, Leader: h.group.Leader}
-	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
+	h.workers.Go(func() { membership.Reconfigure(h.life, name, h.group, m.router, m.logger) })
 	raiser.Log = h.group
 	h.workers.Go(func() { raiser.Run(h.life) })
 	return h, nil
@@ -85,7 +85,7 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 	h.workers.Go(func() {
 		relays.Run(h.life, outbox.Means{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
 	})
-	return servers{transactions: leader, sagas: sagas, relays: relays, roster: membership.Keeper{Log: h.group, State: state}}
+	return servers{transactions: leader, sagas: sagas, relays: relays, roster: membership.Server{Log: h.group, State: state}}
 }
 
 // servers share a replica's calls among them. A shard has only the first two.

@@ -122,11 +122,11 @@ func (m *member) describe(ctx context.Context, node string) (*wire.Description, 
 func (m *member) resign(ctx context.Context) {
 	groups := m.replicas()
 	if first := groups[route.Coordinator]; first != nil {
-		first.Resign(ctx)
+		first.StepDown(ctx)
 	}
 	var resigning sync.WaitGroup
 	for _, group := range groups {
-		resigning.Go(func() { group.Resign(ctx) })
+		resigning.Go(func() { group.StepDown(ctx) })
 	}
 	resigning.Wait()
 }

@@ -111,7 +111,7 @@ var errRemoved = errors.New("the relay was removed")
 // confirm returns nil if this node ran the relay at some moment since the call.
 // So an event that commits after a relay's removal never goes to that relay's sink.
 func (r *Runner) confirm(ctx context.Context, plan *wire.RelayPlan) error {
-	if err := r.log.Confirm(ctx); err != nil {
+	if err := r.log.ReadBarrier(ctx); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(r.plans(), func(other *wire.RelayPlan) bool { return proto.Equal(other, plan) }) {

@@ -39,7 +39,7 @@ func (r *Runner) serve(ctx context.Context, call *wire.OutboxCall) (*wire.Outbox
 		findings := inParallel(plans, func(plan *wire.RelayPlan) []*api.Finding { return r.means.diagnose(ctx, plan, plans) })
 		return &wire.OutboxAnswer{Findings: slices.Concat(findings...)}, nil
 	}
-	if err := r.log.Confirm(ctx); err != nil {
+	if err := r.log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	relays, leading := r.reconcile()

@@ -59,7 +59,7 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		l.state.View(func(s *shard.State) { result.Outbox = s.Peek(call.GetOutbox().GetPeek()) })
 		return &result, nil
 	case call.GetSurvey() != nil:
-		if err := l.log.Confirm(ctx); err != nil {
+		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
 		var result wire.Result
@@ -73,7 +73,7 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // read confirms once: every later state of this replica was the shard's at some
 // moment since the call arrived.
 func (l *Leader) read(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	if err := l.log.Confirm(ctx); err != nil {
+	if err := l.log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	read := call.GetRead()

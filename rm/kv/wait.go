@@ -101,7 +101,7 @@ func (l *Leader) await(ctx context.Context, changed <-chan struct{}, limit time.
 	case <-changed:
 		return ctx.Err()
 	case <-timer.C:
-		return l.log.Confirm(ctx)
+		return l.log.ReadBarrier(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -33,7 +33,7 @@ func (d *desk) Record(ctx context.Context, commands []*wire.Command, _ bool) err
 
 func (*desk) Hurry() {}
 
-func (d *desk) Confirm(context.Context) error {
+func (d *desk) ReadBarrier(context.Context) error {
 	select {
 	case <-d.deposed:
 		return replica.ErrNotLeader
@@ -43,6 +43,8 @@ func (d *desk) Confirm(context.Context) error {
 }
 
 func (*desk) Leading() bool { return true }
+
+func (*desk) Leadership() *replica.Leadership { return nil }
 
 func atDesk(t *testing.T, test func(*desk)) {
 	t.Helper()

@@ -19,22 +19,22 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// Keeper serves the calls about the roster on a replica of the coordinator.
-type Keeper struct {
+// Server serves the calls about the roster on a replica of the coordinator.
+type Server struct {
 	Log   replica.Log
 	State *replica.State[coordinator.Machine]
 }
 
 // Serve implements route.Server.
-func (k Keeper) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+func (s Server) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	if call.GetCommand().GetReshape().GetKind() != nil {
-		return k.Log.Propose(ctx, call.GetCommand())
+		return s.Log.Propose(ctx, call.GetCommand())
 	}
-	if err := k.Log.Confirm(ctx); err != nil {
+	if err := s.Log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	answer := &wire.RosterAnswer{}
-	k.State.View(func(s coordinator.Machine) { answer.Roster, _ = s.Roster() })
+	s.State.View(func(m coordinator.Machine) { answer.Roster, _ = m.Roster() })
 	return &wire.Result{Roster: answer}, nil
 }
 

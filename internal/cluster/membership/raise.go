@@ -19,8 +19,8 @@ const raisePoll = 250 * time.Millisecond
 // Describer asks a node about itself.
 type Describer func(ctx context.Context, node string) (*wire.Description, error)
 
-// RollCall returns what the members that answer say of themselves.
-func RollCall(ctx context.Context, r *wire.Roster, describe Describer) map[string]*wire.Description {
+// DescribeAll returns what the members that answer say of themselves.
+func DescribeAll(ctx context.Context, r *wire.Roster, describe Describer) map[string]*wire.Description {
 	descriptions := map[string]*wire.Description{}
 	var mu sync.Mutex
 	var calls sync.WaitGroup
@@ -80,5 +80,5 @@ func (r Raiser) due(ctx context.Context, members *wire.Roster) bool {
 	if r.Group != route.Coordinator {
 		return roster.Level(members) == fsm.Features
 	}
-	return len(Awaited(members, RollCall(ctx, members, r.Describe))) == 0
+	return len(Awaited(members, DescribeAll(ctx, members, r.Describe))) == 0
 }

@@ -55,9 +55,6 @@ func (a *applier) Apply(entry *raft.Log) any {
 	return applied{term: entry.Term, results: results}
 }
 
-// StoreConfiguration implements raft.ConfigurationStore. Without it, a read would wait for ever behind a change of members.
-func (a *applier) StoreConfiguration(index uint64, _ raft.Configuration) { a.advance(index) }
-
 func (a *applier) advance(index uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -20,7 +20,7 @@ const seedIndex = 2
 // Seed writes the snapshot that a group starts from.
 type Seed func(group string, snapshot io.Writer) error
 
-// CreateDisk fills a new directory with a replica of each group. Every founder
+// CreateDisk fills a new directory with a replica of each group. Every bootstrapping node
 // writes the same two entries, the members and the charter, so no command ever
 // meets a state machine that lacks its settings.
 func CreateDisk(dir string, groups map[string][]Member, charter *wire.Charter) error {
@@ -29,7 +29,7 @@ func CreateDisk(dir string, groups map[string][]Member, charter *wire.Charter) e
 
 // CreateSeededDisk is CreateDisk, with a snapshot before each charter unless seed is nil.
 func CreateSeededDisk(dir string, groups map[string][]Member, charter *wire.Charter, seed Seed) error {
-	// What is there is the rest of a founding that a crash cut short.
+	// What is there is the rest of a bootstrap that a crash cut short.
 	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func createLog(dir string, members []Member, charter *wire.Charter, seed Seed) e
 	first := &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(found)}
 	if err == nil && seed != nil {
 		first.Index = seedIndex + 1
-		err = errors.Join(log.DeleteRange(1, 1), plant(dir, voters, seed))
+		err = errors.Join(log.DeleteRange(1, 1), writeSeed(dir, voters, seed))
 	}
 	if err == nil {
 		err = log.StoreLog(first)
@@ -68,7 +68,7 @@ func createLog(dir string, members []Member, charter *wire.Charter, seed Seed) e
 	return errors.Join(err, log.Close(), SyncDir(dir))
 }
 
-func plant(dir string, voters raft.Configuration, seed Seed) error {
+func writeSeed(dir string, voters raft.Configuration, seed Seed) error {
 	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err

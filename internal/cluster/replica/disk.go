@@ -72,7 +72,7 @@ func OpenDisk(dir string, groups []string, fail func(error)) (_ *Disk, err error
 	return d, nil
 }
 
-// unlessEnvironment calls a failure to open damage, unless room or rights would mend it.
+// unlessEnvironment calls a failure to open damage, unless room or rights would fix it.
 func unlessEnvironment(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO {
 		return err
@@ -161,15 +161,6 @@ func (d *Disk) checkpoint(after func() error) error {
 		}
 		return err
 	}, after))
-}
-
-// stopOn stops the node. The library would only log the error and go on, with
-// an idea of the log that may no longer be the disk's.
-func (d *Disk) stopOn(err error) error {
-	if err != nil {
-		d.fail(fmt.Errorf("writing the log: %w", err))
-	}
-	return err
 }
 
 // Close closes the files, once the replicas are closed.

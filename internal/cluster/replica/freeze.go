@@ -19,8 +19,8 @@ type Frozen struct {
 
 // Freeze takes the state, and holds new entries back so that it is likely to stay the latest.
 func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
-	// A new leader's Confirm takes an entry, which the hold would keep out.
-	if err := g.Confirm(ctx); err != nil {
+	// A new leader's ReadBarrier takes an entry, which the hold would keep out.
+	if err := g.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	select {
@@ -40,7 +40,7 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 // Seal returns nil if the group's state was still the frozen one when it was called.
 func (f *Frozen) Seal(ctx context.Context) error {
 	defer f.Release()
-	if err := f.group.Confirm(ctx); err != nil {
+	if err := f.group.ReadBarrier(ctx); err != nil {
 		return err
 	}
 	if f.group.applier.position() != f.index {

@@ -1,9 +1,10 @@
 // Package replica runs one node's replica of one Raft group. It is the only
-// package that knows hashicorp/raft.
+// package that knows hashicorp/raft, and fix.go lists where it corrects that.
 //
 // Invariants:
 //   - A proposal that fails may still be applied. Callers send it again.
-//   - After Confirm, the local state holds all that anyone saw before the call.
+//   - After ReadBarrier, the local state holds all that anyone saw before the call.
+//   - No entry counts toward a majority, here or on a peer, before it is synced: see store.
 //   - A replica that cannot write its log or read an entry applies nothing
 //     more, and reports that through Config.Fail.
 package replica
@@ -32,15 +33,15 @@ type Log interface {
 	Record(ctx context.Context, commands []*wire.Command, urgent bool) error
 	// Hurry ends that wait.
 	Hurry()
-	// Confirm makes the next read of the local state linearizable.
-	Confirm(context.Context) error
+	// ReadBarrier makes the next read of the local state linearizable.
+	ReadBarrier(context.Context) error
 	// Leading is a guess: a leader learns late that it is deposed.
 	Leading() bool
 	// Leadership follows that guess, for WhileLeading.
 	Leadership() *Leadership
 }
 
-// Errors of Propose and Confirm.
+// Errors of Propose and ReadBarrier.
 var (
 	ErrNotLeader = errors.New("this node does not lead the group")
 	ErrBusy      = errors.New("the group's queue is full")
@@ -66,9 +67,9 @@ type Config struct {
 	ElectionTimeout time.Duration
 	// SnapshotEntries is the most entries between two snapshots.
 	SnapshotEntries int
-	// Beside, if set, names the node that should lead if it can.
-	Beside func() string
-	Logger *slog.Logger
+	// PreferredLeader, if set, names the node that should lead if it can.
+	PreferredLeader func() string
+	Logger          *slog.Logger
 	// Fail is told why the node has to stop. It must not block.
 	Fail func(error)
 }
@@ -90,7 +91,7 @@ type Group struct {
 	quorum       *quorum
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
 	leadership   Leadership
-	resigned     atomic.Bool
+	steppedDown  atomic.Bool
 	life         context.Context
 	end          context.CancelFunc
 	workers      sync.WaitGroup
@@ -115,7 +116,7 @@ func Open(config Config) (*Group, error) {
 	g.store.alone = func() bool { <-g.started; return len(g.configuration().voters()) == 1 }
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
-	if g.raft, err = g.startRaft(); err != nil {
+	if g.raft, err = g.newRaft(g.settings()); err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(errors.Join(g.applier.failure(), err)))
 	}
 	g.store.running.Store(true)
@@ -126,19 +127,13 @@ func Open(config Config) (*Group, error) {
 	g.workers.Go(g.dispatch)
 	g.workers.Go(g.compact)
 	g.workers.Go(g.reportLeadership)
-	if config.Beside != nil {
-		g.workers.Go(g.follow)
+	if config.PreferredLeader != nil {
+		g.workers.Go(g.transferToPreferred)
 	}
 	return g, nil
 }
 
-func (g *Group) startRaft() (_ *raft.Raft, err error) {
-	defer func() {
-		// The library panics if the log lacks an entry behind the snapshot.
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the log in %s is damaged: %v", g.store.dir, cause)
-		}
-	}()
+func (g *Group) settings() *raft.Config {
 	settings := raft.DefaultConfig()
 	settings.LocalID = g.self.id()
 	settings.HeartbeatTimeout = g.config.ElectionTimeout
@@ -150,7 +145,7 @@ func (g *Group) startRaft() (_ *raft.Raft, err error) {
 	settings.TrailingLogs = minTrailingEntries
 	settings.Logger = libraryLogger(g.config.Logger)
 	settings.NoLegacyTelemetry = true
-	return raft.NewRaft(settings, g.applier, g.store, g.store, g.store.snapshots, g.transport)
+	return settings
 }
 
 // Leading implements Log.
@@ -203,16 +198,4 @@ func (g *Group) Close() error {
 	g.quorum.close()
 	g.workers.Wait()
 	return err
-}
-
-// await waits for a future, which the library may never resolve once it shuts down.
-func (g *Group) await(future raft.Future) error {
-	done := make(chan error, 1)
-	go func() { done <- future.Error() }()
-	select {
-	case err := <-done:
-		return err
-	case <-g.life.Done():
-		return ErrClosed
-	}
 }

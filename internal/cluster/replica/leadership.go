@@ -2,7 +2,11 @@ package replica
 
 import (
 	"context"
+	"math/rand/v2"
+	"slices"
 	"sync"
+
+	"github.com/decree/decree/internal/pace"
 )
 
 // WhileLeading calls work once in each term that the replica leads, until the
@@ -53,4 +57,50 @@ func (l *Leadership) watch() (leading bool, changed <-chan struct{}) {
 		l.changed = make(chan struct{})
 	}
 	return l.leading, l.changed
+}
+
+// transferRest is how many election time-outs pass before a leadership transfer that failed is tried again.
+const transferRest = 25
+
+// transferToPreferred keeps the leadership on the node that Config.PreferredLeader names, once that has held for a while.
+func (g *Group) transferToPreferred() {
+	interval := g.config.ElectionTimeout / 2
+	for wait, last := interval, ""; pace.Pause(g.life, wait); {
+		node := g.config.PreferredLeader()
+		others := g.otherVoters()
+		at := slices.IndexFunc(others, func(m Member) bool { return m.Node == node })
+		steady := node == last
+		if wait, last = interval, node; !steady || at < 0 || !g.Leading() {
+			continue
+		}
+		if !g.transferLeadership(others[at]) {
+			wait = transferRest * g.config.ElectionTimeout
+		}
+	}
+}
+
+// StepDown passes the leadership on, if this replica has it, and declines it from now on.
+// It returns when that is done, when no other voter answers, or when the context ends.
+func (g *Group) StepDown(ctx context.Context) {
+	g.steppedDown.Store(true)
+	for answered := true; answered && g.Leading() && ctx.Err() == nil; {
+		answered = g.transferToOneOf(ctx, g.otherVoters())
+	}
+}
+
+// transferToOneOf tries to have one of the targets lead, and reports whether any answers.
+func (g *Group) transferToOneOf(ctx context.Context, targets []Member) bool {
+	answers := g.probe(ctx, targets)
+	targets = slices.DeleteFunc(slices.Clone(targets), func(m Member) bool { _, up := answers[m]; return !up })
+	if len(targets) == 0 {
+		return false
+	}
+	target := targets[rand.N(len(targets))] // one that is shutting down too declines
+	if g.config.PreferredLeader != nil {
+		if at := slices.IndexFunc(targets, func(m Member) bool { return m.Node == g.config.PreferredLeader() }); at >= 0 && g.transferLeadership(targets[at]) && !g.Leading() {
+			return true
+		}
+	}
+	g.transferLeadership(target)
+	return true
 }

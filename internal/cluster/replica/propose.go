@@ -182,3 +182,11 @@ func (g *Group) deliver(batch []proposal, future raft.ApplyFuture) {
 		p.done <- o
 	}
 }
+
+// barrier has an entry of this node's own applied, and reports whether that worked.
+func (g *Group) barrier() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), g.config.ElectionTimeout)
+	defer cancel()
+	_, err := g.submit(ctx, 0)
+	return err == nil
+}

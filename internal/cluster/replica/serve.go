@@ -50,11 +50,7 @@ func (g *Group) serve() {
 func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(in.from.id()), Addr: []byte(in.from.address())}
 	if kind := in.GetKind(); kind == wire.RaftCall_PRE_VOTE || kind == wire.RaftCall_VOTE {
-		// The library votes only for voters that it knows, so one that missed a change could block
-		// a live majority for good. Raft has no such rule. The id serves only that check; votes go by address.
-		if voters := g.configuration().voters(); len(voters) > 0 {
-			header.ID = []byte(voters[0])
-		}
+		header.ID = []byte(g.candidateID(in.from))
 	}
 	switch in.GetKind() {
 	case wire.RaftCall_APPEND:
@@ -75,14 +71,7 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 			Term: in.GetTerm(), LastLogIndex: in.GetLastIndex(), LastLogTerm: in.GetLastTerm(), LeadershipTransfer: in.GetInvited()}})
 		return &wire.RaftReply{Term: answer.Term, Yes: answer.Granted}, err
 	case wire.RaftCall_TIMEOUT_NOW:
-		if g.Leader() != in.from.Node {
-			return nil, ErrNotLeader // it is late, and the library would not notice
-		}
-		if g.resigned.Load() {
-			return nil, ErrClosed
-		}
-		_, err := ask[raft.TimeoutNowResponse](g, raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: header}})
-		return &wire.RaftReply{}, err
+		return &wire.RaftReply{}, g.timeoutNow(in.from, header)
 	case wire.RaftCall_SNAPSHOT:
 		snapshot := in.GetSnapshot()
 		return g.install(&raft.InstallSnapshotRequest{RPCHeader: header, Term: in.GetTerm(),

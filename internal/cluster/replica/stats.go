@@ -13,5 +13,5 @@ func (g *Group) Stats() Stats {
 	return Stats{Term: g.raft.CurrentTerm(), Applied: g.Applied(), Leading: g.Leading()}
 }
 
-// Machine is the replica's state. Without Confirm it may be behind.
+// Machine is the replica's state. Without ReadBarrier it may be behind.
 func (g *Group) Machine() Machine { return g.config.Machine }

@@ -71,46 +71,24 @@ func openStore(disk *Disk, group, dir string) (*store, error) {
 
 // load readies the store for the library, once the journal is replayed.
 func (s *store) load(logger *slog.Logger) (err error) {
-	// The library would leave for ever what a crash has cut short.
-	if err := eachSnapshot(s.dir, true, os.RemoveAll); err != nil {
-		return err
-	}
-	// One is kept: the log that an older one would need is gone.
 	if s.snapshots, err = openSnapshots(s.dir, logger); err != nil {
 		return err
 	}
-	snapshots, listErr := s.snapshots.List()
 	first, firstErr := s.BoltStore.FirstIndex()
 	last, lastErr := s.BoltStore.LastIndex()
 	s.mu.Lock()
 	s.first, s.last = first, last
 	s.mu.Unlock()
-	if err := errors.Join(listErr, firstErr, lastErr, SyncDir(s.dir)); err != nil {
+	if err := errors.Join(firstErr, lastErr, SyncDir(s.dir)); err != nil {
 		return err
 	}
-	if len(snapshots) == 0 {
-		// The library passes over one whose description it cannot read.
-		return eachSnapshot(s.dir, false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
-	}
-	// The log may lag behind the snapshot, or a crash may have cut its installation short.
-	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
-		if err := s.DeleteRange(first, last); err != nil {
-			return err
-		}
-		return s.StoreLog(placeholder(newest.Index, newest.Term))
-	}
-	return nil
+	return s.recoverLog(first, last)
 }
 
 func (s *store) holds(index, term uint64) bool {
 	var entry raft.Log
 	return s.GetLog(index, &entry) == nil && entry.Term == term
 }
-
-// IsMonotonic has the library drop the whole log when it installs a leader's
-// snapshot. Otherwise entries that never committed would stay before it, and
-// could be sent to others.
-func (*store) IsMonotonic() bool { return true }
 
 // FirstIndex implements raft.LogStore.
 func (s *store) FirstIndex() (uint64, error) {

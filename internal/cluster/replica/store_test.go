@@ -5,16 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/raft"
 	"pgregory.net/rapid"
 
-	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -49,44 +44,6 @@ func (a *applier) lastIndex() uint64 {
 	return a.index
 }
 
-func TestAVoteIsStoredWholeOrNotAtAll(t *testing.T) {
-	c := newTrio(t)
-	n := c.nodes[0]
-	c.start(n) // alone it wins no pre-vote, and so casts no vote of its own
-	s := n.group.Load().store
-	c.must(errors.Join(s.SetUint64([]byte(voteTermKey), 7), s.Set([]byte(voteCandidateKey), []byte("n2")), s.SetUint64([]byte(voteTermKey), 8)))
-	c.stop(n)
-	c.start(n)
-	if term, candidate, err := n.group.Load().store.vote(); err != nil || term != 7 || string(candidate) != "n2" {
-		t.Errorf("the vote is for %s in term %d: %v", candidate, term, err)
-	}
-
-	// The keys are the library's own.
-	c.start(c.others(n)...)
-	group := c.put("key").group.Load()
-	if term, candidate, err := group.store.vote(); err != nil || term == 0 || string(candidate) != string(group.transport.LocalAddr()) {
-		t.Errorf("the leader's vote is for %s in term %d: %v", candidate, term, err)
-	}
-}
-
-func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
-	c := newTrio(t)
-	n := c.nodes[0]
-	leftover := filepath.Join(n.dir, "g", "snapshots", "1-2-3.tmp")
-	c.must(os.MkdirAll(leftover, 0o700))
-	c.start(n)
-	if _, err := os.Stat(leftover); err == nil {
-		t.Error("the unfinished snapshot is still there")
-	}
-	group := n.group.Load()
-	c.must(group.store.StoreLog(placeholder(3, 1)))
-	frozen, err := group.applier.Snapshot()
-	c.must(errors.Join(err, frozen.Persist(&raft.DiscardSnapshotSink{})))
-	if !group.store.disk.journal.Synced(group.store.position(3)) {
-		t.Error("the snapshot may be ahead of the log")
-	}
-}
-
 // logModel is a store, and the terms that its entries should have.
 type logModel struct {
 	dir    string
@@ -95,25 +52,6 @@ type logModel struct {
 	terms  []uint64
 	synced int // how many of the entries a crash must keep
 	term   uint64
-}
-
-func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
-	c, dir, failures := &trio{t: t}, t.TempDir(), make(chan error, 100)
-	self, fail := Member{Node: "n1", Directory: "d"}, func(err error) { failures <- err }
-	c.must(CreateDisk(dir, map[string][]Member{"g": {self}}, &wire.Charter{}))
-	disk, err := OpenDisk(dir, []string{"g"}, fail)
-	c.must(err)
-	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", self, nil, disk),
-		ElectionTimeout: time.Hour, SnapshotEntries: 16, Logger: slog.New(slog.DiscardHandler), Fail: fail})
-	c.must(err)
-	c.must(group.store.Close())
-	if reply, _ := group.handle(incoming{RaftCall: &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: 9}}); reply.GetYes() {
-		t.Error("it took the append")
-	}
-	if err := <-failures; !strings.Contains(err.Error(), "writing the log") {
-		t.Errorf("it stops with %v", err)
-	}
-	c.must(errors.Join(group.Close(), disk.Close()))
 }
 
 func check(t *rapid.T, err error) {

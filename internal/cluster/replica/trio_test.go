@@ -23,7 +23,7 @@ type trio struct {
 	addresses map[string]string
 	nodes     []*trioNode
 	writes    uint64
-	beside    atomic.Pointer[trioNode] // who should lead
+	preferred atomic.Pointer[trioNode] // who should lead
 }
 
 type trioNode struct {
@@ -92,7 +92,7 @@ func (c *trio) start(nodes ...*trioNode) {
 		disk, err := OpenDisk(n.dir, []string{"g"}, fail)
 		c.must(err)
 		n.state = NewState(shard.New())
-		group, err := Open(Config{Group: "g", Beside: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
+		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
 			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 		c.must(err)
 		n.group.Store(group)
@@ -115,8 +115,8 @@ func (c *trio) unplug(group *Group) {
 	c.must(group.store.disk.Close())
 }
 
-// reseat gives a node an empty log, as a member of its own.
-func (c *trio) reseat(n *trioNode, since uint64) {
+// replace gives a node an empty log, as a member of its own.
+func (c *trio) replace(n *trioNode, since uint64) {
 	c.stop(n)
 	n.Since = since
 	c.must(CreateDisk(n.dir, nil, nil))
@@ -126,8 +126,8 @@ func (c *trio) reseat(n *trioNode, since uint64) {
 	c.start(n)
 }
 
-// steer returns once the group's voters are the nodes.
-func (c *trio) steer(nodes ...*trioNode) {
+// reconfigure returns once the group's voters are the nodes.
+func (c *trio) reconfigure(nodes ...*trioNode) {
 	var wanted []Member
 	for _, n := range nodes {
 		wanted = append(wanted, n.Member)
@@ -138,14 +138,14 @@ func (c *trio) steer(nodes ...*trioNode) {
 			if group == nil {
 				return false
 			}
-			settled, _ := group.Steer(c.t.Context(), wanted)
+			settled, _ := group.Reconfigure(c.t.Context(), wanted)
 			return settled
 		})
 	})
 }
 
 func (c *trio) wanted() string {
-	if n := c.beside.Load(); n != nil {
+	if n := c.preferred.Load(); n != nil {
 		return n.Node
 	}
 	return ""

@@ -73,12 +73,12 @@ func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
 func (r *Router) Reroute(latest *wire.Roster, nodes map[string]Node) {
 	old := r.table.Load()
 	t := &table{roster: latest, nodes: nodes, groups: map[string]*group{}, everyone: slices.Sorted(maps.Keys(nodes))}
-	for _, seating := range latest.GetGroups() {
-		g := &group{nodes: roster.Nodes(roster.Seats(seating))}
-		if before := old.groups[seating.GetGroup()]; before != nil {
+	for _, configuration := range latest.GetGroups() {
+		g := &group{nodes: roster.Nodes(roster.Seats(configuration))}
+		if before := old.groups[configuration.GetGroup()]; before != nil {
 			g.guess.Store(int32(max(0, slices.Index(g.nodes, before.nodes[before.guess.Load()]))))
 		}
-		t.groups[seating.GetGroup()] = g
+		t.groups[configuration.GetGroup()] = g
 	}
 	r.table.Store(t)
 }

@@ -18,7 +18,7 @@ import (
 // awaited names what keeps the cluster below this build's level.
 func (s *Service) awaited(ctx context.Context) string {
 	members := s.Router.Roster()
-	return cmp.Or(strings.Join(membership.Awaited(members, membership.RollCall(ctx, members, s.Describe)), ", "), "the coordinator")
+	return cmp.Or(strings.Join(membership.Awaited(members, membership.DescribeAll(ctx, members, s.Describe)), ", "), "the coordinator")
 }
 
 // tooEarly is not Unavailable, on which a client would go on to a node of the old release.

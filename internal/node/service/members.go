@@ -53,7 +53,7 @@ func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*a
 }
 
 func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
-	descriptions := membership.RollCall(ctx, r, c.service.Describe)
+	descriptions := membership.DescribeAll(ctx, r, c.service.Describe)
 	list := &api.Members{Level: roster.Level(r), Awaited: membership.Awaited(r, descriptions)}
 	for _, member := range r.GetMembers() {
 		description := descriptions[member.GetNode()]
@@ -141,7 +141,7 @@ func (c Cluster) RemoveMember(ctx context.Context, request *api.RemoveMemberRequ
 		if err != nil || next.GetObjection() != "" {
 			return change, err
 		}
-		up := membership.RollCall(ctx, r, c.service.Describe)
+		up := membership.DescribeAll(ctx, r, c.service.Describe)
 		for _, group := range next.GetRoster().GetGroups() {
 			if down := absent(r, group.GetWanted(), up); group.GetChanging() == next.GetRoster().GetVersion() && 2*len(down) >= len(group.GetWanted()) {
 				return nil, membership.Objection(fmt.Sprintf("without %s, %s would have no majority while %s is down; start, replace or remove that first",
@@ -166,7 +166,7 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
 			return nil, nil
 		}
-		up := membership.RollCall(ctx, r, c.service.Describe)
+		up := membership.DescribeAll(ctx, r, c.service.Describe)
 		if up[name] != nil {
 			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
 		}

@@ -94,7 +94,7 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 	members := s.Router.Roster()
 	var descriptions map[string]*wire.Description
 	var calls sync.WaitGroup
-	calls.Go(func() { descriptions = membership.RollCall(ctx, members, s.Describe) })
+	calls.Go(func() { descriptions = membership.DescribeAll(ctx, members, s.Describe) })
 	o := s.overview(ctx)
 	calls.Wait()
 

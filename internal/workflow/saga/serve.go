@@ -19,7 +19,7 @@ func (g *reign) serve(ctx context.Context, call *wire.SagaCall) (*wire.SagaAnswe
 	if command := call.GetCommand(); command != nil {
 		return g.command(ctx, command, wait)
 	}
-	if err := g.log.Confirm(ctx); err != nil {
+	if err := g.log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	answer := &wire.SagaAnswer{}

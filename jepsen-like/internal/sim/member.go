@@ -88,8 +88,8 @@ func (m *member) Record(ctx context.Context, commands []*wire.Command, _ bool) e
 // Hurry implements replica.Log.
 func (*member) Hurry() {}
 
-// Confirm implements replica.Log.
-func (m *member) Confirm(ctx context.Context) error {
+// ReadBarrier implements replica.Log.
+func (m *member) ReadBarrier(ctx context.Context) error {
 	if !m.Leading() {
 		return replica.ErrNotLeader
 	}

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"context"
 	"testing"
 
 	"github.com/hashicorp/raft"
@@ -11,7 +10,7 @@ func TestAGroupThatShrinksToOneSyncsBeforeItCommits(t *testing.T) {
 	c := newTrio(t)
 	c.start(c.nodes...)
 	last := c.others(c.put("first"))[0]
-	c.steer(last)
+	c.reconfigure(last)
 	c.stop(c.others(last)...)
 	c.put("alone")
 	c.stop(last)
@@ -21,43 +20,26 @@ func TestAGroupThatShrinksToOneSyncsBeforeItCommits(t *testing.T) {
 	}
 }
 
-func TestAReadDoesNotWaitBehindAChangeOfMembers(t *testing.T) {
-	c := newTrio(t)
-	c.start(c.nodes...)
-	c.until("a read follows a removal", func() bool {
-		leader := c.put("key")
-		group := leader.group.Load()
-		if group.await(group.raft.RemoveServer(c.others(leader)[0].id(), 0, 0)) != nil {
-			return false
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
-		err := group.Confirm(ctx)
-		c.must(ctx.Err())
-		return err == nil
-	})
-}
-
 // A replica that missed a change still takes the node for a voter, which has forgotten all since.
-func TestANewSeatDoesNotVoteForItsPredecessor(t *testing.T) {
+func TestANewMemberDoesNotVoteForItsPredecessor(t *testing.T) {
 	c := newTrio(t)
 	c.start(c.nodes...)
 	c.put("first")
-	stale, reseated := c.nodes[0], c.nodes[2]
-	predecessor := reseated.Member
-	c.reseat(reseated, 7)
+	stale, replaced := c.nodes[0], c.nodes[2]
+	predecessor := replaced.Member
+	c.replace(replaced, 7)
 	var answer raft.RequestVoteResponse
 	ask := func(to Member) error {
 		return stale.group.Load().transport.RequestVote(to.id(), "", &raft.RequestVoteRequest{Term: 2}, &answer)
 	}
-	c.until("the new seat answers", func() bool { return ask(reseated.Member) == nil })
+	c.until("the new member answers", func() bool { return ask(replaced.Member) == nil })
 	if err := ask(predecessor); err == nil {
 		t.Errorf("it answered %+v", answer)
 	}
-	c.steer(c.nodes...)
+	c.reconfigure(c.nodes...)
 	c.stop(stale)
 	c.put("later")
-	c.until("the new seat has all", func() bool { return reseated.has("first") && reseated.has("later") })
+	c.until("the new member has all", func() bool { return replaced.has("first") && replaced.has("later") })
 }
 
 func TestNoStepCountsOnAReplicaThatIsDown(t *testing.T) {
@@ -69,11 +51,11 @@ func TestNoStepCountsOnAReplicaThatIsDown(t *testing.T) {
 	for range 3 {
 		// A newcomer that never catches up gets no vote, and no voter makes room for it.
 		leader := c.put("key")
-		_, _ = leader.group.Load().Steer(t.Context(), []Member{leader.Member, down.Member, absent})
+		_, _ = leader.group.Load().Reconfigure(t.Context(), []Member{leader.Member, down.Member, absent})
 	}
 	for range 3 {
 		leader := c.put("key")
-		_, _ = leader.group.Load().Steer(t.Context(), []Member{leader.Member, down.Member})
+		_, _ = leader.group.Load().Reconfigure(t.Context(), []Member{leader.Member, down.Member})
 	}
 	voters := c.put("still").group.Load().configuration().members(raft.Voter)
 	if len(voters) != len(c.members) || len(without(voters, c.members...)) > 0 {

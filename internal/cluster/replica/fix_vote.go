@@ -4,7 +4,19 @@ import (
 	"encoding/binary"
 	"errors"
 	"runtime"
+
+	"github.com/hashicorp/raft"
 )
+
+// candidateID passes a candidate off as a known voter. The id serves only the library's check of
+// that, which Raft does not have; votes go by address. Say that a voter is added while this one is
+// down, and then has the longest live log. This one would refuse it, and never get a leader to learn of it from.
+func (g *Group) candidateID(candidate Member) raft.ServerID {
+	if voters := g.configuration().voters(); len(voters) > 0 {
+		return voters[0]
+	}
+	return candidate.id()
+}
 
 // The library stores a vote in two writes, the term and then the candidate. A
 // crash between them would pair the new term with the last candidate, who could

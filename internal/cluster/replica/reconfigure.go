@@ -16,18 +16,18 @@ import (
 // catchUpPoll is how often a newcomer is asked how far it has got.
 const catchUpPoll = 10 * time.Millisecond
 
-// Seated reports whether the group seems to be just the wanted voters.
-func (g *Group) Seated(wanted []Member) bool {
+// HasVoters reports whether the group seems to be just the wanted voters.
+func (g *Group) HasVoters(wanted []Member) bool {
 	c := g.configuration()
 	return len(c) == len(wanted) && len(without(wanted, c.members(raft.Voter)...)) == 0
 }
 
-// Steer takes one step toward the wanted voters, on the leader, and reports
+// Reconfigure takes one step toward the wanted voters, on the leader, and reports
 // whether the group has committed to just those. An error says what it waits for.
 //
 // A newcomer follows the log before it votes, and no step leaves the group
 // without a majority that answers.
-func (g *Group) Steer(ctx context.Context, wanted []Member) (settled bool, _ error) {
+func (g *Group) Reconfigure(ctx context.Context, wanted []Member) (settled bool, _ error) {
 	// This commits the latest configuration, or finds that another leads.
 	if _, err := g.submit(ctx, 0); err != nil {
 		return false, err
@@ -52,20 +52,20 @@ func (g *Group) Steer(ctx context.Context, wanted []Member) (settled bool, _ err
 	others := without(surplus, g.self)
 	// One that is down goes first: with it, the newcomer would raise the majority and not the votes to spare.
 	if at := slices.IndexFunc(others, func(m Member) bool { return slices.Contains(silent, m) }); at >= 0 {
-		return false, g.dismiss(term, others[at], voters, silent)
+		return false, g.removeVoter(term, others[at], voters, silent)
 	}
 	switch {
 	case len(learners) > 0:
 		return false, g.change(term, func() raft.Future { return g.raft.AddVoter(ready.id(), ready.address(), 0, 0) })
 	case len(others) > 0:
-		return false, g.dismiss(term, others[0], voters, silent)
+		return false, g.removeVoter(term, others[0], voters, silent)
 	default:
-		g.passOn(ctx, wanted) // its successor dismisses it
+		g.transferToOneOf(ctx, wanted) // the next leader removes it
 		return false, nil
 	}
 }
 
-func (g *Group) dismiss(term uint64, voter Member, voters, silent []Member) error {
+func (g *Group) removeVoter(term uint64, voter Member, voters, silent []Member) error {
 	if rest := without(voters, voter); 2*len(without(rest, silent...)) <= len(rest) {
 		return fmt.Errorf("it would have no majority without %s while %s is down", voter.Node, names(silent))
 	}
@@ -89,7 +89,7 @@ func (g *Group) caughtUp(ctx context.Context, learners []Member) (Member, error)
 	ctx, cancel := context.WithTimeout(ctx, g.config.ElectionTimeout)
 	defer cancel()
 	for len(learners) > 0 {
-		for learner, last := range g.rollCall(ctx, learners) {
+		for learner, last := range g.probe(ctx, learners) {
 			if last >= goal {
 				return learner, nil
 			}
@@ -102,12 +102,12 @@ func (g *Group) caughtUp(ctx context.Context, learners []Member) (Member, error)
 }
 
 func (g *Group) silent(ctx context.Context, members []Member) []Member {
-	answers := g.rollCall(ctx, members)
+	answers := g.probe(ctx, members)
 	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { _, up := answers[m]; return up })
 }
 
-// rollCall returns the last index of each member that answers a heartbeat soon.
-func (g *Group) rollCall(ctx context.Context, members []Member) map[Member]uint64 {
+// probe returns the last index of each member that answers a heartbeat soon.
+func (g *Group) probe(ctx context.Context, members []Member) map[Member]uint64 {
 	answers := map[Member]uint64{}
 	term := g.ledTerm.Load()
 	if !g.leads(term) {

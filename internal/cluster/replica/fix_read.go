@@ -9,14 +9,15 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Confirm implements Log by Raft's read index, which needs no disk write. The
-// library's VerifyLeader will not do: it counts answers to heartbeats that were
-// sent before the call.
-func (g *Group) Confirm(ctx context.Context) error {
+// ReadBarrier implements Log by Raft's read index, which needs no disk write.
+//
+// The library's VerifyLeader counts answers to heartbeats that were sent before the call. A follower
+// answers one; another leader is elected and commits; a read arrives here; then so does the answer.
+func (g *Group) ReadBarrier(ctx context.Context) error {
 	// In this order, so that the index belongs to the term.
 	index, term := g.raft.CommitIndex(), g.ledTerm.Load()
 	if !g.Leading() || term != g.raft.CurrentTerm() {
-		// A new leader's state may be behind until an entry of its own applies.
+		// Until an entry of its own applies, a new leader may lack in its state what the last one committed.
 		_, err := g.submit(ctx, 0)
 		return err
 	}
@@ -25,6 +26,10 @@ func (g *Group) Confirm(ctx context.Context) error {
 	}
 	return g.applier.waitFor(ctx, index)
 }
+
+// StoreConfiguration implements raft.ConfigurationStore. The library keeps such entries from Apply,
+// so a read whose index is that of a change of members would wait until the next write.
+func (a *applier) StoreConfiguration(index uint64, _ raft.Configuration) { a.advance(index) }
 
 // quorum asks followers whether a term is still current. All the readers that
 // arrive during one heartbeat share the next.
@@ -119,7 +124,7 @@ func (q *quorum) tally(voters []raft.ServerID, term, ticket uint64) (confirmed b
 	return 2*votes > len(voters), q.answered
 }
 
-// heartbeat needs a term that this node has led. To the follower it is one more of the library's.
+// heartbeat needs a term that this node has led: the follower takes its sender for that term's leader.
 func (g *Group) heartbeat(to Member, term uint64) (lastIndex uint64, accepted bool) {
 	var answer raft.AppendEntriesResponse
 	err := g.transport.AppendEntries(to.id(), to.address(), &raft.AppendEntriesRequest{Term: term}, &answer)

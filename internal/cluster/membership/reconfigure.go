@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	steerPoll   = 50 * time.Millisecond
-	stepTimeout = 3 * time.Second
+	reconfigurePoll = 50 * time.Millisecond
+	stepTimeout     = 3 * time.Second
 	// reportEvery is how often a change that does not get on says so.
 	reportEvery = 10 * time.Second
 )
 
-// Members turns seats into replicas' names.
+// Members names the replicas of a configuration in the roster.
 func Members(seats []*wire.Seat) []replica.Member {
 	members := make([]replica.Member, len(seats))
 	for i, seat := range seats {
@@ -28,12 +28,12 @@ func Members(seats []*wire.Seat) []replica.Member {
 	return members
 }
 
-// Steer moves a group to where the roster wants it, whenever this replica leads, until the context ends.
-func Steer(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
+// Reconfigure moves a group to where the roster wants it, whenever this replica leads, until the context ends.
+func Reconfigure(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
 	replica.WhileLeading(ctx, group, func(ctx context.Context) {
-		for reported := time.Now(); pace.Pause(ctx, steerPoll); {
-			seating := roster.Seating(router.Roster(), name)
-			if seating.GetChanging() == 0 && group.Seated(Members(seating.GetWanted())) {
+		for reported := time.Now(); pace.Pause(ctx, reconfigurePoll); {
+			configuration := roster.Seating(router.Roster(), name)
+			if configuration.GetChanging() == 0 && group.HasVoters(Members(configuration.GetWanted())) {
 				reported = time.Now()
 				continue
 			}
@@ -53,11 +53,11 @@ func step(ctx context.Context, name string, group *replica.Group, router *route.
 	if err != nil {
 		return err
 	}
-	seating := roster.Seating(latest, name)
-	settled, err := group.Steer(ctx, Members(seating.GetWanted()))
-	if settled && seating.GetChanging() != 0 {
+	configuration := roster.Seating(latest, name)
+	settled, err := group.Reconfigure(ctx, Members(configuration.GetWanted()))
+	if settled && configuration.GetChanging() != 0 {
 		_, err = reshape(ctx, router, &wire.Reshape{Kind: &wire.Reshape_Settled_{
-			Settled: &wire.Reshape_Settled{Group: name, Changing: seating.GetChanging()}}})
+			Settled: &wire.Reshape_Settled{Group: name, Changing: configuration.GetChanging()}}})
 	}
 	return err
 }

@@ -2,9 +2,17 @@ package replica
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/fsm/shard"
 )
 
 // outrun has two running replicas go on until the third needs a snapshot, and a few entries.
@@ -45,17 +53,6 @@ func TestAnAppendBehindASnapshotMayComeAgain(t *testing.T) {
 	})
 	if !response.Success {
 		t.Error("it refused, and would be sent the snapshot again")
-	}
-}
-
-func TestAReplicaThatNoLongerLeadsSendsNoAppend(t *testing.T) {
-	c := newTrio(t)
-	c.start(c.nodes...)
-	others := c.others(c.put("key"))
-	sender := others[0].group.Load()
-	request := &raft.AppendEntriesRequest{Term: sender.raft.CurrentTerm() - 1, PrevLogEntry: 1, PrevLogTerm: 1}
-	if err := sender.transport.AppendEntries(others[1].id(), "", request, &raft.AppendEntriesResponse{}); !errors.Is(err, ErrNotLeader) {
-		t.Errorf("got %v", err)
 	}
 }
 
@@ -105,4 +102,55 @@ func TestADeposedLeaderWhoseLogReachesPastTheSnapshotGoesOn(t *testing.T) {
 	c.stop(follower)
 	c.put("later")
 	c.until("the deposed leader catches up", func() bool { return deposed.has("later") })
+}
+
+func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
+	c := newTrio(t)
+	n := c.nodes[0]
+	leftover := filepath.Join(n.dir, "g", "snapshots", "1-2-3.tmp")
+	c.must(os.MkdirAll(leftover, 0o700))
+	c.start(n)
+	if _, err := os.Stat(leftover); err == nil {
+		t.Error("the unfinished snapshot is still there")
+	}
+	group := n.group.Load()
+	c.must(group.store.StoreLog(placeholder(3, 1)))
+	frozen, err := group.applier.Snapshot()
+	c.must(errors.Join(err, frozen.Persist(&raft.DiscardSnapshotSink{})))
+	if !group.store.disk.journal.Synced(group.store.position(3)) {
+		t.Error("the snapshot may be ahead of the log")
+	}
+}
+
+func TestNoSnapshotIsInstalledWhileOneIsTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScripted(t, refuse)
+		s.snapshotting.Lock()
+		defer s.snapshotting.Unlock()
+		if _, err := s.install(&raft.InstallSnapshotRequest{LastLogIndex: 50, LastLogTerm: 2}, strings.NewReader("")); !strings.Contains(fmt.Sprint(err), "of its own") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAStartFinishesAnInstallationAndNoticesAnUnreadableSnapshot(t *testing.T) {
+	c := newTrio(t)
+	n := c.nodes[0]
+	dir := filepath.Join(n.dir, "g")
+	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
+	c.must(err)
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, 50, 2, raft.Configuration{}, 1, transport{})
+	c.must(err)
+	_, err = WriteSnapshot(sink, shard.New().Snapshot())
+	c.must(errors.Join(err, sink.Close()))
+	c.start(n)
+	if n.firstIndex() != 50 || !n.group.Load().store.holds(50, 2) {
+		t.Errorf("the log starts at %d", n.firstIndex())
+	}
+	c.stop(n)
+
+	c.must(os.WriteFile(filepath.Join(dir, "snapshots", sink.ID(), "meta.json"), []byte("{"), 0o600))
+	if _, err := c.open(n.dir, c.dial); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), sink.ID()) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -1,0 +1,126 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/internal/wire"
+)
+
+// install keeps from the library a snapshot that this replica does not need.
+//
+// The library installs any that it is sent, drops its log, and keeps the old log's
+// last index in memory. A late copy would so erase entries that this replica has
+// acknowledged, and a lost answer would wedge it (hashicorp/raft#697).
+func (g *Group) install(request *raft.InstallSnapshotRequest, body io.Reader) (*wire.RaftReply, error) {
+	if g.raft.AppliedIndex() >= request.LastLogIndex || g.store.holds(request.LastLogIndex, request.LastLogTerm) {
+		_, err := io.Copy(io.Discard, body)
+		return &wire.RaftReply{Term: g.raft.CurrentTerm(), Yes: true}, err
+	}
+	// An older snapshot of its own that finished after this one would become the library's latest.
+	if !g.snapshotting.TryLock() {
+		return nil, errors.New("the replica is taking a snapshot of its own")
+	}
+	defer g.snapshotting.Unlock()
+	answer, err := ask[raft.InstallSnapshotResponse](g, raft.RPC{Command: request, Reader: body})
+	if err == nil && answer.Success {
+		err = g.store.disk.stopOn(g.resume(request))
+	}
+	return &wire.RaftReply{Term: answer.Term, Yes: answer.Success}, err
+}
+
+// IsMonotonic has the library drop the whole log when it installs a leader's
+// snapshot. Otherwise entries that never committed would stay before it, and
+// could be sent to others.
+func (*store) IsMonotonic() bool { return true }
+
+// placeholder stands for the last entry of an installed snapshot, so that appends
+// can follow it. It is never applied, nor sent: the entry before it is missing.
+func placeholder(index, term uint64) *raft.Log {
+	return &raft.Log{Index: index, Term: term, Type: raft.LogNoop}
+}
+
+// resume starts the log anew behind an installed snapshot. Only an append moves the library's last index.
+// With the old one it would refuse the next append, and be sent the snapshot again and again.
+func (g *Group) resume(request *raft.InstallSnapshotRequest) error {
+	// In place of an old log that may reach this far, the library has to find an entry to overwrite.
+	g.store.phantom.Store(request.LastLogIndex)
+	defer g.store.phantom.Store(0)
+	answer, err := ask[raft.AppendEntriesResponse](g, raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: request.RPCHeader,
+		Term: g.raft.CurrentTerm(), Entries: []*raft.Log{placeholder(request.LastLogIndex, request.LastLogTerm)}}})
+	if errors.Is(err, ErrClosed) || err == nil && answer.Success {
+		return nil
+	}
+	return errors.Join(err, errors.New("the log did not start anew behind a snapshot; a restart mends that"))
+}
+
+// snapshotStore keeps only a replica's latest snapshot: the log that an older one would need is gone.
+type snapshotStore struct {
+	*raft.FileSnapshotStore
+	dir string
+}
+
+func openSnapshots(dir string, logger *slog.Logger) (snapshotStore, error) {
+	files, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, libraryLogger(logger))
+	return snapshotStore{files, dir}, err
+}
+
+// Create syncs the names of the new snapshot's files, which the library does not before it deletes the old one.
+// A loss of power could otherwise leave neither.
+func (s snapshotStore) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, since uint64, via raft.Transport) (raft.SnapshotSink, error) {
+	sink, err := s.FileSnapshotStore.Create(version, index, term, members, since, via)
+	if err != nil {
+		return nil, err
+	}
+	if err := SyncDir(filepath.Join(s.dir, "snapshots", sink.ID()+".tmp")); err != nil {
+		return nil, errors.Join(err, sink.Cancel())
+	}
+	return sink, nil
+}
+
+// recoverLog fits the log to the snapshot, at a start.
+func (s *store) recoverLog(first, last uint64) error {
+	// The library would leave for ever a snapshot that a crash has cut short.
+	if err := eachSnapshot(s.dir, true, os.RemoveAll); err != nil {
+		return err
+	}
+	snapshots, err := s.snapshots.List()
+	if err != nil {
+		return err
+	}
+	if len(snapshots) == 0 {
+		// The library passes over one whose description it cannot read, and would start with no state.
+		return eachSnapshot(s.dir, false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
+	}
+	// A crash between storing a leader's snapshot and resume leaves the old log, or none.
+	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
+		if err := s.DeleteRange(first, last); err != nil {
+			return err
+		}
+		return s.StoreLog(placeholder(newest.Index, newest.Term))
+	}
+	return nil
+}
+
+// eachSnapshot visits the folders of the finished snapshots, or of the unfinished.
+func eachSnapshot(replica string, unfinished bool, visit func(dir string) error) error {
+	dir := filepath.Join(replica, "snapshots")
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if err == nil && strings.HasSuffix(entry.Name(), ".tmp") == unfinished {
+			err = visit(filepath.Join(dir, entry.Name()))
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // there is none yet, or a newer one has replaced it
+	}
+	return err
+}
