@@ -53,7 +53,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 			state.View(func(s *shard.State) { level = s.Level() })
 			return level
 		}
-		config.Beside = m.coordinatorLeader // a commit that is driven there takes no hop
+		config.PreferredLeader = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	all := serve()
 	all.Handlers = append(all.Handlers, backup.NewSource(h.group))
 	h.local = route.Replica{Server: all, Leader: h.group.Leader}
-	h.workers.Go(func() { membership.Steer(h.life, name, h.group, m.router, m.logger) })
+	h.workers.Go(func() { membership.Reconfigure(h.life, name, h.group, m.router, m.logger) })
 	raiser.Log = h.group
 	h.workers.Go(func() { raiser.Run(h.life) })
 	return h, nil
@@ -87,7 +87,7 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 	h.workers.Go(func() {
 		relays.Run(h.life, outbox.Means{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
 	})
-	return route.Mux{Default: leader, Handlers: []route.Handler{reservations, sagas, relays, membership.Keeper{Log: h.group, State: state}}}
+	return route.Mux{Default: leader, Handlers: []route.Handler{reservations, sagas, relays, membership.Server{Log: h.group, State: state}}}
 }
 
 func (h *hosted) close() error {

@@ -112,7 +112,7 @@ func serve(ctx context.Context, term *dispatch.Term, call *wire.SagaCall) (*wire
 		}
 		return term.Await(ctx, name, wait)
 	}
-	if err := term.Log.Confirm(ctx); err != nil {
+	if err := term.Log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	if !call.GetReservations() {

@@ -20,10 +20,7 @@ import (
 )
 
 // A Try that fails is made again until the request's time is up.
-const (
-	firstPause = 25 * time.Millisecond
-	maxPause   = time.Second
-)
+var tryBackoff = pace.Backoff{First: 25 * time.Millisecond, Max: time.Second}
 
 // Reservation implements rm.Part.
 type Reservation struct {
@@ -77,7 +74,7 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 	}
 	request := callout.Request{URL: r.try, Body: r.payload, GID: start.GetId(), Branch: branchOf(start.GetReservation()), Op: api.OpTry}
 	why := ""
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+	for retry := 0; ; retry++ {
 		began := time.Now()
 		report := r.services.caller.Call(ctx, request)
 		metrics.Tried(api.OpTry, began, report.GetOutcome())
@@ -92,7 +89,7 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 		case ctx.Err() == nil || why == "":
 			why = cmp.Or(report.GetError(), callout.Service(r.try)+" was still working")
 		}
-		if !pace.Pause(ctx, max(pause, time.Duration(report.GetRetryAfter()))) {
+		if !pace.Pause(ctx, max(tryBackoff.Delay(retry), time.Duration(report.GetRetryAfter()))) {
 			return refuse(api.Cause_unavailable, why)
 		}
 	}

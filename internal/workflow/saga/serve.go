@@ -17,7 +17,7 @@ func (t *term) serve(ctx context.Context, call *wire.SagaCall) (*wire.SagaAnswer
 	if command := call.GetCommand(); command != nil {
 		return t.command(ctx, command, wait)
 	}
-	if err := t.Log.Confirm(ctx); err != nil {
+	if err := t.Log.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
 	answer := &wire.SagaAnswer{}
