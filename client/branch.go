@@ -21,6 +21,7 @@ type Branch struct {
 	vote     *api.Branch
 	lastErr  error // of a statement
 	finally  []func() error
+	lockWait lockWait // MySQL only
 	// replicated means that the server may have replicas.
 	replicated bool
 	// suspect means that the connection may lead to a former primary.
@@ -46,6 +47,16 @@ func (b *Branch) Context(ctx context.Context) context.Context {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(b.unit.working, cancel)
+	return ctx
+}
+
+// ContextFor is Context for an adapter that has the statement's text. On MySQL it first has the server
+// end the statement's lock waits at the deadline, so call it only when the connection is free.
+func (b *Branch) ContextFor(ctx context.Context, statement string) context.Context {
+	ctx = b.Context(ctx)
+	if b.database == api.Database_mysql && b.state == active && ctx.Err() == nil {
+		_ = b.Note(b.limitLockWait(ctx, statement)) // the unit has it now
+	}
 	return ctx
 }
 
@@ -172,5 +183,6 @@ func (b *Branch) end(ctx context.Context, verdict api.Verdict) {
 		err = b.conn.Exec(ctx, "ROLLBACK")
 	}
 	f := b.unit.failure
-	b.conn.Release(err == nil && !b.suspect && (f == nil || f.cause != api.Cause_unavailable))
+	reusable := err == nil && !b.suspect && (f == nil || f.cause != api.Cause_unavailable)
+	b.conn.Release(reusable && b.restoreLockWait(ctx) == nil)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -57,6 +58,9 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 		if f := b.identify(); f != nil {
 			return f
 		}
+		if err := b.limitLockWait(u.ctx, ""); err != nil {
+			return b.misconnected(err)
+		}
 	}
 	b.state = active
 	for _, statement := range b.beginning(level) {
@@ -69,10 +73,16 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 
 // identify has to pass before the prepare, since the cluster would never find a branch in another database.
 func (b *Branch) identify() *failure {
-	var identity, flaw, role, replicated string
-	if err := b.conn.QueryRow(b.unit.ctx, xa.ServerQuery(b.database), &identity, &flaw, &role, &b.vote.Server, &replicated); err != nil {
+	var identity, flaw, role, replicated, lockTimeout string
+	query, into := xa.ServerQuery(b.database), []any{&identity, &flaw, &role, &b.vote.Server, &replicated}
+	if b.database == api.Database_mysql {
+		query, into = xa.MySQLSessionQuery, append(into, &lockTimeout)
+	}
+	if err := b.conn.QueryRow(b.unit.ctx, query, into...); err != nil {
 		return b.misconnected(err)
 	}
+	seconds, _ := strconv.ParseInt(lockTimeout, 10, 64) // with 0, the setting is never touched
+	b.lockWait = lockWait{original: seconds, current: seconds}
 	b.replicated = replicated == "1"
 	return b.admit(identity+flaw, role)
 }

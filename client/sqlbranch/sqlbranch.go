@@ -39,7 +39,7 @@ func BeginAt(unit *client.Unit, resource string, db *sql.DB, level sql.Isolation
 
 // ExecContext runs a statement.
 func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	result, err := tx.conn.ExecContext(tx.branch.Context(ctx), query, args...)
+	result, err := tx.conn.ExecContext(tx.branch.ContextFor(ctx, query), query, args...)
 	return result, tx.branch.Note(err)
 }
 
@@ -59,7 +59,7 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 
 // QueryContext runs a query.
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	rows, err := tx.conn.QueryContext(tx.branch.Context(ctx), query, args...)
+	rows, err := tx.conn.QueryContext(tx.branch.ContextFor(ctx, query), query, args...)
 	if err == nil {
 		tx.branch.Finally(func() error { return closeRows(rows) })
 	}
@@ -78,7 +78,7 @@ func closeRows(rows *sql.Rows) error {
 // QueryRowContext runs a query that returns at most one row. MySQL may report a failure only
 // to Scan, where the unit does not see it, so the unit's function must return that error.
 func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	row := tx.conn.QueryRowContext(tx.branch.Context(ctx), query, args...)
+	row := tx.conn.QueryRowContext(tx.branch.ContextFor(ctx, query), query, args...)
 	_ = tx.branch.Note(row.Err()) // Scan returns it
 	return row
 }
@@ -86,7 +86,7 @@ func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *s
 // PrepareContext makes a statement, to be closed before the unit's function
 // returns. The unit does not see its errors, so the function must return them.
 func (tx *Tx) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	statement, err := tx.conn.PrepareContext(tx.branch.Context(ctx), query)
+	statement, err := tx.conn.PrepareContext(tx.branch.ContextFor(ctx, query), query)
 	return statement, tx.branch.Note(err)
 }
 

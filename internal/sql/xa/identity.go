@@ -88,10 +88,15 @@ func IdentityQuery(database api.Database) string {
 	return "SELECT concat(" + postgresIdentity + ", " + PostgresFlaw + "), current_user::text" + postgresFrom
 }
 
+const mysqlServerSelect = "SELECT " + mysqlIdentity + ", " + mysqlFlaw + ", CURRENT_USER(), " + MySQLServer + ", IF(@@log_bin, '1', '0')"
+
+// MySQLSessionQuery gives the columns of [ServerQuery], and then the session's innodb_lock_wait_timeout.
+const MySQLSessionQuery = mysqlServerSelect + ", CONCAT(@@innodb_lock_wait_timeout)" + mysqlFrom
+
 // ServerQuery gives a connection's identity, its flaw, its role, its server, and 1 if that may have replicas.
 func ServerQuery(database api.Database) string {
 	if database == api.Database_mysql {
-		return "SELECT " + mysqlIdentity + ", " + mysqlFlaw + ", CURRENT_USER(), " + MySQLServer + ", IF(@@log_bin, '1', '0')" + mysqlFrom
+		return mysqlServerSelect + mysqlFrom
 	}
 	return "SELECT " + postgresIdentity + ", " + PostgresFlaw + ", current_user::text, " + PostgresServer + ", '1'" + postgresFrom
 }
