@@ -19,10 +19,10 @@ import (
 	"github.com/decree/decree/internal/local/localcluster"
 )
 
-// CreateTopic makes a topic with a replica on every broker, and waits until all are in sync.
-func (c *Cluster) CreateTopic(ctx context.Context, name string, partitions int32) error {
+// CreateTopic makes a topic, and waits until all of its replicas are in sync.
+func (c *Cluster) CreateTopic(ctx context.Context, name string, partitions int32, replicas int) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(len(c.Brokers))}}
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(replicas)}}
 	response, err := request.RequestWith(ctx, c.admin)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func (c *Cluster) CreateTopic(ctx context.Context, name string, partitions int32
 	return c.untilEach(ctx, func(ctx context.Context, broker kmsg.Requestor) error {
 		partitions, err := partitionsOf(ctx, broker, name)
 		for _, partition := range partitions {
-			if len(partition.ISR) < len(c.Brokers) {
+			if len(partition.ISR) < replicas {
 				return fmt.Errorf("partition %d has the in-sync replicas %v", partition.Partition, partition.ISR)
 			}
 		}

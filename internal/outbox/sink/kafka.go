@@ -51,6 +51,7 @@ type kafka struct {
 	turn   *semaphore.Weighted
 	topic  topic
 	caller *callout.Caller
+	gate   *gate
 }
 
 func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
@@ -80,7 +81,9 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 		batched.Close()
 		return nil, err
 	}
-	return &kafka{batched, alone, semaphore.NewWeighted(1), t.topic, caller}, nil
+	k := &kafka{batched: batched, alone: alone, turn: semaphore.NewWeighted(1), topic: t.topic, caller: caller}
+	k.gate = &gate{check: k.checkTopic, results: map[string]gateResult{}}
+	return k, nil
 }
 
 func (k *kafka) Send(ctx context.Context, event *api.Event) error {
@@ -88,6 +91,20 @@ func (k *kafka) Send(ctx context.Context, event *api.Event) error {
 	if err != nil {
 		return err
 	}
+	switch err := k.gate.admit(ctx, topic); {
+	case err == nil:
+		return k.send(ctx, topic, event)
+	case !errors.Is(err, errTopicUnseen):
+		return err
+	}
+	// The send may create the topic, and its acknowledgement counts only if that passes.
+	if err := k.send(ctx, topic, event); err != nil {
+		return err
+	}
+	return k.gate.admit(ctx, topic)
+}
+
+func (k *kafka) send(ctx context.Context, topic string, event *api.Event) error {
 	if err := produce(ctx, k.batched, topic, event); !tooLarge(err) {
 		return err
 	}
@@ -128,7 +145,9 @@ func (k *kafka) Close() {
 
 // Ping also finds a broker that sends would wait for in vain, since it is not allowed.
 func (k *kafka) Ping(ctx context.Context) error {
-	metadata, err := k.metadata(ctx)
+	request := kmsg.NewMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+	metadata, err := askAny(ctx, k.batched, request, (*kmsg.MetadataRequest).RequestWith)
 	if err != nil {
 		return err
 	}
@@ -140,28 +159,37 @@ func (k *kafka) Ping(ctx context.Context) error {
 	return nil
 }
 
-// metadata asks all brokers at once, since one that is silent would take up all the time.
-func (k *kafka) metadata(ctx context.Context) (_ *kmsg.MetadataResponse, err error) {
+// askAny asks all brokers at once, since one that is silent would take up all the time. Each gets its own
+// copy of the request, in which the client sets that broker's version.
+func askAny[Request, Response any](ctx context.Context, client *kgo.Client, request Request,
+	ask func(*Request, context.Context, kmsg.Requestor) (*Response, error),
+) (_ *Response, err error) {
 	type answer struct {
-		metadata *kmsg.MetadataResponse
+		response *Response
 		err      error
 	}
-	brokers := append(k.batched.SeedBrokers(), k.batched.DiscoveredBrokers()...)
+	brokers := append(client.SeedBrokers(), client.DiscoveredBrokers()...)
 	answers := make(chan answer, len(brokers))
 	for _, broker := range brokers {
 		go func() {
-			request := kmsg.NewPtrMetadataRequest()
-			request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
-			metadata, err := request.RequestWith(ctx, broker)
-			answers <- answer{metadata, err}
+			// The slower ones run on: a cancel would close their connections under other requests.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sendTimeout)
+			defer cancel()
+			own := request
+			response, err := ask(&own, ctx, broker)
+			answers <- answer{response, err}
 		}()
 	}
 	for range brokers {
-		each := <-answers
-		if each.err == nil {
-			return each.metadata, nil
+		select {
+		case each := <-answers:
+			if each.err == nil {
+				return each.response, nil
+			}
+			err = cmp.Or(err, each.err)
+		case <-ctx.Done():
+			return nil, cmp.Or(err, ctx.Err())
 		}
-		err = cmp.Or(err, each.err)
 	}
 	return nil, err
 }

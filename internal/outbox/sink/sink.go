@@ -39,6 +39,11 @@ type Sink interface {
 	Close()
 }
 
+// diagnoser is a sink that can tell whether it would keep what it acknowledges.
+type diagnoser interface {
+	diagnose(context.Context) []*api.Finding
+}
+
 // Open connects to the sink.
 func (t *Target) Open(ctx context.Context, caller *callout.Caller) (Sink, error) {
 	if err := t.permitted(caller); err != nil {
@@ -116,8 +121,8 @@ func (t *Target) diagnose(ctx context.Context, caller *callout.Caller) []*api.Fi
 	}
 	defer opened.Close()
 	findings := []*api.Finding{database.Finding("sink", true, t.String(), "")}
-	if stream, ok := opened.(timed).Sink.(*jetStream); ok {
-		findings = append(findings, stream.diagnose(ctx)...)
+	if broker, ok := opened.(timed).Sink.(diagnoser); ok {
+		findings = append(findings, broker.diagnose(ctx)...)
 	}
 	return findings
 }

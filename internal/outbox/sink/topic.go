@@ -50,6 +50,15 @@ func (t topic) of(event *api.Event) (string, error) {
 // wildcard is the NATS subject that matches all that the topic can give.
 func (t topic) wildcard() string { return filledToken.ReplaceAllString(string(t), "*") }
 
+// pattern matches all that the topic can give.
+func (t topic) pattern() *regexp.Regexp {
+	const filled = `[\w-]+`
+	return regexp.MustCompile("^" + strings.NewReplacer(".", `\.`, aggregateType, filled, eventType, filled).Replace(string(t)) + "$")
+}
+
+// fixed reports whether all events go to one topic.
+func (t topic) fixed() bool { return !filledToken.MatchString(string(t)) }
+
 func token(text string) string {
 	return cmp.Or(strings.Map(func(r rune) rune {
 		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' {

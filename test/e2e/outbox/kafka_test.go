@@ -21,13 +21,13 @@ import (
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
-// kafka is two real brokers, which its tests share since they are slow to start.
+// kafka is three real brokers, which its tests share since they are slow to start.
 type kafka struct{ *localkafka.Cluster }
 
 func TestARealKafka(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
-	cluster, err := localkafka.Start(ctx, 2)
+	cluster, err := localkafka.Start(ctx, 3)
 	if errors.Is(err, localkafka.ErrUnavailable) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
@@ -37,13 +37,15 @@ func TestARealKafka(t *testing.T) {
 	t.Run("takes the largest event", k.takesTheLargestEvent)
 	t.Run("takes a password from a file", k.takesAPasswordFromAFile)
 	t.Run("loses nothing with a broker killed", k.losesNothingWithABrokerKilled)
+	t.Run("is sent nothing that one broker could lose", k.isSentNothingThatOneBrokerCouldLose)
 }
 
 // topic makes the topic of an aggregate type. Its log checks that an aggregate's events have its key, and one partition.
 func (k kafka) topic(t *testing.T, aggregatetype string, partitions int32) (string, log) {
 	t.Helper()
 	topic := "outbox.event." + aggregatetype
-	must(t, k.CreateTopic(clustertest.Context(t), topic, partitions))
+	must(t, k.CreateTopic(clustertest.Context(t), topic, partitions, len(k.Brokers)))
+	must(t, k.Configure(clustertest.Context(t), topic, "min.insync.replicas", "2"))
 	return topic, func() (events []*api.Event) {
 		records, err := k.Records(clustertest.Context(t), topic)
 		must(t, err)
@@ -198,10 +200,10 @@ func (k kafka) losesNothingWithABrokerKilled(t *testing.T) {
 		events.expect(t, labels...)
 	}
 
-	kill(victim) // the other takes its partitions over
+	kill(victim) // the others take its partitions over
 	allArrive()
 
-	// The last broker comes back from its disk, and wants a new password of the relay's new connections.
+	// The controller goes too. Both come back from their disks, and want a new password of the relay's new connections.
 	must(t, k.SetPassword(clustertest.Context(t), second))
 	file.set(t, second)
 	kill(k.Brokers[0])
