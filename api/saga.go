@@ -81,10 +81,12 @@ func (x *Saga) MarshalJSON() ([]byte, error) {
 		Callback      string            `json:"callback"`
 		NextTryMs     uint64            `json:"next_try_ms"`
 		AwaitedSignal string            `json:"awaited_signal"`
+		CannotCancel  bool              `json:"cannot_cancel,omitempty"`
+		CannotFail    bool              `json:"cannot_fail,omitempty"`
 		Labels        map[string]string `json:"labels,omitempty"`
 		Steps         []step            `json:"steps,omitempty"`
 	}{x.GetName(), x.GetId(), x.GetState(), x.GetStep(), x.GetFailedStep(), x.GetReason(), x.GetError(),
-		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), x.GetAwaitedSignal(), x.GetLabels(), steps})
+		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), x.GetAwaitedSignal(), x.GetCannotCancel(), x.GetCannotFail(), x.GetLabels(), steps})
 	return text.Bytes(), err
 }
 

@@ -515,6 +515,10 @@ type Saga struct {
 	// The signal that it is waiting for now, if any.
 	AwaitedSignal string            `protobuf:"bytes,13,opt,name=awaited_signal,json=awaitedSignal,proto3" json:"awaited_signal,omitempty"`
 	Labels        map[string]string `protobuf:"bytes,14,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// It is going forward, and a cancel would be refused: as a rule, it has reached its pivot.
+	CannotCancel bool `protobuf:"varint,15,opt,name=cannot_cancel,json=cannotCancel,proto3" json:"cannot_cancel,omitempty"`
+	// It is going forward, and its step cannot be resolved as failed: as a rule, it has passed its pivot.
+	CannotFail    bool `protobuf:"varint,16,opt,name=cannot_fail,json=cannotFail,proto3" json:"cannot_fail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -645,6 +649,20 @@ func (x *Saga) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Saga) GetCannotCancel() bool {
+	if x != nil {
+		return x.CannotCancel
+	}
+	return false
+}
+
+func (x *Saga) GetCannotFail() bool {
+	if x != nil {
+		return x.CannotFail
+	}
+	return false
 }
 
 type SagaStep struct {
@@ -829,7 +847,7 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x06counts\x18\x03 \x03(\v2(.decree.v1.ListSagasResponse.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd4\x03\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x9a\x04\n" +
 	"\x04Saga\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -846,7 +864,10 @@ const file_api_saga_proto_rawDesc = "" +
 	"\x05steps\x18\v \x03(\v2\x13.decree.v1.SagaStepR\x05steps\x12\x1e\n" +
 	"\vnext_try_ms\x18\f \x01(\x04R\tnextTryMs\x12%\n" +
 	"\x0eawaited_signal\x18\r \x01(\tR\rawaitedSignal\x123\n" +
-	"\x06labels\x18\x0e \x03(\v2\x1b.decree.v1.Saga.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x0e \x03(\v2\x1b.decree.v1.Saga.LabelsEntryR\x06labels\x12#\n" +
+	"\rcannot_cancel\x18\x0f \x01(\bR\fcannotCancel\x12\x1f\n" +
+	"\vcannot_fail\x18\x10 \x01(\bR\n" +
+	"cannotFail\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x02\n" +

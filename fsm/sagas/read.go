@@ -187,6 +187,9 @@ func summarize(saga *wire.Saga, now time.Duration) *api.Saga {
 			summary.Labels[key] = value
 		}
 	}
+	if m := (&move{SagaProgress: p, start: start}); p.GetPhase() == wire.SagaProgress_FORWARD {
+		summary.CannotCancel, summary.CannotFail = !m.reversible(), start.GetReservation() != nil || m.Acted || m.pastPivot()
+	}
 	switch step := start.GetPlan().GetSteps()[p.GetStep()]; {
 	case !Ended(p):
 		if summary.Step = step.GetName(); p.GetPhase() == wire.SagaProgress_FORWARD && !p.GetSteps()[p.GetStep()].GetSignalled() {

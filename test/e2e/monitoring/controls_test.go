@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/decree/decree/api"
@@ -108,11 +109,7 @@ func TestDashboardSteersSagas(t *testing.T) {
 	b.submit("#confirm-value", `{"receipt": 7}`)
 	b.expect("#lookup", `^Saga paid completed .*Resolved by hand. {"receipt":7}`)
 
-	b.choose("unpaid", "^Saga unpaid stuck")
-	b.press("#lookup", "cancel", "Cancel the saga “unpaid”?")
-	b.click("#confirm-yes")
-	b.expect("#confirm-error", "^Nothing changed: .*pivot")
-	b.click("#confirm-no")
+	b.choose("unpaid", "^Saga unpaid stuck .*It cannot be cancelled")
 	b.press("#lookup", "resolve-failed", "Resolve the step “charge” of “unpaid” as failed?")
 	b.click("#confirm-yes")
 	b.expect("#lookup", "^Saga unpaid compensated .*reserve compensated")
@@ -121,6 +118,34 @@ func TestDashboardSteersSagas(t *testing.T) {
 	b.press("#lookup", "resolve-done", "Resolve the compensation of “reserve” in “undone” as done?")
 	b.click("#confirm-yes")
 	b.expect("#lookup", "^Saga undone compensated")
+}
+
+func TestDashboardOffersOnlyWhatThePivotAllows(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	c, s := clustertest.Start(t, 1), startService(t)
+	pivot := func(path string) client.Step { return client.Step{Name: "charge", Action: s.URL + path, Pivot: true} }
+	undoable := s.step("charge", "/down", "{}")
+	undoable.Pivot = true
+	b.open("http://" + c.Nodes[0].HTTP)
+	for _, each := range []struct {
+		name, state, offered string
+		saga                 client.Saga
+	}{
+		{"before", "stuck", "retry resolve-done resolve-failed cancel", sticking(s.step("reserve", "/down", "{}"), pivot("/ok"))},
+		{"at", "stuck", "retry resolve-done resolve-failed", sticking(pivot("/down"))},
+		{"past", "stuck", "retry resolve-done", sticking(pivot("/ok"), client.Step{Name: "ship", Action: s.URL + "/down"})},
+		{"undoable", "stuck", "retry resolve-done resolve-failed cancel", sticking(undoable)},
+		{"waiting", "running .*It awaits", "signal", sticking(pivot("/ok"), client.Step{Name: "ship", Signal: "packed"})},
+	} {
+		_, err := c.Client.StartSaga(t.Context(), each.name, each.saga)
+		must(t, err)
+		b.choose(each.name, "^Saga "+each.name+" "+each.state)
+		b.await(fmt.Sprintf(`[...document.querySelectorAll("#lookup [data-action]")].map((each) => each.dataset.action).join(" ") === %q`, each.offered))
+		if _, err := c.Client.CancelSaga(t.Context(), each.name); errors.Is(err, client.ErrWrongState) == strings.Contains(each.offered, "cancel") {
+			t.Errorf("%s was offered %q, and a cancel gives %v", each.name, each.offered, err)
+		}
+	}
 }
 
 func TestDashboardsControlsRespectTheRole(t *testing.T) {

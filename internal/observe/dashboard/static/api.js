@@ -24,12 +24,14 @@
  * @property {string[]} recalled The groups whose part is from this node's own replica.
  * @property {Record<string, number> | null} sagas Counts by state.
  * @property {Relay[]} relays Empty while the coordinator has no leader, since none runs then.
+ * @property {{backlog: number, oldest_ms: number} | null} unrelayed The events on the shards, if no relay drains them.
  * @property {Record<string, Traffic>} traffic By node.
  *
  * @typedef {{name: string, state: string, tries: number, compensation_tries: number, result: unknown, error: string,
  *   resolved: boolean, began_ms: number, ended_ms: number, compensation_began_ms: number, compensation_ended_ms: number}} Step
  * @typedef {{name: string, state: string, step: string, failed_step: string, reason: string, error: string,
- *   age_ms: number, callback: string, next_try_ms: number, awaited_signal?: string, labels?: Record<string, string>, steps: Step[]}} Saga
+ *   age_ms: number, callback: string, next_try_ms: number, awaited_signal?: string,
+ *   cannot_cancel?: boolean, cannot_fail?: boolean, labels?: Record<string, string>, steps: Step[]}} Saga
  * @typedef {{page: {sagas: Omit<Saga, "steps">[], next: string, counts: Record<string, number>}, recalled: boolean}} SagaPage
  * @typedef {{transaction: string, open: boolean, cause: string, reason: string}} Attempt
  * @typedef {{outcome: string, name: string, cause: string, reason: string, latest_attempt?: Attempt}} Answer

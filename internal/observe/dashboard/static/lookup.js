@@ -35,8 +35,8 @@ function steering(saga, recalled) {
     saga.awaited_signal && control(signal(saga, saga.awaited_signal), { class: "primary", ...unsafe }),
     (saga.step ? !saga.awaited_signal || failing : saga.callback === "pending") && control(retry(saga), { id: "retry", class: "primary", ...unsafe, ...idle }),
     failing && control(backward ? resolveCompensation(saga) : resolveDone(saga), unsafe),
-    failing && ownCourse && control(resolveFailed(saga), unsafe),
-    ownCourse && control(cancel(saga), unsafe),
+    failing && ownCourse && !saga.cannot_fail && control(resolveFailed(saga), unsafe),
+    ownCourse && !saga.cannot_cancel && control(cancel(saga), unsafe),
   ].filter((each) => each instanceof Element);
 }
 
@@ -48,6 +48,7 @@ function sagaPart(saga, recalled) {
     title("Saga", saga.name, saga.state, saga.next_try_ms > 0 && !recalled && !saga.awaited_signal && muted(`next try in ${duration(saga.next_try_ms)}`)),
     labels.length > 0 && h("p", { class: "labels" }, ...labels.map(([key, value]) => h("code", {}, `${key}=${value}`))),
     saga.awaited_signal && line("awaits", "It awaits the signal ", h("strong", { class: "name" }, saga.awaited_signal), "."),
+    saga.cannot_cancel && !saga.name.startsWith(reservationPrefix) && line("pivot", muted("It cannot be cancelled, since its pivot may have taken effect.")),
     controls.length > 0 && h("div", { class: "actions" }, ...controls),
     refusal && failure(refusal),
     saga.failed_step && line("turned", "Turned back at ", h("strong", {}, saga.failed_step),
