@@ -102,3 +102,6 @@ func EscapeHeader(text string) string {
 	}
 	return string(escaped)
 }
+
+// NoRelay stands for a relay's name where [UnrelayedEvents] show among the relays. No relay can have it.
+const NoRelay = "(none)"

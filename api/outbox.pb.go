@@ -346,7 +346,9 @@ func (*ListRelaysRequest) Descriptor() ([]byte, []int) {
 type ListRelaysResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By name.
-	Relays        []*Relay `protobuf:"bytes,1,rep,name=relays,proto3" json:"relays,omitempty"`
+	Relays []*Relay `protobuf:"bytes,1,rep,name=relays,proto3" json:"relays,omitempty"`
+	// Set while the shards hold events and no relay drains them.
+	Unrelayed     *UnrelayedEvents `protobuf:"bytes,2,opt,name=unrelayed,proto3" json:"unrelayed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,6 +390,67 @@ func (x *ListRelaysResponse) GetRelays() []*Relay {
 	return nil
 }
 
+func (x *ListRelaysResponse) GetUnrelayed() *UnrelayedEvents {
+	if x != nil {
+		return x.Unrelayed
+	}
+	return nil
+}
+
+// UnrelayedEvents leaves out a shard that does not answer.
+type UnrelayedEvents struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Backlog uint32                 `protobuf:"varint,1,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// The age of the first.
+	OldestMs      uint32 `protobuf:"varint,2,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnrelayedEvents) Reset() {
+	*x = UnrelayedEvents{}
+	mi := &file_api_outbox_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnrelayedEvents) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnrelayedEvents) ProtoMessage() {}
+
+func (x *UnrelayedEvents) ProtoReflect() protoreflect.Message {
+	mi := &file_api_outbox_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnrelayedEvents.ProtoReflect.Descriptor instead.
+func (*UnrelayedEvents) Descriptor() ([]byte, []int) {
+	return file_api_outbox_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *UnrelayedEvents) GetBacklog() uint32 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
+func (x *UnrelayedEvents) GetOldestMs() uint32 {
+	if x != nil {
+		return x.OldestMs
+	}
+	return 0
+}
+
 type Relay struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -416,7 +479,7 @@ type Relay struct {
 
 func (x *Relay) Reset() {
 	*x = Relay{}
-	mi := &file_api_outbox_proto_msgTypes[7]
+	mi := &file_api_outbox_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +491,7 @@ func (x *Relay) String() string {
 func (*Relay) ProtoMessage() {}
 
 func (x *Relay) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[7]
+	mi := &file_api_outbox_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +504,7 @@ func (x *Relay) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Relay.ProtoReflect.Descriptor instead.
 func (*Relay) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{7}
+	return file_api_outbox_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Relay) GetName() string {
@@ -545,7 +608,7 @@ type FailingEvent struct {
 
 func (x *FailingEvent) Reset() {
 	*x = FailingEvent{}
-	mi := &file_api_outbox_proto_msgTypes[8]
+	mi := &file_api_outbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +620,7 @@ func (x *FailingEvent) String() string {
 func (*FailingEvent) ProtoMessage() {}
 
 func (x *FailingEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[8]
+	mi := &file_api_outbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +633,7 @@ func (x *FailingEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailingEvent.ProtoReflect.Descriptor instead.
 func (*FailingEvent) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{8}
+	return file_api_outbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FailingEvent) GetId() string {
@@ -633,7 +696,7 @@ type RetryEventsRequest struct {
 
 func (x *RetryEventsRequest) Reset() {
 	*x = RetryEventsRequest{}
-	mi := &file_api_outbox_proto_msgTypes[9]
+	mi := &file_api_outbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +708,7 @@ func (x *RetryEventsRequest) String() string {
 func (*RetryEventsRequest) ProtoMessage() {}
 
 func (x *RetryEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[9]
+	mi := &file_api_outbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +721,7 @@ func (x *RetryEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryEventsRequest.ProtoReflect.Descriptor instead.
 func (*RetryEventsRequest) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{9}
+	return file_api_outbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RetryEventsRequest) GetRelay() string {
@@ -684,7 +747,7 @@ type RetryEventsResponse struct {
 
 func (x *RetryEventsResponse) Reset() {
 	*x = RetryEventsResponse{}
-	mi := &file_api_outbox_proto_msgTypes[10]
+	mi := &file_api_outbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +759,7 @@ func (x *RetryEventsResponse) String() string {
 func (*RetryEventsResponse) ProtoMessage() {}
 
 func (x *RetryEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[10]
+	mi := &file_api_outbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +772,7 @@ func (x *RetryEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryEventsResponse.ProtoReflect.Descriptor instead.
 func (*RetryEventsResponse) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{10}
+	return file_api_outbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RetryEventsResponse) GetRetried() uint32 {
@@ -730,7 +793,7 @@ type DeadLetterEventRequest struct {
 
 func (x *DeadLetterEventRequest) Reset() {
 	*x = DeadLetterEventRequest{}
-	mi := &file_api_outbox_proto_msgTypes[11]
+	mi := &file_api_outbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +805,7 @@ func (x *DeadLetterEventRequest) String() string {
 func (*DeadLetterEventRequest) ProtoMessage() {}
 
 func (x *DeadLetterEventRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[11]
+	mi := &file_api_outbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +818,7 @@ func (x *DeadLetterEventRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterEventRequest.ProtoReflect.Descriptor instead.
 func (*DeadLetterEventRequest) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{11}
+	return file_api_outbox_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeadLetterEventRequest) GetRelay() string {
@@ -782,7 +845,7 @@ type DeadLetterEventResponse struct {
 
 func (x *DeadLetterEventResponse) Reset() {
 	*x = DeadLetterEventResponse{}
-	mi := &file_api_outbox_proto_msgTypes[12]
+	mi := &file_api_outbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +857,7 @@ func (x *DeadLetterEventResponse) String() string {
 func (*DeadLetterEventResponse) ProtoMessage() {}
 
 func (x *DeadLetterEventResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_outbox_proto_msgTypes[12]
+	mi := &file_api_outbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +870,7 @@ func (x *DeadLetterEventResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterEventResponse.ProtoReflect.Descriptor instead.
 func (*DeadLetterEventResponse) Descriptor() ([]byte, []int) {
-	return file_api_outbox_proto_rawDescGZIP(), []int{12}
+	return file_api_outbox_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeadLetterEventResponse) GetPlace() string {
@@ -839,9 +902,13 @@ const file_api_outbox_proto_rawDesc = "" +
 	"\x12RemoveRelayRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
 	"\x13RemoveRelayResponse\"\x13\n" +
-	"\x11ListRelaysRequest\">\n" +
+	"\x11ListRelaysRequest\"x\n" +
 	"\x12ListRelaysResponse\x12(\n" +
-	"\x06relays\x18\x01 \x03(\v2\x10.decree.v1.RelayR\x06relays\"\xce\x02\n" +
+	"\x06relays\x18\x01 \x03(\v2\x10.decree.v1.RelayR\x06relays\x128\n" +
+	"\tunrelayed\x18\x02 \x01(\v2\x1a.decree.v1.UnrelayedEventsR\tunrelayed\"H\n" +
+	"\x0fUnrelayedEvents\x12\x18\n" +
+	"\abacklog\x18\x01 \x01(\rR\abacklog\x12\x1b\n" +
+	"\toldest_ms\x18\x02 \x01(\rR\boldestMs\"\xce\x02\n" +
 	"\x05Relay\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x14\n" +
@@ -888,7 +955,7 @@ func file_api_outbox_proto_rawDescGZIP() []byte {
 	return file_api_outbox_proto_rawDescData
 }
 
-var file_api_outbox_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_api_outbox_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_api_outbox_proto_goTypes = []any{
 	(*Event)(nil),                   // 0: decree.v1.Event
 	(*AddRelayRequest)(nil),         // 1: decree.v1.AddRelayRequest
@@ -897,21 +964,23 @@ var file_api_outbox_proto_goTypes = []any{
 	(*RemoveRelayResponse)(nil),     // 4: decree.v1.RemoveRelayResponse
 	(*ListRelaysRequest)(nil),       // 5: decree.v1.ListRelaysRequest
 	(*ListRelaysResponse)(nil),      // 6: decree.v1.ListRelaysResponse
-	(*Relay)(nil),                   // 7: decree.v1.Relay
-	(*FailingEvent)(nil),            // 8: decree.v1.FailingEvent
-	(*RetryEventsRequest)(nil),      // 9: decree.v1.RetryEventsRequest
-	(*RetryEventsResponse)(nil),     // 10: decree.v1.RetryEventsResponse
-	(*DeadLetterEventRequest)(nil),  // 11: decree.v1.DeadLetterEventRequest
-	(*DeadLetterEventResponse)(nil), // 12: decree.v1.DeadLetterEventResponse
+	(*UnrelayedEvents)(nil),         // 7: decree.v1.UnrelayedEvents
+	(*Relay)(nil),                   // 8: decree.v1.Relay
+	(*FailingEvent)(nil),            // 9: decree.v1.FailingEvent
+	(*RetryEventsRequest)(nil),      // 10: decree.v1.RetryEventsRequest
+	(*RetryEventsResponse)(nil),     // 11: decree.v1.RetryEventsResponse
+	(*DeadLetterEventRequest)(nil),  // 12: decree.v1.DeadLetterEventRequest
+	(*DeadLetterEventResponse)(nil), // 13: decree.v1.DeadLetterEventResponse
 }
 var file_api_outbox_proto_depIdxs = []int32{
-	7, // 0: decree.v1.ListRelaysResponse.relays:type_name -> decree.v1.Relay
-	8, // 1: decree.v1.Relay.failing:type_name -> decree.v1.FailingEvent
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	8, // 0: decree.v1.ListRelaysResponse.relays:type_name -> decree.v1.Relay
+	7, // 1: decree.v1.ListRelaysResponse.unrelayed:type_name -> decree.v1.UnrelayedEvents
+	9, // 2: decree.v1.Relay.failing:type_name -> decree.v1.FailingEvent
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_api_outbox_proto_init() }
@@ -925,7 +994,7 @@ func file_api_outbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_outbox_proto_rawDesc), len(file_api_outbox_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -155,7 +155,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The oldest event of the relay {{ $labels.relay }} has waited {{ $value | humanizeDuration }}"
-          description: Its sink is slow or down, or an event keeps failing. See decree outbox list.
+          description: Its sink is slow or down, an event keeps failing, or, for "(none)", no relay drains the shards. See decree outbox list.
 
       - alert: DecreeRelayFailing
         expr: max by (job, relay) (decree_relay_up) == 0 or max by (job, relay) (decree_relay_failing_events) > 0

@@ -87,25 +87,29 @@ func (a *app) outboxList() *cobra.Command {
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
 			list, err := c.Relays(ctx)
 			if err == nil {
-				a.message(list, func() { a.relays(list.GetRelays()) })
+				a.message(list, func() { a.relays(list) })
 			}
 			return err
 		})}
 }
 
-func (p *printer) relays(relays []*api.Relay) {
+func (p *printer) relays(list *api.ListRelaysResponse) {
 	age := func(ms uint32) string {
 		return (time.Duration(ms) * time.Millisecond).Round(100 * time.Millisecond).String()
 	}
 	rows := [][]string{{"NAME", "OUTBOX", "SINK", "NODE", "BACKLOG", "OLDEST", "FAILING", "ERROR"}}
 	failing := [][]string{{"RELAY", "EVENT", "AGGREGATE", "TYPE", "TRIES", "FOR", "ERROR"}}
-	for _, relay := range relays {
+	for _, relay := range list.GetRelays() {
 		rows = append(rows, []string{relay.GetName(), cmp.Or(strings.Trim(relay.GetResource()+":"+relay.GetTable(), ":"), "shards"), relay.GetSink(), relay.GetNode(),
 			fmt.Sprint(relay.GetBacklog()), age(relay.GetOldestMs()), fmt.Sprint(relay.GetFailingCount()), orDash(relay.GetError())})
 		for _, event := range relay.GetFailing() {
 			failing = append(failing, []string{relay.GetName(), orDash(event.GetId()), orDash(event.GetAggregateid()), orDash(event.GetType()),
 				fmt.Sprint(event.GetTries()), age(event.GetFailingMs()), event.GetError()})
 		}
+	}
+	if events := list.GetUnrelayed(); events != nil {
+		rows = append(rows, []string{api.NoRelay, "shards", "-", "-", fmt.Sprint(events.GetBacklog()), age(events.GetOldestMs()), "0",
+			"no relay drains these events; see decree outbox add --shards"})
 	}
 	if p.table(rows); len(failing) > 1 {
 		p.printf("\n")

@@ -57,7 +57,10 @@ func (s *Service) RemoveRelay(ctx context.Context, request *api.RemoveRelayReque
 // ListRelays implements api.DecreeServer.
 func (s *Service) ListRelays(ctx context.Context, _ *api.ListRelaysRequest) (*api.ListRelaysResponse, error) {
 	answer, err := s.askRelays(ctx, &wire.OutboxCall{Kind: &wire.OutboxCall_List{List: true}})
-	return &api.ListRelaysResponse{Relays: answer.GetRelays()}, err
+	if err != nil {
+		return nil, err
+	}
+	return &api.ListRelaysResponse{Relays: answer.GetRelays(), Unrelayed: outbox.Unrelayed(ctx, s.Router, s.Store, answer.GetRelays())}, nil
 }
 
 // RetryEvents implements api.DecreeServer.
@@ -92,4 +95,12 @@ func checkEvent(relay, id string) error {
 func (s *Service) diagnoseRelays(ctx context.Context, node string) []*api.Finding {
 	result, _ := s.Router.CallNode(ctx, node, outbox.Call(&wire.OutboxCall{Kind: &wire.OutboxCall_Diagnose{Diagnose: true}}))
 	return result.GetOutbox().GetFindings()
+}
+
+// diagnoseUnrelayed finds nothing while the coordinator has no leader to list the relays.
+func (s *Service) diagnoseUnrelayed(ctx context.Context) []*api.Finding {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	list, _ := s.ListRelays(ctx, &api.ListRelaysRequest{})
+	return outbox.DiagnoseUnrelayed(list.GetUnrelayed(), s.Node)
 }

@@ -91,7 +91,8 @@ func (s *Service) Diagnose(ctx context.Context, _ *api.DiagnoseRequest) (*api.Di
 	for i := range findings {
 		checks.Go(func() { findings[i] = resources[i/len(nodes)].Diagnose(ctx, nodes[i%len(nodes)]) })
 	}
-	ofRelays := make([][]*api.Finding, len(nodes))
+	ofRelays := make([][]*api.Finding, len(nodes)+1)
+	checks.Go(func() { ofRelays[len(nodes)] = s.diagnoseUnrelayed(ctx) })
 	for i, node := range nodes {
 		checks.Go(func() { ofRelays[i] = s.diagnoseRelays(ctx, node) })
 	}

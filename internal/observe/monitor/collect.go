@@ -97,6 +97,11 @@ func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
 		out.gauge(failing, float64(relay.GetFailingCount()), relay.GetName())
 		out.flag(relayUp, relay.GetError() == "", relay.GetName())
 	}
+	// In the relays' own series, so that the alert on an old event covers these too.
+	if events := survey.Unrelayed; events != nil {
+		out.gauge(backlog, float64(events.GetBacklog()), api.NoRelay)
+		out.gauge(oldestEvent, seconds(events.GetOldestMs()), api.NoRelay)
+	}
 }
 
 func (s *Survey) collectGroups(out sink) {

@@ -61,6 +61,8 @@ type Survey struct {
 	Sagas map[string]uint64
 	// Relays is empty unless the coordinator's leader, which runs them, answered.
 	Relays []*api.Relay
+	// Unrelayed is nil unless the shards are known to hold events that no relay drains.
+	Unrelayed *api.UnrelayedEvents
 }
 
 // Survey shares its work with callers that arrive meanwhile, so many viewers cost little more than one.
@@ -88,7 +90,7 @@ func (m *Monitor) survey() (*Survey, error) {
 	calls.Go(func() {
 		if m.healthy() {
 			list, _ := node.Service.ListRelays(ctx, &api.ListRelaysRequest{})
-			s.Relays = list.GetRelays()
+			s.Relays, s.Unrelayed = list.GetRelays(), list.GetUnrelayed()
 		}
 	})
 	if s.Transactions, listErr = node.Service.ListTransactions(ctx, &api.ListTransactionsRequest{}); len(s.Transactions.GetUnreachable()) > 0 {

@@ -33,3 +33,27 @@ func TestARelaysBacklogShowsUntilItIsDelivered(t *testing.T) {
 	must(t, c.Client.RemoveRelay(t.Context(), "events"))
 	expectMetrics(t, c.Nodes[0], samples{backlog: absent})
 }
+
+func TestEventsWithoutARelayShowUntilOneIsAdded(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	c, s := clustertest.Start(t, 3), startService(t)
+	for _, aggregate := range []string{"alice", "bob", "bob"} { // on two shards
+		c.Do(t, client.Emit(&api.Event{Aggregatetype: "account", Aggregateid: aggregate, Type: "opened"}))
+	}
+	const (
+		backlog = `decree_relay_backlog_events{relay="(none)"}`
+		oldest  = `decree_relay_oldest_seconds{relay="(none)"}`
+	)
+	for _, node := range c.Nodes {
+		expectMetrics(t, node, samples{backlog: 3, oldest: positive})
+	}
+	b.open("http://" + c.Nodes[0].HTTP)
+	b.expect("#verdict", "No relay drains 3 events on the shards")
+	b.expect("#relays", `which hold 3 events. The oldest has waited [\d.]+ m?s`)
+	b.photograph("unrelayed")
+
+	must(t, c.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "events", Sink: s.URL + "/down"}))
+	expectMetrics(t, c.Nodes[0], samples{backlog: absent, oldest: absent, `decree_relay_backlog_events{relay="events"}`: 3})
+	b.expect("#relays", "^Outbox relays Relay .*events the shards failing 3")
+}

@@ -37,7 +37,7 @@ function showOverview(overview) {
   renderCard("groups", ...groups(status));
   renderCard("doubt", ...doubt(overview));
   renderCard("resources", ...resources(status));
-  renderCard("relays", ...relays(overview.relays));
+  renderCard("relays", ...relays(overview));
   if (first) sagaFeed.refresh();
 }
 

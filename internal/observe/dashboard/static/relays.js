@@ -22,12 +22,15 @@ function details({ name, error, failing, failing_count: count }) {
     count > shownEvents && muted(`and ${counted(count - shownEvents, "more event")}`)));
 }
 
-/** @param {Relay[]} all */
-export function relays(all) {
-  if (all.length === 0) return [];
+/** @param {import("./api.js").Overview} overview */
+export function relays({ relays: all, unrelayed }) {
+  if (all.length === 0 && !unrelayed) return [];
   return [
     heading("Outbox relays"),
-    table(columns, all.flatMap((relay) => [
+    unrelayed && h("p", { "data-key": "unrelayed" },
+      `No relay drains the shards, which hold ${counted(unrelayed.backlog, "event")}. The oldest has waited ${duration(unrelayed.oldest_ms)}. Add one with `,
+      h("code", {}, "decree outbox add NAME --shards --sink URL")),
+    all.length > 0 && table(columns, all.flatMap((relay) => [
       row(relay.name, h("span", { class: "name", title: `to ${relay.sink}` }, relay.name), h("span", { class: "wrap" }, relay.resource ? `${relay.resource}: ${relay.table}` : "the shards"),
         badge(isFailing(relay) ? "failing" : "delivering"), number(relay.backlog),
         relay.backlog === 0 ? "–" : duration(relay.oldest_ms)),

@@ -52,7 +52,7 @@ function failures({ status, held }) {
 }
 
 /** @param {Overview} overview */
-function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, relays }) {
+function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, relays, unrelayed }) {
   const lagging = groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => lag > alarmingLag).map(({ node }) => node));
   const brittle = groups.filter((group) => margin(group) === 0 && group.replicas.some(({ reachable }) => !reachable));
   const stuck = sagas?.stuck ?? 0;
@@ -64,6 +64,7 @@ function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, rel
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
     ...relays.map((relay) => isFailing(relay) ? `The relay ${relay.name} is failing.`
       : relay.oldest_ms > alarmingBacklogMs && `The relay ${relay.name} is ${duration(relay.oldest_ms)} behind.`),
+    unrelayed !== null && `No relay drains ${counted(unrelayed.backlog, "event")} on the shards.`,
   ]);
 }
 
