@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -168,15 +169,17 @@ func askAny[Request, Response any](ctx context.Context, client *kgo.Client, requ
 		response *Response
 		err      error
 	}
+	// A cancel closes a connection under other requests, so the slower brokers get a moment.
+	// No longer, or requests would queue at a silent one, ahead of the producer's own.
+	const grace = 250 * time.Millisecond
+	asking, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() { time.AfterFunc(grace, cancel) }()
 	brokers := append(client.SeedBrokers(), client.DiscoveredBrokers()...)
 	answers := make(chan answer, len(brokers))
 	for _, broker := range brokers {
 		go func() {
-			// The slower ones run on: a cancel would close their connections under other requests.
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sendTimeout)
-			defer cancel()
 			own := request
-			response, err := ask(&own, ctx, broker)
+			response, err := ask(&own, asking, broker)
 			answers <- answer{response, err}
 		}()
 	}
