@@ -189,7 +189,8 @@ func summarize(saga *wire.Saga, now time.Duration) *api.Saga {
 		}
 	}
 	if m := (&move{SagaProgress: p, start: start}); p.GetPhase() == wire.SagaProgress_FORWARD {
-		summary.CannotCancel, summary.CannotFail = !m.reversible(), start.GetReservation() != nil || m.Acted || m.pastPivot()
+		reservation := start.GetReservation() != nil
+		summary.CannotCancel, summary.CannotFail = reservation || !m.reversible(), reservation || m.Acted || m.pastPivot()
 	}
 	switch step := start.GetPlan().GetSteps()[p.GetStep()]; {
 	case !Ended(p):

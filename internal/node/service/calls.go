@@ -8,10 +8,10 @@ import (
 	"github.com/decree/decree/internal/observe/metrics"
 )
 
-// The calls that do a client's work are timed, counted and traced here, whichever door they came by.
+// The calls that do a client's work are timed, counted and traced here, whichever port they came by.
 
 // Execute implements api.DecreeServer.
-func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
 	call := metrics.CallRead
 	writes := request.GetName() != "" || len(request.GetBranches()) > 0 || slices.ContainsFunc(request.GetOperations(), (*api.Operation).Writes)
 	if writes {
@@ -26,7 +26,7 @@ func (s *Service) Execute(ctx context.Context, request *api.ExecuteRequest) (*ap
 }
 
 // Begin implements api.DecreeServer.
-func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
+func (s *transactions) Begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
 	ctx, o := observe(ctx, metrics.CallBegin, spanPrefix+"Begin")
 	response, err := s.begin(ctx, request)
 	o.Set("decree.transaction", response.GetTransaction())
@@ -37,7 +37,7 @@ func (s *Service) Begin(ctx context.Context, request *api.BeginRequest) (*api.Be
 }
 
 // Prepare implements api.DecreeServer.
-func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+func (s *transactions) Prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
 	ctx, o := observe(ctx, metrics.CallPrepare, spanPrefix+"Prepare")
 	response, err := s.prepare(ctx, request)
 	o.end(response.GetEnded(), err)
@@ -45,7 +45,7 @@ func (s *Service) Prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 }
 
 // Try implements api.DecreeServer.
-func (s *Service) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
+func (s *transactions) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
 	ctx, o := observe(ctx, metrics.CallTry, spanPrefix+"Try")
 	response, err := s.try(ctx, request)
 	o.end(response.GetEnded(), err)
@@ -53,7 +53,7 @@ func (s *Service) Try(ctx context.Context, request *api.TryRequest) (*api.TryRes
 }
 
 // Commit implements api.DecreeServer.
-func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
+func (s *transactions) Commit(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
 	ctx, o := observe(ctx, metrics.CallCommit, spanPrefix+"Commit")
 	answer, err := s.commitOpen(ctx, request)
 	if o.end(answer, err); err == nil {
@@ -63,7 +63,7 @@ func (s *Service) Commit(ctx context.Context, request *api.CommitRequest) (*api.
 }
 
 // Abort implements api.DecreeServer.
-func (s *Service) Abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+func (s *transactions) Abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
 	ctx, o := observe(ctx, metrics.CallAbort, spanPrefix+"Abort")
 	answer, err := s.abort(ctx, request)
 	// Callers defer an Abort, so one follows most commits.
@@ -71,14 +71,4 @@ func (s *Service) Abort(ctx context.Context, request *api.AbortRequest) (*api.An
 		metrics.Told(answer)
 	}
 	return answer, err
-}
-
-// StartSaga implements api.DecreeServer.
-func (s *Service) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
-	ctx, o := observe(ctx, metrics.CallStartSaga, spanPrefix+"StartSaga")
-	saga, err := s.startSaga(ctx, request)
-	o.Set("decree.saga", saga.GetName())
-	o.Set("decree.saga.state", saga.GetState())
-	o.end(nil, err)
-	return saga, err
 }

@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -11,13 +10,23 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
+
+// transactions is the part that commits, aborts and looks up transactions.
+type transactions struct {
+	*base
+	manager  *txnmgr.Manager
+	store    *kv.Store
+	catalog  *database.Catalog
+	services tcc.Services
+}
 
 // job is a list of operations on its way through the node.
 type job struct {
@@ -28,11 +37,11 @@ type job struct {
 	findings   kv.Findings
 }
 
-func (s *Service) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
+func (s *transactions) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
 	voted, err := ballotsOf(branches)
 	plan := &kv.Plan{}
 	if err == nil && (len(operations) > 0 || len(branches) == 0) {
-		plan, err = s.Store.Plan(operations, validations)
+		plan, err = s.store.Plan(operations, validations)
 	}
 	if err != nil {
 		return nil, invalid(err)
@@ -50,7 +59,7 @@ func (j *job) work() txnmgr.Work {
 	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
 }
 
-func (s *Service) execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+func (s *transactions) execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
@@ -99,7 +108,7 @@ func nameReused(name string) error {
 
 // commit has the request decided: by its shard if it has only one and no name,
 // and otherwise by the coordinator. Every send of a request makes the same choice.
-func (s *Service) commit(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, error) {
+func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, error) {
 	id, err := s.requestID(ctx, request.GetRequestId())
 	if err != nil {
 		return rm.Result{}, err
@@ -120,7 +129,7 @@ func (s *Service) commit(ctx context.Context, j *job, request *api.ExecuteReques
 }
 
 // read tries without locks first. With them it finishes under any load of writes.
-func (s *Service) read(ctx context.Context, j *job, age time.Duration) (rm.Result, error) {
+func (s *transactions) read(ctx context.Context, j *job, age time.Duration) (rm.Result, error) {
 	refusal, stable := j.Read(ctx, age)
 	if stable && refusal == nil {
 		refusal = j.review()
@@ -138,19 +147,4 @@ func (s *Service) read(ctx context.Context, j *job, age time.Duration) (rm.Resul
 		return rm.Result{}, status.Error(codes.Unavailable, result.Refusal.GetReason())
 	}
 	return result, nil
-}
-
-func (s *Service) requestID(ctx context.Context, given *api.RequestId) (fsm.ID, error) {
-	if given == nil {
-		deadline, _ := ctx.Deadline()
-		err := s.checkID(ctx, fsm.ID{})
-		return s.clock.NewID(time.Until(deadline) + api.IDMargin), err
-	}
-	nonce := given.GetNonce()
-	if len(nonce) != api.NonceBytes || given.GetExpiresNs() <= 0 {
-		return fsm.ID{}, status.Errorf(codes.InvalidArgument, "a request id needs an expiry and a nonce of %d bytes", api.NonceBytes)
-	}
-	id := fsm.ID{Expires: time.Duration(given.GetExpiresNs()),
-		High: binary.BigEndian.Uint64(nonce), Low: binary.BigEndian.Uint32(nonce[8:])}
-	return id, s.checkID(ctx, id)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // FinishHeld implements api.DecreeServer.
-func (s *Service) FinishHeld(ctx context.Context, request *api.FinishHeldRequest) (*api.FinishHeldResponse, error) {
+func (s *resources) FinishHeld(ctx context.Context, request *api.FinishHeldRequest) (*api.FinishHeldResponse, error) {
 	id, err := ParseListed(request.GetTransaction())
 	if err != nil {
 		return nil, err
@@ -49,16 +49,16 @@ type heldBranch struct {
 	id       fsm.BranchID
 }
 
-func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ error) {
+func (s *resources) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ error) {
 	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.Catalog.Refresh(ctx); err != nil {
+	if _, err := s.catalog.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	var silent error // a database that is down must not keep another's branch from its end
-	for _, resource := range s.Catalog.Bound() {
+	for _, resource := range s.catalog.Bound() {
 		if !coordinator.InDoubt(resource.Primary, id) {
 			continue
 		}
@@ -79,7 +79,7 @@ func (s *Service) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ err
 }
 
 // DismissHeuristics implements api.DecreeServer.
-func (s *Service) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
+func (s *resources) DismissHeuristics(ctx context.Context, request *api.DismissHeuristicsRequest) (*api.DismissHeuristicsResponse, error) {
 	id, err := ParseListed(request.GetTransaction())
 	if err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ import (
 )
 
 // GetOutcome implements api.DecreeServer.
-func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest) (*api.Answer, error) {
+func (s *transactions) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest) (*api.Answer, error) {
 	if request.GetTransaction() != "" {
 		return s.outcomeOfID(ctx, request.GetTransaction())
 	}
@@ -41,7 +41,7 @@ func (s *Service) GetOutcome(ctx context.Context, request *api.GetOutcomeRequest
 	}
 }
 
-func (s *Service) outcomeOfID(ctx context.Context, text string) (*api.Answer, error) {
+func (s *transactions) outcomeOfID(ctx context.Context, text string) (*api.Answer, error) {
 	id, err := ParseListed(text)
 	if err != nil {
 		return nil, err
@@ -84,11 +84,11 @@ func OutcomeOfName(name string, decision *wire.Decision, latest *wire.Attempt) *
 }
 
 // Locate implements api.DecreeServer.
-func (s *Service) Locate(_ context.Context, request *api.LocateRequest) (*api.Location, error) {
+func (s *transactions) Locate(_ context.Context, request *api.LocateRequest) (*api.Location, error) {
 	if err := api.ValidateKey(request.GetKey()); err != nil {
 		return nil, invalid(err)
 	}
-	shard := s.Store.Locate(request.GetKey()).GetGroup()
+	shard := s.store.Locate(request.GetKey()).GetGroup()
 	return &api.Location{Key: request.GetKey(), Slot: kv.Slot(request.GetKey()),
-		Shard: shard, Nodes: roster.Nodes(roster.Seats(roster.Seating(s.Router.Roster(), shard)))}, nil
+		Shard: shard, Nodes: roster.Nodes(roster.Seats(roster.Seating(s.router.Roster(), shard)))}, nil
 }

@@ -20,15 +20,15 @@ import (
 // Cluster implements api.ClusterServer.
 type Cluster struct {
 	api.UnimplementedClusterServer
-	service *Service
+	*base
 }
 
 // Cluster returns the operators' side of the API.
-func (s *Service) Cluster() Cluster { return Cluster{service: s} }
+func (s *Service) Cluster() Cluster { return Cluster{base: s.base} }
 
 // Backup implements api.ClusterServer.
 func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) error {
-	if err := backup.Take(stream.Context(), c.service.Router, c.service.Charter, stream.Send); err != nil {
+	if err := backup.Take(stream.Context(), c.router, c.charter, stream.Send); err != nil {
 		return unavailable(err)
 	}
 	return nil
@@ -36,16 +36,16 @@ func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) e
 
 // ListMembers implements api.ClusterServer.
 func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*api.Members, error) {
-	ctx, done, err := c.service.admit(ctx, 0, 0)
+	ctx, done, err := c.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 	first, cancel := brief(ctx)
 	defer cancel()
-	latest, err := membership.Latest(first, c.service.Router)
+	latest, err := membership.Latest(first, c.router)
 	if err != nil {
-		latest = c.service.Router.Roster()
+		latest = c.router.Roster()
 	}
 	list := c.list(ctx, latest)
 	list.Stale = err != nil
@@ -53,7 +53,7 @@ func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*a
 }
 
 func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
-	descriptions := membership.DescribeAll(ctx, r, c.service.Describe)
+	descriptions := membership.DescribeAll(ctx, r, c.describe)
 	list := &api.Members{Level: roster.Level(r), Awaited: membership.Awaited(r, descriptions)}
 	for _, member := range r.GetMembers() {
 		description := descriptions[member.GetNode()]
@@ -95,12 +95,12 @@ func lag(descriptions map[string]*wire.Description, node, group string) uint32 {
 }
 
 func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.Reshape, error)) (*api.Members, error) {
-	ctx, done, err := c.service.admit(ctx, 0, 0)
+	ctx, done, err := c.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	latest, err := membership.Change(ctx, c.service.Router, func(r *wire.Roster) (*wire.Reshape, error) { return choose(ctx, r) })
+	latest, err := membership.Change(ctx, c.router, func(r *wire.Roster) (*wire.Reshape, error) { return choose(ctx, r) })
 	if _, refused := errors.AsType[membership.Objection](err); refused {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
@@ -137,11 +137,11 @@ func (c Cluster) RemoveMember(ctx context.Context, request *api.RemoveMemberRequ
 			return nil, nil
 		}
 		change := &wire.Reshape{Version: r.GetVersion(), Kind: &wire.Reshape_Remove{Remove: name}}
-		next, err := roster.Apply(r, int(c.service.Charter.GetPlan().GetReplicas()), change)
+		next, err := roster.Apply(r, int(c.charter.GetPlan().GetReplicas()), change)
 		if err != nil || next.GetObjection() != "" {
 			return change, err
 		}
-		up := membership.DescribeAll(ctx, r, c.service.Describe)
+		up := membership.DescribeAll(ctx, r, c.describe)
 		for _, group := range next.GetRoster().GetGroups() {
 			if down := absent(r, group.GetWanted(), up); group.GetChanging() == next.GetRoster().GetVersion() && 2*len(down) >= len(group.GetWanted()) {
 				return nil, membership.Objection(fmt.Sprintf("without %s, %s would have no majority while %s is down; start, replace or remove that first",
@@ -166,7 +166,7 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
 			return nil, nil
 		}
-		up := membership.DescribeAll(ctx, r, c.service.Describe)
+		up := membership.DescribeAll(ctx, r, c.describe)
 		if up[name] != nil {
 			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
 		}
@@ -207,7 +207,7 @@ func (c Cluster) checkLed(ctx context.Context, r *wire.Roster, node string) erro
 		if !slices.Contains(roster.Nodes(roster.Seats(group)), node) {
 			continue
 		}
-		if _, _, err := c.service.Router.Survey(ctx, group.GetGroup()); err != nil {
+		if _, _, err := c.router.Survey(ctx, group.GetGroup()); err != nil {
 			return membership.Objection(fmt.Sprintf("%s has no majority, so its replicas cannot change; bring its nodes back, or restore a backup", group.GetGroup()))
 		}
 	}

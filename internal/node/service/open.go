@@ -53,23 +53,6 @@ func ParseListed(text string) (fsm.ID, error) {
 	return id, nil
 }
 
-// admitOpen is admit for a call about an open transaction.
-func (s *Service) admitOpen(ctx context.Context, text string, timeoutMs uint32, bytes int) (context.Context, txnmgr.Open, func(), error) {
-	t, err := parseOpen(text)
-	if err != nil {
-		return nil, t, nil, err
-	}
-	ctx, done, err := s.admit(ctx, timeoutMs, bytes)
-	if err != nil {
-		return nil, t, nil, err
-	}
-	if err := s.checkID(ctx, t.ID); err != nil {
-		done()
-		return nil, t, nil, err
-	}
-	return ctx, t, done, nil
-}
-
 func endedAnswer(result *rm.Result, name string) *api.Answer {
 	if result == nil {
 		return nil
@@ -79,7 +62,7 @@ func endedAnswer(result *rm.Result, name string) *api.Answer {
 
 // begin may leave a transaction open after an error. But nobody has its id, so
 // it holds nothing and times out.
-func (s *Service) begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
+func (s *transactions) begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
@@ -114,7 +97,7 @@ func (s *Service) begin(ctx context.Context, request *api.BeginRequest) (*api.Be
 	}
 }
 
-func (s *Service) prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+func (s *transactions) prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
 	j, err := s.plan(request.GetOperations(), request.GetBranches(), 0)
 	if err != nil {
 		return nil, err
@@ -148,7 +131,7 @@ func (s *Service) prepare(ctx context.Context, request *api.PrepareRequest) (*ap
 }
 
 // Renew implements api.DecreeServer.
-func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+func (s *transactions) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
 	if request.GetRequestId() != nil {
 		return s.leaseRequest(ctx, request)
 	}
@@ -164,7 +147,7 @@ func (s *Service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Re
 	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
 }
 
-func (s *Service) leaseRequest(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
+func (s *transactions) leaseRequest(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
 	if request.GetTransaction() != "" {
 		return nil, invalid(errors.New("give a transaction or a request_id, not both"))
 	}
@@ -184,7 +167,7 @@ func (s *Service) leaseRequest(ctx context.Context, request *api.RenewRequest) (
 	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
 }
 
-func (s *Service) commitOpen(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
+func (s *transactions) commitOpen(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
 	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, proto.Size(request))
 	if err != nil {
 		return nil, err
@@ -229,7 +212,7 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 	return members, nil
 }
 
-func (s *Service) abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+func (s *transactions) abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
 	refusal, err := refusalOf(request)
 	if err != nil {
 		return nil, invalid(err)
@@ -249,7 +232,7 @@ func (s *Service) abort(ctx context.Context, request *api.AbortRequest) (*api.An
 }
 
 // sparingName is spare for a transaction, unless the log says that it has no name.
-func (s *Service) sparingName(ctx context.Context, t txnmgr.Open, refusal *wire.Refusal) *wire.Refusal {
+func (s *transactions) sparingName(ctx context.Context, t txnmgr.Open, refusal *wire.Refusal) *wire.Refusal {
 	if !coordinator.UsesName(refusal.GetCause()) {
 		return refusal
 	}
@@ -281,7 +264,7 @@ func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {
 		cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint()))
 }
 
-func (s *Service) giveUpName(ctx context.Context, request *api.AbortRequest, refusal *wire.Refusal) (*api.Answer, error) {
+func (s *transactions) giveUpName(ctx context.Context, request *api.AbortRequest, refusal *wire.Refusal) (*api.Answer, error) {
 	ctx, done, err := s.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err

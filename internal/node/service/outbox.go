@@ -11,15 +11,22 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 )
 
-func (s *Service) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.OutboxAnswer, error) {
+// relays is the part about outboxes.
+type relays struct {
+	*base
+	store *kv.Store
+}
+
+func (s *relays) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.OutboxAnswer, error) {
 	ctx, done, err := s.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	result, doubt, err := s.Router.Change(ctx, outbox.Call(call))
+	result, doubt, err := s.router.Change(ctx, outbox.Call(call))
 	switch objection := result.GetOutbox().GetObjection(); {
 	case err != nil && call.GetList():
 		return nil, unavailable(err)
@@ -36,7 +43,7 @@ func (s *Service) askRelays(ctx context.Context, call *wire.OutboxCall) (*wire.O
 }
 
 // AddRelay implements api.DecreeServer.
-func (s *Service) AddRelay(ctx context.Context, request *api.AddRelayRequest) (*api.AddRelayResponse, error) {
+func (s *relays) AddRelay(ctx context.Context, request *api.AddRelayRequest) (*api.AddRelayResponse, error) {
 	plan, err := outbox.PlanOf(request)
 	if err != nil {
 		return nil, invalid(err)
@@ -46,7 +53,7 @@ func (s *Service) AddRelay(ctx context.Context, request *api.AddRelayRequest) (*
 }
 
 // RemoveRelay implements api.DecreeServer.
-func (s *Service) RemoveRelay(ctx context.Context, request *api.RemoveRelayRequest) (*api.RemoveRelayResponse, error) {
+func (s *relays) RemoveRelay(ctx context.Context, request *api.RemoveRelayRequest) (*api.RemoveRelayResponse, error) {
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
@@ -55,16 +62,16 @@ func (s *Service) RemoveRelay(ctx context.Context, request *api.RemoveRelayReque
 }
 
 // ListRelays implements api.DecreeServer.
-func (s *Service) ListRelays(ctx context.Context, _ *api.ListRelaysRequest) (*api.ListRelaysResponse, error) {
+func (s *relays) ListRelays(ctx context.Context, _ *api.ListRelaysRequest) (*api.ListRelaysResponse, error) {
 	answer, err := s.askRelays(ctx, &wire.OutboxCall{Kind: &wire.OutboxCall_List{List: true}})
 	if err != nil {
 		return nil, err
 	}
-	return &api.ListRelaysResponse{Relays: answer.GetRelays(), Unrelayed: outbox.Unrelayed(ctx, s.Router, s.Store, answer.GetRelays())}, nil
+	return &api.ListRelaysResponse{Relays: answer.GetRelays(), Unrelayed: outbox.Unrelayed(ctx, s.router, s.store, answer.GetRelays())}, nil
 }
 
 // RetryEvents implements api.DecreeServer.
-func (s *Service) RetryEvents(ctx context.Context, request *api.RetryEventsRequest) (*api.RetryEventsResponse, error) {
+func (s *relays) RetryEvents(ctx context.Context, request *api.RetryEventsRequest) (*api.RetryEventsResponse, error) {
 	if err := checkEvent(request.GetRelay(), request.GetEvent()); err != nil {
 		return nil, err
 	}
@@ -73,7 +80,7 @@ func (s *Service) RetryEvents(ctx context.Context, request *api.RetryEventsReque
 }
 
 // DeadLetterEvent implements api.DecreeServer.
-func (s *Service) DeadLetterEvent(ctx context.Context, request *api.DeadLetterEventRequest) (*api.DeadLetterEventResponse, error) {
+func (s *relays) DeadLetterEvent(ctx context.Context, request *api.DeadLetterEventRequest) (*api.DeadLetterEventResponse, error) {
 	if err := checkEvent(request.GetRelay(), request.GetEvent()); err != nil {
 		return nil, err
 	}
@@ -89,18 +96,4 @@ func checkEvent(relay, id string) error {
 		return invalid(errors.New("the event's id is longer than any that the list of relays shows"))
 	}
 	return nil
-}
-
-// diagnoseRelays has a node check every relay. One that is down, or has no replica of the coordinator, runs none.
-func (s *Service) diagnoseRelays(ctx context.Context, node string) []*api.Finding {
-	result, _ := s.Router.CallNode(ctx, node, outbox.Call(&wire.OutboxCall{Kind: &wire.OutboxCall_Diagnose{Diagnose: true}}))
-	return result.GetOutbox().GetFindings()
-}
-
-// diagnoseUnrelayed finds nothing while the coordinator has no leader to list the relays.
-func (s *Service) diagnoseUnrelayed(ctx context.Context) []*api.Finding {
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
-	list, _ := s.ListRelays(ctx, &api.ListRelaysRequest{})
-	return outbox.DiagnoseUnrelayed(list.GetUnrelayed(), s.Node)
 }

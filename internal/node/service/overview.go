@@ -16,9 +16,18 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
+
+// overviews is the part that asks every participant how it stands.
+type overviews struct {
+	*base
+	manager  *txnmgr.Manager
+	catalog  *database.Catalog
+	services tcc.Services
+}
 
 // surveyTimeout is how long an overview waits for a group: about one election.
 const surveyTimeout = 1500 * time.Millisecond
@@ -47,15 +56,15 @@ func brief(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, min(surveyTimeout, time.Until(deadline)/3))
 }
 
-func (s *Service) overview(ctx context.Context) overview {
-	placements := s.Router.Roster().GetGroups()
+func (s *overviews) overview(ctx context.Context) overview {
+	placements := s.router.Roster().GetGroups()
 	o := overview{groups: make([]standing, len(placements))}
 	first, cancel := brief(ctx)
 	defer cancel()
 	var calls sync.WaitGroup
 	for i, placement := range placements {
 		calls.Go(func() {
-			survey, leader, err := s.Router.Survey(first, placement.GetGroup())
+			survey, leader, err := s.router.Survey(first, placement.GetGroup())
 			o.groups[i] = standing{name: placement.GetGroup(), answered: err == nil,
 				prepared: rm.BranchesOf(survey.GetPrepared()), leader: leader, used: survey.GetUsed()}
 		})
@@ -64,8 +73,8 @@ func (s *Service) overview(ctx context.Context) overview {
 		prepared, _ := s.services.Prepared(first) // it fails only if the coordinator does, which shows by itself
 		o.services = standing{name: tcc.Name, answered: true, prepared: prepared}
 	})
-	ruling, _ := s.Catalog.Refresh(first) // without it, the resources as last heard
-	resources := s.Catalog.All()
+	ruling, _ := s.catalog.Refresh(first) // without it, the resources as last heard
+	resources := s.catalog.All()
 	o.heuristics, o.moreHeuristics, o.resources = ruling.GetHeuristics(), ruling.GetMoreHeuristics(), make([]standing, len(resources))
 	second, cancel := brief(ctx)
 	defer cancel()
@@ -80,28 +89,24 @@ func (s *Service) overview(ctx context.Context) overview {
 	return o
 }
 
-func (s *Service) ageMs(since time.Duration) uint32 {
-	return wire.Capped((s.clock.Estimate() - since).Milliseconds())
-}
-
 // GetStatus implements api.DecreeServer.
-func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Status, error) {
+func (s *overviews) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.Status, error) {
 	ctx, done, err := s.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	members := s.Router.Roster()
+	members := s.router.Roster()
 	var descriptions map[string]*wire.Description
 	var calls sync.WaitGroup
-	calls.Go(func() { descriptions = membership.DescribeAll(ctx, members, s.Describe) })
+	calls.Go(func() { descriptions = membership.DescribeAll(ctx, members, s.describe) })
 	o := s.overview(ctx)
 	calls.Wait()
 
-	result := &api.Status{Cluster: s.Charter.GetCluster(), Node: s.Node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
+	result := &api.Status{Cluster: s.charter.GetCluster(), Node: s.node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
 	for i, seating := range members.GetGroups() {
 		g := o.groups[i]
-		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.Charter.GetPlan().GetQuota()}
+		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.charter.GetPlan().GetQuota()}
 		for _, node := range roster.Nodes(roster.Seats(seating)) {
 			group.Replicas = append(group.Replicas, &api.Replica{Node: node, Reachable: descriptions[node] != nil, Lag: lag(descriptions, node, g.name)})
 		}
@@ -121,7 +126,7 @@ func (s *Service) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*api.
 }
 
 // ListTransactions implements api.DecreeServer.
-func (s *Service) ListTransactions(ctx context.Context, _ *api.ListTransactionsRequest) (*api.ListTransactionsResponse, error) {
+func (s *overviews) ListTransactions(ctx context.Context, _ *api.ListTransactionsRequest) (*api.ListTransactionsResponse, error) {
 	ctx, done, err := s.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 // Recall completes a list for which some groups did not answer, from this
 // node's own replicas: the branches that they hold, by participant, and the
 // coordinator's records. Those may be behind, so it believes only an outcome.
-func (s *Service) Recall(ctx context.Context, list *api.ListTransactionsResponse, prepared map[string][]rm.Branch, records func(*wire.Lookup) *wire.Ruling) {
+func (s *overviews) Recall(ctx context.Context, list *api.ListTransactionsResponse, prepared map[string][]rm.Branch, records func(*wire.Lookup) *wire.Ruling) {
 	byID, lookup := map[fsm.ID]*api.Transaction{}, &wire.Lookup{}
 	for _, t := range list.GetTransactions() {
 		if open, err := parseOpen(t.GetId()); err == nil {

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,16 +17,22 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/observe/tracing"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
 	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/tcc"
-	"github.com/decree/decree/txnmgr"
 )
+
+// sagas is the part that starts, shows and steers sagas.
+type sagas struct {
+	*base
+	caller *callout.Caller
+}
 
 func checkSagaName(name string) error {
 	if name == "" {
@@ -63,7 +66,7 @@ func waitFor(ctx context.Context, wait bool) int64 {
 	return int64(time.Until(rm.TryUntil(deadline)))
 }
 
-func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+func (s *sagas) startSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
 	name := request.GetName()
 	if err := checkSagaName(name); err != nil {
 		return nil, invalid(err)
@@ -76,11 +79,11 @@ func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) 
 		return nil, err
 	}
 	defer done()
-	parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.Caller.Check})
+	parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.caller.Check})
 	if err != nil {
 		return nil, invalid(fmt.Errorf("the definition: %w", err))
 	}
-	if s.Router.Level() < fsm.Level2 {
+	if s.router.Level() < fsm.Level2 {
 		if feature := s.level2Feature(parsed); feature != "" {
 			return nil, s.tooEarly(ctx, feature)
 		}
@@ -91,7 +94,7 @@ func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) 
 	}
 	call := sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
 	call.Wait = waitFor(ctx, request.GetWait())
-	answer, err := dispatch.Ask(ctx, s.Router, call)
+	answer, err := dispatch.Ask(ctx, s.router, call)
 	switch objection := answer.GetObjection(); {
 	case err != nil:
 		return &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}, nil
@@ -106,7 +109,7 @@ func (s *Service) startSaga(ctx context.Context, request *api.StartSagaRequest) 
 }
 
 // startExpiry checks the caller's expiry, or makes one that outlasts the router's resends.
-func (s *Service) startExpiry(ctx context.Context, given int64) (int64, error) {
+func (s *sagas) startExpiry(ctx context.Context, given int64) (int64, error) {
 	if given < 0 {
 		return 0, invalid(errors.New("expires_ns is negative"))
 	}
@@ -118,7 +121,7 @@ func (s *Service) startExpiry(ctx context.Context, given int64) (int64, error) {
 }
 
 // GetSaga implements api.DecreeServer.
-func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*api.Saga, error) {
+func (s *sagas) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*api.Saga, error) {
 	if err := checkSagaName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
@@ -127,7 +130,7 @@ func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*ap
 		return nil, err
 	}
 	defer done()
-	answer, err := dispatch.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
+	answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -135,7 +138,7 @@ func (s *Service) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*ap
 }
 
 // SteerSaga implements api.DecreeServer.
-func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
+func (s *sagas) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*api.Saga, error) {
 	// A copy, since a field that a newer client added would stop the log.
 	steer := &api.SteerSagaRequest{Name: request.GetName(), Action: request.GetAction(), SignalName: request.GetSignalName(),
 		Step: request.GetStep(), Compensation: request.GetCompensation(), Failed: request.GetFailed(), Nonce: cmp.Or(request.GetNonce(), s.clock.NewID(0).High|1)}
@@ -162,12 +165,12 @@ func (s *Service) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) 
 		return nil, err
 	}
 	defer done()
-	if steer.GetFailed() && s.Router.Level() < fsm.Level2 {
+	if steer.GetFailed() && s.router.Level() < fsm.Level2 {
 		return nil, s.tooEarly(ctx, "resolving a step as failed")
 	}
 	deadline, _ := ctx.Deadline()
 	for {
-		answer, err := dispatch.Ask(ctx, s.Router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
+		answer, err := dispatch.Ask(ctx, s.router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
 		if err != nil {
 			return nil, unsettled(err)
 		}
@@ -192,7 +195,7 @@ func compactResult(text string) (string, error) {
 }
 
 // ListSagas implements api.DecreeServer.
-func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) (*api.ListSagasResponse, error) {
+func (s *sagas) ListSagas(ctx context.Context, request *api.ListSagasRequest) (*api.ListSagasResponse, error) {
 	if state := request.GetState(); state != "" && !slices.Contains(api.SagaStates, state) {
 		return nil, invalid(fmt.Errorf("%.40q is no state; choose from %s", state, strings.Join(api.SagaStates, ", ")))
 	}
@@ -208,35 +211,41 @@ func (s *Service) ListSagas(ctx context.Context, request *api.ListSagasRequest) 
 		return nil, err
 	}
 	defer done()
-	if len(labels) > 0 && s.Router.Level() < fsm.Level2 {
+	if len(labels) > 0 && s.router.Level() < fsm.Level2 {
 		return nil, s.tooEarly(ctx, "a search by labels")
 	}
-	answer, err := dispatch.Ask(ctx, s.Router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
+	answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
 	if err != nil {
 		return nil, unavailable(err)
 	}
 	return answer.GetList(), nil
 }
 
-func (s *Service) try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
-	reservation, err := s.services.Reserve(request)
-	if err != nil {
-		return nil, invalid(err)
+// StartSaga implements api.DecreeServer.
+func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+	ctx, o := observe(ctx, metrics.CallStartSaga, spanPrefix+"StartSaga")
+	saga, err := s.startSaga(ctx, request)
+	o.Set("decree.saga", saga.GetName())
+	o.Set("decree.saga.state", saga.GetState())
+	o.end(nil, err)
+	return saga, err
+}
+
+// level2Feature names something in a definition that the first release would refuse, or run otherwise.
+func (s *sagas) level2Feature(d definition.Definition) string {
+	switch {
+	case d.Unexpanded:
+		return `a ${ in a definition without "template": true`
+	case d.Plan.GetInput() != "" || len(d.Plan.GetLabels()) > 0:
+		return "a saga with input or labels"
+	case d.Plan.GetRetention() > s.charter.GetPlan().GetNameRetention():
+		return "a retention beyond the cluster's"
 	}
-	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), request.GetTimeoutMs(), proto.Size(request))
-	if err != nil {
-		return nil, err
+	for _, step := range d.Plan.GetSteps() {
+		if step.GetAction().GetMethod()+step.GetCompensation().GetMethod() != "" ||
+			len(step.GetAction().GetHeaders())+len(step.GetRefuseOn())+len(step.GetFinalOn()) > 0 {
+			return "a step with a method, headers, refuse_on or final_on"
+		}
 	}
-	defer done()
-	number := s.clock.NewID(0).High
-	if request.GetNonce() != "" {
-		sum := sha256.Sum256(append(reservation.Digest(), request.GetNonce()...))
-		number = binary.BigEndian.Uint64(sum[:])
-	}
-	work := txnmgr.Work{Parts: []rm.Part{reservation}, Review: func() *wire.Refusal { return nil }}
-	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
-		return &api.TryResponse{Ended: answerOf(*ended, "")}, nil
-	}
-	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: []*wire.Ballot{{Participant: tcc.Name, Number: number}}})
-	return &api.TryResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt), Result: reservation.Result}, err
+	return ""
 }

@@ -44,10 +44,10 @@ func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
 
 // verify has the job refuse unless each branch is prepared, where its caller is not certain
 // of that. From level 2 on, it also has each vote say on which server.
-func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
+func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
 	trying, _, cancel := rm.Budget(ctx)
 	defer cancel()
-	level2 := s.Router.Level() >= fsm.Level2
+	level2 := s.router.Level() >= fsm.Level2
 	for i, branch := range branches {
 		switch ballot := j.voted[i]; {
 		case branch.GetReadOnly():
@@ -58,16 +58,16 @@ func (s *Service) verify(ctx context.Context, j *job, attempt fsm.ID, branches [
 			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, ballot))
 		}
 		if server := j.voted[i].GetServer(); server != "" {
-			s.Catalog.AwaitServer(trying, branch.GetResource(), server)
+			s.catalog.AwaitServer(trying, branch.GetResource(), server)
 		}
 	}
 }
 
 // lookFor fills a vote in from its database's listing, or tells why it is no yes.
-func (s *Service) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
+func (s *transactions) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
 	ballot.Xid = 0 // unless the listing has the branch, the caller's may be of another server
 	var listing rm.Listing
-	resource, err := s.Catalog.Find(ctx, ballot.GetParticipant())
+	resource, err := s.catalog.Find(ctx, ballot.GetParticipant())
 	if err == nil {
 		listing, err = resource.ListReplicated(ctx)
 	}
@@ -95,7 +95,7 @@ func checkFingerprint(fingerprint []byte) error {
 }
 
 // commitVoted is commit for a request that brings SQL branches.
-func (s *Service) commitVoted(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, api.Verdict, error) {
+func (s *transactions) commitVoted(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, api.Verdict, error) {
 	if request.GetRequestId() == nil {
 		return rm.Result{}, api.Verdict_wait, invalid(errors.New("a request with branches needs the request_id that they were prepared under"))
 	}
