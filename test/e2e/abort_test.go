@@ -17,6 +17,7 @@ import (
 
 // Each transaction here would stay open for five minutes, which no test waits for.
 func TestEndingOpenTransactions(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	asCurl := func(t *testing.T) web {
 		t.Helper()

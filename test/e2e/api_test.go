@@ -45,6 +45,7 @@ func (w web) call(route, body string, status int, pattern string) string {
 }
 
 func TestHTTP(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	asCurl := func(t *testing.T, node int) web {
 		t.Helper()
@@ -161,6 +162,7 @@ func TestHTTP(t *testing.T) {
 }
 
 func TestHealthAndReflection(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1)
 	conn, err := grpc.NewClient("passthrough:///"+c.Nodes[0].Listen, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(t, err)

@@ -19,6 +19,7 @@ import (
 )
 
 func TestABackupUnderLoadIsOneMoment(t *testing.T) {
+	clustertest.Parallel(t)
 	const accounts = 200
 	c := clustertest.Start(t, 3)
 	bank, err := load.NewBank(t.Context(), c.Client, accounts)
@@ -99,6 +100,7 @@ func growRestored(t *testing.T, c clustertest.Cluster) {
 }
 
 func TestWrongRestoresAreRefused(t *testing.T) {
+	clustertest.Parallel(t)
 	old := clustertest.Start(t, 1)
 	old.Do(t, client.Put("alice", "precious"))
 	first := old.Backup(t)

@@ -10,6 +10,7 @@ import (
 
 // TestCommandLine runs the scripts in testdata, which keep to keys of their own.
 func TestCommandLine(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	dead, err := c.FreeAddress()
 	must(t, err)

@@ -24,6 +24,7 @@ func transfer(name string) []client.Op {
 // TestCrashAtEachStep kills each role at each step of a commit. The driver holds
 // no replica, so that its death tells apart from a leader's.
 func TestCrashAtEachStep(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 4, "--shards", "4", "--coordinator-nodes", "n1,n2,n3", "--shard-nodes", "n1,n2,n3",
 		"--snapshot-entries", "16", "--election-timeout", "250ms")
 	for _, victim := range []string{"driver", route.Coordinator, "shard-0"} {
@@ -110,6 +111,7 @@ func holdEverywhere(t *testing.T, c clustertest.Cluster, step faults.Step) (reac
 // TestPausedDriverCannotCommitAfterRecovery lets a driver that has every vote
 // wake up after recovery has rolled its branches back and others have spent the money.
 func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	from, to := accountsFor("late")
 	c.Do(t, client.Put(from, "30"))
@@ -132,6 +134,7 @@ func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
 // TestLocksWaitWithoutACoordinator shows the other half of non-blocking: with
 // no majority, a prepared branch is not guessed at.
 func TestLocksWaitWithoutACoordinator(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 2, "--coordinator-nodes", "n1", "--shard-nodes", "n2")
 	from, to := accountsFor("stuck")
 	c.Do(t, client.Put(from, "100"))

@@ -117,6 +117,7 @@ func (l *pairLoad) verify(t *testing.T, c clustertest.Cluster) {
 }
 
 func TestKillOfEveryNodeLosesNothing(t *testing.T) {
+	clustertest.Parallel(t)
 	for _, nodes := range []int{1, 3, 5} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			c := clustertest.Start(t, nodes, "--snapshot-entries", "32")
@@ -134,6 +135,7 @@ func TestKillOfEveryNodeLosesNothing(t *testing.T) {
 }
 
 func TestWithoutAMajorityWritesEndUnknown(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	c.Do(t, client.Put("alice", "100"))
 	localcluster.Kill(c.Nodes[1:]...)
@@ -165,6 +167,7 @@ func TestWithoutAMajorityWritesEndUnknown(t *testing.T) {
 // TestFormerLeaderCatchesUpFromASnapshot pauses a leader with entries in flight
 // until the others have cut their logs, and then makes the cluster depend on it.
 func TestFormerLeaderCatchesUpFromASnapshot(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3, "--snapshot-entries", "16", "--log-level", "debug")
 	laggard := c.LeaderOf(t, route.Coordinator)
 	load := startPairLoad(t, clustertest.Connect(t, append([]*localcluster.Node{laggard}, c.Others(laggard)...)...), "load")
@@ -184,6 +187,7 @@ func TestFormerLeaderCatchesUpFromASnapshot(t *testing.T) {
 }
 
 func TestFullDiskStopsTheNodeUntilThereIsRoom(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	victim := c.LeaderOf(t, route.Coordinator)
 	load := startPairLoad(t, c.Client, "load")
@@ -201,6 +205,7 @@ func TestFullDiskStopsTheNodeUntilThereIsRoom(t *testing.T) {
 }
 
 func TestDamagedDataIsRefused(t *testing.T) {
+	clustertest.Parallel(t)
 	flip := func(word string) func([]byte) []byte {
 		return func(b []byte) []byte { return []byte(strings.ReplaceAll(string(b), word, strings.ToUpper(word))) }
 	}

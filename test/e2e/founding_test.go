@@ -57,6 +57,7 @@ func awaitLog(t *testing.T, node *localcluster.Node, text string) {
 // TestEmptiedNodeNeitherVotesNorFounds stages the loss that it guards against:
 // a commit that only n1 and n3 hold, n3 emptied, and n1 down.
 func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	localcluster.Kill(n2)
@@ -87,6 +88,7 @@ func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
 }
 
 func TestWrongSettingsBeforeFounding(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.New(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	for want, overrides := range map[string][]string{
@@ -123,6 +125,7 @@ func TestWrongSettingsBeforeFounding(t *testing.T) {
 }
 
 func TestWrongSettingsAfterFounding(t *testing.T) {
+	clustertest.Parallel(t)
 	c, other := clustertest.Start(t, 3), clustertest.Start(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	c.Do(t, client.Put("alice", "1"), client.Put("bob", "2"))
@@ -140,6 +143,7 @@ func TestWrongSettingsAfterFounding(t *testing.T) {
 }
 
 func TestConfigFile(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.New(t, 1)
 	node, path := c.Nodes[0], filepath.Join(t.TempDir(), "node.toml")
 	for text, want := range map[string]string{

@@ -17,6 +17,7 @@ import (
 
 // The test plays a peer that takes a backup, so it decides when each step arrives.
 func TestALateFreezeDoesNotMoveABackupsMoment(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--shards", "1", "--election-timeout", "100ms")
 	node := c.Nodes[0]
 	plain := grpc.WithTransportCredentials(insecure.NewCredentials())

@@ -46,6 +46,7 @@ func expectRefusal(t *testing.T, want string) func(*api.Members, error) {
 }
 
 func TestGrowFromOneToFiveAndBack(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--snapshot-entries", "64")
 	n1 := c.Nodes[0]
 	pair, err := c.Grow(2)
@@ -92,6 +93,7 @@ func TestGrowFromOneToFiveAndBack(t *testing.T) {
 }
 
 func TestReplaceANodeWhoseDiskIsGone(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3, "--snapshot-entries", "64")
 	lost := c.LeaderOf(t, route.Coordinator)
 	load := startPairLoad(t, c.Client, "load")
@@ -118,6 +120,7 @@ func TestReplaceANodeWhoseDiskIsGone(t *testing.T) {
 }
 
 func TestAnEmptiedFirstNodeFoundsNoSecondCluster(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1)
 	n1 := c.Nodes[0]
 	added, err := c.Grow(2)
@@ -131,6 +134,7 @@ func TestAnEmptiedFirstNodeFoundsNoSecondCluster(t *testing.T) {
 }
 
 func TestTheOnlyCopyOfAShardIsNotGivenUp(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3, "--replicas", "1")
 	localcluster.Kill(c.Nodes[2])
 	survivors := clustertest.Connect(t, c.Nodes[:2]...)
@@ -143,6 +147,7 @@ func TestTheOnlyCopyOfAShardIsNotGivenUp(t *testing.T) {
 }
 
 func TestAChangeGoesOnAfterEveryNodeIsKilled(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	load := startPairLoad(t, c.Client, "load")
 	load.awaitMore(t, 200)
@@ -166,6 +171,7 @@ func TestAChangeGoesOnAfterEveryNodeIsKilled(t *testing.T) {
 }
 
 func TestMoveANodeToANewAddress(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	for _, node := range c.Nodes {
@@ -195,6 +201,7 @@ func TestMoveANodeToANewAddress(t *testing.T) {
 }
 
 func TestARollingRestartFailsNoRequest(t *testing.T) {
+	clustertest.Parallel(t)
 	// With this time-out, only a hand-over replaces a leader before the requests give up.
 	c := clustertest.Start(t, 3)
 	for _, node := range c.Nodes {

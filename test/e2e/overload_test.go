@@ -18,6 +18,7 @@ import (
 )
 
 func TestAFullNodeRefusesTheRestAndRecovers(t *testing.T) {
+	clustertest.Parallel(t)
 	const admitted, extra = 2048, 50
 	c := clustertest.Start(t, 1)
 	_, err := c.Client.StartSaga(t.Context(), "idle", client.Saga{Steps: []client.Step{{Name: "ask", Signal: "never"}}})

@@ -56,6 +56,7 @@ func withToken(ctx context.Context, token string) context.Context {
 
 // A client would take a refused token as final, and stay there.
 func TestANodeOfAnotherClusterDoesNotJudgeTheToken(t *testing.T) {
+	clustertest.Parallel(t)
 	c := startLocked(t, 1)
 	node := api.NewDecreeClient(dial(t, c.Nodes[0].Listen, grpc.WithTransportCredentials(credentials.NewTLS(c.Config().TLS))))
 	clock, err := node.GetClock(withToken(t.Context(), c.Token(security.Read)), &api.GetClockRequest{})
@@ -125,6 +126,7 @@ func servedRoutes(t *testing.T) (routes []string) {
 }
 
 func TestEveryMethodAndRouteTakesItsRole(t *testing.T) {
+	clustertest.Parallel(t)
 	c := startLocked(t, 1)
 	node := c.Nodes[0]
 	conn := dial(t, node.Listen, grpc.WithTransportCredentials(credentials.NewTLS(c.Config().TLS)))
@@ -203,6 +205,7 @@ func connectAs(t *testing.T, c clustertest.Cluster, token string) *client.Client
 }
 
 func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
+	clustertest.Parallel(t)
 	c := startLocked(t, 1)
 	reader, writer := connectAs(t, c, c.Token(security.Read)), connectAs(t, c, c.Token(security.Write))
 	denied := func(_ client.Result, err error) {
@@ -245,6 +248,7 @@ func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
 }
 
 func TestCertificatesChangeWithoutARestart(t *testing.T) {
+	clustertest.Parallel(t)
 	c := startLocked(t, 3)
 	n1, n2 := c.Nodes[0], c.Nodes[1]
 	// A new authority: all trust both, then all change, and then the old one goes.
@@ -282,6 +286,7 @@ func TestCertificatesChangeWithoutARestart(t *testing.T) {
 }
 
 func TestThePeerPortTakesOnlyMembers(t *testing.T) {
+	clustertest.Parallel(t)
 	c := startLocked(t, 3)
 	n1 := c.Nodes[0]
 	cluster, err := c.Client.Status(t.Context())
@@ -322,6 +327,7 @@ func TestThePeerPortTakesOnlyMembers(t *testing.T) {
 
 // These nodes stop before they listen.
 func TestPortsBeyondLoopbackNeedLocks(t *testing.T) {
+	clustertest.Parallel(t)
 	open, locked := clustertest.New(t, 1).Nodes[0], clustertest.NewWith(t, localcluster.Options{Nodes: 1, Locked: true}).Nodes[0]
 	for _, flag := range []string{"--listen", "--http", "--peer-listen"} {
 		refuses(t, open, "or else --insecure", flag, ":0")
@@ -332,6 +338,7 @@ func TestPortsBeyondLoopbackNeedLocks(t *testing.T) {
 }
 
 func TestSlowAndSurplusCallersAreLetGo(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--slow-client", "1s", "--connections", "8")
 	node := c.Nodes[0]
 	open := func(text string) net.Conn {

@@ -11,6 +11,7 @@ import (
 )
 
 func TestASilentConnectionDoesNotHoldUpTheDrain(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1)
 	node := c.Nodes[0]
 	c.Do(t, client.Put("alice", "1"))

@@ -43,6 +43,7 @@ func swapWhileN3IsDown(t *testing.T, c clustertest.Cluster) (n2, n3, n4 *localcl
 }
 
 func TestAVoterThatMissedAChangeVotesForANewcomer(t *testing.T) {
+	clustertest.Parallel(t)
 	n2, n3, n4 := swapWhileN3IsDown(t, clustertest.New(t, 3, "--shards", "1"))
 	localcluster.Kill(n2)
 	time.Sleep(2 * time.Second) // n4 gives up what it leads
@@ -51,6 +52,7 @@ func TestAVoterThatMissedAChangeVotesForANewcomer(t *testing.T) {
 }
 
 func TestANodeThatMissedAChangeLetsANewcomerIn(t *testing.T) {
+	clustertest.Parallel(t)
 	n2, n3, n4 := swapWhileN3IsDown(t, clustertest.NewWith(t, localcluster.Options{Nodes: 3, Locked: true, Args: []string{"--shards", "1"}}))
 	localcluster.Kill(n2)
 	must(t, n3.Start())
@@ -69,6 +71,7 @@ func TestANodeThatMissedAChangeLetsANewcomerIn(t *testing.T) {
 }
 
 func TestAReplacementSparesTheOnlyCopyOfANodeThatReturns(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3, "--replicas", "1")
 	n3 := c.Nodes[2]
 	c.Do(t, client.Put("bob", "on shard-2"))

@@ -22,6 +22,7 @@ import (
 )
 
 func TestSIGHUPReadsTheFilesAgain(t *testing.T) {
+	clustertest.Parallel(t)
 	const first, second = "the key from the start", "the key that replaces it"
 	signedWith := make(chan string, 16)
 	service := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -64,6 +65,7 @@ func TestSIGHUPReadsTheFilesAgain(t *testing.T) {
 }
 
 func TestTheUnitRestartsAfterACrashButNotAfterBadSettings(t *testing.T) {
+	clustertest.Parallel(t)
 	unit, err := os.ReadFile("../../deploy/decree.service")
 	must(t, err)
 	final := strings.Fields(string(regexp.MustCompile(`(?m)^RestartPreventExitStatus=(.*)$`).FindSubmatch(unit)[1]))

@@ -9,10 +9,12 @@ import (
 	"testing"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/dbtest"
 )
 
 func TestADeadLetterKeepsTheBytes(t *testing.T) {
+	clustertest.Parallel(t)
 	type letter struct {
 		table, columns, values string
 		// dead changes the dead-letter table, which add must then refuse.
@@ -63,6 +65,7 @@ func TestADeadLetterKeepsTheBytes(t *testing.T) {
 }
 
 func TestAggregatesAndRowsAreToldApartByTheirBytes(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUpSite(t, kind, "")
 		// Each column takes the first two values for the same, or stores them otherwise than they are shown.
@@ -89,6 +92,7 @@ func TestAggregatesAndRowsAreToldApartByTheirBytes(t *testing.T) {
 }
 
 func TestATableThatIsAlteredUnderARelay(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUp(t, kind, 1)
 		url, hook := startHook(t, nil)
@@ -113,6 +117,7 @@ func TestATableThatIsAlteredUnderARelay(t *testing.T) {
 }
 
 func TestAdviceNamesTheTableThatWasMeant(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUp(t, kind, 1)
 		s.db.Run(t, "CREATE VIEW pending AS SELECT * FROM outbox")

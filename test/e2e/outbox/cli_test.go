@@ -16,6 +16,7 @@ import (
 )
 
 func TestCommandLine(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		db := dbtest.Create(t, dbtest.Shared(t, kind))
 		c := clustertest.Start(t, 1, "--resource", "app="+db.URL)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestATableHasOneRelayUnderAnyName(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		server := dbtest.Shared(t, kind)
 		db, other := dbtest.Create(t, server, outboxOf(kind).DDL()...), dbtest.Create(t, server, outboxOf(kind).DDL()...)
@@ -43,6 +44,7 @@ func TestATableHasOneRelayUnderAnyName(t *testing.T) {
 }
 
 func TestRowSecurityStopsARelayAndSaysSo(t *testing.T) {
+	clustertest.Parallel(t)
 	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), outboxOf(api.Database_postgres).DDL()...)
 	role := "relay_" + db.Value(t, "SELECT current_database()")
 	db.Run(t, "CREATE ROLE "+role+" LOGIN PASSWORD 'relay'", "GRANT ALL ON outbox, outbox_dead TO "+role, "ALTER TABLE outbox ENABLE ROW LEVEL SECURITY")

@@ -52,6 +52,7 @@ func (h *hangingHost) expectPromptly(t *testing.T, what string, since time.Time)
 }
 
 func TestThreeHundredAggregatesThatHangDelayNoOtherForLong(t *testing.T) {
+	clustertest.Parallel(t)
 	eachOutbox(t, func(t *testing.T, s scene) { //nolint:thelper // the body of a subtest
 		// Each has a run of events, so that no batch has many of them.
 		const aggregates, each = 300, 40
@@ -78,6 +79,7 @@ func TestThreeHundredAggregatesThatHangDelayNoOtherForLong(t *testing.T) {
 }
 
 func TestEventsThatHangAreBoundedAndLeaveSagasTheirCalls(t *testing.T) {
+	clustertest.Parallel(t)
 	s := scene{Cluster: clustertest.Start(t, 1, "--shards", "2", "--service-calls", "2")}
 	var events []*api.Event
 	for aggregate := range 100 {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAFullShardLetsItsFailingEventGo(t *testing.T) {
+	clustertest.Parallel(t)
 	s := scene{Cluster: clustertest.Start(t, 1, "--shards", "1", "--quota", "256KiB")}
 	url, _ := startHook(t, func(_ *http.Request, e *api.Event) bool { return e.GetType() != "poison" })
 	s.relayTo(t, url)
@@ -33,6 +34,7 @@ func TestAFullShardLetsItsFailingEventGo(t *testing.T) {
 }
 
 func TestHangingAggregatesWithBacklogsHoldBackNoOther(t *testing.T) {
+	clustertest.Parallel(t)
 	s := setUp(t, api.Database_postgres, 1)
 	hanging, free := context.WithCancel(t.Context())
 	defer free()
@@ -49,6 +51,7 @@ func TestHangingAggregatesWithBacklogsHoldBackNoOther(t *testing.T) {
 }
 
 func TestAFailingAggregateWithABinaryIDHoldsBackNoOther(t *testing.T) {
+	clustertest.Parallel(t)
 	s := setUp(t, api.Database_mysql, 1)
 	url, hook := startHook(t, func(_ *http.Request, e *api.Event) bool { return e.GetType() != "poison" })
 	s.db.Run(t, "ALTER TABLE outbox MODIFY aggregateid varbinary(16) NOT NULL",

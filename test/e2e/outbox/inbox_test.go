@@ -15,11 +15,13 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client/barrier"
+	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/dbtest"
 )
 
 // TestTheInboxCountsEachEventOnce gives every delivery to two consumers, of which one has no inbox.
 func TestTheInboxCountsEachEventOnce(t *testing.T) {
+	clustertest.Parallel(t)
 	const events, repeated, seed = 1000, 300, 1
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUp(t, kind, 1, "--service-calls", "8")
@@ -67,6 +69,7 @@ func TestTheInboxCountsEachEventOnce(t *testing.T) {
 }
 
 func TestTheInboxRecordsAnEventOnlyWithItsWork(t *testing.T) {
+	clustertest.Parallel(t)
 	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE work (consumer text)")
 	b, errDown := barrier.Postgres(db.DB), errors.New("down")
 	must(t, b.CreateTable(t.Context()))

@@ -25,6 +25,7 @@ import (
 type kafka struct{ *localkafka.Cluster }
 
 func TestARealKafka(t *testing.T) {
+	clustertest.Parallel(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
 	cluster, err := localkafka.Start(ctx, 3)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/dbtest"
 )
 
@@ -32,6 +33,7 @@ func run(t *testing.T, conn *sql.Conn, statements ...string) {
 }
 
 func TestARowThatCannotBeDeletedHoldsBackOnlyItsAggregate(t *testing.T) {
+	clustertest.Parallel(t)
 	const lock = "SELECT seq FROM outbox WHERE seq = 2 FOR UPDATE"
 	type hold struct {
 		name, says string

@@ -12,6 +12,7 @@ import (
 
 // Before version 13 of Produce a record names its topic, so some reach the new one before the client knows it is new.
 func TestKafkaLosesNoEventAfterItsTopicIsMadeAnew(t *testing.T) {
+	clustertest.Parallel(t)
 	const topic, other = "outbox.event.order", "outbox.event.other"
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(16, topic, other), kfake.MaxVersions(kversion.V3_9_0()))
 	must(t, err)

@@ -20,6 +20,7 @@ import (
 )
 
 func TestABacklogOfSeveralBatchesKeepsEachAggregatesOrder(t *testing.T) {
+	clustertest.Parallel(t)
 	eachOutbox(t, func(t *testing.T, s scene) { //nolint:thelper // the body of a subtest
 		events, labels := series(0, 2500, 3)
 		s.emit(t, events...)
@@ -33,6 +34,7 @@ func TestABacklogOfSeveralBatchesKeepsEachAggregatesOrder(t *testing.T) {
 }
 
 func TestALateCommitIsNotSkippedAndARollbackIsNotSeen(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUp(t, kind, 1)
 		url, hook := startHook(t, nil)
@@ -54,6 +56,7 @@ func TestALateCommitIsNotSkippedAndARollbackIsNotSeen(t *testing.T) {
 }
 
 func TestTheShardsEmitOnlyWithTheirWrites(t *testing.T) {
+	clustertest.Parallel(t)
 	s := scene{Cluster: clustertest.Start(t, 1)}
 	url, hook := startHook(t, nil)
 	s.relayTo(t, url)
@@ -80,6 +83,7 @@ func TestTheShardsEmitOnlyWithTheirWrites(t *testing.T) {
 }
 
 func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
+	clustertest.Parallel(t)
 	eachOutbox(t, func(t *testing.T, s scene) { //nolint:thelper // the body of a subtest
 		var mended atomic.Bool
 		url, hook := startHook(t, func(_ *http.Request, e *api.Event) bool {
@@ -138,6 +142,7 @@ func TestAFailingEventHoldsBackOnlyItsAggregate(t *testing.T) {
 }
 
 func TestAnEventThatHangsHoldsBackOnlyItsAggregate(t *testing.T) {
+	clustertest.Parallel(t)
 	s := setUp(t, api.Database_postgres, 1)
 	hanging, free := context.WithCancel(t.Context())
 	defer free()
@@ -162,6 +167,7 @@ func TestAnEventThatHangsHoldsBackOnlyItsAggregate(t *testing.T) {
 }
 
 func TestARowPastTheLimitFailsUntilItIsMended(t *testing.T) {
+	clustertest.Parallel(t)
 	dbtest.Each(t, func(t *testing.T, kind api.Database) {
 		s := setUp(t, kind, 1)
 		url, hook := startHook(t, nil)
@@ -191,6 +197,7 @@ func TestARowPastTheLimitFailsUntilItIsMended(t *testing.T) {
 }
 
 func TestAnotherNodeTakesOverAndADeposedOneLosesNothing(t *testing.T) {
+	clustertest.Parallel(t)
 	s := setUp(t, api.Database_postgres, 3)
 	var victim atomic.Pointer[func()]
 	url, hook := startHook(t, func(*http.Request, *api.Event) bool {
@@ -258,6 +265,7 @@ func TestARelayOutlastsItsBrokerAndItsDatabase(t *testing.T) {
 }
 
 func TestARelayReadsOnlyTheDatabaseThatTheClusterKnows(t *testing.T) {
+	clustertest.Parallel(t)
 	s := setUp(t, api.Database_postgres, 1)
 	url, hook := startHook(t, nil)
 	s.relayTo(t, url)

@@ -63,6 +63,7 @@ func startFakeKafka(t *testing.T, options ...kfake.Opt) *kfake.Cluster {
 }
 
 func TestATopicThatKafkaCreatesIsChecked(t *testing.T) {
+	clustertest.Parallel(t)
 	start := func(t *testing.T, brokers int, minInSync string) (scene, string) {
 		t.Helper()
 		fake := startFakeKafka(t, kfake.NumBrokers(brokers), kfake.AllowAutoTopicCreation(),
@@ -93,6 +94,7 @@ func TestATopicThatKafkaCreatesIsChecked(t *testing.T) {
 }
 
 func TestAKafkaAccountThatMayNotReadSettings(t *testing.T) {
+	clustertest.Parallel(t)
 	const password = "s3cret"
 	start := func(t *testing.T, brokers int) (scene, string) {
 		t.Helper()

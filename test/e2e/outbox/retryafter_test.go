@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 func TestAWebhookIsLeftAloneForItsRetryAfter(t *testing.T) {
+	clustertest.Parallel(t)
 	const short = 2 * time.Second
 	var mu sync.Mutex
 	tries := map[string][]time.Time{}

@@ -110,6 +110,7 @@ func requirePassword(t *testing.T, server *localnats.Server, password string) {
 }
 
 func TestANATSPasswordIsReadFromAFileAndStoredNowhere(t *testing.T) {
+	clustertest.Parallel(t)
 	server, events := startNATS(t)
 	first, second := "p@ss/ "+rand.Text(), rand.Text()
 	requirePassword(t, server, first)
@@ -147,6 +148,7 @@ func TestANATSTokenIsReadFromAVariableAndStoredNowhere(t *testing.T) {
 }
 
 func TestAWebhooksSecretQueryIsReadFromAFileAndStoredNowhere(t *testing.T) {
+	clustertest.Parallel(t)
 	first, second := rand.Text(), rand.Text()
 	var wanted atomic.Value
 	wanted.Store(first)
@@ -218,6 +220,7 @@ func (s scene) restartWith(t *testing.T, advice string) {
 
 // The first release wrote the backup. It has an event, and a relay that was added with this sink.
 func TestARelayWithAStoredPasswordRunsUntilItIsReplaced(t *testing.T) {
+	clustertest.Parallel(t)
 	const password, address = "stored-in-clear", "127.0.0.1:19418"
 	server, events := startNATS(t)
 	requirePassword(t, server, password)

@@ -29,6 +29,7 @@ import (
 var awkward = &api.Event{Id: "1\r\nX-Extra: 1", Aggregatetype: "a.* >", Aggregateid: "é 100%\n", Type: "\"t\"\r\n\r\n", Payload: `{"n": 1}`}
 
 func TestAWebhookGetsSignedCloudEvents(t *testing.T) {
+	clustertest.Parallel(t)
 	key, keyFile := rand.Text(), filepath.Join(t.TempDir(), "key")
 	must(t, os.WriteFile(keyFile, []byte(key), 0o600))
 	s := scene{Cluster: clustertest.Start(t, 1, "--service-key-file", keyFile, "--service-header", "127.0.0.1=Authorization: Bearer x")}
@@ -51,6 +52,7 @@ func TestAWebhookGetsSignedCloudEvents(t *testing.T) {
 }
 
 func TestJetStreamDropsADuplicateByItsId(t *testing.T) {
+	clustertest.Parallel(t)
 	s := scene{Cluster: clustertest.Start(t, 1)}
 	nats, events := startNATS(t)
 	s.relayTo(t, nats.URL)
@@ -82,6 +84,7 @@ func TestJetStreamDropsADuplicateByItsId(t *testing.T) {
 }
 
 func TestEachBrokerThatKafkaNamesMustBeAllowed(t *testing.T) {
+	clustertest.Parallel(t)
 	fake, err := kfake.NewCluster(kfake.NumBrokers(2))
 	must(t, err)
 	defer fake.Close()
@@ -90,6 +93,7 @@ func TestEachBrokerThatKafkaNamesMustBeAllowed(t *testing.T) {
 }
 
 func TestKafkaIsReachedPastASilentBroker(t *testing.T) {
+	clustertest.Parallel(t)
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "outbox.event.order"))
 	must(t, err)
 	defer fake.Close()
@@ -103,6 +107,7 @@ func TestKafkaIsReachedPastASilentBroker(t *testing.T) {
 }
 
 func TestKafkaTakesEventsAfterItsTopicIsMadeAnew(t *testing.T) {
+	clustertest.Parallel(t)
 	const topic = "outbox.event.order"
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, topic))
 	must(t, err)

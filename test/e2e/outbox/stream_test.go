@@ -25,6 +25,7 @@ func named(config streamConfig) streamConfig {
 }
 
 func TestAStreamThatMayLoseEventsIsRefused(t *testing.T) {
+	clustertest.Parallel(t)
 	server, _ := startNATS(t)
 	s, js := onShards(t), server.JetStream
 	const recreate = "nats stream rm OUTBOX && nats stream add OUTBOX --subjects 'outbox.event.*' --defaults"
@@ -85,6 +86,7 @@ func TestAStreamThatMayLoseEventsIsRefused(t *testing.T) {
 }
 
 func TestAStreamThatTheUserMayNotSeeIsRefused(t *testing.T) {
+	clustertest.Parallel(t)
 	server, _ := startNATS(t)
 	const users = `no_auth_user: relay, authorization { users: [{user: admin, password: x}, {user: relay, password: x, permissions: {publish: ["outbox.>", "$JS.API.STREAM.NAMES", %s]}}] }`
 	must(t, server.Reconfigure(clustertest.Context(t), fmt.Sprintf(users, ""), nats.UserInfo("admin", "x")))
@@ -95,6 +97,7 @@ func TestAStreamThatTheUserMayNotSeeIsRefused(t *testing.T) {
 }
 
 func TestAStreamInAClusterNeedsReplicas(t *testing.T) {
+	clustertest.Parallel(t)
 	servers, err := localnats.StartCluster(clustertest.Context(t), 3)
 	must(t, err)
 	for _, server := range servers {
@@ -119,6 +122,7 @@ func TestAStreamInAClusterNeedsReplicas(t *testing.T) {
 }
 
 func TestTheLargestEventReachesJetStreamOnceItsLimitIsRaised(t *testing.T) {
+	clustertest.Parallel(t)
 	server, events := startNATS(t)
 	s, large := onShards(t), largest("order", false)
 	s.relayTo(t, server.URL)

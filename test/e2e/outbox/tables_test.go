@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 const (
@@ -72,6 +73,7 @@ func runTables(t *testing.T, kind api.Database, encoding string, tables ...[]for
 }
 
 func TestForeignTablesDeliverOrAreRefusedWithAdviceThatWorks(t *testing.T) {
+	clustertest.Parallel(t)
 	t.Run("postgres", func(t *testing.T) { runTables(t, api.Database_postgres, "", commonTables, postgresTables) })
 	t.Run("mysql", func(t *testing.T) { runTables(t, api.Database_mysql, "", commonTables, mysqlTables) })
 	t.Run("LATIN1", func(t *testing.T) {

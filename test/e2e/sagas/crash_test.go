@@ -13,6 +13,7 @@ import (
 )
 
 func TestASagaOutlivesItsLeader(t *testing.T) {
+	clustertest.Parallel(t)
 	c, s := clustertest.Start(t, 3), startService(t)
 	start(t, c, "order", steps(s.step("a", "/200", "/200"), s.step("b", "/hold", "/200"), client.Step{Name: "c", Action: s.URL + "/409"}))
 	s.expect(t, "action 01", "action 02")
@@ -31,6 +32,7 @@ func TestASagaOutlivesItsLeader(t *testing.T) {
 }
 
 func TestAStepOnTheShardsAppliesOnceWhereverTheNodeDies(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--election-timeout", "50ms")
 	for _, step := range []faults.Step{faults.AllPrepared, faults.VoteLogged, faults.Decided} {
 		name, node := string(step), c.Nodes[0]

@@ -13,6 +13,7 @@ import (
 )
 
 func TestGivingUpANameFreesEveryKindOfBranch(t *testing.T) {
+	clustertest.Parallel(t)
 	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE seats (taken int)", "INSERT INTO seats VALUES (0)")
 	c, s := clustertest.Start(t, 1, "--resource", "seats="+db.URL), startService(t)
 	tx, err := c.Client.Begin(t.Context(), client.BeginOptions{Name: "trip", Timeout: api.MaxTimeout})

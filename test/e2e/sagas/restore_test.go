@@ -17,6 +17,7 @@ import (
 )
 
 func TestARestoredClusterGuessesNothing(t *testing.T) {
+	clustertest.Parallel(t)
 	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE trips (name text)")
 	old := clustertest.Start(t, 1, "--resource", "trips="+db.URL)
 	retried, cancelled, seats := startService(t), startService(t), startService(t)

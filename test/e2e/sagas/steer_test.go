@@ -14,6 +14,7 @@ import (
 )
 
 func TestAChangeThatMayLandIsUnknown(t *testing.T) {
+	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	start(t, c, "waiting", steps(client.Step{Name: "approval", Signal: "approved"}))
 	_, err := c.Client.RunSaga(t.Context(), "ended", steps(client.Step{Name: "nap", Sleep: time.Millisecond}))

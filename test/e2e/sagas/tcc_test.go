@@ -26,6 +26,7 @@ func (s *service) reservation(try, confirm string) client.Reservation {
 }
 
 func TestTCC(t *testing.T) {
+	clustertest.Parallel(t)
 	db := dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), "CREATE TABLE trips (name text)")
 	c := clustertest.Start(t, 3, "--resource", "trips="+db.URL)
 	// book has a PostgreSQL branch, a write on the shards and a reservation.

@@ -80,6 +80,14 @@ func Connect(t *testing.T, nodes ...*localcluster.Node) *client.Client {
 	return c
 }
 
+// Parallel is t.Parallel, except under the race detector: that slows nodes so much that clusters would starve each other.
+func Parallel(t *testing.T) {
+	t.Helper()
+	if _, raceFlags := flavour(); raceFlags == nil {
+		t.Parallel()
+	}
+}
+
 // Context ends with the test, or with its patience.
 func Context(t *testing.T) context.Context {
 	t.Helper()
