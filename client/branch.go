@@ -91,6 +91,9 @@ func (b *Branch) wrapUp() *failure {
 	if b.database == api.Database_postgres {
 		return b.wrapUpPostgres()
 	}
+	if err := b.restoreLockWait(b.unit.ctx); err != nil {
+		return b.unit.diagnose(b.id.Resource, err)
+	}
 	if err := b.conn.Exec(b.unit.ctx, b.id.End()); err != nil {
 		return b.unit.diagnose(b.id.Resource, err)
 	}

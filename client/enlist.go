@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -73,16 +72,15 @@ func (b *Branch) open(level sql.IsolationLevel, connect func(context.Context) (C
 
 // identify has to pass before the prepare, since the cluster would never find a branch in another database.
 func (b *Branch) identify() *failure {
-	var identity, flaw, role, replicated, lockTimeout string
+	var identity, flaw, role, replicated, timeouts string
 	query, into := xa.ServerQuery(b.database), []any{&identity, &flaw, &role, &b.vote.Server, &replicated}
 	if b.database == api.Database_mysql {
-		query, into = xa.MySQLSessionQuery, append(into, &lockTimeout)
+		query, into = xa.MySQLSessionQuery, append(into, &timeouts)
 	}
 	if err := b.conn.QueryRow(b.unit.ctx, query, into...); err != nil {
 		return b.misconnected(err)
 	}
-	seconds, _ := strconv.ParseInt(lockTimeout, 10, 64) // with 0, the setting is never touched
-	b.lockWait = lockWait{original: seconds, current: seconds}
+	b.lockWait = parseLockWait(timeouts)
 	b.replicated = replicated == "1"
 	return b.admit(identity+flaw, role)
 }

@@ -90,8 +90,8 @@ func IdentityQuery(database api.Database) string {
 
 const mysqlServerSelect = "SELECT " + mysqlIdentity + ", " + mysqlFlaw + ", CURRENT_USER(), " + MySQLServer + ", IF(@@log_bin, '1', '0')"
 
-// MySQLSessionQuery gives the columns of [ServerQuery], and then the session's innodb_lock_wait_timeout.
-const MySQLSessionQuery = mysqlServerSelect + ", CONCAT(@@innodb_lock_wait_timeout)" + mysqlFrom
+// MySQLSessionQuery gives the columns of [ServerQuery], and then one with the session's time-outs for row and table locks.
+const MySQLSessionQuery = mysqlServerSelect + ", CONCAT(@@innodb_lock_wait_timeout, ' ', @@lock_wait_timeout)" + mysqlFrom
 
 // ServerQuery gives a connection's identity, its flaw, its role, its server, and 1 if that may have replicas.
 func ServerQuery(database api.Database) string {

@@ -14,7 +14,7 @@ import (
 func TestMySQLLockWaits(t *testing.T) {
 	s := newShop(t, 1)
 	// The branches have a pool of one connection, so nothing can come to their aid on another.
-	s.billing.SetMaxOpenConns(3)
+	s.billing.SetMaxOpenConns(4)
 	blocker, err := s.billing.BeginTx(t.Context(), nil)
 	must(t, err)
 	defer func() { must(t, blocker.Rollback()) }()
@@ -25,6 +25,14 @@ func TestMySQLLockWaits(t *testing.T) {
 	defer rival.Close()
 	_, err = rival.ExecContext(t.Context(), "SET innodb_lock_wait_timeout = 3")
 	must(t, err)
+
+	s.billing.Run(t, "CREATE TABLE locked (n INT)")
+	locker, err := s.billing.Conn(t.Context())
+	must(t, err)
+	defer locker.Close()
+	_, err = locker.ExecContext(t.Context(), "LOCK TABLES locked WRITE")
+	must(t, err)
+	defer func() { _, err := locker.ExecContext(t.Context(), "UNLOCK TABLES"); must(t, err) }()
 
 	atomic := func(t *testing.T, timeout time.Duration, fn func(context.Context, *sqlbranch.Tx) error) error {
 		t.Helper()
@@ -41,11 +49,12 @@ func TestMySQLLockWaits(t *testing.T) {
 	for _, each := range []struct {
 		name            string
 		unit, statement time.Duration
-		before          string
+		before, waits   string
 	}{
-		{"end at the deadline", 2 * time.Second, time.Hour, "DO 0"},
-		{"end at the deadline though they begin late", 7 * time.Second, time.Hour, "DO SLEEP(5)"},
-		{"end at the statement's own deadline", 30 * time.Second, time.Second, "DO 0"},
+		{"end at the deadline", 2 * time.Second, time.Hour, "DO 0", change(2, 1)},
+		{"end at the deadline though they begin late", 7 * time.Second, time.Hour, "DO SLEEP(5)", change(2, 1)},
+		{"for a table end at the deadline", 2 * time.Second, time.Hour, "DO 0", "INSERT INTO locked VALUES (1)"},
+		{"end at the statement's own deadline", 30 * time.Second, time.Second, "DO 0", change(2, 1)},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			err := atomic(t, each.unit, func(ctx context.Context, tx *sqlbranch.Tx) error {
@@ -53,7 +62,7 @@ func TestMySQLLockWaits(t *testing.T) {
 				must(t, tx.ExecRows(ctx, 0, each.before))
 				ctx, cancel := context.WithTimeout(ctx, each.statement)
 				defer cancel()
-				return tx.ExecRows(ctx, 1, change(2, 1))
+				return tx.ExecRows(ctx, 1, each.waits)
 			})
 			if !errors.Is(err, client.ErrAborted) || !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("got %v", err)
@@ -66,7 +75,7 @@ func TestMySQLLockWaits(t *testing.T) {
 	}
 
 	t.Run("have their old limit back in the pool", func(t *testing.T) {
-		const session = "SELECT CONCAT(CONNECTION_ID(), ' ', @@innodb_lock_wait_timeout)"
+		const session = "SELECT CONCAT(CONNECTION_ID(), ' ', @@innodb_lock_wait_timeout, ' ', @@lock_wait_timeout)"
 		s.billing.Run(t, "SET innodb_lock_wait_timeout = 40")
 		want, billing := s.billing.Value(t, session), on("billing", s.billing, change(1, 0))
 		for name, fn := range map[string]work{
