@@ -1780,7 +1780,7 @@ type BeginResponse struct {
 	// The id to hand to the processes that take part. Empty if ended is set.
 	Transaction string `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	AgeNs       int64  `protobuf:"varint,2,opt,name=age_ns,json=ageNs,proto3" json:"age_ns,omitempty"`
-	// Set if the name was used up before.
+	// Set if the name was consumed before.
 	Ended         *Answer `protobuf:"bytes,3,opt,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2762,7 +2762,7 @@ type Finding struct {
 	Check    string `protobuf:"bytes,3,opt,name=check,proto3" json:"check,omitempty"`
 	Ok       bool   `protobuf:"varint,4,opt,name=ok,proto3" json:"ok,omitempty"`
 	Detail   string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
-	// The setting or grant that mends it, or would make it better.
+	// The setting or grant that fixes it, or would make it better.
 	Mend          string `protobuf:"bytes,6,opt,name=mend,proto3" json:"mend,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -33,7 +33,7 @@ const (
 	SteerSagaRequest_signal SteerSagaRequest_Action = 3
 	// Takes a failing action or compensation as done by hand.
 	SteerSagaRequest_resolve SteerSagaRequest_Action = 4
-	// Takes a failing action as not done, and turns the saga back.
+	// Takes a failing action as not done, and makes the saga compensate.
 	SteerSagaRequest_resolve_failed SteerSagaRequest_Action = 5
 )
 
@@ -252,7 +252,7 @@ type SteerSagaRequest struct {
 	// For resolve: what was done by hand is the compensation, and not the action.
 	// It is refused if the saga is going the other way.
 	Compensation bool `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
-	// For resolve: the action has not happened, and the saga is to turn back.
+	// For resolve: the action has not happened, and the saga is to compensate.
 	// It is refused past the pivot, and waits for a try that is under way.
 	// Over gRPC send resolve_failed instead: the first release skips this field, and takes the action as done.
 	Failed        bool `protobuf:"varint,8,opt,name=failed,proto3" json:"failed,omitempty"`
@@ -499,7 +499,7 @@ type Saga struct {
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// The step that it is at, unless it has ended.
 	Step string `protobuf:"bytes,4,opt,name=step,proto3" json:"step,omitempty"`
-	// The step at which it turned back, and why.
+	// The step that failed, and why.
 	FailedStep string `protobuf:"bytes,5,opt,name=failed_step,json=failedStep,proto3" json:"failed_step,omitempty"`
 	Reason     string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Why the latest try failed, while it is still being retried.

@@ -59,7 +59,7 @@ func (d *decree) useNames(ctx context.Context, count int) error {
 	for i := range count {
 		all.Go(func() error {
 			if _, err := d.client.GiveUp(ctx, fmt.Sprint("earlier-", i), "unused"); !errors.Is(err, client.ErrAborted) {
-				return fmt.Errorf("using a name up: %w", err)
+				return fmt.Errorf("consuming a name: %w", err)
 			}
 			return nil
 		})

@@ -12,7 +12,7 @@ import (
 
 // AtomicOptions are the settings of [Client.AtomicWith].
 type AtomicOptions struct {
-	// Name is an idempotency key, as in [Client.DoNamed]. If it is used up, fn
+	// Name is an idempotency key, as in [Client.DoNamed]. If it is consumed, fn
 	// runs, but its work is rolled back and the result is the earlier one.
 	Name string
 	// Body describes the work, if that is known beforehand. The same name with
@@ -85,7 +85,7 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if idle && options.Name == "" {
 		return Result{Outcome: api.Outcome_committed}, nil
 	} else if idle {
-		u.Apply(Get(options.Name)) // the name has to be used up, and a request cannot be empty
+		u.Apply(Get(options.Name)) // the name has to be consumed, and a request cannot be empty
 	}
 	// As optimistic, it is known by its fingerprint, and not by operations that fn may choose anew.
 	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes, RequestId: id,
@@ -152,7 +152,7 @@ func (c *Client) failed(ctx context.Context, options AtomicOptions, f *failure, 
 	return f.outcome(api.Outcome_unknown, options.Name)
 }
 
-// GiveUp uses a name up as aborted, unless it has an outcome, and returns the
+// GiveUp consumes a name as aborted, unless it has an outcome, and returns the
 // one that it then has. So it turns ErrUnknown into a certainty, for a caller
 // that would rather not send the request again. Transactions that are open
 // under the name abort, and free their locks.

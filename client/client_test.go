@@ -132,7 +132,7 @@ func TestFailOverAppliesOnce(t *testing.T) {
 	c.Expect(t, "alice", "-3", "bob", "3")
 }
 
-func TestQuotaAndRetentionAreTheFoundersSettings(t *testing.T) {
+func TestQuotaAndRetentionAreTheInitialSettings(t *testing.T) {
 	c := clustertest.Start(t, 1, "--quota", "64KiB", "--name-retention", "1s")
 	half := strings.Repeat("v", 40<<10)
 	c.Do(t, client.Put("{alice}1", half))

@@ -33,7 +33,7 @@ func (t template) source() (text, input string, _ error) { return string(t.text)
 // Saga is a definition in Go. Only Steps is required.
 type Saga struct {
 	Steps []Step
-	// Timeout turns the saga back if it is still going forward by then.
+	// Timeout makes the saga compensate if it is still going forward by then.
 	Timeout time.Duration
 	Retry   Retry
 	// Callback is a URL that gets the saga once it has ended.

@@ -27,9 +27,9 @@ func newFailure(cause api.Cause, err error, reason string) *failure {
 	return &failure{cause, strings.ToValidUTF8(reason[:min(len(reason), api.MaxReasonBytes)], ""), err}
 }
 
-// inWork reports whether the failure is the data's answer to the work, and so uses a name up.
+// inWork reports whether the failure is the data's answer to the work, and so consumes a name.
 // Anything else may lie in the moment or the set-up. A name that is wrongly left free costs a
-// retry; one that is wrongly used up refuses good work for a day.
+// retry; one that is wrongly consumed refuses good work for a day.
 func (f *failure) inWork() bool {
 	if f.cause != api.Cause_refused {
 		return slices.Contains(operationCauses, f.cause)

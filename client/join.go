@@ -65,7 +65,7 @@ func (c *Client) refuse(ctx context.Context, transaction string, f *failure, own
 	if f != nil {
 		request.Cause, request.Reason = f.cause, f.reason
 		if f.cause == api.Cause_refused && !f.inWork() {
-			request.Cause = api.Cause_unavailable // "refused" would use the transaction's name up
+			request.Cause = api.Cause_unavailable // "refused" would consume the transaction's name
 		}
 	}
 	answer, err := invoke(ctx, c, true, api.DecreeClient.Abort, request)

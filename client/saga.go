@@ -178,7 +178,7 @@ func (c *Client) RetrySaga(ctx context.Context, name string) (*api.Saga, error) 
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_retry})
 }
 
-// CancelSaga turns a saga back. It is ErrWrongState once the saga has reached its pivot or completed.
+// CancelSaga makes a saga compensate. It is ErrWrongState once the saga has reached its pivot or completed.
 func (c *Client) CancelSaga(ctx context.Context, name string) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_cancel})
 }
@@ -195,12 +195,12 @@ func (c *Client) ResolveSaga(ctx context.Context, name, step string, result json
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Result: string(result), Nonce: rand.Uint64() | 1})
 }
 
-// ResolveAsFailed takes a failing action as not done, and turns the saga back. It is ErrWrongState past the pivot.
+// ResolveAsFailed takes a failing action as not done, and makes the saga compensate. It is ErrWrongState past the pivot.
 func (c *Client) ResolveAsFailed(ctx context.Context, name, step string) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve_failed, Step: step, Nonce: rand.Uint64() | 1})
 }
 
-// ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to have turned back.
+// ResolveCompensation is ResolveSaga for a compensation or a Cancel. The saga has to be compensating.
 func (c *Client) ResolveCompensation(ctx context.Context, name, step string) (*api.Saga, error) {
 	return c.steer(ctx, &api.SteerSagaRequest{Name: name, Action: api.SteerSagaRequest_resolve, Step: step, Compensation: true, Nonce: rand.Uint64() | 1})
 }

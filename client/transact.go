@@ -25,7 +25,7 @@ func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 }
 
 // TransactNamed is Transact with an idempotency key, as in [Client.DoNamed]. If
-// the name is used up, fn may run, but its writes are dropped and the result is
+// the name is consumed, fn may run, but its writes are dropped and the result is
 // the earlier one, marked Replayed.
 func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx) error) (Result, error) {
 	ctx, end := inSpan(ctx, "decree.Transact")
@@ -97,7 +97,7 @@ func (tx *Tx) commit(name string) (Result, error) {
 	if len(tx.validations)+len(tx.pending) > 0 {
 		return tx.client.execute(tx.ctx, tx.request(name, tx.pending))
 	}
-	// The name has to be used up, and a request cannot be empty.
+	// The name has to be consumed, and a request cannot be empty.
 	result, err := tx.client.execute(tx.ctx, tx.request(name, operationsOf([]Op{Get(name)})))
 	result.Reads, result.Shards = nil, nil
 	return result, err

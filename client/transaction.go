@@ -108,7 +108,7 @@ func (t *Transaction) ID() string { return t.id }
 // the receipt and includes it. A failed check aborts the whole transaction.
 //
 // Two Prepares of one transaction do not see each other's writes, and conflict
-// like strangers if they touch the same key, unless both only add or both only read.
+// like separate transactions if they touch the same key, unless both only add or both only read.
 func (c *Client) Prepare(ctx context.Context, transaction string, ops ...Op) (Prepared, error) {
 	return c.prepare(ctx, &api.PrepareRequest{Transaction: transaction, Operations: operationsOf(ops)})
 }

@@ -27,7 +27,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A branch was lost in a fail-over, or finished by hand against its outcome
-          description: The databases disagree. decree txns names the branch; mend the data, and dismiss it.
+          description: The databases disagree. decree txns names the branch; fix the data, and dismiss it.
 
       - alert: DecreeBranchHeld
         expr: max by (job, resource) (decree_held_branches) > 0

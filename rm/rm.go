@@ -54,7 +54,7 @@ type Listing struct {
 	Failover *wire.Failover
 }
 
-// Resources finds the participants that are not fixed at the founding.
+// Resources finds the participants that are not fixed at bootstrap.
 type Resources interface {
 	// Database returns the one for a binding. The primary is nil at level 1.
 	Database(*wire.Binding, *wire.Primary) Database
@@ -68,8 +68,8 @@ type Branch struct {
 	Age time.Duration
 	// XID is what a Database knows it by, or 0.
 	XID uint64
-	// Stranger is the role that prepared it, if that keeps the cluster from finishing it.
-	Stranger string
+	// ForeignRole is the role that prepared it, if that keeps the cluster from finishing it.
+	ForeignRole string
 	// Told means that it durably has its outcome, and ends with no further Finish.
 	Told bool
 }
@@ -78,7 +78,7 @@ type Branch struct {
 func BranchesOf(listing []*wire.PreparedBranch) []Branch {
 	branches := make([]Branch, len(listing))
 	for i, b := range listing {
-		branches[i] = Branch{ID: fsm.BranchIDOf(b.GetId()), Age: time.Duration(b.GetAge()), XID: b.GetXid(), Stranger: b.GetStranger()}
+		branches[i] = Branch{ID: fsm.BranchIDOf(b.GetId()), Age: time.Duration(b.GetAge()), XID: b.GetXid(), ForeignRole: b.GetForeignRole()}
 	}
 	return branches
 }

@@ -94,25 +94,25 @@ func (d *driver) newAttempt() fsm.ID {
 func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over bool) {
 	id := d.newAttempt()
 	faults.At(faults.BeforePrepare)
-	ballots, refusal, refuser := d.prepare(trying, id).tally()
-	for _, ballot := range ballots {
-		ballot.Member = true
+	votes, refusal, refuser := d.prepare(trying, id).tally()
+	for _, vote := range votes {
+		vote.Member = true
 	}
 	if refusal == nil {
 		faults.At(faults.AllPrepared)
 	}
-	attempt, ruling, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
+	attempt, reply, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
 	}
 	faults.At(faults.Decided)
-	d.finish(logging, attempt, ballots)
+	d.finish(logging, attempt, votes)
 
-	switch decision := ruling.GetDecision(); {
+	switch decision := reply.GetDecision(); {
 	case decision != nil:
 		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != id), true
-	case d.ID.Expired(time.Duration(ruling.GetNow())):
+	case d.ID.Expired(time.Duration(reply.GetNow())):
 		return rm.Unknown(rm.Expired()), true
 	case d.Name != "" && attempt.GetRefusal().GetCause() == api.Cause_quota:
 		return rm.Unknown(attempt.GetRefusal()), true // the coordinator has no room for the name
@@ -148,7 +148,7 @@ func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 		alone, cancel := context.WithTimeout(ctx, d.window)
 		defer cancel()
 		// A failed check in optimistic work counts only once the other parts have validated their reads.
-		if !p.ask(alone, lead, terms) && (!d.Optimistic || !coordinator.UsesName(p.votes[lead].Refusal.GetCause())) {
+		if !p.ask(alone, lead, terms) && (!d.Optimistic || !coordinator.ConsumesName(p.votes[lead].Refusal.GetCause())) {
 			return p
 		}
 	}
@@ -177,15 +177,15 @@ func (m *Manager) holdLease(ctx context.Context, terms rm.Terms, window time.Dur
 // giveUp records "aborted", unless another send has decided the request.
 func (d *driver) giveUp(ctx context.Context) rm.Result {
 	id := d.newAttempt()
-	_, ruling, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
+	_, reply, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
 		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.stored}}})
-	if err != nil || ruling.GetDecision() == nil {
+	if err != nil || reply.GetDecision() == nil {
 		return rm.Unknown(d.obstacle)
 	}
 	var finishes sync.WaitGroup
-	for _, superseded := range ruling.GetAttempts()[1:] {
-		finishes.Go(func() { d.finish(ctx, superseded, superseded.GetBallots()) })
+	for _, superseded := range reply.GetAttempts()[1:] {
+		finishes.Go(func() { d.finish(ctx, superseded, superseded.GetVotes()) })
 	}
 	finishes.Wait()
-	return rm.Decided(ruling.GetDecision(), fsm.IDOf(ruling.GetDecision().GetAttempt()) != id)
+	return rm.Decided(reply.GetDecision(), fsm.IDOf(reply.GetDecision().GetAttempt()) != id)
 }

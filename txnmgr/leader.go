@@ -43,12 +43,12 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
-		return &wire.Result{Ruling: &wire.Ruling{Now: int64(l.now())}}, nil
+		return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Now: int64(l.now())}}, nil
 	case *wire.Call_Lookup:
 		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err
 		}
-		l.state.View(func(s coordinator.Machine) { result.Ruling = s.Lookup(kind.Lookup) })
+		l.state.View(func(s coordinator.Machine) { result.Coordinator = s.Lookup(kind.Lookup) })
 	case *wire.Call_Survey:
 		if err := l.log.ReadBarrier(ctx); err != nil {
 			return nil, err

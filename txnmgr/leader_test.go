@@ -29,7 +29,7 @@ func TestANewLeaderTellsTheTimeOfItsWholeLog(t *testing.T) {
 	state := replica.NewState[coordinator.Machine](coordinator.New())
 	leader := NewLeader(newLeaderLog{state: state}, state, slog.New(slog.DiscardHandler))
 	result, err := leader.Serve(t.Context(), &wire.Call{Kind: &wire.Call_Clock{Clock: &wire.Call_Empty{}}})
-	if now := time.Duration(result.GetRuling().GetNow()); err != nil || now != time.Second {
+	if now := time.Duration(result.GetCoordinator().GetNow()); err != nil || now != time.Second {
 		t.Errorf("it tells %v, %v; want 1s", now, err)
 	}
 }

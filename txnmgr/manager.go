@@ -47,24 +47,24 @@ func New(life context.Context, router *route.Router, participants []rm.Participa
 }
 
 // log has the coordinator apply a command about one attempt.
-func (m *Manager) log(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.Ruling, error) {
+func (m *Manager) log(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
 	result, err := m.router.Command(ctx, route.Coordinator, command)
 	if err != nil {
 		return nil, nil, err
 	}
-	return result.GetRuling().GetAttempts()[0], result.GetRuling(), nil
+	return result.GetCoordinator().GetAttempts()[0], result.GetCoordinator(), nil
 }
 
 // Lookup reads the coordinator's records.
-func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling, error) {
+func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.CoordinatorAnswer, error) {
 	result, err := m.router.Call(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Lookup{Lookup: lookup}})
-	return result.GetRuling(), err
+	return result.GetCoordinator(), err
 }
 
 // finish tells branches their verdicts. The client need not wait for a shard,
 // whose locks keep readers waiting. A database would show it the old rows, so
 // finish waits a little for those. It goes on when the caller has left.
-func (m *Manager) finish(caller context.Context, attempt *wire.Attempt, branches []*wire.Ballot) {
+func (m *Manager) finish(caller context.Context, attempt *wire.Attempt, branches []*wire.BranchVote) {
 	var databases []<-chan struct{}
 	for _, branch := range branches {
 		verdict := coordinator.VerdictOn(attempt, branch.GetParticipant(), branch.GetNumber())

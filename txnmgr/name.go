@@ -12,14 +12,14 @@ import (
 	"github.com/decree/decree/rm"
 )
 
-// GiveUpName records "aborted" under a name, unless that is used up. Either way, what is open under it aborts.
+// GiveUpName records "aborted" under a name, unless that is consumed. Either way, what is open under it aborts.
 func (m *Manager) GiveUpName(ctx context.Context, name string, body []byte, refusal *wire.Refusal) rm.Result {
 	level := m.router.Level() // read first, since the raise may come after the abort
 	deadline, _ := ctx.Deadline()
 	request := Request{ID: m.router.Clock().NewID(time.Until(deadline) + api.IDMargin), Name: name, Body: body}
 	result := (&driver{Manager: m, Request: request, stored: request.record(), window: firstWindow, obstacle: refusal}).giveUp(ctx)
 	if level < fsm.Level2 && result.Outcome != api.Outcome_unknown {
-		// The name is used up, so nothing more opens under it. If this fails, the outcome holds and the time-outs remain.
+		// The name is consumed, so nothing more opens under it. If this fails, the outcome holds and the time-outs remain.
 		open, _ := m.openAtLevel1(ctx, name)
 		var aborts sync.WaitGroup
 		for _, attempt := range open {
@@ -33,9 +33,9 @@ func (m *Manager) GiveUpName(ctx context.Context, name string, body []byte, refu
 // LookupName reads a name's outcome, or else its latest attempt. The body may be nil.
 func (m *Manager) LookupName(ctx context.Context, name string, body []byte) (*wire.Decision, *wire.Attempt, error) {
 	level := m.router.Level()
-	ruling, err := m.Lookup(ctx, &wire.Lookup{Name: name, Body: body})
-	if err != nil || level >= fsm.Level2 || ruling.GetDecision() != nil || ruling.GetLatest() != nil {
-		return ruling.GetDecision(), ruling.GetLatest(), err
+	reply, err := m.Lookup(ctx, &wire.Lookup{Name: name, Body: body})
+	if err != nil || level >= fsm.Level2 || reply.GetDecision() != nil || reply.GetLatest() != nil {
+		return reply.GetDecision(), reply.GetLatest(), err
 	}
 	open, err := m.openAtLevel1(ctx, name)
 	if len(open) == 0 {
@@ -46,8 +46,8 @@ func (m *Manager) LookupName(ctx context.Context, name string, body []byte) (*wi
 
 // openAtLevel1 finds a name's open attempts where the coordinator has no index of them.
 func (m *Manager) openAtLevel1(ctx context.Context, name string) ([]*wire.Attempt, error) {
-	ruling, err := m.Lookup(ctx, &wire.Lookup{Open: true})
-	return slices.DeleteFunc(ruling.GetAttempts(), func(attempt *wire.Attempt) bool {
+	reply, err := m.Lookup(ctx, &wire.Lookup{Open: true})
+	return slices.DeleteFunc(reply.GetAttempts(), func(attempt *wire.Attempt) bool {
 		return attempt.GetState() != wire.Attempt_OPEN || attempt.GetName() != name
 	}), err
 }

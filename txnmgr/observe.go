@@ -28,16 +28,16 @@ func prepare(ctx context.Context, part rm.Part, terms rm.Terms) rm.Vote {
 }
 
 // decide is log for a command that carries votes or an abort, timed and in a span.
-func (m *Manager) decide(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.Ruling, error) {
+func (m *Manager) decide(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
 	defer metrics.PhaseDecide.Since(time.Now())
 	ctx, span := tracing.Start(ctx, "decide")
 	defer span.End()
-	attempt, ruling, err := m.log(ctx, command)
+	attempt, reply, err := m.log(ctx, command)
 	if err != nil {
 		span.Fail("the coordinator did not answer")
 	} else if span.Sampled() {
 		span.Set("decree.attempt", fsm.IDOf(attempt.GetId()).String())
 		span.Set("decree.attempt.state", strings.ToLower(attempt.GetState().String()))
 	}
-	return attempt, ruling, err
+	return attempt, reply, err
 }

@@ -18,10 +18,10 @@ import (
 const (
 	// OpenRetention is how long after its time-out a transaction's outcome can be asked for.
 	OpenRetention = time.Minute
-	// courtesy is how long a branch of an open transaction waits for an older
+	// olderLockWait is how long a branch of an open transaction waits for an older
 	// one. It cannot start over as a one-shot request can, and most locks are
 	// gone by then. A circle of waits costs this much time and no more.
-	courtesy = 250 * time.Millisecond
+	olderLockWait = 250 * time.Millisecond
 	// votePoll is how often a closed transaction looks for votes that are late.
 	votePoll = 50 * time.Millisecond
 	// callerLease outlasts a change of endpoint, and still frees a dead caller's branches in seconds.
@@ -64,21 +64,21 @@ func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
 func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work) *rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	p := newPoll(work, rm.Terms{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: courtesy})
+	p := newPoll(work, rm.Terms{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: olderLockWait})
 	start := time.Now()
 	p.askRest(trying)
 	metrics.PhasePrepare.Since(start)
-	ballots, refusal, _ := p.tally()
+	votes, refusal, _ := p.tally()
 	if ctx.Err() != nil {
 		// The caller may be sending this call elsewhere, so its silence is no refusal.
 		return new(rm.Unknown(rm.Unavailable(ctx.Err())))
 	}
 	attempt, _, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: t.ID.Wire(), Ballots: ballots, Refusal: refusal}}})
+		Attempt: t.ID.Wire(), Votes: votes, Refusal: refusal}}})
 	if err != nil {
 		return new(rm.Unknown(rm.Unavailable(err)))
 	}
-	m.finish(ctx, attempt, append(ballots, attempt.GetBallots()...))
+	m.finish(ctx, attempt, append(votes, attempt.GetVotes()...))
 	if result := ended(attempt); result != nil || refusal == nil {
 		return result
 	}
@@ -87,9 +87,9 @@ func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work)
 }
 
 // Close fixes the set of branches, which commits once each has voted yes.
-func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm.Result, error) {
+func (m *Manager) Close(ctx context.Context, t Open, members []*wire.BranchVote) (rm.Result, error) {
 	faults.At(faults.AllPrepared)
-	vote := &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Ballots: members, Close: true}}}
+	vote := &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Votes: members, Close: true}}}
 	attempt, _, err := m.decide(ctx, vote)
 	for err == nil && attempt.GetState() == wire.Attempt_OPEN && pace.Pause(ctx, votePoll) {
 		attempt, _, err = m.log(ctx, vote)
@@ -98,7 +98,7 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.Ballot) (rm
 		return rm.Unknown(rm.Unavailable(err)), nil
 	}
 	faults.At(faults.Decided)
-	m.finish(ctx, attempt, attempt.GetBallots())
+	m.finish(ctx, attempt, attempt.GetVotes())
 	for _, member := range members {
 		if attempt.GetState() == wire.Attempt_COMMITTED &&
 			coordinator.VerdictOn(attempt, member.GetParticipant(), member.GetNumber()) != coordinator.Commit {
@@ -114,7 +114,7 @@ func (m *Manager) Abort(ctx context.Context, t Open, refusal *wire.Refusal) rm.R
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err))
 	}
-	m.finish(ctx, attempt, attempt.GetBallots())
+	m.finish(ctx, attempt, attempt.GetVotes())
 	return ResultOf(attempt)
 }
 

@@ -14,7 +14,7 @@ import (
 type Work struct {
 	Parts []rm.Part
 	// Voted is the branches that the caller has prepared itself.
-	Voted []*wire.Ballot
+	Voted []*wire.BranchVote
 	// Optimistic work was computed from reads that its parts validate.
 	Optimistic bool
 	// Review may still refuse once every part has said yes.
@@ -67,31 +67,31 @@ func (p *poll) askRest(ctx context.Context) {
 	others.Wait()
 }
 
-// tally returns the ballots of the parts that were asked, and behind them the caller's. If one refused, it
+// tally returns the votes of the parts that were asked, and behind them the caller's. If one refused, it
 // also returns the refusal that counts, and whose it is.
-func (p *poll) tally() (ballots []*wire.Ballot, refusal *wire.Refusal, refuser int) {
+func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser int) {
 	refusals := make([]*wire.Refusal, len(p.votes))
-	for part, vote := range p.votes {
-		if vote == nil {
+	for part, cast := range p.votes {
+		if cast == nil {
 			continue
 		}
-		ballot := &wire.Ballot{Participant: p.work.Parts[part].Participant().Name(), Number: p.terms.Branch.Number}
-		switch refusals[part] = vote.Refusal; {
-		case vote.Refusal != nil:
-			ballot.Vote = wire.Ballot_REFUSED
-		case vote.ReadOnly:
-			ballot.Vote = wire.Ballot_READ_ONLY
+		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.terms.Branch.Number}
+		switch refusals[part] = cast.Refusal; {
+		case cast.Refusal != nil:
+			vote.Value = wire.BranchVote_REFUSED
+		case cast.ReadOnly:
+			vote.Value = wire.BranchVote_READ_ONLY
 		default:
-			ballot.Vote = wire.Ballot_PREPARED
+			vote.Value = wire.BranchVote_PREPARED
 		}
-		ballots = append(ballots, ballot)
+		votes = append(votes, vote)
 	}
-	ballots = append(ballots, p.work.Voted...)
+	votes = append(votes, p.work.Voted...)
 	if refusal = rm.Weightiest(refusals, p.work.Optimistic); refusal != nil {
-		return ballots, refusal, slices.Index(refusals, refusal)
+		return votes, refusal, slices.Index(refusals, refusal)
 	}
 	if refusal = p.work.Review(); refusal != nil {
-		ballots[0].Vote = wire.Ballot_REFUSED
+		votes[0].Value = wire.BranchVote_REFUSED
 	}
-	return ballots, refusal, -1
+	return votes, refusal, -1
 }

@@ -19,27 +19,27 @@ import (
 func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, api.Verdict) {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	p := newPoll(request.Work, rm.Terms{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: courtesy})
+	p := newPoll(request.Work, rm.Terms{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: olderLockWait})
 	if len(request.Parts) > 0 {
 		start := time.Now()
 		m.askLeased(trying, p, api.MaxTimeout)
 		metrics.PhasePrepare.Since(start)
 	}
-	ballots, refusal, _ := p.tally()
+	votes, refusal, _ := p.tally()
 	if ctx.Err() != nil {
 		return rm.Unknown(rm.Unavailable(ctx.Err())), api.Verdict_wait // the caller may be sending it elsewhere
 	}
-	for _, ballot := range ballots {
-		ballot.Member = true
+	for _, vote := range votes {
+		vote.Member = true
 	}
 	faults.At(faults.AllPrepared)
-	attempt, ruling, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: request.ID.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: request.record()}}})
+	attempt, reply, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+		Attempt: request.ID.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: request.record()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), api.Verdict_wait
 	}
 	faults.At(faults.Decided)
-	m.finish(logging, attempt, ballots[:len(ballots)-len(request.Voted)])
+	m.finish(logging, attempt, votes[:len(votes)-len(request.Voted)])
 
 	verdict := api.Verdict_roll_back
 	if own := request.Voted[0]; coordinator.VerdictOn(attempt, own.GetParticipant(), own.GetNumber()) == coordinator.Commit {
@@ -47,12 +47,12 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	} else if attempt.GetState() == wire.Attempt_FORGOTTEN {
 		verdict = api.Verdict_wait // it may have committed, and a fail-over may have brought its branches back
 	}
-	switch decision := ruling.GetDecision(); {
+	switch decision := reply.GetDecision(); {
 	case verdict == api.Verdict_commit:
 		// The attempt's record may outlive the request's.
-		return rm.Decided(&wire.Decision{}, ruling.GetLate()), verdict
+		return rm.Decided(&wire.Decision{}, reply.GetLate()), verdict
 	case decision != nil:
-		return rm.Decided(decision, ruling.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
+		return rm.Decided(decision, reply.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:
 		return rm.Unknown(rm.Expired()), verdict
 	case request.Name != "":

@@ -24,7 +24,7 @@ import (
 // What a handler's error means, if it wraps one of these. After any other
 // error, nothing is recorded and the cluster calls again.
 var (
-	// ErrRefused is a no for good. The handler's writes roll back, and the saga or transaction turns back.
+	// ErrRefused is a no for good. The handler's writes roll back, and the saga or transaction compensates.
 	ErrRefused = errors.New("refused")
 	// ErrWorking asks to be called again soon. The handler's writes roll back.
 	ErrWorking = errors.New("still working")

@@ -46,7 +46,7 @@ func (p *printer) heuristics(list *api.ListTransactionsResponse) {
 	for _, h := range list.GetHeuristics() {
 		task := "Mend the data"
 		if h.GetKind() == api.Heuristic_maybe_lost {
-			task = "Look for its writes, and mend the data if they are missing"
+			task = "Look for its writes, and fix the data if they are missing"
 		}
 		p.printf("heuristic: %s %s, but its branch in %s %s. %s, then: decree heuristic dismiss %s\n",
 			cmp.Or(h.GetName(), h.GetTransaction()), h.GetOutcome(), h.GetResource(), fate(h), task, h.GetTransaction())

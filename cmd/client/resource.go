@@ -54,8 +54,8 @@ func (p *printer) findings(findings []*api.Finding) {
 		return
 	}
 	type line struct {
-		resource, check, detail, mend string
-		ok                            bool
+		resource, check, detail, fix string
+		ok                           bool
 	}
 	var lines []line
 	nodes := map[line][]string{}
@@ -73,8 +73,8 @@ func (p *printer) findings(findings []*api.Finding) {
 			verdict = "ok: "
 		}
 		rows = append(rows, []string{l.resource, strings.Join(nodes[l], ","), l.check, verdict + show(l.detail)})
-		if l.mend != "" {
-			rows = append(rows, []string{"", "", "", "  " + show(l.mend)})
+		if l.fix != "" {
+			rows = append(rows, []string{"", "", "", "  " + show(l.fix)})
 		}
 	}
 	p.table(rows)

@@ -133,7 +133,7 @@ func (p *printer) sagaLine(saga *api.Saga) {
 		why = append(why, saga.GetError())
 	}
 	if saga.GetFailedStep() != "" {
-		why = append(why, "turned back at "+saga.GetFailedStep()+": "+saga.GetReason())
+		why = append(why, "failed at "+saga.GetFailedStep()+": "+saga.GetReason())
 	}
 	if len(why) > 0 {
 		line += ": " + strings.Join(why, "; ")

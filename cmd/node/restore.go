@@ -50,7 +50,7 @@ and at services is listed, and left for you to decide.`,
 }
 
 func printRestored(out io.Writer, config node.Config, r *node.Restored) {
-	cluster := r.GetCharter().GetCluster()
+	cluster := r.GetClusterConfig().GetCluster()
 	fmt.Fprintf(out, "%s holds cluster %s as of %s (checksum %s).\nRestore the same file on the other nodes, and start them all.\n",
 		config.Data, cluster, time.Unix(r.GetTaken(), 0).UTC().Format(time.RFC3339), r.Checksum)
 	for _, resource := range r.Resources {

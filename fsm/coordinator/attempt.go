@@ -49,25 +49,25 @@ func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {
 		}
 		return a.answer(a.applyVote(kind.Vote))
 	case *wire.Command_Begin:
-		return a.answer(&wire.Ruling{Attempts: []*wire.Attempt{a.begin(kind.Begin)}})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: []*wire.Attempt{a.begin(kind.Begin)}})
 	case *wire.Command_Renew:
-		return a.answer(&wire.Ruling{Attempts: []*wire.Attempt{a.renew(a.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: []*wire.Attempt{a.renew(a.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}})
 	case *wire.Command_Abort:
 		open := a.openNames.under(kind.Abort.GetRequest().GetName())
 		aborted := []*wire.Attempt{a.abort(kind.Abort)}
 		for _, id := range open {
 			aborted = append(aborted, a.Attempt(id))
 		}
-		return a.answer(&wire.Ruling{Attempts: aborted, Decision: a.requests.decision(kind.Abort.GetRequest())})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.decision(kind.Abort.GetRequest())})
 	case *wire.Command_Resolve:
 		var resolved []*wire.Attempt
 		for _, id := range kind.Resolve.GetAttempts() {
 			resolved = append(resolved, a.resolve(fsm.IDOf(id)))
 		}
-		return a.answer(&wire.Ruling{Attempts: resolved})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: resolved})
 	case *wire.Command_Swept:
 		a.swept(kind.Swept)
-		return a.answer(&wire.Ruling{})
+		return a.answer(&wire.CoordinatorAnswer{})
 	default:
 		return nil, nil
 	}

@@ -52,12 +52,12 @@ func branchOf(audit *wire.Audit) fsm.BranchID { return fsm.BranchIDOf(audit.GetB
 // planAudits notes how a decided attempt's SQL branches have to end. Aborted ones are
 // logged too, because a branch is most likely finished by hand while the cluster is down.
 func (rs *resources) planAudits(attempt *wire.Attempt, name string) {
-	for _, ballot := range attempt.GetBallots() {
-		commit := attempt.GetState() == wire.Attempt_COMMITTED && ballot.GetMember() && ballot.GetVote() == wire.Ballot_PREPARED
-		if rs.bindings[ballot.GetParticipant()] != nil && (commit || ballot.GetXid() != 0) {
-			audit := &wire.Audit{Resource: ballot.GetParticipant(), Xid: ballot.GetXid(), Position: ballot.GetPosition(), Name: name,
-				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: ballot.GetNumber()}, Commit: commit}
-			rs.byName[ballot.GetParticipant()].due.Set(branchOf(audit), audit)
+	for _, vote := range attempt.GetVotes() {
+		commit := attempt.GetState() == wire.Attempt_COMMITTED && vote.GetMember() && vote.GetValue() == wire.BranchVote_PREPARED
+		if rs.bindings[vote.GetParticipant()] != nil && (commit || vote.GetXid() != 0) {
+			audit := &wire.Audit{Resource: vote.GetParticipant(), Xid: vote.GetXid(), Position: vote.GetPosition(), Name: name,
+				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: vote.GetNumber()}, Commit: commit}
+			rs.byName[vote.GetParticipant()].due.Set(branchOf(audit), audit)
 		}
 	}
 }
@@ -65,8 +65,8 @@ func (rs *resources) planAudits(attempt *wire.Attempt, name string) {
 // withoutXids is for an attempt that aborts because a branch is not on the primary.
 // An xid means nothing on another server than the one that gave it out.
 func withoutXids(attempt *wire.Attempt) *wire.Attempt {
-	for _, ballot := range attempt.GetBallots() {
-		ballot.Xid = 0
+	for _, vote := range attempt.GetVotes() {
+		vote.Xid = 0
 	}
 	return attempt
 }
@@ -166,7 +166,7 @@ func InDoubt(primary *wire.Primary, attempt fsm.ID) bool {
 // Lookup says of its attempt. That another branch has committed does not make this one a member.
 func Held(attempt *wire.Attempt, primary *wire.Primary, branch fsm.BranchID) bool {
 	recalled := attempt.GetState() == wire.Attempt_COMMITTED && attempt.GetSequence() == 0
-	unknown := attempt.GetState() == wire.Attempt_FORGOTTEN || recalled && findBallot(attempt, primary.GetResource(), branch.Number) == nil
+	unknown := attempt.GetState() == wire.Attempt_FORGOTTEN || recalled && findVote(attempt, primary.GetResource(), branch.Number) == nil
 	return unknown && InDoubt(primary, branch.Attempt)
 }
 
@@ -186,7 +186,7 @@ func (rs *resources) recall(id fsm.ID) *wire.Attempt {
 				}
 				if audit.GetCommit() {
 					attempt.State, attempt.Name = wire.Attempt_COMMITTED, audit.GetName()
-					attempt.Ballots = append(attempt.Ballots, &wire.Ballot{Participant: name, Number: branch.Number, Member: true})
+					attempt.Votes = append(attempt.Votes, &wire.BranchVote{Participant: name, Number: branch.Number, Member: true})
 				}
 			}
 		}

@@ -24,14 +24,14 @@ type cluster struct {
 
 func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Found:
-		c.bootstrap(kind.Found)
-		return &wire.Result{}, fsm.CheckLevel(kind.Found.GetPlan().GetFeatures())
+	case *wire.Command_Bootstrap:
+		c.bootstrap(kind.Bootstrap)
+		return &wire.Result{}, fsm.CheckLevel(kind.Bootstrap.GetPlan().GetFeatures())
 	case *wire.Command_Raise:
 		c.raise(kind.Raise.GetLevel())
 		return &wire.Result{}, fsm.CheckLevel(kind.Raise.GetLevel())
-	case *wire.Command_Reshape:
-		answer, err := roster.Apply(c.roster, int(c.charter.GetPlan().GetReplicas()), kind.Reshape)
+	case *wire.Command_MemberChange:
+		answer, err := roster.Apply(c.roster, int(c.clusterConfig.GetPlan().GetReplicas()), kind.MemberChange)
 		if err == nil {
 			c.roster = answer.GetRoster()
 		}
@@ -41,26 +41,26 @@ func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 		for _, p := range c.parts {
 			p.tick()
 		}
-		return c.answer(&wire.Ruling{})
+		return c.answer(&wire.CoordinatorAnswer{})
 	default:
 		return nil, nil
 	}
 }
 
 // Roster returns who belongs to the cluster, and that cluster's id. A state
-// from a backup is the old cluster's until the new one's charter has applied.
+// from a backup is the old cluster's until the new one's cluster configuration has applied.
 func (s *State) Roster() (_ *wire.Roster, cluster string) {
-	return s.cluster.roster, s.charter.GetCluster()
+	return s.cluster.roster, s.clusterConfig.GetCluster()
 }
 
-func (c *cluster) bootstrap(charter *wire.Charter) {
-	if c.charter != nil && c.charter.GetCluster() == charter.GetCluster() {
+func (c *cluster) bootstrap(clusterConfig *wire.ClusterConfig) {
+	if c.clusterConfig != nil && c.clusterConfig.GetCluster() == clusterConfig.GetCluster() {
 		return
 	}
-	if c.charter != nil {
+	if c.clusterConfig != nil {
 		c.state.Disown()
 	}
-	c.charter, c.roster = charter, roster.Founding(charter)
+	c.clusterConfig, c.roster = clusterConfig, roster.Initial(clusterConfig)
 }
 
 // raise takes over a state that was built at a lower level.
@@ -76,12 +76,12 @@ func (c *cluster) raise(level uint32) {
 
 func (c *cluster) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{oneChunk(&chunk{Header: &wire.CoordinatorChunk_Header{
-		Now: int64(c.now), Commits: c.state.commits, Charter: c.charter, Roster: c.roster}})}
+		Now: int64(c.now), Commits: c.state.commits, ClusterConfig: c.clusterConfig, Roster: c.roster}})}
 }
 
 func (c *cluster) restore(from *chunk) error {
 	if header := from.GetHeader(); header != nil {
-		c.now, c.state.commits, c.charter, c.roster = time.Duration(header.GetNow()), header.GetCommits(), header.GetCharter(), header.GetRoster()
+		c.now, c.state.commits, c.clusterConfig, c.roster = time.Duration(header.GetNow()), header.GetCommits(), header.GetClusterConfig(), header.GetRoster()
 	}
 	return fsm.CheckLevel(c.roster.GetLevel())
 }

@@ -13,7 +13,7 @@ import (
 const MaxBranches = 1024
 
 // applyVote counts votes only while their attempt is undecided, so an outcome never changes.
-func (a *attempts) applyVote(command *wire.Vote) *wire.Ruling {
+func (a *attempts) applyVote(command *wire.Vote) *wire.CoordinatorAnswer {
 	attempt := a.Attempt(fsm.IDOf(command.GetAttempt()))
 	late := !Undecided(attempt)
 	switch {
@@ -23,7 +23,7 @@ func (a *attempts) applyVote(command *wire.Vote) *wire.Ruling {
 	default:
 		attempt = a.vote(editable(attempt), command)
 	}
-	return &wire.Ruling{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: a.requests.decision(command.GetRequest())}
+	return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: a.requests.decision(command.GetRequest())}
 }
 
 // vote applies the commit rule: every member of the closed set has voted, and no branch has refused.
@@ -31,18 +31,18 @@ func (a *attempts) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt
 	if attempt.GetState() == wire.Attempt_ABSENT && command.GetRequest() == nil {
 		return a.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_no_record, Reason: "no such transaction has begun"})
 	}
-	if len(command.GetBallots()) > MaxBranches {
+	if len(command.GetVotes()) > MaxBranches {
 		return a.conclude(attempt, command.GetRequest(), tooManyBranches())
 	}
-	misplaced := a.resources.misplaced(attempt, command.GetBallots())
+	misplaced := a.resources.misplaced(attempt, command.GetVotes())
 	switch refused := count(attempt, command); {
 	case misplaced != nil:
 		return a.conclude(withoutXids(attempt), command.GetRequest(), misplaced)
 	case refused:
 		return a.conclude(attempt, command.GetRequest(), command.GetRefusal())
-	case len(attempt.GetBallots()) > MaxBranches:
+	case len(attempt.GetVotes()) > MaxBranches:
 		return a.conclude(attempt, command.GetRequest(), tooManyBranches())
-	case attempt.GetClosed() && !slices.ContainsFunc(attempt.GetBallots(), awaited):
+	case attempt.GetClosed() && !slices.ContainsFunc(attempt.GetVotes(), awaited):
 		return a.conclude(attempt, command.GetRequest(), nil)
 	case command.GetRequest() != nil:
 		// Its request is not stored, so no later entry could decide it safely.
@@ -53,8 +53,9 @@ func (a *attempts) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt
 	return attempt
 }
 
-// conclude decides an attempt: it commits unless there is a refusal, or its
-// request is decided or dead. This is the commit point.
+// conclude is the commit point: once the entry that gets here is committed in Raft, the outcome
+// survives any minority. The attempt commits unless there is a refusal, or its request is decided
+// or dead. The request's outcome is recorded in the same entry, or two attempts could both commit.
 func (a *attempts) conclude(attempt *wire.Attempt, request *wire.Request, refusal *wire.Refusal) *wire.Attempt {
 	if request == nil {
 		request = &wire.Request{Name: attempt.GetName()}
@@ -92,28 +93,28 @@ func (a *attempts) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Atte
 	return attempt
 }
 
-// count records the votes and the set, where none stands yet. It reports
-// whether it recorded a refusal.
+// count records the votes and the set, where none stands yet: a value that Paxos has chosen never
+// changes, whatever a resend or another driver brings. It reports whether it recorded a refusal.
 func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
 	closing := command.GetClose() && !attempt.GetClosed()
 	attempt.Closed = attempt.GetClosed() || closing
-	for _, cast := range command.GetBallots() {
-		ballot := findBallot(attempt, cast.GetParticipant(), cast.GetNumber())
-		if ballot == nil {
-			ballot = &wire.Ballot{Participant: cast.GetParticipant(), Number: cast.GetNumber()}
-			attempt.Ballots = append(attempt.Ballots, ballot)
+	for _, cast := range command.GetVotes() {
+		vote := findVote(attempt, cast.GetParticipant(), cast.GetNumber())
+		if vote == nil {
+			vote = &wire.BranchVote{Participant: cast.GetParticipant(), Number: cast.GetNumber()}
+			attempt.Votes = append(attempt.Votes, vote)
 		}
-		ballot.Member = ballot.GetMember() || closing && cast.GetMember()
-		if ballot.GetVote() == wire.Ballot_NONE {
-			ballot.Vote, ballot.Xid, ballot.Position = cast.GetVote(), cast.GetXid(), cast.GetPosition()
-			refused = refused || cast.GetVote() == wire.Ballot_REFUSED
+		vote.Member = vote.GetMember() || closing && cast.GetMember()
+		if vote.GetValue() == wire.BranchVote_NONE {
+			vote.Value, vote.Xid, vote.Position = cast.GetValue(), cast.GetXid(), cast.GetPosition()
+			refused = refused || cast.GetValue() == wire.BranchVote_REFUSED
 		}
 	}
 	return refused
 }
 
-func awaited(ballot *wire.Ballot) bool {
-	return ballot.GetMember() && ballot.GetVote() == wire.Ballot_NONE
+func awaited(vote *wire.BranchVote) bool {
+	return vote.GetMember() && vote.GetValue() == wire.BranchVote_NONE
 }
 
 func tooManyBranches() *wire.Refusal {
@@ -121,20 +122,20 @@ func tooManyBranches() *wire.Refusal {
 		"the transaction has more than the limit of %d branches", MaxBranches)}
 }
 
-func findBallot(attempt *wire.Attempt, participant string, number uint64) *wire.Ballot {
-	for _, ballot := range attempt.GetBallots() {
-		if ballot.GetNumber() == number && ballot.GetParticipant() == participant {
-			return ballot
+func findVote(attempt *wire.Attempt, participant string, number uint64) *wire.BranchVote {
+	for _, vote := range attempt.GetVotes() {
+		if vote.GetNumber() == number && vote.GetParticipant() == participant {
+			return vote
 		}
 	}
 	return nil
 }
 
 func checkVotes(command *wire.Vote) error {
-	for _, ballot := range command.GetBallots() {
-		vote := ballot.GetVote()
-		if vote < wire.Ballot_NONE || vote > wire.Ballot_REFUSED || vote == wire.Ballot_REFUSED && command.GetRefusal() == nil {
-			return fmt.Errorf("vote %d is %w", vote, fsm.ErrUnreadable)
+	for _, vote := range command.GetVotes() {
+		value := vote.GetValue()
+		if value < wire.BranchVote_NONE || value > wire.BranchVote_REFUSED || value == wire.BranchVote_REFUSED && command.GetRefusal() == nil {
+			return fmt.Errorf("vote %d is %w", value, fsm.ErrUnreadable)
 		}
 	}
 	return nil

@@ -79,14 +79,14 @@ func (r *resource) reopenAudits(change *wire.Failover, listed map[fsm.BranchID]b
 
 // carryOver moves an open attempt's branches to the new server, and reports whether that has them all.
 func carryOver(attempt *wire.Attempt, change *wire.Failover, listed map[fsm.BranchID]bool) bool {
-	for _, ballot := range attempt.GetBallots() {
-		if ballot.GetParticipant() != change.GetResource() || ballot.GetVote() != wire.Ballot_PREPARED {
+	for _, vote := range attempt.GetVotes() {
+		if vote.GetParticipant() != change.GetResource() || vote.GetValue() != wire.BranchVote_PREPARED {
 			continue
 		}
-		if !listed[fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}] {
+		if !listed[fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: vote.GetNumber()}] {
 			return false
 		}
-		ballot.Position = cmp.Or(ballot.GetPosition(), change.GetPosition())
+		vote.Position = cmp.Or(vote.GetPosition(), change.GetPosition())
 	}
 	return true
 }
@@ -109,13 +109,13 @@ func (rs *resources) adoptCommits() {
 		r.primary = &wire.Primary{Resource: r.primary.GetResource(), Forgotten: int64(rs.now)}
 	}
 	for attempt := range values(rs.attempts.decided, rs.attempts.overdue) {
-		for _, ballot := range attempt.GetBallots() {
-			r, id := rs.byName[ballot.GetParticipant()], fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: ballot.GetNumber()}
-			if r == nil || ballot.GetVote() != wire.Ballot_PREPARED || VerdictOn(attempt, ballot.GetParticipant(), id.Number) != Commit {
+		for _, vote := range attempt.GetVotes() {
+			r, id := rs.byName[vote.GetParticipant()], fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: vote.GetNumber()}
+			if r == nil || vote.GetValue() != wire.BranchVote_PREPARED || VerdictOn(attempt, vote.GetParticipant(), id.Number) != Commit {
 				continue
 			}
 			if _, due := r.due.Get(id); !due {
-				r.due.Set(id, &wire.Audit{Resource: ballot.GetParticipant(), Branch: id.Wire(), Commit: true, Name: attempt.GetName()})
+				r.due.Set(id, &wire.Audit{Resource: vote.GetParticipant(), Branch: id.Wire(), Commit: true, Name: attempt.GetName()})
 			}
 		}
 	}

@@ -28,9 +28,9 @@ func (s step) branches(setting string) (ids []*wire.BranchId) {
 
 // place says where the vote of D was prepared.
 func (s step) place() {
-	for _, ballot := range s.ballots {
-		if ballot.GetParticipant() == database && ballot.GetVote() == wire.Ballot_PREPARED {
-			ballot.Identity, ballot.Server, ballot.Position, ballot.Xid = s.identity(), s.settings["on"], s.settings["at"], s.count("xid")
+	for _, vote := range s.votes {
+		if vote.GetParticipant() == database && vote.GetValue() == wire.BranchVote_PREPARED {
+			vote.Identity, vote.Server, vote.Position, vote.Xid = s.identity(), s.settings["on"], s.settings["at"], s.count("xid")
 		}
 	}
 }

@@ -46,13 +46,13 @@ func (a *attempts) LastSweep(participant string) *wire.Swept { return a.sweeps[p
 
 // finished reports whether every member of a commit is known to have applied it.
 func (a *attempts) finished(attempt *wire.Attempt) bool {
-	return !slices.ContainsFunc(attempt.GetBallots(), func(ballot *wire.Ballot) bool { return a.owed(attempt, ballot) })
+	return !slices.ContainsFunc(attempt.GetVotes(), func(vote *wire.BranchVote) bool { return a.owed(attempt, vote) })
 }
 
 // owed reports whether a branch may still be waiting for its commit.
-func (a *attempts) owed(attempt *wire.Attempt, ballot *wire.Ballot) bool {
-	last := a.sweeps[ballot.GetParticipant()]
-	return ballot.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
+func (a *attempts) owed(attempt *wire.Attempt, vote *wire.BranchVote) bool {
+	last := a.sweeps[vote.GetParticipant()]
+	return vote.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
 		(last.GetCommits() < attempt.GetSequence() || last.unfinished[fsm.IDOf(attempt.GetId())])
 }
 
@@ -61,7 +61,7 @@ func (a *attempts) unfinished() []*wire.Attempt {
 	all := slices.Collect(values(a.open))
 	for attempt := range values(a.overdue) {
 		part := proto.CloneOf(attempt)
-		part.Ballots = slices.DeleteFunc(part.Ballots, func(ballot *wire.Ballot) bool { return !a.owed(attempt, ballot) })
+		part.Votes = slices.DeleteFunc(part.Votes, func(vote *wire.BranchVote) bool { return !a.owed(attempt, vote) })
 		all = append(all, part)
 	}
 	return all

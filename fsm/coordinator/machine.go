@@ -16,7 +16,7 @@ type Machine interface {
 	Now() time.Duration
 	Roster() (_ *wire.Roster, cluster string)
 	Survey() *wire.Survey
-	Lookup(*wire.Lookup) *wire.Ruling
+	Lookup(*wire.Lookup) *wire.CoordinatorAnswer
 
 	Attempt(fsm.ID) *wire.Attempt
 	Verdict(participant string, branch fsm.BranchID) Verdict

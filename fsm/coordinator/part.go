@@ -29,9 +29,9 @@ type chunk = wire.CoordinatorChunk
 
 // common is what every part embeds. It also has the methods of a part with no commands, timers or size.
 type common struct {
-	now     time.Duration
-	charter *wire.Charter
-	parts   []part
+	now           time.Duration
+	clusterConfig *wire.ClusterConfig
+	parts         []part
 }
 
 func (*common) apply(*wire.Command) (*wire.Result, error) { return nil, nil }
@@ -41,16 +41,16 @@ func (*common) bytes() int64                              { return 0 }
 // Now returns cluster time.
 func (c *common) Now() time.Duration { return c.now }
 
-func (c *common) answer(answer *wire.Ruling) (*wire.Result, error) {
+func (c *common) answer(answer *wire.CoordinatorAnswer) (*wire.Result, error) {
 	answer.Now = int64(c.now)
-	return &wire.Result{Ruling: answer}, nil
+	return &wire.Result{Coordinator: answer}, nil
 }
 
 func (c *common) retention() time.Duration {
-	return time.Duration(c.charter.GetPlan().GetNameRetention())
+	return time.Duration(c.clusterConfig.GetPlan().GetNameRetention())
 }
 
-func (c *common) quota() int64 { return c.charter.GetPlan().GetQuota() }
+func (c *common) quota() int64 { return c.clusterConfig.GetPlan().GetQuota() }
 
 func (c *common) used() (bytes int64) {
 	for _, p := range c.parts {

@@ -21,9 +21,9 @@ type relays struct {
 func (r *relays) apply(command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_AddRelay:
-		return r.answer(&wire.Ruling{Objection: r.addRelay(kind.AddRelay)})
+		return r.answer(&wire.CoordinatorAnswer{Objection: r.addRelay(kind.AddRelay)})
 	case *wire.Command_RemoveRelay:
-		return r.answer(&wire.Ruling{Objection: r.removeRelay(kind.RemoveRelay)})
+		return r.answer(&wire.CoordinatorAnswer{Objection: r.removeRelay(kind.RemoveRelay)})
 	default:
 		return nil, nil
 	}

@@ -18,7 +18,7 @@ func TestANameAndAnOutboxHaveOneRelay(t *testing.T) {
 	remove := &wire.Command{Kind: &wire.Command_RemoveRelay{RemoveRelay: "b"}}
 	expect := func(command *wire.Command, want string, relays int) {
 		t.Helper()
-		got := twin.Apply(command).GetRuling().GetObjection()
+		got := twin.Apply(command).GetCoordinator().GetObjection()
 		if !strings.Contains(got, want) || want == "" && got != "" || len(twin.Machine.Relays()) != relays {
 			t.Fatalf("%v gave %q and left %v; want %q and %d relays", command, got, twin.Machine.Relays(), want, relays)
 		}

@@ -27,13 +27,13 @@ func newRequests(c *common) *requests {
 // EndsRequest reports whether a refusal is the request's own, so that another
 // attempt would not help.
 func EndsRequest(cause api.Cause) bool {
-	// A wrong database lies in the set-up. It uses a name up only if the caller aborts that name.
-	return cause == api.Cause_stale_read || UsesName(cause) && cause != api.Cause_wrong_resource
+	// A wrong database lies in the set-up. It consumes a name only if the caller aborts that name.
+	return cause == api.Cause_stale_read || ConsumesName(cause) && cause != api.Cause_wrong_resource
 }
 
-// UsesName reports whether a refusal lies in the caller's operations. Other
+// ConsumesName reports whether a refusal lies in the caller's operations. Other
 // refusals come from timing, and leave the name free for another try.
-func UsesName(cause api.Cause) bool {
+func ConsumesName(cause api.Cause) bool {
 	switch cause {
 	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
 		api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_refused, api.Cause_wrong_resource:
@@ -58,7 +58,7 @@ func (r *requests) decision(request *wire.Request) *wire.Decision {
 
 func (r *requests) record(request *wire.Request, decision *wire.Decision) {
 	r.recordByID(request, decision)
-	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || UsesName(refusal.GetCause())) {
+	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || ConsumesName(refusal.GetCause())) {
 		r.failures.remove(request.GetName())
 		r.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
 			Expires: int64(r.now + r.retention())})

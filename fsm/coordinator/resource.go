@@ -28,7 +28,7 @@ func newResources(c *common) *resources {
 }
 
 func (rs *resources) apply(command *wire.Command) (*wire.Result, error) {
-	answer := &wire.Ruling{}
+	answer := &wire.CoordinatorAnswer{}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bind:
 		answer.Bindings = []*wire.Binding{rs.bind(kind.Bind)}
@@ -62,17 +62,17 @@ func (rs *resources) Bindings() []*wire.Binding {
 }
 
 // misplaced refuses a branch that recovery would not find.
-func (rs *resources) misplaced(attempt *wire.Attempt, ballots []*wire.Ballot) *wire.Refusal {
-	for _, ballot := range ballots {
-		name := ballot.GetParticipant()
-		if identity := ballot.GetIdentity(); identity != "" && identity != rs.bindings[name].GetIdentity() {
+func (rs *resources) misplaced(attempt *wire.Attempt, votes []*wire.BranchVote) *wire.Refusal {
+	for _, vote := range votes {
+		name := vote.GetParticipant()
+		if identity := vote.GetIdentity(); identity != "" && identity != rs.bindings[name].GetIdentity() {
 			return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
 				"the branch is in the database %s, which the cluster does not know as %s", identity, name)}
 		}
 		// What a former primary prepares may never reach its successor. A vote that
 		// stands already has been held against each fail-over since.
-		counted := findBallot(attempt, name, ballot.GetNumber()).GetVote() != wire.Ballot_NONE
-		if server, primary := ballot.GetServer(), rs.Primary(name).GetServer(); server != "" && server != primary && !counted {
+		counted := findVote(attempt, name, vote.GetNumber()).GetValue() != wire.BranchVote_NONE
+		if server, primary := vote.GetServer(), rs.Primary(name).GetServer(); server != "" && server != primary && !counted {
 			return &wire.Refusal{Cause: api.Cause_unavailable, Reason: fmt.Sprintf(
 				"%s: the branch is on the server %s, but the nodes last found the primary to be %s; the database may be failing over",
 				name, server, cmp.Or(primary, "out of reach"))}
@@ -86,8 +86,8 @@ func (rs *resources) unbind(resource string) (objection string) {
 		return fmt.Sprintf("the cluster knows no resource %q", resource)
 	}
 	for attempt := range values(rs.attempts.open, rs.attempts.decided, rs.attempts.overdue) {
-		for _, ballot := range attempt.GetBallots() {
-			if ballot.GetParticipant() == resource && (Undecided(attempt) || rs.attempts.owed(attempt, ballot)) {
+		for _, vote := range attempt.GetVotes() {
+			if vote.GetParticipant() == resource && (Undecided(attempt) || rs.attempts.owed(attempt, vote)) {
 				return fmt.Sprintf("transaction %s may still be prepared in %s; a node has to reach that database first",
 					fsm.IDOf(attempt.GetId()), resource)
 			}
@@ -99,7 +99,7 @@ func (rs *resources) unbind(resource string) (objection string) {
 	return ""
 }
 
-func (rs *resources) describe(answer *wire.Ruling, withHeuristics bool) {
+func (rs *resources) describe(answer *wire.CoordinatorAnswer, withHeuristics bool) {
 	answer.Bindings = rs.Bindings()
 	for _, binding := range answer.GetBindings() {
 		answer.Primaries = append(answer.Primaries, rs.Primary(binding.GetResource()))

@@ -21,7 +21,7 @@ type step struct {
 	verb     string
 	number   int64
 	settings map[string]string
-	ballots  []*wire.Ballot
+	votes    []*wire.BranchVote
 	refusal  *wire.Refusal
 }
 
@@ -41,12 +41,12 @@ func parseStep(words []string) step {
 		if s.settings[key] = value; key != strings.ToUpper(key) {
 			continue
 		}
-		ballot := &wire.Ballot{Participant: key, Member: true,
-			Vote: map[string]wire.Ballot_Vote{"yes": wire.Ballot_PREPARED, "read-only": wire.Ballot_READ_ONLY}[value]}
+		vote := &wire.BranchVote{Participant: key, Member: true,
+			Value: map[string]wire.BranchVote_Value{"yes": wire.BranchVote_PREPARED, "read-only": wire.BranchVote_READ_ONLY}[value]}
 		if cause, refuses := api.Cause_value[value]; refuses {
-			ballot.Vote, s.refusal = wire.Ballot_REFUSED, &wire.Refusal{Cause: api.Cause(cause)}
+			vote.Value, s.refusal = wire.BranchVote_REFUSED, &wire.Refusal{Cause: api.Cause(cause)}
 		}
-		s.ballots = append(s.ballots, ballot)
+		s.votes = append(s.votes, vote)
 	}
 	s.place()
 	return s
@@ -66,7 +66,7 @@ func (s step) command() *wire.Command {
 		return &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: id}}}
 	case "vote", "close":
 		return &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-			Attempt: id, Ballots: s.ballots, Refusal: s.refusal, Close: s.verb == "close", Request: request}}}
+			Attempt: id, Votes: s.votes, Refusal: s.refusal, Close: s.verb == "close", Request: request}}}
 	case "abort":
 		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id, Request: request}}}
 	case "give-up":
@@ -74,7 +74,7 @@ func (s step) command() *wire.Command {
 	case "resolve":
 		return &wire.Command{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id}}}}
 	case "swept":
-		report := &wire.Swept{Participant: s.ballots[0].GetParticipant(), Commits: uint64(s.number)}
+		report := &wire.Swept{Participant: s.votes[0].GetParticipant(), Commits: uint64(s.number)}
 		if report.GetParticipant() == database {
 			report.Identity = s.identity()
 		}
@@ -83,7 +83,7 @@ func (s step) command() *wire.Command {
 		}
 		return &wire.Command{Kind: &wire.Command_Swept{Swept: report}}
 	case "quota":
-		return &wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Cluster: "smaller", Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
+		return &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: "smaller", Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
 	default:
 		return &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: seconds(s.number)}}}
 	}
@@ -104,25 +104,25 @@ func TestScenarios(t *testing.T) {
 			case "audits":
 				return tellDatabase(twin.Machine)
 			case "bind", "unbind", "failover", "restart", "audited":
-				return cmp.Or(twin.Apply(s.databaseCommand()).GetRuling().GetObjection(), tellDatabase(twin.Machine))
+				return cmp.Or(twin.Apply(s.databaseCommand()).GetCoordinator().GetObjection(), tellDatabase(twin.Machine))
 			case "tick":
-				return time.Duration(twin.Apply(s.command()).GetRuling().GetNow()).String()
+				return time.Duration(twin.Apply(s.command()).GetCoordinator().GetNow()).String()
 			case "until":
 				for int64(twin.Machine.Now()) < seconds(s.number) {
 					twin.Apply(s.command())
 				}
 				return ""
 			default:
-				return tell(twin.Apply(s.command()).GetRuling())
+				return tell(twin.Apply(s.command()).GetCoordinator())
 			}
 		}
 	})
 }
 
-func tellName(ruling *wire.Ruling) string {
-	switch latest := ruling.GetLatest(); {
-	case ruling.GetDecision() != nil:
-		return tellDecision(ruling.GetDecision())
+func tellName(reply *wire.CoordinatorAnswer) string {
+	switch latest := reply.GetLatest(); {
+	case reply.GetDecision() != nil:
+		return tellDecision(reply.GetDecision())
 	case latest != nil:
 		return fmt.Sprintf("free; %d is %s", latest.GetId().GetExpires()/seconds(1), tellAttempt(latest))
 	default:
@@ -130,15 +130,15 @@ func tellName(ruling *wire.Ruling) string {
 	}
 }
 
-func tell(ruling *wire.Ruling) (text string) {
-	for i, attempt := range ruling.GetAttempts() {
+func tell(reply *wire.CoordinatorAnswer) (text string) {
+	for i, attempt := range reply.GetAttempts() {
 		if i > 0 {
 			text += fmt.Sprintf("; %d is ", attempt.GetId().GetExpires()/seconds(1))
 		}
 		text += tellAttempt(attempt)
 	}
-	if ruling.GetDecision() != nil {
-		text += "; the client hears " + tellDecision(ruling.GetDecision())
+	if reply.GetDecision() != nil {
+		text += "; the client hears " + tellDecision(reply.GetDecision())
 	}
 	return text
 }
@@ -151,9 +151,9 @@ func tellAttempt(attempt *wire.Attempt) string {
 	if attempt.GetRefusal() != nil {
 		return text + " (" + attempt.GetRefusal().GetCause().String() + ")"
 	}
-	for _, ballot := range attempt.GetBallots() {
-		if VerdictOn(attempt, ballot.GetParticipant(), 0) == Commit {
-			text += " " + ballot.GetParticipant()
+	for _, vote := range attempt.GetVotes() {
+		if VerdictOn(attempt, vote.GetParticipant(), 0) == Commit {
+			text += " " + vote.GetParticipant()
 		}
 	}
 	return text

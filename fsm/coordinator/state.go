@@ -2,7 +2,7 @@
 // chooses the values of Paxos Commit: each branch's vote, and the set of branches.
 //
 // The commit point is in commit.go, and the rule for forgetting in forget.go. A new
-// kind of state, with its commands, is a new [part], listed in [New].
+// kind of state, with its commands, is a new [part], listed in reset.
 //
 // Invariants:
 //   - The first vote logged for a branch stands, and so does the first closed set.
@@ -40,7 +40,7 @@ type State struct {
 	tcc      *tccPart
 }
 
-// New returns a coordinator that waits for its charter.
+// New returns a coordinator that waits for its cluster configuration.
 func New() *State {
 	s := &State{}
 	s.reset()
@@ -103,8 +103,8 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 }
 
 // Lookup reads records.
-func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
-	answer := &wire.Ruling{Now: int64(s.now), Decision: s.requests.names.decision(lookup.GetName(), lookup.GetBody())}
+func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
+	answer := &wire.CoordinatorAnswer{Now: int64(s.now), Decision: s.requests.names.decision(lookup.GetName(), lookup.GetBody())}
 	if answer.GetDecision() == nil {
 		answer.Latest = s.latest(lookup.GetName())
 	}

@@ -46,7 +46,7 @@ func (o openNames) under(name string) (ids []fsm.ID) {
 	return ids
 }
 
-// supersede aborts the open attempts under a name that is used up. They can no
+// supersede aborts the open attempts under a name that is consumed. They can no
 // longer commit, and would otherwise keep their locks until their time-outs.
 func (a *attempts) supersede(name string) {
 	used := a.requests.names.get(name)

@@ -22,7 +22,7 @@ const (
 func VerdictOn(attempt *wire.Attempt, participant string, number uint64) Verdict {
 	switch attempt.GetState() {
 	case wire.Attempt_COMMITTED:
-		if findBallot(attempt, participant, number).GetMember() {
+		if findVote(attempt, participant, number).GetMember() {
 			return Commit
 		}
 		return RollBack

@@ -27,10 +27,10 @@ type Twin[M fsm.Machine] struct {
 	fresh   func() M
 }
 
-// New returns a machine that is founded with a plan.
+// New returns a machine that is bootstrapped with a plan.
 func New[M fsm.Machine](t T, fresh func() M, plan *wire.Plan) *Twin[M] {
 	twin := &Twin[M]{fresh(), t, fresh}
-	twin.Apply(&wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Plan: plan}}})
+	twin.Apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: plan}}})
 	return twin
 }
 

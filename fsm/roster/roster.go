@@ -3,8 +3,8 @@
 //
 // Invariants:
 //   - A roster is replaced, never changed, and each has a version of its own.
-//   - A node has at most one seat of its directory in a group, and a seat that has been dropped never returns.
-//   - A seat is dropped only after its group has reported a configuration without it.
+//   - A node has at most one assignment of its directory in a group, and an assignment that has been dropped never returns.
+//   - An assignment is dropped only after its group has reported a configuration without it.
 package roster
 
 import (
@@ -28,20 +28,20 @@ const (
 // Outdated is the objection to a change that was checked against an earlier version.
 const Outdated = "the roster has changed meanwhile"
 
-// Founding is the roster that a charter stands for.
-func Founding(charter *wire.Charter) *wire.Roster {
-	plan := charter.GetPlan()
+// Initial is the roster that a cluster configuration stands for.
+func Initial(clusterConfig *wire.ClusterConfig) *wire.Roster {
+	plan := clusterConfig.GetPlan()
 	r := &wire.Roster{Version: 1, Level: fsm.StoredLevel(plan.GetFeatures())}
-	for i, node := range plan.GetNodes()[:min(len(plan.GetNodes()), len(charter.GetDirectories()))] {
-		r.Members = append(r.Members, &wire.Member{Node: node, Directory: charter.GetDirectories()[i],
+	for i, node := range plan.GetNodes()[:min(len(plan.GetNodes()), len(clusterConfig.GetDirectories()))] {
+		r.Members = append(r.Members, &wire.Member{Node: node, Directory: clusterConfig.GetDirectories()[i],
 			Coordinator: slices.Contains(plan.GetCoordinator().GetNodes(), node), Shards: slices.Contains(plan.GetShardNodes(), node)})
 	}
 	for _, placement := range append([]*wire.Placement{plan.GetCoordinator()}, plan.GetShards()...) {
-		seating := &wire.Seating{Group: placement.GetGroup()}
+		replicaSet := &wire.ReplicaSet{Group: placement.GetGroup()}
 		for _, node := range placement.GetNodes() {
-			seating.Wanted = append(seating.Wanted, &wire.Seat{Node: node, Directory: Member(r, node).GetDirectory()})
+			replicaSet.Wanted = append(replicaSet.Wanted, &wire.Assignment{Node: node, Directory: Member(r, node).GetDirectory()})
 		}
-		r.Groups = append(r.Groups, seating)
+		r.Groups = append(r.Groups, replicaSet)
 	}
 	return r
 }
@@ -54,24 +54,26 @@ func Member(r *wire.Roster, node string) *wire.Member {
 	return find(r.GetMembers(), func(m *wire.Member) bool { return m.GetNode() == node })
 }
 
-// Seating returns a group's seats, or nil.
-func Seating(r *wire.Roster, group string) *wire.Seating {
-	return find(r.GetGroups(), func(s *wire.Seating) bool { return s.GetGroup() == group })
+// ReplicaSet returns a group's assignments, or nil.
+func ReplicaSet(r *wire.Roster, group string) *wire.ReplicaSet {
+	return find(r.GetGroups(), func(s *wire.ReplicaSet) bool { return s.GetGroup() == group })
 }
 
-// Seats lists all that may be in a group's configuration.
-func Seats(s *wire.Seating) []*wire.Seat { return slices.Concat(s.GetWanted(), s.GetLeaving()) }
-
-// SeatOf returns a directory's seat among some, or nil.
-func SeatOf(seats []*wire.Seat, directory string) *wire.Seat {
-	return find(seats, func(seat *wire.Seat) bool { return seat.GetDirectory() == directory })
+// Assignments lists all that may be in a group's configuration.
+func Assignments(s *wire.ReplicaSet) []*wire.Assignment {
+	return slices.Concat(s.GetWanted(), s.GetLeaving())
 }
 
-// Nodes names the nodes of some seats, sorted.
-func Nodes(seats []*wire.Seat) []string {
-	nodes := make([]string, len(seats))
-	for i, seat := range seats {
-		nodes[i] = seat.GetNode()
+// AssignmentOf returns a directory's assignment among some, or nil.
+func AssignmentOf(assignments []*wire.Assignment, directory string) *wire.Assignment {
+	return find(assignments, func(assignment *wire.Assignment) bool { return assignment.GetDirectory() == directory })
+}
+
+// Nodes names the nodes of some assignments, sorted.
+func Nodes(assignments []*wire.Assignment) []string {
+	nodes := make([]string, len(assignments))
+	for i, assignment := range assignments {
+		nodes[i] = assignment.GetNode()
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)
@@ -98,23 +100,23 @@ type edit struct {
 }
 
 // Apply returns the roster after a change. With an objection it is the old one.
-func Apply(old *wire.Roster, replicas int, change *wire.Reshape) (*wire.RosterAnswer, error) {
+func Apply(old *wire.Roster, replicas int, change *wire.MemberChange) (*wire.RosterAnswer, error) {
 	e := edit{&wire.Roster{}, replicas}
 	proto.Merge(e.Roster, old)
 	e.Version++
 	var objection string
 	switch kind := change.GetKind().(type) {
-	case *wire.Reshape_Add:
+	case *wire.MemberChange_Add:
 		objection = e.add(kind.Add)
-	case *wire.Reshape_Remove:
+	case *wire.MemberChange_Remove:
 		objection = e.remove(kind.Remove)
-	case *wire.Reshape_Replace:
+	case *wire.MemberChange_Replace:
 		objection = e.replace(kind.Replace)
-	case *wire.Reshape_Claim:
+	case *wire.MemberChange_Claim:
 		objection = e.claim(kind.Claim)
-	case *wire.Reshape_Announce:
+	case *wire.MemberChange_Announce:
 		objection = e.announce(kind.Announce)
-	case *wire.Reshape_Settled_:
+	case *wire.MemberChange_Settled_:
 		objection = e.settle(kind.Settled)
 	default:
 		return nil, fmt.Errorf("the change %T of the roster is %w", kind, fsm.ErrUnreadable)
@@ -130,7 +132,7 @@ func Apply(old *wire.Roster, replicas int, change *wire.Reshape) (*wire.RosterAn
 }
 
 func (e edit) add(invited *wire.Member) (objection string) {
-	if earlier := Member(e.Roster, invited.GetNode()); earlier != nil && earlier.GetDirectory() == "" && !e.seated(earlier) {
+	if earlier := Member(e.Roster, invited.GetNode()); earlier != nil && earlier.GetDirectory() == "" && !e.assigned(earlier) {
 		earlier.Coordinator, earlier.Shards = invited.GetCoordinator(), invited.GetShards()
 		return e.locate(earlier, invited.GetAddress())
 	}
@@ -155,7 +157,7 @@ func (e edit) remove(node string) (objection string) {
 	return e.spread()
 }
 
-// replace leaves the old seats where they are until the newcomer claims the name.
+// replace leaves the old assignments where they are until the newcomer claims the name.
 func (e edit) replace(old *wire.Member) (objection string) {
 	member := Member(e.Roster, old.GetNode())
 	if member == nil || member.GetLeaving() {
@@ -172,9 +174,9 @@ func (e edit) claim(claimant *wire.Member) (objection string) {
 	}
 	member.Directory = claimant.GetDirectory()
 	for _, group := range e.Groups {
-		if old := find(group.GetWanted(), func(s *wire.Seat) bool { return s.GetNode() == member.GetNode() }); old != nil {
-			e.unseat(group, old)
-			e.seat(group, member)
+		if old := find(group.GetWanted(), func(s *wire.Assignment) bool { return s.GetNode() == member.GetNode() }); old != nil {
+			e.unassign(group, old)
+			e.assignment(group, member)
 		}
 	}
 	return cmp.Or(e.locate(member, claimant.GetAddress()), e.spread())
@@ -211,8 +213,8 @@ func (e edit) vacate(member *wire.Member) {
 	e.Vacated = e.Vacated[max(0, len(e.Vacated)-maxVacated):]
 }
 
-func (e edit) settle(report *wire.Reshape_Settled) (objection string) {
-	group := Seating(e.Roster, report.GetGroup())
+func (e edit) settle(report *wire.MemberChange_Settled) (objection string) {
+	group := ReplicaSet(e.Roster, report.GetGroup())
 	if group.GetChanging() == 0 || group.GetChanging() != report.GetChanging() {
 		return Outdated
 	}
@@ -220,13 +222,13 @@ func (e edit) settle(report *wire.Reshape_Settled) (objection string) {
 	return ""
 }
 
-func (e edit) seated(member *wire.Member) bool {
-	return slices.ContainsFunc(e.Groups, func(group *wire.Seating) bool { return slices.Contains(Nodes(Seats(group)), member.GetNode()) })
+func (e edit) assigned(member *wire.Member) bool {
+	return slices.ContainsFunc(e.Groups, func(group *wire.ReplicaSet) bool { return slices.Contains(Nodes(Assignments(group)), member.GetNode()) })
 }
 
 func (e edit) dropLeavers() {
 	e.Members = slices.DeleteFunc(e.Members, func(member *wire.Member) bool {
-		gone := member.GetLeaving() && !e.seated(member)
+		gone := member.GetLeaving() && !e.assigned(member)
 		if gone {
 			e.vacate(member)
 		}

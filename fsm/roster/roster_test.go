@@ -17,33 +17,33 @@ const (
 	replicas = 3
 )
 
-func founded() *wire.Roster {
+func bootstrapped() *wire.Roster {
 	one := []string{"n1"}
 	plan := &wire.Plan{Nodes: one, ShardNodes: one, Coordinator: &wire.Placement{Group: "coordinator", Nodes: one}}
 	for i := range shards {
 		plan.Shards = append(plan.Shards, &wire.Placement{Group: fmt.Sprint("shard-", i), Nodes: one})
 	}
-	return Founding(&wire.Charter{Plan: plan, Directories: []string{"first"}})
+	return Initial(&wire.ClusterConfig{Plan: plan, Directories: []string{"first"}})
 }
 
-func anyChange(t *rapid.T, r *wire.Roster) *wire.Reshape {
+func anyChange(t *rapid.T, r *wire.Roster) *wire.MemberChange {
 	node := fmt.Sprint("n", rapid.IntRange(1, 6).Draw(t, "node"))
 	member := &wire.Member{Node: node, Directory: fmt.Sprint("d", r.GetVersion()), Address: node + ":1", Coordinator: true, Shards: true}
 	group := rapid.SampledFrom(r.GetGroups()).Draw(t, "group")
-	change := rapid.SampledFrom([]*wire.Reshape{
-		{Kind: &wire.Reshape_Add{Add: member}}, {Kind: &wire.Reshape_Claim{Claim: member}},
-		{Kind: &wire.Reshape_Remove{Remove: node}}, {Kind: &wire.Reshape_Replace{Replace: member}},
-		{Kind: &wire.Reshape_Settled_{Settled: &wire.Reshape_Settled{Group: group.GetGroup(), Changing: group.GetChanging()}}},
+	change := rapid.SampledFrom([]*wire.MemberChange{
+		{Kind: &wire.MemberChange_Add{Add: member}}, {Kind: &wire.MemberChange_Claim{Claim: member}},
+		{Kind: &wire.MemberChange_Remove{Remove: node}}, {Kind: &wire.MemberChange_Replace{Replace: member}},
+		{Kind: &wire.MemberChange_Settled_{Settled: &wire.MemberChange_Settled{Group: group.GetGroup(), Changing: group.GetChanging()}}},
 	}).Draw(t, "change")
 	change.Version = r.GetVersion()
 	return change
 }
 
-func seatsOf(r *wire.Roster) map[string]string {
+func assignmentsOf(r *wire.Roster) map[string]string {
 	groups := map[string]string{}
 	for _, group := range r.GetGroups() {
-		for _, seat := range Seats(group) {
-			groups[fmt.Sprint(group.GetGroup(), " ", seat.GetDirectory(), " ", seat.GetSince())] = group.GetGroup()
+		for _, assignment := range Assignments(group) {
+			groups[fmt.Sprint(group.GetGroup(), " ", assignment.GetDirectory(), " ", assignment.GetSince())] = group.GetGroup()
 		}
 	}
 	return groups
@@ -51,8 +51,8 @@ func seatsOf(r *wire.Roster) map[string]string {
 
 func TestAnyChangesKeepTheInvariants(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		r, dropped := founded(), map[string]bool{}
-		var sent []*wire.Reshape
+		r, dropped := bootstrapped(), map[string]bool{}
+		var sent []*wire.MemberChange
 		for range 150 {
 			change, before := anyChange(t, r), proto.CloneOf(r)
 			answer, err := Apply(r, replicas, change)
@@ -62,15 +62,15 @@ func TestAnyChangesKeepTheInvariants(t *testing.T) {
 			if r = answer.GetRoster(); answer.GetObjection() != "" {
 				continue
 			}
-			seats := seatsOf(r)
-			for seat, group := range seatsOf(before) {
-				if dropped[seat] = seats[seat] == ""; dropped[seat] && change.GetSettled().GetGroup() != group {
-					t.Fatalf("%s was dropped without its group's word", seat)
+			assignments := assignmentsOf(r)
+			for assignment, group := range assignmentsOf(before) {
+				if dropped[assignment] = assignments[assignment] == ""; dropped[assignment] && change.GetSettled().GetGroup() != group {
+					t.Fatalf("%s was dropped without its group's word", assignment)
 				}
 			}
-			for seat := range seats {
-				if dropped[seat] {
-					t.Fatalf("%s is back", seat)
+			for assignment := range assignments {
+				if dropped[assignment] {
+					t.Fatalf("%s is back", assignment)
 				}
 			}
 			checkPlaces(t, r)
@@ -97,9 +97,9 @@ func checkPlaces(t *rapid.T, r *wire.Roster) {
 		if len(wanted) != len(group.GetWanted()) || len(wanted) < max(1, least) || i > 0 && len(wanted) > replicas {
 			t.Fatalf("with %d nodes a group has %v", len(load), group)
 		}
-		for _, seat := range Seats(group) {
-			if Member(r, seat.GetNode()) == nil || SeatOf(Seats(group), seat.GetDirectory()) != seat {
-				t.Fatalf("%v is no member's, or not its only one in %v", seat, group)
+		for _, assignment := range Assignments(group) {
+			if Member(r, assignment.GetNode()) == nil || AssignmentOf(Assignments(group), assignment.GetDirectory()) != assignment {
+				t.Fatalf("%v is no member's, or not its only one in %v", assignment, group)
 			}
 		}
 		for _, node := range wanted {

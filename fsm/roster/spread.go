@@ -8,13 +8,13 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// spread takes the seats of those who leave, runs the coordinator on every node
+// spread takes the assignments of those who leave, runs the coordinator on every node
 // that may, and deals the shards' replicas out evenly, moving as few as it can.
 func (e edit) spread() (objection string) {
 	for i, group := range e.Groups {
-		for _, seat := range slices.Clone(group.GetWanted()) {
-			if Member(e.Roster, seat.GetNode()).GetLeaving() {
-				e.unseat(group, seat)
+		for _, assignment := range slices.Clone(group.GetWanted()) {
+			if Member(e.Roster, assignment.GetNode()).GetLeaving() {
+				e.unassign(group, assignment)
 			}
 		}
 		size, hosts := MaxMembers, e.hosts((*wire.Member).GetCoordinator)
@@ -23,7 +23,7 @@ func (e edit) spread() (objection string) {
 		}
 		for _, host := range hosts {
 			if len(group.GetWanted()) < size && !holds(group, host) {
-				e.seat(group, host)
+				e.assignment(group, host)
 			}
 		}
 		if len(group.GetWanted()) == 0 {
@@ -45,13 +45,13 @@ func (e edit) level() (moved bool) {
 	if e.load(busiest)-e.load(idlest) < 2 {
 		return false
 	}
-	group := find(e.Groups[1:], func(g *wire.Seating) bool { return holds(g, busiest) && !holds(g, idlest) })
-	e.unseat(group, SeatOf(group.GetWanted(), busiest.GetDirectory()))
-	e.seat(group, idlest)
+	group := find(e.Groups[1:], func(g *wire.ReplicaSet) bool { return holds(g, busiest) && !holds(g, idlest) })
+	e.unassign(group, AssignmentOf(group.GetWanted(), busiest.GetDirectory()))
+	e.assignment(group, idlest)
 	return true
 }
 
-// hosts lists the members in a role that can take a new seat.
+// hosts lists the members in a role that can take a new assignment.
 func (e edit) hosts(inRole func(*wire.Member) bool) []*wire.Member {
 	return slices.DeleteFunc(slices.Clone(e.Members), func(m *wire.Member) bool {
 		return !inRole(m) || m.GetLeaving() || m.GetDirectory() == ""
@@ -74,21 +74,21 @@ func (e edit) load(member *wire.Member) (shards int) {
 	return shards
 }
 
-func holds(group *wire.Seating, member *wire.Member) bool {
-	return SeatOf(group.GetWanted(), member.GetDirectory()) != nil
+func holds(group *wire.ReplicaSet, member *wire.Member) bool {
+	return AssignmentOf(group.GetWanted(), member.GetDirectory()) != nil
 }
 
-// seat takes back a seat that was leaving, whose log is still there, or makes a new one.
-func (e edit) seat(group *wire.Seating, member *wire.Member) {
-	seat := cmp.Or(SeatOf(group.GetLeaving(), member.GetDirectory()),
-		&wire.Seat{Node: member.GetNode(), Directory: member.GetDirectory(), Since: e.Version})
-	group.Leaving = slices.DeleteFunc(group.Leaving, func(s *wire.Seat) bool { return s == seat })
-	group.Wanted, group.Changing = append(group.Wanted, seat), e.Version
+// assignment takes back an assignment that was leaving, whose log is still there, or makes a new one.
+func (e edit) assignment(group *wire.ReplicaSet, member *wire.Member) {
+	assignment := cmp.Or(AssignmentOf(group.GetLeaving(), member.GetDirectory()),
+		&wire.Assignment{Node: member.GetNode(), Directory: member.GetDirectory(), Since: e.Version})
+	group.Leaving = slices.DeleteFunc(group.Leaving, func(s *wire.Assignment) bool { return s == assignment })
+	group.Wanted, group.Changing = append(group.Wanted, assignment), e.Version
 }
 
-func (e edit) unseat(group *wire.Seating, seat *wire.Seat) {
-	group.Wanted = slices.DeleteFunc(group.Wanted, func(s *wire.Seat) bool { return s == seat })
-	if group.Changing = e.Version; seat.GetSince() != e.Version { // else nobody has heard of it
-		group.Leaving = append(group.Leaving, seat)
+func (e edit) unassign(group *wire.ReplicaSet, assignment *wire.Assignment) {
+	group.Wanted = slices.DeleteFunc(group.Wanted, func(s *wire.Assignment) bool { return s == assignment })
+	if group.Changing = e.Version; assignment.GetSince() != e.Version { // else nobody has heard of it
+		group.Leaving = append(group.Leaving, assignment)
 	}
 }

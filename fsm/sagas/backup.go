@@ -17,7 +17,7 @@ func (s *State) HoldAll() (held []string) {
 		}
 		m := s.move(r, Terms{})
 		m.nextTurn()
-		m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.Reign = true, forever, 0, 0, 0
+		m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.LeaderTerm = true, forever, 0, 0, 0
 		m.Stuck, m.Error = true, "it was under way in the backup, and may have gone on; see what its services did, then retry or cancel it"
 		m.save()
 		held = append(held, r.name)
@@ -31,11 +31,11 @@ func (m *move) onHold() bool { return m.PauseEnds == forever }
 // resume begins an inherited saga's current step again.
 func (m *move) resume() {
 	if m.Phase == wire.SagaProgress_BACKWARD {
-		m.retreat()
+		m.compensateNext()
 		return
 	}
 	m.advance()
-	m.Reign = 0 // the old cluster's tries count as another leader's
+	m.LeaderTerm = 0 // the old cluster's tries count as another leader's
 }
 
 // untouched reports whether the current step is one on the shards that never committed here.

@@ -23,7 +23,7 @@ func TestARetriedSagaRemembersWhatTheOldClusterMayHaveCalled(t *testing.T) {
 			}
 			return result
 		}}
-		p.Apply(&wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Cluster: "old", Plan: &wire.Plan{Quota: 1 << 20}}}})
+		p.Apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: "old", Plan: &wire.Plan{Quota: 1 << 20}}}})
 		p.play(strings.Fields(test.start))
 		machine.Disown()
 		for move := range strings.SplitSeq(test.moves, ",") {

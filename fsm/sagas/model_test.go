@@ -47,7 +47,7 @@ func (w *world) try(fate string) {
 	case fate == "refused final" && !slices.ContainsFunc(w.saga().GetStart().GetPlan().GetSteps()[:step-1], (*wire.SagaPlan_Step).GetPivot):
 		w.barred[step] = true // only then does a service stand by its refusal; behind the pivot it has to give in
 	}
-	w.play(strings.Fields(strings.Replace(fate, "lost", "reign", 1)))
+	w.play(strings.Fields(strings.Replace(fate, "lost", "elect", 1)))
 }
 
 func newWorld(t *testing.T) *world {

@@ -21,7 +21,7 @@ const (
 
 // Reader is the sagas as a node reads them, at whichever feature level. [State] documents the methods.
 type Reader interface {
-	Reign() uint64
+	LeaderTerm() uint64
 	Turns() uint64
 	Awaits(turn uint64) bool
 	Get(name string) *wire.Saga
@@ -45,8 +45,8 @@ func RetryOf(start *wire.SagaStart, p *wire.SagaProgress) *wire.SagaPlan_Retry {
 	return cmp.Or(start.GetPlan().GetSteps()[p.GetStep()].GetRetry(), start.GetPlan().GetRetry())
 }
 
-// Reign is the number of the runner that last took over.
-func (s *State) Reign() uint64 { return s.reign }
+// LeaderTerm is the number of the runner that last took over.
+func (s *State) LeaderTerm() uint64 { return s.leaderTerm }
 
 // Turns is the number of the latest turn.
 func (s *State) Turns() uint64 { return s.turns }
@@ -219,7 +219,7 @@ func Describe(saga *wire.Saga, now time.Duration) *api.Saga {
 	return description
 }
 
-// Reversible reports whether a time-out would turn a saga back.
+// Reversible reports whether a time-out would make a saga compensate.
 func Reversible(saga *wire.Saga) bool {
 	return (&move{SagaProgress: saga.GetProgress(), start: saga.GetStart()}).reversible()
 }

@@ -13,7 +13,7 @@ func (m *move) hear(report *wire.SagaReport) {
 	policy, outcome, why := RetryOf(m.start, m.SagaProgress), report.GetOutcome(), report.GetError()
 	refused := outcome == wire.SagaReport_REFUSED && m.refusable()
 	// After a change of leader, the last one may have sent this same try.
-	if (report.GetInert() || outcome == wire.SagaReport_REFUSED) && m.Reign == m.state.reign {
+	if (report.GetInert() || outcome == wire.SagaReport_REFUSED) && m.LeaderTerm == m.state.leaderTerm {
 		m.InertTries++
 	}
 	if refused && !report.GetFinal() && m.mayStand() {
@@ -36,9 +36,9 @@ func (m *move) hear(report *wire.SagaReport) {
 		m.pause(retry.Working(m.SagaProgress, policy, m.Now, Ended(m.SagaProgress) || m.reversible()), report)
 	case refused:
 		// An earlier try, or another leader's, may still be on its way.
-		m.turnBack(why, m.mark().GetTries() > 1 || m.Reign != m.state.reign)
+		m.compensate(why, m.mark().GetTries() > 1 || m.LeaderTerm != m.state.leaderTerm)
 	case m.Failures+1 == policy.GetTries() && m.reversible():
-		m.turnBack(fmt.Sprintf("given up at try %d: %s", policy.GetTries(), why), true)
+		m.compensate(fmt.Sprintf("given up at try %d: %s", policy.GetTries(), why), true)
 	default:
 		m.pause(retry.Failed(m.SagaProgress, policy, why), report)
 	}

@@ -123,8 +123,8 @@ func (p *player) play(words []string) (remark string) {
 		p.apply(&wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: attempt}}})
 	case "verdict":
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{Verdict: &wire.SagaVerdict{Name: "s", Confirm: argument[0] == "confirm"}}})
-	case "reign":
-		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Reign{Reign: p.serial}})
+	case "elect":
+		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: p.serial}})
 	case "wait":
 		for seconds, _ := strconv.Atoi(argument[0]); seconds > 0; seconds-- {
 			p.apply(&wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(p.Machine.Now() + time.Second)}}})
@@ -133,7 +133,7 @@ func (p *player) play(words []string) (remark string) {
 		attempt.High = p.serial
 		return "the attempt is " + p.apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: attempt, Close: true,
 			Request: &wire.Request{Id: attempt}, Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE, Result: value},
-		}}}).GetRuling().GetAttempts()[0].GetState().String()
+		}}}).GetCoordinator().GetAttempts()[0].GetState().String()
 	case "retry", "cancel", "signal", "resolve":
 		nonce, _ := strconv.ParseUint(argument[0], 10, 64)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: &api.SteerSagaRequest{Name: "s", Nonce: cmp.Or(nonce, p.serial),

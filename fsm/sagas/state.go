@@ -67,9 +67,9 @@ func noRoom(what, value string) string {
 
 // State is all sagas. Its readers may run together, but not beside a change or Snapshot.
 type State struct {
-	turns uint64
-	reign uint64
-	bytes int64
+	turns      uint64
+	leaderTerm uint64
+	bytes      int64
 
 	byName *btree.Map[string, *record]
 	byTurn *btree.Map[uint64, *record]
@@ -122,8 +122,8 @@ func (s *State) Apply(command *wire.SagaCommand, terms Terms) (*wire.SagaAnswer,
 		s.Report(kind.Report, terms)
 	case *wire.SagaCommand_Steer:
 		return s.steer(kind.Steer, terms)
-	case *wire.SagaCommand_Reign:
-		s.reign = kind.Reign
+	case *wire.SagaCommand_LeaderTerm:
+		s.leaderTerm = kind.LeaderTerm
 	default:
 		return nil, fmt.Errorf("the saga command %T is %w", kind, fsm.ErrUnreadable)
 	}

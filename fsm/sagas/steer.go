@@ -80,7 +80,7 @@ func (m *move) cancel() (objection string) {
 		return "has completed"
 	case m.Phase != wire.SagaProgress_FORWARD:
 	case m.reversible():
-		m.turnBack("it was cancelled", true)
+		m.compensate("it was cancelled", true)
 	case m.Inherited:
 		return "may have passed its pivot after the backup, and only goes forward"
 	case m.pastPivot():
@@ -138,7 +138,7 @@ func ResolveObjection(saga *wire.Saga, request *api.SteerSagaRequest) string {
 	case request.GetStep() != "" && request.GetStep() != m.step().GetName():
 		return fmt.Sprintf("is at the step %q, not %q", m.step().GetName(), request.GetStep())
 	case m.Phase == wire.SagaProgress_BACKWARD && !request.GetCompensation():
-		return fmt.Sprintf("has turned back, and is at the compensation of %q, not its action", m.step().GetName())
+		return fmt.Sprintf("is compensating, and is at the compensation of %q, not its action", m.step().GetName())
 	case m.Phase != wire.SagaProgress_BACKWARD && request.GetCompensation():
 		return fmt.Sprintf("is at the action of %q, not its compensation", m.step().GetName())
 	default:
@@ -157,7 +157,7 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return "has passed its pivot, and only goes forward"
 	case request.GetFailed():
 		m.FailedBy = request.GetNonce()
-		m.turnBack("an operator resolved it as failed", true)
+		m.compensate("an operator resolved it as failed", true)
 	default:
 		m.mark().Resolved = request.GetNonce()
 		m.succeed(request.GetResult())

@@ -153,7 +153,7 @@ func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
 	})
 }
 
-func TestOldVersionsStayStaleAfterTheirGravesAreGone(t *testing.T) {
+func TestOldVersionsStayStaleAfterTheirTombstonesAreGone(t *testing.T) {
 	s := newStore()
 	churn := func(key string) {
 		s.commit([]*wire.Item{{Key: key}})
@@ -164,7 +164,7 @@ func TestOldVersionsStayStaleAfterTheirGravesAreGone(t *testing.T) {
 	}
 	before := s.version
 	churn("k")
-	for i := 0; s.graveFloor == 0; i++ {
+	for i := 0; s.tombstoneFloor == 0; i++ {
 		churn(fmt.Sprint(strings.Repeat("x", 4000), i))
 	}
 	recent := s.version
@@ -174,7 +174,7 @@ func TestOldVersionsStayStaleAfterTheirGravesAreGone(t *testing.T) {
 			t.Errorf("%v: the old version gives %v, and the recent one %v", kind, check(kind, before), check(kind, recent))
 		}
 	}
-	if s.graveBytes > maxGraveBytes {
-		t.Errorf("the graves take %d bytes", s.graveBytes)
+	if s.tombstoneBytes > maxTombstoneBytes {
+		t.Errorf("the tombstones take %d bytes", s.tombstoneBytes)
 	}
 }

@@ -92,7 +92,7 @@ func TestScenarios(t *testing.T) {
 			case "time":
 				now = integer(words[1]) * int64(time.Second)
 			case "quota":
-				apply(&wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Plan: &wire.Plan{Quota: integer(words[1])}}}})
+				apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: integer(words[1])}}}})
 			case "survey":
 				return fmt.Sprintf("%d prepared, %d bytes", len(twin.Machine.Survey().GetPrepared()), twin.Machine.Survey().GetUsed())
 			default:

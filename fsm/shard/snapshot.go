@@ -12,8 +12,8 @@ import (
 // Snapshot implements fsm.Machine.
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	header := &wire.ShardChunk_Header{
-		Now: int64(s.now), Quota: s.quota, Version: s.data.version, GraveFloor: s.data.graveFloor, LastEvent: s.outbox.last, Level: s.level}
-	items, graves := s.data.items.Copy(), s.data.graves.Copy()
+		Now: int64(s.now), Quota: s.quota, Version: s.data.version, TombstoneFloor: s.data.tombstoneFloor, LastEvent: s.outbox.last, Level: s.level}
+	items, tombstones := s.data.items.Copy(), s.data.tombstones.Copy()
 	branches, finished, requests := s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
 
 	allItems := func(yield func(*wire.Item) bool) {
@@ -22,7 +22,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 			more = yield(&wire.Item{Key: key, Value: it.value, Version: it.version})
 			return more
 		})
-		graves.Scan(func(key string, version uint64) bool {
+		tombstones.Scan(func(key string, version uint64) bool {
 			return more && yield(&wire.Item{Key: key, Missing: true, Version: version})
 		})
 	}
@@ -78,7 +78,7 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 func (s *State) restore(chunk *wire.ShardChunk) error {
 	if header := chunk.GetHeader(); header != nil {
 		s.now, s.quota = time.Duration(header.GetNow()), header.GetQuota()
-		s.data.version, s.data.graveFloor = header.GetVersion(), header.GetGraveFloor()
+		s.data.version, s.data.tombstoneFloor = header.GetVersion(), header.GetTombstoneFloor()
 		s.outbox.last = header.GetLastEvent()
 		if err := s.raise(header.GetLevel()); err != nil {
 			return err
@@ -90,7 +90,7 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 	for _, it := range chunk.GetItems() {
 		s.data.exhume(it.GetKey())
 		if it.GetMissing() {
-			s.data.bury(grave{it.GetVersion(), it.GetKey()})
+			s.data.bury(tombstone{it.GetVersion(), it.GetKey()})
 		} else {
 			s.data.set(it.GetKey(), item{it.GetValue(), it.GetVersion()})
 		}

@@ -46,7 +46,7 @@ type branch struct {
 	events []*api.Event
 }
 
-// New returns a shard that waits for its charter.
+// New returns a shard that waits for its cluster configuration.
 func New() *State {
 	return &State{
 		data:     newStore(),
@@ -66,9 +66,9 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		s.requests.Expire(now)
 	}
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Found:
-		s.quota = kind.Found.GetPlan().GetQuota()
-		return &wire.Result{}, s.raise(kind.Found.GetPlan().GetFeatures())
+	case *wire.Command_Bootstrap:
+		s.quota = kind.Bootstrap.GetPlan().GetQuota()
+		return &wire.Result{}, s.raise(kind.Bootstrap.GetPlan().GetFeatures())
 	case *wire.Command_Raise:
 		return &wire.Result{}, s.raise(kind.Raise.GetLevel())
 	case *wire.Command_Prepare:

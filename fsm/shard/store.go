@@ -13,12 +13,12 @@ const (
 	itemOverhead = 96
 	// maxGraveBytes keeps the last 30,000 or so deletions of short keys. A
 	// version older than all of them is taken for stale, which is safe.
-	maxGraveBytes = 4 << 20
+	maxTombstoneBytes = 4 << 20
 )
 
 // store holds the committed keys, and knows when each last changed.
 //
-// A version counts the shard's commits. A deleted key leaves a grave with the
+// A version counts the shard's commits. A deleted key leaves a tombstone with the
 // version of its deletion, so that a key that was missing, written and deleted
 // again does not look unchanged.
 type store struct {
@@ -26,10 +26,10 @@ type store struct {
 	items   *btree.Map[string, item]
 	bytes   int64
 
-	graves     *btree.Map[string, uint64]
-	graveOrder *btree.BTreeG[grave]
-	graveBytes int64
-	graveFloor uint64 // the newest deletion whose grave is gone
+	tombstones     *btree.Map[string, uint64]
+	tombstoneOrder *btree.BTreeG[tombstone]
+	tombstoneBytes int64
+	tombstoneFloor uint64 // the newest deletion whose tombstone is gone
 }
 
 type item struct {
@@ -37,18 +37,18 @@ type item struct {
 	version uint64
 }
 
-type grave struct {
+type tombstone struct {
 	version uint64
 	key     string
 }
 
 func newStore() store {
-	older := func(a, b grave) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
+	older := func(a, b tombstone) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
 	return store{
-		version:    1,
-		items:      btree.NewMap[string, item](0),
-		graves:     btree.NewMap[string, uint64](0),
-		graveOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
+		version:        1,
+		items:          btree.NewMap[string, item](0),
+		tombstones:     btree.NewMap[string, uint64](0),
+		tombstoneOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
 	}
 }
 
@@ -69,10 +69,10 @@ func (s *store) commit(writes []*wire.Item) {
 			s.set(write.GetKey(), item{write.GetValue(), s.version})
 		}
 	}
-	for s.graveBytes > maxGraveBytes {
-		oldest, _ := s.graveOrder.Min()
+	for s.tombstoneBytes > maxTombstoneBytes {
+		oldest, _ := s.tombstoneOrder.Min()
 		s.exhume(oldest.key)
-		s.graveFloor = oldest.version
+		s.tombstoneFloor = oldest.version
 	}
 }
 
@@ -88,27 +88,27 @@ func (s *store) set(key string, it item) {
 func (s *store) delete(key string) {
 	if old, existed := s.items.Delete(key); existed {
 		s.bytes -= itemBytes(key, len(old.value))
-		s.bury(grave{s.version, key})
+		s.bury(tombstone{s.version, key})
 	}
 }
 
-func (s *store) bury(g grave) {
-	s.graves.Set(g.key, g.version)
-	s.graveOrder.Set(g)
-	s.graveBytes += itemBytes(g.key, 0)
+func (s *store) bury(g tombstone) {
+	s.tombstones.Set(g.key, g.version)
+	s.tombstoneOrder.Set(g)
+	s.tombstoneBytes += itemBytes(g.key, 0)
 }
 
 func (s *store) exhume(key string) {
-	if version, buried := s.graves.Delete(key); buried {
-		s.graveOrder.Delete(grave{version, key})
-		s.graveBytes -= itemBytes(key, 0)
+	if version, buried := s.tombstones.Delete(key); buried {
+		s.tombstoneOrder.Delete(tombstone{version, key})
+		s.tombstoneBytes -= itemBytes(key, 0)
 	}
 }
 
 // missingSince returns a version since which a missing key has been missing.
 func (s *store) missingSince(key string) uint64 {
-	version, _ := s.graves.Get(key)
-	return max(version, s.graveFloor)
+	version, _ := s.tombstones.Get(key)
+	return max(version, s.tombstoneFloor)
 }
 
 // span is the keys with a prefix that lie behind after and, unless through is
@@ -129,8 +129,8 @@ func (r span) reaches(key string) bool {
 
 // lastDeletion returns a version since which no key in the span was deleted.
 func (s *store) lastDeletion(r span) uint64 {
-	newest := s.graveFloor
-	s.graves.Ascend(r.start(), func(key string, version uint64) bool {
+	newest := s.tombstoneFloor
+	s.tombstones.Ascend(r.start(), func(key string, version uint64) bool {
 		if !r.reaches(key) {
 			return false
 		}

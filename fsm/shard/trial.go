@@ -34,7 +34,7 @@ func (s *store) evaluate(ops []*wire.Op) *trial {
 }
 
 // reread repeats the reads of operations that passed before. It skips the
-// checks, since old graves may have gone meanwhile.
+// checks, since old tombstones may have gone meanwhile.
 func (s *store) reread(ops []*wire.Op) *trial {
 	return s.evaluate(slices.DeleteFunc(slices.Clone(ops), isCheck))
 }
@@ -77,7 +77,7 @@ func (t *trial) run(op *wire.Op) {
 }
 
 // get reads a key as the operations so far have left it. A missing key has the
-// shard's version: that stays checkable however many graves come and go before it.
+// shard's version: that stays checkable however many tombstones come and go before it.
 func (t *trial) get(key string) *wire.Item {
 	if written := t.writes[key]; written != nil {
 		return written

@@ -3,6 +3,7 @@ package upgrade_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,6 +22,7 @@ var (
 	reservationNames = []string{"tcc/1", "tcc/2", "tcc/3"}
 	sagaNames        = []string{"a", "b", "x", "y"}
 	retry            = &wire.SagaPlan_Retry{StuckAfter: 2, Backoff: int64(time.Second), MaxBackoff: int64(2 * time.Second)}
+	reworded         = strings.NewReplacer("has turned back", "is compensating")
 )
 
 // draw makes the same command for any machine, but for the turn that a report names.
@@ -73,7 +75,7 @@ func TestReservationsGoOnThroughTheRaiseAsTheyWould(t *testing.T) {
 				raised.Apply(&wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: fsm.Level2, RosterVersion: members.GetVersion()}}})
 			}
 			want, got := old.Apply(draw(seed, step, old.Machine)).GetSaga(), raised.Apply(draw(seed, step, raised.Machine)).GetSaga()
-			if got.GetReason() != want.GetReason() || got.GetSaga().GetState() != want.GetSaga().GetState() {
+			if reworded.Replace(got.GetReason()) != reworded.Replace(want.GetReason()) || got.GetSaga().GetState() != want.GetSaga().GetState() {
 				t.Fatalf("seed %d, step %d: the answer is %v, want %v", seed, step, got, want)
 			}
 			expectAlike(t, fmt.Sprintf("seed %d, step %d", seed, step), raised.Machine, old.Machine)

@@ -19,7 +19,7 @@ import (
 // Coordinator runs the machine of the level that its log has reached.
 type Coordinator struct{ coordinator.Machine }
 
-// NewCoordinator returns a coordinator that waits for its charter.
+// NewCoordinator returns a coordinator that waits for its cluster configuration.
 func NewCoordinator() coordinator.Machine { return &Coordinator{level1.New()} }
 
 // Apply implements fsm.Machine.
@@ -30,7 +30,7 @@ func (c *Coordinator) Apply(command *wire.Command) (*wire.Result, error) {
 			return &wire.Result{}, nil
 		}
 	}
-	if max(command.GetRaise().GetLevel(), command.GetFound().GetPlan().GetFeatures()) > fsm.Level1 {
+	if max(command.GetRaise().GetLevel(), command.GetBootstrap().GetPlan().GetFeatures()) > fsm.Level1 {
 		if old, due := c.Machine.(*level1.State); due {
 			c.Machine = coordinator.New()
 			if err := c.Machine.Restore(old.Snapshot()); err != nil {

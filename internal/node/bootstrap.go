@@ -25,9 +25,9 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// A cluster is founded in two steps. A node that has heard every listed peer
-// writes down a charter of their directories' ids, once and for good. It becomes
-// a member when every peer has written down that same charter. So no directory
+// A cluster is bootstrapped in two steps. A node that has heard every listed peer
+// writes down a cluster configuration of their directories' ids, once and for good. It becomes
+// a member when every peer has written down that same cluster configuration. So no directory
 // takes part in two clusters, and one that was emptied takes part in none.
 
 const (
@@ -45,7 +45,7 @@ type bootstrap struct {
 	listed []string // the names in --peers, sorted
 	peers  map[string]*grpc.ClientConn
 	logger *slog.Logger
-	// The listed nodes may be no fit set of founders, and yet do to find a cluster by.
+	// The listed nodes may be no fit set of initial members, and yet do to find a cluster by.
 	plan       *wire.Plan
 	planErr    error
 	unanswered int
@@ -61,8 +61,8 @@ func newBootstrap(config Config, b *dialer, logger *slog.Logger) (_ *bootstrap, 
 	f := &bootstrap{dir: b.dir, dialer: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger, began: time.Now(),
 		wait: max(config.ElectionTimeout, DefaultElectionTimeout) * 5 / 4}
 	switch identity := f.dir.identity.Load(); {
-	case identity.GetFounded():
-		if err := cmp.Or(standing(identity.GetRoster(), identity, f.dir.path), f.shape.fit(identity.GetCharter().GetPlan())); err != nil {
+	case identity.GetBootstrapped():
+		if err := cmp.Or(standing(identity.GetRoster(), identity, f.dir.path), f.shape.fit(identity.GetClusterConfig().GetPlan())); err != nil {
 			return nil, err
 		}
 		self := roster.Member(identity.GetRoster(), config.ID)
@@ -117,7 +117,7 @@ func (f *bootstrap) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 // join returns once the directory is a member's.
 func (f *bootstrap) join(ctx context.Context) error {
 	reported := ""
-	for first := true; !f.dir.identity.Load().GetFounded(); first = false {
+	for first := true; !f.dir.identity.Load().GetBootstrapped(); first = false {
 		all, errs := f.meet(ctx)
 		// Of two nodes that disagree, the one that came later gives way.
 		awaited := f.disagreement(all)
@@ -135,7 +135,7 @@ func (f *bootstrap) join(ctx context.Context) error {
 		}
 		if awaited.Error() != reported && time.Since(f.began) > bootstrapQuiet {
 			reported = awaited.Error()
-			f.logger.Warn("waiting to found the cluster, or to join it", "because", reported)
+			f.logger.Warn("waiting to bootstrap the cluster, or to join it", "because", reported)
 		}
 		if !pace.Pause(ctx, bootstrapPoll) {
 			return ctx.Err()
@@ -146,11 +146,11 @@ func (f *bootstrap) join(ctx context.Context) error {
 
 // members returns those who belong to a cluster already.
 func members(all []*wire.Introduction) []*wire.Introduction {
-	return slices.DeleteFunc(slices.Clone(all), func(each *wire.Introduction) bool { return !each.GetIdentity().GetFounded() })
+	return slices.DeleteFunc(slices.Clone(all), func(each *wire.Introduction) bool { return !each.GetIdentity().GetBootstrapped() })
 }
 
 func (f *bootstrap) disagreement(all []*wire.Introduction) error {
-	founding := f.plan != nil && len(members(all)) == 0
+	bootstrapping := f.plan != nil && len(members(all)) == 0
 	for i, node := range f.listed {
 		if all[i] == nil {
 			continue
@@ -158,27 +158,27 @@ func (f *bootstrap) disagreement(all []*wire.Introduction) error {
 		if name := all[i].GetIdentity().GetNode(); name != node {
 			return fmt.Errorf("--peers puts %s at %s, but the node there is %q", node, f.dialer.address(node), name)
 		}
-		if !founding || all[i].GetPlan() == nil || proto.Equal(all[i].GetPlan(), f.plan) {
+		if !bootstrapping || all[i].GetPlan() == nil || proto.Equal(all[i].GetPlan(), f.plan) {
 			continue
 		}
 		if flag, ours, theirs := difference(f.plan, all[i].GetPlan()); flag != "" {
-			return fmt.Errorf("%s is %s here and %s on %s; all founders need the same", flag, ours, theirs, node)
+			return fmt.Errorf("%s is %s here and %s on %s; all initial members need the same", flag, ours, theirs, node)
 		}
-		return fmt.Errorf("%s plans another cluster than this node; all founders need the same version and settings", node)
+		return fmt.Errorf("%s plans another cluster than this node; all initial members need the same version and settings", node)
 	}
 	return nil
 }
 
-// noteCall keeps emptied nodes, whose --peers lists only such, from founding a second cluster in the place of theirs.
+// noteCall keeps emptied nodes, whose --peers lists only such, from bootstrapping a second cluster in the place of theirs.
 func (f *bootstrap) noteCall(addressee string) {
 	me := f.dir.identity.Load()
 	cluster, node, _ := strings.Cut(addressee, "/")
-	if node != me.GetNode() || !xa.ValidCluster(cluster) || cluster == me.GetCharter().GetCluster() {
+	if node != me.GetNode() || !xa.ValidCluster(cluster) || cluster == me.GetClusterConfig().GetCluster() {
 		return
 	}
-	if f.calledBy.Swap(&cluster) == nil && me.GetFounded() {
+	if f.calledBy.Swap(&cluster) == nil && me.GetBootstrapped() {
 		f.logger.Error("another cluster takes this node for its member; clients that know both would get answers from either",
-			"cluster", me.GetCharter().GetCluster(), "other", cluster)
+			"cluster", me.GetClusterConfig().GetCluster(), "other", cluster)
 	}
 }
 
@@ -194,15 +194,15 @@ func hint(err error) string {
 	return ""
 }
 
-var errNotAllAgreed = errors.New("not every peer has agreed to the charter yet")
+var errNotAllAgreed = errors.New("not every peer has agreed to the cluster configuration yet")
 
-// step moves the founding on if it can, and otherwise says what it waits for.
+// step moves the bootstrap on if it can, and otherwise says what it waits for.
 func (f *bootstrap) step(ctx context.Context, all []*wire.Introduction, errs []error) (awaited, err error) {
-	if founded := members(all); len(founded) > 0 {
-		return f.follow(ctx, founded[f.unanswered%len(founded)].GetIdentity())
+	if bootstrapped := members(all); len(bootstrapped) > 0 {
+		return f.follow(ctx, bootstrapped[f.unanswered%len(bootstrapped)].GetIdentity())
 	}
 	if f.planErr != nil {
-		return nil, fmt.Errorf("no listed peer answers as a cluster's member%s, and they cannot found one: %w", hint(errors.Join(errs...)), f.planErr)
+		return nil, fmt.Errorf("no listed peer answers as a cluster's member%s, and they cannot bootstrap one: %w", hint(errors.Join(errs...)), f.planErr)
 	}
 	me := f.dir.identity.Load()
 	var silent, directories []string
@@ -215,27 +215,27 @@ func (f *bootstrap) step(ctx context.Context, all []*wire.Introduction, errs []e
 		return fmt.Errorf("no answer from %s", list(silent)), nil
 	}
 	id := sha256.Sum256([]byte(strings.Join(directories, "\n")))
-	charter := &wire.Charter{Cluster: hex.EncodeToString(id[:8]), Plan: f.plan, Directories: directories}
+	clusterConfig := &wire.ClusterConfig{Cluster: hex.EncodeToString(id[:8]), Plan: f.plan, Directories: directories}
 	agreed := 0
 	for _, each := range all {
-		if theirs := each.GetIdentity().GetCharter(); proto.Equal(theirs, charter) {
+		if theirs := each.GetIdentity().GetClusterConfig(); proto.Equal(theirs, clusterConfig) {
 			agreed++
 		} else if theirs != nil {
-			return nil, fmt.Errorf("a data directory or a setting changed while the cluster was being founded, "+
+			return nil, fmt.Errorf("a data directory or a setting changed while the cluster was being bootstrapped, "+
 				"and %s has agreed to the earlier one; nothing is stored yet, so empty every node's directory and start again",
 				each.GetIdentity().GetNode())
 		}
 	}
 	switch calledBy := f.calledBy.Load(); {
-	case me.GetCharter() == nil && calledBy != nil:
-		return nil, fmt.Errorf("the running cluster %s has a member %s at this address, so this node founds no other. "+
-			"To replace that member, add one of the others to --peers. To found a new cluster, stop the old one's nodes first", *calledBy, me.GetNode())
+	case me.GetClusterConfig() == nil && calledBy != nil:
+		return nil, fmt.Errorf("the running cluster %s has a member %s at this address, so this node bootstraps no other. "+
+			"To replace that member, add one of the others to --peers. To bootstrap a new cluster, stop the old one's nodes first", *calledBy, me.GetNode())
 	case time.Since(f.began) < f.wait:
 		return errors.New("it listens whether a running cluster calls"), nil
 	case agreed == len(all):
-		return nil, f.dir.found(charter)
-	case me.GetCharter() == nil:
-		return nil, f.dir.agree(charter)
+		return nil, f.dir.bootstrap(clusterConfig)
+	case me.GetClusterConfig() == nil:
+		return nil, f.dir.agree(clusterConfig)
 	default:
 		return errNotAllAgreed, nil
 	}
@@ -252,11 +252,11 @@ func (f *bootstrap) verify(m *member) error {
 		for i, each := range all {
 			identity, listed := each.GetIdentity(), f.listed[i]
 			m.hear(identity)
-			cluster := identity.GetCharter().GetCluster()
+			cluster := identity.GetClusterConfig().GetCluster()
 			switch {
-			case identity.GetFounded() && cluster == m.cluster && identity.GetNode() != listed:
+			case identity.GetBootstrapped() && cluster == m.cluster && identity.GetNode() != listed:
 				return fmt.Errorf("--peers puts %s at %s, but the node there is %s", listed, f.dialer.address(listed), identity.GetNode())
-			case identity.GetFounded():
+			case identity.GetBootstrapped():
 				clusters[cluster]++
 			case roster.Member(m.router.Roster(), listed) == nil:
 				unknown++ // it has been removed, or is yet to be added

@@ -29,7 +29,7 @@ const (
 	identityFile = "identity.json"
 	lockFile     = "lock"
 	groupsDir    = "groups"
-	// seedFile is a backup, from its restore until the founding.
+	// seedFile is a backup, from its restore until the bootstrap.
 	seedFile = "backup"
 )
 
@@ -84,7 +84,7 @@ func (d *dataDir) load(node string) error {
 			d.path, identity.GetFormat(), fsm.Features)
 	case err != nil:
 		return fmt.Errorf("%s is %w: %w", path, replica.ErrDamaged, err)
-	case identity.GetDirectory() == "" || identity.GetFounded() && !wellFormed(&identity):
+	case identity.GetDirectory() == "" || identity.GetBootstrapped() && !wellFormed(&identity):
 		return fmt.Errorf("%s is %w: fields are missing", path, replica.ErrDamaged)
 	case identity.GetNode() != node:
 		return fmt.Errorf("the data directory %s belongs to node %s, not to %s", d.path, identity.GetNode(), node)
@@ -94,7 +94,7 @@ func (d *dataDir) load(node string) error {
 }
 
 func wellFormed(identity *wire.Identity) bool {
-	shards := len(identity.GetCharter().GetPlan().GetShards())
+	shards := len(identity.GetClusterConfig().GetPlan().GetShards())
 	return shards > 0 && len(identity.GetRoster().GetGroups()) == 1+shards
 }
 
@@ -109,8 +109,8 @@ func (d *dataDir) update(change func(*wire.Identity)) error {
 
 func (d *dataDir) save(identity *wire.Identity) error {
 	// The format follows the feature level, so that an older release opens the directory for just as long as it can.
-	identity.Format = max(roster.Level(identity.GetRoster()), identity.GetCharter().GetPlan().GetFeatures(), identity.GetRestored().GetFeatures())
-	data, err := protojson.MarshalOptions{Multiline: true, UseProtoNames: true}.Marshal(identity)
+	identity.Format = max(roster.Level(identity.GetRoster()), identity.GetClusterConfig().GetPlan().GetFeatures(), identity.GetRestored().GetFeatures())
+	data, err := protojson.MarshalOptions{Multiline: true}.Marshal(identity)
 	if err != nil {
 		return err
 	}
@@ -137,51 +137,51 @@ func replaceFile(path string, content io.Reader) error {
 	return errors.Join(replica.SyncDir(filepath.Dir(path)), replica.SyncDir(filepath.Dir(filepath.Dir(path))))
 }
 
-// agree records the one charter that this directory will ever agree to.
-func (d *dataDir) agree(charter *wire.Charter) error {
-	return d.update(func(identity *wire.Identity) { identity.Charter = charter })
+// agree records the one cluster configuration that this directory will ever agree to.
+func (d *dataDir) agree(clusterConfig *wire.ClusterConfig) error {
+	return d.update(func(identity *wire.Identity) { identity.ClusterConfig = clusterConfig })
 }
 
-// found makes a founder's logs, and only then calls it a member.
-func (d *dataDir) found(charter *wire.Charter) error {
-	first, groups := roster.Founding(charter), map[string][]replica.Member{}
-	for _, seating := range first.GetGroups() {
-		if roster.SeatOf(seating.GetWanted(), d.identity.Load().GetDirectory()) != nil {
-			groups[seating.GetGroup()] = membership.Members(seating.GetWanted())
+// bootstrap makes an initial member's logs, and only then calls it a member.
+func (d *dataDir) bootstrap(clusterConfig *wire.ClusterConfig) error {
+	first, groups := roster.Initial(clusterConfig), map[string][]replica.Member{}
+	for _, replicaSet := range first.GetGroups() {
+		if roster.AssignmentOf(replicaSet.GetWanted(), d.identity.Load().GetDirectory()) != nil {
+			groups[replicaSet.GetGroup()] = membership.Members(replicaSet.GetWanted())
 		}
 	}
 	var seed replica.Seed
-	if charter.GetPlan().GetBackup() != "" {
-		file, err := d.openSeed(charter)
+	if clusterConfig.GetPlan().GetBackup() != "" {
+		file, err := d.openSeed(clusterConfig)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
 		seed = file.WriteSnapshot
 	}
-	if err := replica.CreateSeededDisk(d.logs(), groups, charter, seed); err != nil {
+	if err := replica.CreateSeededDisk(d.logs(), groups, clusterConfig, seed); err != nil {
 		return err
 	}
-	if err := d.admit(charter, first, slices.Collect(maps.Keys(groups))); err != nil {
+	if err := d.admit(clusterConfig, first, slices.Collect(maps.Keys(groups))); err != nil {
 		return err
 	}
 	return os.RemoveAll(d.seed())
 }
 
 // enter makes a newcomer a member. It gets its replicas as any member does.
-func (d *dataDir) enter(charter *wire.Charter, latest *wire.Roster) error {
-	if err := replica.CreateDisk(d.logs(), nil, charter); err != nil {
+func (d *dataDir) enter(clusterConfig *wire.ClusterConfig, latest *wire.Roster) error {
+	if err := replica.CreateDisk(d.logs(), nil, clusterConfig); err != nil {
 		return err
 	}
-	return d.admit(charter, latest, nil)
+	return d.admit(clusterConfig, latest, nil)
 }
 
-func (d *dataDir) admit(charter *wire.Charter, r *wire.Roster, groups []string) error {
+func (d *dataDir) admit(clusterConfig *wire.ClusterConfig, r *wire.Roster, groups []string) error {
 	if err := replica.SyncDir(d.path); err != nil {
 		return err
 	}
 	return d.update(func(identity *wire.Identity) {
-		identity.Charter, identity.Founded, identity.Roster, identity.Restored = charter, true, r, nil
+		identity.ClusterConfig, identity.Bootstrapped, identity.Roster, identity.Restored = clusterConfig, true, r, nil
 		for _, group := range groups {
 			hold(identity, group, 0)
 		}
@@ -189,12 +189,12 @@ func (d *dataDir) admit(charter *wire.Charter, r *wire.Roster, groups []string) 
 }
 
 func hold(identity *wire.Identity, group string, since uint64) {
-	if identity.Seats == nil {
-		identity.Seats = map[string]uint64{}
+	if identity.Assignments == nil {
+		identity.Assignments = map[string]uint64{}
 	}
-	identity.Seats[group] = since
+	identity.Assignments[group] = since
 }
 
 func heldGroups(identity *wire.Identity) []string {
-	return slices.Sorted(maps.Keys(identity.GetSeats()))
+	return slices.Sorted(maps.Keys(identity.GetAssignments()))
 }

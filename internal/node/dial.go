@@ -61,7 +61,7 @@ type addressing struct {
 }
 
 func (a addressing) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{addresseeKey: addressee(a.dir.identity.Load().GetCharter().GetCluster(), a.node)}, nil
+	return map[string]string{addresseeKey: addressee(a.dir.identity.Load().GetClusterConfig().GetCluster(), a.node)}, nil
 }
 
 func (addressing) RequireTransportSecurity() bool { return false }

@@ -15,20 +15,20 @@ import (
 // claimTimeout covers an election.
 const claimTimeout = 2 * time.Second
 
-// follow joins the cluster of a peer that is a member: as one of its founders, or on an invitation.
+// follow joins the cluster of a peer that is a member: as one of its initial members, or on an invitation.
 func (f *bootstrap) follow(ctx context.Context, member *wire.Identity) (awaited, err error) {
-	me, charter := f.dir.identity.Load(), member.GetCharter()
-	if proto.Equal(me.GetCharter(), charter) {
-		return nil, f.dir.found(charter)
+	me, clusterConfig := f.dir.identity.Load(), member.GetClusterConfig()
+	if proto.Equal(me.GetClusterConfig(), clusterConfig) {
+		return nil, f.dir.bootstrap(clusterConfig)
 	}
 	if me.GetRestored() != nil {
-		return nil, fmt.Errorf("%s was filled from a backup, to found a new cluster, but %s is running as a member of cluster %s; "+
+		return nil, fmt.Errorf("%s was filled from a backup, to bootstrap a new cluster, but %s is running as a member of cluster %s; "+
 			"stop the old nodes, and restore on each of them. To join that cluster instead, empty the directory",
-			f.dir.path, member.GetNode(), charter.GetCluster())
+			f.dir.path, member.GetNode(), clusterConfig.GetCluster())
 	}
 	latest := member.GetRoster()
 	// Settings that do not fit would stop it at its next start.
-	misfit := f.shape.fit(charter.GetPlan())
+	misfit := f.shape.fit(clusterConfig.GetPlan())
 	if misfit == nil {
 		ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 		defer cancel()
@@ -46,15 +46,15 @@ func (f *bootstrap) follow(ctx context.Context, member *wire.Identity) (awaited,
 	switch self := roster.Member(latest, me.GetNode()); {
 	case self == nil:
 		return nil, fmt.Errorf("%s belongs to cluster %s, whose nodes are %s; %s is not one of them. Check --id and --peers, or first run: decree member add %[4]s=%s",
-			member.GetNode(), charter.GetCluster(), list(memberNames(latest)), me.GetNode(), f.dialer.listed[me.GetNode()])
+			member.GetNode(), clusterConfig.GetCluster(), list(memberNames(latest)), me.GetNode(), f.dialer.listed[me.GetNode()])
 	case self.GetDirectory() == me.GetDirectory():
-		return nil, f.dir.enter(charter, latest)
+		return nil, f.dir.enter(clusterConfig, latest)
 	case misfit != nil:
 		return nil, misfit
 	default:
 		return nil, fmt.Errorf("%s has lost its data: cluster %s knows it by another directory than %s, and without its log and votes "+
 			"it must not take part. Point --data at its own directory if that still exists (not at an older copy). "+
-			"If not, run this, and start it again: decree member replace %[1]s", me.GetNode(), charter.GetCluster(), f.dir.path)
+			"If not, run this, and start it again: decree member replace %[1]s", me.GetNode(), clusterConfig.GetCluster(), f.dir.path)
 	}
 }
 

@@ -25,7 +25,7 @@ import (
 	"github.com/decree/decree/rm/postgres"
 )
 
-// member is a node of a founded cluster: its replicas, and its way to the others.
+// member is a node of a bootstrapped cluster: its replicas, and its way to the others.
 type member struct {
 	node, cluster string
 	router        *route.Router
@@ -57,9 +57,9 @@ type member struct {
 
 func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*member, error) {
 	identity := n.dir.identity.Load()
-	charter := identity.GetCharter()
+	clusterConfig := identity.GetClusterConfig()
 	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, resources: route.Local{},
-		node: n.config.ID, cluster: charter.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
+		node: n.config.ID, cluster: clusterConfig.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	var err error
@@ -68,9 +68,9 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.dialer.dial, m.disk)
-	m.router = route.New(charter.GetPlan(), nil, route.NewClock(rand.Uint64))
-	m.store, m.catalog = kv.NewStore(charter.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
-	m.service = service.New(m.life, service.Config{Node: m.node, Charter: charter, Router: m.router, Store: m.store, Catalog: m.catalog,
+	m.router = route.New(clusterConfig.GetPlan(), nil, route.NewClock(rand.Uint64))
+	m.store, m.catalog = kv.NewStore(clusterConfig.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
+	m.service = service.New(m.life, service.Config{Node: m.node, ClusterConfig: clusterConfig, Router: m.router, Store: m.store, Catalog: m.catalog,
 		Caller: caller, Describe: m.describe})
 	n.closers = append(n.closers, m)
 	if err := m.adopt(identity.GetRoster()); err != nil {

@@ -67,7 +67,7 @@ type node struct {
 	dir     *dataDir
 	dialer  *dialer
 	server  *server.Server
-	member  atomic.Pointer[member] // nil until the cluster is founded
+	member  atomic.Pointer[member] // nil until the cluster is bootstrapped
 }
 
 type ports struct{ peers, grpc, http net.Listener }

@@ -27,7 +27,7 @@ type Restored struct {
 	Resources []*wire.Binding
 }
 
-// Restore fills an unused data directory from a backup. Nodes so filled found a new cluster when they are started.
+// Restore fills an unused data directory from a backup. Nodes so filled bootstrap a new cluster when they are started.
 func Restore(config Config, from string) (_ *Restored, err error) {
 	addresses, err := config.addresses()
 	if err != nil {
@@ -38,7 +38,7 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 		return nil, fmt.Errorf("the backup %s: %w", from, err)
 	}
 	defer file.Close()
-	old := proto.CloneOf(file.GetCharter().GetPlan())
+	old := proto.CloneOf(file.GetClusterConfig().GetPlan())
 	old.Backup = file.Checksum
 	plan, err := config.Shape.Plan(slices.Sorted(maps.Keys(addresses)), old)
 	if err != nil {
@@ -53,7 +53,7 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
-	if dir.identity.Load().GetCharter() != nil {
+	if dir.identity.Load().GetClusterConfig() != nil {
 		return nil, fmt.Errorf("the data directory %s belongs to a cluster; restore into an empty one", dir.path)
 	}
 	if err := copyFile(from, dir.seed()); err != nil {
@@ -66,7 +66,7 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 func inspect(file *backup.File) (*Restored, error) {
 	restored := &Restored{BackupHeader: file.BackupHeader, Checksum: file.Checksum}
 	coordinator := coordinator.New()
-	for _, group := range backup.Groups(file.GetCharter()) {
+	for _, group := range backup.Groups(file.GetClusterConfig()) {
 		var machine replica.Machine = replica.NewState(shard.New())
 		if group == route.Coordinator {
 			machine = replica.NewState(coordinator)
@@ -90,10 +90,10 @@ func copyFile(from, to string) error {
 	return replaceFile(to, source)
 }
 
-// openSeed returns the backup that a charter starts from.
-func (d *dataDir) openSeed(charter *wire.Charter) (*backup.File, error) {
+// openSeed returns the backup that a cluster configuration starts from.
+func (d *dataDir) openSeed(clusterConfig *wire.ClusterConfig) (*backup.File, error) {
 	file, err := backup.Open(d.seed())
-	if err == nil && file.Checksum != charter.GetPlan().GetBackup() {
+	if err == nil && file.Checksum != clusterConfig.GetPlan().GetBackup() {
 		err = errors.Join(errors.New("it is another than was restored"), file.Close())
 	}
 	if err != nil {

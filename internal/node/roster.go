@@ -78,7 +78,7 @@ func (m *member) followPeer(ctx context.Context, conn *grpc.ClientConn) {
 
 // hear takes another node's roster, if that is of this cluster.
 func (m *member) hear(other *wire.Identity) {
-	if other.GetFounded() && other.GetCharter().GetCluster() == m.cluster && wellFormed(other) {
+	if other.GetBootstrapped() && other.GetClusterConfig().GetCluster() == m.cluster && wellFormed(other) {
 		m.learn(other.GetRoster())
 	}
 }
@@ -122,8 +122,8 @@ func (m *member) adopt(latest *wire.Roster) error {
 	if err := m.connect(latest); err != nil {
 		return err
 	}
-	for _, seating := range latest.GetGroups() {
-		if err := m.host(seating.GetGroup(), roster.SeatOf(roster.Seats(seating), m.dir.identity.Load().GetDirectory())); err != nil {
+	for _, replicaSet := range latest.GetGroups() {
+		if err := m.host(replicaSet.GetGroup(), roster.AssignmentOf(roster.Assignments(replicaSet), m.dir.identity.Load().GetDirectory())); err != nil {
 			return err
 		}
 	}
@@ -165,29 +165,29 @@ func (m *member) connect(latest *wire.Roster) error {
 	return nil
 }
 
-// host runs a group's replica for a seat, or none if that is nil.
-func (m *member) host(group string, seat *wire.Seat) error {
-	since, held := m.dir.identity.Load().GetSeats()[group]
-	if held && (seat == nil || seat.GetSince() != since) {
+// host runs a group's replica for an assignment, or none if that is nil.
+func (m *member) host(group string, assignment *wire.Assignment) error {
+	since, held := m.dir.identity.Load().GetAssignments()[group]
+	if held && (assignment == nil || assignment.GetSince() != since) {
 		if err := m.giveUp(group); err != nil {
 			return err
 		}
 		held = false
 	}
-	if seat == nil || (*m.hosted.Load())[group] != nil {
+	if assignment == nil || (*m.hosted.Load())[group] != nil {
 		return nil
 	}
 	if !held {
-		// Once the seat is written down, its log must never be made anew.
+		// Once the assignment is written down, its log must never be made anew.
 		if err := m.disk.Add(group); err != nil {
 			return err
 		}
-		if err := m.dir.update(func(identity *wire.Identity) { hold(identity, group, seat.GetSince()) }); err != nil {
+		if err := m.dir.update(func(identity *wire.Identity) { hold(identity, group, assignment.GetSince()) }); err != nil {
 			return err
 		}
 		m.logger.Info("taking a replica", "group", group)
 	}
-	h, err := m.open(group, seat.GetSince())
+	h, err := m.open(group, assignment.GetSince())
 	if err == nil {
 		all := maps.Clone(*m.hosted.Load())
 		all[group] = h
@@ -207,6 +207,6 @@ func (m *member) giveUp(group string) error {
 	}
 	m.logger.Info("giving a replica up", "group", group)
 	return m.disk.Drop(group, func() error {
-		return m.dir.update(func(identity *wire.Identity) { delete(identity.Seats, group) })
+		return m.dir.update(func(identity *wire.Identity) { delete(identity.Assignments, group) })
 	})
 }

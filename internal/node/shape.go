@@ -29,7 +29,7 @@ const (
 	minQuota  = 64 << 10
 )
 
-// Shape is the settings that are fixed when a cluster is founded. A zero field
+// Shape is the settings that are fixed when a cluster is bootstrapped. A zero field
 // means the default for a new cluster, and "as founded" for an existing one.
 type Shape struct {
 	Shards           int
@@ -68,7 +68,7 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	case len(nodes) > roster.MaxMembers:
 		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
 	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
-		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the number of founders that hold shards, which is %d", replicas, len(holders))
+		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the number of initial members that hold shards, which is %d", replicas, len(holders))
 	case plan.GetQuota() < minQuota:
 		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), minQuota)
 	case time.Duration(plan.GetNameRetention()) < time.Second:
@@ -117,15 +117,15 @@ func (s Shape) like(plan *wire.Plan, nodes []string) Shape {
 	return s
 }
 
-// fit checks the given settings against a founded cluster's plan.
-func (s Shape) fit(founded *wire.Plan) error {
-	plan, err := s.like(founded, founded.GetNodes()).Plan(founded.GetNodes(), nil)
+// fit checks the given settings against a bootstrapped cluster's plan.
+func (s Shape) fit(bootstrapped *wire.Plan) error {
+	plan, err := s.like(bootstrapped, bootstrapped.GetNodes()).Plan(bootstrapped.GetNodes(), nil)
 	if err != nil {
-		return fmt.Errorf("the cluster was founded with other settings, so leave the founding ones out: %w", err)
+		return fmt.Errorf("the cluster was bootstrapped with other settings, so leave out those that are fixed at bootstrap: %w", err)
 	}
-	plan.Backup = founded.GetBackup()
-	if flag, ours, theirs := difference(plan, founded); flag != "" {
-		return fmt.Errorf("%s is %s, but the cluster was founded with %s, and that cannot change", flag, ours, theirs)
+	plan.Backup = bootstrapped.GetBackup()
+	if flag, ours, theirs := difference(plan, bootstrapped); flag != "" {
+		return fmt.Errorf("%s is %s, but the cluster was bootstrapped with %s, and that cannot change", flag, ours, theirs)
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 var guardBackoff = pace.Backoff{First: time.Second, Max: 5 * time.Minute}
 
 // admit is diagnose for a relay that is being added. If only the table's guard is missing, it tries to create that.
-func (m Means) admit(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
+func (m Dependencies) admit(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
 	findings := m.diagnose(ctx, plan, existing)
 	others := slices.DeleteFunc(slices.Clone(findings), func(f *api.Finding) bool { return f.GetCheck() == source.GuardCheck && !f.GetOk() })
 	if len(others) == len(findings) || failures(others) != "" {
@@ -33,7 +33,7 @@ func (m Means) admit(ctx context.Context, plan *wire.RelayPlan, existing []*wire
 	}
 	defer table.Close()
 	if guard(ctx, table) != nil {
-		return findings // their mend is for an account that may
+		return findings // their fix is for an account that may
 	}
 	return others
 }

@@ -49,7 +49,7 @@ func PlanOf(request *api.AddRelayRequest) (*wire.RelayPlan, error) {
 }
 
 // sources returns a relay's outboxes, which the caller closes.
-func (m Means) sources(plan *wire.RelayPlan) ([]source.Source, error) {
+func (m Dependencies) sources(plan *wire.RelayPlan) ([]source.Source, error) {
 	if plan.GetResource() == "" {
 		return source.Shards(m.Router, m.Store), nil
 	}
@@ -61,7 +61,7 @@ func (m Means) sources(plan *wire.RelayPlan) ([]source.Source, error) {
 }
 
 // diagnose checks whether this node could run a relay, beside those that exist.
-func (m Means) diagnose(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
+func (m Dependencies) diagnose(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) []*api.Finding {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	var ofTable []*api.Finding
@@ -78,7 +78,7 @@ func (m Means) diagnose(ctx context.Context, plan *wire.RelayPlan, existing []*w
 	return findings
 }
 
-func (m Means) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
+func (m Dependencies) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
 	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
 	if err != nil {
 		return []*api.Finding{database.Finding("table", false, err.Error(), "")}
@@ -88,7 +88,7 @@ func (m Means) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.F
 }
 
 // diagnoseRivals finds the relays that reach the same table under another name, or through another resource.
-func (m Means) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) (findings []*api.Finding) {
+func (m Dependencies) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, existing []*wire.RelayPlan) (findings []*api.Finding) {
 	if plan.GetResource() == "" {
 		return nil
 	}
@@ -113,7 +113,7 @@ func (m Means) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, existin
 }
 
 // place is empty for a table that cannot be reached, which its own relay reports.
-func (m Means) place(ctx context.Context, plan *wire.RelayPlan) string {
+func (m Dependencies) place(ctx context.Context, plan *wire.RelayPlan) string {
 	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
 	if err != nil {
 		return ""
@@ -123,7 +123,7 @@ func (m Means) place(ctx context.Context, plan *wire.RelayPlan) string {
 	return place
 }
 
-func (m Means) diagnoseSink(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
+func (m Dependencies) diagnoseSink(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
 	target, err := sink.Parse(plan)
 	if err != nil {
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "remove the relay, and add it again")}

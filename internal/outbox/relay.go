@@ -41,14 +41,14 @@ func (r *Runner) start(plan *wire.RelayPlan) *relay {
 	target, err := sink.Parse(plan)
 	if err == nil {
 		started.sink = target.String()
-		sources, err = r.means.sources(plan)
+		sources, err = r.with.sources(plan)
 	}
 	if started.unfit = err; err != nil {
 		logger.Warn("this node cannot run a relay", "error", err)
 	}
 	for _, from := range sources {
-		p := newPump(from, max(1, r.means.Caller.Calls()/2/len(sources)), logger,
-			func(ctx context.Context) (sink.Sink, error) { return target.Open(ctx, r.means.Caller) },
+		p := newPump(from, max(1, r.with.Caller.Calls()/2/len(sources)), logger,
+			func(ctx context.Context) (sink.Sink, error) { return target.Open(ctx, r.with.Caller) },
 			func(ctx context.Context) error { return r.confirm(ctx, plan) })
 		started.pumps = append(started.pumps, p)
 		r.workers.Go(func() { p.run(ctx) })

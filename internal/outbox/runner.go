@@ -32,8 +32,8 @@ import (
 // planPoll is how soon a runner finds a change of the relays that it did not wait for.
 const planPoll = 50 * time.Millisecond
 
-// Means is what a node reaches outboxes and sinks with.
-type Means struct {
+// Dependencies are what a node reaches outboxes and sinks with.
+type Dependencies struct {
 	Node      string
 	Router    *route.Router
 	Store     *kv.Store
@@ -49,7 +49,7 @@ type Runner struct {
 	logger *slog.Logger
 
 	started chan struct{} // closed once means is set
-	means   Means
+	with    Dependencies
 
 	adding sync.Mutex // so that each new relay is checked against the one before
 
@@ -65,8 +65,8 @@ func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logge
 }
 
 // Run takes the relays over whenever the replica leads, until the context ends.
-func (r *Runner) Run(ctx context.Context, means Means) {
-	r.means = means
+func (r *Runner) Run(ctx context.Context, with Dependencies) {
+	r.with = with
 	close(r.started)
 	replica.WhileLeading(ctx, r.log, func(term context.Context) {
 		r.mu.Lock()

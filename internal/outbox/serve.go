@@ -39,7 +39,7 @@ func (r *Runner) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 func (r *Runner) serve(ctx context.Context, call *wire.OutboxCall) (*wire.OutboxAnswer, error) {
 	if call.GetDiagnose() {
 		plans := r.plans()
-		findings := inParallel(plans, func(plan *wire.RelayPlan) []*api.Finding { return r.means.diagnose(ctx, plan, plans) })
+		findings := inParallel(plans, func(plan *wire.RelayPlan) []*api.Finding { return r.with.diagnose(ctx, plan, plans) })
 		return &wire.OutboxAnswer{Findings: slices.Concat(findings...)}, nil
 	}
 	if err := r.log.ReadBarrier(ctx); err != nil {
@@ -55,7 +55,7 @@ func (r *Runner) serve(ctx context.Context, call *wire.OutboxCall) (*wire.Outbox
 	case *wire.OutboxCall_Remove:
 		return r.change(ctx, &wire.Command{Kind: &wire.Command_RemoveRelay{RemoveRelay: kind.Remove}})
 	case *wire.OutboxCall_List:
-		return &wire.OutboxAnswer{Relays: inParallel(relays, func(each *relay) *api.Relay { return each.describe(ctx, r.means.Node) })}, nil
+		return &wire.OutboxAnswer{Relays: inParallel(relays, func(each *relay) *api.Relay { return each.describe(ctx, r.with.Node) })}, nil
 	case *wire.OutboxCall_Retry:
 		return steer(relays, kind.Retry.GetRelay(), func(each *relay) *wire.OutboxAnswer { return each.retry(kind.Retry.GetEvent()) }), nil
 	case *wire.OutboxCall_DeadLetter:
@@ -79,10 +79,10 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	r.state.View(func(s coordinator.Machine) { objection = s.RelayObjection(plan) })
 	switch {
 	case objection != "":
-	case force: // what else is wrong only stops the relay until it is mended
-		objection = failures(r.means.diagnoseRivals(ctx, plan, r.plans()))
+	case force: // what else is wrong only stops the relay until it is fixed
+		objection = failures(r.with.diagnoseRivals(ctx, plan, r.plans()))
 	default:
-		objection = failures(r.means.admit(ctx, plan, r.plans()))
+		objection = failures(r.with.admit(ctx, plan, r.plans()))
 	}
 	if objection != "" {
 		return &wire.OutboxAnswer{Objection: objection}, nil
@@ -90,19 +90,19 @@ func (r *Runner) add(ctx context.Context, plan *wire.RelayPlan, force bool) (*wi
 	return r.change(ctx, &wire.Command{Kind: &wire.Command_AddRelay{AddRelay: plan}})
 }
 
-// failures has a line for each check that failed, and then the mends alone, so that they can be pasted together.
+// failures has a line for each check that failed, and then the fixes alone, so that they can be pasted together.
 func failures(findings []*api.Finding) string {
-	var lines, mends []string
+	var lines, fixes []string
 	for _, finding := range findings {
 		if !finding.GetOk() {
 			lines = append(lines, strings.Join(strings.Fields(finding.GetDetail()), " "))
 		}
 		if !finding.GetOk() && finding.GetMend() != "" {
-			mends = append(mends, finding.GetMend())
+			fixes = append(fixes, finding.GetMend())
 		}
 	}
-	if len(mends) > 0 {
-		lines = append(append(lines, "to mend that:"), mends...)
+	if len(fixes) > 0 {
+		lines = append(append(lines, "to fix that:"), fixes...)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -110,7 +110,7 @@ func failures(findings []*api.Finding) string {
 func (r *Runner) change(ctx context.Context, command *wire.Command) (*wire.OutboxAnswer, error) {
 	result, err := r.log.Propose(ctx, command)
 	r.reconcile()
-	return &wire.OutboxAnswer{Objection: result.GetRuling().GetObjection()}, err
+	return &wire.OutboxAnswer{Objection: result.GetCoordinator().GetObjection()}, err
 }
 
 func inParallel[In, Out any](items []In, do func(In) Out) []Out {

@@ -23,8 +23,8 @@ const (
 
 // BackupHeader opens a backup. The snapshots of the coordinator and of the plan's shards follow, in that order.
 type BackupHeader struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Charter *Charter               `protobuf:"bytes,1,opt,name=charter,proto3" json:"charter,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ClusterConfig *ClusterConfig         `protobuf:"bytes,1,opt,name=cluster_config,json=clusterConfig,proto3" json:"cluster_config,omitempty"`
 	// Seconds since 1970, by the clock of the node that took it.
 	Taken         int64 `protobuf:"varint,2,opt,name=taken,proto3" json:"taken,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -61,9 +61,9 @@ func (*BackupHeader) Descriptor() ([]byte, []int) {
 	return file_internal_wire_backup_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *BackupHeader) GetCharter() *Charter {
+func (x *BackupHeader) GetClusterConfig() *ClusterConfig {
 	if x != nil {
-		return x.Charter
+		return x.ClusterConfig
 	}
 	return nil
 }
@@ -79,9 +79,9 @@ var File_internal_wire_backup_proto protoreflect.FileDescriptor
 
 const file_internal_wire_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x1ainternal/wire/backup.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\"T\n" +
-	"\fBackupHeader\x12.\n" +
-	"\acharter\x18\x01 \x01(\v2\x14.decree.wire.CharterR\acharter\x12\x14\n" +
+	"\x1ainternal/wire/backup.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\"g\n" +
+	"\fBackupHeader\x12A\n" +
+	"\x0ecluster_config\x18\x01 \x01(\v2\x1a.decree.wire.ClusterConfigR\rclusterConfig\x12\x14\n" +
 	"\x05taken\x18\x02 \x01(\x03R\x05takenB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
@@ -98,11 +98,11 @@ func file_internal_wire_backup_proto_rawDescGZIP() []byte {
 
 var file_internal_wire_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_internal_wire_backup_proto_goTypes = []any{
-	(*BackupHeader)(nil), // 0: decree.wire.BackupHeader
-	(*Charter)(nil),      // 1: decree.wire.Charter
+	(*BackupHeader)(nil),  // 0: decree.wire.BackupHeader
+	(*ClusterConfig)(nil), // 1: decree.wire.ClusterConfig
 }
 var file_internal_wire_backup_proto_depIdxs = []int32{
-	1, // 0: decree.wire.BackupHeader.charter:type_name -> decree.wire.Charter
+	1, // 0: decree.wire.BackupHeader.cluster_config:type_name -> decree.wire.ClusterConfig
 	1, // [1:1] is the sub-list for method output_type
 	1, // [1:1] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name

@@ -317,7 +317,7 @@ func (x *RequestRecord) GetDecision() *Decision {
 	return nil
 }
 
-// Plan is the shape in which a cluster is founded, on which all founders must
+// Plan is the shape in which a cluster is bootstrapped, on which all initial members must
 // agree. Where its groups run later is the Roster's to say.
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -327,13 +327,13 @@ type Plan struct {
 	Shards      []*Placement `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
 	// Bytes of state for each group.
 	Quota         int64 `protobuf:"varint,4,opt,name=quota,proto3" json:"quota,omitempty"`
-	NameRetention int64 `protobuf:"varint,5,opt,name=name_retention,json=nameRetention,proto3" json:"name_retention,omitempty"`
-	// The feature level at the founding. A Raise leaves it as it is.
+	NameRetention int64 `protobuf:"varint,5,opt,name=name_retention,proto3" json:"name_retention,omitempty"`
+	// The feature level at bootstrap. A Raise leaves it as it is.
 	Features uint32 `protobuf:"varint,6,opt,name=features,proto3" json:"features,omitempty"`
 	// How many replicas a shard should have, given enough nodes.
 	Replicas uint32 `protobuf:"varint,7,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	// The founders that may hold shards.
-	ShardNodes []string `protobuf:"bytes,8,rep,name=shard_nodes,json=shardNodes,proto3" json:"shard_nodes,omitempty"`
+	// The initial members that may hold shards.
+	ShardNodes []string `protobuf:"bytes,8,rep,name=shard_nodes,proto3" json:"shard_nodes,omitempty"`
 	// The checksum of the backup that the cluster starts from, if any.
 	Backup        string `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -438,7 +438,7 @@ type Placement struct {
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// A shard holds the slots from here up to the next shard's first.
-	FirstSlot     uint32 `protobuf:"varint,3,opt,name=first_slot,json=firstSlot,proto3" json:"first_slot,omitempty"`
+	FirstSlot     uint32 `protobuf:"varint,3,opt,name=first_slot,proto3" json:"first_slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,8 +494,8 @@ func (x *Placement) GetFirstSlot() uint32 {
 	return 0
 }
 
-// Charter is a founded cluster. It is the first command in every group's log.
-type Charter struct {
+// ClusterConfig is a bootstrapped cluster. It is the first command in every group's log.
+type ClusterConfig struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Plan    *Plan                  `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
@@ -505,20 +505,20 @@ type Charter struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Charter) Reset() {
-	*x = Charter{}
+func (x *ClusterConfig) Reset() {
+	*x = ClusterConfig{}
 	mi := &file_internal_wire_common_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Charter) String() string {
+func (x *ClusterConfig) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Charter) ProtoMessage() {}
+func (*ClusterConfig) ProtoMessage() {}
 
-func (x *Charter) ProtoReflect() protoreflect.Message {
+func (x *ClusterConfig) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_common_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -530,26 +530,26 @@ func (x *Charter) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Charter.ProtoReflect.Descriptor instead.
-func (*Charter) Descriptor() ([]byte, []int) {
+// Deprecated: Use ClusterConfig.ProtoReflect.Descriptor instead.
+func (*ClusterConfig) Descriptor() ([]byte, []int) {
 	return file_internal_wire_common_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Charter) GetCluster() string {
+func (x *ClusterConfig) GetCluster() string {
 	if x != nil {
 		return x.Cluster
 	}
 	return ""
 }
 
-func (x *Charter) GetPlan() *Plan {
+func (x *ClusterConfig) GetPlan() *Plan {
 	if x != nil {
 		return x.Plan
 	}
 	return nil
 }
 
-func (x *Charter) GetDirectories() []string {
+func (x *ClusterConfig) GetDirectories() []string {
 	if x != nil {
 		return x.Directories
 	}
@@ -578,24 +578,24 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\"m\n" +
 	"\rRequestRecord\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x121\n" +
-	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb4\x02\n" +
+	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb6\x02\n" +
 	"\x04Plan\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x128\n" +
 	"\vcoordinator\x18\x02 \x01(\v2\x16.decree.wire.PlacementR\vcoordinator\x12.\n" +
 	"\x06shards\x18\x03 \x03(\v2\x16.decree.wire.PlacementR\x06shards\x12\x14\n" +
-	"\x05quota\x18\x04 \x01(\x03R\x05quota\x12%\n" +
-	"\x0ename_retention\x18\x05 \x01(\x03R\rnameRetention\x12\x1a\n" +
+	"\x05quota\x18\x04 \x01(\x03R\x05quota\x12&\n" +
+	"\x0ename_retention\x18\x05 \x01(\x03R\x0ename_retention\x12\x1a\n" +
 	"\bfeatures\x18\x06 \x01(\rR\bfeatures\x12\x1a\n" +
-	"\breplicas\x18\a \x01(\rR\breplicas\x12\x1f\n" +
-	"\vshard_nodes\x18\b \x03(\tR\n" +
-	"shardNodes\x12\x16\n" +
-	"\x06backup\x18\t \x01(\tR\x06backup\"V\n" +
+	"\breplicas\x18\a \x01(\rR\breplicas\x12 \n" +
+	"\vshard_nodes\x18\b \x03(\tR\vshard_nodes\x12\x16\n" +
+	"\x06backup\x18\t \x01(\tR\x06backup\"W\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1e\n" +
 	"\n" +
-	"first_slot\x18\x03 \x01(\rR\tfirstSlot\"l\n" +
-	"\aCharter\x12\x18\n" +
+	"first_slot\x18\x03 \x01(\rR\n" +
+	"first_slot\"r\n" +
+	"\rClusterConfig\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12 \n" +
 	"\vdirectories\x18\x03 \x03(\tR\vdirectoriesB/Z-github.com/decree/decree/internal/wireb\x06proto3"
@@ -621,7 +621,7 @@ var file_internal_wire_common_proto_goTypes = []any{
 	(*RequestRecord)(nil), // 4: decree.wire.RequestRecord
 	(*Plan)(nil),          // 5: decree.wire.Plan
 	(*Placement)(nil),     // 6: decree.wire.Placement
-	(*Charter)(nil),       // 7: decree.wire.Charter
+	(*ClusterConfig)(nil), // 7: decree.wire.ClusterConfig
 	(api.Cause)(0),        // 8: decree.v1.Cause
 }
 var file_internal_wire_common_proto_depIdxs = []int32{
@@ -633,7 +633,7 @@ var file_internal_wire_common_proto_depIdxs = []int32{
 	3, // 5: decree.wire.RequestRecord.decision:type_name -> decree.wire.Decision
 	6, // 6: decree.wire.Plan.coordinator:type_name -> decree.wire.Placement
 	6, // 7: decree.wire.Plan.shards:type_name -> decree.wire.Placement
-	5, // 8: decree.wire.Charter.plan:type_name -> decree.wire.Plan
+	5, // 8: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
 	9, // [9:9] is the sub-list for method output_type
 	9, // [9:9] is the sub-list for method input_type
 	9, // [9:9] is the sub-list for extension type_name

@@ -22,24 +22,24 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Ballot_Vote int32
+type BranchVote_Value int32
 
 const (
-	Ballot_NONE      Ballot_Vote = 0
-	Ballot_PREPARED  Ballot_Vote = 1
-	Ballot_READ_ONLY Ballot_Vote = 2
-	Ballot_REFUSED   Ballot_Vote = 3
+	BranchVote_NONE      BranchVote_Value = 0
+	BranchVote_PREPARED  BranchVote_Value = 1
+	BranchVote_READ_ONLY BranchVote_Value = 2
+	BranchVote_REFUSED   BranchVote_Value = 3
 )
 
-// Enum value maps for Ballot_Vote.
+// Enum value maps for BranchVote_Value.
 var (
-	Ballot_Vote_name = map[int32]string{
+	BranchVote_Value_name = map[int32]string{
 		0: "NONE",
 		1: "PREPARED",
 		2: "READ_ONLY",
 		3: "REFUSED",
 	}
-	Ballot_Vote_value = map[string]int32{
+	BranchVote_Value_value = map[string]int32{
 		"NONE":      0,
 		"PREPARED":  1,
 		"READ_ONLY": 2,
@@ -47,30 +47,30 @@ var (
 	}
 )
 
-func (x Ballot_Vote) Enum() *Ballot_Vote {
-	p := new(Ballot_Vote)
+func (x BranchVote_Value) Enum() *BranchVote_Value {
+	p := new(BranchVote_Value)
 	*p = x
 	return p
 }
 
-func (x Ballot_Vote) String() string {
+func (x BranchVote_Value) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Ballot_Vote) Descriptor() protoreflect.EnumDescriptor {
+func (BranchVote_Value) Descriptor() protoreflect.EnumDescriptor {
 	return file_internal_wire_coordinator_proto_enumTypes[0].Descriptor()
 }
 
-func (Ballot_Vote) Type() protoreflect.EnumType {
+func (BranchVote_Value) Type() protoreflect.EnumType {
 	return &file_internal_wire_coordinator_proto_enumTypes[0]
 }
 
-func (x Ballot_Vote) Number() protoreflect.EnumNumber {
+func (x BranchVote_Value) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Ballot_Vote.Descriptor instead.
-func (Ballot_Vote) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use BranchVote_Value.Descriptor instead.
+func (BranchVote_Value) EnumDescriptor() ([]byte, []int) {
 	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{4, 0}
 }
 
@@ -360,12 +360,12 @@ func (x *Request) GetBody() []byte {
 	return nil
 }
 
-// Ballot is a branch and what is known of it.
-type Ballot struct {
+// BranchVote is a branch, and the value that its instance of Paxos has chosen.
+type BranchVote struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Participant string                 `protobuf:"bytes,1,opt,name=participant,proto3" json:"participant,omitempty"`
 	Number      uint64                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	Vote        Ballot_Vote            `protobuf:"varint,3,opt,name=vote,proto3,enum=decree.wire.Ballot_Vote" json:"vote,omitempty"`
+	Value       BranchVote_Value       `protobuf:"varint,3,opt,name=value,proto3,enum=decree.wire.BranchVote_Value" json:"value,omitempty"`
 	// The branch is in the closed set.
 	Member bool `protobuf:"varint,4,opt,name=member,proto3" json:"member,omitempty"`
 	// For a SQL branch: the database that it was prepared in, and its xid there, if known.
@@ -378,20 +378,20 @@ type Ballot struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Ballot) Reset() {
-	*x = Ballot{}
+func (x *BranchVote) Reset() {
+	*x = BranchVote{}
 	mi := &file_internal_wire_coordinator_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Ballot) String() string {
+func (x *BranchVote) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Ballot) ProtoMessage() {}
+func (*BranchVote) ProtoMessage() {}
 
-func (x *Ballot) ProtoReflect() protoreflect.Message {
+func (x *BranchVote) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_coordinator_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -403,61 +403,61 @@ func (x *Ballot) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Ballot.ProtoReflect.Descriptor instead.
-func (*Ballot) Descriptor() ([]byte, []int) {
+// Deprecated: Use BranchVote.ProtoReflect.Descriptor instead.
+func (*BranchVote) Descriptor() ([]byte, []int) {
 	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Ballot) GetParticipant() string {
+func (x *BranchVote) GetParticipant() string {
 	if x != nil {
 		return x.Participant
 	}
 	return ""
 }
 
-func (x *Ballot) GetNumber() uint64 {
+func (x *BranchVote) GetNumber() uint64 {
 	if x != nil {
 		return x.Number
 	}
 	return 0
 }
 
-func (x *Ballot) GetVote() Ballot_Vote {
+func (x *BranchVote) GetValue() BranchVote_Value {
 	if x != nil {
-		return x.Vote
+		return x.Value
 	}
-	return Ballot_NONE
+	return BranchVote_NONE
 }
 
-func (x *Ballot) GetMember() bool {
+func (x *BranchVote) GetMember() bool {
 	if x != nil {
 		return x.Member
 	}
 	return false
 }
 
-func (x *Ballot) GetIdentity() string {
+func (x *BranchVote) GetIdentity() string {
 	if x != nil {
 		return x.Identity
 	}
 	return ""
 }
 
-func (x *Ballot) GetXid() uint64 {
+func (x *BranchVote) GetXid() uint64 {
 	if x != nil {
 		return x.Xid
 	}
 	return 0
 }
 
-func (x *Ballot) GetServer() string {
+func (x *BranchVote) GetServer() string {
 	if x != nil {
 		return x.Server
 	}
 	return ""
 }
 
-func (x *Ballot) GetPosition() string {
+func (x *BranchVote) GetPosition() string {
 	if x != nil {
 		return x.Position
 	}
@@ -468,10 +468,10 @@ func (x *Ballot) GetPosition() string {
 type Vote struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Ballots []*Ballot              `protobuf:"bytes,2,rep,name=ballots,proto3" json:"ballots,omitempty"`
-	// Why the REFUSED ballots refused.
+	Votes   []*BranchVote          `protobuf:"bytes,2,rep,name=votes,proto3" json:"votes,omitempty"`
+	// Why the REFUSED votes refused.
 	Refusal *Refusal `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
-	// The ballots marked as members are the whole set.
+	// The votes marked as members are the whole set.
 	Close bool `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
 	// Set for a one-shot attempt, which needs no Begin.
 	Request *Request `protobuf:"bytes,5,opt,name=request,proto3" json:"request,omitempty"`
@@ -518,9 +518,9 @@ func (x *Vote) GetAttempt() *Id {
 	return nil
 }
 
-func (x *Vote) GetBallots() []*Ballot {
+func (x *Vote) GetVotes() []*BranchVote {
 	if x != nil {
-		return x.Ballots
+		return x.Votes
 	}
 	return nil
 }
@@ -554,7 +554,7 @@ func (x *Vote) GetSaga() *SagaReport {
 }
 
 // Abort aborts an attempt unless it is decided, and with it the request, if given.
-// From level 2, the ruling goes on to list the attempts that were open under the request's name.
+// From level 2, the answer goes on to list the attempts that were open under the request's name.
 type Abort struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
@@ -1459,7 +1459,7 @@ type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      *Id                    `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	State   Attempt_State          `protobuf:"varint,2,opt,name=state,proto3,enum=decree.wire.Attempt_State" json:"state,omitempty"`
-	Ballots []*Ballot              `protobuf:"bytes,3,rep,name=ballots,proto3" json:"ballots,omitempty"`
+	Votes   []*BranchVote          `protobuf:"bytes,3,rep,name=votes,proto3" json:"votes,omitempty"`
 	Closed  bool                   `protobuf:"varint,4,opt,name=closed,proto3" json:"closed,omitempty"`
 	Refusal *Refusal               `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// Its place among all commits, from 1.
@@ -1520,9 +1520,9 @@ func (x *Attempt) GetState() Attempt_State {
 	return Attempt_ABSENT
 }
 
-func (x *Attempt) GetBallots() []*Ballot {
+func (x *Attempt) GetVotes() []*BranchVote {
 	if x != nil {
-		return x.Ballots
+		return x.Votes
 	}
 	return nil
 }
@@ -1590,8 +1590,8 @@ func (x *Attempt) GetLeaseEnds() int64 {
 	return 0
 }
 
-// Ruling is the coordinator's answer.
-type Ruling struct {
+// CoordinatorAnswer is the coordinator's answer.
+type CoordinatorAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Now   int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	// For participants: the attempts asked about, in order.
@@ -1614,20 +1614,20 @@ type Ruling struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Ruling) Reset() {
-	*x = Ruling{}
+func (x *CoordinatorAnswer) Reset() {
+	*x = CoordinatorAnswer{}
 	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Ruling) String() string {
+func (x *CoordinatorAnswer) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Ruling) ProtoMessage() {}
+func (*CoordinatorAnswer) ProtoMessage() {}
 
-func (x *Ruling) ProtoReflect() protoreflect.Message {
+func (x *CoordinatorAnswer) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1639,75 +1639,75 @@ func (x *Ruling) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Ruling.ProtoReflect.Descriptor instead.
-func (*Ruling) Descriptor() ([]byte, []int) {
+// Deprecated: Use CoordinatorAnswer.ProtoReflect.Descriptor instead.
+func (*CoordinatorAnswer) Descriptor() ([]byte, []int) {
 	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *Ruling) GetNow() int64 {
+func (x *CoordinatorAnswer) GetNow() int64 {
 	if x != nil {
 		return x.Now
 	}
 	return 0
 }
 
-func (x *Ruling) GetAttempts() []*Attempt {
+func (x *CoordinatorAnswer) GetAttempts() []*Attempt {
 	if x != nil {
 		return x.Attempts
 	}
 	return nil
 }
 
-func (x *Ruling) GetDecision() *Decision {
+func (x *CoordinatorAnswer) GetDecision() *Decision {
 	if x != nil {
 		return x.Decision
 	}
 	return nil
 }
 
-func (x *Ruling) GetBindings() []*Binding {
+func (x *CoordinatorAnswer) GetBindings() []*Binding {
 	if x != nil {
 		return x.Bindings
 	}
 	return nil
 }
 
-func (x *Ruling) GetHeuristics() []*Audit {
+func (x *CoordinatorAnswer) GetHeuristics() []*Audit {
 	if x != nil {
 		return x.Heuristics
 	}
 	return nil
 }
 
-func (x *Ruling) GetObjection() string {
+func (x *CoordinatorAnswer) GetObjection() string {
 	if x != nil {
 		return x.Objection
 	}
 	return ""
 }
 
-func (x *Ruling) GetLate() bool {
+func (x *CoordinatorAnswer) GetLate() bool {
 	if x != nil {
 		return x.Late
 	}
 	return false
 }
 
-func (x *Ruling) GetPrimaries() []*Primary {
+func (x *CoordinatorAnswer) GetPrimaries() []*Primary {
 	if x != nil {
 		return x.Primaries
 	}
 	return nil
 }
 
-func (x *Ruling) GetMoreHeuristics() uint32 {
+func (x *CoordinatorAnswer) GetMoreHeuristics() uint32 {
 	if x != nil {
 		return x.MoreHeuristics
 	}
 	return 0
 }
 
-func (x *Ruling) GetLatest() *Attempt {
+func (x *CoordinatorAnswer) GetLatest() *Attempt {
 	if x != nil {
 		return x.Latest
 	}
@@ -1945,7 +1945,7 @@ type CoordinatorChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	Commits       uint64                 `protobuf:"varint,2,opt,name=commits,proto3" json:"commits,omitempty"`
-	Charter       *Charter               `protobuf:"bytes,3,opt,name=charter,proto3" json:"charter,omitempty"`
+	ClusterConfig *ClusterConfig         `protobuf:"bytes,3,opt,name=cluster_config,json=clusterConfig,proto3" json:"cluster_config,omitempty"`
 	Roster        *Roster                `protobuf:"bytes,4,opt,name=roster,proto3" json:"roster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1995,9 +1995,9 @@ func (x *CoordinatorChunk_Header) GetCommits() uint64 {
 	return 0
 }
 
-func (x *CoordinatorChunk_Header) GetCharter() *Charter {
+func (x *CoordinatorChunk_Header) GetClusterConfig() *ClusterConfig {
 	if x != nil {
-		return x.Charter
+		return x.ClusterConfig
 	}
 	return nil
 }
@@ -2027,24 +2027,25 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\aRequest\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\"\xa6\x02\n" +
-	"\x06Ballot\x12 \n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"\xb2\x02\n" +
+	"\n" +
+	"BranchVote\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\x12,\n" +
-	"\x04vote\x18\x03 \x01(\x0e2\x18.decree.wire.Ballot.VoteR\x04vote\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\x123\n" +
+	"\x05value\x18\x03 \x01(\x0e2\x1d.decree.wire.BranchVote.ValueR\x05value\x12\x16\n" +
 	"\x06member\x18\x04 \x01(\bR\x06member\x12\x1a\n" +
 	"\bidentity\x18\x05 \x01(\tR\bidentity\x12\x10\n" +
 	"\x03xid\x18\x06 \x01(\x04R\x03xid\x12\x16\n" +
 	"\x06server\x18\a \x01(\tR\x06server\x12\x1a\n" +
-	"\bposition\x18\b \x01(\tR\bposition\":\n" +
-	"\x04Vote\x12\b\n" +
+	"\bposition\x18\b \x01(\tR\bposition\";\n" +
+	"\x05Value\x12\b\n" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
 	"\tREAD_ONLY\x10\x02\x12\v\n" +
 	"\aREFUSED\x10\x03\"\x83\x02\n" +
 	"\x04Vote\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12-\n" +
-	"\aballots\x18\x02 \x03(\v2\x13.decree.wire.BallotR\aballots\x12.\n" +
+	"\x05votes\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\x05votes\x12.\n" +
 	"\arefusal\x18\x03 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
 	"\x05close\x18\x04 \x01(\bR\x05close\x12.\n" +
 	"\arequest\x18\x05 \x01(\v2\x14.decree.wire.RequestR\arequest\x12+\n" +
@@ -2124,7 +2125,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
-	"\aballots\x18\x03 \x03(\v2\x13.decree.wire.BallotR\aballots\x12\x16\n" +
+	"\x05votes\x18\x03 \x03(\v2\x17.decree.wire.BranchVoteR\x05votes\x12\x16\n" +
 	"\x06closed\x18\x04 \x01(\bR\x06closed\x12.\n" +
 	"\arefusal\x18\x05 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x1a\n" +
 	"\bsequence\x18\x06 \x01(\x04R\bsequence\x12:\n" +
@@ -2142,8 +2143,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\xa2\x03\n" +
-	"\x06Ruling\x12\x10\n" +
+	"\tFORGOTTEN\x10\x04\"\xad\x03\n" +
+	"\x11CoordinatorAnswer\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
 	"\bdecision\x18\x03 \x01(\v2\x15.decree.wire.DecisionR\bdecision\x120\n" +
@@ -2162,7 +2163,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x98\a\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xab\a\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2181,11 +2182,11 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
 	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
 	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
-	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\x91\x01\n" +
+	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xa4\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
-	"\acommits\x18\x02 \x01(\x04R\acommits\x12.\n" +
-	"\acharter\x18\x03 \x01(\v2\x14.decree.wire.CharterR\acharter\x12+\n" +
+	"\acommits\x18\x02 \x01(\x04R\acommits\x12A\n" +
+	"\x0ecluster_config\x18\x03 \x01(\v2\x1a.decree.wire.ClusterConfigR\rclusterConfig\x12+\n" +
 	"\x06roster\x18\x04 \x01(\v2\x13.decree.wire.RosterR\x06rosterB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
@@ -2203,13 +2204,13 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_internal_wire_coordinator_proto_goTypes = []any{
-	(Ballot_Vote)(0),                // 0: decree.wire.Ballot.Vote
+	(BranchVote_Value)(0),           // 0: decree.wire.BranchVote.Value
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
 	(*Tick)(nil),                    // 2: decree.wire.Tick
 	(*Begin)(nil),                   // 3: decree.wire.Begin
 	(*Renew)(nil),                   // 4: decree.wire.Renew
 	(*Request)(nil),                 // 5: decree.wire.Request
-	(*Ballot)(nil),                  // 6: decree.wire.Ballot
+	(*BranchVote)(nil),              // 6: decree.wire.BranchVote
 	(*Vote)(nil),                    // 7: decree.wire.Vote
 	(*Abort)(nil),                   // 8: decree.wire.Abort
 	(*Resolve)(nil),                 // 9: decree.wire.Resolve
@@ -2224,7 +2225,7 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Dismiss)(nil),                 // 18: decree.wire.Dismiss
 	(*Lookup)(nil),                  // 19: decree.wire.Lookup
 	(*Attempt)(nil),                 // 20: decree.wire.Attempt
-	(*Ruling)(nil),                  // 21: decree.wire.Ruling
+	(*CoordinatorAnswer)(nil),       // 21: decree.wire.CoordinatorAnswer
 	(*NameRecord)(nil),              // 22: decree.wire.NameRecord
 	(*CoordinatorChunk)(nil),        // 23: decree.wire.CoordinatorChunk
 	(*CoordinatorChunk_Header)(nil), // 24: decree.wire.CoordinatorChunk.Header
@@ -2239,16 +2240,16 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*SagaChunk)(nil),               // 33: decree.wire.SagaChunk
 	(*Saga)(nil),                    // 34: decree.wire.Saga
 	(*RelayPlan)(nil),               // 35: decree.wire.RelayPlan
-	(*Charter)(nil),                 // 36: decree.wire.Charter
+	(*ClusterConfig)(nil),           // 36: decree.wire.ClusterConfig
 	(*Roster)(nil),                  // 37: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	25, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
 	25, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
 	25, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
-	0,  // 3: decree.wire.Ballot.vote:type_name -> decree.wire.Ballot.Vote
+	0,  // 3: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
 	25, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
-	6,  // 5: decree.wire.Vote.ballots:type_name -> decree.wire.Ballot
+	6,  // 5: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
 	26, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
 	27, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
@@ -2269,15 +2270,15 @@ var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	25, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
 	25, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
 	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 26: decree.wire.Attempt.ballots:type_name -> decree.wire.Ballot
+	6,  // 26: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
 	26, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
 	31, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	20, // 29: decree.wire.Ruling.attempts:type_name -> decree.wire.Attempt
-	31, // 30: decree.wire.Ruling.decision:type_name -> decree.wire.Decision
-	11, // 31: decree.wire.Ruling.bindings:type_name -> decree.wire.Binding
-	16, // 32: decree.wire.Ruling.heuristics:type_name -> decree.wire.Audit
-	13, // 33: decree.wire.Ruling.primaries:type_name -> decree.wire.Primary
-	20, // 34: decree.wire.Ruling.latest:type_name -> decree.wire.Attempt
+	20, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
+	31, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
+	11, // 31: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
+	16, // 32: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
+	13, // 33: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
+	20, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
 	31, // 35: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
 	24, // 36: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
 	20, // 37: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
@@ -2293,7 +2294,7 @@ var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	33, // 47: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
 	34, // 48: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
 	35, // 49: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	36, // 50: decree.wire.CoordinatorChunk.Header.charter:type_name -> decree.wire.Charter
+	36, // 50: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
 	37, // 51: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
 	52, // [52:52] is the sub-list for method output_type
 	52, // [52:52] is the sub-list for method input_type

@@ -144,7 +144,7 @@ type Command struct {
 	Now int64 `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
-	//	*Command_Found
+	//	*Command_Bootstrap
 	//	*Command_Prepare
 	//	*Command_Finish
 	//	*Command_Execute
@@ -159,7 +159,7 @@ type Command struct {
 	//	*Command_Unbind
 	//	*Command_Audited
 	//	*Command_Dismiss
-	//	*Command_Reshape
+	//	*Command_MemberChange
 	//	*Command_Raise
 	//	*Command_Failover
 	//	*Command_Saga
@@ -215,10 +215,10 @@ func (x *Command) GetKind() isCommand_Kind {
 	return nil
 }
 
-func (x *Command) GetFound() *Charter {
+func (x *Command) GetBootstrap() *ClusterConfig {
 	if x != nil {
-		if x, ok := x.Kind.(*Command_Found); ok {
-			return x.Found
+		if x, ok := x.Kind.(*Command_Bootstrap); ok {
+			return x.Bootstrap
 		}
 	}
 	return nil
@@ -350,10 +350,10 @@ func (x *Command) GetDismiss() *Dismiss {
 	return nil
 }
 
-func (x *Command) GetReshape() *Reshape {
+func (x *Command) GetMemberChange() *MemberChange {
 	if x != nil {
-		if x, ok := x.Kind.(*Command_Reshape); ok {
-			return x.Reshape
+		if x, ok := x.Kind.(*Command_MemberChange); ok {
+			return x.MemberChange
 		}
 	}
 	return nil
@@ -417,8 +417,8 @@ type isCommand_Kind interface {
 	isCommand_Kind()
 }
 
-type Command_Found struct {
-	Found *Charter `protobuf:"bytes,2,opt,name=found,proto3,oneof"`
+type Command_Bootstrap struct {
+	Bootstrap *ClusterConfig `protobuf:"bytes,2,opt,name=bootstrap,proto3,oneof"`
 }
 
 type Command_Prepare struct {
@@ -477,8 +477,8 @@ type Command_Dismiss struct {
 	Dismiss *Dismiss `protobuf:"bytes,16,opt,name=dismiss,proto3,oneof"`
 }
 
-type Command_Reshape struct {
-	Reshape *Reshape `protobuf:"bytes,17,opt,name=reshape,proto3,oneof"`
+type Command_MemberChange struct {
+	MemberChange *MemberChange `protobuf:"bytes,17,opt,name=member_change,json=memberChange,proto3,oneof"`
 }
 
 type Command_Raise struct {
@@ -505,7 +505,7 @@ type Command_Delivered struct {
 	Delivered *Delivered `protobuf:"bytes,42,opt,name=delivered,proto3,oneof"`
 }
 
-func (*Command_Found) isCommand_Kind() {}
+func (*Command_Bootstrap) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
 
@@ -535,7 +535,7 @@ func (*Command_Audited) isCommand_Kind() {}
 
 func (*Command_Dismiss) isCommand_Kind() {}
 
-func (*Command_Reshape) isCommand_Kind() {}
+func (*Command_MemberChange) isCommand_Kind() {}
 
 func (*Command_Raise) isCommand_Kind() {}
 
@@ -551,12 +551,12 @@ func (*Command_Delivered) isCommand_Kind() {}
 
 // Result answers a command or a query.
 type Result struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Evaluation *Evaluation            `protobuf:"bytes,1,opt,name=evaluation,proto3" json:"evaluation,omitempty"`
-	Ruling     *Ruling                `protobuf:"bytes,2,opt,name=ruling,proto3" json:"ruling,omitempty"`
-	Survey     *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
-	Report     *Errand_Report         `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
-	Roster     *RosterAnswer          `protobuf:"bytes,5,opt,name=roster,proto3" json:"roster,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Evaluation  *Evaluation            `protobuf:"bytes,1,opt,name=evaluation,proto3" json:"evaluation,omitempty"`
+	Coordinator *CoordinatorAnswer     `protobuf:"bytes,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
+	Survey      *Survey                `protobuf:"bytes,3,opt,name=survey,proto3" json:"survey,omitempty"`
+	Report      *ResourceTask_Report   `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
+	Roster      *RosterAnswer          `protobuf:"bytes,5,opt,name=roster,proto3" json:"roster,omitempty"`
 	// The next bytes of a snapshot that was frozen for a backup.
 	Piece         []byte        `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
 	Saga          *SagaAnswer   `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
@@ -602,9 +602,9 @@ func (x *Result) GetEvaluation() *Evaluation {
 	return nil
 }
 
-func (x *Result) GetRuling() *Ruling {
+func (x *Result) GetCoordinator() *CoordinatorAnswer {
 	if x != nil {
-		return x.Ruling
+		return x.Coordinator
 	}
 	return nil
 }
@@ -616,7 +616,7 @@ func (x *Result) GetSurvey() *Survey {
 	return nil
 }
 
-func (x *Result) GetReport() *Errand_Report {
+func (x *Result) GetReport() *ResourceTask_Report {
 	if x != nil {
 		return x.Report
 	}
@@ -651,41 +651,41 @@ func (x *Result) GetOutbox() *OutboxAnswer {
 	return nil
 }
 
-// Errand is a job in a SQL resource, for any node that can reach it. It is not logged.
-type Errand struct {
+// ResourceTask is a job in a SQL resource, for any node that can reach it. It is not logged.
+type ResourceTask struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The database that the log knows under the resource's name.
 	Identity string `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	// From level 2: its logged server. Only a listing is taken from another.
 	Primary *Primary `protobuf:"bytes,7,opt,name=primary,proto3" json:"primary,omitempty"`
-	// Follow the errand with a replicated write.
+	// Follow the task with a replicated write.
 	Heartbeat bool `protobuf:"varint,8,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
-	//	*Errand_List
-	//	*Errand_Finish
-	//	*Errand_Audit
-	//	*Errand_Role
-	//	*Errand_Diagnose
-	Kind          isErrand_Kind `protobuf_oneof:"kind"`
+	//	*ResourceTask_List
+	//	*ResourceTask_Finish
+	//	*ResourceTask_Audit
+	//	*ResourceTask_Role
+	//	*ResourceTask_Diagnose
+	Kind          isResourceTask_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Errand) Reset() {
-	*x = Errand{}
+func (x *ResourceTask) Reset() {
+	*x = ResourceTask{}
 	mi := &file_internal_wire_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Errand) String() string {
+func (x *ResourceTask) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Errand) ProtoMessage() {}
+func (*ResourceTask) ProtoMessage() {}
 
-func (x *Errand) ProtoReflect() protoreflect.Message {
+func (x *ResourceTask) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -697,117 +697,117 @@ func (x *Errand) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
-func (*Errand) Descriptor() ([]byte, []int) {
+// Deprecated: Use ResourceTask.ProtoReflect.Descriptor instead.
+func (*ResourceTask) Descriptor() ([]byte, []int) {
 	return file_internal_wire_log_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Errand) GetIdentity() string {
+func (x *ResourceTask) GetIdentity() string {
 	if x != nil {
 		return x.Identity
 	}
 	return ""
 }
 
-func (x *Errand) GetPrimary() *Primary {
+func (x *ResourceTask) GetPrimary() *Primary {
 	if x != nil {
 		return x.Primary
 	}
 	return nil
 }
 
-func (x *Errand) GetHeartbeat() bool {
+func (x *ResourceTask) GetHeartbeat() bool {
 	if x != nil {
 		return x.Heartbeat
 	}
 	return false
 }
 
-func (x *Errand) GetKind() isErrand_Kind {
+func (x *ResourceTask) GetKind() isResourceTask_Kind {
 	if x != nil {
 		return x.Kind
 	}
 	return nil
 }
 
-func (x *Errand) GetList() bool {
+func (x *ResourceTask) GetList() bool {
 	if x != nil {
-		if x, ok := x.Kind.(*Errand_List); ok {
+		if x, ok := x.Kind.(*ResourceTask_List); ok {
 			return x.List
 		}
 	}
 	return false
 }
 
-func (x *Errand) GetFinish() *Finish {
+func (x *ResourceTask) GetFinish() *Finish {
 	if x != nil {
-		if x, ok := x.Kind.(*Errand_Finish); ok {
+		if x, ok := x.Kind.(*ResourceTask_Finish); ok {
 			return x.Finish
 		}
 	}
 	return nil
 }
 
-func (x *Errand) GetAudit() *Errand_Audits {
+func (x *ResourceTask) GetAudit() *ResourceTask_Audits {
 	if x != nil {
-		if x, ok := x.Kind.(*Errand_Audit); ok {
+		if x, ok := x.Kind.(*ResourceTask_Audit); ok {
 			return x.Audit
 		}
 	}
 	return nil
 }
 
-func (x *Errand) GetRole() bool {
+func (x *ResourceTask) GetRole() bool {
 	if x != nil {
-		if x, ok := x.Kind.(*Errand_Role); ok {
+		if x, ok := x.Kind.(*ResourceTask_Role); ok {
 			return x.Role
 		}
 	}
 	return false
 }
 
-func (x *Errand) GetDiagnose() bool {
+func (x *ResourceTask) GetDiagnose() bool {
 	if x != nil {
-		if x, ok := x.Kind.(*Errand_Diagnose); ok {
+		if x, ok := x.Kind.(*ResourceTask_Diagnose); ok {
 			return x.Diagnose
 		}
 	}
 	return false
 }
 
-type isErrand_Kind interface {
-	isErrand_Kind()
+type isResourceTask_Kind interface {
+	isResourceTask_Kind()
 }
 
-type Errand_List struct {
+type ResourceTask_List struct {
 	List bool `protobuf:"varint,2,opt,name=list,proto3,oneof"`
 }
 
-type Errand_Finish struct {
+type ResourceTask_Finish struct {
 	Finish *Finish `protobuf:"bytes,3,opt,name=finish,proto3,oneof"`
 }
 
-type Errand_Audit struct {
-	Audit *Errand_Audits `protobuf:"bytes,4,opt,name=audit,proto3,oneof"`
+type ResourceTask_Audit struct {
+	Audit *ResourceTask_Audits `protobuf:"bytes,4,opt,name=audit,proto3,oneof"`
 }
 
-type Errand_Role struct {
+type ResourceTask_Role struct {
 	Role bool `protobuf:"varint,5,opt,name=role,proto3,oneof"`
 }
 
-type Errand_Diagnose struct {
+type ResourceTask_Diagnose struct {
 	Diagnose bool `protobuf:"varint,6,opt,name=diagnose,proto3,oneof"`
 }
 
-func (*Errand_List) isErrand_Kind() {}
+func (*ResourceTask_List) isResourceTask_Kind() {}
 
-func (*Errand_Finish) isErrand_Kind() {}
+func (*ResourceTask_Finish) isResourceTask_Kind() {}
 
-func (*Errand_Audit) isErrand_Kind() {}
+func (*ResourceTask_Audit) isResourceTask_Kind() {}
 
-func (*Errand_Role) isErrand_Kind() {}
+func (*ResourceTask_Role) isResourceTask_Kind() {}
 
-func (*Errand_Diagnose) isErrand_Kind() {}
+func (*ResourceTask_Diagnose) isResourceTask_Kind() {}
 
 // Survey describes a group as its confirmed leader sees it.
 type Survey struct {
@@ -953,7 +953,7 @@ func (*Chunk_Shard) isChunk_Kind() {}
 
 func (*Chunk_Coordinator) isChunk_Kind() {}
 
-type Errand_Report struct {
+type ResourceTask_Report struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Prepared []*PreparedBranch      `protobuf:"bytes,1,rep,name=prepared,proto3" json:"prepared,omitempty"`
 	// Why the database would not finish the branch, or take the heartbeat.
@@ -964,7 +964,7 @@ type Errand_Report struct {
 	Findings []*api.Finding `protobuf:"bytes,5,rep,name=findings,proto3" json:"findings,omitempty"`
 	// The other roles whose branches it can finish.
 	Roles []string `protobuf:"bytes,6,rep,name=roles,proto3" json:"roles,omitempty"`
-	// The rest answers an errand that has a primary. A listing tells its server, and a position for its branches.
+	// The rest answers a task that has a primary. A listing tells its server, and a position for its branches.
 	Server   string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
 	Position string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	// Set if that server is not the primary.
@@ -974,20 +974,20 @@ type Errand_Report struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Errand_Report) Reset() {
-	*x = Errand_Report{}
+func (x *ResourceTask_Report) Reset() {
+	*x = ResourceTask_Report{}
 	mi := &file_internal_wire_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Errand_Report) String() string {
+func (x *ResourceTask_Report) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Errand_Report) ProtoMessage() {}
+func (*ResourceTask_Report) ProtoMessage() {}
 
-func (x *Errand_Report) ProtoReflect() protoreflect.Message {
+func (x *ResourceTask_Report) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -999,102 +999,102 @@ func (x *Errand_Report) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Errand_Report.ProtoReflect.Descriptor instead.
-func (*Errand_Report) Descriptor() ([]byte, []int) {
+// Deprecated: Use ResourceTask_Report.ProtoReflect.Descriptor instead.
+func (*ResourceTask_Report) Descriptor() ([]byte, []int) {
 	return file_internal_wire_log_proto_rawDescGZIP(), []int{4, 0}
 }
 
-func (x *Errand_Report) GetPrepared() []*PreparedBranch {
+func (x *ResourceTask_Report) GetPrepared() []*PreparedBranch {
 	if x != nil {
 		return x.Prepared
 	}
 	return nil
 }
 
-func (x *Errand_Report) GetRefusal() string {
+func (x *ResourceTask_Report) GetRefusal() string {
 	if x != nil {
 		return x.Refusal
 	}
 	return ""
 }
 
-func (x *Errand_Report) GetHeuristics() []*Audit {
+func (x *ResourceTask_Report) GetHeuristics() []*Audit {
 	if x != nil {
 		return x.Heuristics
 	}
 	return nil
 }
 
-func (x *Errand_Report) GetRole() string {
+func (x *ResourceTask_Report) GetRole() string {
 	if x != nil {
 		return x.Role
 	}
 	return ""
 }
 
-func (x *Errand_Report) GetFindings() []*api.Finding {
+func (x *ResourceTask_Report) GetFindings() []*api.Finding {
 	if x != nil {
 		return x.Findings
 	}
 	return nil
 }
 
-func (x *Errand_Report) GetRoles() []string {
+func (x *ResourceTask_Report) GetRoles() []string {
 	if x != nil {
 		return x.Roles
 	}
 	return nil
 }
 
-func (x *Errand_Report) GetServer() string {
+func (x *ResourceTask_Report) GetServer() string {
 	if x != nil {
 		return x.Server
 	}
 	return ""
 }
 
-func (x *Errand_Report) GetPosition() string {
+func (x *ResourceTask_Report) GetPosition() string {
 	if x != nil {
 		return x.Position
 	}
 	return ""
 }
 
-func (x *Errand_Report) GetFailover() *Failover {
+func (x *ResourceTask_Report) GetFailover() *Failover {
 	if x != nil {
 		return x.Failover
 	}
 	return nil
 }
 
-func (x *Errand_Report) GetHeartbeat() uint64 {
+func (x *ResourceTask_Report) GetHeartbeat() uint64 {
 	if x != nil {
 		return x.Heartbeat
 	}
 	return 0
 }
 
-type Errand_Audits struct {
+type ResourceTask_Audits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Audits        []*Audit               `protobuf:"bytes,1,rep,name=audits,proto3" json:"audits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Errand_Audits) Reset() {
-	*x = Errand_Audits{}
+func (x *ResourceTask_Audits) Reset() {
+	*x = ResourceTask_Audits{}
 	mi := &file_internal_wire_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Errand_Audits) String() string {
+func (x *ResourceTask_Audits) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Errand_Audits) ProtoMessage() {}
+func (*ResourceTask_Audits) ProtoMessage() {}
 
-func (x *Errand_Audits) ProtoReflect() protoreflect.Message {
+func (x *ResourceTask_Audits) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1106,12 +1106,12 @@ func (x *Errand_Audits) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Errand_Audits.ProtoReflect.Descriptor instead.
-func (*Errand_Audits) Descriptor() ([]byte, []int) {
+// Deprecated: Use ResourceTask_Audits.ProtoReflect.Descriptor instead.
+func (*ResourceTask_Audits) Descriptor() ([]byte, []int) {
 	return file_internal_wire_log_proto_rawDescGZIP(), []int{4, 1}
 }
 
-func (x *Errand_Audits) GetAudits() []*Audit {
+func (x *ResourceTask_Audits) GetAudits() []*Audit {
 	if x != nil {
 		return x.Audits
 	}
@@ -1129,10 +1129,10 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xae\b\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xcc\b\n" +
 	"\aCommand\x12\x10\n" +
-	"\x03now\x18\x01 \x01(\x03R\x03now\x12,\n" +
-	"\x05found\x18\x02 \x01(\v2\x14.decree.wire.CharterH\x00R\x05found\x120\n" +
+	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
+	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
 	"\aprepare\x18\x03 \x01(\v2\x14.decree.wire.PrepareH\x00R\aprepare\x12-\n" +
 	"\x06finish\x18\x04 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x120\n" +
 	"\aexecute\x18\x05 \x01(\v2\x14.decree.wire.ExecuteH\x00R\aexecute\x12'\n" +
@@ -1147,33 +1147,33 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x04bind\x18\r \x01(\v2\x14.decree.wire.BindingH\x00R\x04bind\x12-\n" +
 	"\x06unbind\x18\x0e \x01(\v2\x13.decree.wire.UnbindH\x00R\x06unbind\x120\n" +
 	"\aaudited\x18\x0f \x01(\v2\x14.decree.wire.AuditedH\x00R\aaudited\x120\n" +
-	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x120\n" +
-	"\areshape\x18\x11 \x01(\v2\x14.decree.wire.ReshapeH\x00R\areshape\x12*\n" +
+	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x12@\n" +
+	"\rmember_change\x18\x11 \x01(\v2\x19.decree.wire.MemberChangeH\x00R\fmemberChange\x12*\n" +
 	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x123\n" +
 	"\bfailover\x18\x13 \x01(\v2\x15.decree.wire.FailoverH\x00R\bfailover\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
 	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdeliveredB\x06\n" +
-	"\x04kind\"\xf8\x02\n" +
+	"\x04kind\"\x93\x03\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
-	"evaluation\x12+\n" +
-	"\x06ruling\x18\x02 \x01(\v2\x13.decree.wire.RulingR\x06ruling\x12+\n" +
-	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\x122\n" +
-	"\x06report\x18\x04 \x01(\v2\x1a.decree.wire.Errand.ReportR\x06report\x121\n" +
+	"evaluation\x12@\n" +
+	"\vcoordinator\x18\x02 \x01(\v2\x1e.decree.wire.CoordinatorAnswerR\vcoordinator\x12+\n" +
+	"\x06survey\x18\x03 \x01(\v2\x13.decree.wire.SurveyR\x06survey\x128\n" +
+	"\x06report\x18\x04 \x01(\v2 .decree.wire.ResourceTask.ReportR\x06report\x121\n" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
-	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xce\x05\n" +
-	"\x06Errand\x12\x1a\n" +
+	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xda\x05\n" +
+	"\fResourceTask\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12.\n" +
 	"\aprimary\x18\a \x01(\v2\x14.decree.wire.PrimaryR\aprimary\x12\x1c\n" +
 	"\theartbeat\x18\b \x01(\bR\theartbeat\x12\x14\n" +
 	"\x04list\x18\x02 \x01(\bH\x00R\x04list\x12-\n" +
-	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x122\n" +
-	"\x05audit\x18\x04 \x01(\v2\x1a.decree.wire.Errand.AuditsH\x00R\x05audit\x12\x14\n" +
+	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x128\n" +
+	"\x05audit\x18\x04 \x01(\v2 .decree.wire.ResourceTask.AuditsH\x00R\x05audit\x12\x14\n" +
 	"\x04role\x18\x05 \x01(\bH\x00R\x04role\x12\x1c\n" +
 	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xee\x02\n" +
 	"\x06Report\x127\n" +
@@ -1216,51 +1216,51 @@ func file_internal_wire_log_proto_rawDescGZIP() []byte {
 
 var file_internal_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_internal_wire_log_proto_goTypes = []any{
-	(*Entry)(nil),            // 0: decree.wire.Entry
-	(*Journaled)(nil),        // 1: decree.wire.Journaled
-	(*Command)(nil),          // 2: decree.wire.Command
-	(*Result)(nil),           // 3: decree.wire.Result
-	(*Errand)(nil),           // 4: decree.wire.Errand
-	(*Survey)(nil),           // 5: decree.wire.Survey
-	(*Chunk)(nil),            // 6: decree.wire.Chunk
-	(*Errand_Report)(nil),    // 7: decree.wire.Errand.Report
-	(*Errand_Audits)(nil),    // 8: decree.wire.Errand.Audits
-	(*Charter)(nil),          // 9: decree.wire.Charter
-	(*Prepare)(nil),          // 10: decree.wire.Prepare
-	(*Finish)(nil),           // 11: decree.wire.Finish
-	(*Execute)(nil),          // 12: decree.wire.Execute
-	(*Tick)(nil),             // 13: decree.wire.Tick
-	(*Begin)(nil),            // 14: decree.wire.Begin
-	(*Renew)(nil),            // 15: decree.wire.Renew
-	(*Vote)(nil),             // 16: decree.wire.Vote
-	(*Abort)(nil),            // 17: decree.wire.Abort
-	(*Resolve)(nil),          // 18: decree.wire.Resolve
-	(*Swept)(nil),            // 19: decree.wire.Swept
-	(*Binding)(nil),          // 20: decree.wire.Binding
-	(*Unbind)(nil),           // 21: decree.wire.Unbind
-	(*Audited)(nil),          // 22: decree.wire.Audited
-	(*Dismiss)(nil),          // 23: decree.wire.Dismiss
-	(*Reshape)(nil),          // 24: decree.wire.Reshape
-	(*Raise)(nil),            // 25: decree.wire.Raise
-	(*Failover)(nil),         // 26: decree.wire.Failover
-	(*SagaCommand)(nil),      // 27: decree.wire.SagaCommand
-	(*RelayPlan)(nil),        // 28: decree.wire.RelayPlan
-	(*Delivered)(nil),        // 29: decree.wire.Delivered
-	(*Evaluation)(nil),       // 30: decree.wire.Evaluation
-	(*Ruling)(nil),           // 31: decree.wire.Ruling
-	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),       // 33: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),     // 34: decree.wire.OutboxAnswer
-	(*Primary)(nil),          // 35: decree.wire.Primary
-	(*PreparedBranch)(nil),   // 36: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),       // 37: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil), // 38: decree.wire.CoordinatorChunk
-	(*Audit)(nil),            // 39: decree.wire.Audit
-	(*api.Finding)(nil),      // 40: decree.v1.Finding
+	(*Entry)(nil),               // 0: decree.wire.Entry
+	(*Journaled)(nil),           // 1: decree.wire.Journaled
+	(*Command)(nil),             // 2: decree.wire.Command
+	(*Result)(nil),              // 3: decree.wire.Result
+	(*ResourceTask)(nil),        // 4: decree.wire.ResourceTask
+	(*Survey)(nil),              // 5: decree.wire.Survey
+	(*Chunk)(nil),               // 6: decree.wire.Chunk
+	(*ResourceTask_Report)(nil), // 7: decree.wire.ResourceTask.Report
+	(*ResourceTask_Audits)(nil), // 8: decree.wire.ResourceTask.Audits
+	(*ClusterConfig)(nil),       // 9: decree.wire.ClusterConfig
+	(*Prepare)(nil),             // 10: decree.wire.Prepare
+	(*Finish)(nil),              // 11: decree.wire.Finish
+	(*Execute)(nil),             // 12: decree.wire.Execute
+	(*Tick)(nil),                // 13: decree.wire.Tick
+	(*Begin)(nil),               // 14: decree.wire.Begin
+	(*Renew)(nil),               // 15: decree.wire.Renew
+	(*Vote)(nil),                // 16: decree.wire.Vote
+	(*Abort)(nil),               // 17: decree.wire.Abort
+	(*Resolve)(nil),             // 18: decree.wire.Resolve
+	(*Swept)(nil),               // 19: decree.wire.Swept
+	(*Binding)(nil),             // 20: decree.wire.Binding
+	(*Unbind)(nil),              // 21: decree.wire.Unbind
+	(*Audited)(nil),             // 22: decree.wire.Audited
+	(*Dismiss)(nil),             // 23: decree.wire.Dismiss
+	(*MemberChange)(nil),        // 24: decree.wire.MemberChange
+	(*Raise)(nil),               // 25: decree.wire.Raise
+	(*Failover)(nil),            // 26: decree.wire.Failover
+	(*SagaCommand)(nil),         // 27: decree.wire.SagaCommand
+	(*RelayPlan)(nil),           // 28: decree.wire.RelayPlan
+	(*Delivered)(nil),           // 29: decree.wire.Delivered
+	(*Evaluation)(nil),          // 30: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 31: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 32: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 33: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 34: decree.wire.OutboxAnswer
+	(*Primary)(nil),             // 35: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 36: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 37: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 38: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 39: decree.wire.Audit
+	(*api.Finding)(nil),         // 40: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
-	9,  // 1: decree.wire.Command.found:type_name -> decree.wire.Charter
+	9,  // 1: decree.wire.Command.bootstrap:type_name -> decree.wire.ClusterConfig
 	10, // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
 	11, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
 	12, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
@@ -1275,30 +1275,30 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	21, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
 	22, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
 	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
-	24, // 16: decree.wire.Command.reshape:type_name -> decree.wire.Reshape
+	24, // 16: decree.wire.Command.member_change:type_name -> decree.wire.MemberChange
 	25, // 17: decree.wire.Command.raise:type_name -> decree.wire.Raise
 	26, // 18: decree.wire.Command.failover:type_name -> decree.wire.Failover
 	27, // 19: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
 	28, // 20: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
 	29, // 21: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
 	30, // 22: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	31, // 23: decree.wire.Result.ruling:type_name -> decree.wire.Ruling
+	31, // 23: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
 	5,  // 24: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 25: decree.wire.Result.report:type_name -> decree.wire.Errand.Report
+	7,  // 25: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
 	32, // 26: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
 	33, // 27: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
 	34, // 28: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	35, // 29: decree.wire.Errand.primary:type_name -> decree.wire.Primary
-	11, // 30: decree.wire.Errand.finish:type_name -> decree.wire.Finish
-	8,  // 31: decree.wire.Errand.audit:type_name -> decree.wire.Errand.Audits
+	35, // 29: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	11, // 30: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	8,  // 31: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
 	36, // 32: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
 	37, // 33: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
 	38, // 34: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	36, // 35: decree.wire.Errand.Report.prepared:type_name -> decree.wire.PreparedBranch
-	39, // 36: decree.wire.Errand.Report.heuristics:type_name -> decree.wire.Audit
-	40, // 37: decree.wire.Errand.Report.findings:type_name -> decree.v1.Finding
-	26, // 38: decree.wire.Errand.Report.failover:type_name -> decree.wire.Failover
-	39, // 39: decree.wire.Errand.Audits.audits:type_name -> decree.wire.Audit
+	36, // 35: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	39, // 36: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	40, // 37: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	26, // 38: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	39, // 39: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
 	40, // [40:40] is the sub-list for method output_type
 	40, // [40:40] is the sub-list for method input_type
 	40, // [40:40] is the sub-list for extension type_name
@@ -1318,7 +1318,7 @@ func file_internal_wire_log_proto_init() {
 	file_internal_wire_saga_proto_init()
 	file_internal_wire_shard_proto_init()
 	file_internal_wire_log_proto_msgTypes[2].OneofWrappers = []any{
-		(*Command_Found)(nil),
+		(*Command_Bootstrap)(nil),
 		(*Command_Prepare)(nil),
 		(*Command_Finish)(nil),
 		(*Command_Execute)(nil),
@@ -1333,7 +1333,7 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Unbind)(nil),
 		(*Command_Audited)(nil),
 		(*Command_Dismiss)(nil),
-		(*Command_Reshape)(nil),
+		(*Command_MemberChange)(nil),
 		(*Command_Raise)(nil),
 		(*Command_Failover)(nil),
 		(*Command_Saga)(nil),
@@ -1342,11 +1342,11 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Delivered)(nil),
 	}
 	file_internal_wire_log_proto_msgTypes[4].OneofWrappers = []any{
-		(*Errand_List)(nil),
-		(*Errand_Finish)(nil),
-		(*Errand_Audit)(nil),
-		(*Errand_Role)(nil),
-		(*Errand_Diagnose)(nil),
+		(*ResourceTask_List)(nil),
+		(*ResourceTask_Finish)(nil),
+		(*ResourceTask_Audit)(nil),
+		(*ResourceTask_Role)(nil),
+		(*ResourceTask_Diagnose)(nil),
 	}
 	file_internal_wire_log_proto_msgTypes[6].OneofWrappers = []any{
 		(*Chunk_Shard)(nil),

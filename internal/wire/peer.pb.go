@@ -190,20 +190,21 @@ func (x *Introduction) GetRosterVersion() uint64 {
 	return 0
 }
 
-// Identity is what a data directory records about itself.
+// Identity is what a data directory records about itself. It is stored as JSON, so the
+// JSON names of its fields, and of those in its messages, must never change.
 type Identity struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Format    uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	Node      string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	Directory string                 `protobuf:"bytes,3,opt,name=directory,proto3" json:"directory,omitempty"`
-	// The one charter that this directory agrees to. It never changes.
-	Charter *Charter `protobuf:"bytes,4,opt,name=charter,proto3" json:"charter,omitempty"`
-	// Every founder has agreed to the charter, and this node's logs exist.
-	Founded bool `protobuf:"varint,5,opt,name=founded,proto3" json:"founded,omitempty"`
+	// The one cluster configuration that this directory agrees to. It never changes.
+	ClusterConfig *ClusterConfig `protobuf:"bytes,4,opt,name=cluster_config,json=charter,proto3" json:"cluster_config,omitempty"`
+	// Every initial member has agreed to the cluster configuration, and this node's logs exist.
+	Bootstrapped bool `protobuf:"varint,5,opt,name=bootstrapped,json=founded,proto3" json:"bootstrapped,omitempty"`
 	// The latest roster that the node has heard of.
 	Roster *Roster `protobuf:"bytes,6,opt,name=roster,proto3" json:"roster,omitempty"`
-	// The replicas whose logs exist: each one's Seat.since, by group.
-	Seats map[string]uint64 `protobuf:"bytes,7,rep,name=seats,proto3" json:"seats,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The replicas whose logs exist: each one's Assignment.since, by group.
+	Assignments map[string]uint64 `protobuf:"bytes,7,rep,name=assignments,json=seats,proto3" json:"assignments,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// What a restore took from the backup in this directory: its checksum, and the settings that it fixes.
 	Restored      *Plan `protobuf:"bytes,8,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -261,16 +262,16 @@ func (x *Identity) GetDirectory() string {
 	return ""
 }
 
-func (x *Identity) GetCharter() *Charter {
+func (x *Identity) GetClusterConfig() *ClusterConfig {
 	if x != nil {
-		return x.Charter
+		return x.ClusterConfig
 	}
 	return nil
 }
 
-func (x *Identity) GetFounded() bool {
+func (x *Identity) GetBootstrapped() bool {
 	if x != nil {
-		return x.Founded
+		return x.Bootstrapped
 	}
 	return false
 }
@@ -282,9 +283,9 @@ func (x *Identity) GetRoster() *Roster {
 	return nil
 }
 
-func (x *Identity) GetSeats() map[string]uint64 {
+func (x *Identity) GetAssignments() map[string]uint64 {
 	if x != nil {
-		return x.Seats
+		return x.Assignments
 	}
 	return nil
 }
@@ -425,7 +426,7 @@ type Call struct {
 	//	*Call_Lookup
 	//	*Call_Survey
 	//	*Call_Clock
-	//	*Call_Errand
+	//	*Call_ResourceTask
 	//	*Call_Outcomes_
 	//	*Call_Roster
 	//	*Call_Cut
@@ -539,10 +540,10 @@ func (x *Call) GetClock() *Call_Empty {
 	return nil
 }
 
-func (x *Call) GetErrand() *Errand {
+func (x *Call) GetResourceTask() *ResourceTask {
 	if x != nil {
-		if x, ok := x.Kind.(*Call_Errand); ok {
-			return x.Errand
+		if x, ok := x.Kind.(*Call_ResourceTask); ok {
+			return x.ResourceTask
 		}
 	}
 	return nil
@@ -617,8 +618,8 @@ type Call_Clock struct {
 	Clock *Call_Empty `protobuf:"bytes,8,opt,name=clock,proto3,oneof"`
 }
 
-type Call_Errand struct {
-	Errand *Errand `protobuf:"bytes,9,opt,name=errand,proto3,oneof"`
+type Call_ResourceTask struct {
+	ResourceTask *ResourceTask `protobuf:"bytes,9,opt,name=resource_task,json=resourceTask,proto3,oneof"`
 }
 
 type Call_Outcomes_ struct {
@@ -651,7 +652,7 @@ func (*Call_Survey) isCall_Kind() {}
 
 func (*Call_Clock) isCall_Kind() {}
 
-func (*Call_Errand) isCall_Kind() {}
+func (*Call_ResourceTask) isCall_Kind() {}
 
 func (*Call_Outcomes_) isCall_Kind() {}
 
@@ -932,7 +933,7 @@ func (x *Replies) GetReplies() []*Reply {
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Branches      []*Ballot              `protobuf:"bytes,2,rep,name=branches,proto3" json:"branches,omitempty"`
+	Branches      []*BranchVote          `protobuf:"bytes,2,rep,name=branches,proto3" json:"branches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -974,7 +975,7 @@ func (x *Receipt) GetAttempt() *Id {
 	return nil
 }
 
-func (x *Receipt) GetBranches() []*Ballot {
+func (x *Receipt) GetBranches() []*BranchVote {
 	if x != nil {
 		return x.Branches
 	}
@@ -1080,18 +1081,17 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12%\n" +
-	"\x0eroster_version\x18\x03 \x01(\x04R\rrosterVersion\"\xec\x02\n" +
+	"\x0eroster_version\x18\x03 \x01(\x04R\rrosterVersion\"\x90\x03\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
-	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x12.\n" +
-	"\acharter\x18\x04 \x01(\v2\x14.decree.wire.CharterR\acharter\x12\x18\n" +
-	"\afounded\x18\x05 \x01(\bR\afounded\x12+\n" +
-	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\x126\n" +
-	"\x05seats\x18\a \x03(\v2 .decree.wire.Identity.SeatsEntryR\x05seats\x12-\n" +
-	"\brestored\x18\b \x01(\v2\x11.decree.wire.PlanR\brestored\x1a8\n" +
-	"\n" +
-	"SeatsEntry\x12\x10\n" +
+	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x12;\n" +
+	"\x0ecluster_config\x18\x04 \x01(\v2\x1a.decree.wire.ClusterConfigR\acharter\x12\x1d\n" +
+	"\fbootstrapped\x18\x05 \x01(\bR\afounded\x12+\n" +
+	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\x12B\n" +
+	"\vassignments\x18\a \x03(\v2&.decree.wire.Identity.AssignmentsEntryR\x05seats\x12-\n" +
+	"\brestored\x18\b \x01(\v2\x11.decree.wire.PlanR\brestored\x1a>\n" +
+	"\x10AssignmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x11\n" +
 	"\x0fDescribeRequest\"\x88\x02\n" +
@@ -1103,7 +1103,7 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x05level\x18\x05 \x01(\rR\x05level\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcf\x05\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe2\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -1112,8 +1112,8 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x04read\x18\x05 \x01(\v2\x11.decree.wire.ReadH\x00R\x04read\x12-\n" +
 	"\x06lookup\x18\x06 \x01(\v2\x13.decree.wire.LookupH\x00R\x06lookup\x121\n" +
 	"\x06survey\x18\a \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06survey\x12/\n" +
-	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12-\n" +
-	"\x06errand\x18\t \x01(\v2\x13.decree.wire.ErrandH\x00R\x06errand\x128\n" +
+	"\x05clock\x18\b \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x05clock\x12@\n" +
+	"\rresource_task\x18\t \x01(\v2\x19.decree.wire.ResourceTaskH\x00R\fresourceTask\x128\n" +
 	"\boutcomes\x18\n" +
 	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x121\n" +
 	"\x06roster\x18\v \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06roster\x12$\n" +
@@ -1145,10 +1145,10 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\afailure\x18\x03 \x01(\tR\afailure\x12\x16\n" +
 	"\x06leader\x18\x04 \x01(\tR\x06leader\"7\n" +
 	"\aReplies\x12,\n" +
-	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"e\n" +
+	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"i\n" +
 	"\aReceipt\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12/\n" +
-	"\bbranches\x18\x02 \x03(\v2\x13.decree.wire.BallotR\bbranches2\x8a\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x123\n" +
+	"\bbranches\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\bbranches2\x8a\x01\n" +
 	"\bFounding\x12E\n" +
 	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction\x127\n" +
 	"\x05Claim\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer2\x84\x01\n" +
@@ -1184,23 +1184,23 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*Reply)(nil),            // 10: decree.wire.Reply
 	(*Replies)(nil),          // 11: decree.wire.Replies
 	(*Receipt)(nil),          // 12: decree.wire.Receipt
-	nil,                      // 13: decree.wire.Identity.SeatsEntry
+	nil,                      // 13: decree.wire.Identity.AssignmentsEntry
 	nil,                      // 14: decree.wire.Description.AppliedEntry
 	(*Call_Empty)(nil),       // 15: decree.wire.Call.Empty
 	(*Call_Outcomes)(nil),    // 16: decree.wire.Call.Outcomes
 	(*Plan)(nil),             // 17: decree.wire.Plan
-	(*Charter)(nil),          // 18: decree.wire.Charter
+	(*ClusterConfig)(nil),    // 18: decree.wire.ClusterConfig
 	(*Roster)(nil),           // 19: decree.wire.Roster
 	(*Traffic)(nil),          // 20: decree.wire.Traffic
 	(*Command)(nil),          // 21: decree.wire.Command
 	(*Read)(nil),             // 22: decree.wire.Read
 	(*Lookup)(nil),           // 23: decree.wire.Lookup
-	(*Errand)(nil),           // 24: decree.wire.Errand
+	(*ResourceTask)(nil),     // 24: decree.wire.ResourceTask
 	(*SagaCall)(nil),         // 25: decree.wire.SagaCall
 	(*OutboxCall)(nil),       // 26: decree.wire.OutboxCall
 	(*Result)(nil),           // 27: decree.wire.Result
 	(*Id)(nil),               // 28: decree.wire.Id
-	(*Ballot)(nil),           // 29: decree.wire.Ballot
+	(*BranchVote)(nil),       // 29: decree.wire.BranchVote
 	(*Finish)(nil),           // 30: decree.wire.Finish
 	(*Member)(nil),           // 31: decree.wire.Member
 	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
@@ -1209,9 +1209,9 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
 	3,  // 1: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
 	17, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	18, // 3: decree.wire.Identity.charter:type_name -> decree.wire.Charter
+	18, // 3: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
 	19, // 4: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	13, // 5: decree.wire.Identity.seats:type_name -> decree.wire.Identity.SeatsEntry
+	13, // 5: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
 	17, // 6: decree.wire.Identity.restored:type_name -> decree.wire.Plan
 	14, // 7: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
 	20, // 8: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
@@ -1221,7 +1221,7 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	23, // 12: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
 	15, // 13: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
 	15, // 14: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	24, // 15: decree.wire.Call.errand:type_name -> decree.wire.Errand
+	24, // 15: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
 	16, // 16: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
 	15, // 17: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
 	7,  // 18: decree.wire.Call.cut:type_name -> decree.wire.Cut
@@ -1232,7 +1232,7 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	27, // 23: decree.wire.Reply.result:type_name -> decree.wire.Result
 	10, // 24: decree.wire.Replies.replies:type_name -> decree.wire.Reply
 	28, // 25: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	29, // 26: decree.wire.Receipt.branches:type_name -> decree.wire.Ballot
+	29, // 26: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
 	30, // 27: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
 	1,  // 28: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
 	31, // 29: decree.wire.Founding.Claim:input_type -> decree.wire.Member
@@ -1268,7 +1268,7 @@ func file_internal_wire_peer_proto_init() {
 		(*Call_Lookup)(nil),
 		(*Call_Survey)(nil),
 		(*Call_Clock)(nil),
-		(*Call_Errand)(nil),
+		(*Call_ResourceTask)(nil),
 		(*Call_Outcomes_)(nil),
 		(*Call_Roster)(nil),
 		(*Call_Cut)(nil),

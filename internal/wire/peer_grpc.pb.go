@@ -27,7 +27,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Founding is open to nodes that are not members yet.
+// Founding is for bootstrapping, and is open to nodes that are not members yet. Its name is on the wire, and stays.
 type FoundingClient interface {
 	// Introduce tells who this node is, and what it knows of its cluster.
 	Introduce(ctx context.Context, in *IntroduceRequest, opts ...grpc.CallOption) (*Introduction, error)
@@ -67,7 +67,7 @@ func (c *foundingClient) Claim(ctx context.Context, in *Member, opts ...grpc.Cal
 // All implementations must embed UnimplementedFoundingServer
 // for forward compatibility.
 //
-// Founding is open to nodes that are not members yet.
+// Founding is for bootstrapping, and is open to nodes that are not members yet. Its name is on the wire, and stays.
 type FoundingServer interface {
 	// Introduce tells who this node is, and what it knows of its cluster.
 	Introduce(context.Context, *IntroduceRequest) (*Introduction, error)
@@ -175,7 +175,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Peer is for the members of a founded cluster.
+// Peer is for the members of a bootstrapped cluster.
 type PeerClient interface {
 	// Describe reports on this node's replicas. It also shows that the node is alive.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*Description, error)
@@ -218,7 +218,7 @@ type Peer_ExchangeClient = grpc.BidiStreamingClient[Calls, Replies]
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
 //
-// Peer is for the members of a founded cluster.
+// Peer is for the members of a bootstrapped cluster.
 type PeerServer interface {
 	// Describe reports on this node's replicas. It also shows that the node is alive.
 	Describe(context.Context, *DescribeRequest) (*Description, error)

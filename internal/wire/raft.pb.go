@@ -155,7 +155,7 @@ type RaftCall struct {
 	// The leader has asked the candidate to stand.
 	Invited  bool               `protobuf:"varint,9,opt,name=invited,proto3" json:"invited,omitempty"`
 	Snapshot *RaftCall_Snapshot `protobuf:"bytes,10,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	// Seat.since of the replicas at its two ends.
+	// Assignment.since of the replicas at its two ends.
 	FromSince     uint64 `protobuf:"varint,11,opt,name=from_since,json=fromSince,proto3" json:"from_since,omitempty"`
 	ToSince       uint64 `protobuf:"varint,12,opt,name=to_since,json=toSince,proto3" json:"to_since,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -30,7 +30,7 @@ type Roster struct {
 	// Sorted by node.
 	Members []*Member `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
 	// The coordinator first, then the shards.
-	Groups []*Seating `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	Groups []*ReplicaSet `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// NAME=HOST:PORT of addresses that members have left, the latest last.
 	Vacated []string `protobuf:"bytes,4,rep,name=vacated,proto3" json:"vacated,omitempty"`
 	// The feature level that every member can apply. It is absent at level 1.
@@ -83,7 +83,7 @@ func (x *Roster) GetMembers() []*Member {
 	return nil
 }
 
-func (x *Roster) GetGroups() []*Seating {
+func (x *Roster) GetGroups() []*ReplicaSet {
 	if x != nil {
 		return x.Groups
 	}
@@ -168,7 +168,7 @@ type Member struct {
 	// What it may hold replicas of.
 	Coordinator bool `protobuf:"varint,4,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	Shards      bool `protobuf:"varint,5,opt,name=shards,proto3" json:"shards,omitempty"`
-	// It is dropped once it has no seat.
+	// It is dropped once it has no assignment.
 	Leaving       bool `protobuf:"varint,6,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -246,32 +246,32 @@ func (x *Member) GetLeaving() bool {
 	return false
 }
 
-// Seat is one replica. One that is given up is never given out again, since
+// Assignment is one replica. One that is given up is never given out again, since
 // its successor would not remember its votes.
-type Seat struct {
+type Assignment struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Node      string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Directory string                 `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
-	// The roster's version that made it; 0 for a founder's.
+	// The roster's version that made it; 0 for an initial member's.
 	Since         uint64 `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Seat) Reset() {
-	*x = Seat{}
+func (x *Assignment) Reset() {
+	*x = Assignment{}
 	mi := &file_internal_wire_roster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Seat) String() string {
+func (x *Assignment) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Seat) ProtoMessage() {}
+func (*Assignment) ProtoMessage() {}
 
-func (x *Seat) ProtoReflect() protoreflect.Message {
+func (x *Assignment) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_roster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -283,60 +283,60 @@ func (x *Seat) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Seat.ProtoReflect.Descriptor instead.
-func (*Seat) Descriptor() ([]byte, []int) {
+// Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
+func (*Assignment) Descriptor() ([]byte, []int) {
 	return file_internal_wire_roster_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Seat) GetNode() string {
+func (x *Assignment) GetNode() string {
 	if x != nil {
 		return x.Node
 	}
 	return ""
 }
 
-func (x *Seat) GetDirectory() string {
+func (x *Assignment) GetDirectory() string {
 	if x != nil {
 		return x.Directory
 	}
 	return ""
 }
 
-func (x *Seat) GetSince() uint64 {
+func (x *Assignment) GetSince() uint64 {
 	if x != nil {
 		return x.Since
 	}
 	return 0
 }
 
-type Seating struct {
+type ReplicaSet struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Wanted []*Seat                `protobuf:"bytes,2,rep,name=wanted,proto3" json:"wanted,omitempty"`
+	Wanted []*Assignment          `protobuf:"bytes,2,rep,name=wanted,proto3" json:"wanted,omitempty"`
 	// These may still be in the group's Raft configuration.
-	Leaving []*Seat `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
+	Leaving []*Assignment `protobuf:"bytes,3,rep,name=leaving,proto3" json:"leaving,omitempty"`
 	// The roster's version that last changed wanted, or 0 once the group has got there.
 	Changing uint64 `protobuf:"varint,4,opt,name=changing,proto3" json:"changing,omitempty"`
-	// The same of the last change that is complete. Later seats may not vote yet.
+	// The same of the last change that is complete. Later assignments may not vote yet.
 	Settled       uint64 `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Seating) Reset() {
-	*x = Seating{}
+func (x *ReplicaSet) Reset() {
+	*x = ReplicaSet{}
 	mi := &file_internal_wire_roster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Seating) String() string {
+func (x *ReplicaSet) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Seating) ProtoMessage() {}
+func (*ReplicaSet) ProtoMessage() {}
 
-func (x *Seating) ProtoReflect() protoreflect.Message {
+func (x *ReplicaSet) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_roster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -348,78 +348,78 @@ func (x *Seating) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Seating.ProtoReflect.Descriptor instead.
-func (*Seating) Descriptor() ([]byte, []int) {
+// Deprecated: Use ReplicaSet.ProtoReflect.Descriptor instead.
+func (*ReplicaSet) Descriptor() ([]byte, []int) {
 	return file_internal_wire_roster_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Seating) GetGroup() string {
+func (x *ReplicaSet) GetGroup() string {
 	if x != nil {
 		return x.Group
 	}
 	return ""
 }
 
-func (x *Seating) GetWanted() []*Seat {
+func (x *ReplicaSet) GetWanted() []*Assignment {
 	if x != nil {
 		return x.Wanted
 	}
 	return nil
 }
 
-func (x *Seating) GetLeaving() []*Seat {
+func (x *ReplicaSet) GetLeaving() []*Assignment {
 	if x != nil {
 		return x.Leaving
 	}
 	return nil
 }
 
-func (x *Seating) GetChanging() uint64 {
+func (x *ReplicaSet) GetChanging() uint64 {
 	if x != nil {
 		return x.Changing
 	}
 	return 0
 }
 
-func (x *Seating) GetSettled() uint64 {
+func (x *ReplicaSet) GetSettled() uint64 {
 	if x != nil {
 		return x.Settled
 	}
 	return 0
 }
 
-// Reshape changes the roster.
-type Reshape struct {
+// MemberChange changes the roster.
+type MemberChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The version that the sender has checked the change against, so that a late copy does nothing. Not for settled.
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
-	//	*Reshape_Add
-	//	*Reshape_Remove
-	//	*Reshape_Replace
-	//	*Reshape_Claim
-	//	*Reshape_Announce
-	//	*Reshape_Settled_
-	Kind          isReshape_Kind `protobuf_oneof:"kind"`
+	//	*MemberChange_Add
+	//	*MemberChange_Remove
+	//	*MemberChange_Replace
+	//	*MemberChange_Claim
+	//	*MemberChange_Announce
+	//	*MemberChange_Settled_
+	Kind          isMemberChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Reshape) Reset() {
-	*x = Reshape{}
+func (x *MemberChange) Reset() {
+	*x = MemberChange{}
 	mi := &file_internal_wire_roster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Reshape) String() string {
+func (x *MemberChange) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Reshape) ProtoMessage() {}
+func (*MemberChange) ProtoMessage() {}
 
-func (x *Reshape) ProtoReflect() protoreflect.Message {
+func (x *MemberChange) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_roster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -431,127 +431,127 @@ func (x *Reshape) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
-func (*Reshape) Descriptor() ([]byte, []int) {
+// Deprecated: Use MemberChange.ProtoReflect.Descriptor instead.
+func (*MemberChange) Descriptor() ([]byte, []int) {
 	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Reshape) GetVersion() uint64 {
+func (x *MemberChange) GetVersion() uint64 {
 	if x != nil {
 		return x.Version
 	}
 	return 0
 }
 
-func (x *Reshape) GetKind() isReshape_Kind {
+func (x *MemberChange) GetKind() isMemberChange_Kind {
 	if x != nil {
 		return x.Kind
 	}
 	return nil
 }
 
-func (x *Reshape) GetAdd() *Member {
+func (x *MemberChange) GetAdd() *Member {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Add); ok {
+		if x, ok := x.Kind.(*MemberChange_Add); ok {
 			return x.Add
 		}
 	}
 	return nil
 }
 
-func (x *Reshape) GetRemove() string {
+func (x *MemberChange) GetRemove() string {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Remove); ok {
+		if x, ok := x.Kind.(*MemberChange_Remove); ok {
 			return x.Remove
 		}
 	}
 	return ""
 }
 
-func (x *Reshape) GetReplace() *Member {
+func (x *MemberChange) GetReplace() *Member {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Replace); ok {
+		if x, ok := x.Kind.(*MemberChange_Replace); ok {
 			return x.Replace
 		}
 	}
 	return nil
 }
 
-func (x *Reshape) GetClaim() *Member {
+func (x *MemberChange) GetClaim() *Member {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Claim); ok {
+		if x, ok := x.Kind.(*MemberChange_Claim); ok {
 			return x.Claim
 		}
 	}
 	return nil
 }
 
-func (x *Reshape) GetAnnounce() *Member {
+func (x *MemberChange) GetAnnounce() *Member {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Announce); ok {
+		if x, ok := x.Kind.(*MemberChange_Announce); ok {
 			return x.Announce
 		}
 	}
 	return nil
 }
 
-func (x *Reshape) GetSettled() *Reshape_Settled {
+func (x *MemberChange) GetSettled() *MemberChange_Settled {
 	if x != nil {
-		if x, ok := x.Kind.(*Reshape_Settled_); ok {
+		if x, ok := x.Kind.(*MemberChange_Settled_); ok {
 			return x.Settled
 		}
 	}
 	return nil
 }
 
-type isReshape_Kind interface {
-	isReshape_Kind()
+type isMemberChange_Kind interface {
+	isMemberChange_Kind()
 }
 
-type Reshape_Add struct {
+type MemberChange_Add struct {
 	// Invites a new name.
 	Add *Member `protobuf:"bytes,2,opt,name=add,proto3,oneof"`
 }
 
-type Reshape_Remove struct {
+type MemberChange_Remove struct {
 	Remove string `protobuf:"bytes,3,opt,name=remove,proto3,oneof"`
 }
 
-type Reshape_Replace struct {
+type MemberChange_Replace struct {
 	// Invites another directory in the place of the one that is given.
 	Replace *Member `protobuf:"bytes,4,opt,name=replace,proto3,oneof"`
 }
 
-type Reshape_Claim struct {
+type MemberChange_Claim struct {
 	// A directory takes up the invitation to its node's name.
 	Claim *Member `protobuf:"bytes,5,opt,name=claim,proto3,oneof"`
 }
 
-type Reshape_Announce struct {
+type MemberChange_Announce struct {
 	// A member tells its address.
 	Announce *Member `protobuf:"bytes,6,opt,name=announce,proto3,oneof"`
 }
 
-type Reshape_Settled_ struct {
-	Settled *Reshape_Settled `protobuf:"bytes,7,opt,name=settled,proto3,oneof"`
+type MemberChange_Settled_ struct {
+	Settled *MemberChange_Settled `protobuf:"bytes,7,opt,name=settled,proto3,oneof"`
 }
 
-func (*Reshape_Add) isReshape_Kind() {}
+func (*MemberChange_Add) isMemberChange_Kind() {}
 
-func (*Reshape_Remove) isReshape_Kind() {}
+func (*MemberChange_Remove) isMemberChange_Kind() {}
 
-func (*Reshape_Replace) isReshape_Kind() {}
+func (*MemberChange_Replace) isMemberChange_Kind() {}
 
-func (*Reshape_Claim) isReshape_Kind() {}
+func (*MemberChange_Claim) isMemberChange_Kind() {}
 
-func (*Reshape_Announce) isReshape_Kind() {}
+func (*MemberChange_Announce) isMemberChange_Kind() {}
 
-func (*Reshape_Settled_) isReshape_Kind() {}
+func (*MemberChange_Settled_) isMemberChange_Kind() {}
 
 type RosterAnswer struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Roster *Roster                `protobuf:"bytes,1,opt,name=roster,proto3" json:"roster,omitempty"`
-	// Why a Reshape did nothing.
+	// Why a MemberChange did nothing.
 	Objection     string `protobuf:"bytes,2,opt,name=objection,proto3" json:"objection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -601,8 +601,8 @@ func (x *RosterAnswer) GetObjection() string {
 	return ""
 }
 
-// Settled reports that a group's voters are just the wanted seats.
-type Reshape_Settled struct {
+// Settled reports that a group's voters are just the wanted assignments.
+type MemberChange_Settled struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Changing      uint64                 `protobuf:"varint,2,opt,name=changing,proto3" json:"changing,omitempty"`
@@ -610,20 +610,20 @@ type Reshape_Settled struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Reshape_Settled) Reset() {
-	*x = Reshape_Settled{}
+func (x *MemberChange_Settled) Reset() {
+	*x = MemberChange_Settled{}
 	mi := &file_internal_wire_roster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Reshape_Settled) String() string {
+func (x *MemberChange_Settled) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Reshape_Settled) ProtoMessage() {}
+func (*MemberChange_Settled) ProtoMessage() {}
 
-func (x *Reshape_Settled) ProtoReflect() protoreflect.Message {
+func (x *MemberChange_Settled) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_wire_roster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -635,19 +635,19 @@ func (x *Reshape_Settled) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Reshape_Settled.ProtoReflect.Descriptor instead.
-func (*Reshape_Settled) Descriptor() ([]byte, []int) {
+// Deprecated: Use MemberChange_Settled.ProtoReflect.Descriptor instead.
+func (*MemberChange_Settled) Descriptor() ([]byte, []int) {
 	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5, 0}
 }
 
-func (x *Reshape_Settled) GetGroup() string {
+func (x *MemberChange_Settled) GetGroup() string {
 	if x != nil {
 		return x.Group
 	}
 	return ""
 }
 
-func (x *Reshape_Settled) GetChanging() uint64 {
+func (x *MemberChange_Settled) GetChanging() uint64 {
 	if x != nil {
 		return x.Changing
 	}
@@ -658,11 +658,11 @@ var File_internal_wire_roster_proto protoreflect.FileDescriptor
 
 const file_internal_wire_roster_proto_rawDesc = "" +
 	"\n" +
-	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\"\xaf\x01\n" +
+	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\"\xb2\x01\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
-	"\amembers\x18\x02 \x03(\v2\x13.decree.wire.MemberR\amembers\x12,\n" +
-	"\x06groups\x18\x03 \x03(\v2\x14.decree.wire.SeatingR\x06groups\x12\x18\n" +
+	"\amembers\x18\x02 \x03(\v2\x13.decree.wire.MemberR\amembers\x12/\n" +
+	"\x06groups\x18\x03 \x03(\v2\x17.decree.wire.ReplicaSetR\x06groups\x12\x18\n" +
 	"\avacated\x18\x04 \x03(\tR\avacated\x12\x14\n" +
 	"\x05level\x18\x05 \x01(\rR\x05level\"D\n" +
 	"\x05Raise\x12\x14\n" +
@@ -674,25 +674,27 @@ const file_internal_wire_roster_proto_rawDesc = "" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12 \n" +
 	"\vcoordinator\x18\x04 \x01(\bR\vcoordinator\x12\x16\n" +
 	"\x06shards\x18\x05 \x01(\bR\x06shards\x12\x18\n" +
-	"\aleaving\x18\x06 \x01(\bR\aleaving\"N\n" +
-	"\x04Seat\x12\x12\n" +
+	"\aleaving\x18\x06 \x01(\bR\aleaving\"T\n" +
+	"\n" +
+	"Assignment\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x14\n" +
-	"\x05since\x18\x03 \x01(\x04R\x05since\"\xad\x01\n" +
-	"\aSeating\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\x12)\n" +
-	"\x06wanted\x18\x02 \x03(\v2\x11.decree.wire.SeatR\x06wanted\x12+\n" +
-	"\aleaving\x18\x03 \x03(\v2\x11.decree.wire.SeatR\aleaving\x12\x1a\n" +
+	"\x05since\x18\x03 \x01(\x04R\x05since\"\xbc\x01\n" +
+	"\n" +
+	"ReplicaSet\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12/\n" +
+	"\x06wanted\x18\x02 \x03(\v2\x17.decree.wire.AssignmentR\x06wanted\x121\n" +
+	"\aleaving\x18\x03 \x03(\v2\x17.decree.wire.AssignmentR\aleaving\x12\x1a\n" +
 	"\bchanging\x18\x04 \x01(\x04R\bchanging\x12\x18\n" +
-	"\asettled\x18\x05 \x01(\x04R\asettled\"\xf6\x02\n" +
-	"\aReshape\x12\x18\n" +
+	"\asettled\x18\x05 \x01(\x04R\asettled\"\x80\x03\n" +
+	"\fMemberChange\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12'\n" +
 	"\x03add\x18\x02 \x01(\v2\x13.decree.wire.MemberH\x00R\x03add\x12\x18\n" +
 	"\x06remove\x18\x03 \x01(\tH\x00R\x06remove\x12/\n" +
 	"\areplace\x18\x04 \x01(\v2\x13.decree.wire.MemberH\x00R\areplace\x12+\n" +
 	"\x05claim\x18\x05 \x01(\v2\x13.decree.wire.MemberH\x00R\x05claim\x121\n" +
-	"\bannounce\x18\x06 \x01(\v2\x13.decree.wire.MemberH\x00R\bannounce\x128\n" +
-	"\asettled\x18\a \x01(\v2\x1c.decree.wire.Reshape.SettledH\x00R\asettled\x1a;\n" +
+	"\bannounce\x18\x06 \x01(\v2\x13.decree.wire.MemberH\x00R\bannounce\x12=\n" +
+	"\asettled\x18\a \x01(\v2!.decree.wire.MemberChange.SettledH\x00R\asettled\x1a;\n" +
 	"\aSettled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1a\n" +
 	"\bchanging\x18\x02 \x01(\x04R\bchangingB\x06\n" +
@@ -715,25 +717,25 @@ func file_internal_wire_roster_proto_rawDescGZIP() []byte {
 
 var file_internal_wire_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_wire_roster_proto_goTypes = []any{
-	(*Roster)(nil),          // 0: decree.wire.Roster
-	(*Raise)(nil),           // 1: decree.wire.Raise
-	(*Member)(nil),          // 2: decree.wire.Member
-	(*Seat)(nil),            // 3: decree.wire.Seat
-	(*Seating)(nil),         // 4: decree.wire.Seating
-	(*Reshape)(nil),         // 5: decree.wire.Reshape
-	(*RosterAnswer)(nil),    // 6: decree.wire.RosterAnswer
-	(*Reshape_Settled)(nil), // 7: decree.wire.Reshape.Settled
+	(*Roster)(nil),               // 0: decree.wire.Roster
+	(*Raise)(nil),                // 1: decree.wire.Raise
+	(*Member)(nil),               // 2: decree.wire.Member
+	(*Assignment)(nil),           // 3: decree.wire.Assignment
+	(*ReplicaSet)(nil),           // 4: decree.wire.ReplicaSet
+	(*MemberChange)(nil),         // 5: decree.wire.MemberChange
+	(*RosterAnswer)(nil),         // 6: decree.wire.RosterAnswer
+	(*MemberChange_Settled)(nil), // 7: decree.wire.MemberChange.Settled
 }
 var file_internal_wire_roster_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
-	4,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.Seating
-	3,  // 2: decree.wire.Seating.wanted:type_name -> decree.wire.Seat
-	3,  // 3: decree.wire.Seating.leaving:type_name -> decree.wire.Seat
-	2,  // 4: decree.wire.Reshape.add:type_name -> decree.wire.Member
-	2,  // 5: decree.wire.Reshape.replace:type_name -> decree.wire.Member
-	2,  // 6: decree.wire.Reshape.claim:type_name -> decree.wire.Member
-	2,  // 7: decree.wire.Reshape.announce:type_name -> decree.wire.Member
-	7,  // 8: decree.wire.Reshape.settled:type_name -> decree.wire.Reshape.Settled
+	4,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.ReplicaSet
+	3,  // 2: decree.wire.ReplicaSet.wanted:type_name -> decree.wire.Assignment
+	3,  // 3: decree.wire.ReplicaSet.leaving:type_name -> decree.wire.Assignment
+	2,  // 4: decree.wire.MemberChange.add:type_name -> decree.wire.Member
+	2,  // 5: decree.wire.MemberChange.replace:type_name -> decree.wire.Member
+	2,  // 6: decree.wire.MemberChange.claim:type_name -> decree.wire.Member
+	2,  // 7: decree.wire.MemberChange.announce:type_name -> decree.wire.Member
+	7,  // 8: decree.wire.MemberChange.settled:type_name -> decree.wire.MemberChange.Settled
 	0,  // 9: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
 	10, // [10:10] is the sub-list for method output_type
 	10, // [10:10] is the sub-list for method input_type
@@ -748,12 +750,12 @@ func file_internal_wire_roster_proto_init() {
 		return
 	}
 	file_internal_wire_roster_proto_msgTypes[5].OneofWrappers = []any{
-		(*Reshape_Add)(nil),
-		(*Reshape_Remove)(nil),
-		(*Reshape_Replace)(nil),
-		(*Reshape_Claim)(nil),
-		(*Reshape_Announce)(nil),
-		(*Reshape_Settled_)(nil),
+		(*MemberChange_Add)(nil),
+		(*MemberChange_Remove)(nil),
+		(*MemberChange_Replace)(nil),
+		(*MemberChange_Claim)(nil),
+		(*MemberChange_Announce)(nil),
+		(*MemberChange_Settled_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -454,8 +454,8 @@ type SagaProgress struct {
 	Turn uint64 `protobuf:"varint,4,opt,name=turn,proto3" json:"turn,omitempty"`
 	// A try is logged, and not yet reported on.
 	Due bool `protobuf:"varint,5,opt,name=due,proto3" json:"due,omitempty"`
-	// The reign in which the step began.
-	Reign uint64 `protobuf:"fixed64,6,opt,name=reign,proto3" json:"reign,omitempty"`
+	// The leader term in which the step began.
+	LeaderTerm uint64 `protobuf:"fixed64,6,opt,name=leader_term,json=leaderTerm,proto3" json:"leader_term,omitempty"`
 	// Of the current action, compensation or callback.
 	Failures   uint32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
 	Error      string `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
@@ -476,7 +476,7 @@ type SagaProgress struct {
 	Inherited bool `protobuf:"varint,19,opt,name=inherited,proto3" json:"inherited,omitempty"`
 	// How many tries of the current action are known to have had no effect.
 	InertTries uint32 `protobuf:"varint,20,opt,name=inert_tries,json=inertTries,proto3" json:"inert_tries,omitempty"`
-	// The nonce of the resolve that turned the saga back, or 0.
+	// The nonce of the resolve that made the saga compensate, or 0.
 	FailedBy uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
 	// The current action has succeeded, and its result waits for room.
 	Acted         bool `protobuf:"varint,22,opt,name=acted,proto3" json:"acted,omitempty"`
@@ -549,9 +549,9 @@ func (x *SagaProgress) GetDue() bool {
 	return false
 }
 
-func (x *SagaProgress) GetReign() uint64 {
+func (x *SagaProgress) GetLeaderTerm() uint64 {
 	if x != nil {
-		return x.Reign
+		return x.LeaderTerm
 	}
 	return 0
 }
@@ -886,7 +886,7 @@ type SagaCommand struct {
 	//	*SagaCommand_Report
 	//	*SagaCommand_Steer
 	//	*SagaCommand_Verdict
-	//	*SagaCommand_Reign
+	//	*SagaCommand_LeaderTerm
 	Kind          isSagaCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -965,10 +965,10 @@ func (x *SagaCommand) GetVerdict() *SagaVerdict {
 	return nil
 }
 
-func (x *SagaCommand) GetReign() uint64 {
+func (x *SagaCommand) GetLeaderTerm() uint64 {
 	if x != nil {
-		if x, ok := x.Kind.(*SagaCommand_Reign); ok {
-			return x.Reign
+		if x, ok := x.Kind.(*SagaCommand_LeaderTerm); ok {
+			return x.LeaderTerm
 		}
 	}
 	return 0
@@ -994,9 +994,9 @@ type SagaCommand_Verdict struct {
 	Verdict *SagaVerdict `protobuf:"bytes,4,opt,name=verdict,proto3,oneof"`
 }
 
-type SagaCommand_Reign struct {
+type SagaCommand_LeaderTerm struct {
 	// A runner's random number, which it logs before it calls anything.
-	Reign uint64 `protobuf:"fixed64,5,opt,name=reign,proto3,oneof"`
+	LeaderTerm uint64 `protobuf:"fixed64,5,opt,name=leader_term,json=leaderTerm,proto3,oneof"`
 }
 
 func (*SagaCommand_Start) isSagaCommand_Kind() {}
@@ -1007,7 +1007,7 @@ func (*SagaCommand_Steer) isSagaCommand_Kind() {}
 
 func (*SagaCommand_Verdict) isSagaCommand_Kind() {}
 
-func (*SagaCommand_Reign) isSagaCommand_Kind() {}
+func (*SagaCommand_LeaderTerm) isSagaCommand_Kind() {}
 
 // SagaCall is for the runner on the coordinator's leader.
 type SagaCall struct {
@@ -1212,9 +1212,9 @@ func (x *SagaAnswer) GetReservations() []*SagaAnswer_Reservation {
 
 // SagaChunk is a piece of the coordinator's snapshot.
 type SagaChunk struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Turns uint64                 `protobuf:"varint,1,opt,name=turns,proto3" json:"turns,omitempty"`
-	Reign uint64                 `protobuf:"fixed64,2,opt,name=reign,proto3" json:"reign,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Turns      uint64                 `protobuf:"varint,1,opt,name=turns,proto3" json:"turns,omitempty"`
+	LeaderTerm uint64                 `protobuf:"fixed64,2,opt,name=leader_term,json=leaderTerm,proto3" json:"leader_term,omitempty"`
 	// Encoded Sagas, which is how those that have ended are kept.
 	Sagas         [][]byte `protobuf:"bytes,3,rep,name=sagas,proto3" json:"sagas,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1258,9 +1258,9 @@ func (x *SagaChunk) GetTurns() uint64 {
 	return 0
 }
 
-func (x *SagaChunk) GetReign() uint64 {
+func (x *SagaChunk) GetLeaderTerm() uint64 {
 	if x != nil {
-		return x.Reign
+		return x.LeaderTerm
 	}
 	return 0
 }
@@ -1773,14 +1773,15 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xd0\t\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xdb\t\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
 	"\x05steps\x18\x03 \x03(\v2\x1e.decree.wire.SagaProgress.StepR\x05steps\x12\x12\n" +
 	"\x04turn\x18\x04 \x01(\x04R\x04turn\x12\x10\n" +
-	"\x03due\x18\x05 \x01(\bR\x03due\x12\x14\n" +
-	"\x05reign\x18\x06 \x01(\x06R\x05reign\x12\x1a\n" +
+	"\x03due\x18\x05 \x01(\bR\x03due\x12\x1f\n" +
+	"\vleader_term\x18\x06 \x01(\x06R\n" +
+	"leaderTerm\x12\x1a\n" +
 	"\bfailures\x18\a \x01(\rR\bfailures\x12\x14\n" +
 	"\x05error\x18\b \x01(\tR\x05error\x12\x14\n" +
 	"\x05stuck\x18\t \x01(\bR\x05stuck\x12\x1f\n" +
@@ -1851,13 +1852,14 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\aWORKING\x10\x03\";\n" +
 	"\vSagaVerdict\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aconfirm\x18\x02 \x01(\bR\aconfirm\"\xfb\x01\n" +
+	"\aconfirm\x18\x02 \x01(\bR\aconfirm\"\x86\x02\n" +
 	"\vSagaCommand\x12.\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.decree.wire.SagaStartH\x00R\x05start\x121\n" +
 	"\x06report\x18\x02 \x01(\v2\x17.decree.wire.SagaReportH\x00R\x06report\x123\n" +
 	"\x05steer\x18\x03 \x01(\v2\x1b.decree.v1.SteerSagaRequestH\x00R\x05steer\x124\n" +
-	"\averdict\x18\x04 \x01(\v2\x18.decree.wire.SagaVerdictH\x00R\averdict\x12\x16\n" +
-	"\x05reign\x18\x05 \x01(\x06H\x00R\x05reignB\x06\n" +
+	"\averdict\x18\x04 \x01(\v2\x18.decree.wire.SagaVerdictH\x00R\averdict\x12!\n" +
+	"\vleader_term\x18\x05 \x01(\x06H\x00R\n" +
+	"leaderTermB\x06\n" +
 	"\x04kind\"\xc9\x01\n" +
 	"\bSagaCall\x124\n" +
 	"\acommand\x18\x01 \x01(\v2\x18.decree.wire.SagaCommandH\x00R\acommand\x12\x12\n" +
@@ -1884,10 +1886,11 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04FULL\x10\x03\x12\x10\n" +
 	"\fOUT_OF_PLACE\x10\x04\x12\v\n" +
 	"\aEXPIRED\x10\x05\x12\b\n" +
-	"\x04BUSY\x10\x06\"M\n" +
+	"\x04BUSY\x10\x06\"X\n" +
 	"\tSagaChunk\x12\x14\n" +
-	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x14\n" +
-	"\x05reign\x18\x02 \x01(\x06R\x05reign\x12\x14\n" +
+	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x1f\n" +
+	"\vleader_term\x18\x02 \x01(\x06R\n" +
+	"leaderTerm\x12\x14\n" +
 	"\x05sagas\x18\x03 \x03(\fR\x05sagasB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
@@ -1973,7 +1976,7 @@ func file_internal_wire_saga_proto_init() {
 		(*SagaCommand_Report)(nil),
 		(*SagaCommand_Steer)(nil),
 		(*SagaCommand_Verdict)(nil),
-		(*SagaCommand_Reign)(nil),
+		(*SagaCommand_LeaderTerm)(nil),
 	}
 	file_internal_wire_saga_proto_msgTypes[7].OneofWrappers = []any{
 		(*SagaCall_Command)(nil),

@@ -808,7 +808,7 @@ type PreparedBranch struct {
 	Age   int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
 	Xid   uint64                 `protobuf:"varint,3,opt,name=xid,proto3" json:"xid,omitempty"`
 	// The role that prepared it, if the node's own cannot finish it.
-	Stranger      string `protobuf:"bytes,4,opt,name=stranger,proto3" json:"stranger,omitempty"`
+	ForeignRole   string `protobuf:"bytes,4,opt,name=foreign_role,json=foreignRole,proto3" json:"foreign_role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,9 +864,9 @@ func (x *PreparedBranch) GetXid() uint64 {
 	return 0
 }
 
-func (x *PreparedBranch) GetStranger() string {
+func (x *PreparedBranch) GetForeignRole() string {
 	if x != nil {
-		return x.Stranger
+		return x.ForeignRole
 	}
 	return ""
 }
@@ -875,7 +875,7 @@ func (x *PreparedBranch) GetStranger() string {
 type ShardChunk struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *ShardChunk_Header     `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// Keys, and the graves of deleted ones.
+	// Keys, and the tombstones of deleted ones.
 	Items         []*Item              `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
 	Branches      []*ShardChunk_Branch `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
 	Finished      []*BranchId          `protobuf:"bytes,4,rep,name=finished,proto3" json:"finished,omitempty"`
@@ -958,12 +958,12 @@ func (x *ShardChunk) GetEvents() []*Pending {
 }
 
 type ShardChunk_Header struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Now        int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
-	Quota      int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
-	Version    uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	GraveFloor uint64                 `protobuf:"varint,4,opt,name=grave_floor,json=graveFloor,proto3" json:"grave_floor,omitempty"`
-	LastEvent  int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Now            int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	Quota          int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	Version        uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	TombstoneFloor uint64                 `protobuf:"varint,4,opt,name=tombstone_floor,json=tombstoneFloor,proto3" json:"tombstone_floor,omitempty"`
+	LastEvent      int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
 	// The feature level; absent at level 1.
 	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1021,9 +1021,9 @@ func (x *ShardChunk_Header) GetVersion() uint64 {
 	return 0
 }
 
-func (x *ShardChunk_Header) GetGraveFloor() uint64 {
+func (x *ShardChunk_Header) GetTombstoneFloor() uint64 {
 	if x != nil {
-		return x.GraveFloor
+		return x.TombstoneFloor
 	}
 	return 0
 }
@@ -1279,12 +1279,12 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x18\n" +
-	"\amissing\x18\x04 \x01(\bR\amissing\"w\n" +
+	"\amissing\x18\x04 \x01(\bR\amissing\"~\n" +
 	"\x0ePreparedBranch\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
-	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12\x1a\n" +
-	"\bstranger\x18\x04 \x01(\tR\bstranger\"\x9c\x06\n" +
+	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12!\n" +
+	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\xa4\x06\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -1292,13 +1292,12 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\bbranches\x18\x03 \x03(\v2\x1e.decree.wire.ShardChunk.BranchR\bbranches\x121\n" +
 	"\bfinished\x18\x04 \x03(\v2\x15.decree.wire.BranchIdR\bfinished\x126\n" +
 	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
-	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\xa0\x01\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\xa8\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x1f\n" +
-	"\vgrave_floor\x18\x04 \x01(\x04R\n" +
-	"graveFloor\x12\x1d\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12'\n" +
+	"\x0ftombstone_floor\x18\x04 \x01(\x04R\x0etombstoneFloor\x12\x1d\n" +
 	"\n" +
 	"last_event\x18\x05 \x01(\x03R\tlastEvent\x12\x14\n" +
 	"\x05level\x18\x06 \x01(\rR\x05level\x1ah\n" +

@@ -18,8 +18,8 @@ import (
 const (
 	// maxConnections is few, since the applications need the database's connections more.
 	maxConnections = 8
-	// errandTimeout leaves a sweep the time to try another node.
-	errandTimeout = 1500 * time.Millisecond
+	// taskTimeout leaves a sweep the time to try another node.
+	taskTimeout = 1500 * time.Millisecond
 )
 
 // Agent is this node's access to one resource. It implements route.Server.
@@ -37,7 +37,7 @@ func NewAgent(cluster, name string, db dburl.Database, dialect Dialect, clock *r
 
 // Binding is what this node would bind the resource's name to.
 func (a *Agent) Binding(ctx context.Context) (*wire.Binding, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*errandTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*taskTimeout)
 	defer cancel()
 	raw, err := a.db.Conn(ctx)
 	if err != nil {
@@ -54,29 +54,29 @@ func (a *Agent) Binding(ctx context.Context) (*wire.Binding, error) {
 	return &wire.Binding{Resource: a.name, Database: a.db.Kind, Identity: conn.identity}, err
 }
 
-// Serve runs one errand. An error sends the errand to another node.
+// Serve runs one task. An error sends the task to another node.
 func (a *Agent) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, errandTimeout)
+	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
-	errand, report := call.GetErrand(), &wire.Errand_Report{}
-	if errand.GetDiagnose() {
-		report.Findings = a.diagnose(ctx, errand.GetIdentity(), errand.GetPrimary())
+	task, report := call.GetResourceTask(), &wire.ResourceTask_Report{}
+	if task.GetDiagnose() {
+		report.Findings = a.diagnose(ctx, task.GetIdentity(), task.GetPrimary())
 		return &wire.Result{Report: report}, nil
 	}
-	ctx, conn, giveBack, err := a.borrow(ctx, errand.GetIdentity(), errand.GetPrimary())
+	ctx, conn, giveBack, err := a.borrow(ctx, task.GetIdentity(), task.GetPrimary())
 	if err != nil {
 		return nil, err
 	}
 	defer giveBack()
-	if primary := errand.GetPrimary(); primary != nil && conn.server != primary.GetServer() && !errand.GetList() && !errand.GetRole() {
+	if primary := task.GetPrimary(); primary != nil && conn.server != primary.GetServer() && !task.GetList() && !task.GetRole() {
 		// Its first listing has to be logged before anything changes there.
 		report.Refusal = fmt.Sprintf("%s has another server than the log knows so far", a.name)
 		return &wire.Result{Report: report}, nil
 	}
-	if err := a.run(ctx, conn, errand, report); err != nil {
+	if err := a.run(ctx, conn, task, report); err != nil {
 		return nil, err
 	}
-	if errand.GetHeartbeat() {
+	if task.GetHeartbeat() {
 		if report.Heartbeat, err = conn.Heartbeat(ctx); err != nil {
 			report.Refusal = fmt.Sprintf("%s: %v", a.name, err)
 		}
@@ -84,21 +84,21 @@ func (a *Agent) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 	return &wire.Result{Report: report}, nil
 }
 
-func (a *Agent) run(ctx context.Context, conn *Conn, errand *wire.Errand, report *wire.Errand_Report) (err error) {
-	switch kind := errand.GetKind().(type) {
-	case *wire.Errand_List:
-		if report.Prepared, err = a.list(ctx, conn.Conn); err == nil && errand.GetPrimary() != nil {
-			err = a.locate(ctx, conn, errand.GetPrimary(), report)
+func (a *Agent) run(ctx context.Context, conn *Conn, task *wire.ResourceTask, report *wire.ResourceTask_Report) (err error) {
+	switch kind := task.GetKind().(type) {
+	case *wire.ResourceTask_List:
+		if report.Prepared, err = a.list(ctx, conn.Conn); err == nil && task.GetPrimary() != nil {
+			err = a.locate(ctx, conn, task.GetPrimary(), report)
 		}
-	case *wire.Errand_Finish:
+	case *wire.ResourceTask_Finish:
 		err = a.dialect.Finish(ctx, conn.Conn, BranchID(a.cluster, a.name, fsm.BranchIDOf(kind.Finish.GetBranch())), kind.Finish.GetCommit())
 		// The database has answered, and would tell another node the same.
 		if state, _ := xa.ErrorCodes(err); state != "" || errors.Is(err, ErrHeld) {
 			report.Refusal, err = strings.ToValidUTF8(err.Error(), "?"), nil
 		}
-	case *wire.Errand_Audit:
+	case *wire.ResourceTask_Audit:
 		report.Heuristics, err = a.audit(ctx, conn.Conn, kind.Audit.GetAudits())
-	case *wire.Errand_Role:
+	case *wire.ResourceTask_Role:
 		report.Refusal = a.reserve.objection(ctx, conn.Conn)
 		var roles []string
 		if roles, err = a.dialect.Roles(ctx, conn.Conn); len(roles) > 0 {
@@ -111,7 +111,7 @@ func (a *Agent) run(ctx context.Context, conn *Conn, errand *wire.Errand, report
 }
 
 // locate adds to a listing which server it is of, and whether that is still the primary.
-func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, report *wire.Errand_Report) error {
+func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, report *wire.ResourceTask_Report) error {
 	now, position, err := a.dialect.Progress(ctx, conn.Conn)
 	if report.Server = conn.server; len(position) <= xa.MaxPositionBytes {
 		report.Position = position
@@ -146,7 +146,7 @@ func (a *Agent) list(ctx context.Context, conn *sql.Conn) ([]*wire.PreparedBranc
 	for _, each := range all {
 		if each.ID.Cluster == a.cluster && each.ID.Resource == a.name {
 			ours = append(ours, &wire.PreparedBranch{Id: branchOf(each.ID).Wire(), Age: int64(a.clock.Estimate() - each.For),
-				Xid: each.XID, Stranger: each.Stranger})
+				Xid: each.XID, ForeignRole: each.ForeignRole})
 		}
 	}
 	return ours, err

@@ -129,16 +129,16 @@ func TestPostgresRoleFinishesOnlyItsOwn(t *testing.T) {
 	}
 }
 
-// expectFinding returns the mend of the check, which must have failed.
-func expectFinding(t *testing.T, r database.Resource, check, mend string) string {
+// expectFinding returns the fix of the check, which must have failed.
+func expectFinding(t *testing.T, r database.Resource, check, fix string) string {
 	t.Helper()
 	findings := r.Diagnose(clustertest.Context(t), "n1")
 	for _, finding := range findings {
-		if finding.GetCheck() == check && !finding.GetOk() && strings.Contains(finding.GetMend(), mend) {
+		if finding.GetCheck() == check && !finding.GetOk() && strings.Contains(finding.GetMend(), fix) {
 			return finding.GetMend()
 		}
 	}
-	t.Fatalf("the findings are %v, want %s to fail with %q", findings, check, mend)
+	t.Fatalf("the findings are %v, want %s to fail with %q", findings, check, fix)
 	return ""
 }
 
@@ -157,11 +157,11 @@ func TestTheMendsForMySQLWork(t *testing.T) {
 	db.Run(t, fmt.Sprintf("CREATE USER clerk IDENTIFIED BY '%s'", db.Server.Password), "GRANT SELECT ON new TO clerk",
 		"SET GLOBAL innodb_flush_log_at_trx_commit = 2")
 	url := db.Server.URLAs("clerk", db.Name)
-	mends := expectFinding(t, reach(t, url), "decree_identity", "CREATE TABLE") + expectFinding(t, reach(t, url), "durability", "SET GLOBAL")
+	fixes := expectFinding(t, reach(t, url), "decree_identity", "CREATE TABLE") + expectFinding(t, reach(t, url), "durability", "SET GLOBAL")
 	if product, _ := db.Product(t.Context()); strings.HasPrefix(product, "MySQL") {
-		mends = expectFinding(t, reach(t, url), "privileges", "XA_RECOVER_ADMIN") + mends
+		fixes = expectFinding(t, reach(t, url), "privileges", "XA_RECOVER_ADMIN") + fixes
 	}
-	statements := strings.Split(mends, ";")
+	statements := strings.Split(fixes, ";")
 	db.Run(t, statements[:len(statements)-1]...)
 	expectHealth(t, reach(t, url))
 	expectFinding(t, reach(t, db.URL), "engines", "ENGINE=InnoDB")

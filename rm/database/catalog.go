@@ -69,7 +69,7 @@ func (c *Catalog) Named(name string) rm.Participant {
 }
 
 // Refresh asks the coordinator for the bindings, and returns its whole answer.
-func (c *Catalog) Refresh(ctx context.Context) (*wire.Ruling, error) {
+func (c *Catalog) Refresh(ctx context.Context) (*wire.CoordinatorAnswer, error) {
 	return c.lookup(ctx, &wire.Lookup{Resources: true})
 }
 
@@ -79,20 +79,20 @@ func (c *Catalog) update(ctx context.Context) error {
 	return err
 }
 
-func (c *Catalog) lookup(ctx context.Context, lookup *wire.Lookup) (*wire.Ruling, error) {
+func (c *Catalog) lookup(ctx context.Context, lookup *wire.Lookup) (*wire.CoordinatorAnswer, error) {
 	result, err := c.router.Call(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Lookup{Lookup: lookup}})
 	if err != nil {
 		return nil, err
 	}
 	var resources []Resource
-	for i, binding := range result.GetRuling().GetBindings() {
+	for i, binding := range result.GetCoordinator().GetBindings() {
 		resources = append(resources, Resource{Binding: binding, Router: c.router})
-		if primaries := result.GetRuling().GetPrimaries(); i < len(primaries) {
+		if primaries := result.GetCoordinator().GetPrimaries(); i < len(primaries) {
 			resources[i].Primary = primaries[i]
 		}
 	}
 	c.bound.Store(&resources)
-	return result.GetRuling(), nil
+	return result.GetCoordinator(), nil
 }
 
 // AwaitServer gives recovery a moment to log a server that a vote names. The log refuses a vote
@@ -183,7 +183,7 @@ func (c *Catalog) tend(ctx context.Context, agent *Agent, logger *slog.Logger) {
 		if !first {
 			continue
 		}
-		check, cancel := context.WithTimeout(ctx, errandTimeout)
+		check, cancel := context.WithTimeout(ctx, taskTimeout)
 		for _, finding := range agent.diagnose(check, resource.Binding.GetIdentity(), resource.Primary) {
 			if !finding.GetOk() && ctx.Err() == nil {
 				logger.Warn("resource fails a check", "check", finding.GetCheck(), "detail", finding.GetDetail(), "mend", finding.GetMend())

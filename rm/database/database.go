@@ -1,8 +1,8 @@
 // Package database makes SQL databases participants. Applications run and
 // prepare their own branches; a node connects only to list and finish them.
 //
-// The coordinator's leader need not reach a database itself: its errands go to
-// any node that does. Every errand carries the identity that the log has bound
+// The coordinator's leader need not reach a database itself: its tasks go to
+// any node that does. Every task carries the identity that the log has bound
 // to the resource's name, and runs only on a connection that has it, to a server
 // that takes writes. All but a listing run only on the server that the log knows.
 package database
@@ -63,19 +63,19 @@ type Prepared struct {
 	// For is how long it has been prepared, at least.
 	For time.Duration
 	XID uint64
-	// Stranger is the role that prepared it, if this connection's cannot finish it.
-	Stranger string
+	// ForeignRole is the role that prepared it, if this connection's cannot finish it.
+	ForeignRole string
 }
 
 // ErrHeld means that a branch is prepared, but not this connection's to finish just now.
 var ErrHeld = errors.New("another connection holds the branch")
 
-// Finding is the result of one check. mend is shown only if it failed.
-func Finding(check string, ok bool, detail, mend string) *api.Finding {
+// Finding is the result of one check. Its fix is shown only if it failed.
+func Finding(check string, ok bool, detail, fix string) *api.Finding {
 	if ok {
-		mend = ""
+		fix = ""
 	}
-	return &api.Finding{Check: check, Ok: ok, Detail: detail, Mend: mend}
+	return &api.Finding{Check: check, Ok: ok, Detail: detail, Mend: fix}
 }
 
 // BranchID is a branch's name in its database.
@@ -102,14 +102,14 @@ type Resource struct {
 // Name implements rm.Participant.
 func (r Resource) Name() string { return r.Binding.GetResource() }
 
-func (r Resource) call(errand *wire.Errand) *wire.Call {
-	errand.Identity, errand.Primary = r.Binding.GetIdentity(), r.Primary
-	return &wire.Call{Group: r.Name(), Kind: &wire.Call_Errand{Errand: errand}}
+func (r Resource) call(task *wire.ResourceTask) *wire.Call {
+	task.Identity, task.Primary = r.Binding.GetIdentity(), r.Primary
+	return &wire.Call{Group: r.Name(), Kind: &wire.Call_ResourceTask{ResourceTask: task}}
 }
 
 // send returns the report even with an error, if that is the database's refusal.
-func (r Resource) send(ctx context.Context, errand *wire.Errand) (*wire.Errand_Report, error) {
-	result, err := r.Router.Call(ctx, r.call(errand))
+func (r Resource) send(ctx context.Context, task *wire.ResourceTask) (*wire.ResourceTask_Report, error) {
+	result, err := r.Router.Call(ctx, r.call(task))
 	if refusal := result.GetReport().GetRefusal(); refusal != "" {
 		err = errors.New(refusal)
 	}
@@ -131,7 +131,7 @@ func (r Resource) ListReplicated(ctx context.Context) (rm.Listing, error) {
 }
 
 func (r Resource) list(ctx context.Context, heartbeat bool) (rm.Listing, error) {
-	report, err := r.send(ctx, &wire.Errand{Heartbeat: heartbeat, Kind: &wire.Errand_List{List: true}})
+	report, err := r.send(ctx, &wire.ResourceTask{Heartbeat: heartbeat, Kind: &wire.ResourceTask_List{List: true}})
 	if err != nil {
 		return rm.Listing{}, err
 	}
@@ -141,26 +141,26 @@ func (r Resource) list(ctx context.Context, heartbeat bool) (rm.Listing, error) 
 
 // Finish implements rm.Participant.
 func (r Resource) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	_, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}})
+	_, err := r.send(ctx, &wire.ResourceTask{Kind: &wire.ResourceTask_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}})
 	return err
 }
 
 // Audit implements rm.Database.
 func (r Resource) Audit(ctx context.Context, audits []*wire.Audit) (heuristics []*wire.Audit, heartbeat uint64, _ error) {
-	report, err := r.send(ctx, &wire.Errand{Heartbeat: r.Primary != nil, Kind: &wire.Errand_Audit{Audit: &wire.Errand_Audits{Audits: audits}}})
+	report, err := r.send(ctx, &wire.ResourceTask{Heartbeat: r.Primary != nil, Kind: &wire.ResourceTask_Audit{Audit: &wire.ResourceTask_Audits{Audits: audits}}})
 	return report.GetHeuristics(), report.GetHeartbeat(), err
 }
 
 // Describe tells an application how to recognize the database.
 func (r Resource) Describe(ctx context.Context) (*api.Resource, error) {
-	report, err := r.send(ctx, &wire.Errand{Kind: &wire.Errand_Role{Role: true}})
+	report, err := r.send(ctx, &wire.ResourceTask{Kind: &wire.ResourceTask_Role{Role: true}})
 	return &api.Resource{Name: r.Name(), Database: r.Binding.GetDatabase(), Identity: r.Binding.GetIdentity(),
 		IdentityQuery: xa.IdentityQuery(r.Binding.GetDatabase()), Role: report.GetRole(), Roles: report.GetRoles()}, err
 }
 
 // Diagnose has one node check the database.
 func (r Resource) Diagnose(ctx context.Context, node string) []*api.Finding {
-	result, err := r.Router.CallNode(ctx, node, r.call(&wire.Errand{Kind: &wire.Errand_Diagnose{Diagnose: true}}))
+	result, err := r.Router.CallNode(ctx, node, r.call(&wire.ResourceTask{Kind: &wire.ResourceTask_Diagnose{Diagnose: true}}))
 	findings := result.GetReport().GetFindings()
 	if redirect, ok := errors.AsType[*route.Redirect](err); ok && redirect.Reason == route.NotHosted {
 		findings = append(findings, Finding("configured", false, "this node cannot finish its branches if the others are down",

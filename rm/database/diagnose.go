@@ -16,7 +16,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 	}
 	if err != nil {
 		return []*api.Finding{Finding("reachable", false, strings.Join(strings.Fields(err.Error()), " "),
-			"start the database, or have one of its servers take writes, or mend this node's --resource URL or password")}
+			"start the database, or have one of its servers take writes, or fix this node's --resource URL or password")}
 	}
 	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
 	writable := false
@@ -43,13 +43,13 @@ func (a *Agent) checkIdentity(conn *Conn, bound string) *api.Finding {
 }
 
 func (a *Agent) checkPrimary(ctx context.Context, conn *Conn, primary string) *api.Finding {
-	const mend = "point --resource at the primary, or at a list of hosts that has it"
+	const fix = "point --resource at the primary, or at a list of hosts that has it"
 	if conn.flaw.NotPrimary() {
-		return Finding("primary", false, conn.flaw.Error(), mend)
+		return Finding("primary", false, conn.flaw.Error(), fix)
 	}
 	if primary != "" && conn.server != primary {
 		if _, err := a.dialect.Follow(ctx, conn.Conn, conn.server, primary); err != nil {
-			return Finding("primary", false, err.Error(), mend)
+			return Finding("primary", false, err.Error(), fix)
 		}
 	}
 	return Finding("primary", true, "server "+conn.server, "")

@@ -18,7 +18,7 @@ import (
 const (
 	// connectionLife is how long a node may stay with a server that its address has left, if that still takes writes.
 	connectionLife = 2 * time.Second
-	// redialPause keeps a database that is down from being dialled for every errand.
+	// redialPause keeps a database that is down from being dialled for every task.
 	redialPause = 200 * time.Millisecond
 )
 

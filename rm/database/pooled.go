@@ -11,7 +11,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// fullAfter is how long a pooler may take to give a connection before errands go round its queue.
+// fullAfter is how long a pooler may take to give a connection before tasks go round its queue.
 const fullAfter = 100 * time.Millisecond
 
 func (r *reserve) poolIsFull() bool {

@@ -59,7 +59,7 @@ var (
 //
 // The reserve is exchanged several times a second, and the old one is let go only when the new one
 // is there. So it follows the pooler to another server, and a new one that does not come shows that
-// the pool is full: errands then run on the old. If nobody else is at work either, the pool is paused
+// the pool is full: tasks then run on the old. If nobody else is at work either, the pool is paused
 // or holds nothing but reserves, and the node lets go.
 type reserve struct {
 	pooler Pooler
@@ -216,7 +216,7 @@ func (r *reserve) exchange(conn *sql.Conn) bool {
 }
 
 func release(conn *sql.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), errandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), taskTimeout)
 	defer cancel()
 	if _, err := conn.ExecContext(ctx, "ROLLBACK"); err != nil {
 		_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keeps it out of the pool

@@ -51,7 +51,7 @@ func atDesk(t *testing.T, test func(*desk)) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &desk{t: t, state: replica.NewState(shard.New()), deposed: make(chan struct{})}
 		d.leader = NewLeader(d, d.state)
-		d.log(&wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{Plan: &wire.Plan{Quota: 1 << 20}}}})
+		d.log(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 20}}}})
 		test(d)
 	})
 }

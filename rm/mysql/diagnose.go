@@ -40,11 +40,11 @@ func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []
 	allowHeartbeat := createHeartbeat + "; GRANT SELECT, INSERT, UPDATE ON decree_heartbeat TO " + account + ";"
 	var identity, role string
 	if err := conn.QueryRowContext(ctx, xa.IdentityQuery(api.Database_mysql)).Scan(&identity, &role); err != nil {
-		mend := use + createIdentity + "; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO " + account + ";"
+		fix := use + createIdentity + "; INSERT INTO decree_identity VALUES (1, UUID()); GRANT SELECT ON decree_identity TO " + account + ";"
 		if binlog {
-			mend += " " + allowHeartbeat
+			fix += " " + allowHeartbeat
 		}
-		findings = append(findings, database.Finding("decree_identity", false, err.Error(), mend))
+		findings = append(findings, database.Finding("decree_identity", false, err.Error(), fix))
 	}
 	if binlog {
 		findings = append(findings, checkPromotion(ctx, conn, account))

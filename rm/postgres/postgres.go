@@ -53,15 +53,15 @@ func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, e
 	defer rows.Close()
 	var all []database.Prepared
 	for rows.Next() {
-		var gid, stranger string
+		var gid, foreignRole string
 		var seconds float64
 		var low, recent int64
-		if err := rows.Scan(&gid, &seconds, &low, &recent, &stranger); err != nil {
+		if err := rows.Scan(&gid, &seconds, &low, &recent, &foreignRole); err != nil {
 			return nil, err
 		}
 		if id, ok := xa.Parse(gid); ok {
 			all = append(all, database.Prepared{ID: id, For: time.Duration(seconds * float64(time.Second)),
-				XID: uint64(recent + int64(int32(low-recent))), Stranger: stranger})
+				XID: uint64(recent + int64(int32(low-recent))), ForeignRole: foreignRole})
 		}
 	}
 	return all, rows.Err()

@@ -45,7 +45,7 @@ func TestAFullCoordinatorLeavesTheNameFree(t *testing.T) {
 	c := sagatest.Start(t)
 	router := route.New(&wire.Plan{Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}},
 		map[string]route.Node{"n1": route.Local{route.Coordinator: {Server: full{}, Leader: c.Group.Leader}}}, route.NewClock(rand.Uint64))
-	if refusal := reserve(t, tcc.New(router, c.Caller)).Refusal; refusal.GetReason() != "full" || coordinator.UsesName(refusal.GetCause()) {
+	if refusal := reserve(t, tcc.New(router, c.Caller)).Refusal; refusal.GetReason() != "full" || coordinator.ConsumesName(refusal.GetCause()) {
 		t.Errorf("the refusal is %v", refusal)
 	}
 }

@@ -67,7 +67,7 @@ func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
 	case err != nil:
 		return rm.Vote{Refusal: rm.Unavailable(err)}
 	case answer.GetObjection() == wire.SagaAnswer_FULL:
-		// Not Cause_quota, which would use the transaction's name up.
+		// Not Cause_quota, which would consume the transaction's name.
 		return refuse(api.Cause_unavailable, answer.GetReason())
 	case answer.GetObjection() != wire.SagaAnswer_NONE:
 		return refuse(api.Cause_abandoned, answer.GetReason())

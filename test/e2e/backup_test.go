@@ -145,7 +145,7 @@ func TestWrongRestoresAreRefused(t *testing.T) {
 		must(t, err)
 	}
 	must(t, c.Nodes[0].Start())
-	awaitLog(t, c.Nodes[0], "waiting to found")
+	awaitLog(t, c.Nodes[0], "waiting to bootstrap")
 	refuses(t, c.Nodes[1], "the restored backup is")
 	refuses(t, c.Nodes[2], "the restored backup is none here")
 	localcluster.Kill(c.Nodes...)

@@ -119,7 +119,7 @@ func TestReplaceANodeWhoseDiskIsGone(t *testing.T) {
 	load.verify(t, c)
 }
 
-func TestAnEmptiedFirstNodeFoundsNoSecondCluster(t *testing.T) {
+func TestAnEmptiedFirstNodeBootstrapsNoSecondCluster(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1)
 	n1 := c.Nodes[0]

@@ -222,7 +222,7 @@ func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
 		must(t, err)
 		denied(reader.Do(t.Context(), client.Get("alice"), client.Delete("alice")))
 	}
-	denied(reader.DoNamed(t.Context(), "a name stays used up", client.Get("alice")))
+	denied(reader.DoNamed(t.Context(), "a name stays consumed", client.Get("alice")))
 	denied(connectAs(t, c, "").Do(t.Context(), client.Get("alice")))
 	_, err := writer.ResolveSaga(t.Context(), "order", "", nil)
 	denied(client.Result{}, err)

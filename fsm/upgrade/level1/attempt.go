@@ -15,10 +15,10 @@ import (
 // MaxBranches bounds an attempt's record, which each vote copies.
 const MaxBranches = 1024
 
-func findBallot(attempt *wire.Attempt, participant string, number uint64) *wire.Ballot {
-	for _, ballot := range attempt.GetBallots() {
-		if ballot.GetNumber() == number && ballot.GetParticipant() == participant {
-			return ballot
+func findVote(attempt *wire.Attempt, participant string, number uint64) *wire.BranchVote {
+	for _, vote := range attempt.GetVotes() {
+		if vote.GetNumber() == number && vote.GetParticipant() == participant {
+			return vote
 		}
 	}
 	return nil
@@ -66,9 +66,9 @@ func editable(attempt *wire.Attempt) *wire.Attempt {
 }
 
 func checkVotes(command *wire.Vote) error {
-	for _, ballot := range command.GetBallots() {
-		vote := ballot.GetVote()
-		if vote < wire.Ballot_NONE || vote > wire.Ballot_REFUSED || vote == wire.Ballot_REFUSED && command.GetRefusal() == nil {
+	for _, vote := range command.GetVotes() {
+		vote := vote.GetValue()
+		if vote < wire.BranchVote_NONE || vote > wire.BranchVote_REFUSED || vote == wire.BranchVote_REFUSED && command.GetRefusal() == nil {
 			return fmt.Errorf("vote %d is %w", vote, fsm.ErrUnreadable)
 		}
 	}
@@ -79,17 +79,17 @@ func (s *State) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 	if attempt.GetState() == wire.Attempt_ABSENT && command.GetRequest() == nil {
 		return s.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_no_record, Reason: "no such transaction has begun"})
 	}
-	if len(command.GetBallots()) > MaxBranches {
+	if len(command.GetVotes()) > MaxBranches {
 		return s.conclude(attempt, command.GetRequest(), tooManyBranches())
 	}
-	switch refused, stranger := count(attempt, command), s.stranger(command.GetBallots()); {
+	switch refused, stranger := count(attempt, command), s.stranger(command.GetVotes()); {
 	case stranger != nil:
 		return s.conclude(attempt, command.GetRequest(), stranger)
 	case refused:
 		return s.conclude(attempt, command.GetRequest(), command.GetRefusal())
-	case len(attempt.GetBallots()) > MaxBranches:
+	case len(attempt.GetVotes()) > MaxBranches:
 		return s.conclude(attempt, command.GetRequest(), tooManyBranches())
-	case attempt.GetClosed() && !slices.ContainsFunc(attempt.GetBallots(), awaited):
+	case attempt.GetClosed() && !slices.ContainsFunc(attempt.GetVotes(), awaited):
 		return s.conclude(attempt, command.GetRequest(), nil)
 	case command.GetRequest() != nil:
 		// Its request is not stored, so no later entry could decide it safely.
@@ -105,23 +105,23 @@ func (s *State) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt {
 func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
 	closing := command.GetClose() && !attempt.GetClosed()
 	attempt.Closed = attempt.GetClosed() || closing
-	for _, cast := range command.GetBallots() {
-		ballot := findBallot(attempt, cast.GetParticipant(), cast.GetNumber())
-		if ballot == nil {
-			ballot = &wire.Ballot{Participant: cast.GetParticipant(), Number: cast.GetNumber()}
-			attempt.Ballots = append(attempt.Ballots, ballot)
+	for _, cast := range command.GetVotes() {
+		vote := findVote(attempt, cast.GetParticipant(), cast.GetNumber())
+		if vote == nil {
+			vote = &wire.BranchVote{Participant: cast.GetParticipant(), Number: cast.GetNumber()}
+			attempt.Votes = append(attempt.Votes, vote)
 		}
-		ballot.Member = ballot.GetMember() || closing && cast.GetMember()
-		if ballot.GetVote() == wire.Ballot_NONE {
-			ballot.Vote, ballot.Xid = cast.GetVote(), cast.GetXid()
-			refused = refused || cast.GetVote() == wire.Ballot_REFUSED
+		vote.Member = vote.GetMember() || closing && cast.GetMember()
+		if vote.GetValue() == wire.BranchVote_NONE {
+			vote.Value, vote.Xid = cast.GetValue(), cast.GetXid()
+			refused = refused || cast.GetValue() == wire.BranchVote_REFUSED
 		}
 	}
 	return refused
 }
 
-func awaited(ballot *wire.Ballot) bool {
-	return ballot.GetMember() && ballot.GetVote() == wire.Ballot_NONE
+func awaited(vote *wire.BranchVote) bool {
+	return vote.GetMember() && vote.GetValue() == wire.BranchVote_NONE
 }
 
 func tooManyBranches() *wire.Refusal {
@@ -204,5 +204,5 @@ func (s *State) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Attempt
 
 func (s *State) fullRefusal() *wire.Refusal {
 	return &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
-		"the coordinator is full: it holds %d of its quota of %d bytes", s.used(), s.charter.GetPlan().GetQuota())}
+		"the coordinator is full: it holds %d of its quota of %d bytes", s.used(), s.clusterConfig.GetPlan().GetQuota())}
 }

@@ -42,20 +42,20 @@ func (s *State) LastSweep(participant string) *wire.Swept { return s.sweeps[part
 
 // finished reports whether every member of a commit is known to have applied it.
 func (s *State) finished(attempt *wire.Attempt) bool {
-	return !slices.ContainsFunc(attempt.GetBallots(), func(ballot *wire.Ballot) bool { return s.owed(attempt, ballot) })
+	return !slices.ContainsFunc(attempt.GetVotes(), func(vote *wire.BranchVote) bool { return s.owed(attempt, vote) })
 }
 
 // owed reports whether a branch may still be waiting for its commit.
-func (s *State) owed(attempt *wire.Attempt, ballot *wire.Ballot) bool {
-	last := s.sweeps[ballot.GetParticipant()]
-	return ballot.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
+func (s *State) owed(attempt *wire.Attempt, vote *wire.BranchVote) bool {
+	last := s.sweeps[vote.GetParticipant()]
+	return vote.GetMember() && attempt.GetState() == wire.Attempt_COMMITTED &&
 		(last.GetCommits() < attempt.GetSequence() || last.unfinished[fsm.IDOf(attempt.GetId())])
 }
 
 // unfinishedPart is a commit's record with only the branches that are owed it.
 func (s *State) unfinishedPart(attempt *wire.Attempt) *wire.Attempt {
 	part := proto.CloneOf(attempt)
-	part.Ballots = slices.DeleteFunc(part.Ballots, func(ballot *wire.Ballot) bool { return !s.owed(attempt, ballot) })
+	part.Votes = slices.DeleteFunc(part.Votes, func(vote *wire.BranchVote) bool { return !s.owed(attempt, vote) })
 	return part
 }
 

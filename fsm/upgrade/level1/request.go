@@ -14,11 +14,11 @@ import (
 
 // EndsRequest reports whether a refusal is the request's own, so that another
 // attempt would not help.
-func EndsRequest(cause api.Cause) bool { return cause == api.Cause_stale_read || UsesName(cause) }
+func EndsRequest(cause api.Cause) bool { return cause == api.Cause_stale_read || ConsumesName(cause) }
 
-// UsesName reports whether a refusal lies in the caller's operations. Other
+// ConsumesName reports whether a refusal lies in the caller's operations. Other
 // refusals come from timing, and leave the name free for another try.
-func UsesName(cause api.Cause) bool {
+func ConsumesName(cause api.Cause) bool {
 	switch cause {
 	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
 		api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_refused, api.Cause_wrong_resource:
@@ -43,9 +43,9 @@ func (s *State) decision(request *wire.Request) *wire.Decision {
 
 func (s *State) record(request *wire.Request, decision *wire.Decision) {
 	s.recordByID(request, decision)
-	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || UsesName(refusal.GetCause())) {
+	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || ConsumesName(refusal.GetCause())) {
 		s.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
-			Expires: int64(s.now) + s.charter.GetPlan().GetNameRetention()})
+			Expires: int64(s.now) + s.clusterConfig.GetPlan().GetNameRetention()})
 	}
 }
 
@@ -56,7 +56,7 @@ func (s *State) recordByID(request *wire.Request, decision *wire.Decision) {
 	}
 }
 
-// names holds the names that are used up.
+// names holds the names that are consumed.
 type names struct {
 	byName   *btree.Map[string, *wire.NameRecord]
 	byExpiry fsm.Memory[nameKey, *wire.NameRecord]

@@ -27,11 +27,11 @@ func (s *State) Bindings() []*wire.Binding {
 }
 
 // stranger refuses a branch that recovery would not find.
-func (s *State) stranger(ballots []*wire.Ballot) *wire.Refusal {
-	for _, ballot := range ballots {
-		if identity := ballot.GetIdentity(); identity != "" && identity != s.bindings[ballot.GetParticipant()].GetIdentity() {
+func (s *State) stranger(votes []*wire.BranchVote) *wire.Refusal {
+	for _, vote := range votes {
+		if identity := vote.GetIdentity(); identity != "" && identity != s.bindings[vote.GetParticipant()].GetIdentity() {
 			return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
-				"the branch is in the database %s, which the cluster does not know as %s", identity, ballot.GetParticipant())}
+				"the branch is in the database %s, which the cluster does not know as %s", identity, vote.GetParticipant())}
 		}
 	}
 	return nil
@@ -42,8 +42,8 @@ func (s *State) unbind(resource string) (objection string) {
 		return fmt.Sprintf("the cluster knows no resource %q", resource)
 	}
 	for attempt := range values(s.open, s.decided, s.overdue) {
-		for _, ballot := range attempt.GetBallots() {
-			if ballot.GetParticipant() == resource && (Undecided(attempt) || s.owed(attempt, ballot)) {
+		for _, vote := range attempt.GetVotes() {
+			if vote.GetParticipant() == resource && (Undecided(attempt) || s.owed(attempt, vote)) {
 				return fmt.Sprintf("transaction %s may still be prepared in %s; a node has to reach that database first",
 					fsm.IDOf(attempt.GetId()), resource)
 			}
@@ -81,11 +81,11 @@ func (a audits) sorted() []*wire.Audit {
 // planAudits notes how a decided attempt's SQL branches have to end. They are
 // logged, because a branch is most likely finished by hand while the cluster is down.
 func (s *State) planAudits(attempt *wire.Attempt, name string) {
-	for _, ballot := range attempt.GetBallots() {
-		if ballot.GetXid() != 0 && s.bindings[ballot.GetParticipant()] != nil && attempt.GetRefusal().GetCause() != api.Cause_wrong_resource {
-			s.audits.add(&wire.Audit{Resource: ballot.GetParticipant(), Xid: ballot.GetXid(), Name: name,
-				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: ballot.GetNumber()},
-				Commit: attempt.GetState() == wire.Attempt_COMMITTED && ballot.GetMember()})
+	for _, vote := range attempt.GetVotes() {
+		if vote.GetXid() != 0 && s.bindings[vote.GetParticipant()] != nil && attempt.GetRefusal().GetCause() != api.Cause_wrong_resource {
+			s.audits.add(&wire.Audit{Resource: vote.GetParticipant(), Xid: vote.GetXid(), Name: name,
+				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: vote.GetNumber()},
+				Commit: attempt.GetState() == wire.Attempt_COMMITTED && vote.GetMember()})
 		}
 	}
 }

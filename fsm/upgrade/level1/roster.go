@@ -6,18 +6,20 @@ import (
 )
 
 // Roster returns who belongs to the cluster, and that cluster's id. A state
-// from a backup is the old cluster's until the new one's charter has applied.
-func (s *State) Roster() (_ *wire.Roster, cluster string) { return s.roster, s.charter.GetCluster() }
+// from a backup is the old cluster's until the new one's cluster configuration has applied.
+func (s *State) Roster() (_ *wire.Roster, cluster string) {
+	return s.roster, s.clusterConfig.GetCluster()
+}
 
-// found takes only the first charter. A restore founds a cluster at a later level.
-func (s *State) found(charter *wire.Charter) {
-	if s.charter == nil {
-		s.charter, s.roster = charter, roster.Founding(charter)
+// found takes only the first cluster configuration. A restore bootstraps a cluster at a later level.
+func (s *State) found(clusterConfig *wire.ClusterConfig) {
+	if s.clusterConfig == nil {
+		s.clusterConfig, s.roster = clusterConfig, roster.Initial(clusterConfig)
 	}
 }
 
-func (s *State) reshape(change *wire.Reshape) (*wire.Result, error) {
-	answer, err := roster.Apply(s.roster, int(s.charter.GetPlan().GetReplicas()), change)
+func (s *State) changeMembers(change *wire.MemberChange) (*wire.Result, error) {
+	answer, err := roster.Apply(s.roster, int(s.clusterConfig.GetPlan().GetReplicas()), change)
 	if err == nil {
 		s.roster = answer.GetRoster()
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func (s *State) sagaTerms() sagas.Terms {
-	return sagas.Terms{Now: s.now, Retention: time.Duration(s.charter.GetPlan().GetNameRetention()), Full: s.full()}
+	return sagas.Terms{Now: s.now, Retention: time.Duration(s.clusterConfig.GetPlan().GetNameRetention()), Full: s.full()}
 }
 
 func (s *State) applySaga(command *wire.SagaCommand) (*wire.Result, error) {

@@ -16,7 +16,7 @@ import (
 // Snapshot implements fsm.Machine.
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	first := &wire.CoordinatorChunk{
-		Header: &wire.CoordinatorChunk_Header{Now: int64(s.now), Commits: s.commits, Charter: s.charter, Roster: s.roster}}
+		Header: &wire.CoordinatorChunk_Header{Now: int64(s.now), Commits: s.commits, ClusterConfig: s.clusterConfig, Roster: s.roster}}
 	for _, participant := range slices.Sorted(maps.Keys(s.sweeps)) {
 		first.Sweeps = append(first.Sweeps, s.sweeps[participant].Swept)
 	}
@@ -89,7 +89,7 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 
 func (s *State) restore(chunk *wire.CoordinatorChunk) error {
 	if header := chunk.GetHeader(); header != nil {
-		s.now, s.commits, s.charter = time.Duration(header.GetNow()), header.GetCommits(), header.GetCharter()
+		s.now, s.commits, s.clusterConfig = time.Duration(header.GetNow()), header.GetCommits(), header.GetClusterConfig()
 		s.roster = header.GetRoster()
 	}
 	for _, attempt := range chunk.GetAttempts() {

@@ -23,10 +23,10 @@ const maxTick = time.Second
 // State is one replica of the coordinator. Its readers may run together, but
 // not beside Apply, Snapshot or Restore.
 type State struct {
-	now     time.Duration
-	charter *wire.Charter
-	roster  *wire.Roster
-	commits uint64 // how many attempts have committed
+	now           time.Duration
+	clusterConfig *wire.ClusterConfig
+	roster        *wire.Roster
+	commits       uint64 // how many attempts have committed
 
 	// Each attempt is in at most one of these. Records are replaced, never changed.
 	open    records
@@ -47,7 +47,7 @@ type State struct {
 
 type records = fsm.Memory[fsm.ID, *wire.Attempt]
 
-// New returns a coordinator that waits for its charter.
+// New returns a coordinator that waits for its cluster configuration.
 func New() *State {
 	return &State{
 		open:     fsm.NewMemory[fsm.ID, *wire.Attempt](),
@@ -65,57 +65,57 @@ func New() *State {
 
 // Apply runs one command from the log.
 func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
-	ruling := &wire.Ruling{}
+	reply := &wire.CoordinatorAnswer{}
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Found:
-		s.found(kind.Found)
+	case *wire.Command_Bootstrap:
+		s.found(kind.Bootstrap)
 		return &wire.Result{}, nil
-	case *wire.Command_Reshape:
-		return s.reshape(kind.Reshape)
+	case *wire.Command_MemberChange:
+		return s.changeMembers(kind.MemberChange)
 	case *wire.Command_Saga:
 		return s.applySaga(kind.Saga)
 	case *wire.Command_Tick:
 		s.tick(time.Duration(kind.Tick.GetTo()))
 	case *wire.Command_Begin:
-		ruling.Attempts = []*wire.Attempt{s.begin(kind.Begin)}
+		reply.Attempts = []*wire.Attempt{s.begin(kind.Begin)}
 	case *wire.Command_Renew:
-		ruling.Attempts = []*wire.Attempt{s.renew(s.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}
+		reply.Attempts = []*wire.Attempt{s.renew(s.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}
 	case *wire.Command_Vote:
 		if err := checkVotes(kind.Vote); err != nil {
 			return nil, err
 		}
 		attempt := s.Attempt(fsm.IDOf(kind.Vote.GetAttempt()))
-		if ruling.Late = !Undecided(attempt); !ruling.GetLate() {
+		if reply.Late = !Undecided(attempt); !reply.GetLate() {
 			attempt = s.voteWithSaga(editable(attempt), kind.Vote)
 		}
-		ruling.Attempts = []*wire.Attempt{attempt}
-		ruling.Decision = s.decision(kind.Vote.GetRequest())
+		reply.Attempts = []*wire.Attempt{attempt}
+		reply.Decision = s.decision(kind.Vote.GetRequest())
 	case *wire.Command_Abort:
-		ruling.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
-		ruling.Decision = s.decision(kind.Abort.GetRequest())
+		reply.Attempts = []*wire.Attempt{s.abort(kind.Abort)}
+		reply.Decision = s.decision(kind.Abort.GetRequest())
 	case *wire.Command_Resolve:
 		for _, id := range kind.Resolve.GetAttempts() {
-			ruling.Attempts = append(ruling.Attempts, s.resolve(fsm.IDOf(id)))
+			reply.Attempts = append(reply.Attempts, s.resolve(fsm.IDOf(id)))
 		}
 	case *wire.Command_Swept:
 		s.swept(kind.Swept)
 	case *wire.Command_Bind:
-		ruling.Bindings = []*wire.Binding{s.bind(kind.Bind)}
+		reply.Bindings = []*wire.Binding{s.bind(kind.Bind)}
 	case *wire.Command_Unbind:
-		ruling.Objection = s.unbind(kind.Unbind.GetResource())
+		reply.Objection = s.unbind(kind.Unbind.GetResource())
 	case *wire.Command_Audited:
 		s.audited(kind.Audited)
 	case *wire.Command_Dismiss:
-		ruling.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
+		reply.Objection = s.dismiss(fsm.IDOf(kind.Dismiss.GetAttempt()))
 	case *wire.Command_AddRelay:
-		ruling.Objection = s.addRelay(kind.AddRelay)
+		reply.Objection = s.addRelay(kind.AddRelay)
 	case *wire.Command_RemoveRelay:
-		ruling.Objection = s.removeRelay(kind.RemoveRelay)
+		reply.Objection = s.removeRelay(kind.RemoveRelay)
 	default:
 		return nil, fmt.Errorf("the coordinator's command %T is %w", kind, fsm.ErrUnreadable)
 	}
-	ruling.Now = int64(s.now)
-	return &wire.Result{Ruling: ruling}, nil
+	reply.Now = int64(s.now)
+	return &wire.Result{Coordinator: reply}, nil
 }
 
 func (s *State) tick(to time.Duration) {
@@ -147,28 +147,28 @@ func (s *State) Attempt(id fsm.ID) *wire.Attempt {
 }
 
 // Lookup reads records.
-func (s *State) Lookup(lookup *wire.Lookup) *wire.Ruling {
-	ruling := &wire.Ruling{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
+func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
+	reply := &wire.CoordinatorAnswer{Now: int64(s.now), Decision: s.names.decision(lookup.GetName(), lookup.GetBody())}
 	for _, id := range lookup.GetAttempts() {
-		ruling.Attempts = append(ruling.Attempts, s.Attempt(fsm.IDOf(id)))
+		reply.Attempts = append(reply.Attempts, s.Attempt(fsm.IDOf(id)))
 	}
 	if lookup.GetOpen() {
 		for _, record := range s.open.All() {
-			ruling.Attempts = append(ruling.Attempts, record)
+			reply.Attempts = append(reply.Attempts, record)
 		}
 		for _, record := range s.overdue.All() {
-			ruling.Attempts = append(ruling.Attempts, s.unfinishedPart(record))
+			reply.Attempts = append(reply.Attempts, s.unfinishedPart(record))
 		}
 	}
 	if lookup.GetResources() {
-		ruling.Bindings, ruling.Heuristics = s.Bindings(), s.heuristics.sorted()
+		reply.Bindings, reply.Heuristics = s.Bindings(), s.heuristics.sorted()
 	}
-	return ruling
+	return reply
 }
 
 // Survey tells how full the coordinator is.
 func (s *State) Survey() *wire.Survey {
-	return &wire.Survey{Used: s.used(), Quota: s.charter.GetPlan().GetQuota()}
+	return &wire.Survey{Used: s.used(), Quota: s.clusterConfig.GetPlan().GetQuota()}
 }
 
 // attemptBytes is what a typical attempt's record counts toward the quota.
@@ -179,4 +179,4 @@ func (s *State) used() int64 {
 	return int64(attempts)*attemptBytes + s.requests.Bytes() + s.names.bytes + s.sagas.Bytes()
 }
 
-func (s *State) full() bool { return s.used() >= s.charter.GetPlan().GetQuota() }
+func (s *State) full() bool { return s.used() >= s.clusterConfig.GetPlan().GetQuota() }

@@ -34,9 +34,9 @@ func firstLine(level uint32) string { return fmt.Sprintf("%s%d\n", wire.BackupMa
 var firstLineBytes = int64(len(firstLine(fsm.Features)))
 
 // Groups names a backup's groups, in the file's order.
-func Groups(charter *wire.Charter) []string {
+func Groups(clusterConfig *wire.ClusterConfig) []string {
 	groups := []string{route.Coordinator}
-	for _, shard := range charter.GetPlan().GetShards() {
+	for _, shard := range clusterConfig.GetPlan().GetShards() {
 		groups = append(groups, shard.GetGroup())
 	}
 	return groups
@@ -129,7 +129,7 @@ func (f *File) index() error {
 	if err := errors.Join(err, proto.Unmarshal(header, f.BackupHeader)); err != nil {
 		return fmt.Errorf("its header: %w", err)
 	}
-	for _, group := range Groups(f.GetCharter()) {
+	for _, group := range Groups(f.GetClusterConfig()) {
 		f.groups[group] = pieces.offset
 		for piece, err := pieces.next(); len(piece) > 0 || err != nil; piece, err = pieces.next() {
 			if err != nil {

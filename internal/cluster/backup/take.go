@@ -40,14 +40,14 @@ type cut struct {
 }
 
 // Take passes a backup's file to send, piece by piece.
-func Take(ctx context.Context, router *route.Router, charter *wire.Charter, send func(*api.BackupPiece) error) error {
+func Take(ctx context.Context, router *route.Router, clusterConfig *wire.ClusterConfig, send func(*api.BackupPiece) error) error {
 	for try := 1; ; try++ {
-		c := &cut{router: router, id: rand.Uint64(), groups: Groups(charter)}
+		c := &cut{router: router, id: rand.Uint64(), groups: Groups(clusterConfig)}
 		c.holders = make([]string, len(c.groups))
 		err := c.freeze(ctx)
 		frozen := err == nil
 		if frozen {
-			err = c.stream(ctx, newWriter(send), &wire.BackupHeader{Charter: charter, Taken: time.Now().Unix()})
+			err = c.stream(ctx, newWriter(send), &wire.BackupHeader{ClusterConfig: clusterConfig, Taken: time.Now().Unix()})
 		}
 		// Without this, a leader lets go after a while.
 		_ = c.each(context.WithoutCancel(ctx), c.at(wire.Cut_DROP))

@@ -27,12 +27,12 @@ type Server struct {
 
 // Takes implements route.Handler.
 func (Server) Takes(call *wire.Call) bool {
-	return call.GetRoster() != nil || call.GetCommand().GetReshape().GetKind() != nil
+	return call.GetRoster() != nil || call.GetCommand().GetMemberChange().GetKind() != nil
 }
 
 // Serve implements route.Server.
 func (s Server) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	if call.GetCommand().GetReshape().GetKind() != nil {
+	if call.GetCommand().GetMemberChange().GetKind() != nil {
 		return s.Log.Propose(ctx, call.GetCommand())
 	}
 	if err := s.Log.ReadBarrier(ctx); err != nil {
@@ -56,17 +56,17 @@ func (o Objection) Error() string { return string(o) }
 
 // Change makes the change that choose asks for, given the latest roster, until
 // it asks for none. A change counts only against the roster that it was chosen for.
-func Change(ctx context.Context, router *route.Router, choose func(*wire.Roster) (*wire.Reshape, error)) (*wire.Roster, error) {
+func Change(ctx context.Context, router *route.Router, choose func(*wire.Roster) (*wire.MemberChange, error)) (*wire.Roster, error) {
 	latest, err := Latest(ctx, router)
 	var doubt error
 	for err == nil {
-		var change *wire.Reshape
+		var change *wire.MemberChange
 		if change, err = choose(latest); change == nil || err != nil {
 			break
 		}
 		change.Version = latest.GetVersion()
 		result, newDoubt, failure := router.Change(ctx, &wire.Call{Group: route.Coordinator,
-			Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Reshape{Reshape: change}}}})
+			Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_MemberChange{MemberChange: change}}}})
 		if failure != nil {
 			return latest, failure
 		}
@@ -85,18 +85,18 @@ func Change(ctx context.Context, router *route.Router, choose func(*wire.Roster)
 	return latest, err
 }
 
-func reshape(ctx context.Context, router *route.Router, change *wire.Reshape) (*wire.RosterAnswer, error) {
-	result, err := router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_Reshape{Reshape: change}})
+func changeMembers(ctx context.Context, router *route.Router, change *wire.MemberChange) (*wire.RosterAnswer, error) {
+	result, err := router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_MemberChange{MemberChange: change}})
 	return result.GetRoster(), err
 }
 
 // Claim gives an invitation to a newcomer's directory. The answer's roster shows whether there was one.
 func Claim(ctx context.Context, router *route.Router, newcomer *wire.Member) (*wire.RosterAnswer, error) {
-	latest, err := Change(ctx, router, func(r *wire.Roster) (*wire.Reshape, error) {
+	latest, err := Change(ctx, router, func(r *wire.Roster) (*wire.MemberChange, error) {
 		if member := roster.Member(r, newcomer.GetNode()); member == nil || member.GetDirectory() != "" {
 			return nil, nil
 		}
-		return &wire.Reshape{Kind: &wire.Reshape_Claim{Claim: newcomer}}, nil
+		return &wire.MemberChange{Kind: &wire.MemberChange_Claim{Claim: newcomer}}, nil
 	})
 	if objection, ok := errors.AsType[Objection](err); ok {
 		return &wire.RosterAnswer{Roster: latest, Objection: string(objection)}, nil
@@ -106,10 +106,10 @@ func Claim(ctx context.Context, router *route.Router, newcomer *wire.Member) (*w
 
 // Announce tells the cluster a member's address, unless it knows.
 func Announce(ctx context.Context, router *route.Router, self *wire.Member) (*wire.Roster, error) {
-	return Change(ctx, router, func(r *wire.Roster) (*wire.Reshape, error) {
+	return Change(ctx, router, func(r *wire.Roster) (*wire.MemberChange, error) {
 		if member := roster.Member(r, self.GetNode()); member.GetDirectory() != self.GetDirectory() || member.GetAddress() == self.GetAddress() {
 			return nil, nil
 		}
-		return &wire.Reshape{Kind: &wire.Reshape_Announce{Announce: self}}, nil
+		return &wire.MemberChange{Kind: &wire.MemberChange_Announce{Announce: self}}, nil
 	})
 }

@@ -20,10 +20,10 @@ const (
 )
 
 // Members names the replicas of a configuration in the roster.
-func Members(seats []*wire.Seat) []replica.Member {
-	members := make([]replica.Member, len(seats))
-	for i, seat := range seats {
-		members[i] = replica.Member{Node: seat.GetNode(), Directory: seat.GetDirectory(), Since: seat.GetSince()}
+func Members(assignments []*wire.Assignment) []replica.Member {
+	members := make([]replica.Member, len(assignments))
+	for i, assignment := range assignments {
+		members[i] = replica.Member{Node: assignment.GetNode(), Directory: assignment.GetDirectory(), Since: assignment.GetSince()}
 	}
 	return members
 }
@@ -32,7 +32,7 @@ func Members(seats []*wire.Seat) []replica.Member {
 func Reconfigure(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
 	replica.WhileLeading(ctx, group, func(ctx context.Context) {
 		for reported := time.Now(); pace.Pause(ctx, reconfigurePoll); {
-			configuration := roster.Seating(router.Roster(), name)
+			configuration := roster.ReplicaSet(router.Roster(), name)
 			if configuration.GetChanging() == 0 && group.HasVoters(Members(configuration.GetWanted())) {
 				reported = time.Now()
 				continue
@@ -53,11 +53,11 @@ func step(ctx context.Context, name string, group *replica.Group, router *route.
 	if err != nil {
 		return err
 	}
-	configuration := roster.Seating(latest, name)
+	configuration := roster.ReplicaSet(latest, name)
 	settled, err := group.Reconfigure(ctx, Members(configuration.GetWanted()))
 	if settled && configuration.GetChanging() != 0 {
-		_, err = reshape(ctx, router, &wire.Reshape{Kind: &wire.Reshape_Settled_{
-			Settled: &wire.Reshape_Settled{Group: name, Changing: configuration.GetChanging()}}})
+		_, err = changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Settled_{
+			Settled: &wire.MemberChange_Settled{Group: name, Changing: configuration.GetChanging()}}})
 	}
 	return err
 }

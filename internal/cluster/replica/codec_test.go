@@ -26,8 +26,8 @@ func TestWhatANewerVersionLoggedStopsTheReplica(t *testing.T) {
 		"a command":         newCommand,
 		"a nested field":    execute(newField),
 		"an operation":      execute(&wire.Op{Kind: 99}),
-		"a vote":            {Kind: &wire.Command_Vote{Vote: &wire.Vote{Ballots: []*wire.Ballot{{Vote: 99}}}}},
-		"a feature version": {Kind: &wire.Command_Found{Found: &wire.Charter{Plan: &wire.Plan{Features: fsm.Features + 1}}}},
+		"a vote":            {Kind: &wire.Command_Vote{Vote: &wire.Vote{Votes: []*wire.BranchVote{{Value: 99}}}}},
+		"a feature version": {Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Features: fsm.Features + 1}}}},
 	} {
 		for _, machine := range []Machine{NewState(shard.New()), NewState(coordinator.New())} {
 			data, err := EncodeCommand(command)

@@ -21,28 +21,28 @@ const seedIndex = 2
 type Seed func(group string, snapshot io.Writer) error
 
 // CreateDisk fills a new directory with a replica of each group. Every bootstrapping node
-// writes the same two entries, the members and the charter, so no command ever
+// writes the same two entries, the members and the cluster configuration, so no command ever
 // meets a state machine that lacks its settings.
-func CreateDisk(dir string, groups map[string][]Member, charter *wire.Charter) error {
-	return CreateSeededDisk(dir, groups, charter, nil)
+func CreateDisk(dir string, groups map[string][]Member, clusterConfig *wire.ClusterConfig) error {
+	return CreateSeededDisk(dir, groups, clusterConfig, nil)
 }
 
-// CreateSeededDisk is CreateDisk, with a snapshot before each charter unless seed is nil.
-func CreateSeededDisk(dir string, groups map[string][]Member, charter *wire.Charter, seed Seed) error {
+// CreateSeededDisk is CreateDisk, with a snapshot before each cluster configuration unless seed is nil.
+func CreateSeededDisk(dir string, groups map[string][]Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
 	// What is there is the rest of a bootstrap that a crash cut short.
 	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
 	for name, members := range groups {
-		if err := createLog(filepath.Join(dir, name), members, charter, seed); err != nil {
+		if err := createLog(filepath.Join(dir, name), members, clusterConfig, seed); err != nil {
 			return err
 		}
 	}
 	return errors.Join(journal.Create(dir), SyncDir(dir))
 }
 
-func createLog(dir string, members []Member, charter *wire.Charter, seed Seed) error {
-	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Found{Found: charter}})
+func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
+	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}})
 	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}

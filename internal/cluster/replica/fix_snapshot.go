@@ -59,7 +59,7 @@ func (g *Group) resume(request *raft.InstallSnapshotRequest) error {
 	if errors.Is(err, ErrClosed) || err == nil && answer.Success {
 		return nil
 	}
-	return errors.Join(err, errors.New("the log did not start anew behind a snapshot; a restart mends that"))
+	return errors.Join(err, errors.New("the log did not start anew behind a snapshot; a restart fixes that"))
 }
 
 // snapshotStore keeps only a replica's latest snapshot: the log that an older one would need is gone.

@@ -27,9 +27,9 @@ type fuzzed struct {
 func fuzzedMachines() []fuzzed {
 	id := func(n uint64) *wire.Id { return &wire.Id{Expires: int64(n) * int64(time.Second), High: n} }
 	branch := func(n uint64) *wire.BranchId { return &wire.BranchId{Attempt: id(n)} }
-	found := &wire.Command{Kind: &wire.Command_Found{Found: &wire.Charter{
+	found := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{
 		Plan: &wire.Plan{Quota: 1 << 20, NameRetention: int64(2 * time.Second)}}}}
-	yes := []*wire.Ballot{{Participant: "s", Vote: wire.Ballot_PREPARED, Member: true}}
+	yes := []*wire.BranchVote{{Participant: "s", Value: wire.BranchVote_PREPARED, Member: true}}
 	return []fuzzed{
 		{func() replica.Machine { return replica.NewState(shard.New()) }, []*wire.Command{
 			found,
@@ -44,17 +44,17 @@ func fuzzedMachines() []fuzzed {
 		}},
 		{func() replica.Machine { return replica.NewState(coordinator.New()) }, []*wire.Command{
 			found,
-			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(1), Ballots: yes, Close: true,
+			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(1), Votes: yes, Close: true,
 				Request: &wire.Request{Id: id(2), Name: "n", Body: []byte("b")}}}},
 			{Kind: &wire.Command_Begin{Begin: &wire.Begin{Attempt: id(3), Name: "m", Timeout: int64(time.Minute), Lease: int64(2 * time.Second)}}},
-			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(3), Ballots: yes}}},
+			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(3), Votes: yes}}},
 			{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: id(3)}}},
 			{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id(4), Refusal: &wire.Refusal{Cause: api.Cause_conflict}}}},
 			{Kind: &wire.Command_Resolve{Resolve: &wire.Resolve{Attempts: []*wire.Id{id(5)}}}},
 			{Kind: &wire.Command_Swept{Swept: &wire.Swept{Participant: "s", Commits: 1, Unfinished: []*wire.Id{id(1)}}}},
 			{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: "db", Identity: "i"}}},
 			{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id(6), Close: true, Request: &wire.Request{Id: id(6)},
-				Ballots: []*wire.Ballot{{Participant: "db", Identity: "i", Xid: 9, Vote: wire.Ballot_PREPARED, Member: true}}}}},
+				Votes: []*wire.BranchVote{{Participant: "db", Identity: "i", Xid: 9, Value: wire.BranchVote_PREPARED, Member: true}}}}},
 			{Kind: &wire.Command_Audited{Audited: &wire.Audited{Heuristics: []*wire.Audit{
 				{Resource: "db", Branch: branch(7), Xid: 7}, {Resource: "db", Branch: branch(8), Xid: 8}}}}},
 			{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: id(7)}}},

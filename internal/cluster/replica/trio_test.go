@@ -51,7 +51,7 @@ func newReplicas(t *testing.T, count int) *trio {
 	}
 	for _, member := range c.members {
 		n := &trioNode{Member: member, dir: t.TempDir()}
-		c.must(CreateDisk(n.dir, map[string][]Member{"g": c.members}, &wire.Charter{Plan: &wire.Plan{Quota: 1 << 30}}))
+		c.must(CreateDisk(n.dir, map[string][]Member{"g": c.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}))
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		c.must(err)
 		t.Cleanup(func() { c.stop(n); c.must(listener.Close()) })

@@ -65,7 +65,7 @@ type group struct {
 func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
 	r := &Router{clock: clock}
 	r.table.Store(&table{})
-	r.Reroute(roster.Founding(&wire.Charter{Plan: plan}), nodes)
+	r.Reroute(roster.Initial(&wire.ClusterConfig{Plan: plan}), nodes)
 	return r
 }
 
@@ -74,7 +74,7 @@ func (r *Router) Reroute(latest *wire.Roster, nodes map[string]Node) {
 	old := r.table.Load()
 	t := &table{roster: latest, nodes: nodes, groups: map[string]*group{}, everyone: slices.Sorted(maps.Keys(nodes))}
 	for _, configuration := range latest.GetGroups() {
-		g := &group{nodes: roster.Nodes(roster.Seats(configuration))}
+		g := &group{nodes: roster.Nodes(roster.Assignments(configuration))}
 		if before := old.groups[configuration.GetGroup()]; before != nil {
 			g.guess.Store(int32(max(0, slices.Index(g.nodes, before.nodes[before.guess.Load()]))))
 		}
@@ -128,7 +128,7 @@ func (r *Router) Call(ctx context.Context, call *wire.Call) (*wire.Result, error
 }
 
 func (t *table) groupFor(call *wire.Call) *group {
-	if call.GetErrand() == nil {
+	if call.GetResourceTask() == nil {
 		return t.groups[call.GetGroup()]
 	}
 	// Any node that reaches the database will do, so it takes the place of a leader.
@@ -152,8 +152,8 @@ func (r *Router) callLeader(ctx context.Context, call *wire.Call, failed func(er
 		guess := g.guess.Load()
 		result, err := t.nodes[g.nodes[guess]].Call(ctx, call)
 		if err == nil {
-			if ruling := result.GetRuling(); ruling != nil {
-				r.clock.observe(time.Duration(ruling.GetNow()))
+			if reply := result.GetCoordinator(); reply != nil {
+				r.clock.observe(time.Duration(reply.GetNow()))
 			}
 			if err := count(ctx, call, result); err != nil {
 				return nil, "", err
@@ -177,7 +177,7 @@ func (r *Router) callLeader(ctx context.Context, call *wire.Call, failed func(er
 			pace.Pause(ctx, retryPause)
 		}
 	}
-	if call.GetErrand() != nil {
+	if call.GetResourceTask() != nil {
 		return nil, "", fmt.Errorf("no node reaches the database of %s; see decree doctor", call.GetGroup())
 	}
 	return nil, "", fmt.Errorf("%s did not answer in time; it may have no majority", call.GetGroup())

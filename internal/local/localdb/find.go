@@ -26,7 +26,7 @@ func Find(kind api.Database) (string, error) {
 	return find(Mend, programs...)
 }
 
-func find(mend string, programs ...string) (string, error) {
+func find(fix string, programs ...string) (string, error) {
 	// Distributions keep their servers off a user's PATH.
 	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin") // the pattern is sound
 	slices.Reverse(debian)
@@ -37,5 +37,5 @@ func find(mend string, programs ...string) (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("%s is %w; to mend that: %s", programs[0], ErrNotInstalled, mend)
+	return "", fmt.Errorf("%s is %w; to fix that: %s", programs[0], ErrNotInstalled, fix)
 }

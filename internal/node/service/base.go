@@ -29,12 +29,12 @@ const (
 // base is what every part embeds: the way to the groups, cluster time, and admission.
 type base struct {
 	api.UnimplementedDecreeServer
-	node      string
-	charter   *wire.Charter
-	router    *route.Router
-	clock     *route.Clock
-	describe  func(ctx context.Context, node string) (*wire.Description, error)
-	admission *semaphore.Weighted
+	node          string
+	clusterConfig *wire.ClusterConfig
+	router        *route.Router
+	clock         *route.Clock
+	describe      func(ctx context.Context, node string) (*wire.Description, error)
+	admission     *semaphore.Weighted
 }
 
 // admit gives a call its deadline and its room, or refuses it at once.
@@ -95,7 +95,7 @@ func (s *base) GetClock(ctx context.Context, _ *api.GetClockRequest) (*api.Clock
 	if err := s.clock.Wait(ctx); err != nil {
 		return nil, unavailable(err)
 	}
-	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.charter.GetCluster(), Leading: s.router.Guess() == s.node}, nil
+	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.clusterConfig.GetCluster(), Leading: s.router.Guess() == s.node}, nil
 }
 
 func (s *base) requestID(ctx context.Context, given *api.RequestId) (fsm.ID, error) {

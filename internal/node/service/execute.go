@@ -32,13 +32,13 @@ type transactions struct {
 type job struct {
 	*kv.Plan
 	optimistic bool
-	voted      []*wire.Ballot
+	voted      []*wire.BranchVote
 	unprepared *wire.Refusal // if one of those is not
 	findings   kv.Findings
 }
 
 func (s *transactions) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
-	voted, err := ballotsOf(branches)
+	voted, err := votesOf(branches)
 	plan := &kv.Plan{}
 	if err == nil && (len(operations) > 0 || len(branches) == 0) {
 		plan, err = s.store.Plan(operations, validations)

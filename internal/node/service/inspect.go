@@ -51,11 +51,11 @@ func (s *transactions) outcomeOfID(ctx context.Context, text string) (*api.Answe
 		return nil, err
 	}
 	defer done()
-	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	reply, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return OutcomeOfAttempt(ruling.GetAttempts()[0]), nil
+	return OutcomeOfAttempt(reply.GetAttempts()[0]), nil
 }
 
 // OutcomeOfAttempt words an attempt's record.
@@ -90,5 +90,5 @@ func (s *transactions) Locate(_ context.Context, request *api.LocateRequest) (*a
 	}
 	shard := s.store.Locate(request.GetKey()).GetGroup()
 	return &api.Location{Key: request.GetKey(), Slot: kv.Slot(request.GetKey()),
-		Shard: shard, Nodes: roster.Nodes(roster.Seats(roster.Seating(s.router.Roster(), shard)))}, nil
+		Shard: shard, Nodes: roster.Nodes(roster.Assignments(roster.ReplicaSet(s.router.Roster(), shard)))}, nil
 }

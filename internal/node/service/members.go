@@ -28,7 +28,7 @@ func (s *Service) Cluster() Cluster { return Cluster{base: s.base} }
 
 // Backup implements api.ClusterServer.
 func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) error {
-	if err := backup.Take(stream.Context(), c.router, c.charter, stream.Send); err != nil {
+	if err := backup.Take(stream.Context(), c.router, c.clusterConfig, stream.Send); err != nil {
 		return unavailable(err)
 	}
 	return nil
@@ -59,11 +59,11 @@ func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
 		description := descriptions[member.GetNode()]
 		entry := &api.Member{Name: member.GetNode(), Address: member.GetAddress(), Reachable: description != nil, Version: description.GetVersion()}
 		for _, group := range r.GetGroups() {
-			if slices.Contains(roster.Nodes(roster.Seats(group)), member.GetNode()) {
+			if slices.Contains(roster.Nodes(roster.Assignments(group)), member.GetNode()) {
 				entry.Groups = append(entry.Groups, group.GetGroup())
 				entry.Lag = max(entry.GetLag(), lag(descriptions, member.GetNode(), group.GetGroup()))
 			}
-			if seat := roster.SeatOf(group.GetWanted(), member.GetDirectory()); seat.GetSince() > group.GetSettled() {
+			if assignment := roster.AssignmentOf(group.GetWanted(), member.GetDirectory()); assignment.GetSince() > group.GetSettled() {
 				entry.State = api.Member_joining
 			}
 		}
@@ -94,13 +94,13 @@ func lag(descriptions map[string]*wire.Description, node, group string) uint32 {
 	return wire.Capped(furthest - descriptions[node].GetApplied()[group])
 }
 
-func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.Reshape, error)) (*api.Members, error) {
+func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.MemberChange, error)) (*api.Members, error) {
 	ctx, done, err := c.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	latest, err := membership.Change(ctx, c.router, func(r *wire.Roster) (*wire.Reshape, error) { return choose(ctx, r) })
+	latest, err := membership.Change(ctx, c.router, func(r *wire.Roster) (*wire.MemberChange, error) { return choose(ctx, r) })
 	if _, refused := errors.AsType[membership.Objection](err); refused {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
@@ -117,12 +117,12 @@ func (c Cluster) AddMember(ctx context.Context, request *api.AddMemberRequest) (
 	}
 	invited := &wire.Member{Node: request.GetName(), Address: request.GetAddress(),
 		Coordinator: request.GetDuty() != api.AddMemberRequest_shards, Shards: request.GetDuty() != api.AddMemberRequest_coordinator}
-	return c.change(ctx, func(_ context.Context, r *wire.Roster) (*wire.Reshape, error) {
+	return c.change(ctx, func(_ context.Context, r *wire.Roster) (*wire.MemberChange, error) {
 		if m := roster.Member(r, invited.GetNode()); m.GetAddress() == invited.GetAddress() && !m.GetLeaving() &&
 			m.GetCoordinator() == invited.GetCoordinator() && m.GetShards() == invited.GetShards() {
 			return nil, nil
 		}
-		return &wire.Reshape{Kind: &wire.Reshape_Add{Add: invited}}, nil
+		return &wire.MemberChange{Kind: &wire.MemberChange_Add{Add: invited}}, nil
 	})
 }
 
@@ -132,12 +132,12 @@ func (c Cluster) RemoveMember(ctx context.Context, request *api.RemoveMemberRequ
 	if err := membership.CheckName(name); err != nil {
 		return nil, invalid(err)
 	}
-	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.Reshape, error) {
+	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.MemberChange, error) {
 		if m := roster.Member(r, name); m.GetLeaving() || m == nil && roster.Vacated(r, name, "") {
 			return nil, nil
 		}
-		change := &wire.Reshape{Version: r.GetVersion(), Kind: &wire.Reshape_Remove{Remove: name}}
-		next, err := roster.Apply(r, int(c.charter.GetPlan().GetReplicas()), change)
+		change := &wire.MemberChange{Version: r.GetVersion(), Kind: &wire.MemberChange_Remove{Remove: name}}
+		next, err := roster.Apply(r, int(c.clusterConfig.GetPlan().GetReplicas()), change)
 		if err != nil || next.GetObjection() != "" {
 			return change, err
 		}
@@ -162,7 +162,7 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.Reshape, error) {
+	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.MemberChange, error) {
 		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
 			return nil, nil
 		}
@@ -173,7 +173,7 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		if err := checkSpare(r, name, up); err != nil {
 			return nil, err
 		}
-		return &wire.Reshape{Kind: &wire.Reshape_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
+		return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
 	})
 }
 
@@ -181,9 +181,9 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 // A leader is no proof of that: it may be the node itself, just back.
 func checkSpare(r *wire.Roster, node string, up map[string]*wire.Description) error {
 	for _, group := range r.GetGroups() {
-		earlier := slices.DeleteFunc(roster.Seats(group), func(seat *wire.Seat) bool { return seat.GetSince() > group.GetSettled() })
-		for _, seats := range [][]*wire.Seat{earlier, group.GetWanted()} {
-			if slices.Contains(roster.Nodes(seats), node) && 2*len(absent(r, seats, up)) >= len(seats) {
+		earlier := slices.DeleteFunc(roster.Assignments(group), func(assignment *wire.Assignment) bool { return assignment.GetSince() > group.GetSettled() })
+		for _, assignments := range [][]*wire.Assignment{earlier, group.GetWanted()} {
+			if slices.Contains(roster.Nodes(assignments), node) && 2*len(absent(r, assignments, up)) >= len(assignments) {
 				return membership.Objection(fmt.Sprintf("%s has no majority without %s; bring its nodes back, or restore a backup. "+
 					"If %[2]s had not finished joining, remove it instead", group.GetGroup(), node))
 			}
@@ -192,10 +192,10 @@ func checkSpare(r *wire.Roster, node string, up map[string]*wire.Description) er
 	return nil
 }
 
-// absent names the seats whose directories do not answer.
-func absent(r *wire.Roster, seats []*wire.Seat, up map[string]*wire.Description) []string {
-	return roster.Nodes(slices.DeleteFunc(slices.Clone(seats), func(seat *wire.Seat) bool {
-		return up[seat.GetNode()] != nil && roster.Member(r, seat.GetNode()).GetDirectory() == seat.GetDirectory()
+// absent names the assignments whose directories do not answer.
+func absent(r *wire.Roster, assignments []*wire.Assignment, up map[string]*wire.Description) []string {
+	return roster.Nodes(slices.DeleteFunc(slices.Clone(assignments), func(assignment *wire.Assignment) bool {
+		return up[assignment.GetNode()] != nil && roster.Member(r, assignment.GetNode()).GetDirectory() == assignment.GetDirectory()
 	}))
 }
 
@@ -204,7 +204,7 @@ func (c Cluster) checkLed(ctx context.Context, r *wire.Roster, node string) erro
 	ctx, cancel := context.WithTimeout(ctx, 2*surveyTimeout)
 	defer cancel()
 	for _, group := range r.GetGroups() {
-		if !slices.Contains(roster.Nodes(roster.Seats(group)), node) {
+		if !slices.Contains(roster.Nodes(roster.Assignments(group)), node) {
 			continue
 		}
 		if _, _, err := c.router.Survey(ctx, group.GetGroup()); err != nil {

@@ -118,12 +118,12 @@ func (s *transactions) prepare(ctx context.Context, request *api.PrepareRequest)
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
 		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
 	}
-	var branches []*wire.Ballot
+	var branches []*wire.BranchVote
 	for _, shard := range j.Shards() {
-		branches = append(branches, &wire.Ballot{Participant: shard, Number: number})
+		branches = append(branches, &wire.BranchVote{Participant: shard, Number: number})
 	}
-	for _, ballot := range j.voted {
-		branches = append(branches, &wire.Ballot{Participant: ballot.GetParticipant(), Number: ballot.GetNumber()})
+	for _, vote := range j.voted {
+		branches = append(branches, &wire.BranchVote{Participant: vote.GetParticipant(), Number: vote.GetNumber()})
 	}
 	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: branches})
 	return &api.PrepareResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt),
@@ -185,13 +185,13 @@ func (s *transactions) commitOpen(ctx context.Context, request *api.CommitReques
 }
 
 // misnamed keeps a caller's own text from swelling the coordinator's records.
-func misnamed(branch *wire.Ballot) bool {
+func misnamed(branch *wire.BranchVote) bool {
 	const maxParticipantBytes = 64
 	return len(branch.GetParticipant()) > maxParticipantBytes
 }
 
-func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
-	var members []*wire.Ballot
+func membersOf(t txnmgr.Open, receipts []string) ([]*wire.BranchVote, error) {
+	var members []*wire.BranchVote
 	for i, text := range receipts {
 		var receipt wire.Receipt
 		data, err := base64.RawURLEncoding.DecodeString(text)
@@ -200,7 +200,7 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.Ballot, error) {
 			return nil, fmt.Errorf("receipt %d is not one that Prepare returned for this transaction", i+1)
 		}
 		for _, branch := range receipt.GetBranches() {
-			members = append(members, &wire.Ballot{Participant: branch.GetParticipant(), Number: branch.GetNumber(), Member: true})
+			members = append(members, &wire.BranchVote{Participant: branch.GetParticipant(), Number: branch.GetNumber(), Member: true})
 		}
 		if len(members) > coordinator.MaxBranches {
 			return nil, fmt.Errorf("the receipts pass the limit of %d branches", coordinator.MaxBranches)
@@ -233,17 +233,17 @@ func (s *transactions) abort(ctx context.Context, request *api.AbortRequest) (*a
 
 // sparingName is spare for a transaction, unless the log says that it has no name.
 func (s *transactions) sparingName(ctx context.Context, t txnmgr.Open, refusal *wire.Refusal) *wire.Refusal {
-	if !coordinator.UsesName(refusal.GetCause()) {
+	if !coordinator.ConsumesName(refusal.GetCause()) {
 		return refusal
 	}
-	ruling, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{t.ID.Wire()}})
-	return spare(refusal, err != nil || ruling.GetAttempts()[0].GetName() != "")
+	reply, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{t.ID.Wire()}})
+	return spare(refusal, err != nil || reply.GetAttempts()[0].GetName() != "")
 }
 
-// spare keeps a refusal that does not lie in the work, or may not, from using a name up. The
+// spare keeps a refusal that does not lie in the work, or may not, from consuming a name. The
 // coordinator goes by the cause alone. The refusal may be nil.
 func spare(refusal *wire.Refusal, named bool) *wire.Refusal {
-	if !named || !coordinator.UsesName(refusal.GetCause()) {
+	if !named || !coordinator.ConsumesName(refusal.GetCause()) {
 		return refusal
 	}
 	return &wire.Refusal{Cause: api.Cause_unavailable, Reason: refusal.GetReason()}
@@ -257,7 +257,7 @@ func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {
 	if len(request.GetReason()) > api.MaxReasonBytes || strings.ContainsFunc(request.GetReason(), unicode.IsControl) {
 		return nil, fmt.Errorf("the reason must be one line of at most %d bytes", api.MaxReasonBytes)
 	}
-	if request.GetName() != "" && !coordinator.UsesName(cause) {
+	if request.GetName() != "" && !coordinator.ConsumesName(cause) {
 		cause = api.Cause_refused
 	}
 	return &wire.Refusal{Cause: cause, Reason: cmp.Or(request.GetReason(), "the caller aborted it")},

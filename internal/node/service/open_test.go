@@ -15,7 +15,7 @@ import (
 func TestAReceiptWithALongParticipantIsRefused(t *testing.T) {
 	open := txnmgr.Open{ID: fsm.ID{Expires: 1}}
 	for participant, valid := range map[string]bool{"shard-63": true, strings.Repeat("x", 8000): false} {
-		receipt, err := proto.Marshal(&wire.Receipt{Attempt: open.ID.Wire(), Branches: []*wire.Ballot{{Participant: participant}}})
+		receipt, err := proto.Marshal(&wire.Receipt{Attempt: open.ID.Wire(), Branches: []*wire.BranchVote{{Participant: participant}}})
 		if err == nil {
 			_, err = membersOf(open, []string{base64.RawURLEncoding.EncodeToString(receipt)})
 		}

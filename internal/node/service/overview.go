@@ -73,9 +73,9 @@ func (s *overviews) overview(ctx context.Context) overview {
 		prepared, _ := s.services.Prepared(first) // it fails only if the coordinator does, which shows by itself
 		o.services = standing{name: tcc.Name, answered: true, prepared: prepared}
 	})
-	ruling, _ := s.catalog.Refresh(first) // without it, the resources as last heard
+	reply, _ := s.catalog.Refresh(first) // without it, the resources as last heard
 	resources := s.catalog.All()
-	o.heuristics, o.moreHeuristics, o.resources = ruling.GetHeuristics(), ruling.GetMoreHeuristics(), make([]standing, len(resources))
+	o.heuristics, o.moreHeuristics, o.resources = reply.GetHeuristics(), reply.GetMoreHeuristics(), make([]standing, len(resources))
 	second, cancel := brief(ctx)
 	defer cancel()
 	for i, resource := range resources {
@@ -103,11 +103,11 @@ func (s *overviews) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*ap
 	o := s.overview(ctx)
 	calls.Wait()
 
-	result := &api.Status{Cluster: s.charter.GetCluster(), Node: s.node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
-	for i, seating := range members.GetGroups() {
+	result := &api.Status{Cluster: s.clusterConfig.GetCluster(), Node: s.node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
+	for i, replicaSet := range members.GetGroups() {
 		g := o.groups[i]
-		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.charter.GetPlan().GetQuota()}
-		for _, node := range roster.Nodes(roster.Seats(seating)) {
+		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.clusterConfig.GetPlan().GetQuota()}
+		for _, node := range roster.Nodes(roster.Assignments(replicaSet)) {
 			group.Replicas = append(group.Replicas, &api.Replica{Node: node, Reachable: descriptions[node] != nil, Lag: lag(descriptions, node, g.name)})
 		}
 		result.Groups = append(result.Groups, group)
@@ -160,11 +160,11 @@ func (s *overviews) ListTransactions(ctx context.Context, _ *api.ListTransaction
 	}
 	ctx, cancel := brief(ctx)
 	defer cancel()
-	ruling, err := s.manager.Lookup(ctx, lookup)
+	reply, err := s.manager.Lookup(ctx, lookup)
 	if err != nil {
 		response.Unreachable = append(response.Unreachable, route.Coordinator)
 	}
-	for _, attempt := range ruling.GetAttempts() {
+	for _, attempt := range reply.GetAttempts() {
 		// A commit that no listing shows is at least as old as its id's expiry.
 		id := fsm.IDOf(attempt.GetId())
 		t := note(id, cmp.Or(time.Duration(attempt.GetAge()), id.Expires))
@@ -200,8 +200,8 @@ func explain(t *api.Transaction, attempt *wire.Attempt, unreachable []string) {
 		t.State, t.WaitsFor = "open", []string{"its owner"}
 	case wire.Attempt_COMMITTED:
 		t.State, t.WaitsFor = "committed", slices.Clone(t.GetInDoubt())
-		for _, ballot := range attempt.GetBallots() {
-			if name := ballot.GetParticipant(); slices.Contains(unreachable, name) && !slices.Contains(t.GetWaitsFor(), name) {
+		for _, vote := range attempt.GetVotes() {
+			if name := vote.GetParticipant(); slices.Contains(unreachable, name) && !slices.Contains(t.GetWaitsFor(), name) {
 				t.WaitsFor = append(t.WaitsFor, name)
 			}
 		}

@@ -17,7 +17,7 @@ import (
 // Recall completes a list for which some groups did not answer, from this
 // node's own replicas: the branches that they hold, by participant, and the
 // coordinator's records. Those may be behind, so it believes only an outcome.
-func (s *overviews) Recall(ctx context.Context, list *api.ListTransactionsResponse, prepared map[string][]rm.Branch, records func(*wire.Lookup) *wire.Ruling) {
+func (s *overviews) Recall(ctx context.Context, list *api.ListTransactionsResponse, prepared map[string][]rm.Branch, records func(*wire.Lookup) *wire.CoordinatorAnswer) {
 	byID, lookup := map[fsm.ID]*api.Transaction{}, &wire.Lookup{}
 	for _, t := range list.GetTransactions() {
 		if open, err := parseOpen(t.GetId()); err == nil {
@@ -38,15 +38,15 @@ func (s *overviews) Recall(ctx context.Context, list *api.ListTransactionsRespon
 	for id := range byID {
 		lookup.Attempts = append(lookup.Attempts, id.Wire())
 	}
-	var ruling *wire.Ruling
+	var reply *wire.CoordinatorAnswer
 	if !slices.Contains(list.GetUnreachable(), route.Coordinator) {
-		ruling, _ = s.manager.Lookup(ctx, lookup) // without it, the local records will do
+		reply, _ = s.manager.Lookup(ctx, lookup) // without it, the local records will do
 	}
-	leaderless := ruling == nil
+	leaderless := reply == nil
 	if leaderless {
-		ruling = records(lookup)
+		reply = records(lookup)
 	}
-	for _, attempt := range ruling.GetAttempts() {
+	for _, attempt := range reply.GetAttempts() {
 		t, state := byID[fsm.IDOf(attempt.GetId())], attempt.GetState()
 		if state == wire.Attempt_COMMITTED || state == wire.Attempt_ABORTED {
 			explain(t, attempt, list.GetUnreachable())

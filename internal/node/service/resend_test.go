@@ -28,7 +28,7 @@ func (o *objector) Call(_ context.Context, call *wire.Call) (*wire.Result, error
 		return nil, &route.Redirect{Reason: o.failure}
 	}
 	objection := coordinator.NoSuchRelay("orders")
-	return &wire.Result{Outbox: &wire.OutboxAnswer{Objection: objection}, Ruling: &wire.Ruling{Objection: objection},
+	return &wire.Result{Outbox: &wire.OutboxAnswer{Objection: objection}, Coordinator: &wire.CoordinatorAnswer{Objection: objection},
 		Roster: &wire.RosterAnswer{Objection: objection}}, nil
 }
 
@@ -40,7 +40,7 @@ func TestAnObjectionAfterALostTryIsNoRefusal(t *testing.T) {
 		},
 		"resource": func(s *Service) error { return s.administer(t.Context(), &wire.Command{}) },
 		"member": func(s *Service) error {
-			_, err := s.Cluster().change(t.Context(), func(context.Context, *wire.Roster) (*wire.Reshape, error) { return &wire.Reshape{}, nil })
+			_, err := s.Cluster().change(t.Context(), func(context.Context, *wire.Roster) (*wire.MemberChange, error) { return &wire.MemberChange{}, nil })
 			return err
 		},
 	}

@@ -70,7 +70,7 @@ func (s *resources) Enlist(ctx context.Context, request *api.EnlistRequest) (*ap
 	if err := xa.Admit(resource, request.GetIdentity(), request.GetRole()); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	id := database.BranchID(s.charter.GetCluster(), resource.GetName(), fsm.BranchID{Attempt: t.ID, Number: s.clock.NewID(0).High})
+	id := database.BranchID(s.clusterConfig.GetCluster(), resource.GetName(), fsm.BranchID{Attempt: t.ID, Number: s.clock.NewID(0).High})
 	enlistment := &api.Enlistment{Begin: []string{id.Begin(resource.GetDatabase())}, Prepare: []string{id.Prepare(resource.GetDatabase())},
 		Branch: &api.Branch{Resource: resource.GetName(), Identity: resource.GetIdentity(), Number: id.Number}}
 	if resource.GetDatabase() == api.Database_mysql {
@@ -111,7 +111,7 @@ func (s *resources) checkVacant(ctx context.Context, request *api.ForgetResource
 		return status.Errorf(codes.FailedPrecondition, "%d branches are still prepared in %s", len(prepared), resource.Name())
 	case err != nil && !request.GetForce():
 		return status.Errorf(codes.FailedPrecondition, "no node reaches the database that the cluster knows as %s, so a branch may be left there; "+
-			"if it has none whose id starts with decree1:%s, or is lost for good, use --force", resource.Name(), s.charter.GetCluster())
+			"if it has none whose id starts with decree1:%s, or is lost for good, use --force", resource.Name(), s.clusterConfig.GetCluster())
 	default:
 		return nil
 	}
@@ -124,7 +124,7 @@ func (s *resources) administer(ctx context.Context, command *wire.Command) error
 	}
 	defer done()
 	result, doubt, err := s.router.Change(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Command{Command: command}})
-	switch objection := result.GetRuling().GetObjection(); {
+	switch objection := result.GetCoordinator().GetObjection(); {
 	case err != nil:
 		return unsettled(err)
 	case objection == "":

@@ -238,7 +238,7 @@ func (s *sagas) level2Feature(d definition.Definition) string {
 		return `a ${ in a definition without "template": true`
 	case d.Plan.GetInput() != "" || len(d.Plan.GetLabels()) > 0:
 		return "a saga with input or labels"
-	case d.Plan.GetRetention() > s.charter.GetPlan().GetNameRetention():
+	case d.Plan.GetRetention() > s.clusterConfig.GetPlan().GetNameRetention():
 		return "a retention beyond the cluster's"
 	}
 	for _, step := range d.Plan.GetSteps() {

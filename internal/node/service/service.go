@@ -25,12 +25,12 @@ import (
 
 // Config is what a Service runs on.
 type Config struct {
-	Node    string
-	Charter *wire.Charter
-	Router  *route.Router
-	Store   *kv.Store
-	Catalog *database.Catalog
-	Caller  *callout.Caller
+	Node          string
+	ClusterConfig *wire.ClusterConfig
+	Router        *route.Router
+	Store         *kv.Store
+	Catalog       *database.Catalog
+	Caller        *callout.Caller
 	// Describe asks a node how far its replicas have got.
 	Describe func(ctx context.Context, node string) (*wire.Description, error)
 }
@@ -49,7 +49,7 @@ type Service struct {
 
 // New returns a service whose background work ends with the context.
 func New(life context.Context, config Config) *Service {
-	b := &base{node: config.Node, charter: config.Charter, router: config.Router, clock: config.Router.Clock(),
+	b := &base{node: config.Node, clusterConfig: config.ClusterConfig, router: config.Router, clock: config.Router.Clock(),
 		describe: config.Describe, admission: semaphore.NewWeighted(admissionBytes)}
 	services := tcc.New(config.Router, config.Caller)
 	manager := txnmgr.New(life, config.Router, config.Store.Participants(), services.Among(config.Catalog))

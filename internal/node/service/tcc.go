@@ -34,6 +34,6 @@ func (s *transactions) try(ctx context.Context, request *api.TryRequest) (*api.T
 	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
 		return &api.TryResponse{Ended: answerOf(*ended, "")}, nil
 	}
-	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: []*wire.Ballot{{Participant: tcc.Name, Number: number}}})
+	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: []*wire.BranchVote{{Participant: tcc.Name, Number: number}}})
 	return &api.TryResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt), Result: reservation.Result}, err
 }

@@ -17,11 +17,11 @@ import (
 
 const maxIdentityBytes = 512
 
-func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
+func votesOf(branches []*api.Branch) ([]*wire.BranchVote, error) {
 	if len(branches) > api.MaxSQLBranches {
 		return nil, fmt.Errorf("the request has %d SQL branches; the limit is %d", len(branches), api.MaxSQLBranches)
 	}
-	var ballots []*wire.Ballot
+	var votes []*wire.BranchVote
 	for i, branch := range branches {
 		if err := xa.CheckResourceName(branch.GetResource()); err != nil {
 			return nil, fmt.Errorf("branch %d: %w", i+1, err)
@@ -32,14 +32,14 @@ func ballotsOf(branches []*api.Branch) ([]*wire.Ballot, error) {
 		if max(len(branch.GetServer()), len(branch.GetPosition())) > xa.MaxPositionBytes {
 			return nil, fmt.Errorf("branch %d: its server or position has more than %d bytes", i+1, xa.MaxPositionBytes)
 		}
-		ballot := &wire.Ballot{Participant: branch.GetResource(), Number: branch.GetNumber(),
-			Identity: branch.GetIdentity(), Vote: wire.Ballot_PREPARED, Xid: branch.GetXid()}
+		vote := &wire.BranchVote{Participant: branch.GetResource(), Number: branch.GetNumber(),
+			Identity: branch.GetIdentity(), Value: wire.BranchVote_PREPARED, Xid: branch.GetXid()}
 		if branch.GetReadOnly() {
-			ballot.Vote, ballot.Xid = wire.Ballot_READ_ONLY, 0
+			vote.Value, vote.Xid = wire.BranchVote_READ_ONLY, 0
 		}
-		ballots = append(ballots, ballot)
+		votes = append(votes, vote)
 	}
-	return ballots, nil
+	return votes, nil
 }
 
 // verify has the job refuse unless each branch is prepared, where its caller is not certain
@@ -49,13 +49,13 @@ func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branc
 	defer cancel()
 	level2 := s.router.Level() >= fsm.Level2
 	for i, branch := range branches {
-		switch ballot := j.voted[i]; {
+		switch vote := j.voted[i]; {
 		case branch.GetReadOnly():
 		case branch.GetCertain() && !level2:
 		case branch.GetCertain() && branch.GetServer() != "":
-			ballot.Server, ballot.Position = branch.GetServer(), branch.GetPosition()
+			vote.Server, vote.Position = branch.GetServer(), branch.GetPosition()
 		default:
-			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, ballot))
+			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, vote))
 		}
 		if server := j.voted[i].GetServer(); server != "" {
 			s.catalog.AwaitServer(trying, branch.GetResource(), server)
@@ -64,26 +64,26 @@ func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branc
 }
 
 // lookFor fills a vote in from its database's listing, or tells why it is no yes.
-func (s *transactions) lookFor(ctx context.Context, attempt fsm.ID, ballot *wire.Ballot) *wire.Refusal {
-	ballot.Xid = 0 // unless the listing has the branch, the caller's may be of another server
+func (s *transactions) lookFor(ctx context.Context, attempt fsm.ID, vote *wire.BranchVote) *wire.Refusal {
+	vote.Xid = 0 // unless the listing has the branch, the caller's may be of another server
 	var listing rm.Listing
-	resource, err := s.catalog.Find(ctx, ballot.GetParticipant())
+	resource, err := s.catalog.Find(ctx, vote.GetParticipant())
 	if err == nil {
 		listing, err = resource.ListReplicated(ctx)
 	}
 	if err != nil {
 		return rm.Unavailable(err)
 	}
-	at := slices.IndexFunc(listing.Branches, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: ballot.GetNumber()} })
+	at := slices.IndexFunc(listing.Branches, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: vote.GetNumber()} })
 	switch {
 	case at < 0:
 		return &wire.Refusal{Cause: api.Cause_abandoned, Reason: resource.Name() +
 			": the branch is not prepared; a statement before the prepare may have failed, or the database has failed over"}
-	case listing.Branches[at].Stranger != "":
+	case listing.Branches[at].ForeignRole != "":
 		return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
-			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", resource.Name(), listing.Branches[at].Stranger)}
+			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", resource.Name(), listing.Branches[at].ForeignRole)}
 	}
-	ballot.Xid, ballot.Server, ballot.Position = listing.Branches[at].XID, listing.Server, listing.Position
+	vote.Xid, vote.Server, vote.Position = listing.Branches[at].XID, listing.Server, listing.Position
 	return nil
 }
 

@@ -21,7 +21,7 @@ var (
 	ready     = describe("decree_ready", "1 if this node takes requests.")
 	surveyed  = describe("decree_survey_ok", "1 if this scrape has the metrics of the whole cluster.")
 	leading   = describe("decree_replica_leading", "1 if this node's replica thinks that it leads.", "group")
-	elections = describe("decree_elections_total", "The group's elections since its founding, which is its Raft term.", "group")
+	elections = describe("decree_elections_total", "The group's elections since its bootstrap, which is its Raft term.", "group")
 	applied   = describe("decree_replica_applied_entries_total", "The log entries that this node's replica has applied.", "group")
 )
 

@@ -80,8 +80,8 @@ func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 }
 
 func recallName(s coordinator.Machine, name string) (named Named) {
-	ruling := s.Lookup(&wire.Lookup{Name: name})
-	named.Transaction = onRecord(service.OutcomeOfName(name, ruling.GetDecision(), ruling.GetLatest()))
+	reply := s.Lookup(&wire.Lookup{Name: name})
+	named.Transaction = onRecord(service.OutcomeOfName(name, reply.GetDecision(), reply.GetLatest()))
 	if id, notID := service.ParseListed(name); notID == nil && named.Transaction == nil {
 		named.Transaction = onRecord(service.OutcomeOfAttempt(s.Attempt(id)))
 	}

@@ -119,9 +119,9 @@ func (n Node) recall(ctx context.Context, list *api.ListTransactionsResponse) (g
 	if slices.Contains(groups, route.Coordinator) && !slices.ContainsFunc(list.GetTransactions(), listed) {
 		n.view(func(s coordinator.Machine) { prepared[tcc.Name] = tcc.Branches(s.Reservations().Reservations()) })
 	}
-	n.Service.Recall(ctx, list, prepared, func(lookup *wire.Lookup) (ruling *wire.Ruling) {
-		n.view(func(s coordinator.Machine) { ruling = s.Lookup(lookup) })
-		return ruling
+	n.Service.Recall(ctx, list, prepared, func(lookup *wire.Lookup) (reply *wire.CoordinatorAnswer) {
+		n.view(func(s coordinator.Machine) { reply = s.Lookup(lookup) })
+		return reply
 	})
 	return groups
 }

@@ -117,7 +117,7 @@ func (t *Target) diagnose(ctx context.Context, caller *callout.Caller) []*api.Fi
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "check the user in the sink's URL, and the secret that its password_file or the like refers to")}
 	}
 	if err != nil {
-		return []*api.Finding{database.Finding("sink", false, err.Error(), "start "+t.kind.server+", or mend the sink's URL")}
+		return []*api.Finding{database.Finding("sink", false, err.Error(), "start "+t.kind.server+", or fix the sink's URL")}
 	}
 	defer opened.Close()
 	findings := []*api.Finding{database.Finding("sink", true, t.String(), "")}

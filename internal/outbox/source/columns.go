@@ -92,8 +92,8 @@ func (l *layout) checkColumns() {
 	if len(names) == 0 {
 		return
 	}
-	mend := strings.Join(slices.Concat(before, []string{l.alteration(clauses...)}, after), " ")
-	l.faults = append(l.faults, fault{"table", fmt.Sprintf("%s has no column %s%s", l.table, strings.Join(names, ", "), strings.Join(notes, "")), mend, stops})
+	fix := strings.Join(slices.Concat(before, []string{l.alteration(clauses...)}, after), " ")
+	l.faults = append(l.faults, fault{"table", fmt.Sprintf("%s has no column %s%s", l.table, strings.Join(names, ", "), strings.Join(notes, "")), fix, stops})
 }
 
 func (l *layout) definition(name string) string {

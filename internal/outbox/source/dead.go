@@ -21,7 +21,7 @@ func (t *Table) DeadLetter(ctx context.Context, pending *wire.Pending, why strin
 	return t.table.Dead().String(), t.withFit(ctx, func(conn *sql.Conn, l *layout) error {
 		dead, f := t.checkDead(ctx, conn, l)
 		if f != nil {
-			return fmt.Errorf("%s; to mend that: %s", f.detail, f.mend)
+			return fmt.Errorf("%s; to fix that: %s", f.detail, f.fix)
 		}
 		// The row that is deleted must be the one that was copied: MySQL locks it, and PostgreSQL fails if it has changed.
 		options, lock := &sql.TxOptions{Isolation: sql.LevelRepeatableRead}, ""
@@ -103,7 +103,7 @@ func (t *Table) checkDead(ctx context.Context, conn *sql.Conn, l *layout) (*layo
 		if !missing(err) || !l.mysql() { // MySQL says that it is missing only to an account that may use it
 			create += " " + t.grant(ctx, conn, "SELECT, INSERT", table)
 		}
-		return nil, &fault{check: deadCheck, detail: t.explain(err, table), mend: create}
+		return nil, &fault{check: deadCheck, detail: t.explain(err, table), fix: create}
 	}
 	var names, clauses []string
 	for field, wanted := range table.Columns() {
@@ -119,10 +119,10 @@ func (t *Table) checkDead(ctx context.Context, conn *sql.Conn, l *layout) (*layo
 		}
 	}
 	if dead.mysql() && dead.engine != innoDB {
-		return nil, &fault{check: deadCheck, detail: fmt.Sprintf("%s has no transactions", table), mend: dead.alteration(append(clauses, "ENGINE = InnoDB")...)}
+		return nil, &fault{check: deadCheck, detail: fmt.Sprintf("%s has no transactions", table), fix: dead.alteration(append(clauses, "ENGINE = InnoDB")...)}
 	}
 	if len(names) > 0 {
-		return nil, &fault{check: deadCheck, detail: fmt.Sprintf("%s has no column %s", table, strings.Join(names, ", ")), mend: dead.alteration(clauses...)}
+		return nil, &fault{check: deadCheck, detail: fmt.Sprintf("%s has no column %s", table, strings.Join(names, ", ")), fix: dead.alteration(clauses...)}
 	}
 	return dead, nil
 }

@@ -18,7 +18,7 @@ import (
 const sampleRows = 100_000
 
 // Diagnose checks the table and its dead-letter table, and changes no row.
-// The mends are statements wherever they can be, and work when they are run in the order given.
+// The fixes are statements wherever they can be, and work when they are run in the order given.
 func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	var faults []fault
 	var index string
@@ -40,10 +40,10 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	if f, ok := errors.AsType[fault](err); ok {
 		faults = append(faults, f)
 	} else if err != nil {
-		faults = append(faults, fault{check: "table", detail: err.Error(), mend: "see that the node's --resource " + t.resource + "=URL leads to a running primary"})
+		faults = append(faults, fault{check: "table", detail: err.Error(), fix: "see that the node's --resource " + t.resource + "=URL leads to a running primary"})
 	}
 	for _, f := range faults {
-		findings = append(findings, database.Finding(f.check, false, f.detail, f.mend))
+		findings = append(findings, database.Finding(f.check, false, f.detail, f.fix))
 	}
 	if err != nil || index == "" {
 		return findings
@@ -57,18 +57,18 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	return findings
 }
 
-// audit returns all of a table's faults. What keeps rows from being deleted comes first, since other mends delete some.
+// audit returns all of a table's faults. What keeps rows from being deleted comes first, since other fixes delete some.
 func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, error) {
 	faults, err := t.dialect.audit(ctx, conn, l)
 	if err != nil || l.view {
 		return faults, err
 	}
 	if err := execAll(ctx, conn, "DELETE FROM "+t.table.Quoted()+" WHERE false"); err != nil {
-		mend := t.grant(ctx, conn, "SELECT, DELETE", t.table)
+		fix := t.grant(ctx, conn, "SELECT, DELETE", t.table)
 		if state, _ := xa.ErrorCodes(err); state == "55000" { // it is published for logical replication, and has no key
-			mend = l.alteration("REPLICA IDENTITY FULL")
+			fix = l.alteration("REPLICA IDENTITY FULL")
 		}
-		faults = append(faults, fault{check: "privileges", detail: err.Error(), mend: mend})
+		faults = append(faults, fault{check: "privileges", detail: err.Error(), fix: fix})
 	}
 	early := len(l.faults) - len(slices.DeleteFunc(slices.Clone(l.faults), func(f fault) bool { return f.check == deletesCheck }))
 	faults = append(faults, l.faults[:early]...)
@@ -77,7 +77,7 @@ func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, 
 		if err != nil {
 			return nil, err
 		}
-		if len(found) > 0 && !slices.ContainsFunc(faults, func(f fault) bool { return f.mend == o.mend }) {
+		if len(found) > 0 && !slices.ContainsFunc(faults, func(f fault) bool { return f.fix == o.fix }) {
 			faults = append(faults, o.fault)
 		}
 	}
@@ -94,9 +94,9 @@ func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, 
 
 // unreachable words why the table cannot be read.
 func (t *Table) unreachable(ctx context.Context, conn *sql.Conn, err error) []fault {
-	f := fault{check: "table", detail: t.explain(err, t.table), mend: fmt.Sprintf("run what decree outbox ddl %s --table %s prints", t.table.Database, t.table)}
+	f := fault{check: "table", detail: t.explain(err, t.table), fix: fmt.Sprintf("run what decree outbox ddl %s --table %s prints", t.table.Database, t.table)}
 	if denied(err) {
-		f.check, f.mend = "privileges", t.grant(ctx, conn, "SELECT, DELETE", t.table)
+		f.check, f.fix = "privileges", t.grant(ctx, conn, "SELECT, DELETE", t.table)
 		faults := []fault{f}
 		if _, dead := t.checkDead(ctx, conn, &layout{table: t.table}); dead != nil {
 			faults = append(faults, *dead)
@@ -104,9 +104,9 @@ func (t *Table) unreachable(ctx context.Context, conn *sql.Conn, err error) []fa
 		return faults
 	}
 	// A new table beside the writers' own would stay empty.
-	if others, _ := t.dialect.namesakes(ctx, conn); len(others) > 0 { // without them, the first mend stands
+	if others, _ := t.dialect.namesakes(ctx, conn); len(others) > 0 { // without them, the first fix stands
 		f.detail += ", but it has " + strings.Join(others, " and ")
-		f.mend = "add the relay with --table " + others[0] + ", or for a new table " + f.mend
+		f.fix = "add the relay with --table " + others[0] + ", or for a new table " + f.fix
 	}
 	return []fault{f}
 }
@@ -136,7 +136,7 @@ func (t *Table) grant(ctx context.Context, conn *sql.Conn, privileges string, ta
 	return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, table.Quoted(), account)
 }
 
-// oneLine fits statements into a mend.
+// oneLine fits statements into a fix.
 func oneLine(statements ...string) string {
 	var lines []string
 	for line := range strings.Lines(strings.Join(statements, ";\n")) {
@@ -171,9 +171,9 @@ func (k foreignKey) faults() []fault {
 
 // viewFault is that of a view, on which no trigger, index or storage can be checked.
 func viewFault(l *layout, beneath []string) fault {
-	f := fault{check: "table", detail: l.table.String() + " is a view or a foreign table", mend: "add the relay for the table that holds the rows"}
+	f := fault{check: "table", detail: l.table.String() + " is a view or a foreign table", fix: "add the relay for the table that holds the rows"}
 	if len(beneath) == 1 {
-		f.mend = "add the relay with --table " + beneath[0]
+		f.fix = "add the relay with --table " + beneath[0]
 	}
 	return f
 }

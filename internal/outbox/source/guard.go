@@ -15,8 +15,8 @@ var errUnguarded = errors.New("the node cannot create the guard")
 // Unguarded reports whether Guard has found the table without its guard, as against not having reached it.
 func Unguarded(err error) bool { return errors.Is(err, errUnguarded) }
 
-func guardFault(l *layout, mend string) *fault {
-	return &fault{check: GuardCheck, mend: mend,
+func guardFault(l *layout, fix string) *fault {
+	return &fault{check: GuardCheck, fix: fix,
 		detail: l.table.String() + " lacks its guard, so an event that is deleted in the transaction that wrote it vanishes unseen"}
 }
 

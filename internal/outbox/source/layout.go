@@ -93,7 +93,7 @@ type layout struct {
 
 // fault is what is wrong with a table. Any fault keeps a relay from being added.
 type fault struct {
-	check, detail, mend string
+	check, detail, fix string
 	// stops means that a running relay would send something else than the events, or destroy some.
 	stops bool
 }

@@ -55,12 +55,12 @@ func (l *layout) objectToMarks() {
 		if m.condition == "" {
 			continue
 		}
-		mend := strings.Join([]string{
+		fix := strings.Join([]string{
 			fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s AS SELECT * FROM %s WHERE false;", archive, table),
 			fmt.Sprintf("INSERT INTO %s SELECT * FROM %s WHERE %s;", archive, table, m.condition),
 			fmt.Sprintf("DELETE FROM %s WHERE %s;", table, m.condition),
 		}, " ")
 		detail := fmt.Sprintf("%s.%s marks rows as sent already (if it means something else, rename it)", l.table, c.name)
-		l.objections = append(l.objections, objection{fault{"rows", detail, mend, m.certain}, m.condition})
+		l.objections = append(l.objections, objection{fault{"rows", detail, fix, m.certain}, m.condition})
 	}
 }

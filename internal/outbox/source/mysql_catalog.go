@@ -185,15 +185,15 @@ func (m mysql) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *fault, 
 	}
 	// A table that was renamed has taken the names along.
 	install = append([]string{"DROP TRIGGER IF EXISTS " + m.table.Sibling(onInsert), "DROP TRIGGER IF EXISTS " + m.table.Sibling(onDelete)}, m.table.Guard(id)...)
-	mend := oneLine(install...) + ";"
+	fix := oneLine(install...) + ";"
 	if !l.mariaDB { // MySQL shows triggers only to an account that may create them
 		account, err := m.account(ctx, conn)
 		if err != nil {
 			return nil, nil, err
 		}
-		mend += " GRANT TRIGGER ON " + m.table.Quoted() + " TO " + account + ";"
+		fix += " GRANT TRIGGER ON " + m.table.Quoted() + " TO " + account + ";"
 	}
-	return guardFault(l, mend), install, nil
+	return guardFault(l, fix), install, nil
 }
 
 func (m mysql) namesakes(ctx context.Context, conn *sql.Conn) ([]string, error) {

@@ -68,10 +68,10 @@ func (p postgres) inspect(ctx context.Context, conn *sql.Conn, l *layout) error 
 	return p.objectToLargeObjects(ctx, conn, l)
 }
 
-// largeObjectFault has the one mend that covers objects yet to be written: they have no default privileges.
+// largeObjectFault has the one fix that covers objects yet to be written: they have no default privileges.
 func (p postgres) largeObjectFault(ctx context.Context, conn *sql.Conn, c *column) (fault, error) {
 	f := fault{check: "privileges", detail: fmt.Sprintf("the node's account may not read the large objects in %s.%s", p.table, c.name), stops: true}
-	err := conn.QueryRowContext(ctx, "SELECT format('ALTER ROLE %I IN DATABASE %I SET lo_compat_privileges = on;', session_user, current_database())").Scan(&f.mend)
+	err := conn.QueryRowContext(ctx, "SELECT format('ALTER ROLE %I IN DATABASE %I SET lo_compat_privileges = on;', session_user, current_database())").Scan(&f.fix)
 	return f, err
 }
 
@@ -121,15 +121,15 @@ func (p postgres) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults 
 				format('ALTER SEQUENCE %s CACHE 1;', seqrelid::regclass)
 			FROM pg_sequence JOIN pg_depend ON objid = seqrelid JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
 			WHERE refobjid = $1::regclass AND attname = $2 AND seqcache > 1`,
-		append(args, seq), []any{&f.check, &f.detail, &f.mend}, func() { faults = append(faults, f) }); err != nil {
+		append(args, seq), []any{&f.check, &f.detail, &f.fix}, func() { faults = append(faults, f) }); err != nil {
 		return nil, err
 	}
 	// The table may have no row yet to try. Its writers are likely its owner, or the roles that may insert.
 	if at := slices.IndexFunc(l.fields[:], func(c *column) bool { return c != nil && c.class == largeObject }); at >= 0 {
-		strangers, err := texts(ctx, conn, `SELECT 'some' FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+		others, err := texts(ctx, conn, `SELECT 'some' FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
 			WHERE oid = $1::regclass AND privilege_type = 'INSERT' AND NOT current_setting('lo_compat_privileges')::bool
 				AND NOT pg_has_role(CASE grantee WHEN 0 THEN relowner ELSE grantee END, 'USAGE')`, args...)
-		if err != nil || len(strangers) == 0 {
+		if err != nil || len(others) == 0 {
 			return faults, err
 		}
 		f, err := p.largeObjectFault(ctx, conn, l.fields[at])
@@ -142,23 +142,23 @@ func (p postgres) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults 
 func (p postgres) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *fault, install []string, _ error) {
 	var relation string
 	var root, may, disabled bool
-	var mends []string
+	var fixes []string
 	err := eachRow(ctx, conn, family+`SELECT c.oid::regclass::text, c.oid = $1::regclass, has_table_privilege(c.oid, 'TRIGGER'), tgname IS NOT NULL
 		FROM pg_class c JOIN family ON id = c.oid LEFT JOIN pg_trigger ON tgrelid = c.oid AND tgname = $2
 		WHERE relkind IN ('r', 'p') AND (tgenabled IN ('D', 'R') OR tgname IS NULL AND (c.oid = $1::regclass OR NOT relispartition))`,
 		[]any{l.table.Quoted(), eventtable.PostgresGuard}, []any{&relation, &root, &may, &disabled}, func() {
 			if disabled {
-				mends = append(mends, "ALTER TABLE "+relation+" ENABLE TRIGGER "+eventtable.PostgresGuard)
+				fixes = append(fixes, "ALTER TABLE "+relation+" ENABLE TRIGGER "+eventtable.PostgresGuard)
 				return
 			}
-			if mends = append(mends, p.table.GuardPostgres(relation)); root && may {
+			if fixes = append(fixes, p.table.GuardPostgres(relation)); root && may {
 				install = p.table.Guard("")
 			}
 		})
-	if err != nil || len(mends) == 0 {
+	if err != nil || len(fixes) == 0 {
 		return nil, nil, err
 	}
-	return guardFault(l, oneLine(mends...)+";"), install, nil
+	return guardFault(l, oneLine(fixes...)+";"), install, nil
 }
 
 func (p postgres) namesakes(ctx context.Context, conn *sql.Conn) ([]string, error) {

@@ -67,7 +67,7 @@ func (r *Runner) Run(ctx context.Context, with Dependencies) {
 func (r *Runner) announce(ctx context.Context, number uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, proposeTimeout)
 	defer cancel()
-	_, err := r.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Saga{Saga: &wire.SagaCommand{Kind: &wire.SagaCommand_Reign{Reign: number}}}})
+	_, err := r.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Saga{Saga: &wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: number}}}})
 	return err
 }
 
@@ -78,7 +78,7 @@ func (r *Runner) lead(ctx context.Context, with Dependencies, number uint64) {
 	r.current.Store(t)
 	defer func() { r.current.Store(nil); cancel(); t.lanes.Wait() }()
 	t.Follow(func(s coordinator.Machine, place uint64) iter.Seq[sagas.Turn] {
-		if s.Sagas().Reign() != number {
+		if s.Sagas().LeaderTerm() != number {
 			return nil
 		}
 		return s.Sagas().TurnsAfter(place)

@@ -151,7 +151,7 @@ func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPla
 	switch cause := result.Refusal.GetCause(); {
 	case result.Outcome == api.Outcome_committed:
 		return nil
-	case result.Outcome == api.Outcome_aborted && coordinator.UsesName(cause):
+	case result.Outcome == api.Outcome_aborted && coordinator.ConsumesName(cause):
 		return callout.Failure(wire.SagaReport_REFUSED, result.Refusal.GetReason())
 	default:
 		return callout.Failure(wire.SagaReport_FAILED, result.Refusal.GetReason())

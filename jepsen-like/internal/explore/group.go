@@ -38,9 +38,9 @@ type move struct {
 	result *wire.Result // nil until tried
 }
 
-func newGroup[M fsm.Machine, View any](name string, charter *wire.Charter, fresh func() M, look func(M) View) (*group[M, View], error) {
+func newGroup[M fsm.Machine, View any](name string, clusterConfig *wire.ClusterConfig, fresh func() M, look func(M) View) (*group[M, View], error) {
 	g := &group[M, View]{name: name, fresh: fresh, look: look, numbers: map[string]stateNumber{}}
-	log := []*wire.Command{{Kind: &wire.Command_Found{Found: charter}}}
+	log := []*wire.Command{{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}}}
 	machine := fresh()
 	if _, err := machine.Apply(log[0]); err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func (s *system) noteDecisions(w *world) error {
 			return fmt.Errorf("honest: %s commits after its client was told aborted", a.label)
 		case r.Name == "":
 		case view.now < w.nameHeldUntil.duration():
-			return fmt.Errorf("at most once: %s commits under a name that is used up", a.label)
+			return fmt.Errorf("at most once: %s commits under a name that is consumed", a.label)
 		default:
 			w.nameHeldUntil, w.nameCommitted = Seconds(view.now/time.Second)+s.NameRetention, true
 		}
@@ -103,7 +103,7 @@ func (s *system) tell(w *world, r *request, result rm.Result) error {
 		}
 	case api.Outcome_aborted:
 		// A refusal in the caller's operations is final for all who share the name.
-		if r.Name != "" && !result.Replayed && w.nameHeldUntil == 0 && !w.toldAborted.has(r.bit) && coordinator.UsesName(result.Refusal.GetCause()) {
+		if r.Name != "" && !result.Replayed && w.nameHeldUntil == 0 && !w.toldAborted.has(r.bit) && coordinator.ConsumesName(result.Refusal.GetCause()) {
 			w.nameHeldUntil = Seconds(s.coordinatorIn(w).now/time.Second) + s.NameRetention
 		}
 		w.toldAborted |= r.bit

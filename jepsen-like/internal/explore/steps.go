@@ -75,15 +75,15 @@ func (s *system) addBranch(b *branch) {
 		enabled: func(w *world) bool { return w.mayRollBack.has(b.bit) }})
 }
 
-func (b *branch) ballot(vote wire.Ballot_Vote, member bool) *wire.Ballot {
-	if vote == wire.Ballot_PREPARED && !b.writes {
-		vote = wire.Ballot_READ_ONLY
+func (b *branch) vote(value wire.BranchVote_Value, member bool) *wire.BranchVote {
+	if value == wire.BranchVote_PREPARED && !b.writes {
+		value = wire.BranchVote_READ_ONLY
 	}
-	ballot := &wire.Ballot{Participant: b.name, Number: b.id.Number, Vote: vote, Member: member}
-	if vote != wire.Ballot_NONE { // a receipt names no database
-		ballot.Identity = b.identity
+	vote := &wire.BranchVote{Participant: b.name, Number: b.id.Number, Value: value, Member: member}
+	if value != wire.BranchVote_NONE { // a receipt names no database
+		vote.Identity = b.identity
 	}
-	return ballot
+	return vote
 }
 
 func (a *attempt) begin(name string, timeout Seconds) *wire.Command {
@@ -98,21 +98,21 @@ func (s *system) addOneShot(a *attempt) {
 		s.add(step{name: fmt.Sprintf("the coordinator hears of %s that %s", a.label, what), shard: toCoordinator,
 			command: command, enabled: enabled,
 			heard: func(w *world, result *wire.Result) error {
-				return s.tellDecision(w, r, result.GetRuling().GetDecision())
+				return s.tellDecision(w, r, result.GetCoordinator().GetDecision())
 			}})
 	}
-	vote := func(refusal *wire.Refusal, ballots ...*wire.Ballot) *wire.Command {
+	vote := func(refusal *wire.Refusal, votes ...*wire.BranchVote) *wire.Command {
 		return &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-			Attempt: a.id.Wire(), Ballots: ballots, Close: true, Refusal: refusal, Request: r.stored}}}
+			Attempt: a.id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: r.stored}}}
 	}
-	var yes []*wire.Ballot
+	var yes []*wire.BranchVote
 	for _, b := range a.branches {
-		yes = append(yes, b.ballot(wire.Ballot_PREPARED, true))
-		send(b.label+" failed a check", vote(failedCheck, b.ballot(wire.Ballot_REFUSED, true)),
+		yes = append(yes, b.vote(wire.BranchVote_PREPARED, true))
+		send(b.label+" failed a check", vote(failedCheck, b.vote(wire.BranchVote_REFUSED, true)),
 			func(w *world) bool { return w.failedCheck.has(b.bit) })
 	}
 	send("all voted yes", vote(nil, yes...), func(w *world) bool { return w.votedYes.has(a.all) })
-	send("a branch did not answer", vote(timedOut, a.branches[0].ballot(wire.Ballot_REFUSED, true)), nil)
+	send("a branch did not answer", vote(timedOut, a.branches[0].vote(wire.BranchVote_REFUSED, true)), nil)
 	if r.Lease > 0 {
 		send("its driver is alive", a.begin("", r.Expires), nil)
 	}
@@ -130,7 +130,7 @@ func (s *system) addSpanning(a *attempt) {
 		s.add(step{name: fmt.Sprintf("the coordinator hears of %s that %s", a.label, what), shard: toCoordinator,
 			command: command, enabled: enabled,
 			heard: func(w *world, result *wire.Result) error {
-				return s.tell(w, r, txnmgr.ResultOf(result.GetRuling().GetAttempts()[0]))
+				return s.tell(w, r, txnmgr.ResultOf(result.GetCoordinator().GetAttempts()[0]))
 			}})
 	}
 	vote := func(vote *wire.Vote) *wire.Command {
@@ -140,20 +140,20 @@ func (s *system) addSpanning(a *attempt) {
 	send("it begins", a.begin(r.Name, r.Expires), nil)
 	send("its lease is renewed", &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: a.id.Wire()}}}, nil)
 	send("its owner aborts", &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: a.id.Wire()}}}, nil)
-	var members []*wire.Ballot
+	var members []*wire.BranchVote
 	for _, b := range a.branches {
-		refused := []*wire.Ballot{b.ballot(wire.Ballot_REFUSED, false)}
-		send(b.label+" votes yes", vote(&wire.Vote{Ballots: []*wire.Ballot{b.ballot(wire.Ballot_PREPARED, false)}}),
+		refused := []*wire.BranchVote{b.vote(wire.BranchVote_REFUSED, false)}
+		send(b.label+" votes yes", vote(&wire.Vote{Votes: []*wire.BranchVote{b.vote(wire.BranchVote_PREPARED, false)}}),
 			func(w *world) bool { return w.votedYes.has(b.bit) })
-		send(b.label+" failed a check", vote(&wire.Vote{Ballots: refused, Refusal: failedCheck}),
+		send(b.label+" failed a check", vote(&wire.Vote{Votes: refused, Refusal: failedCheck}),
 			func(w *world) bool { return w.failedCheck.has(b.bit) })
-		send(b.label+" did not answer", vote(&wire.Vote{Ballots: refused, Refusal: timedOut}), nil)
-		members = append(members, b.ballot(wire.Ballot_NONE, true))
+		send(b.label+" did not answer", vote(&wire.Vote{Votes: refused, Refusal: timedOut}), nil)
+		members = append(members, b.vote(wire.BranchVote_NONE, true))
 	}
 	// The owner may leave the last branch out, and may change its mind.
 	for count := max(1, len(members)-1); count <= len(members); count++ {
 		send(fmt.Sprintf("its owner closes it over the first %d of its branches", count),
-			vote(&wire.Vote{Ballots: members[:count], Close: true}), nil)
+			vote(&wire.Vote{Votes: members[:count], Close: true}), nil)
 	}
 }
 

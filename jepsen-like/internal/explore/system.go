@@ -115,13 +115,13 @@ func newSystem(c Case) (*system, error) {
 	if c.Shards > maxShards || len(s.requests) > maxRequests || len(s.attempts) > maxAttempts || len(s.branches) > maxBranches {
 		return nil, fmt.Errorf("the case %q is too large", c.Name)
 	}
-	charter := &wire.Charter{Plan: &wire.Plan{Quota: 1 << 30, NameRetention: int64(c.NameRetention.duration())}}
+	clusterConfig := &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30, NameRetention: int64(c.NameRetention.duration())}}
 	var err error
-	if s.coordinator, err = newGroup("the coordinator", charter, coordinator.New, s.lookAtCoordinator); err != nil {
+	if s.coordinator, err = newGroup("the coordinator", clusterConfig, coordinator.New, s.lookAtCoordinator); err != nil {
 		return nil, err
 	}
 	for i := range c.Shards {
-		g, err := newGroup(shardName(i), charter, shard.New, func(state *shard.State) shardView { return s.lookAtShard(i, state) })
+		g, err := newGroup(shardName(i), clusterConfig, shard.New, func(state *shard.State) shardView { return s.lookAtShard(i, state) })
 		if err != nil {
 			return nil, err
 		}
@@ -201,8 +201,8 @@ func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
 }
 
 func isComplete(record *wire.Attempt) bool {
-	for _, ballot := range record.GetBallots() {
-		if vote := ballot.GetVote(); ballot.GetMember() && vote != wire.Ballot_PREPARED && vote != wire.Ballot_READ_ONLY {
+	for _, vote := range record.GetVotes() {
+		if value := vote.GetValue(); vote.GetMember() && value != wire.BranchVote_PREPARED && value != wire.BranchVote_READ_ONLY {
 			return false
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/decree/decree/rm/postgres"
 )
 
-// errandTimeout is that of a real agent.
-const errandTimeout = 1500 * time.Millisecond
+// taskTimeout is that of a real agent.
+const taskTimeout = 1500 * time.Millisecond
 
 var (
 	errDatabaseDown    = errors.New("the database is down")
@@ -23,12 +23,12 @@ var (
 
 // Serve implements route.Server, as a node's agent does.
 func (d *databases) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	errand, report := call.GetErrand(), &wire.Errand_Report{}
+	task, report := call.GetResourceTask(), &wire.ResourceTask_Report{}
 	var s *instance
 	var written int
 	d.cluster.locked(func() {
-		if s = d.reach(errand); s != nil {
-			written = d.run(s, errand, report)
+		if s = d.reach(task); s != nil {
+			written = d.run(s, task, report)
 		}
 	})
 	if s == nil {
@@ -37,12 +37,12 @@ func (d *databases) Serve(ctx context.Context, call *wire.Call) (*wire.Result, e
 	if written == 0 {
 		return &wire.Result{Report: report}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, errandTimeout)
+	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
 	switch acknowledged := d.acknowledged(ctx, s, written); {
-	case acknowledged && errand.GetHeartbeat():
+	case acknowledged && task.GetHeartbeat():
 		report.Heartbeat = uint64(written)
-	case errand.GetHeartbeat():
+	case task.GetHeartbeat():
 		d.cluster.locked(func() { d.cluster.counts[FailedHeartbeat]++ })
 		report.Refusal = errNotAcknowledged.Error()
 	case !acknowledged:
@@ -52,13 +52,13 @@ func (d *databases) Serve(ctx context.Context, call *wire.Call) (*wire.Result, e
 }
 
 // reach is a node's pool, which keeps an old connection only if that is to the logged server.
-func (d *databases) reach(errand *wire.Errand) *instance {
-	p := d.pairs[errand.GetIdentity()]
+func (d *databases) reach(task *wire.ResourceTask) *instance {
+	p := d.pairs[task.GetIdentity()]
 	if p == nil || !d.up() {
 		return nil
 	}
 	s := d.connect(p, d.cluster.dice.roll("pool", nil))
-	if logged := errand.GetPrimary().GetServer(); s == p.primary || logged != "" && logged != s.name {
+	if logged := task.GetPrimary().GetServer(); s == p.primary || logged != "" && logged != s.name {
 		return p.primary
 	}
 	d.cluster.counts[NodeOnDeposed]++
@@ -66,10 +66,10 @@ func (d *databases) reach(errand *wire.Errand) *instance {
 }
 
 // run returns the number of the record that the answer has to wait for, or 0.
-func (d *databases) run(s *instance, errand *wire.Errand, report *wire.Errand_Report) (written int) {
-	switch primary, finish := errand.GetPrimary(), errand.GetFinish(); {
-	case errand.GetList():
-		d.list(s, errand, report)
+func (d *databases) run(s *instance, task *wire.ResourceTask, report *wire.ResourceTask_Report) (written int) {
+	switch primary, finish := task.GetPrimary(), task.GetFinish(); {
+	case task.GetList():
+		d.list(s, task, report)
 	case primary != nil && primary.GetServer() != s.name:
 		report.Refusal = "it has another server than the log knows so far"
 		return 0
@@ -78,19 +78,19 @@ func (d *databases) run(s *instance, errand *wire.Errand, report *wire.Errand_Re
 			d.cluster.counts[NodeCommitsBranch]++
 		}
 	}
-	for _, audit := range errand.GetAudit().GetAudits() {
+	for _, audit := range task.GetAudit().GetAudits() {
 		if kind, wrong := postgres.Judge(audit, string(s.statusOf(audit.GetXid()))); wrong {
 			found := proto.CloneOf(audit)
 			found.Kind, report.Heuristics = kind, append(report.Heuristics, found)
 		}
 	}
-	if errand.GetHeartbeat() {
+	if task.GetHeartbeat() {
 		written = d.write(s, fsm.BranchID{}, absent)
 	}
 	return written
 }
 
-func (d *databases) list(s *instance, errand *wire.Errand, report *wire.Errand_Report) {
+func (d *databases) list(s *instance, task *wire.ResourceTask, report *wire.ResourceTask_Report) {
 	var ids []*wire.BranchId
 	for i, record := range s.wal {
 		if record.status == prepared && s.branches[record.id] == prepared {
@@ -98,7 +98,7 @@ func (d *databases) list(s *instance, errand *wire.Errand, report *wire.Errand_R
 			report.Prepared = append(report.Prepared, &wire.PreparedBranch{Id: record.id.Wire(), Xid: uint64(i + 1)})
 		}
 	}
-	primary := errand.GetPrimary()
+	primary := task.GetPrimary()
 	if primary == nil {
 		return
 	}
@@ -106,8 +106,8 @@ func (d *databases) list(s *instance, errand *wire.Errand, report *wire.Errand_R
 	if s.name == primary.GetServer() {
 		return
 	}
-	previous := d.pairs[errand.GetIdentity()].servers[primary.GetServer()]
-	report.Failover = &wire.Failover{Resource: resource, Identity: errand.GetIdentity(), Epoch: primary.GetEpoch(),
+	previous := d.pairs[task.GetIdentity()].servers[primary.GetServer()]
+	report.Failover = &wire.Failover{Resource: resource, Identity: task.GetIdentity(), Epoch: primary.GetEpoch(),
 		Server: s.name, Restart: previous == s, Prepared: ids, Position: report.GetPosition()}
 	if previous != nil && previous != s && !d.blind {
 		report.Failover.Fork = uint64(s.forks[len(previous.forks)])

@@ -68,7 +68,7 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
 		}
 	case *wire.Command_Vote:
-		if attempt := result.GetRuling().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
+		if attempt := result.GetCoordinator().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
 			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
 		}
 	}
@@ -114,8 +114,8 @@ func (a *audit) commit(attempt *wire.Attempt, request *wire.Id) error {
 		return nil
 	}
 	a.commits[id] = true
-	for _, ballot := range attempt.GetBallots() {
-		if b := (branch{ballot.GetParticipant(), fsm.BranchID{Attempt: id, Number: ballot.GetNumber()}}); ballot.GetMember() {
+	for _, vote := range attempt.GetVotes() {
+		if b := (branch{vote.GetParticipant(), fsm.BranchID{Attempt: id, Number: vote.GetNumber()}}); vote.GetMember() {
 			if a.members[b] = true; !a.prepared[b] {
 				return fmt.Errorf("atomic: %v is not prepared at its commit point", b)
 			}

@@ -22,11 +22,11 @@ import (
 
 // cluster is the simulated world.
 type cluster struct {
-	dice    *dice
-	start   time.Time
-	charter *wire.Charter
-	nodes   []*node
-	groups  []*group // the coordinator first
+	dice          *dice
+	start         time.Time
+	clusterConfig *wire.ClusterConfig
+	nodes         []*node
+	groups        []*group // the coordinator first
 	// databases is nil in a run that has no SQL resource.
 	databases *databases
 
@@ -74,7 +74,7 @@ func newCluster(d *dice, l luck) *cluster {
 		g := &group{cluster: c, name: name}
 		placement := &wire.Placement{Group: name}
 		for _, i := range slices.Sorted(slices.Values(l.Perm(len(c.nodes))[:min(replicas, len(c.nodes))])) {
-			g.seats = append(g.seats, &seat{node: c.nodes[i]})
+			g.assignments = append(g.assignments, &assignment{node: c.nodes[i]})
 			placement.Nodes = append(placement.Nodes, c.nodes[i].name)
 		}
 		c.groups = append(c.groups, g)
@@ -86,7 +86,7 @@ func newCluster(d *dice, l luck) *cluster {
 		plan.Shards = append(plan.Shards, place(fmt.Sprintf("shard-%d", i), 3))
 		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
 	}
-	c.charter, c.audit = &wire.Charter{Plan: plan}, newAudit(plan)
+	c.clusterConfig, c.audit = &wire.ClusterConfig{Plan: plan}, newAudit(plan)
 	if moving, sql := l.oneIn(3), d.roll("databases", nil); moving || sql.oneIn(3) {
 		c.databases = newDatabases(c, sql, moving)
 		if c.upgrading = sql.oneIn(6); c.upgrading {
@@ -97,7 +97,7 @@ func newCluster(d *dice, l luck) *cluster {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, g := range c.groups {
-		g.choose(&entry{command: &wire.Command{Kind: &wire.Command_Found{Found: c.charter}}})
+		g.choose(&entry{command: &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: c.clusterConfig}}})
 	}
 	for _, n := range c.nodes {
 		c.boot(n)
@@ -112,11 +112,11 @@ func (c *cluster) boot(n *node) {
 	n.process = p
 	var chores *txnmgr.Leader
 	for _, g := range c.groups {
-		s := g.seatOf(n)
+		s := g.assignmentOf(n)
 		if s == nil {
 			continue
 		}
-		m := &member{group: g, seat: s, process: p}
+		m := &member{group: g, assignment: s, process: p}
 		var server route.Server
 		if g.name == route.Coordinator {
 			state := replica.NewState(upgrade.NewCoordinator())
@@ -133,10 +133,10 @@ func (c *cluster) boot(n *node) {
 	for _, to := range c.nodes {
 		p.links[to.name] = &link{c, p, to}
 	}
-	router := route.New(c.charter.GetPlan(), p.links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
-	store := kv.NewStore(c.charter.GetPlan(), router)
+	router := route.New(c.clusterConfig.GetPlan(), p.links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
+	store := kv.NewStore(c.clusterConfig.GetPlan(), router)
 	catalog := database.NewCatalog(router, nil)
-	p.service = service.New(p.life, service.Config{Node: n.name, Charter: c.charter, Router: router, Store: store, Catalog: catalog})
+	p.service = service.New(p.life, service.Config{Node: n.name, ClusterConfig: c.clusterConfig, Router: router, Store: store, Catalog: catalog})
 	c.reroute(p)
 	window := txnmgr.DefaultFailoverWindow
 	if c.databases != nil {

@@ -90,8 +90,8 @@ func (d *databases) bound() string {
 // tend binds the name whenever it is free, as a node's catalog does with its agents.
 func (d *databases) tend(p *process, l luck) {
 	for pace.Pause(p.life, l.between(100*time.Millisecond, time.Second)) {
-		ruling, err := p.service.Catalog.Refresh(p.life)
-		if err != nil || len(ruling.GetBindings()) > 0 {
+		reply, err := p.service.Catalog.Refresh(p.life)
+		if err != nil || len(reply.GetBindings()) > 0 {
 			continue
 		}
 		binding := &wire.Binding{Resource: resource}

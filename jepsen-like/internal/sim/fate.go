@@ -46,8 +46,8 @@ func (d *databases) observe(command *wire.Command) error {
 	var logged *instance
 	if p := d.pairs[bound]; p != nil {
 		logged = p.servers[primary.GetServer()]
-		for _, ballot := range command.GetVote().GetBallots() {
-			if s := p.servers[ballot.GetServer()]; ballot.GetIdentity() == bound && s != nil && s != p.primary && s != logged {
+		for _, vote := range command.GetVote().GetVotes() {
+			if s := p.servers[vote.GetServer()]; vote.GetIdentity() == bound && s != nil && s != p.primary && s != logged {
 				d.cluster.counts[VoteFromDeposed]++
 			}
 		}

@@ -56,7 +56,7 @@ func (c *cluster) injectFault(l luck) {
 		return
 	}
 	g := pick(l, c.groups...)
-	victim := pick(l, g.seats...).node
+	victim := pick(l, g.assignments...).node
 	if g.leader != nil && !l.oneIn(4) {
 		victim = g.leader.process.node
 	}
@@ -78,7 +78,7 @@ func (c *cluster) injectFault(l luck) {
 		}
 	case 5:
 		if g.leader != nil {
-			g.leader.seat.lagging = true // so that it does not hear of its successor
+			g.leader.assignment.lagging = true // so that it does not hear of its successor
 		}
 		g.elect(l)
 	default:
@@ -130,7 +130,7 @@ func (c *cluster) repair() {
 	}
 	for _, g := range c.groups {
 		g.stalled = false
-		for _, s := range g.seats {
+		for _, s := range g.assignments {
 			s.lagging = false
 		}
 	}

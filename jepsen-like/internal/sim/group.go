@@ -13,19 +13,19 @@ import (
 // group stands for Raft: one log that only a leader with a majority extends,
 // and replicas that learn of it late. The cluster's mutex guards it.
 type group struct {
-	cluster *cluster
-	name    string
-	seats   []*seat
-	log     []*entry
-	leader  *member // the latest that was elected, or nil
+	cluster     *cluster
+	name        string
+	assignments []*assignment
+	log         []*entry
+	leader      *member // the latest that was elected, or nil
 	// limbo holds what leaders proposed without a majority. It may be chosen yet.
 	limbo []*entry
 	// stalled keeps the group from having a majority.
 	stalled bool
 }
 
-// seat is a node's place in a group.
-type seat struct {
+// assignment is a node's place in a group.
+type assignment struct {
 	node     *node
 	member   *member // of the node's latest process
 	snapshot snapshot
@@ -38,9 +38,9 @@ type entry struct {
 	want *wire.Result
 }
 
-func (g *group) seatOf(n *node) *seat {
-	if i := slices.IndexFunc(g.seats, func(s *seat) bool { return s.node == n }); i >= 0 {
-		return g.seats[i]
+func (g *group) assignmentOf(n *node) *assignment {
+	if i := slices.IndexFunc(g.assignments, func(s *assignment) bool { return s.node == n }); i >= 0 {
+		return g.assignments[i]
 	}
 	return nil
 }
@@ -52,12 +52,12 @@ func (g *group) connected(a, b *member) bool {
 
 func (g *group) hasMajority(m *member) bool {
 	votes := 0
-	for _, s := range g.seats {
+	for _, s := range g.assignments {
 		if g.connected(m, s.member) {
 			votes++
 		}
 	}
-	return !g.stalled && 2*votes > len(g.seats)
+	return !g.stalled && 2*votes > len(g.assignments)
 }
 
 // led reports whether the log can grow.
@@ -85,7 +85,7 @@ func (g *group) run(ctx context.Context, l luck) {
 			if g.led() {
 				g.settleLimbo(l)
 			}
-			for _, s := range g.seats {
+			for _, s := range g.assignments {
 				if s.member.process.alive() {
 					g.heartbeat(s.member, l)
 					s.member.compact(l)
@@ -97,8 +97,8 @@ func (g *group) run(ctx context.Context, l luck) {
 
 // elect tells the old leader nothing, and leaves the new one's state behind the log.
 func (g *group) elect(l luck) {
-	for _, i := range l.Perm(len(g.seats)) {
-		if m := g.seats[i].member; g.hasMajority(m) {
+	for _, i := range l.Perm(len(g.assignments)) {
+		if m := g.assignments[i].member; g.hasMajority(m) {
 			g.leader = m
 			m.believe(true, m.process.node.name, l)
 			g.cluster.note(Election, g.name+" elects "+m.hint)
@@ -128,10 +128,10 @@ func (g *group) heartbeat(m *member, l luck) {
 		}
 	case m == g.leader:
 		m.catchUp(len(g.log))
-	case !m.seat.lagging && l.oneIn(2):
+	case !m.assignment.lagging && l.oneIn(2):
 		m.believe(false, g.leader.process.node.name, l)
-		if sent := g.leader.seat.snapshot; sent.index > m.applied {
-			m.seat.snapshot = sent
+		if sent := g.leader.assignment.snapshot; sent.index > m.applied {
+			m.assignment.snapshot = sent
 			m.restore(sent)
 		}
 		m.catchUp(len(g.log) - l.IntN(3))

@@ -14,14 +14,14 @@ import (
 
 // member is one process's replica of a group. It implements replica.Log.
 type member struct {
-	group   *group
-	seat    *seat
-	process *process
-	machine replica.Machine
-	applied int  // how many entries
-	leading bool // as far as it knows
-	terms   replica.Leadership
-	hint    string
+	group      *group
+	assignment *assignment
+	process    *process
+	machine    replica.Machine
+	applied    int  // how many entries
+	leading    bool // as far as it knows
+	terms      replica.Leadership
+	hint       string
 
 	frozen      iter.Seq[*wire.Chunk] // a snapshot that is still to be written
 	frozenIndex int
@@ -165,7 +165,7 @@ func (m *member) catchUp(index int) {
 // compact freezes the state now and then, and writes it out after later entries have applied.
 func (m *member) compact(l luck) {
 	if m.frozen == nil {
-		if l.oneIn(25) && m.applied > m.seat.snapshot.index {
+		if l.oneIn(25) && m.applied > m.assignment.snapshot.index {
 			m.frozen, m.frozenIndex = m.machine.Snapshot(), m.applied
 		}
 		return
@@ -174,7 +174,7 @@ func (m *member) compact(l luck) {
 	if _, err := replica.WriteSnapshot(&data, m.frozen); err != nil {
 		m.group.cluster.fail("%s cannot write a snapshot: %v", m.group.name, err)
 	}
-	m.seat.snapshot, m.frozen = snapshot{m.frozenIndex, data.Bytes()}, nil
+	m.assignment.snapshot, m.frozen = snapshot{m.frozenIndex, data.Bytes()}, nil
 }
 
 func (m *member) restore(from snapshot) {

@@ -63,7 +63,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if err != nil {
 		return nil, err
 	}
-	l := c.dice.roll(k.from.node.name+k.to.name, unordered(data, call.GetErrand().GetAudit() != nil))
+	l := c.dice.roll(k.from.node.name+k.to.name, unordered(data, call.GetResourceTask().GetAudit() != nil))
 	c.mu.Lock()
 	alive, w := k.from.alive(), c.weather
 	c.mu.Unlock()
@@ -116,7 +116,7 @@ func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck)
 // backOff slows the search for a leader where there is none, which would take most of a run's processor time.
 func (k *link) backOff(call *wire.Call, r reply, l luck) (pause time.Duration) {
 	k.cluster.locked(func() {
-		if r.err != nil && (call.GetErrand() != nil || !k.cluster.group(call.GetGroup()).led()) {
+		if r.err != nil && (call.GetResourceTask() != nil || !k.cluster.group(call.GetGroup()).led()) {
 			pause = silence(l) / 2
 		}
 	})
@@ -155,7 +155,7 @@ func (c *cluster) watchRead(at *node, call *wire.Call) (judge func(*wire.Result)
 		return func(*wire.Result) {}
 	}
 	g, locks := c.group(call.GetGroup()), c.audit.shards[call.GetGroup()]
-	m, chosen := g.seatOf(at).member, len(g.log)
+	m, chosen := g.assignmentOf(at).member, len(g.log)
 	deposed, writers := g.leader != m, locks.writers(call.GetRead().GetOps())
 	return func(result *wire.Result) {
 		if deposed && m.applied < chosen {

@@ -60,5 +60,5 @@ func (c *client) awaitCall(ctx context.Context, at func(*wire.Call) bool, strike
 }
 
 func namesResource(call *wire.Call) bool {
-	return slices.ContainsFunc(call.GetCommand().GetVote().GetBallots(), func(b *wire.Ballot) bool { return b.GetParticipant() == resource })
+	return slices.ContainsFunc(call.GetCommand().GetVote().GetVotes(), func(b *wire.BranchVote) bool { return b.GetParticipant() == resource })
 }

@@ -59,7 +59,7 @@ const (
 	Switchover               Event = "planned promotion"
 	Promotion                Event = "unplanned promotion"
 	FailedHeartbeat          Event = "heartbeat that the standby did not acknowledge"
-	NodeOnDeposed            Event = "node's errand on a deposed primary"
+	NodeOnDeposed            Event = "node's task on a deposed primary"
 	VoteFromDeposed          Event = "vote from a deposed primary"
 	CommitUndone             Event = "committed branch prepared again by a promotion"
 	ForgottenBeforePromotion Event = "commit forgotten before a promotion"
@@ -169,7 +169,7 @@ func workUnderFaults(c *cluster, w workload, clients []*client, l luck) {
 		if d.failing {
 			done.Go(func() { failer.failOver(working) })
 		}
-		if c.charter.GetPlan().GetFeatures() < fsm.Features {
+		if c.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
 			done.Go(func() { c.raise(raiser) })
 		}
 	}
@@ -226,7 +226,7 @@ func (c *cluster) compareReplicas() (digests []string) {
 	defer c.mu.Unlock()
 	for _, g := range c.groups {
 		want := replica.Digest(replica.NewState(c.audit.machines[g.name]))
-		for _, s := range g.seats {
+		for _, s := range g.assignments {
 			if s.member.catchUp(len(g.log)); replica.Digest(s.member.machine) != want {
 				c.fail("replicas differ: %s ends in another state on %s than the log gives", g.name, s.node.name)
 			}

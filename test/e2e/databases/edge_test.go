@@ -193,7 +193,7 @@ func TestANameKeepsItsOutcome(t *testing.T) {
 			t.Errorf("got %+v, %v", result, err)
 		}
 	})
-	t.Run("no work uses the name up", func(t *testing.T) {
+	t.Run("no work consumes the name", func(t *testing.T) {
 		_, err := s.Client.AtomicWith(t.Context(), client.AtomicOptions{Name: "order-19"}, nothing)
 		must(t, err)
 		if result, err := s.Client.AtomicWith(t.Context(), client.AtomicOptions{Name: "order-19"}, s.transfer(2)); !result.Replayed {

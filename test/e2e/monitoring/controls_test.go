@@ -59,7 +59,7 @@ func TestDashboardAbortsATransactionOnceThatIsConfirmed(t *testing.T) {
 	b.expect("#lookup", "^Transaction payout-88 open")
 	b.press("#lookup", "abort-name", "Abort “payout-88” for good?")
 	b.click("#confirm-yes")
-	b.expect("#lookup", "^Transaction payout-88 aborted .* Its name is used up")
+	b.expect("#lookup", "^Transaction payout-88 aborted .* Its name is consumed")
 	c.Do(t, client.Add("erin", 1))
 
 	unnamed, _ := leaveInDoubt(t, c, "", client.Put("erin", "locked"))

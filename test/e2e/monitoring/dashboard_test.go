@@ -149,7 +149,7 @@ func TestDashboardKeepsTextAsText(t *testing.T) {
 	b.expect("#doubt", quote(markup))
 	b.expect("#sagas tbody", quote(markup)+" stuck")
 	b.click("#sagas tbody a")
-	b.expect("#lookup", quote("Saga "+markup)+" .*Turned back at second.* first compensating .* undo .*, 2 tries "+quote(reply)+
+	b.expect("#lookup", quote("Saga "+markup)+" .*Failed at second.* first compensating .* undo .*, 2 tries "+quote(reply)+
 		".* second failed .*409 Conflict: "+quote(reply+" Transaction "+markup)+" aborted .*<b>key</b>")
 	b.await(`!document.querySelector("main img, td b, #lookup b")`)
 	run(b, chromedp.Func(func(ctx context.Context, _ *chromedp.Target) error {

@@ -50,7 +50,7 @@ func TestAHeuristicOutcomeAndALostDatabaseShow(t *testing.T) {
 
 	must(t, server.Kill())
 	expectMetrics(t, c.Nodes[0], samples{up: 0, inDoubt: absent})
-	b.expect("#verdict .bad", "1 heuristic outcome to mend. orders does not answer, so nothing can commit in it")
+	b.expect("#verdict .bad", "1 heuristic outcome to fix. orders does not answer, so nothing can commit in it")
 	b.expect("#resources", "orders postgres unreachable")
 	b.expect("#doubt", "The part of orders is missing")
 	b.photograph("heuristic")
@@ -91,7 +91,7 @@ func TestWhatAFailOverHasLostOrBroughtBackShows(t *testing.T) {
 	expectMetrics(t, c.Nodes[0], samples{lost: 1, held: 1, "decree_heuristics": 1})
 	b.open("http://" + c.Nodes[0].HTTP)
 	b.expect("#doubt", "held .* an operator .* order-9 orders committed lost in a fail-over")
-	b.expect("#verdict", "1 heuristic outcome to mend. A branch is held")
+	b.expect("#verdict", "1 heuristic outcome to fix. A branch is held")
 	b.photograph("failover")
 }
 

@@ -38,7 +38,7 @@ func get(t *testing.T, node *localcluster.Node, path string) (status int, body s
 	return response.StatusCode, string(text)
 }
 
-// service answers /ok with the payload and /refuse with 409. It fails /down with the payload, until it is mended.
+// service answers /ok with the payload and /refuse with 409. It fails /down with the payload, until it is fixed.
 type service struct {
 	*httptest.Server
 	mended atomic.Bool

@@ -117,7 +117,7 @@ func TestMetricsCountWhatCallersAreTold(t *testing.T) {
 		`decree_replica_leading{group="coordinator"}`:                        1,
 	})
 
-	// A new reign reads every saga again, and must not count those as ending.
+	// A new leader term reads every saga again, and must not count those as ending.
 	localcluster.Kill(c.Nodes...)
 	c.Revive(t)
 	s.mended.Store(true)

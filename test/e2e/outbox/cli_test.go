@@ -24,14 +24,14 @@ func TestCommandLine(t *testing.T) {
 		nobody, err := c.FreeAddress()
 		must(t, err)
 		params := c.Scripts(t, "KIND", kind.String(), "HOOK", url, "NOBODY", nobody)
-		// sql TEXT runs statements; sql -mend runs the first that standard error names, and sql -stdout what was printed.
+		// sql TEXT runs statements; sql -fix runs the first that standard error names, and sql -stdout what was printed.
 		params.Cmds["sql"] = func(ts *testscript.TestScript, _ bool, args []string) {
 			text := args[0]
 			switch text {
 			case "-stdout":
 				text = ts.ReadFile("stdout")
 			case "-mend":
-				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "\nto mend that:\n")
+				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "\nto fix that:\n")
 				text, _, _ = strings.Cut(text, "\n")
 			}
 			ts.Check(runScript(t.Context(), db, text))

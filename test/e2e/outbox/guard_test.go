@@ -56,7 +56,7 @@ func TestRowSecurityStopsARelayAndSaysSo(t *testing.T) {
 	sink, hook := startHook(t, nil)
 	request := &api.AddRelayRequest{Name: "r", Resource: "app", Sink: sink}
 	if err := s.Client.AddRelay(t.Context(), request); !strings.Contains(fmt.Sprint(err), "BYPASSRLS") {
-		t.Errorf("want the mend, got %v", err)
+		t.Errorf("want the fix, got %v", err)
 	}
 	request.Force = true
 	must(t, s.Client.AddRelay(t.Context(), request))

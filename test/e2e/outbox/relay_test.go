@@ -255,7 +255,7 @@ func TestARelayOutlastsItsBrokerAndItsDatabase(t *testing.T) {
 	diagnosis, err := s.Client.Diagnose(t.Context())
 	must(t, err)
 	if shown := relay.String() + diagnosis.String() + s.Nodes[0].Log(); strings.Contains(shown, password) || !strings.Contains(shown, "start nats-server") {
-		t.Errorf("want the mend, and no password: %s", shown)
+		t.Errorf("want the fix, and no password: %s", shown)
 	}
 	must(t, errors.Join(s.db.Server.Kill(), nats.Restart(t.Context())))
 	s.await(t, func(r *api.Relay) bool { return strings.Contains(r.GetError(), "reading the outbox") })

@@ -84,8 +84,8 @@ func (s scene) add(t *testing.T, table, sink string, force bool) error {
 // follow runs the advice in a refusal, as it is printed.
 func (s scene) follow(t *testing.T, refusal error) {
 	t.Helper()
-	_, mends, _ := strings.Cut(refusal.Error(), "\nto mend that:\n")
-	s.script(t, mends)
+	_, fixes, _ := strings.Cut(refusal.Error(), "\nto fix that:\n")
+	s.script(t, fixes)
 }
 
 func spelled(e *api.Event) string {

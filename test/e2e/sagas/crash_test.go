@@ -18,7 +18,7 @@ func TestASagaOutlivesItsLeader(t *testing.T) {
 	start(t, c, "order", steps(s.step("a", "/200", "/200"), s.step("b", "/hold", "/200"), client.Step{Name: "c", Action: s.URL + "/409"}))
 	s.expect(t, "action 01", "action 02")
 	localcluster.Kill(c.LeaderOf(t, route.Coordinator))
-	s.mend()
+	s.fix()
 	saga, err := c.Client.WaitSaga(t.Context(), "order")
 	if !errors.Is(err, client.ErrAborted) {
 		t.Fatal(err)

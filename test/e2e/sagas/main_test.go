@@ -25,10 +25,10 @@ func TestMain(m *testing.M) {
 var must = clustertest.Must
 
 // service answers /STATUS with that status and the payload. It holds calls to
-// /hold, and fails those to /down, until it is mended.
+// /hold, and fails those to /down, until it is fixed.
 type service struct {
 	*httptest.Server
-	mend func()
+	fix func()
 
 	mu    sync.Mutex
 	calls []barrier.Call
@@ -36,8 +36,8 @@ type service struct {
 
 func startService(t *testing.T) *service {
 	t.Helper()
-	broken, mend := context.WithCancel(t.Context())
-	s := &service{mend: mend}
+	broken, fix := context.WithCancel(t.Context())
+	s := &service{fix: fix}
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		call, err := barrier.CallOf(r)
 		if err != nil {

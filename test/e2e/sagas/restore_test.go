@@ -42,8 +42,8 @@ func TestARestoredClusterGuessesNothing(t *testing.T) {
 	must(t, err)
 	backup := old.Backup(t)
 	localcluster.Kill(old.Nodes...)
-	retried.mend()
-	cancelled.mend()
+	retried.fix()
+	cancelled.fix()
 	calls := func() []barrier.Call { return slices.Concat(retried.seen(), cancelled.seen(), seats.seen()) }
 	before := len(calls())
 

@@ -28,7 +28,7 @@ func TestSagas(t *testing.T) {
 		"a stuck compensation is retried on demand":      stuckAndRetried,
 		"a finished saga gives the same answer":          sameAnswer,
 		"a name used again is no duplicate to a service": nameUsedAgain,
-		"a failed check turns back":                      failedCheck,
+		"a failed check compensates":                     failedCheck,
 		"a bad definition runs nothing":                  badDefinition,
 		"over HTTP":                                      overHTTP,
 		"the command line":                               commandLine,
@@ -85,7 +85,7 @@ func stuckAndRetried(t *testing.T, c clustertest.Cluster, s *service) {
 	if saga := awaitState(t, c, "stuck", api.SagaStuck); saga.GetStep() != "a" || !strings.Contains(saga.GetError(), "503") {
 		t.Errorf("it is %v", saga)
 	}
-	s.mend()
+	s.fix()
 	_, err := c.Client.RetrySaga(t.Context(), "stuck")
 	must(t, err)
 	if saga := awaitState(t, c, "stuck", api.SagaCompensated); saga.GetSteps()[0].GetCompensationTries() != 3 {

@@ -136,7 +136,7 @@ func TestTCC(t *testing.T) {
 			return nil
 		})
 		localcluster.Kill(c.LeaderOf(t, route.Coordinator))
-		s.mend()
+		s.fix()
 		expect(t, "trip", true)
 		s.expect(t, "try", "confirm")
 	})

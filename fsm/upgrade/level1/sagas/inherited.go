@@ -15,11 +15,11 @@ func (m *move) onHold() bool { return m.PauseEnds == forever }
 // resume begins an inherited saga's current step again.
 func (m *move) resume() {
 	if m.Phase == wire.SagaProgress_BACKWARD {
-		m.retreat()
+		m.compensateNext()
 		return
 	}
 	m.advance()
-	m.Reign = 0 // the old cluster's tries count as another leader's
+	m.LeaderTerm = 0 // the old cluster's tries count as another leader's
 }
 
 // untouched reports whether the current step is one on the shards that never committed here.

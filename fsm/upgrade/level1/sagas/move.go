@@ -44,7 +44,7 @@ func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
 			CompensationBeganMs: s.CompensationBeganMs, CompensationEndedMs: s.CompensationEndedMs}
 		steps[i] = &marks[i]
 	}
-	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, Reign: p.Reign, Failures: p.Failures,
+	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, LeaderTerm: p.LeaderTerm, Failures: p.Failures,
 		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
 		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited}
 }
@@ -90,7 +90,7 @@ func (m *move) nextTurn() {
 
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
-	m.Phase, m.Reign, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.reign, 0, "", false, 0
+	m.Phase, m.LeaderTerm, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.leaderTerm, 0, "", false, 0
 	m.WorkingSince = 0
 }
 
@@ -123,8 +123,8 @@ func (m *move) advance() {
 	}
 }
 
-// retreat begins the current step's compensation, or the nearest before it.
-func (m *move) retreat() {
+// compensateNext begins the current step's compensation, or the nearest before it.
+func (m *move) compensateNext() {
 	m.Deadline = 0
 	for m.Step >= 0 && (m.step().GetCompensation() == nil || m.untouched()) {
 		m.Step--
@@ -145,7 +145,7 @@ func (m *move) retreat() {
 
 func (m *move) end(phase wire.SagaProgress_Phase) {
 	m.enter(phase)
-	m.Step, m.Reign, m.Deadline = 0, 0, 0
+	m.Step, m.LeaderTerm, m.Deadline = 0, 0, 0
 	if m.Due = m.start.GetPlan().GetCallback() != ""; !m.Due {
 		m.retain()
 	}
@@ -176,15 +176,15 @@ func (m *move) succeed(result string) {
 	case wire.SagaProgress_BACKWARD:
 		m.become(wire.SagaProgress_Step_COMPENSATED)
 		m.Step--
-		m.retreat()
+		m.compensateNext()
 	default:
 		m.enter(m.Phase)
 	}
 }
 
-// turnBack fails the current step. In doubt, a service may have acted on it.
+// compensate fails the current step. In doubt, a service may have acted on it.
 // The shards never have, since their commit would have ended the turn.
-func (m *move) turnBack(reason string, inDoubt bool) {
+func (m *move) compensate(reason string, inDoubt bool) {
 	m.FailedStep, m.Reason = m.step().GetName(), reason
 	m.become(wire.SagaProgress_Step_FAILED)
 	if m.Inherited {
@@ -192,10 +192,10 @@ func (m *move) turnBack(reason string, inDoubt bool) {
 	} else if !inDoubt || m.step().GetAction().GetUrl() == "" {
 		m.Step--
 	}
-	m.retreat()
+	m.compensateNext()
 }
 
-// refusable reports whether a refusal turns the saga back.
+// refusable reports whether a refusal makes the saga compensate.
 func (m *move) refusable() bool {
 	if m.Phase != wire.SagaProgress_FORWARD || m.start.GetReservation() != nil {
 		return false
@@ -207,7 +207,7 @@ func (m *move) refusable() bool {
 	return !slices.ContainsFunc(mayHaveRun, (*wire.SagaPlan_Step).GetPivot)
 }
 
-// reversible reports whether the saga can turn back without the service's word.
+// reversible reports whether the saga can compensate without the service's word.
 // At a pivot that may have run and cannot be undone, it cannot.
 func (m *move) reversible() bool {
 	return m.refusable() && (!m.step().GetPivot() || m.step().GetAction().GetUrl() == "" || m.step().GetCompensation() != nil)
@@ -228,9 +228,9 @@ func (m *move) hear(report *wire.SagaReport) {
 		m.pause(m.working(retry), report.GetJitter())
 	case outcome == wire.SagaReport_REFUSED && m.refusable():
 		// An earlier try, or another leader's, may still be on its way.
-		m.turnBack(report.GetError(), m.mark().GetTries() > 1 || m.Reign != m.state.reign)
+		m.compensate(report.GetError(), m.mark().GetTries() > 1 || m.LeaderTerm != m.state.leaderTerm)
 	case m.Failures+1 == retry.GetTries() && m.reversible():
-		m.turnBack(fmt.Sprintf("given up at try %d: %s", retry.GetTries(), report.GetError()), true)
+		m.compensate(fmt.Sprintf("given up at try %d: %s", retry.GetTries(), report.GetError()), true)
 	default:
 		m.Failures, m.Error = m.Failures+1, report.GetError()
 		m.Stuck = m.Stuck || m.Failures >= retry.GetStuckAfter()
@@ -287,7 +287,7 @@ func (m *move) wake() {
 
 func (m *move) timeOut(reason string) {
 	if m.reversible() {
-		m.turnBack(reason, true)
+		m.compensate(reason, true)
 	} else {
 		m.Stuck, m.Error = true, reason
 	}

@@ -34,8 +34,8 @@ func RetryOf(start *wire.SagaStart, p *wire.SagaProgress) *wire.SagaPlan_Retry {
 	return cmp.Or(start.GetPlan().GetSteps()[p.GetStep()].GetRetry(), start.GetPlan().GetRetry())
 }
 
-// Reign is the number of the runner that last took over.
-func (s *State) Reign() uint64 { return s.reign }
+// LeaderTerm is the number of the runner that last took over.
+func (s *State) LeaderTerm() uint64 { return s.leaderTerm }
 
 // Turns is the number of the latest turn.
 func (s *State) Turns() uint64 { return s.turns }

@@ -12,7 +12,7 @@ import (
 
 // Snapshot freezes the sagas. It yields nothing for a state that no command has touched.
 func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
-	turns, reign, frozen := s.turns, s.reign, s.byTurn.Copy()
+	turns, leaderTerm, frozen := s.turns, s.leaderTerm, s.byTurn.Copy()
 	encoded := func(yield func([]byte) bool) {
 		frozen.Scan(func(_ uint64, r *record) bool {
 			if r.live != nil {
@@ -22,7 +22,7 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 		})
 	}
 	return func(yield func(*wire.SagaChunk) bool) {
-		if turns == 0 && reign == 0 || !yield(&wire.SagaChunk{Turns: turns, Reign: reign}) {
+		if turns == 0 && leaderTerm == 0 || !yield(&wire.SagaChunk{Turns: turns, LeaderTerm: leaderTerm}) {
 			return
 		}
 		for batch := range fsm.Batches(encoded, func(saga []byte) int { return len(saga) }) {
@@ -35,7 +35,7 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 
 // Restore adds a chunk, which may be nil, to a state that began as New.
 func (s *State) Restore(chunk *wire.SagaChunk) error {
-	s.turns, s.reign = max(s.turns, chunk.GetTurns()), max(s.reign, chunk.GetReign())
+	s.turns, s.leaderTerm = max(s.turns, chunk.GetTurns()), max(s.leaderTerm, chunk.GetLeaderTerm())
 	for _, encoded := range chunk.GetSagas() {
 		var saga wire.Saga
 		// Dropping a field that this build does not know makes the message shorter.

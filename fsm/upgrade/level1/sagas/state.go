@@ -35,9 +35,9 @@ type Terms struct {
 
 // State is all sagas. Its readers may run together, but not beside a change or Snapshot.
 type State struct {
-	turns uint64
-	reign uint64
-	bytes int64
+	turns      uint64
+	leaderTerm uint64
+	bytes      int64
 
 	byName *btree.Map[string, *record]
 	byTurn *btree.Map[uint64, *record]
@@ -84,8 +84,8 @@ func (s *State) Apply(command *wire.SagaCommand, terms Terms) (*wire.SagaAnswer,
 		return s.steer(kind.Steer, terms)
 	case *wire.SagaCommand_Verdict:
 		s.settle(kind.Verdict, terms)
-	case *wire.SagaCommand_Reign:
-		s.reign = kind.Reign
+	case *wire.SagaCommand_LeaderTerm:
+		s.leaderTerm = kind.LeaderTerm
 	default:
 		return nil, fmt.Errorf("the saga command %T is %w", kind, fsm.ErrUnreadable)
 	}
@@ -137,7 +137,7 @@ func (s *State) settle(verdict *wire.SagaVerdict, terms Terms) {
 	if verdict.GetConfirm() {
 		m.advance()
 	} else {
-		m.retreat()
+		m.compensateNext()
 	}
 	m.save()
 }

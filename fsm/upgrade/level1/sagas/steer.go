@@ -59,7 +59,7 @@ func (m *move) cancel() (objection string) {
 		return "has completed"
 	case m.Phase != wire.SagaProgress_FORWARD:
 	case m.reversible():
-		m.turnBack("it was cancelled", true)
+		m.compensate("it was cancelled", true)
 	case m.Inherited:
 		return "may have passed its pivot after the backup, and only goes forward"
 	default:

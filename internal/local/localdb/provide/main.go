@@ -29,10 +29,10 @@ func main() {
 	}
 }
 
-func warn(missing, mend string) {
+func warn(missing, fix string) {
 	rule := strings.Repeat("!", 78)
-	fmt.Fprintf(os.Stderr, "%s\nNot installed: %s. Every test that needs it is SKIPPED. To mend that:\n    %s\n%[1]s\n",
-		rule, missing, mend)
+	fmt.Fprintf(os.Stderr, "%s\nNot installed: %s. Every test that needs it is SKIPPED. To fix that:\n    %s\n%[1]s\n",
+		rule, missing, fix)
 }
 
 func install(dir string, packages []string) bool {

@@ -29,7 +29,7 @@ export const abortById = ({ id, name }) => ({
 /** @type {(name: string) => Action} */
 export const abortByName = (name) => ({
   key: `abort-name ${name}`, label: "Abort for good", role: "write", deed: "abort a transaction",
-  confirm: { question: `Abort “${name}” for good?`, effect: "All that is open under this name rolls back. The name is used up, so a retry under it is aborted too." },
+  confirm: { question: `Abort “${name}” for good?`, effect: "All that is open under this name rolls back. The name is consumed, so a retry under it is aborted too." },
   send: async () => abortReport(await abort({ name }), name),
 });
 
@@ -78,7 +78,7 @@ export const resolveDone = (saga) => resolve(saga, "done", {}, {
 /** @param {Saga} saga */
 export const resolveFailed = (saga) => resolve(saga, "failed", { failed: "true" }, {
   question: `Resolve the step “${saga.step}” of “${saga.name}” as failed?`,
-  effect: "Do this only if you know that the action has not happened, and will not. The saga turns back, and compensates.",
+  effect: "Do this only if you know that the action has not happened, and will not. The saga compensates.",
 });
 
 /** @param {Saga} saga */

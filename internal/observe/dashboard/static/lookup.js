@@ -51,7 +51,7 @@ function sagaPart(saga, recalled) {
     saga.cannot_cancel && !saga.name.startsWith(reservationPrefix) && line("pivot", muted("It cannot be cancelled, since its pivot may have taken effect.")),
     controls.length > 0 && h("div", { class: "actions" }, ...controls),
     refusal && failure(refusal),
-    saga.failed_step && line("turned", "Turned back at ", h("strong", {}, saga.failed_step),
+    saga.failed_step && line("turned", "Failed at ", h("strong", {}, saga.failed_step),
       saga.steps.some((step) => step.error === saga.reason) ? "." : `: ${saga.reason}`),
     saga.error && !explained && h("p", { class: "error", "data-key": "saga" }, saga.error),
     timeline(saga),
@@ -81,7 +81,7 @@ function transactionPart({ name, transaction, under_way: underWay, recalled }) {
   return [
     title("Transaction", name, decided ? transaction.outcome : recalled ? "unknown" : "open"),
     transaction.outcome === "aborted" && why(transaction),
-    byName && line("name", muted("Its name is used up, so sending it again changes nothing.")),
+    byName && line("name", muted("Its name is consumed, so sending it again changes nothing.")),
     !byName && transaction.name && line("name", muted("It is an attempt under the name "), nameLink(transaction.name)),
     rows,
   ];

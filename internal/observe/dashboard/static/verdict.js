@@ -44,7 +44,7 @@ const which = (some, all, every) => (some.length === all.length ? every : listed
 function failures({ status, held }) {
   const silent = namesOf(status.resources.filter(({ reachable }) => !reachable));
   return those([
-    status.heuristics > 0 && `${counted(status.heuristics, "heuristic outcome")} to mend.`,
+    status.heuristics > 0 && `${counted(status.heuristics, "heuristic outcome")} to fix.`,
     held > 0 && "A branch is held, with its locks, until an operator decides it.",
     about(silent, "does not answer, so nothing can commit in it", "do not answer, so nothing can commit in them"),
     about(namesOf(status.groups.filter((group) => shareUsed(group) >= fullShare)), "is full, and refuses new data", "are full, and refuse new data"),

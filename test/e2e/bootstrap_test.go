@@ -54,9 +54,9 @@ func awaitLog(t *testing.T, node *localcluster.Node, text string) {
 	})
 }
 
-// TestEmptiedNodeNeitherVotesNorFounds stages the loss that it guards against:
+// TestEmptiedNodeNeitherVotesNorBootstraps stages the loss that it guards against:
 // a commit that only n1 and n3 hold, n3 emptied, and n1 down.
-func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
+func TestEmptiedNodeNeitherVotesNorBootstraps(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.Start(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
@@ -66,7 +66,7 @@ func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
 	must(t, os.RemoveAll(n3.Dir))
 
 	must(t, n3.Start())
-	awaitLog(t, n3, "waiting to found the cluster")
+	awaitLog(t, n3, "waiting to bootstrap the cluster")
 	if _, err := clustertest.Connect(t, n3).Do(within(t, time.Second), client.Put("alice", "0")); !errors.Is(err, client.ErrUnavailable) {
 		t.Errorf("the emptied node alone answered a write with %v", err)
 	}
@@ -87,7 +87,7 @@ func TestEmptiedNodeNeitherVotesNorFounds(t *testing.T) {
 	c.Expect(t, "alice", "70", "bob", "30")
 }
 
-func TestWrongSettingsBeforeFounding(t *testing.T) {
+func TestWrongSettingsBeforeBootstrap(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.New(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
@@ -124,7 +124,7 @@ func TestWrongSettingsBeforeFounding(t *testing.T) {
 	c.Do(t, client.Put("alice", "1"), client.Put("bob", "1"))
 }
 
-func TestWrongSettingsAfterFounding(t *testing.T) {
+func TestWrongSettingsAfterBootstrap(t *testing.T) {
 	clustertest.Parallel(t)
 	c, other := clustertest.Start(t, 3), clustertest.Start(t, 3)
 	n1, n2, n3 := c.Nodes[0], c.Nodes[1], c.Nodes[2]
@@ -136,7 +136,7 @@ func TestWrongSettingsAfterFounding(t *testing.T) {
 	refuses(t, n3, "but the nodes in --peers are cluster", "--data", other.Nodes[2].Dir)
 	refuses(t, n3, "--peers is missing, and the cluster has the members n1,n2,n3", "--peers", "", "--peer-listen", "localhost:0")
 	refuses(t, n3, "but the node there is n2", "--peers", peersFlag(n2, n1, n3))
-	refuses(t, n3, "--shards is 8, but the cluster was founded with 4", "--shards", "8")
+	refuses(t, n3, "--shards is 8, but the cluster was bootstrapped with 4", "--shards", "8")
 	refuses(t, n3, "n4 is not one of them", "--id", "n4", "--data", t.TempDir(), "--peers", peersFlag(n1, n2)+",n4="+n3.Peer)
 	c.Revive(t)
 	c.Expect(t, "alice", "1", "bob", "2")
