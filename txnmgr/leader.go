@@ -34,30 +34,23 @@ func NewLeader(log replica.Log, state *replica.State[coordinator.Machine], logge
 
 // Serve handles one call.
 func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
-	var result wire.Result
+	var read func(coordinator.Machine) *wire.Result
 	switch kind := call.GetKind().(type) {
 	case *wire.Call_Command:
 		return l.propose(ctx, kind.Command)
 	case *wire.Call_Clock:
-		// A new leader's clock is its snapshot's until it has applied its log.
-		if err := l.log.ReadBarrier(ctx); err != nil {
-			return nil, err
+		// A query too, since a new leader's clock is its snapshot's until it has applied its log.
+		read = func(s coordinator.Machine) *wire.Result {
+			return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Now: int64(s.Now())}}
 		}
-		return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Now: int64(l.now())}}, nil
 	case *wire.Call_Lookup:
-		if err := l.log.ReadBarrier(ctx); err != nil {
-			return nil, err
-		}
-		l.state.View(func(s coordinator.Machine) { result.Coordinator = s.Lookup(kind.Lookup) })
+		read = func(s coordinator.Machine) *wire.Result { return &wire.Result{Coordinator: s.Lookup(kind.Lookup)} }
 	case *wire.Call_Survey:
-		if err := l.log.ReadBarrier(ctx); err != nil {
-			return nil, err
-		}
-		l.state.View(func(s coordinator.Machine) { result.Survey = s.Survey() })
+		read = func(s coordinator.Machine) *wire.Result { return &wire.Result{Survey: s.Survey()} }
 	default:
 		return nil, fmt.Errorf("the coordinator does not serve %T", kind)
 	}
-	return &result, nil
+	return replica.Query(ctx, l.log, l.state, read)
 }
 
 // propose keeps out of the log what would stop every replica.
@@ -93,10 +86,8 @@ func (l *Leader) lead(ctx context.Context, participants []rm.Participant, resour
 	type database struct{ resource, identity string }
 	running := map[database]context.CancelFunc{}
 	for ; ctx.Err() == nil; pace.Pause(ctx, sweepInterval) {
-		var bindings []*wire.Binding
-		l.state.View(func(s coordinator.Machine) { bindings = s.Bindings() })
 		unbound := maps.Clone(running)
-		for _, binding := range bindings {
+		for _, binding := range replica.Local(l.state, coordinator.Machine.Bindings) {
 			key := database{binding.GetResource(), binding.GetIdentity()}
 			if delete(unbound, key); running[key] == nil {
 				var bound context.Context
@@ -116,12 +107,7 @@ func (l *Leader) keepTime(ctx context.Context) {
 	for last := time.Now(); pace.Pause(ctx, tickInterval); {
 		elapsed := faults.Since(last)
 		last = time.Now()
-		tick := &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(l.now() + elapsed)}}}
+		tick := &wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(replica.Local(l.state, coordinator.Machine.Now) + elapsed)}}}
 		_, _ = l.log.Propose(ctx, tick) // a lost tick only slows cluster time
 	}
-}
-
-func (l *Leader) now() (now time.Duration) {
-	l.state.View(func(s coordinator.Machine) { now = s.Now() })
-	return now
 }

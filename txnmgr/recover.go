@@ -10,6 +10,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/pace"
@@ -54,8 +55,7 @@ func (s *sweeper) run(ctx context.Context, sweep func(context.Context) error) {
 // sweep reads the local state without confirming it: an outcome never changes,
 // so an old state can only be silent, not wrong.
 func (s *sweeper) sweep(ctx context.Context) error {
-	var commits uint64
-	s.state.View(func(state coordinator.Machine) { commits = state.Commits() })
+	commits := replica.Local(s.state, coordinator.Machine.Commits)
 	branches, err := s.participant.Prepared(ctx)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/reservations"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -33,4 +34,10 @@ type Machine interface {
 	Reservations() reservations.Reader
 	Relays() []*wire.RelayPlan
 	RelayObjection(*wire.RelayPlan) string
+}
+
+// Level is a machine's feature level.
+func Level(m Machine) uint32 {
+	members, _ := m.Roster()
+	return roster.Level(members)
 }

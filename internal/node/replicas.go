@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/internal/cluster/backup"
@@ -13,7 +12,6 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/outbox"
-	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -40,19 +38,12 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	raiser := membership.Raiser{Group: name, Router: m.router, Describe: m.describe, Logger: m.logger}
 	if name == route.Coordinator {
 		state := replica.NewState(upgrade.NewCoordinator())
-		raiser.Level = func() uint32 {
-			var members *wire.Roster
-			state.View(func(s coordinator.Machine) { members, _ = s.Roster() })
-			return roster.Level(members)
-		}
+		raiser.Level = func() uint32 { return replica.Local(state, coordinator.Level) }
 		config.Machine, serve = state, func() route.Mux { return m.coordinate(h, state) }
 	} else {
 		state := replica.NewState(shard.New())
 		config.Machine, serve = state, func() route.Mux { return route.Mux{Default: kv.NewLeader(h.group, state)} }
-		raiser.Level = func() (level uint32) {
-			state.View(func(s *shard.State) { level = s.Level() })
-			return level
-		}
+		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
 		config.PreferredLeader = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {

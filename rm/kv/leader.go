@@ -55,16 +55,9 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		if !l.log.Leading() {
 			return nil, replica.ErrNotLeader
 		}
-		var result wire.Result
-		l.state.View(func(s *shard.State) { result.Outbox = s.Peek(call.GetOutbox().GetPeek()) })
-		return &result, nil
+		return replica.Local(l.state, func(s *shard.State) *wire.Result { return &wire.Result{Outbox: s.Peek(call.GetOutbox().GetPeek())} }), nil
 	case call.GetSurvey() != nil:
-		if err := l.log.ReadBarrier(ctx); err != nil {
-			return nil, err
-		}
-		var result wire.Result
-		l.state.View(func(s *shard.State) { result.Survey = s.Survey() })
-		return &result, nil
+		return replica.Query(ctx, l.log, l.state, func(s *shard.State) *wire.Result { return &wire.Result{Survey: s.Survey()} })
 	default:
 		return nil, fmt.Errorf("a shard does not serve %T", call.GetKind())
 	}
@@ -79,8 +72,6 @@ func (l *Leader) read(ctx context.Context, call *wire.Call) (*wire.Result, error
 	read := call.GetRead()
 	return l.admit(ctx, &waiter{age: time.Duration(read.GetAge()), ops: read.GetOps()}, call.GetPatience(),
 		func() (*wire.Result, error) {
-			var result wire.Result
-			l.state.View(func(s *shard.State) { result.Evaluation = s.Read(read) })
-			return &result, nil
+			return &wire.Result{Evaluation: replica.Local(l.state, func(s *shard.State) *wire.Evaluation { return s.Read(read) })}, nil
 		})
 }

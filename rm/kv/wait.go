@@ -9,6 +9,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/transport/budget"
 	"github.com/decree/decree/internal/wire"
 )
@@ -81,8 +82,7 @@ func (l *Leader) inTurn(ctx context.Context, ops []*wire.Op, try func() (*wire.R
 		return try
 	}
 	return func() (*wire.Result, error) {
-		var broad bool
-		l.state.View(func(s *shard.State) { broad = s.ScansOver(narrowScan, ops) })
+		broad := replica.Local(l.state, func(s *shard.State) bool { return s.ScansOver(narrowScan, ops) })
 		if lease := budget.From(ctx); broad && lease != nil {
 			done, err := lease.Build(ctx)
 			if err != nil {

@@ -63,8 +63,7 @@ func requestOf(r *wire.Saga) callout.Request {
 }
 
 func (d *Deliverer) deliver(term *dispatch.Term, r *wire.Saga) {
-	var wanted bool
-	if d.state.View(func(s coordinator.Machine) { wanted = s.Reservations().Awaits(r.GetProgress().GetTurn()) }); !wanted {
+	if !replica.Local(d.state, func(s coordinator.Machine) bool { return s.Reservations().Awaits(r.GetProgress().GetTurn()) }) {
 		return
 	}
 	request := requestOf(r)
@@ -103,8 +102,7 @@ func serve(ctx context.Context, term *dispatch.Term, call *wire.SagaCall) (*wire
 	}
 	if name := command.GetVerdict().GetName(); name != "" {
 		// A verdict that is sent again logs nothing and waits for nothing.
-		var r *wire.Saga
-		if term.State.View(func(s coordinator.Machine) { r = s.Reservations().Get(name) }); r != nil && !reservations.Undecided(r) {
+		if r := term.Get(name); r != nil && !reservations.Undecided(r) {
 			return term.Await(ctx, name, 0)
 		}
 		if _, err := term.Propose(ctx, command); err != nil {
@@ -112,13 +110,10 @@ func serve(ctx context.Context, term *dispatch.Term, call *wire.SagaCall) (*wire
 		}
 		return term.Await(ctx, name, wait)
 	}
-	if err := term.Log.ReadBarrier(ctx); err != nil {
-		return nil, err
+	if call.GetReservations() {
+		return replica.Query(ctx, term.Log, term.State, func(s coordinator.Machine) *wire.SagaAnswer {
+			return &wire.SagaAnswer{Reservations: s.Reservations().Reservations()}
+		})
 	}
-	if !call.GetReservations() {
-		return term.Await(ctx, call.GetGet(), wait)
-	}
-	answer := &wire.SagaAnswer{}
-	term.State.View(func(s coordinator.Machine) { answer.Reservations = s.Reservations().Reservations() })
-	return answer, nil
+	return term.Show(ctx, call.GetGet(), wait)
 }

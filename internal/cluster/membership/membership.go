@@ -35,12 +35,10 @@ func (s Server) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 	if call.GetCommand().GetMemberChange().GetKind() != nil {
 		return s.Log.Propose(ctx, call.GetCommand())
 	}
-	if err := s.Log.ReadBarrier(ctx); err != nil {
-		return nil, err
-	}
-	answer := &wire.RosterAnswer{}
-	s.State.View(func(m coordinator.Machine) { answer.Roster, _ = m.Roster() })
-	return &wire.Result{Roster: answer}, nil
+	return replica.Query(ctx, s.Log, s.State, func(m coordinator.Machine) *wire.Result {
+		latest, _ := m.Roster()
+		return &wire.Result{Roster: &wire.RosterAnswer{Roster: latest}}
+	})
 }
 
 // Latest returns the roster as it is now.

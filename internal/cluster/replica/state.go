@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"iter"
@@ -36,6 +37,20 @@ func (s *State[M]) View(read func(M)) <-chan struct{} {
 	defer s.mu.RUnlock()
 	read(s.machine)
 	return s.changed
+}
+
+// Local reads this replica's state, which may be behind the group's.
+func Local[M fsm.Machine, T any](s *State[M], read func(M) T) (value T) {
+	s.View(func(machine M) { value = read(machine) })
+	return value
+}
+
+// Query is a linearizable read: the state has all that was committed before the call.
+func Query[M fsm.Machine, T any](ctx context.Context, log Log, s *State[M], read func(M) T) (value T, _ error) {
+	if err := log.ReadBarrier(ctx); err != nil {
+		return value, err
+	}
+	return Local(s, read), nil
 }
 
 // Apply runs the commands of one entry.

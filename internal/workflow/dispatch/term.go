@@ -10,7 +10,6 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/pace"
@@ -44,11 +43,9 @@ func (t *Term) Report(due *wire.Saga, report *wire.SagaReport) (stuck bool) {
 		report.Jitter = rand.Uint32()
 		stuck = report.GetOutcome() != wire.SagaReport_WORKING && p.GetFailures()+1 == sagas.RetryOf(start, p).GetStuckAfter()
 	}
-	t.State.View(func(s coordinator.Machine) {
-		if members, _ := s.Roster(); roster.Level(members) < fsm.Level2 {
-			report.Inert, report.Final, report.RetryAfter = false, false, 0
-		}
-	})
+	if replica.Local(t.State, coordinator.Level) < fsm.Level2 {
+		report.Inert, report.Final, report.RetryAfter = false, false, 0
+	}
 	command := &wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: report}}
 	for _, err := t.Propose(t.Context, command); err != nil && pace.Pause(t.Context, ProposeRetry); {
 		_, err = t.Propose(t.Context, command)
@@ -70,12 +67,7 @@ func (t *Term) Await(ctx context.Context, name string, wait time.Duration) (*wir
 	t.mu.Unlock()
 	defer t.leave(name, ended)
 
-	var pending bool
-	t.State.View(func(s coordinator.Machine) {
-		saga := s.Sagas().Get(name)
-		pending = saga != nil && !sagas.Ended(saga.GetProgress())
-	})
-	if pending {
+	if saga := t.Get(name); saga != nil && !sagas.Ended(saga.GetProgress()) {
 		over := time.NewTimer(min(wait, api.MaxTimeout))
 		defer over.Stop()
 		select {
@@ -90,14 +82,28 @@ func (t *Term) Await(ctx context.Context, name string, wait time.Duration) (*wir
 	return t.describe(name), nil
 }
 
+// Show is Await for a caller that has logged nothing, and must not hear of an earlier state.
+func (t *Term) Show(ctx context.Context, name string, wait time.Duration) (*wire.SagaAnswer, error) {
+	if err := t.Log.ReadBarrier(ctx); err != nil {
+		return nil, err
+	}
+	return t.Await(ctx, name, wait)
+}
+
+// Get returns a saga or a reservation as this replica has it, or nil.
+func (t *Term) Get(name string) *wire.Saga {
+	return replica.Local(t.State, func(s coordinator.Machine) *wire.Saga { return s.Sagas().Get(name) })
+}
+
+// Now is cluster time.
+func (t *Term) Now() time.Duration { return replica.Local(t.State, coordinator.Machine.Now) }
+
 func (t *Term) describe(name string) *wire.SagaAnswer {
-	var saga *wire.Saga
-	var now time.Duration
-	t.State.View(func(s coordinator.Machine) { saga, now = s.Sagas().Get(name), s.Now() })
+	saga := t.Get(name)
 	if saga == nil {
 		return sagas.NoSuchSaga(name)
 	}
-	return &wire.SagaAnswer{Saga: sagas.Describe(saga, now)}
+	return &wire.SagaAnswer{Saga: sagas.Describe(saga, t.Now())}
 }
 
 func (t *Term) leave(name string, ended chan struct{}) {

@@ -8,28 +8,25 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/definition"
 )
 
 func (t *term) serve(ctx context.Context, call *wire.SagaCall) (*wire.SagaAnswer, error) {
 	wait := time.Duration(call.GetWait())
-	if command := call.GetCommand(); command != nil {
-		return t.command(ctx, command, wait)
-	}
-	if err := t.Log.ReadBarrier(ctx); err != nil {
-		return nil, err
-	}
-	answer := &wire.SagaAnswer{}
 	switch kind := call.GetKind().(type) {
+	case *wire.SagaCall_Command:
+		return t.command(ctx, kind.Command, wait)
 	case *wire.SagaCall_Get:
-		return t.Await(ctx, kind.Get, wait)
+		return t.Show(ctx, kind.Get, wait)
 	case *wire.SagaCall_List:
-		t.State.View(func(s coordinator.Machine) { answer.List = s.Sagas().List(kind.List, s.Now()) })
+		return replica.Query(ctx, t.Log, t.State, func(s coordinator.Machine) *wire.SagaAnswer {
+			return &wire.SagaAnswer{List: s.Sagas().List(kind.List, s.Now())}
+		})
 	default:
 		return nil, fmt.Errorf("the runner does not serve %T", kind)
 	}
-	return answer, nil
 }
 
 // command keeps out of the log what only a runner may put there.
@@ -48,11 +45,8 @@ func (t *term) command(ctx context.Context, command *wire.SagaCommand, wait time
 
 // checkResolve keeps an operator from logging a result that a later step fails on, since a result never changes.
 func (t *term) checkResolve(steer *api.SteerSagaRequest) error {
-	var saga *wire.Saga
-	if steer.GetAction() == api.SteerSagaRequest_resolve {
-		t.State.View(func(s coordinator.Machine) { saga = s.Sagas().Get(steer.GetName()) })
-	}
-	if saga == nil || !sagas.ResolvesAction(saga, steer) {
+	saga := t.Get(steer.GetName())
+	if saga == nil || steer.GetAction() != api.SteerSagaRequest_resolve || !sagas.ResolvesAction(saga, steer) {
 		return nil
 	}
 	return definition.CheckResult(saga, steer.GetResult())

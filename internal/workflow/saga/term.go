@@ -10,6 +10,7 @@ import (
 
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
@@ -69,8 +70,8 @@ func (t *term) enqueue(saga *wire.Saga) { t.lanes.Add(t.laneOf(saga), saga) }
 
 // run makes one try, unless its turn has passed in the queue, and logs how it went.
 func (t *term) run(saga *wire.Saga) {
-	var wanted bool
-	if t.State.View(func(s coordinator.Machine) { wanted = s.Sagas().Awaits(saga.GetProgress().GetTurn()) }); !wanted || !t.claim(saga) {
+	wanted := replica.Local(t.State, func(s coordinator.Machine) bool { return s.Sagas().Awaits(saga.GetProgress().GetTurn()) })
+	if !wanted || !t.claim(saga) {
 		return
 	}
 	_, op := taskOf(saga)

@@ -36,7 +36,7 @@ func taskOf(saga *wire.Saga) (*wire.SagaPlan_Task, api.CallOp) {
 // try returns nil if the log has the try's result already.
 func (t *term) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	start, p := saga.GetStart(), saga.GetProgress()
-	now := t.now()
+	now := t.Now()
 	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
 	defer cancel()
 	task, op := taskOf(saga)
@@ -92,11 +92,6 @@ func (t *term) admitCallback(ctx context.Context, p *wire.SagaProgress) (release
 		return func() {}, nil
 	}
 	return func() { t.callbacks.Release(size) }, t.callbacks.Acquire(ctx, size)
-}
-
-func (t *term) now() (now time.Duration) {
-	t.State.View(func(s coordinator.Machine) { now = s.Now() })
-	return now
 }
 
 // patience ends a call soon after a time-out that makes it pointless, since the compensation waits for it.
