@@ -9,7 +9,9 @@ package budget
 import (
 	"container/list"
 	"errors"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,6 +25,9 @@ const (
 	stalledAfter = time.Second
 	// maxBuilding bounds the results that are under construction, and so have no size to count yet.
 	maxBuilding = 8
+	// turnWait is how long a call waits for its turn to build one, if the queue is longer than one scan of all shards makes it.
+	turnWait  = 2 * time.Second
+	longQueue = 64
 )
 
 // ErrFull is the refusal. Peers send its text, which must not change.
@@ -31,14 +36,17 @@ var ErrFull = errors.New("the node has too many requests and unread replies unde
 // Budget is safe for concurrent use.
 type Budget struct {
 	building chan struct{}
+	queued   atomic.Int32 // for a turn to build
 
 	mu           sync.Mutex // also for all leases and callers
 	small, large int        // the sums of the leases of either size
 	waiting      list.List  // of the leases that wait for a caller, oldest first
 }
 
-// New returns an unused budget.
-func New() *Budget { return &Budget{building: make(chan struct{}, maxBuilding)} }
+// New returns an unused budget. Half of the processors may build results, or Raft's heartbeats would queue behind them.
+func New() *Budget {
+	return &Budget{building: make(chan struct{}, min(maxBuilding, max(1, runtime.GOMAXPROCS(0)/2)))}
+}
 
 // Used is the sum of all leases.
 func (b *Budget) Used() int {

@@ -2,7 +2,10 @@ package budget
 
 import (
 	"bytes"
+	"errors"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,6 +45,28 @@ func TestWhoGetsRoom(t *testing.T) {
 		unread.Close()
 		if working.Close(); b.Used() != 0 {
 			t.Errorf("%d bytes are left", b.Used())
+		}
+	})
+}
+
+func TestLargeResultsLeaveHalfOfTheProcessors(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	synctest.Test(t, func(t *testing.T) {
+		b := New()
+		var built, refused atomic.Int32
+		for range 2 + longQueue + 1 {
+			go func() {
+				if _, err := b.Lease(func() {}).Build(t.Context()); err == nil {
+					built.Add(1)
+				} else if errors.Is(err, ErrFull) {
+					refused.Add(1)
+				}
+			}()
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(5 * turnWait)
+		if built.Load() != 2 || refused.Load() != 1 {
+			t.Errorf("on four processors %d build, and %d are refused; want 2, and the 1 that makes the queue long", built.Load(), refused.Load())
 		}
 	})
 }

@@ -104,11 +104,19 @@ func (l *Lease) Refused() bool {
 
 // Build waits for a turn to make a result that may be large. The caller must not wait for locks until it calls done.
 func (l *Lease) Build(ctx context.Context) (done func(), _ error) {
-	select {
-	case l.budget.building <- struct{}{}:
-		return func() { <-l.budget.building }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	l.budget.queued.Add(1)
+	defer l.budget.queued.Add(-1)
+	for {
+		select {
+		case l.budget.building <- struct{}{}:
+			return func() { <-l.budget.building }, nil
+		case <-time.After(turnWait):
+			if l.budget.queued.Load() > longQueue {
+				return nil, l.Refuse()
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 }
 
