@@ -4,6 +4,9 @@
 // The commit point is in commit.go, and the rule for forgetting in forget.go. A new
 // kind of state, with its commands, is a new [part], listed in reset.
 //
+// A request is what a client asks for. It takes one attempt or more, each a transaction in the
+// paper's sense, with its own branches and outcome. The node that runs an attempt is its driver.
+//
 // Invariants:
 //   - The first vote logged for a branch stands, and so does the first closed set.
 //   - An attempt commits at the entry that leaves its set closed and every

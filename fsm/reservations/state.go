@@ -25,6 +25,8 @@ import (
 const (
 	// firstTurn keeps these turns apart from the sagas', since a report names nothing else.
 	firstTurn = 1 << 63
+	// triesPerTick keeps a crowd of back-offs that end together from stalling the log.
+	triesPerTick = 8192
 	// recordBytes is what a reservation takes beyond its encoding.
 	recordBytes = 1024
 )
@@ -97,7 +99,13 @@ func (s *State) Report(report *wire.SagaReport, now time.Duration) {
 
 // Tick ends the back-offs that are over.
 func (s *State) Tick(now time.Duration) {
-	s.paused.Expire(now, func(r *wire.Saga) { s.try(r.GetStart(), proto.CloneOf(r.GetProgress())) })
+	for range triesPerTick {
+		r, found := s.paused.First()
+		if !found || !pauseOf(r).Expired(now) {
+			return
+		}
+		s.try(r.GetStart(), proto.CloneOf(r.GetProgress()))
+	}
 }
 
 // DropUndecided is for a state from a backup. It drops, and returns, the reservations of attempts with no outcome.

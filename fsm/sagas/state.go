@@ -1,6 +1,8 @@
 // Package sagas is the part of the coordinator's state machine that holds sagas.
 // It decides every move; a runner only makes the tries that are due, and reports on them.
 //
+// A turn is a fencing number: a saga gets a new one whenever what it waits for changes.
+//
 // Invariants:
 //   - A saga ends as T1…Tn, or as T1…Tj Cj…C1. It never ends past its pivot but completed.
 //   - A try is due in the log before it is made, and only a report in its turn counts.

@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/outbox"
+	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -67,11 +68,12 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 		leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog, m.config.FailoverWindow)
 	})
 
+	lanes := dispatch.NewLanes(m.caller.Calls())
 	reservations := tcc.NewDeliverer(h.group, state, m.caller, m.logger)
-	h.workers.Go(func() { reservations.Run(h.life) })
+	h.workers.Go(func() { reservations.Run(h.life, lanes) })
 
 	sagas := saga.NewRunner(h.group, state, m.logger)
-	with := saga.Dependencies{Caller: m.caller, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
+	with := saga.Dependencies{Caller: m.caller, Lanes: lanes, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
 	h.workers.Go(func() { sagas.Run(h.life, with) })
 
 	relays := outbox.NewRunner(h.group, state, m.logger)

@@ -13,6 +13,7 @@ import (
 	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/dispatch"
@@ -33,13 +34,17 @@ func NewDeliverer(log replica.Log, state *replica.State[coordinator.Machine], ca
 	return &Deliverer{log: log, state: state, caller: caller, logger: logger}
 }
 
-// Run delivers whenever the replica leads, until the context ends. A state that is behind
-// can only make it repeat a call, since a verdict never changes.
-func (d *Deliverer) Run(ctx context.Context) {
+// Run delivers whenever the replica leads, until the context ends.
+func (d *Deliverer) Run(ctx context.Context, lanes *dispatch.Lanes) {
 	replica.WhileLeading(ctx, d.log, func(ctx context.Context) {
-		term := &dispatch.Term{Log: d.log, State: d.state, Context: ctx}
-		lanes := dispatch.NewLanes(ctx, d.caller.Calls(), func(r *wire.Saga) { d.deliver(term, r) })
-		defer lanes.Wait()
+		// A new leader's state may lack an operator's resolve, and the Confirm that was made by hand would be made again.
+		for d.log.ReadBarrier(ctx) != nil {
+			if !pace.Pause(ctx, dispatch.ProposeRetry) {
+				return
+			}
+		}
+		term := &dispatch.Term{Log: d.log, State: d.state, Context: ctx, Lanes: lanes}
+		defer term.Wait()
 		d.term.Store(term)
 		defer d.term.Store(nil)
 		term.Follow(func(s coordinator.Machine, place uint64) iter.Seq[sagas.Turn] {
@@ -47,7 +52,7 @@ func (d *Deliverer) Run(ctx context.Context) {
 		},
 			func(turn sagas.Turn) {
 				if turn.Due.GetStart().GetReservation() != nil { // level 1 shows the sagas too
-					lanes.Add(callout.Service(requestOf(turn.Due).URL), turn.Due)
+					term.Go(callout.Service(requestOf(turn.Due).URL), func() { d.deliver(term, turn.Due) })
 				}
 			})
 	})

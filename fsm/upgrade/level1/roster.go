@@ -1,6 +1,7 @@
 package level1
 
 import (
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/wire"
 )
@@ -11,11 +12,16 @@ func (s *State) Roster() (_ *wire.Roster, cluster string) {
 	return s.roster, s.clusterConfig.GetCluster()
 }
 
-// found takes only the first cluster configuration. A restore bootstraps a cluster at a later level.
-func (s *State) found(clusterConfig *wire.ClusterConfig) {
-	if s.clusterConfig == nil {
-		s.clusterConfig, s.roster = clusterConfig, roster.Initial(clusterConfig)
+// bootstrap takes the first configuration, or that of a cluster which the first release has restored from a backup.
+func (s *State) bootstrap(clusterConfig *wire.ClusterConfig) {
+	if s.clusterConfig != nil && s.clusterConfig.GetCluster() == clusterConfig.GetCluster() {
+		return
 	}
+	if s.clusterConfig != nil {
+		s.sagas.Disown(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
+		s.open, s.audits = fsm.NewMemory[fsm.ID, *wire.Attempt](), audits{}
+	}
+	s.clusterConfig, s.roster = clusterConfig, roster.Initial(clusterConfig)
 }
 
 func (s *State) changeMembers(change *wire.MemberChange) (*wire.Result, error) {

@@ -68,7 +68,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	reply := &wire.CoordinatorAnswer{}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bootstrap:
-		s.found(kind.Bootstrap)
+		s.bootstrap(kind.Bootstrap)
 		return &wire.Result{}, nil
 	case *wire.Command_MemberChange:
 		return s.changeMembers(kind.MemberChange)

@@ -25,10 +25,26 @@ type Term struct {
 	State *replica.State[coordinator.Machine]
 	// Context ends with the term.
 	Context context.Context
+	Lanes   *Lanes
+	tries   sync.WaitGroup
 
 	mu      sync.Mutex
 	waiters map[string][]chan struct{} // by name
 }
+
+// Go makes a try in a lane, unless the term ends while it waits there.
+func (t *Term) Go(lane string, try func()) {
+	t.tries.Add(1)
+	t.Lanes.add(lane, func() {
+		defer t.tries.Done()
+		if t.Context.Err() == nil {
+			try()
+		}
+	})
+}
+
+// Wait returns once a term that has ended has no try under way.
+func (t *Term) Wait() { t.tries.Wait() }
 
 // Propose logs a command.
 func (t *Term) Propose(ctx context.Context, command *wire.SagaCommand) (*wire.SagaAnswer, error) {

@@ -35,6 +35,7 @@ const proposeTimeout = 3 * time.Second
 // Dependencies are what a runner makes tries with.
 type Dependencies struct {
 	Caller  *callout.Caller
+	Lanes   *dispatch.Lanes
 	Store   *kv.Store
 	Manager *txnmgr.Manager
 	Clock   *route.Clock
@@ -76,7 +77,7 @@ func (r *Runner) lead(ctx context.Context, with Dependencies, number uint64) {
 	ctx, cancel := context.WithCancel(ctx)
 	t := r.newTerm(ctx, with)
 	r.current.Store(t)
-	defer func() { r.current.Store(nil); cancel(); t.lanes.Wait() }()
+	defer func() { r.current.Store(nil); cancel(); t.Wait() }()
 	t.Follow(func(s coordinator.Machine, place uint64) iter.Seq[sagas.Turn] {
 		if s.Sagas().LeaderTerm() != number {
 			return nil

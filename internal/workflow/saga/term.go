@@ -22,7 +22,6 @@ type term struct {
 	*dispatch.Term
 	Dependencies
 	logger *slog.Logger
-	lanes  *dispatch.Lanes
 	// inherited is the last turn from before the term.
 	inherited uint64
 	callbacks *semaphore.Weighted
@@ -34,9 +33,8 @@ type term struct {
 }
 
 func (r *Runner) newTerm(ctx context.Context, with Dependencies) *term {
-	t := &term{Term: &dispatch.Term{Log: r.log, State: r.state, Context: ctx}, Dependencies: with, logger: r.logger,
+	t := &term{Term: &dispatch.Term{Log: r.log, State: r.state, Context: ctx, Lanes: with.Lanes}, Dependencies: with, logger: r.logger,
 		callbacks: semaphore.NewWeighted(callbackBytes), calling: map[string]*wire.Saga{}}
-	t.lanes = dispatch.NewLanes(ctx, with.Caller.Calls(), t.run)
 	r.state.View(func(s coordinator.Machine) { t.inherited = s.Sagas().Turns() })
 	return t
 }
@@ -66,7 +64,7 @@ func (t *term) laneOf(saga *wire.Saga) string {
 	return strings.Join(plan.Shards(), " ")
 }
 
-func (t *term) enqueue(saga *wire.Saga) { t.lanes.Add(t.laneOf(saga), saga) }
+func (t *term) enqueue(saga *wire.Saga) { t.Go(t.laneOf(saga), func() { t.run(saga) }) }
 
 // run makes one try, unless its turn has passed in the queue, and logs how it went.
 func (t *term) run(saga *wire.Saga) {

@@ -239,6 +239,25 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	}
 }
 
+// Until its first snapshot, such a cluster's log is the backup, and then the entry that makes it another cluster.
+func TestWhatTheFirstReleaseRestoredStaysRestored(t *testing.T) {
+	startService(t)
+	c := clustertest.New(t, 1)
+	node, present := c.Nodes[0], c.Nodes[0].Binary
+	node.Binary, _ = buildRelease(t)
+	c.Restore(t, "testdata/format-1/backup")
+	localcluster.Kill(node)
+	node.Binary = present
+	c.Revive(t)
+	if saga, err := c.Client.GetSaga(t.Context(), "order"); !strings.Contains(saga.GetError(), "under way in the backup") {
+		t.Errorf("the saga is no longer held: %v, %v", saga, err)
+	}
+	for reservation, err := range c.Client.Sagas(t.Context(), "", api.ReservationPrefix) {
+		t.Errorf("a reservation that the restore dropped is back: %v, %v", reservation, err)
+	}
+	expectLevel(t, c.Client, 2)
+}
+
 // The first release skips the fields that it does not know, and expands every definition.
 func TestAnOldNodeMisreadsNothingFromTheSDK(t *testing.T) {
 	c := clustertest.New(t, 1)

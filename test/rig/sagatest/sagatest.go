@@ -16,6 +16,7 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/test/rig/clustertest"
@@ -64,9 +65,10 @@ func (c *Coordinator) open() error {
 	runner, deliverer := saga.NewRunner(c.Group, state, c.config.Logger), tcc.NewDeliverer(c.Group, state, c.Caller, c.config.Logger)
 	c.local[route.Coordinator] = route.Replica{Server: route.Mux{Handlers: []route.Handler{deliverer}, Default: runner}, Leader: c.Group.Leader}
 	ctx, cancel := context.WithCancel(context.Background())
+	lanes := dispatch.NewLanes(c.Caller.Calls())
 	var workers sync.WaitGroup
-	workers.Go(func() { runner.Run(ctx, saga.Dependencies{Caller: c.Caller}) })
-	workers.Go(func() { deliverer.Run(ctx) })
+	workers.Go(func() { runner.Run(ctx, saga.Dependencies{Caller: c.Caller, Lanes: lanes}) })
+	workers.Go(func() { deliverer.Run(ctx, lanes) })
 	c.stop = func() error { cancel(); workers.Wait(); return errors.Join(c.Group.Close(), disk.Close()) }
 	return nil
 }
