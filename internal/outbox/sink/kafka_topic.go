@@ -40,31 +40,40 @@ type kafkaTopic struct {
 
 // describeTopics leaves out the settings where they cannot matter, so a single broker is asked for none.
 func (k *kafka) describeTopics(ctx context.Context, brokers int, listed []kmsg.MetadataResponseTopic) ([]kafkaTopic, error) {
-	topics, request := make([]kafkaTopic, len(listed)), kmsg.NewPtrDescribeConfigsRequest()
+	topics := make([]kafkaTopic, len(listed))
 	for i, each := range listed {
 		t := kafkaTopic{name: *each.Topic, brokers: brokers, replicas: math.MaxInt, inSync: math.MaxInt}
 		for _, partition := range each.Partitions {
 			t.replicas, t.inSync = min(t.replicas, len(partition.Replicas)), min(t.inSync, len(partition.ISR))
 			t.brokers = max(t.brokers, len(partition.Replicas))
 		}
-		if topics[i] = t; t.brokers > 1 {
-			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: []string{minInSyncSetting}})
-		}
+		topics[i] = t
 	}
-	if len(request.Resources) == 0 {
-		return topics, nil
-	}
-	response, err := askAny(ctx, k.batched, *request, (*kmsg.DescribeConfigsRequest).RequestWith)
-	if err != nil {
-		return nil, err
-	}
-	for _, resource := range response.Resources {
+	clustered := slices.DeleteFunc(slices.Clone(topics), func(t kafkaTopic) bool { return t.brokers <= 1 })
+	described, err := k.readSetting(ctx, clustered, minInSyncSetting)
+	for _, resource := range described {
 		if at := slices.IndexFunc(topics, func(t kafkaTopic) bool { return t.name == resource.ResourceName }); at >= 0 {
 			topics[at].minInSync, topics[at].undescribed = number(resource, minInSyncSetting), kerr.ErrorForCode(resource.ErrorCode)
 		}
 	}
-	return topics, nil
+	return topics, err
+}
+
+// readSetting asks for one setting of each topic.
+func (k *kafka) readSetting(ctx context.Context, topics []kafkaTopic, name string) ([]kmsg.DescribeConfigsResponseResource, error) {
+	if len(topics) == 0 {
+		return nil, nil
+	}
+	request := kmsg.NewDescribeConfigsRequest()
+	for _, t := range topics {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, ConfigNames: []string{name}})
+	}
+	response, err := askAny(ctx, k.batched, request, (*kmsg.DescribeConfigsRequest).RequestWith)
+	if err != nil {
+		return nil, err
+	}
+	return response.Resources, nil
 }
 
 func setting(of kmsg.DescribeConfigsResponseResource, name string) string {
@@ -133,7 +142,7 @@ func (k *kafka) diagnose(ctx context.Context) (findings []*api.Finding) {
 	switch {
 	case len(findings) > 0:
 	case len(metadata.Brokers) == 1:
-		return []*api.Finding{database.Finding("replicas", true, "Kafka has one broker, and events last as long as its disk", "")}
+		findings = append(findings, database.Finding("replicas", true, "Kafka has one broker, and events last as long as its disk", ""))
 	case len(topics) == 0:
 		findings = append(findings, database.Finding("replicas", true, "no topic is there yet; the relay checks each before it sends to it", ""))
 	default:
@@ -142,7 +151,7 @@ func (k *kafka) diagnose(ctx context.Context) (findings []*api.Finding) {
 	if len(metadata.Brokers) > 1 && (len(topics) == 0 || !k.topic.fixed()) {
 		findings = append(findings, k.diagnoseAutoCreation(ctx, metadata.Brokers[0].NodeID, len(topics) == 0)...)
 	}
-	return findings
+	return append(findings, k.diagnoseCompaction(ctx, topics)...)
 }
 
 // diagnoseAutoCreation fails only if the relay would depend on it from its first event. Nothing is lost either way,

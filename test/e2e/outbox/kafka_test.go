@@ -39,6 +39,7 @@ func TestARealKafka(t *testing.T) {
 	t.Run("takes a password from a file", k.takesAPasswordFromAFile)
 	t.Run("loses nothing with a broker killed", k.losesNothingWithABrokerKilled)
 	t.Run("is sent nothing that one broker could lose", k.isSentNothingThatOneBrokerCouldLose)
+	t.Run("has a compacted topic refused", k.hasACompactedTopicRefused)
 }
 
 // topic makes the topic of an aggregate type. Its log checks that an aggregate's events have its key, and one partition.

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -52,6 +53,28 @@ func (k kafka) isSentNothingThatOneBrokerCouldLose(t *testing.T) {
 	s.emit(t, ofType("lone", event("a/2"))...)
 	s.holdsBack(t, lone+" has one replica")
 	s.expectFinding(t, false, lone+" has one replica")
+}
+
+func (k kafka) hasACompactedTopicRefused(t *testing.T) {
+	s, sink := onShards(t), "kafka://"+k.Brokers[0].Open
+	topic, events := k.topic(t, "compacted", 1)
+	must(t, k.Configure(clustertest.Context(t), topic, "cleanup.policy", "compact,delete"))
+	request := &api.AddRelayRequest{Name: "r", Sink: sink, Topic: topic}
+	if err := s.Client.AddRelay(t.Context(), request); !strings.Contains(fmt.Sprint(err), "--topic "+topic+" --add-config cleanup.policy=delete") {
+		t.Fatalf("want the fix, got %v", err)
+	}
+	request.Force = true // as after an upgrade
+	must(t, s.Client.AddRelay(t.Context(), request))
+	s.emit(t, event("a/1"))
+	events.expect(t, "a/1")
+	s.expectFinding(t, false, topic+" has cleanup.policy=compact,delete")
+}
+
+func TestACompactedTopicIsRefusedOnOneBrokerToo(t *testing.T) {
+	clustertest.Parallel(t)
+	fake := startFakeKafka(t, kfake.NumBrokers(1))
+	must(t, fake.CreateTopic("outbox.event.order", 1, map[string]string{"cleanup.policy": "compact"}))
+	onShards(t).refuses(t, "kafka://"+fake.ListenAddrs()[0], "outbox.event.order has cleanup.policy=compact")
 }
 
 func startFakeKafka(t *testing.T, options ...kfake.Opt) *kfake.Cluster {
