@@ -10,7 +10,7 @@ import (
 // refusal has no comma, at which MySQL would cut it, and no semicolon.
 const refusal = "an outbox event that is deleted in the transaction that wrote it would never be delivered: leave the DELETE to the relay"
 
-// PostgresGuard is the name of the guard's trigger on PostgreSQL.
+// PostgresGuard is the name of the guard's trigger for deletes on PostgreSQL.
 const PostgresGuard = "decree_guard"
 
 // MySQLGuards are the names of the guard's triggers on MySQL, where a name is the whole database's.
@@ -37,6 +37,8 @@ func (t Table) Guard(id string) []string {
 //
 // A row that a transaction can see, and whose writer is still in progress, is its own or a savepoint's. The WHEN clause
 // spares a relay's deletes the call. A frozen row's xmin may seem to lie in the future, which pg_xact_status refuses.
+//
+// A second trigger refuses to truncate events. An account that may not add it to a guarded table can still run the block.
 func (t Table) GuardPostgres(relation string) string {
 	block := fmt.Sprintf(`DO $do$ BEGIN
   IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = '%s'::regclass AND tgname = '%s') THEN
@@ -51,7 +53,19 @@ func (t Table) GuardPostgres(relation string) string {
     END $guard$;
     CREATE TRIGGER %[2]s AFTER DELETE ON %[5]s FOR EACH ROW WHEN (age(OLD.xmin) <= 0) EXECUTE FUNCTION %[3]s();
   END IF;
-END $do$`, strings.ReplaceAll(relation, "'", "''"), PostgresGuard, t.Sibling(t.Name+"_keep"), refusal, relation)
+  IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = '%[1]s'::regclass AND tgname = '%[2]s_truncate') AND has_table_privilege('%[1]s', 'TRIGGER') THEN
+    CREATE OR REPLACE FUNCTION %[6]s() RETURNS trigger LANGUAGE plpgsql AS $guard$
+    DECLARE waiting boolean;
+    BEGIN
+      EXECUTE 'SELECT EXISTS (SELECT FROM ' || TG_RELID::regclass::text || ')' INTO waiting;
+      IF waiting THEN
+        RAISE EXCEPTION 'the outbox has events that were not delivered: let the relay drain it, or DELETE them';
+      END IF;
+      RETURN NULL;
+    END $guard$;
+    CREATE TRIGGER %[2]s_truncate BEFORE TRUNCATE ON %[5]s EXECUTE FUNCTION %[6]s();
+  END IF;
+END $do$`, strings.ReplaceAll(relation, "'", "''"), PostgresGuard, t.Sibling(t.Name+"_keep"), refusal, relation, t.Sibling(t.Name+"_hold"))
 	return strings.ReplaceAll(block, ";\n", "; \n") // for the tools that split a script where a line ends in a semicolon
 }
 
