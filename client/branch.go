@@ -81,7 +81,11 @@ func (b *Branch) ExpectRows(affected, want int64) error {
 	if affected == want {
 		return nil
 	}
-	err := &kindError{fmt.Sprintf("%s: the statement affected %d rows, not %d", b.id.Resource, affected, want), []error{ErrCheckFailed}}
+	why := fmt.Sprintf("%s: the statement affected %d rows, not %d", b.id.Resource, affected, want)
+	if affected == 0 && b.database == api.Database_mysql {
+		why += "; an UPDATE that changes nothing counts as 0, unless the connection has clientFoundRows=true"
+	}
+	err := &kindError{why, []error{ErrCheckFailed}}
 	b.unit.fail(newFailure(api.Cause_check_failed, err, err.Error()))
 	return err
 }
