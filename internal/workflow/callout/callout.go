@@ -33,8 +33,8 @@ type Caller struct {
 // New checks the settings. A private node is one that listens only on loopback.
 func New(config Config, private bool) (*Caller, error) {
 	policy, err := config.policy(private)
-	return &Caller{policy: policy, pool: pool{calls: config.Calls, tls: policy.tls, lines: map[origin]*line{}},
-		posts: pool{calls: postFactor * config.Calls, tls: policy.tls, lines: map[origin]*line{}}}, err
+	return &Caller{policy: policy, pool: pool{calls: config.Calls, tls: policy.TLS, lines: map[origin]*line{}},
+		posts: pool{calls: postFactor * config.Calls, tls: policy.TLS, lines: map[origin]*line{}}}, err
 }
 
 // Calls is how many calls one service gets at a time. More wait for a connection.

@@ -38,7 +38,7 @@ type conn struct {
 	idleSince time.Time
 }
 
-func dial(ctx context.Context, to origin, config *tls.Config) (*conn, error) {
+func dial(ctx context.Context, to origin, settings func() *tls.Config) (*conn, error) {
 	address, err := httpguts.PunycodeHostPort(to.String())
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func dial(ctx context.Context, to origin, config *tls.Config) (*conn, error) {
 	}
 	if to.secure {
 		name, _, _ := net.SplitHostPort(address) // it was dialled
-		config = config.Clone()
+		config := settings()
 		config.ServerName = name
 		secure := tls.Client(stream, config)
 		// Now, so that a failure is known to have sent nothing.

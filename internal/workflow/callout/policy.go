@@ -1,7 +1,9 @@
 package callout
 
 import (
+	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -44,8 +46,10 @@ type policy struct {
 	loopback bool
 	headers  []header
 	grants   []grant
-	tls      *tls.Config
-	key      *signingKey
+
+	authorities *reloadable[x509.CertPool]
+	certificate *reloadable[tls.Certificate]
+	key         *reloadable[[]byte]
 }
 
 func (c Config) policy(private bool) (p policy, err error) {
@@ -73,14 +77,13 @@ func (c Config) policy(private bool) (p policy, err error) {
 		}
 		p.headers = append(p.headers, header{to, name, value})
 	}
-	if p.tls, err = c.tlsConfig(); err != nil {
-		return p, err
-	}
 	if p.grants, err = parseGrants(c.Secrets); err != nil {
 		return p, err
 	}
-	p.key = &signingKey{path: c.KeyFile}
-	return p, p.key.load()
+	p.authorities = &reloadable[x509.CertPool]{read: c.readAuthorities}
+	p.certificate = &reloadable[tls.Certificate]{read: c.readCertificate}
+	p.key = &reloadable[[]byte]{read: c.readKey}
+	return p, cmp.Or(p.authorities.load(), p.certificate.load(), p.key.load())
 }
 
 // vouch adds the operator's headers to a request, and its signature.

@@ -28,7 +28,7 @@ type origin struct {
 //   - passes each call through two more goroutines (BenchmarkPool).
 type pool struct {
 	calls int // to one origin at a time
-	tls   *tls.Config
+	tls   func() *tls.Config
 
 	mu    sync.Mutex
 	lines map[origin]*line

@@ -6,46 +6,48 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 )
 
-func (c Config) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{}
-	if c.TLSCA != "" {
-		authorities, err := os.ReadFile(c.TLSCA)
-		if err == nil {
-			config.RootCAs, err = x509.SystemCertPool()
-		}
-		if err == nil && !config.RootCAs.AppendCertsFromPEM(authorities) {
-			err = errors.New("it has no certificate in PEM")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--service-tls-ca: %w", err)
-		}
+func (c Config) readAuthorities() (*x509.CertPool, error) {
+	if c.TLSCA == "" {
+		return nil, nil
 	}
+	var pool *x509.CertPool
+	authorities, err := os.ReadFile(c.TLSCA)
+	if err == nil {
+		pool, err = x509.SystemCertPool()
+	}
+	if err == nil && !pool.AppendCertsFromPEM(authorities) {
+		err = errors.New("it has no certificate in PEM")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--service-tls-ca: %w", err)
+	}
+	return pool, nil
+}
+
+func (c Config) readCertificate() (*tls.Certificate, error) {
 	if c.TLSCert == "" && c.TLSKey == "" {
-		return config, nil
+		return nil, nil
 	}
 	if c.TLSCert == "" || c.TLSKey == "" {
 		return nil, errors.New("--service-tls-cert and --service-tls-key go together")
 	}
-	var latest atomic.Pointer[tls.Certificate]
-	load := func() error {
-		certificate, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
-		if err == nil {
-			latest.Store(&certificate)
-		}
-		return err
-	}
-	if err := load(); err != nil {
+	certificate, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+	if err != nil {
 		return nil, fmt.Errorf("--service-tls-cert and --service-tls-key: %w", err)
 	}
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		_ = load() // while only one of the two files has been renewed, the last pair serves
-		return latest.Load(), nil
-	}
-	return config, nil
+	return &certificate, nil
 }
 
-// TLS returns the settings for a connection to a service or a broker.
-func (p policy) TLS() *tls.Config { return p.tls.Clone() }
+// TLS returns the settings for one connection to a service or a broker.
+func (p policy) TLS() *tls.Config {
+	config := &tls.Config{RootCAs: p.authorities.current.Load()}
+	if p.certificate.current.Load() != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			_ = p.certificate.load() // while only one of the two files has been renewed, the last pair serves
+			return p.certificate.current.Load(), nil
+		}
+	}
+	return config
+}

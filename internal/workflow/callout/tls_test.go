@@ -55,3 +55,39 @@ func TestANodePresentsItsCertificateAndTheRenewedOne(t *testing.T) {
 		}
 	}
 }
+
+func TestAReloadReadsTheAuthoritiesAgain(t *testing.T) {
+	must := clustertest.Must
+	issue := func() security.Config {
+		set := security.Set(t.TempDir())
+		must(t, set.Issue("service", []string{"127.0.0.1"}, time.Hour))
+		return set.Config("service")
+	}
+	own, file := issue(), issue().CA
+	certificate, err := tls.LoadX509KeyPair(own.Cert, own.Key)
+	must(t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") }))
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	server.StartTLS()
+	defer server.Close()
+	c, err := callout.New(callout.Config{TLSCA: file, Calls: 1}, true)
+	must(t, err)
+	expect := func(when string, trusted bool) {
+		t.Helper()
+		report, posted := c.Call(t.Context(), callout.Request{URL: server.URL}), c.Post(t.Context(), server.URL, http.Header{}, "")
+		if (report.GetOutcome() == wire.SagaReport_DONE) != trusted || (posted == nil) != trusted {
+			t.Errorf("%s: %v, %v", when, report, posted)
+		}
+	}
+
+	must(t, os.Rename(own.CA, file))
+	expect("before the reload", false)
+	must(t, c.Reload())
+	expect("after the reload", true)
+	must(t, os.Truncate(file, 0))
+	if c.Reload() == nil {
+		t.Error("an empty file loads")
+	}
+	expect("after a reload that failed", true)
+}
