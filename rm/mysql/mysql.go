@@ -70,26 +70,18 @@ func (d *Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared
 }
 
 func recoverIDs(ctx context.Context, conn *sql.Conn) ([]xa.ID, error) {
-	rows, err := conn.QueryContext(ctx, "XA RECOVER")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	var ids []xa.ID
-	for rows.Next() {
-		var format, gtridBytes, bqualBytes int
-		var joined string
-		if err := rows.Scan(&format, &gtridBytes, &bqualBytes, &joined); err != nil {
-			return nil, err
-		}
+	var format, gtridBytes, bqualBytes int
+	var joined string
+	err := database.EachRow(ctx, conn, "XA RECOVER", nil, []any{&format, &gtridBytes, &bqualBytes, &joined}, func() {
 		if format != 1 || gtridBytes+bqualBytes != len(joined) {
-			continue
+			return
 		}
 		if id, ok := xa.Parse(joined[:gtridBytes] + ":" + joined[gtridBytes:]); ok {
 			ids = append(ids, id)
 		}
-	}
-	return ids, rows.Err()
+	})
+	return ids, err
 }
 
 // Finish implements database.Dialect. A branch is finished only when it is no longer listed.

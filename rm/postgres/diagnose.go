@@ -76,7 +76,7 @@ const barredQuery = `SELECT rolname::text FROM pg_roles WHERE (rolcanlogin OR ro
 
 func checkIdentityQuery(ctx context.Context, conn *sql.Conn) *api.Finding {
 	const check = "identity query"
-	barred, err := column(ctx, conn, barredQuery)
+	barred, err := database.Texts(ctx, conn, barredQuery)
 	if err != nil {
 		return database.Finding(check, false, err.Error(), "")
 	}

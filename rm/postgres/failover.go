@@ -170,19 +170,9 @@ func readStatuses(ctx context.Context, conn *sql.Conn, audits []*wire.Audit) (ma
 			xids = append(xids, strconv.FormatUint(audit.GetXid(), 10))
 		}
 	}
-	rows, err := conn.QueryContext(ctx, statusQuery, "{"+strings.Join(xids, ",")+"}")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+	var xid uint64
+	var status string
 	statuses := map[uint64]string{}
-	for rows.Next() {
-		var xid uint64
-		var status string
-		if err := rows.Scan(&xid, &status); err != nil {
-			return nil, err
-		}
-		statuses[xid] = status
-	}
-	return statuses, rows.Err()
+	err := database.EachRow(ctx, conn, statusQuery, []any{"{" + strings.Join(xids, ",") + "}"}, []any{&xid, &status}, func() { statuses[xid] = status })
+	return statuses, err
 }

@@ -46,25 +46,17 @@ const listQuery = `SELECT gid, greatest(0, extract(epoch FROM clock_timestamp() 
 
 // List implements database.Dialect.
 func (Dialect) List(ctx context.Context, conn *sql.Conn) ([]database.Prepared, error) {
-	rows, err := conn.QueryContext(ctx, listQuery)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	var all []database.Prepared
-	for rows.Next() {
-		var gid, foreignRole string
-		var seconds float64
-		var low, recent int64
-		if err := rows.Scan(&gid, &seconds, &low, &recent, &foreignRole); err != nil {
-			return nil, err
-		}
+	var gid, foreignRole string
+	var seconds float64
+	var low, recent int64
+	err := database.EachRow(ctx, conn, listQuery, nil, []any{&gid, &seconds, &low, &recent, &foreignRole}, func() {
 		if id, ok := xa.Parse(gid); ok {
 			all = append(all, database.Prepared{ID: id, For: time.Duration(seconds * float64(time.Second)),
 				XID: uint64(recent + int64(int32(low-recent))), ForeignRole: foreignRole})
 		}
-	}
-	return all, rows.Err()
+	})
+	return all, err
 }
 
 // Finish implements database.Dialect.
@@ -104,21 +96,5 @@ const rolesQuery = `SELECT rolname::text FROM pg_roles WHERE NOT current_setting
 
 // Roles implements database.Dialect.
 func (Dialect) Roles(ctx context.Context, conn *sql.Conn) ([]string, error) {
-	return column(ctx, conn, rolesQuery)
-}
-
-func column(ctx context.Context, conn *sql.Conn, query string) (values []string, _ error) {
-	rows, err := conn.QueryContext(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var value string
-		if err := rows.Scan(&value); err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	return values, rows.Err()
+	return database.Texts(ctx, conn, rolesQuery)
 }

@@ -73,7 +73,7 @@ func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, 
 	early := len(l.faults) - len(slices.DeleteFunc(slices.Clone(l.faults), func(f fault) bool { return f.check == deletesCheck }))
 	faults = append(faults, l.faults[:early]...)
 	for _, o := range l.objections {
-		found, err := texts(ctx, conn, fmt.Sprintf("SELECT 'some' FROM (SELECT * FROM %s LIMIT %d) AS sample WHERE %s LIMIT 1", t.table.Quoted(), sampleRows, o.condition))
+		found, err := database.Texts(ctx, conn, fmt.Sprintf("SELECT 'some' FROM (SELECT * FROM %s LIMIT %d) AS sample WHERE %s LIMIT 1", t.table.Quoted(), sampleRows, o.condition))
 		if err != nil {
 			return nil, err
 		}

@@ -42,29 +42,6 @@ type dialect interface {
 	place() (query string, args []any)
 }
 
-// eachRow runs a query, scans each row into the targets, and then calls do.
-func eachRow(ctx context.Context, conn *sql.Conn, query string, args, targets []any, do func()) error {
-	rows, err := conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil {
-			return err
-		}
-		do()
-	}
-	return rows.Err()
-}
-
-// texts returns the one column of a query's rows.
-func texts(ctx context.Context, conn *sql.Conn, query string, args ...any) (all []string, _ error) {
-	var text string
-	err := eachRow(ctx, conn, query, args, []any{&text}, func() { all = append(all, text) })
-	return all, err
-}
-
 // execAll runs statements up to the first that fails.
 func execAll(ctx context.Context, conn *sql.Conn, statements ...string) error {
 	for _, statement := range statements {

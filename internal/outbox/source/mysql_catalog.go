@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/outbox/eventtable"
+	"github.com/decree/decree/rm/database"
 )
 
 const innoDB = "InnoDB"
@@ -43,7 +44,7 @@ func (mysql) describe(ctx context.Context, conn *sql.Conn, l *layout) error {
 	var c column
 	var base, charset, generated string
 	l.hiddenPeriod = ", row_start AS valid_from, row_end AS valid_to"
-	if err := eachRow(ctx, conn, `SELECT column_name, column_type, data_type, COALESCE(character_set_name, ''), is_nullable = 'YES',
+	if err := database.EachRow(ctx, conn, `SELECT column_name, column_type, data_type, COALESCE(character_set_name, ''), is_nullable = 'YES',
 		COALESCE(NULLIF(column_default, 'NULL'), ''), extra LIKE '%auto_increment%', COALESCE(generation_expression, '')
 		FROM information_schema.columns WHERE `+where+` ORDER BY ordinal_position`,
 		nil, []any{&c.name, &c.declared, &base, &charset, &c.nullable, &c.preset, &c.counter, &generated}, func() {
@@ -71,7 +72,7 @@ func (mysql) describe(ctx context.Context, conn *sql.Conn, l *layout) error {
 	}
 	var index, first string
 	var unique bool
-	return eachRow(ctx, conn, `SELECT index_name, COALESCE(MAX(IF(seq_in_index = 1, column_name, NULL)), ''), MAX(non_unique) = 0 AND COUNT(*) = 1 AS alone
+	return database.EachRow(ctx, conn, `SELECT index_name, COALESCE(MAX(IF(seq_in_index = 1, column_name, NULL)), ''), MAX(non_unique) = 0 AND COUNT(*) = 1 AS alone
 		FROM information_schema.statistics WHERE `+where+` GROUP BY index_name ORDER BY alone`, nil, []any{&index, &first, &unique}, func() {
 		if c := l.find(first); c != nil {
 			c.index, c.unique = index, unique
@@ -146,14 +147,14 @@ var viewSource = regexp.MustCompile("(?:from|join) \\(*`(\\w+)`\\.`(\\w+)`")
 // audit sees only the keys and triggers that the node's account may. The relay meets the others row by row.
 func (m mysql) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults []fault, _ error) {
 	if l.view {
-		definition, err := texts(ctx, conn, "SELECT view_definition FROM information_schema.views WHERE "+named(m.table, "table_schema", "table_name"))
+		definition, err := database.Texts(ctx, conn, "SELECT view_definition FROM information_schema.views WHERE "+named(m.table, "table_schema", "table_name"))
 		var beneath []string
 		for _, match := range viewSource.FindAllStringSubmatch(strings.Join(definition, ""), -1) {
 			beneath = append(beneath, match[1]+"."+match[2])
 		}
 		return []fault{viewFault(l, beneath)}, err
 	}
-	referring, err := texts(ctx, conn, fmt.Sprintf(`SELECT DISTINCT table_name FROM information_schema.key_column_usage
+	referring, err := database.Texts(ctx, conn, fmt.Sprintf(`SELECT DISTINCT table_name FROM information_schema.key_column_usage
 		WHERE table_schema = %s AND referenced_table_name = '%s' AND table_name <> '%[2]s'`, schemaOf(m.table), m.table.Name))
 	if err != nil {
 		return nil, err
@@ -165,7 +166,7 @@ func (m mysql) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults []f
 		}
 		faults = append(faults, some...)
 	}
-	triggers, err := texts(ctx, conn, `SELECT trigger_name FROM information_schema.triggers WHERE event_manipulation = 'DELETE'
+	triggers, err := database.Texts(ctx, conn, `SELECT trigger_name FROM information_schema.triggers WHERE event_manipulation = 'DELETE'
 		AND LOWER(action_statement) LIKE '%signal%' AND `+named(m.table, "event_object_schema", "event_object_table"))
 	for _, name := range triggers {
 		faults = append(faults, fault{deletesCheck, "the trigger " + name + " may keep delivered rows from being deleted", "DROP TRIGGER " + m.table.Sibling(name) + ";", false})
@@ -175,7 +176,7 @@ func (m mysql) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults []f
 
 func (m mysql) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *fault, install []string, _ error) {
 	onInsert, onDelete := m.table.MySQLGuards()
-	triggers, err := texts(ctx, conn, "SELECT trigger_name FROM information_schema.triggers WHERE "+named(m.table, "event_object_schema", "event_object_table"))
+	triggers, err := database.Texts(ctx, conn, "SELECT trigger_name FROM information_schema.triggers WHERE "+named(m.table, "event_object_schema", "event_object_table"))
 	if err != nil || slices.Contains(triggers, onInsert) && slices.Contains(triggers, onDelete) {
 		return nil, nil, err
 	}
@@ -197,6 +198,6 @@ func (m mysql) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *fault, 
 }
 
 func (m mysql) namesakes(ctx context.Context, conn *sql.Conn) ([]string, error) {
-	return texts(ctx, conn, fmt.Sprintf(`SELECT CONCAT(table_schema, '.', table_name) FROM information_schema.tables
+	return database.Texts(ctx, conn, fmt.Sprintf(`SELECT CONCAT(table_schema, '.', table_name) FROM information_schema.tables
 		WHERE table_schema = %s AND LOWER(table_name) = LOWER('%s') ORDER BY 1 LIMIT 3`, schemaOf(m.table), m.table.Name))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/decree/decree/internal/outbox/eventtable"
+	"github.com/decree/decree/rm/database"
 )
 
 // family is the table that $1 names, its partitions, and the tables that inherit from it.
@@ -22,7 +23,7 @@ func (postgres) describe(ctx context.Context, conn *sql.Conn, l *layout) error {
 	var c column
 	var base, category string
 	// A domain is read as the type beneath it. An ORM takes several numbers at a time from a sequence that steps by more than 1.
-	return eachRow(ctx, conn, `SELECT attname, format_type(atttypid, atttypmod), base.typname, base.typcategory::text, NOT attnotnull, coalesce(preset, ''),
+	return database.EachRow(ctx, conn, `SELECT attname, format_type(atttypid, atttypmod), base.typname, base.typcategory::text, NOT attnotnull, coalesce(preset, ''),
 			(attidentity <> '' OR coalesce(preset, '') LIKE 'nextval(%') AND coalesce(seqincrement, 1) = 1, coalesce(i.name, ''), coalesce(i.alone, false),
 			relkind NOT IN ('r', 'p'), relkind = 'p' OR relhassubclass, current_setting('server_encoding')
 		FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
@@ -51,13 +52,13 @@ func (p postgres) inspect(ctx context.Context, conn *sql.Conn, l *layout) error 
 	var name, table string
 	var key foreignKey
 	args := []any{l.table.Quoted()}
-	if err := eachRow(ctx, conn, `SELECT quote_ident(rulename) FROM pg_rewrite WHERE ev_class = $1::regclass AND ev_type = '4' AND is_instead AND ev_enabled IN ('O', 'A')`,
+	if err := database.EachRow(ctx, conn, `SELECT quote_ident(rulename) FROM pg_rewrite WHERE ev_class = $1::regclass AND ev_type = '4' AND is_instead AND ev_enabled IN ('O', 'A')`,
 		args, []any{&name}, func() {
 			l.faults = append(l.faults, fault{deletesCheck, "the rule " + name + " keeps delivered rows from being deleted", "DROP RULE " + name + " ON " + l.table.Quoted() + ";", !l.view})
 		}); err != nil {
 		return err
 	}
-	if err := eachRow(ctx, conn, `SELECT quote_ident(conname), conrelid::regclass::text, conrelid = $1::regclass, confrelid = $1::regclass, confdeltype = 'c', confdeltype IN ('a', 'r')
+	if err := database.EachRow(ctx, conn, `SELECT quote_ident(conname), conrelid::regclass::text, conrelid = $1::regclass, confrelid = $1::regclass, confdeltype = 'c', confdeltype IN ('a', 'r')
 		FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND $1::regclass IN (conrelid, confrelid)`,
 		args, []any{&key.name, &table, &key.from, &key.to, &key.cascades, &key.restricts}, func() {
 			key.drop = "ALTER TABLE " + table + " DROP CONSTRAINT " + key.name + ";"
@@ -100,7 +101,7 @@ func (p postgres) objectToLargeObjects(ctx context.Context, conn *sql.Conn, l *l
 func (p postgres) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults []fault, _ error) {
 	args := []any{l.table.Quoted()}
 	if l.view {
-		beneath, err := texts(ctx, conn, `SELECT DISTINCT nspname || '.' || relname FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+		beneath, err := database.Texts(ctx, conn, `SELECT DISTINCT nspname || '.' || relname FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
 			JOIN pg_class c ON c.oid = refobjid JOIN pg_namespace n ON n.oid = relnamespace WHERE ev_class = $1::regclass AND refobjid <> ev_class`, args...)
 		return []fault{viewFault(l, beneath)}, err
 	}
@@ -110,7 +111,7 @@ func (p postgres) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults 
 	}
 	var f fault
 	// What a trigger does shows only when it runs, and the relay checks that. This finds those that say so in their source.
-	if err := eachRow(ctx, conn, family+`
+	if err := database.EachRow(ctx, conn, family+`
 		SELECT 'table', format('%s is unlogged, so a crash or a fail-over loses its events', oid::regclass), format('ALTER TABLE %s SET LOGGED;', oid::regclass)
 			FROM pg_class JOIN family ON id = oid WHERE relpersistence = 'u' AND relkind = 'r'
 		UNION ALL SELECT '`+deletesCheck+`', format('the trigger %I may keep delivered rows from being deleted', tgname), format('DROP TRIGGER %I ON %s;', tgname, tgrelid::regclass)
@@ -126,7 +127,7 @@ func (p postgres) audit(ctx context.Context, conn *sql.Conn, l *layout) (faults 
 	}
 	// The table may have no row yet to try. Its writers are likely its owner, or the roles that may insert.
 	if at := slices.IndexFunc(l.fields[:], func(c *column) bool { return c != nil && c.class == largeObject }); at >= 0 {
-		others, err := texts(ctx, conn, `SELECT 'some' FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+		others, err := database.Texts(ctx, conn, `SELECT 'some' FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
 			WHERE oid = $1::regclass AND privilege_type = 'INSERT' AND NOT current_setting('lo_compat_privileges')::bool
 				AND NOT pg_has_role(CASE grantee WHEN 0 THEN relowner ELSE grantee END, 'USAGE')`, args...)
 		if err != nil || len(others) == 0 {
@@ -143,7 +144,7 @@ func (p postgres) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *faul
 	var relation string
 	var root, may, disabled bool
 	var fixes []string
-	err := eachRow(ctx, conn, family+`SELECT c.oid::regclass::text, c.oid = $1::regclass, has_table_privilege(c.oid, 'TRIGGER'), tgname IS NOT NULL
+	err := database.EachRow(ctx, conn, family+`SELECT c.oid::regclass::text, c.oid = $1::regclass, has_table_privilege(c.oid, 'TRIGGER'), tgname IS NOT NULL
 		FROM pg_class c JOIN family ON id = c.oid LEFT JOIN pg_trigger ON tgrelid = c.oid AND tgname = $2
 		WHERE relkind IN ('r', 'p') AND (tgenabled IN ('D', 'R') OR tgname IS NULL AND (c.oid = $1::regclass OR NOT relispartition))`,
 		[]any{l.table.Quoted(), eventtable.PostgresGuard}, []any{&relation, &root, &may, &disabled}, func() {
@@ -162,6 +163,6 @@ func (p postgres) guard(ctx context.Context, conn *sql.Conn, l *layout) (_ *faul
 }
 
 func (p postgres) namesakes(ctx context.Context, conn *sql.Conn) ([]string, error) {
-	return texts(ctx, conn, `SELECT nspname || '.' || relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+	return database.Texts(ctx, conn, `SELECT nspname || '.' || relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE lower(relname) = lower($1) AND relkind IN ('r', 'p') AND relpersistence <> 't' ORDER BY 1 LIMIT 3`, p.table.Name)
 }

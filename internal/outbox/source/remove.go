@@ -12,6 +12,7 @@ import (
 
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 const (
@@ -97,7 +98,7 @@ func (t *Table) removeAll(ctx context.Context, conn *sql.Conn, l *layout, events
 	if deleted, err := result.RowsAffected(); err != nil || deleted >= int64(len(events)) {
 		return err
 	}
-	present, err := texts(ctx, conn, "SELECT "+t.dialect.key(l)+" FROM "+t.table.Quoted()+" WHERE "+where, args...)
+	present, err := database.Texts(ctx, conn, "SELECT "+t.dialect.key(l)+" FROM "+t.table.Quoted()+" WHERE "+where, args...)
 	for _, pending := range events {
 		if slices.ContainsFunc(l.keysOf(pending), func(key []byte) bool { return slices.Contains(present, string(key)) }) {
 			left[pending] = errSwallowed
