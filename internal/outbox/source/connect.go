@@ -2,37 +2,14 @@ package source
 
 import (
 	"context"
-	"database/sql"
+	"time"
 
 	"github.com/decree/decree/rm/database"
 )
 
 // with lends a connection to the database that the log knows under the resource's name, on the server
 // that takes its writes. From any other, such as a copy, the relay would publish events that never happened here.
-func (t *Table) with(ctx context.Context, use func(*sql.Conn) error) error {
-	return t.lend(ctx, func(conn *database.Conn) error { return use(conn.Conn) })
-}
-
-// relaying is withFit, for Read and Remove. If a read has found something, it waits until no crash or
-// lossless fail-over can take it back: a row may show before it is on the disk, or on a standby.
-func (t *Table) relaying(ctx context.Context, use func(*sql.Conn, *layout) error, found func() bool) error {
-	return t.lend(ctx, func(conn *database.Conn) error {
-		err := t.ifFit(ctx, func(raw *sql.Conn, l *layout) error {
-			// A server that has lost rows gives their numbers out again, so an id that is one does not tell them from the newcomers.
-			before := t.server
-			if t.server = conn.Server(); before != "" && before != t.server && l.fields[fieldID].class == integer {
-				return ErrReplaced
-			}
-			return use(raw, l)
-		})(conn.Conn)
-		if err == nil && found() {
-			_, err = conn.Heartbeat(ctx)
-		}
-		return err
-	})
-}
-
-func (t *Table) lend(ctx context.Context, use func(*database.Conn) error) error {
+func (t *Table) with(ctx context.Context, use func(*database.Conn) error) error {
 	resource, bound := t.catalog.Known(t.resource)
 	if !bound {
 		var err error
@@ -49,4 +26,45 @@ func (t *Table) lend(ctx context.Context, use func(*database.Conn) error) error 
 		return err
 	}
 	return use(conn)
+}
+
+// withLayout lends a connection, with the table's layout. After any failure the table is inspected again.
+func (t *Table) withLayout(ctx context.Context, use func(*database.Conn, *layout) error) error {
+	return t.with(ctx, func(conn *database.Conn) (err error) {
+		l := t.layout.Load()
+		if l == nil || time.Since(l.at) > layoutLife {
+			if l, err = t.inspect(ctx, conn.Conn); err != nil {
+				return err
+			}
+			t.layout.Store(l)
+		}
+		if err = use(conn, l); err != nil {
+			t.layout.Store(nil)
+		}
+		return err
+	})
+}
+
+// withFit is withLayout, unless the table has a fault that stops a relay.
+func (t *Table) withFit(ctx context.Context, use func(*database.Conn, *layout) error) error {
+	return t.withLayout(ctx, func(conn *database.Conn, l *layout) error {
+		for _, f := range l.faults {
+			if f.stops {
+				return f
+			}
+		}
+		return use(conn, l)
+	})
+}
+
+// relaying is withFit, for Read and Remove.
+func (t *Table) relaying(ctx context.Context, use func(*database.Conn, *layout) error) error {
+	return t.withFit(ctx, func(conn *database.Conn, l *layout) error {
+		// A server that has lost rows gives their numbers out again, so an id that is one does not tell them from the newcomers.
+		before := t.server
+		if t.server = conn.Server(); before != "" && before != t.server && l.fields[fieldID].class == integer {
+			return ErrReplaced
+		}
+		return use(conn, l)
+	})
 }

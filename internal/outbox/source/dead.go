@@ -12,14 +12,15 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/outbox/eventtable"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 const deadCheck = "dead letters"
 
 // DeadLetter implements Source.
 func (t *Table) DeadLetter(ctx context.Context, pending *wire.Pending, why string) (string, error) {
-	return t.table.Dead().String(), t.withFit(ctx, func(conn *sql.Conn, l *layout) error {
-		dead, f := t.checkDead(ctx, conn, l)
+	return t.table.Dead().String(), t.withFit(ctx, func(conn *database.Conn, l *layout) error {
+		dead, f := t.checkDead(ctx, conn.Conn, l)
 		if f != nil {
 			return fmt.Errorf("%s; to fix that: %s", f.detail, f.fix)
 		}

@@ -22,10 +22,10 @@ const sampleRows = 100_000
 func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	var faults []fault
 	var index string
-	err := t.with(ctx, func(conn *sql.Conn) error {
-		l, err := t.inspect(ctx, conn)
+	err := t.with(ctx, func(conn *database.Conn) error {
+		l, err := t.inspect(ctx, conn.Conn)
 		if missing(err) || denied(err) {
-			faults = t.unreachable(ctx, conn, err)
+			faults = t.unreachable(ctx, conn.Conn, err)
 			return nil
 		}
 		if err != nil {
@@ -34,7 +34,7 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 		if l.seq != nil {
 			index = l.seq.index
 		}
-		faults, err = t.audit(ctx, conn, l)
+		faults, err = t.audit(ctx, conn.Conn, l)
 		return err
 	})
 	if f, ok := errors.AsType[fault](err); ok {

@@ -2,9 +2,10 @@ package source
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
+
+	"github.com/decree/decree/rm/database"
 )
 
 // GuardCheck names the finding about a table's guard: the triggers that fail a writer which deletes its own event.
@@ -22,15 +23,15 @@ func guardFault(l *layout, fix string) *fault {
 
 // Guard creates the table's guard unless it has one, if the node's account may.
 func (t *Table) Guard(ctx context.Context) error {
-	return t.withFit(ctx, func(conn *sql.Conn, l *layout) error {
-		f, install, err := t.dialect.guard(ctx, conn, l)
+	return t.withFit(ctx, func(conn *database.Conn, l *layout) error {
+		f, install, err := t.dialect.guard(ctx, conn.Conn, l)
 		if f == nil || err != nil {
 			return err
 		}
-		if err := t.dialect.alter(ctx, conn, install); err != nil {
+		if err := t.dialect.alter(ctx, conn.Conn, install); err != nil {
 			return fmt.Errorf("%w: %w", errUnguarded, err)
 		}
-		if f, _, err = t.dialect.guard(ctx, conn, l); f != nil {
+		if f, _, err = t.dialect.guard(ctx, conn.Conn, l); f != nil {
 			return errUnguarded
 		}
 		return err

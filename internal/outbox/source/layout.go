@@ -106,14 +106,6 @@ type objection struct {
 	condition string
 }
 
-// unfit returns the first fault that stops a relay.
-func (l *layout) unfit() error {
-	if at := slices.IndexFunc(l.faults, func(f fault) bool { return f.stops }); at >= 0 {
-		return l.faults[at]
-	}
-	return nil
-}
-
 func (l *layout) mysql() bool { return l.table.Database == api.Database_mysql }
 
 // plain makes one name of aggregate_id, aggregateId and AggregateID.
@@ -199,35 +191,4 @@ func (t *Table) inspect(ctx context.Context, conn *sql.Conn) (*layout, error) {
 	l.checkTypes()
 	l.checkColumns()
 	return l, nil
-}
-
-// laidOut gives the table's layout to the work on a connection. After any failure the table is inspected again.
-func (t *Table) laidOut(ctx context.Context, use func(*sql.Conn, *layout) error) func(*sql.Conn) error {
-	return func(conn *sql.Conn) (err error) {
-		l := t.layout.Load()
-		if l == nil || time.Since(l.at) > layoutLife {
-			if l, err = t.inspect(ctx, conn); err != nil {
-				return err
-			}
-			t.layout.Store(l)
-		}
-		if err = use(conn, l); err != nil {
-			t.layout.Store(nil)
-		}
-		return err
-	}
-}
-
-// ifFit is laidOut, unless the table has a fault that stops a relay.
-func (t *Table) ifFit(ctx context.Context, use func(*sql.Conn, *layout) error) func(*sql.Conn) error {
-	return t.laidOut(ctx, func(conn *sql.Conn, l *layout) error {
-		if err := l.unfit(); err != nil {
-			return err
-		}
-		return use(conn, l)
-	})
-}
-
-func (t *Table) withFit(ctx context.Context, use func(*sql.Conn, *layout) error) error {
-	return t.with(ctx, t.ifFit(ctx, use))
 }

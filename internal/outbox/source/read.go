@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 // headsScan bounds the rows among which a read looks for the first event of each aggregate.
@@ -21,18 +23,19 @@ var (
 
 // first reads the start of the table.
 func (t *Table) first(ctx context.Context, skip []string, heads bool) (batch Batch, _ error) {
-	err := t.relaying(ctx, func(conn *sql.Conn, l *layout) (err error) {
+	err := t.relaying(ctx, func(conn *database.Conn, l *layout) (err error) {
 		query, args := t.selection(l, skip, heads)
-		if batch, err = t.scan(ctx, conn, l, query, args); err != nil || len(batch.Events) == 0 {
+		if batch, err = t.scan(ctx, conn.Conn, l, query, args); err != nil || len(batch.Events) == 0 {
 			return err
 		}
 		// A column that has changed its type was read the wrong way.
-		signature, err := signatureOf(ctx, conn, t.table)
-		if err == nil && signature != l.signature {
-			return errAltered
+		if signature, err := signatureOf(ctx, conn.Conn, t.table); err != nil || signature != l.signature {
+			return cmp.Or(err, errAltered)
 		}
+		// A row may show before it is on the disk, or on a standby. This waits until no crash or lossless fail-over can take it back.
+		_, err = conn.Heartbeat(ctx)
 		return err
-	}, func() bool { return len(batch.Events) > 0 })
+	})
 	if errors.Is(err, errAltered) {
 		return Batch{More: true}, nil
 	}

@@ -55,7 +55,7 @@ func (t *Table) rowsOf(l *layout, events ...*wire.Pending) (where string, args [
 // SKIP LOCKED would be simpler, but on PostgreSQL it needs the UPDATE privilege, and it knows only of the rows' own locks.
 func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 	left := Undeleted{}
-	err := t.relaying(ctx, func(conn *sql.Conn, l *layout) error {
+	err := t.relaying(ctx, func(conn *database.Conn, l *layout) error {
 		var deadline time.Time
 		for lists := slices.Collect(slices.Chunk(events, listLength)); len(lists) > 0; {
 			some := lists[0]
@@ -65,7 +65,7 @@ func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 				}
 				break
 			}
-			err := t.removeAll(ctx, conn, l, some, left)
+			err := t.removeAll(ctx, conn.Conn, l, some, left)
 			why := refusalOfRow(err)
 			if deadline.IsZero() && (err != nil || len(left) > 0) {
 				deadline = time.Now().Add(searchTime)
@@ -81,7 +81,7 @@ func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 			}
 		}
 		return nil
-	}, func() bool { return false })
+	})
 	if err == nil && len(left) > 0 {
 		return left
 	}
@@ -91,11 +91,7 @@ func (t *Table) Remove(ctx context.Context, events []*wire.Pending) error {
 // removeAll runs one deletion, and notes the rows that it has passed over without an error.
 func (t *Table) removeAll(ctx context.Context, conn *sql.Conn, l *layout, events []*wire.Pending, left Undeleted) error {
 	where, args := t.rowsOf(l, events...)
-	result, err := t.dialect.remove(ctx, conn, l, where, args)
-	if err != nil {
-		return err
-	}
-	if deleted, err := result.RowsAffected(); err != nil || deleted >= int64(len(events)) {
+	if deleted, err := affected(t.dialect.remove(ctx, conn, l, where, args)); err != nil || deleted >= int64(len(events)) {
 		return err
 	}
 	present, err := database.Texts(ctx, conn, "SELECT "+t.dialect.key(l)+" FROM "+t.table.Quoted()+" WHERE "+where, args...)

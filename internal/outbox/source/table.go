@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -62,7 +61,7 @@ func (t *Table) Read(ctx context.Context, skip []string) (Batch, error) {
 
 // Place is the same text for every name and resource that leads to this table.
 func (t *Table) Place(ctx context.Context) (place string, _ error) {
-	err := t.with(ctx, func(conn *sql.Conn) error {
+	err := t.with(ctx, func(conn *database.Conn) error {
 		query, args := t.dialect.place()
 		return conn.QueryRowContext(ctx, query, args...).Scan(&place)
 	})
@@ -72,14 +71,14 @@ func (t *Table) Place(ctx context.Context) (place string, _ error) {
 // Count implements Source.
 func (t *Table) Count(ctx context.Context) (backlog Backlog, _ error) {
 	var seconds float64
-	err := t.with(ctx, t.laidOut(ctx, func(conn *sql.Conn, l *layout) error {
+	err := t.withLayout(ctx, func(conn *database.Conn, l *layout) error {
 		age := "0"
 		if l.seq != nil && l.created != nil && l.created.class == instant {
 			age = fmt.Sprintf("(SELECT %s FROM %s ORDER BY %s LIMIT 1)", t.dialect.age(l.created), t.table.Quoted(), l.seq.quoted)
 		}
 		query := fmt.Sprintf("SELECT count(*), coalesce(%s, 0) FROM %s", age, t.table.Quoted())
 		return conn.QueryRowContext(ctx, query).Scan(&backlog.Events, &seconds)
-	}))
+	})
 	backlog.Oldest = time.Duration(max(0, seconds) * float64(time.Second))
 	return backlog, err
 }
