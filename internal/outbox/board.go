@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/decree/decree/internal/outbox/source"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
 )
 
 const (
@@ -182,8 +184,8 @@ func (b *board) release(aggregate string) {
 	delete(b.sending, aggregate)
 }
 
-// fail holds an event's aggregate back for a while, and counts its tries.
-func (b *board) fail(pending *wire.Pending, why string, began, now time.Time) (tries int) {
+// fail holds an event's aggregate back for its back-off, or for its webhook's Retry-After if that is longer, and counts its tries.
+func (b *board) fail(pending *wire.Pending, why error, began, now time.Time) (tries int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.failed = true
@@ -197,7 +199,10 @@ func (b *board) fail(pending *wire.Pending, why string, began, now time.Time) (t
 		b.failing[event.GetAggregateid()] = f
 	}
 	f.Pending, f.slow = withoutPayload(pending), now.Sub(began) >= slowFailure
-	f.backOff(why, maxBackoff, now)
+	f.backOff(line(why.Error()), maxBackoff, now)
+	if reply, ok := errors.AsType[*callout.StatusError](why); ok && reply.RetryAfter > f.due.Sub(now) {
+		f.due, f.why = now.Add(reply.RetryAfter), fmt.Sprintf("%s (Retry-After: %v)", f.why, reply.RetryAfter.Round(time.Second))
+	}
 	return f.tries
 }
 

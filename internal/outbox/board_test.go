@@ -37,7 +37,7 @@ func TestAnAggregateIsNotReadAgainUntilItsDeliveriesAreRemoved(t *testing.T) {
 func TestTheBackOffIsCappedAndCanBeCutShort(t *testing.T) {
 	b, now, event := newBoard(1), time.Now(), pendingOf(1, "a")
 	for range 100 {
-		b.fail(event, "no", now, now)
+		b.fail(event, errors.New("no"), now, now)
 	}
 	if early, late := b.begin(now.Add(maxBackoff/2)), b.begin(now.Add(maxBackoff)); len(early.skip) != 1 || len(late.skip) != 0 {
 		t.Errorf("it skips %v at half of the cap, and %v at the cap", early.skip, late.skip)
@@ -57,7 +57,7 @@ func TestWhatABoardHoldsIsBounded(t *testing.T) {
 		t.Errorf("it took %d batches, or a release made no room", len(runs))
 	}
 	for i := range maxFailing + 10 {
-		b.fail(pendingOf(i, fmt.Sprint(i)), "no", now, now)
+		b.fail(pendingOf(i, fmt.Sprint(i)), errors.New("no"), now, now)
 	}
 	if s := b.standing(); len(s.failing) != maxFailing || !errors.Is(s.trouble, errOverrun) || !b.overrun() {
 		t.Errorf("it holds %d back, and says %v", len(s.failing), s.trouble)
@@ -79,9 +79,9 @@ func TestASenderThatHangsGivesItsRoomToOthers(t *testing.T) {
 func TestEventsThatTimeOutTakeTurns(t *testing.T) {
 	b, now := newBoard(1), time.Now()
 	first, second, refused := pendingOf(1, "first"), pendingOf(2, "second"), pendingOf(3, "refused")
-	b.fail(first, "no", now.Add(-slowFailure), now)
-	b.fail(second, "no", now, now.Add(slowFailure))
-	b.fail(refused, "no", now, now)
+	b.fail(first, errors.New("no"), now.Add(-slowFailure), now)
+	b.fail(second, errors.New("no"), now, now.Add(slowFailure))
+	b.fail(refused, errors.New("no"), now, now)
 	skipped := func(want ...string) {
 		t.Helper()
 		now = now.Add(maxBackoff)
@@ -94,7 +94,7 @@ func TestEventsThatTimeOutTakeTurns(t *testing.T) {
 	skipped("first", "refused", "second")
 	b.claim(source.Batch{More: true}, now)
 	skipped("first", "second")
-	b.fail(first, "no", now.Add(-slowFailure), now)
+	b.fail(first, errors.New("no"), now.Add(-slowFailure), now)
 	b.release("first")
 	skipped("first")
 }

@@ -180,10 +180,9 @@ func (p *pump) send(ctx context.Context, to sink.Sink, pending *wire.Pending, un
 			err = to.Send(ctx, event)
 		}
 		if err != nil {
-			if why := line(err.Error()); ctx.Err() == nil && p.board.fail(pending, why, began, time.Now()) == warnAfter {
-				p.logger.Warn("an event keeps failing; see decree outbox list", "event", line(event.GetId()), "error", why)
+			if ctx.Err() == nil && p.board.fail(pending, err, began, time.Now()) == warnAfter {
+				p.logger.Warn("an event keeps failing; see decree outbox list", "event", line(event.GetId()), "error", line(err.Error()))
 			}
-			p.board.postpone(pending, err, time.Now())
 			return
 		}
 	}
