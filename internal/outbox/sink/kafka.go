@@ -20,26 +20,21 @@ import (
 	"github.com/decree/decree/internal/workflow/callout"
 )
 
-// A mechanism asks for the password at each connection.
-var mechanisms = map[string]func(user string, password func() (string, error)) sasl.Mechanism{
-	"plain": func(user string, password func() (string, error)) sasl.Mechanism {
-		return plain.Plain(func(context.Context) (plain.Auth, error) {
-			pass, err := password()
-			return plain.Auth{User: user, Pass: pass}, err
-		})
-	},
-	"scram-sha-256": scramWith(scram.Sha256),
-	"scram-sha-512": scramWith(scram.Sha512),
-}
-
-func scramWith(hash func(func(context.Context) (scram.Auth, error)) sasl.Mechanism) func(string, func() (string, error)) sasl.Mechanism {
-	return func(user string, password func() (string, error)) sasl.Mechanism {
+// mechanism is the SASL of the sink's URL. It asks for the password at each connection.
+func (t *Target) mechanism(caller *callout.Caller) sasl.Mechanism {
+	if hash := scramHashes[t.sasl]; hash != nil {
 		return hash(func(context.Context) (scram.Auth, error) {
-			pass, err := password()
-			return scram.Auth{User: user, Pass: pass}, err
+			password, err := t.readSecret(caller)
+			return scram.Auth{User: t.user, Pass: password}, err
 		})
 	}
+	return plain.Plain(func(context.Context) (plain.Auth, error) {
+		password, err := t.readSecret(caller)
+		return plain.Auth{User: t.user, Pass: password}, err
+	})
 }
+
+var scramHashes = map[string]func(func(context.Context) (scram.Auth, error)) sasl.Mechanism{"scram-sha-256": scram.Sha256, "scram-sha-512": scram.Sha512}
 
 // kafka has the client's defaults: all in-sync replicas acknowledge, and a key's partition is the one that Java's client picks.
 //
@@ -68,7 +63,7 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 			return t.dial(ctx, caller, host)
 		})}
 	if t.secret.part != "" {
-		options = append(options, kgo.SASL(mechanisms[cmp.Or(t.sasl, "plain")](t.user, func() (string, error) { return t.readSecret(caller) })))
+		options = append(options, kgo.SASL(t.mechanism(caller)))
 	}
 	batched, err := kgo.NewClient(options...)
 	if err != nil {

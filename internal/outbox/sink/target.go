@@ -147,7 +147,7 @@ func (t *Target) parseBroker(scheme, rest string) error {
 	if err := t.parseLogin(user, values); err != nil {
 		return err
 	}
-	if t.sasl = strings.ToLower(values.Get("sasl")); t.sasl != "" && (mechanisms[t.sasl] == nil || t.secret.part == "") {
+	if t.sasl = strings.ToLower(values.Get("sasl")); t.sasl != "" && (t.sasl != "plain" && scramHashes[t.sasl] == nil || t.secret.part == "") {
 		return errors.New("the sink's sasl must be plain, scram-sha-256 or scram-sha-512, and needs USER@ and password_file or password_env")
 	}
 	return nil
