@@ -30,7 +30,7 @@ func TestCommandLine(t *testing.T) {
 			switch text {
 			case "-stdout":
 				text = ts.ReadFile("stdout")
-			case "-mend":
+			case "-fix":
 				_, text, _ = strings.Cut(ts.ReadFile("stderr"), "\nto fix that:\n")
 				text, _, _ = strings.Cut(text, "\n")
 			}
