@@ -22,10 +22,10 @@ const sampleRows = 100_000
 func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	var faults []fault
 	var index string
-	err := t.with(ctx, func(conn *sql.Conn) error {
-		l, err := t.inspect(ctx, conn)
+	err := t.with(ctx, func(conn *database.Conn) error {
+		l, err := t.inspect(ctx, conn.Conn)
 		if missing(err) || denied(err) {
-			faults = t.unreachable(ctx, conn, err)
+			faults = t.unreachable(ctx, conn.Conn, err)
 			return nil
 		}
 		if err != nil {
@@ -34,7 +34,7 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 		if l.seq != nil {
 			index = l.seq.index
 		}
-		faults, err = t.audit(ctx, conn, l)
+		faults, err = t.audit(ctx, conn.Conn, l)
 		return err
 	})
 	if f, ok := errors.AsType[fault](err); ok {
@@ -73,7 +73,7 @@ func (t *Table) audit(ctx context.Context, conn *sql.Conn, l *layout) ([]fault, 
 	early := len(l.faults) - len(slices.DeleteFunc(slices.Clone(l.faults), func(f fault) bool { return f.check == deletesCheck }))
 	faults = append(faults, l.faults[:early]...)
 	for _, o := range l.objections {
-		found, err := texts(ctx, conn, fmt.Sprintf("SELECT 'some' FROM (SELECT * FROM %s LIMIT %d) AS sample WHERE %s LIMIT 1", t.table.Quoted(), sampleRows, o.condition))
+		found, err := database.Texts(ctx, conn, fmt.Sprintf("SELECT 'some' FROM (SELECT * FROM %s LIMIT %d) AS sample WHERE %s LIMIT 1", t.table.Quoted(), sampleRows, o.condition))
 		if err != nil {
 			return nil, err
 		}
