@@ -48,7 +48,7 @@ type Runner struct {
 	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
 
-	started chan struct{} // closed once means is set
+	started chan struct{} // closed once the dependencies are set
 	with    Dependencies
 
 	adding sync.Mutex // so that each new relay is checked against the one before

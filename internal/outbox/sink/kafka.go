@@ -101,14 +101,14 @@ func (k *kafka) Send(ctx context.Context, event *api.Event) error {
 }
 
 func (k *kafka) send(ctx context.Context, topic string, event *api.Event) error {
-	if err := produce(ctx, k.batched, topic, event); !tooLarge(err) {
+	if err := k.produce(ctx, k.batched, topic, event); !tooLarge(err) {
 		return err
 	}
 	if err := k.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer k.turn.Release(1)
-	if err := produce(ctx, k.alone, topic, event); !tooLarge(err) {
+	if err := k.produce(ctx, k.alone, topic, event); !tooLarge(err) {
 		return err
 	}
 	return fmt.Errorf("its payload of %d bytes is too large for the topic; raise the limit with kafka-configs.sh --bootstrap-server BROKER --alter --topic %s --add-config max.message.bytes=%d",
@@ -117,7 +117,7 @@ func (k *kafka) send(ctx context.Context, topic string, event *api.Event) error 
 
 func tooLarge(err error) bool { return errors.Is(err, kerr.MessageTooLarge) }
 
-func produce(ctx context.Context, client *kgo.Client, topic string, event *api.Event) error {
+func (k *kafka) produce(ctx context.Context, client *kgo.Client, topic string, event *api.Event) error {
 	record := &kgo.Record{Topic: topic, Key: []byte(event.GetAggregateid()), Value: []byte(event.GetPayload())}
 	api.BrokerHeaders.Write(event, func(name, value string) {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value)})
@@ -128,6 +128,7 @@ func produce(ctx context.Context, client *kgo.Client, topic string, event *api.E
 			return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
 		}
 		if errors.Is(err, kerr.UnknownTopicID) { // it was made anew, and the client would keep its old id for ever
+			k.gate.forget(topic)
 			client.PurgeTopicsFromProducing(topic)
 		}
 		return err

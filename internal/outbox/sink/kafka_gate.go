@@ -49,6 +49,13 @@ func (g *gate) admit(ctx context.Context, topic string) error {
 	return err
 }
 
+// forget is for a topic that has been made anew, perhaps with other settings.
+func (g *gate) forget(topic string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.results, topic)
+}
+
 func (g *gate) remember(topic string, err error) {
 	if errors.Is(err, errTopicUnseen) { // the next send may create it
 		return

@@ -107,6 +107,16 @@ func TestATopicThatKafkaCreatesIsChecked(t *testing.T) {
 		s, sink := start(t, 3, "2")
 		delivers(t, s, sink)
 	})
+	t.Run("made anew with unsafe settings", func(t *testing.T) {
+		const topic = "outbox.event.order"
+		s, fake := onShards(t), startFakeKafka(t, kfake.NumBrokers(3))
+		must(t, fake.CreateTopic(topic, 1, map[string]string{"min.insync.replicas": "2"}))
+		delivers(t, s, "kafka://"+fake.ListenAddrs()[0])
+		must(t, fake.DeleteTopic(topic))
+		must(t, fake.CreateTopic(topic, 1, map[string]string{"min.insync.replicas": "1"}))
+		s.emit(t, event("a/2"))
+		s.holdsBack(t, topic+" has min.insync.replicas=1")
+	})
 	t.Run("unsafe defaults", func(t *testing.T) {
 		s, sink := start(t, 3, "1")
 		s.refuses(t, sink, "create a missing topic with", "--create --topic outbox.event.{aggregatetype}")
