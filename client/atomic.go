@@ -90,7 +90,7 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	// As optimistic, it is known by its fingerprint, and not by operations that fn may choose anew.
 	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes, RequestId: id,
 		AgeNs: int64(clock.now), Fingerprint: options.fingerprint(), Optimistic: true, OwnOperations: uint32(len(u.ops))}
-	answer, err := c.submit(ctx, request, true)
+	answer, err := send(ctx, c, true, api.DecreeClient.Execute, request, &request.TimeoutMs)
 	if u.distrust(answer.GetCause()); err == nil || errors.Is(err, errMaybeSent) {
 		u.end(answer.GetVerdict())
 	}

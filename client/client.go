@@ -157,17 +157,8 @@ func (c *Client) execute(ctx context.Context, request *api.ExecuteRequest) (Resu
 		}
 		request.AgeNs, request.RequestId = cmp.Or(request.GetAgeNs(), int64(clock.now)), newRequestID(ctx, clock.now)
 	}
-	answer, err := c.submit(ctx, request, changes)
+	answer, err := send(ctx, c, changes, api.DecreeClient.Execute, request, &request.TimeoutMs)
 	return conclude(answer, request.GetName(), err)
-}
-
-func (c *Client) submit(ctx context.Context, request *api.ExecuteRequest, changes bool) (answer *api.Answer, _ error) {
-	err := c.send(ctx, changes, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		request.TimeoutMs = nodeTimeoutMs(ctx)
-		answer, err = node.Execute(ctx, request, options...)
-		return err
-	})
-	return answer, err
 }
 
 // Get reads one key.

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"google.golang.org/grpc"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/pace"
 )
@@ -57,7 +55,7 @@ func (c *Client) patient(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeout(ctx, c.timeout)
 }
 
-func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefinition, wait bool) (saga *api.Saga, _ error) {
+func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefinition, wait bool) (*api.Saga, error) {
 	text, input, err := definition.source()
 	switch {
 	case err != nil:
@@ -82,11 +80,7 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 	}
 	// One expiry for all resends, so that none outlasts the saga and runs it again.
 	request := &api.StartSagaRequest{Name: name, Definition: text, Input: input, Wait: wait, ExpiresNs: expiry(ctx, clock.now)}
-	err = c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		request.TimeoutMs = nodeTimeoutMs(ctx)
-		saga, err = node.StartSaga(ctx, request, options...)
-		return err
-	})
+	saga, err := send(ctx, c, true, api.DecreeClient.StartSaga, request, &request.TimeoutMs)
 	if errors.Is(err, errMaybeSent) {
 		saga = &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}
 	} else if err != nil {
@@ -100,11 +94,8 @@ func (c *Client) startSaga(ctx context.Context, name string, definition SagaDefi
 
 func (c *Client) awaitSaga(ctx context.Context, saga *api.Saga) (*api.Saga, error) {
 	for !saga.Ended() && ctx.Err() == nil {
-		var later *api.Saga
-		err := c.send(ctx, false, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-			later, err = node.GetSaga(ctx, &api.GetSagaRequest{Name: saga.GetName(), Wait: true, TimeoutMs: nodeTimeoutMs(ctx)}, options...)
-			return err
-		})
+		request := &api.GetSagaRequest{Name: saga.GetName(), Wait: true}
+		later, err := send(ctx, c, false, api.DecreeClient.GetSaga, request, &request.TimeoutMs)
 		if err != nil || later.GetId() != saga.GetId() {
 			break
 		}

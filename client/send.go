@@ -27,8 +27,6 @@ const (
 	firstSeek, seekEvery = 64, 1024
 )
 
-type call func(context.Context, api.DecreeClient, ...grpc.CallOption) error
-
 // delivery is a call to any service.
 type delivery struct {
 	do func(context.Context, grpc.ClientConnInterface, ...grpc.CallOption) error
@@ -38,12 +36,6 @@ type delivery struct {
 
 // errMaybeSent marks a failure after which the request may yet take effect.
 var errMaybeSent = errors.New("no answer")
-
-func (c *Client) send(ctx context.Context, changes bool, do call) error {
-	return c.deliver(ctx, delivery{changes: changes, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) error {
-		return do(ctx, api.NewDecreeClient(conn), options...)
-	}})
-}
 
 // deliver makes a call at one endpoint after another until one answers it. If the
 // call changes anything and may have arrived, a failure wraps errMaybeSent.
@@ -156,25 +148,24 @@ func (c *Client) seekLeader() {
 	}
 }
 
-// finalError is a node's refusal that no other node would take back, or nil.
+// finalKinds are the refusals that no other node would take back.
+var finalKinds = map[codes.Code]error{
+	codes.InvalidArgument:    ErrInvalid,
+	codes.FailedPrecondition: ErrWrongState,
+	codes.Unauthenticated:    ErrDenied,
+	codes.PermissionDenied:   ErrDenied,
+	codes.NotFound:           ErrNotFound,
+	codes.AlreadyExists:      ErrNameReused,
+	// Other nodes would pass it to the same leaders, and trying on would only add to the load.
+	codes.ResourceExhausted: ErrUnavailable,
+}
+
+// finalError is such a refusal as an error, or nil.
 func finalError(failure *status.Status) error {
-	switch failure.Code() {
-	case codes.InvalidArgument:
-		return invalid(errors.New(failure.Message()))
-	case codes.FailedPrecondition:
-		return &kindError{failure.Message(), []error{ErrWrongState}}
-	case codes.Unauthenticated, codes.PermissionDenied:
-		return &kindError{failure.Message(), []error{ErrDenied}}
-	case codes.ResourceExhausted:
-		// Other nodes would pass it to the same leaders, and trying on would only add to the load.
-		return &kindError{failure.Message(), []error{ErrUnavailable}}
-	case codes.NotFound:
-		return &kindError{failure.Message(), []error{ErrNotFound}}
-	case codes.AlreadyExists:
-		return &kindError{failure.Message(), []error{ErrNameReused}}
-	default:
-		return nil
+	if kind, final := finalKinds[failure.Code()]; final {
+		return &kindError{failure.Message(), []error{kind}}
 	}
+	return nil
 }
 
 func explain(failure *status.Status, refused bool) string {
@@ -225,10 +216,18 @@ func orUnknown(err error) error {
 func invoke[Request, Response any](ctx context.Context, c *Client, changes bool, m method[Request, Response], request Request) (Response, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	var response Response
-	err := c.send(ctx, changes, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		response, err = m(node, ctx, request, options...)
+	return send(ctx, c, changes, m, request, nil)
+}
+
+// send makes a call within the context's deadline. If the request has a field for the node's
+// time-out, timeoutMs points to it, and each try sets it to the time that is left.
+func send[Request, Response any](ctx context.Context, c *Client, changes bool, m method[Request, Response], request Request, timeoutMs *uint32) (response Response, _ error) {
+	err := c.deliver(ctx, delivery{changes: changes, do: func(ctx context.Context, conn grpc.ClientConnInterface, options ...grpc.CallOption) (err error) {
+		if timeoutMs != nil {
+			*timeoutMs = nodeTimeoutMs(ctx)
+		}
+		response, err = m(api.NewDecreeClient(conn), ctx, request, options...)
 		return err
-	})
+	}})
 	return response, err
 }

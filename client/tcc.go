@@ -7,8 +7,6 @@ import (
 	"errors"
 	"unicode/utf8"
 
-	"google.golang.org/grpc"
-
 	"github.com/decree/decree/api"
 )
 
@@ -38,12 +36,7 @@ func (c *Client) Try(ctx context.Context, transaction string, r Reservation) (Re
 		Payload: string(r.Payload), Nonce: rand.Text()}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	var response *api.TryResponse
-	err := c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		request.TimeoutMs = nodeTimeoutMs(ctx)
-		response, err = node.Try(ctx, request, options...)
-		return err
-	})
+	response, err := send(ctx, c, true, api.DecreeClient.Try, request, &request.TimeoutMs)
 	if err != nil || response.GetEnded() != nil {
 		return Reserved{}, endedError(response.GetEnded(), err)
 	}

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/pace"
 )
@@ -70,11 +68,8 @@ func (c *Client) Begin(ctx context.Context, options BeginOptions) (*Transaction,
 		request.AgeNs = options.RetryOf.age
 	}
 	response, err := ask(ctx, c, api.DecreeClient.Begin, request)
-	if err != nil {
-		return nil, err
-	}
-	if response.GetEnded() != nil {
-		return nil, endedError(response.GetEnded(), nil)
+	if err != nil || response.GetEnded() != nil {
+		return nil, endedError(response.GetEnded(), err)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	t := &Transaction{client: c, id: response.GetTransaction(), name: options.Name, age: response.GetAgeNs(), stopLease: stop}
@@ -120,12 +115,7 @@ func (c *Client) prepare(ctx context.Context, request *api.PrepareRequest) (Prep
 	request.Nonce = rand.Text()
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	var response *api.PrepareResponse
-	err := c.send(ctx, true, func(ctx context.Context, node api.DecreeClient, options ...grpc.CallOption) (err error) {
-		request.TimeoutMs = nodeTimeoutMs(ctx)
-		response, err = node.Prepare(ctx, request, options...)
-		return err
-	})
+	response, err := send(ctx, c, true, api.DecreeClient.Prepare, request, &request.TimeoutMs)
 	if err != nil || response.GetEnded() != nil {
 		return Prepared{}, endedError(response.GetEnded(), err)
 	}
