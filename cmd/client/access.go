@@ -38,12 +38,8 @@ func (a *access) fill(config *client.Config) error {
 	}
 	token := os.Getenv("DECREE_TOKEN")
 	if a.tokenFile != "" {
-		file, err := os.Open(a.tokenFile)
-		if err == nil {
-			defer file.Close()
-			token, err = textfile.Read(file, 1)
-		}
-		if err != nil {
+		var err error
+		if token, err = textfile.ReadFile(a.tokenFile, 1); err != nil {
 			return fmt.Errorf("--token-file: %w", err)
 		}
 		if len(strings.Fields(token)) != 1 {

@@ -34,15 +34,12 @@ An earlier backup at FILE is replaced only by a whole one. See decree-node resto
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			done, err := a.saveBackup(ctx, c, args[0])
-			switch {
-			case err != nil:
-				return err
-			case a.json:
-				a.note(a.encoder().Encode(done))
-			default:
-				a.printf("%s: %s, checksum %s\n", done.File, humanize.IBytes(uint64(done.Bytes)), done.Checksum)
+			if err == nil {
+				a.object(done, func() {
+					a.printf("%s: %s, checksum %s\n", done.File, humanize.IBytes(uint64(done.Bytes)), done.Checksum)
+				})
 			}
-			return nil
+			return err
 		}),
 	}
 }

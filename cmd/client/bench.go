@@ -79,8 +79,8 @@ func (a *app) runBench(ctx context.Context, c *client.Client, flags benchFlags) 
 		return err
 	}
 	if a.json {
-		a.note(a.encoder().Encode(map[string]float64{"per_second": r.PerSecond(), "p50_ms": milliseconds(r.P50), "p99_ms": milliseconds(r.P99),
-			"committed": float64(r.Done), "failed": float64(r.Failed), "seconds": r.Elapsed.Seconds()}))
+		a.encode(map[string]float64{"per_second": r.PerSecond(), "p50_ms": milliseconds(r.P50), "p99_ms": milliseconds(r.P99),
+			"committed": float64(r.Done), "failed": float64(r.Failed), "seconds": r.Elapsed.Seconds()})
 	} else {
 		a.printf("%.0f transfers a second, p50 %.2f ms, p99 %.2f ms; %d committed, %d failed, and the money adds up\n",
 			r.PerSecond(), milliseconds(r.P50), milliseconds(r.P99), r.Done, r.Failed)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -23,13 +24,9 @@ func (a *app) locate() *cobra.Command {
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			location, err := c.Locate(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			a.message(location, func() {
+			return a.reply(location, err, func() {
 				a.printf("%s (slot %d, on %s)\n", location.GetShard(), location.GetSlot(), strings.Join(location.GetNodes(), ", "))
 			})
-			return nil
 		}),
 	}
 }
@@ -49,7 +46,7 @@ func (a *app) txns() *cobra.Command {
 				rows := [][]string{{"ID", "NAME", "STATE", "AGE", "IN DOUBT", "WAITS FOR"}}
 				for _, t := range list.GetTransactions() {
 					rows = append(rows, []string{t.GetId(), orDash(t.GetName()), t.GetState(),
-						age(t.GetAgeMs()), orDash(strings.Join(t.GetInDoubt(), ",")), strings.Join(t.GetWaitsFor(), ",")})
+						age(t.GetAgeMs()).String(), orDash(strings.Join(t.GetInDoubt(), ",")), strings.Join(t.GetWaitsFor(), ",")})
 				}
 				a.table(rows)
 				a.heuristics(list)
@@ -99,7 +96,7 @@ func (a *app) status() *cobra.Command {
 	}
 }
 
-func age(ms uint32) string { return (time.Duration(ms) * time.Millisecond).String() }
+func age[Ms uint32 | uint64](ms Ms) time.Duration { return time.Duration(ms) * time.Millisecond }
 
 func (p *printer) resources(resources []*api.ResourceStatus) {
 	for _, r := range resources {
@@ -142,9 +139,4 @@ func (p *printer) table(rows [][]string) {
 	p.printf("%s", text.String())
 }
 
-func orDash(text string) string {
-	if text == "" {
-		return "-"
-	}
-	return text
-}
+func orDash(text string) string { return cmp.Or(text, "-") }

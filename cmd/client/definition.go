@@ -3,10 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,7 +46,7 @@ func (a *app) sagaStart() *cobra.Command {
 		if wait {
 			start = c.RunSaga
 		}
-		saga, err := start(ctx, cmp.Or(string(name), "saga-"+strings.ToLower(rand.Text()[:20])), client.SagaText(text).WithInput([]byte(input)))
+		saga, err := start(ctx, cmp.Or(string(name), randomName("saga")), client.SagaText(text).WithInput([]byte(input)))
 		if errors.Is(err, client.ErrInvalid) {
 			return usageError{errors.New(strings.Replace(err.Error(), "the definition:", label+":", 1))}
 		}
@@ -58,14 +56,11 @@ func (a *app) sagaStart() *cobra.Command {
 }
 
 func readDefinition(file string) (text, label string, err error) {
-	source, label := os.Stdin, "standard input"
-	if file != "-" {
-		if source, err = os.Open(file); err != nil {
-			return "", "", err
-		}
-		defer source.Close()
-		label = file
+	source, label, err := openInput(file)
+	if err != nil {
+		return "", "", err
 	}
+	defer source.Close()
 	if text, err = textfile.Read(source, 1); err != nil {
 		err = usageError{fmt.Errorf("%s: %w; a definition has at most %d KiB", label, err, api.MaxDefinitionBytes>>10)}
 	}
@@ -98,14 +93,12 @@ func (a *app) sagaValidate() *cobra.Command {
 		if err != nil {
 			return usageError{fmt.Errorf("%s: %w", label, err)}
 		}
-		if a.json {
-			a.note(a.encoder().Encode(map[string]bool{"valid": true}))
-			return nil
-		}
-		a.printf("%s is valid\n", show(label))
-		if parsed.Unexpanded {
-			a.printf("It is no template, so each ${ in it is sent as it stands. For references, add template: true.\n")
-		}
+		a.object(map[string]bool{"valid": true}, func() {
+			a.printf("%s is valid\n", show(label))
+			if parsed.Unexpanded {
+				a.printf("It is no template, so each ${ in it is sent as it stands. For references, add template: true.\n")
+			}
+		})
 		return nil
 	}
 	return command

@@ -48,10 +48,7 @@ func (a *app) memberList() *cobra.Command {
 				}
 				return awaited
 			})
-			if err == nil {
-				a.message(list, func() { a.members(list) })
-			}
-			return err
+			return a.reply(list, err, func() { a.members(list) })
 		}),
 	}
 	command.Flags().BoolVar(&wait, "wait", false, "wait, with no limit unless --timeout is given, until every member is up, caught up and active and no group is moving")
@@ -127,10 +124,7 @@ func (a *app) memberAdd() *cobra.Command {
 				return usageError{errors.New("--duty is coordinator, shards or both")}
 			}
 			list, err := c.AddMember(ctx, name, address, api.AddMemberRequest_Duty(duty))
-			if err == nil {
-				a.invitation(list, name)
-			}
-			return err
+			return a.reply(list, err, func() { a.invitation(list, name) })
 		}),
 	}
 	command.Flags().StringVar(&kind, "duty", "both", "its `DUTY`, or what it holds replicas of: coordinator, shards or both")
@@ -146,28 +140,23 @@ func (a *app) memberReplace() *cobra.Command {
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			name, address, _ := strings.Cut(args[0], "=")
 			list, err := c.ReplaceMember(ctx, name, address)
-			if err == nil {
-				a.invitation(list, name)
-			}
-			return err
+			return a.reply(list, err, func() { a.invitation(list, name) })
 		}),
 	}
 }
 
 func (p *printer) invitation(list *api.Members, name string) {
-	p.message(list, func() {
-		var peers []string
-		for _, m := range list.GetMembers() {
-			if m.GetName() == name && m.GetState() != api.Member_invited {
-				p.printf("%s is a member already. If it has lost its data, run: decree member replace %[1]s\n", name)
-				return
-			}
-			if m.GetAddress() != "" {
-				peers = append(peers, m.GetName()+"="+m.GetAddress())
-			}
+	var peers []string
+	for _, m := range list.GetMembers() {
+		if m.GetName() == name && m.GetState() != api.Member_invited {
+			p.printf("%s is a member already. If it has lost its data, run: decree member replace %[1]s\n", name)
+			return
 		}
-		p.printf("%s is invited. Start it with an empty data directory and\n  --id %[1]s --peers %s\nGive the other nodes the same --peers for their next start. Then run: decree member list --wait\n", name, strings.Join(peers, ","))
-	})
+		if m.GetAddress() != "" {
+			peers = append(peers, m.GetName()+"="+m.GetAddress())
+		}
+	}
+	p.printf("%s is invited. Start it with an empty data directory and\n  --id %[1]s --peers %s\nGive the other nodes the same --peers for their next start. Then run: decree member list --wait\n", name, strings.Join(peers, ","))
 }
 
 func (a *app) memberRemove() *cobra.Command {

@@ -35,15 +35,10 @@ func (a *app) outboxDDL() *cobra.Command {
 			return fmt.Errorf("%.40q is neither postgres nor mysql", args[0])
 		}
 		named, err := kind.Named(*table)
-		switch {
-		case err != nil:
-			return err
-		case a.json:
-			a.note(a.encoder().Encode(map[string][]string{"statements": named.DDL()}))
-		default:
-			a.printf("%s;\n", strings.Join(named.DDL(), ";\n"))
+		if err == nil {
+			a.object(map[string][]string{"statements": named.DDL()}, func() { a.printf("%s;\n", strings.Join(named.DDL(), ";\n")) })
 		}
-		return nil
+		return err
 	}
 	return command
 }
@@ -86,29 +81,24 @@ func (a *app) outboxList() *cobra.Command {
 		Example: "  decree outbox list", Args: arguments(0, 0),
 		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
 			list, err := c.Relays(ctx)
-			if err == nil {
-				a.message(list, func() { a.relays(list) })
-			}
-			return err
+			return a.reply(list, err, func() { a.relays(list) })
 		})}
 }
 
 func (p *printer) relays(list *api.ListRelaysResponse) {
-	age := func(ms uint32) string {
-		return (time.Duration(ms) * time.Millisecond).Round(100 * time.Millisecond).String()
-	}
+	tenths := func(ms uint32) string { return age(ms).Round(100 * time.Millisecond).String() }
 	rows := [][]string{{"NAME", "OUTBOX", "SINK", "NODE", "BACKLOG", "OLDEST", "FAILING", "ERROR"}}
 	failing := [][]string{{"RELAY", "EVENT", "AGGREGATE", "TYPE", "TRIES", "FOR", "ERROR"}}
 	for _, relay := range list.GetRelays() {
 		rows = append(rows, []string{relay.GetName(), cmp.Or(strings.Trim(relay.GetResource()+":"+relay.GetTable(), ":"), "shards"), relay.GetSink(), relay.GetNode(),
-			fmt.Sprint(relay.GetBacklog()), age(relay.GetOldestMs()), fmt.Sprint(relay.GetFailingCount()), orDash(relay.GetError())})
+			fmt.Sprint(relay.GetBacklog()), tenths(relay.GetOldestMs()), fmt.Sprint(relay.GetFailingCount()), orDash(relay.GetError())})
 		for _, event := range relay.GetFailing() {
 			failing = append(failing, []string{relay.GetName(), orDash(event.GetId()), orDash(event.GetAggregateid()), orDash(event.GetType()),
-				fmt.Sprint(event.GetTries()), age(event.GetFailingMs()), event.GetError()})
+				fmt.Sprint(event.GetTries()), tenths(event.GetFailingMs()), event.GetError()})
 		}
 	}
 	if events := list.GetUnrelayed(); events != nil {
-		rows = append(rows, []string{api.NoRelay, "shards", "-", "-", fmt.Sprint(events.GetBacklog()), age(events.GetOldestMs()), "0",
+		rows = append(rows, []string{api.NoRelay, "shards", "-", "-", fmt.Sprint(events.GetBacklog()), tenths(events.GetOldestMs()), "0",
 			"no relay drains these events; see decree outbox add --shards"})
 	}
 	if p.table(rows); len(failing) > 1 {
@@ -122,10 +112,7 @@ func (a *app) outboxRetry() *cobra.Command {
 		Example: "  decree outbox retry orders", Args: arguments(1, 2),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			count, err := c.RetryEvents(ctx, args[0], append(args, "")[1])
-			if err == nil {
-				a.message(&api.RetryEventsResponse{Retried: uint32(count)}, func() { a.printf("retrying %d\n", count) })
-			}
-			return err
+			return a.reply(&api.RetryEventsResponse{Retried: uint32(count)}, err, func() { a.printf("retrying %d\n", count) })
 		})}
 }
 
@@ -134,9 +121,6 @@ func (a *app) outboxDeadLetter() *cobra.Command {
 		Example: "  decree outbox dead-letter orders 5c1e0b7a-93d2-4f68-a1b0-7c3e2540be40", Args: arguments(2, 2),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			place, err := c.DeadLetterEvent(ctx, args[0], args[1])
-			if err == nil {
-				a.message(&api.DeadLetterEventResponse{Place: place}, func() { a.printf("moved %s to %s\n", show(args[1]), place) })
-			}
-			return err
+			return a.reply(&api.DeadLetterEventResponse{Place: place}, err, func() { a.printf("moved %s to %s\n", show(args[1]), place) })
 		})}
 }

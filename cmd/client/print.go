@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,11 +26,7 @@ type printer struct {
 	writeErr  error // the first
 }
 
-func (p *printer) note(err error) {
-	if p.writeErr == nil {
-		p.writeErr = err
-	}
-}
+func (p *printer) note(err error) { p.writeErr = cmp.Or(p.writeErr, err) }
 
 func (p *printer) printf(format string, args ...any) {
 	p.printed = true
@@ -37,11 +34,20 @@ func (p *printer) printf(format string, args ...any) {
 	p.note(err)
 }
 
-func (p *printer) encoder() *json.Encoder {
+func (p *printer) encode(value any) {
 	p.printed = true
 	encoder := json.NewEncoder(p.out)
 	encoder.SetEscapeHTML(false)
-	return encoder
+	p.note(encoder.Encode(value))
+}
+
+// object prints a value as JSON, or else calls text.
+func (p *printer) object(value any, text func()) {
+	if p.json {
+		p.encode(value)
+	} else {
+		text()
+	}
 }
 
 // adviceError has statements to run, so it keeps its lines.
@@ -54,11 +60,11 @@ func (p *printer) failure(err error) {
 	}
 	fmt.Fprintln(p.errs, "decree:", line)
 	if p.json && !p.printed {
-		p.note(p.encoder().Encode(map[string]string{"error": line}))
+		p.encode(map[string]string{"error": line})
 	}
 }
 
-// message prints one of the API's messages as JSON, or else calls text.
+// message is object for one of the API's messages.
 func (p *printer) message(message proto.Message, text func()) {
 	if !p.json {
 		text()
@@ -66,7 +72,15 @@ func (p *printer) message(message proto.Message, text func()) {
 	}
 	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(message)
 	p.note(err)
-	p.note(p.encoder().Encode(json.RawMessage(data)))
+	p.encode(json.RawMessage(data))
+}
+
+// reply prints a call's message unless the call has failed, and returns the error.
+func (p *printer) reply(message proto.Message, err error, text func()) error {
+	if err == nil {
+		p.message(message, text)
+	}
+	return err
 }
 
 type resultJSON struct {
@@ -110,7 +124,7 @@ func (p *printer) result(result client.Result, err error, committed func(client.
 	switch _, isOutcome := errors.AsType[*client.OutcomeError](err); {
 	case err != nil && !isOutcome:
 	case p.json:
-		p.note(p.encoder().Encode(jsonOf(result)))
+		p.encode(jsonOf(result))
 	case err == nil:
 		committed(result)
 	default:

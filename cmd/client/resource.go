@@ -99,11 +99,8 @@ A node that has the name in --resource binds it again, to wherever its URL leads
 func (a *app) chore(command *cobra.Command, do action, done string) *cobra.Command {
 	command.Args = arguments(1, 1)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		if err := do(ctx, c, args); err != nil {
-			return err
-		}
-		a.message(&emptypb.Empty{}, func() { a.printf("%s %s\n", done, args[0]) })
-		return nil
+		err := do(ctx, c, args)
+		return a.reply(&emptypb.Empty{}, err, func() { a.printf("%s %s\n", done, args[0]) })
 	})
 	return command
 }

@@ -84,13 +84,9 @@ func (a *app) sagaList() *cobra.Command {
 			}
 			all.Sagas = append(all.Sagas, saga)
 			rows = append(rows, []string{saga.GetName(), saga.GetState(), orDash(cmp.Or(saga.GetStep(), saga.GetFailedStep())),
-				(time.Duration(saga.GetAgeMs()) * time.Millisecond).Round(time.Second).String(), orDash(cmp.Or(saga.GetError(), saga.GetReason()))})
+				age(saga.GetAgeMs()).Round(time.Second).String(), orDash(cmp.Or(saga.GetError(), saga.GetReason()))})
 		}
-		if a.json {
-			a.note(a.encoder().Encode(&all))
-		} else {
-			a.table(rows)
-		}
+		a.object(&all, func() { a.table(rows) })
 		return nil
 	})
 	return command
@@ -107,12 +103,8 @@ func (a *app) sagaSteer(use, short, example string, least, most int, do func(con
 
 // sagaResult prints the saga if there is one, and returns the error.
 func (p *printer) sagaResult(saga *api.Saga, err error, text func(*api.Saga)) error {
-	switch {
-	case saga == nil:
-	case p.json:
-		p.note(p.encoder().Encode(saga))
-	default:
-		text(saga)
+	if saga != nil {
+		p.object(saga, func() { text(saga) })
 	}
 	return err
 }

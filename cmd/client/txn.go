@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"slices"
@@ -61,21 +62,28 @@ func readScript(file string, args []string) (script.Script, error) {
 		}
 		return s, nil
 	}
-	source, label := os.Stdin, "standard input"
-	if file != "-" {
-		var err error
-		if source, err = os.Open(file); err != nil {
-			return script.Script{}, err
-		}
-		defer source.Close()
-		label = file
+	source, label, err := openInput(file)
+	if err != nil {
+		return script.Script{}, err
 	}
+	defer source.Close()
 	s, err := script.ParseFile(source)
 	if err != nil {
 		return s, usageError{fmt.Errorf("%s: %w", label, err)}
 	}
 	return s, nil
 }
+
+// openInput opens a file, or standard input for "-". The label is what messages call it.
+func openInput(file string) (_ io.ReadCloser, label string, _ error) {
+	if file == "-" {
+		return io.NopCloser(os.Stdin), "standard input", nil
+	}
+	source, err := os.Open(file)
+	return source, file, err
+}
+
+func randomName(kind string) string { return kind + "-" + strings.ToLower(rand.Text()[:20]) }
 
 // nameValue refuses an empty name: it is most likely an unset shell variable,
 // and would silently take the protection away.
@@ -102,7 +110,7 @@ func nameFlag(command *cobra.Command) *nameValue {
 func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s script.Script, databases ...string) error {
 	ownName := name == "" && (len(s.Statements) > 0 || slices.ContainsFunc(s.Ops, client.Op.Writes))
 	if ownName {
-		name = nameValue("txn-" + strings.ToLower(rand.Text()[:20]))
+		name = nameValue(randomName("txn"))
 	}
 	var result client.Result
 	var err error
@@ -127,20 +135,20 @@ func (a *app) commit(ctx context.Context, c *client.Client, name nameValue, s sc
 }
 
 func (a *app) put() *cobra.Command {
-	command := &cobra.Command{Use: "put KEY VALUE", Short: "Set a key", Args: arguments(2, 2),
-		Example: `  decree put order/17 "two books"`}
-	name := nameFlag(command)
-	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		return a.commit(ctx, c, *name, script.Of(client.Put(args[0], args[1])))
-	})
-	return command
+	return a.write(&cobra.Command{Use: "put KEY VALUE", Short: "Set a key", Args: arguments(2, 2), Example: `  decree put order/17 "two books"`},
+		func(args []string) client.Op { return client.Put(args[0], args[1]) })
 }
 
 func (a *app) delete() *cobra.Command {
-	command := &cobra.Command{Use: "delete KEY", Short: "Remove a key", Args: arguments(1, 1), Example: "  decree delete cart/9"}
+	return a.write(&cobra.Command{Use: "delete KEY", Short: "Remove a key", Args: arguments(1, 1), Example: "  decree delete cart/9"},
+		func(args []string) client.Op { return client.Delete(args[0]) })
+}
+
+// write makes a command commit the one operation that its arguments stand for.
+func (a *app) write(command *cobra.Command, op func(args []string) client.Op) *cobra.Command {
 	name := nameFlag(command)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		return a.commit(ctx, c, *name, script.Of(client.Delete(args[0])))
+		return a.commit(ctx, c, *name, script.Of(op(args)))
 	})
 	return command
 }

@@ -4,6 +4,7 @@ package textfile
 import (
 	"fmt"
 	"io"
+	"os"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -18,4 +19,14 @@ func Read(r io.Reader, limitMiB int) (string, error) {
 		return "", fmt.Errorf("it is larger than the limit of %d MiB", limitMiB)
 	}
 	return string(text), err
+}
+
+// ReadFile is Read for the file at a path.
+func ReadFile(path string, limitMiB int) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return Read(file, limitMiB)
 }

@@ -71,12 +71,7 @@ func (f *passwordFile) current() (string, error) {
 }
 
 func readPassword(path string) (string, error) {
-	source, err := os.Open(path)
-	if err != nil {
-		return "", fmt.Errorf("password_file: %w", err)
-	}
-	defer source.Close()
-	text, err := textfile.Read(source, 1)
+	text, err := textfile.ReadFile(path, 1)
 	if err != nil {
 		return "", fmt.Errorf("password_file: %w", err)
 	}

@@ -75,11 +75,6 @@ func (r SecretRef) read() (string, error) {
 	if !isFile {
 		return os.Getenv(strings.TrimPrefix(string(r), "env:")), nil
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := textfile.Read(file, 1)
+	text, err := textfile.ReadFile(path, 1)
 	return strings.TrimRight(text, "\r\n"), err
 }
