@@ -3,6 +3,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
@@ -18,14 +19,12 @@ type Step func(context.Context, *rand.Rand) error
 
 // Meter counts requests as they end. It is safe for concurrent use.
 type Meter struct {
-	start   time.Time
-	buckets [bucketCount]atomic.Int64
-	done    atomic.Int64
-	failed  atomic.Int64
-	failure atomic.Pointer[error] // the first
+	start time.Time
 
-	mu          sync.Mutex
-	last, pause time.Duration
+	mu      sync.Mutex
+	seen    Reading // less what Read works out
+	buckets [bucketCount]int64
+	last    time.Duration // when the latest request succeeded
 }
 
 // Latencies fall into buckets that are 1% wide, from a microsecond to several minutes.
@@ -38,7 +37,7 @@ const (
 type Reading struct {
 	Elapsed      time.Duration
 	Done, Failed int64
-	Failure      error
+	Failure      error // the first
 	P50, P99     time.Duration
 	// Pause is the longest time in which no request succeeded.
 	Pause time.Duration
@@ -49,37 +48,35 @@ func (r Reading) PerSecond() float64 { return float64(r.Done) / r.Elapsed.Second
 
 // Note counts a request that has just ended.
 func (m *Meter) Note(began time.Time, err error) {
-	if err != nil {
-		m.failed.Add(1)
-		m.failure.CompareAndSwap(nil, &err)
-		return
-	}
 	now := time.Now()
 	bucket := int(math.Log(max(1, float64(now.Sub(began))/float64(time.Microsecond))) / math.Log(bucketWidth))
-	m.buckets[min(bucket, bucketCount-1)].Add(1)
-	m.done.Add(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if err != nil {
+		m.seen.Failed++
+		m.seen.Failure = cmp.Or(m.seen.Failure, err)
+		return
+	}
+	m.buckets[min(bucket, bucketCount-1)]++
+	m.seen.Done++
 	at := max(m.last, now.Sub(m.start))
-	m.last, m.pause = at, max(m.pause, at-m.last)
+	m.last, m.seen.Pause = at, max(m.seen.Pause, at-m.last)
 }
 
 // Read sums up.
 func (m *Meter) Read() Reading {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := Reading{Elapsed: time.Since(m.start), Done: m.done.Load(), Failed: m.failed.Load()}
-	r.Pause, r.P50, r.P99 = max(m.pause, r.Elapsed-m.last), m.quantile(r.Done, 0.5), m.quantile(r.Done, 0.99)
-	if failure := m.failure.Load(); failure != nil {
-		r.Failure = *failure
-	}
+	r := m.seen
+	r.Elapsed = time.Since(m.start)
+	r.Pause, r.P50, r.P99 = max(r.Pause, r.Elapsed-m.last), m.quantile(r.Done, 0.5), m.quantile(r.Done, 0.99)
 	return r
 }
 
 func (m *Meter) quantile(count int64, q float64) time.Duration {
 	left := int64(math.Ceil(q * float64(count)))
 	for i := 0; i < bucketCount && count > 0; i++ {
-		if left -= m.buckets[i].Load(); left <= 0 {
+		if left -= m.buckets[i]; left <= 0 {
 			return time.Duration(math.Pow(bucketWidth, float64(i)+0.5) * float64(time.Microsecond))
 		}
 	}

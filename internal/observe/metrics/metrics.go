@@ -5,6 +5,7 @@
 package metrics
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -102,9 +103,15 @@ var (
 	unknown   = byCause(api.Outcome_unknown)
 )
 
+// causeSeries counts one outcome by its cause.
+type causeSeries map[api.Cause]prometheus.Counter
+
+// count takes a cause that only a newer node knows for none.
+func (s causeSeries) count(cause api.Cause) { cmp.Or(s[cause], s[api.Cause_none]).Inc() }
+
 // byCause starts each series at 0, without which a rate would miss its first event.
-func byCause(outcome api.Outcome) map[api.Cause]prometheus.Counter {
-	series := map[api.Cause]prometheus.Counter{}
+func byCause(outcome api.Outcome) causeSeries {
+	series := causeSeries{}
 	for cause, name := range api.Cause_name {
 		series[api.Cause(cause)] = outcomes.WithLabelValues(outcome.String(), name)
 	}
@@ -113,22 +120,16 @@ func byCause(outcome api.Outcome) map[api.Cause]prometheus.Counter {
 
 // Told counts an answer.
 func Told(answer *api.Answer) {
-	series := unknown
 	switch {
 	case answer.GetReplayed():
 		Replays.Inc()
-		return
 	case answer.GetOutcome() == api.Outcome_committed:
 		committed.Inc()
-		return
 	case answer.GetOutcome() == api.Outcome_aborted:
-		series = aborted
+		aborted.count(answer.GetCause())
+	default:
+		unknown.count(answer.GetCause())
 	}
-	counter, known := series[answer.GetCause()]
-	if !known {
-		counter = series[api.Cause_none] // a newer node named it
-	}
-	counter.Inc()
 }
 
 // Recovered counts the branches that one sweep has finished.

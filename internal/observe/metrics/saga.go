@@ -12,7 +12,6 @@ import (
 
 // opSeries is for the tries of one api.CallOp.
 type opSeries struct {
-	op      api.CallOp
 	time    Timer
 	results [wire.SagaReport_WORKING + 1]prometheus.Counter
 }
@@ -24,25 +23,23 @@ var (
 	compensated = sagasEnded.WithLabelValues(api.SagaCompensated)
 )
 
-func seriesOf(ops ...api.CallOp) (all []*opSeries) {
+func seriesOf(ops ...api.CallOp) map[api.CallOp]*opSeries {
+	all := map[api.CallOp]*opSeries{}
 	for _, op := range ops {
-		series := &opSeries{op: op, time: timer(tryTimes, string(op))}
+		series := &opSeries{time: timer(tryTimes, string(op))}
 		for result := range series.results {
 			series.results[result] = tries.WithLabelValues(string(op), strings.ToLower(wire.SagaReport_Outcome(result).String()))
 		}
-		all = append(all, series)
+		all[op] = series
 	}
 	return all
 }
 
 // Tried records one try.
 func Tried(op api.CallOp, start time.Time, result wire.SagaReport_Outcome) {
-	for _, series := range ops {
-		if series.op == op {
-			series.time.Since(start)
-			series.results[result].Inc()
-			return
-		}
+	if series := ops[op]; series != nil {
+		series.time.Since(start)
+		series.results[result].Inc()
 	}
 }
 
