@@ -78,7 +78,7 @@ func (c *Cluster) Grow(count int) (added []*Node, err error) {
 		c.Nodes, added = append(c.Nodes, node), append(added, node)
 	}
 	for _, node := range added {
-		peers, err := c.peersOf(node, c.options.Via)
+		peers, err := c.peersOf(node)
 		if err != nil {
 			return nil, err
 		}
@@ -109,13 +109,13 @@ func (c *Cluster) place(number int) (_ *Node, err error) {
 	return node, err
 }
 
-func (c *Cluster) peersOf(node *Node, via func(from, to *Node) (string, error)) (string, error) {
+func (c *Cluster) peersOf(node *Node) (string, error) {
 	var peers []string
 	for _, peer := range c.Nodes {
 		address := peer.Peer
-		if via != nil && peer != node {
+		if c.options.Via != nil && peer != node {
 			var err error
-			if address, err = via(node, peer); err != nil {
+			if address, err = c.options.Via(node, peer); err != nil {
 				return "", err
 			}
 		}
@@ -128,10 +128,8 @@ func (c *Cluster) peersOf(node *Node, via func(from, to *Node) (string, error)) 
 // every group has a leader.
 func (c *Cluster) Start(ctx context.Context) error {
 	for _, node := range c.Nodes {
-		if !node.Running() {
-			if err := node.Start(); err != nil {
-				return err
-			}
+		if err := node.Revive(); err != nil {
+			return err
 		}
 	}
 	for _, node := range c.Nodes {
@@ -148,11 +146,9 @@ func (c *Cluster) awaitReady(ctx context.Context, node *Node) error {
 		return err
 	}
 	defer own.Close()
-	var died error
-	err = Until(ctx, func() error {
+	return Until(ctx, func() error {
 		if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return !n.Running() }); i >= 0 {
-			died = fmt.Errorf("%s has exited: %s", c.Nodes[i].Name, c.Nodes[i].LastWords())
-			return nil
+			return Permanent{Err: fmt.Errorf("%s has exited: %s", c.Nodes[i].Name, c.Nodes[i].LastWords())}
 		}
 		status, err := own.Status(ctx)
 		if err == nil && !node.identityHas(status.GetCluster()) {
@@ -160,7 +156,6 @@ func (c *Cluster) awaitReady(ctx context.Context, node *Node) error {
 		}
 		return errors.Join(err, Whole(status))
 	})
-	return errors.Join(died, err)
 }
 
 // Whole returns nil if every group has a leader and all of its replicas are up.
@@ -204,14 +199,19 @@ func Steady(members *api.Members) error {
 	return nil
 }
 
-// Until calls check until it returns nil, or returns its last error when the context ends.
+// Permanent is an error that no waiting will end.
+type Permanent struct{ Err error }
+
+func (p Permanent) Error() string { return p.Err.Error() }
+
+// Until calls check until it returns nil or a Permanent error, or returns its last error when the context ends.
 func Until(ctx context.Context, check func() error) error {
 	const poll = 20 * time.Millisecond
 	var last error
 	for {
 		err := check()
-		if err == nil {
-			return nil
+		if permanent, ok := errors.AsType[Permanent](err); ok || err == nil {
+			return permanent.Err
 		}
 		if last == nil || ctx.Err() == nil {
 			last = err

@@ -59,6 +59,20 @@ func (p *Process) Start() error {
 	return nil
 }
 
+// Revive starts the program unless it is running.
+func (p *Process) Revive() error {
+	if p.Running() {
+		return nil
+	}
+	return p.Start()
+}
+
+// Kill ends the program as a crash would, and waits until it is gone.
+func (p *Process) Kill() {
+	p.Signal(syscall.SIGKILL)
+	<-p.Exited()
+}
+
 // Failure is nil if the program's latest run ended with the exit status 0.
 func (p *Process) Failure() error {
 	p.mu.Lock()

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -78,7 +77,6 @@ func (b *PgBouncer) Command(ctx context.Context, command string) error {
 
 // Close ends the pooler.
 func (b *PgBouncer) Close() error {
-	b.process.Signal(syscall.SIGKILL)
-	<-b.process.Exited()
+	b.process.Kill()
 	return b.ports.Close()
 }

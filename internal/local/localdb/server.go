@@ -89,23 +89,20 @@ func (s *Server) Restart(ctx context.Context) error {
 		return err
 	}
 	defer admin.Close()
-	var fatal error
 	tried := false
-	err = localcluster.Until(ctx, func() error {
+	return localcluster.Until(ctx, func() error {
 		if !s.process.Running() {
 			// PostgreSQL will not start while a child of its last run is still on its way out.
 			if log := s.process.Log(); tried && !strings.Contains(log, "is still in use") {
-				fatal = fmt.Errorf("%s has exited: %s", s.process.Name, log)
-			} else {
-				fatal, tried = s.process.Start(), true
+				return localcluster.Permanent{Err: fmt.Errorf("%s has exited: %s", s.process.Name, log)}
 			}
-			if fatal != nil {
-				return nil
+			if err := s.process.Start(); err != nil {
+				return localcluster.Permanent{Err: err}
 			}
+			tried = true
 		}
 		return admin.PingContext(ctx)
 	})
-	return errors.Join(fatal, err)
 }
 
 // URL leads to a database as Admin.

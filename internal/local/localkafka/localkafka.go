@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -32,12 +31,6 @@ type Broker struct {
 	ID int32
 	// Open is the HOST:PORT that wants no login, and Guarded the one that wants SASL.
 	Open, Guarded string
-}
-
-// Kill ends the broker as a crash would.
-func (b *Broker) Kill() {
-	b.Signal(syscall.SIGKILL)
-	<-b.Exited()
 }
 
 // Cluster is some brokers, of which the first is also the only controller.
@@ -133,10 +126,8 @@ func (c *Cluster) format(ctx context.Context, b *Broker, java []string, controll
 // Restart starts the brokers that are not running, and waits until each serves and knows the others.
 func (c *Cluster) Restart(ctx context.Context) error {
 	for _, b := range c.Brokers {
-		if !b.Running() {
-			if err := b.Start(); err != nil {
-				return err
-			}
+		if err := b.Revive(); err != nil {
+			return err
 		}
 	}
 	return c.untilEach(ctx, func(ctx context.Context, broker kmsg.Requestor) error {
@@ -151,17 +142,15 @@ func (c *Cluster) Restart(ctx context.Context) error {
 // untilEach waits until a check passes on every broker, since each learns of a change in its own time.
 func (c *Cluster) untilEach(ctx context.Context, check func(context.Context, kmsg.Requestor) error) error {
 	for _, b := range c.Brokers {
-		var died error
 		err := localcluster.Until(ctx, func() error {
 			if !b.Running() {
-				died = fmt.Errorf("%s has exited: %s", b.Name, b.Log())
-				return nil
+				return localcluster.Permanent{Err: fmt.Errorf("%s has exited: %s", b.Name, b.Log())}
 			}
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 			defer cancel()
 			return check(ctx, c.admin.Broker(int(b.ID)))
 		})
-		if err = errors.Join(died, err); err != nil {
+		if err != nil {
 			return fmt.Errorf("%s: %w", b.Name, err)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -142,10 +141,8 @@ func (s *Server) Reconfigure(ctx context.Context, config string, login ...nats.O
 
 // Restart starts the server unless it is running, and waits until it answers.
 func (s *Server) Restart(ctx context.Context) error {
-	if !s.Running() {
-		if err := s.Start(); err != nil {
-			return err
-		}
+	if err := s.Revive(); err != nil {
+		return err
 	}
 	return localcluster.Until(ctx, func() error {
 		if !s.JetStream.Conn().IsConnected() {
@@ -188,12 +185,6 @@ func (s *Server) Events(ctx context.Context) (events []*api.Event, _ error) {
 		}
 	}
 	return events, nil
-}
-
-// Kill ends the server as a crash would.
-func (s *Server) Kill() {
-	s.Signal(syscall.SIGKILL)
-	<-s.Exited()
 }
 
 // Close ends the server, and removes its data.
