@@ -114,7 +114,7 @@ func TestDashboardSteersSagas(t *testing.T) {
 	b.click("#confirm-yes")
 	b.expect("#lookup", "^Saga unpaid compensated .*reserve compensated")
 
-	b.choose("undone", "^Saga undone stuck .*Retry now Resolve as done… Turned back")
+	b.choose("undone", "^Saga undone stuck .*Retry now Resolve as done… Failed")
 	b.press("#lookup", "resolve-done", "Resolve the compensation of “reserve” in “undone” as done?")
 	b.click("#confirm-yes")
 	b.expect("#lookup", "^Saga undone compensated")
