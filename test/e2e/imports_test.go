@@ -51,7 +51,7 @@ func layerOf(t *testing.T, path string) int {
 }
 
 func TestTheTopLevelIsFixed(t *testing.T) {
-	for _, path := range strings.Fields("go.mod cmd/node cmd/client txnmgr fsm rm jepsen-like Makefile README.md") {
+	for path := range strings.FieldsSeq("go.mod cmd/node cmd/client txnmgr fsm rm jepsen-like Makefile README.md") {
 		_, err := os.Stat("../../" + path)
 		must(t, err)
 	}

@@ -21,7 +21,7 @@ const (
 	ShardFinished Step = "shard-finished"
 )
 
-// Recovering: recovery knows the outcome of some branches, and has not told them. No commit has to pass it.
+// Recovering is when recovery knows the outcome of some branches, and has not told them. No commit has to pass it.
 const Recovering Step = "recovering"
 
 // Steps lists the steps of a commit.
