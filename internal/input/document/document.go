@@ -130,43 +130,67 @@ func ParseJSON(text string) (Value, error) {
 		}
 		return Value{}, err
 	}
-	r := reader{Decoder: json.NewDecoder(strings.NewReader(text)), text: text, line: 1}
-	r.UseNumber()
-	return r.value(), nil
+	return (&scanner{rest: text, line: 1}).value(), nil
 }
 
-// reader walks JSON that is known to be valid, and so meets no error.
-type reader struct {
-	*json.Decoder
-	text          string
-	counted, line int // the line that the byte at counted is on
+// scanner walks JSON that is known to be valid. The standard decoder would tell
+// no lines, and its tokens would slow short sagas by several percent; see BenchmarkScanner.
+type scanner struct {
+	rest string
+	line int
 }
 
-func (r *reader) value() Value {
-	token, _ := r.Token()
-	end := int(r.InputOffset()) // no token spans lines
-	r.counted, r.line = end, r.line+strings.Count(r.text[r.counted:end], "\n")
-	v := Value{Line: r.line, Text: "null"}
-	switch token := token.(type) {
-	case string:
-		v.Kind, v.Text = String, token
-	case json.Number:
-		v.Text = string(token)
-	case bool:
-		v.Text = strconv.FormatBool(token)
-	case json.Delim:
-		if v.Kind, v.Text = List, ""; token == '{' {
+// next skips to a value or a closing bracket, and returns its first byte.
+func (s *scanner) next() byte {
+	for ; strings.IndexByte(" \t\r\n,:", s.rest[0]) >= 0; s.rest = s.rest[1:] {
+		if s.rest[0] == '\n' {
+			s.line++
+		}
+	}
+	return s.rest[0]
+}
+
+func (s *scanner) value() Value {
+	first := s.next()
+	v := Value{Line: s.line}
+	switch first {
+	case '"':
+		v.Kind, v.Text = String, s.quoted()
+	case '[', '{':
+		if v.Kind, s.rest = List, s.rest[1:]; first == '{' {
 			v.Kind = Object
 		}
-		for r.More() {
-			var key Value
+		for s.next() != ']' && s.next() != '}' {
+			key := ""
 			if v.Kind == Object {
-				key = r.value()
+				key = s.quoted()
 			}
-			v.Items = append(v.Items, r.value())
-			v.Items[len(v.Items)-1].Key = key.Text
+			v.Items = append(v.Items, s.value())
+			v.Items[len(v.Items)-1].Key = key
 		}
-		_, _ = r.Token() // the closing bracket
+		s.rest = s.rest[1:]
+	default:
+		end := strings.IndexAny(s.rest, " \t\r\n,]}")
+		if end < 0 {
+			end = len(s.rest)
+		}
+		v.Text, s.rest = s.rest[:end], s.rest[end:]
 	}
 	return v
+}
+
+func (s *scanner) quoted() string {
+	end, escaped := 1, false
+	for ; s.rest[end] != '"'; end++ {
+		if s.rest[end] == '\\' {
+			end, escaped = end+1, true
+		}
+	}
+	quoted := s.rest[:end+1]
+	if s.rest = s.rest[end+1:]; !escaped {
+		return quoted[1:end]
+	}
+	var text string
+	_ = json.Unmarshal([]byte(quoted), &text) // it is valid
+	return text
 }

@@ -45,8 +45,11 @@ func (t *term) command(ctx context.Context, command *wire.SagaCommand, wait time
 
 // checkResolve keeps an operator from logging a result that a later step fails on, since a result never changes.
 func (t *term) checkResolve(steer *api.SteerSagaRequest) error {
+	if steer.GetAction() != api.SteerSagaRequest_resolve {
+		return nil
+	}
 	saga := t.Get(steer.GetName())
-	if saga == nil || steer.GetAction() != api.SteerSagaRequest_resolve || !sagas.ResolvesAction(saga, steer) {
+	if saga == nil || !sagas.ResolvesAction(saga, steer) {
 		return nil
 	}
 	return definition.CheckResult(saga, steer.GetResult())
