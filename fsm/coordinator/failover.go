@@ -36,6 +36,10 @@ func (rs *resources) failOver(change *wire.Failover) {
 	if r.primary.Since = change.GetNow(); change.GetRestart() {
 		// The next server may be an older copy, and come before the next heartbeat.
 		r.primary.Heartbeat, r.primary.Since = old.GetHeartbeat(), old.GetSince()
+	} else if now := change.GetNow(); forked && now != nil {
+		// A branch may be prepared here before this first listing. A former primary that
+		// comes back shares only the log up to the fork, and may have used that branch's xid.
+		r.primary.Since = &wire.Landmark{Heartbeat: min(now.GetHeartbeat(), change.GetFork()), UnixMicros: now.GetUnixMicros()}
 	}
 	r.reopenAudits(change, listed, forked)
 	for id, attempt := range rs.attempts.open.Copy().All() {

@@ -98,3 +98,13 @@ func TestOnlyARestartKeepsTheLastHeartbeat(t *testing.T) {
 		}
 	}
 }
+
+func TestAFormerPrimarySharesOnlyTheLogUpToTheFork(t *testing.T) {
+	s := New()
+	s.bind(&wire.Binding{Resource: database})
+	s.failOver(&wire.Failover{Resource: database, Server: "s1", Now: &wire.Landmark{Heartbeat: 5, UnixMicros: 1}})
+	s.failOver(&wire.Failover{Resource: database, Epoch: 1, Server: "s2", Fork: 10, Now: &wire.Landmark{Heartbeat: 30, UnixMicros: 2}})
+	if since := s.Primary(database).GetSince(); since.GetHeartbeat() != 10 || since.GetUnixMicros() != 2 {
+		t.Errorf("the landmark is %v, want the fork at the time of the first listing", since)
+	}
+}
