@@ -1,16 +1,56 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // layer is a check that looks for protocol bugs.
-type layer struct {
+type layer interface {
+	// run returns what the layer found, or nothing if it passed. An empty overlay changes no file.
+	run(ctx context.Context, dir, overlay string) (finding string, _ error)
+}
+
+// layerNamed takes a name from layers, or "./PACKAGE TestName". It returns nil for anything else.
+func layerNamed(name string) layer {
+	if pkg, test, ok := strings.Cut(name, " Test"); ok && strings.HasPrefix(pkg, "./") {
+		return ordinaryTest{pkg, "^Test" + test + "$"}
+	}
+	return layers[name]
+}
+
+// ordinaryTest is one of the tests of `make test`, as that runs it.
+type ordinaryTest struct{ pkg, pattern string }
+
+// failedTest matches the last line that a failed test has logged.
+var failedTest = regexp.MustCompile(`(?s)--- FAIL: .*\.go:\d+: ([^\n]*)`)
+
+func (t ordinaryTest) run(ctx context.Context, _, overlay string) (finding string, _ error) {
+	command := exec.CommandContext(ctx, "go", "test", "-count=1", "-vet=off", "-failfast", "-run", t.pattern, t.pkg)
+	// In the environment, so that the nodes that a test builds have the bug too.
+	command.Env = append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -overlay="+overlay)
+	output, err := command.CombinedOutput()
+	switch match := failedTest.FindSubmatch(output); {
+	case bytes.Contains(output, []byte("no tests to run")):
+		return "", errors.New("there is no such test")
+	case err == nil:
+		return "", nil
+	case match == nil || bytes.Contains(output, []byte("\npanic: ")):
+		return "", fmt.Errorf("it failed without reporting a violation: %w\n%.2000s", err, output)
+	default:
+		return string(match[1]), nil
+	}
+}
+
+// program is a layer that is built, and then run with flags of its own.
+type program struct {
 	// build holds the arguments of the go command that compiles the product's code for it.
 	build []string
 	// command is the command line that runs it on what was built. Its files go to dir.
@@ -29,7 +69,7 @@ var layers = map[string]layer{
 }
 
 func goTest(pkg, finding string, flags ...string) layer {
-	return layer{
+	return program{
 		build: []string{"test", "-c", "-vet=off", pkg},
 		command: func(binary, _ string) []string {
 			return append([]string{binary, "-test.failfast", "-test.timeout=10m"}, flags...)
@@ -41,7 +81,7 @@ func goTest(pkg, finding string, flags ...string) layer {
 // faultRun has the bug in the nodes only. Real processes do not replay, so it
 // makes short runs until one is not valid or enough faults have hit.
 func faultRun(workload, faults, anomalies string, flags ...string) layer {
-	return layer{
+	return program{
 		build: []string{"build", "-tags=faults", "./cmd/node"},
 		command: func(binary, dir string) []string {
 			return append([]string{"go", "run", "./jepsen-like", "--node", binary, "--out", dir, "--workload", workload, "--faults", faults,
@@ -51,8 +91,7 @@ func faultRun(workload, faults, anomalies string, flags ...string) layer {
 	}
 }
 
-// run returns what the layer found, or nothing if it passed. An empty overlay changes no file.
-func (l layer) run(ctx context.Context, dir, overlay string) (finding string, _ error) {
+func (l program) run(ctx context.Context, dir, overlay string) (finding string, _ error) {
 	binary := filepath.Join(dir, "layer")
 	args := append([]string{l.build[0], "-ldflags=-s -w", "-overlay=" + overlay, "-o", binary}, l.build[1:]...)
 	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {

@@ -1,5 +1,5 @@
 // Command mutants proves that the checks can fail. It plants the bugs of
-// mutants.toml one at a time, and requires the layers of testing to catch them.
+// the .toml files one at a time, and requires the layers of testing to catch them.
 // It runs in the root of the repository, and changes no file there.
 package main
 
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -45,7 +44,7 @@ func run(only string, control bool) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
 
 	if control {
-		if err := b.control(ctx); err != nil {
+		if err := b.control(ctx, mutants); err != nil {
 			return err
 		}
 	}
@@ -69,10 +68,15 @@ func run(only string, control bool) (err error) {
 // bench is the repository, and a directory for what is built from it.
 type bench struct{ root, dir string }
 
-func (b bench) control(ctx context.Context) error {
+func (b bench) control(ctx context.Context, mutants []mutant) error {
 	fmt.Println("no bug")
-	for _, name := range slices.Sorted(maps.Keys(layers)) {
-		finding, err := layers[name].run(ctx, b.dir, "")
+	var names []string
+	for _, m := range mutants {
+		names = append(names, m.Layers...)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		finding, err := layerNamed(name).run(ctx, b.dir, "")
 		if finding != "" {
 			err = errors.New(finding)
 		}
@@ -90,7 +94,7 @@ func (b bench) plant(ctx context.Context, m mutant) error {
 		return err
 	}
 	for _, name := range m.Layers {
-		finding, err := layers[name].run(ctx, b.dir, overlay)
+		finding, err := layerNamed(name).run(ctx, b.dir, overlay)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

@@ -1,7 +1,8 @@
 package main
 
 import (
-	_ "embed"
+	"bytes"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +13,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-//go:embed mutants.toml
-var catalogue string
+//go:embed *.toml
+var catalogue embed.FS
 
 // mutant is a bug, as a replacement of text in one file.
 type mutant struct {
@@ -23,22 +24,30 @@ type mutant struct {
 	Old, New string
 }
 
-func loadMutants() ([]mutant, error) {
-	var file struct{ Mutant []mutant }
-	if err := toml.NewDecoder(strings.NewReader(catalogue)).DisallowUnknownFields().Decode(&file); err != nil {
+func loadMutants() (all []mutant, _ error) {
+	files, err := catalogue.ReadDir(".")
+	if err != nil {
 		return nil, err
 	}
-	for _, m := range file.Mutant {
+	for _, each := range files {
+		var file struct{ Mutant []mutant }
+		data, err := catalogue.ReadFile(each.Name())
+		if err := errors.Join(err, toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&file)); err != nil {
+			return nil, fmt.Errorf("%s: %w", each.Name(), err)
+		}
+		all = append(all, file.Mutant...)
+	}
+	for _, m := range all {
 		if len(m.Layers) == 0 {
 			return nil, fmt.Errorf("%s: it lists no layer", m.Name)
 		}
 		for _, name := range m.Layers {
-			if _, known := layers[name]; !known {
+			if layerNamed(name) == nil {
 				return nil, fmt.Errorf("%s: there is no layer %q", m.Name, name)
 			}
 		}
 	}
-	return file.Mutant, nil
+	return all, nil
 }
 
 // source returns the file with the bug in it.
