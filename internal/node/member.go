@@ -63,7 +63,7 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	var err error
-	if m.disk, err = replica.OpenDisk(m.dir.logs(), heldGroups(identity), m.fail); err != nil {
+	if m.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: m.dir.logs(), Groups: heldGroups(identity), Fail: m.fail}); err != nil {
 		return nil, err
 	}
 	m.life, m.stop = context.WithCancel(context.Background())

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,8 +27,28 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// File is how a journal writes to one of its files. A simulation brings its own.
+type File interface {
+	io.WriterAt
+	io.Closer
+	Sync() error
+	Truncate(size int64) error
+}
+
+// OpenFunc opens a file for writing.
+type OpenFunc func(path string) (File, error)
+
+// osFile syncs as little as makes its contents durable.
+type osFile struct{ *os.File }
+
+// OpenFile is the OpenFunc of a real disk.
+func OpenFile(path string) (File, error) {
+	opened, err := os.OpenFile(path, os.O_RDWR, 0)
+	return osFile{opened}, err
+}
+
 type file struct {
-	*os.File
+	File
 	salt [saltBytes]byte
 	end  int64
 }
@@ -45,13 +66,13 @@ func createFile(dir string, number int) error {
 	// After one large write, Linux caches the file in large pieces, and walks a whole piece at every write and sync.
 	for page := range slices.Chunk(make([]byte, fileBytes), os.Getpagesize()) {
 		if err == nil {
-			_, err = f.Write(page)
+			_, err = created.Write(page)
 		}
 	}
-	return errors.Join(err, f.empty(), f.Sync(), f.Close())
+	return errors.Join(err, f.empty(), f.Close())
 }
 
-func openFile(dir string, number int) (*file, [][]byte, error) {
+func openFile(dir string, number int, open OpenFunc) (*file, [][]byte, error) {
 	path := filePath(dir, number)
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -61,7 +82,7 @@ func openFile(dir string, number int) (*file, [][]byte, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
 	}
-	opened, err := os.OpenFile(path, os.O_RDWR, 0)
+	opened, err := open(path)
 	return &file{File: opened}, records, err
 }
 
@@ -114,7 +135,7 @@ func (f *file) write(frame []byte) error {
 		return err
 	}
 	f.end += int64(len(frame))
-	return syncData(f.File)
+	return f.Sync()
 }
 
 // empty takes one write within a sector, which a crash does not tear.

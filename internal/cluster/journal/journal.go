@@ -47,21 +47,21 @@ type Journal struct {
 	current, other *file
 	spare          []byte
 
-	checkpointing sync.Mutex
+	checkpointing chan struct{} // a lock; a mutex would stop a simulation's clock
 }
 
 // Create makes an empty journal in a directory, whose names the caller has to sync.
 func Create(dir string) error { return errors.Join(createFile(dir, 0), createFile(dir, 1)) }
 
 // Open passes the records that a journal holds to save, in no order, and then empties it.
-func Open(dir string, save func(records [][]byte) error) (*Journal, error) {
-	j := &Journal{due: make(chan struct{}, 1), frame: make([]byte, headerBytes)}
+func Open(dir string, open OpenFunc, save func(records [][]byte) error) (*Journal, error) {
+	j := &Journal{due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
 	var first, second [][]byte
 	var err error
-	if j.current, first, err = openFile(dir, 0); err != nil {
+	if j.current, first, err = openFile(dir, 0, open); err != nil {
 		return nil, err
 	}
-	if j.other, second, err = openFile(dir, 1); err != nil {
+	if j.other, second, err = openFile(dir, 1, open); err != nil {
 		return nil, errors.Join(err, j.current.Close())
 	}
 	if err = save(append(first, second...)); err == nil {
@@ -105,8 +105,8 @@ func (j *Journal) Sync(position Position) error {
 		return nil
 	}
 	if j.used.Load() > stallBytes {
-		j.checkpointing.Lock()
-		j.checkpointing.Unlock() //nolint:staticcheck // only to wait
+		j.checkpointing <- struct{}{}
+		<-j.checkpointing
 	}
 	return j.write(func() bool { return !j.Synced(position) }, false)
 }
@@ -168,8 +168,8 @@ func (j *Journal) write(needed func() bool, thenSwitch bool) error {
 // Checkpoint drops the records appended so far, once save has made them durable
 // elsewhere. Then it calls after, unless that is nil, before another can begin.
 func (j *Journal) Checkpoint(save, after func() error) error {
-	j.checkpointing.Lock()
-	defer j.checkpointing.Unlock()
+	j.checkpointing <- struct{}{}
+	defer func() { <-j.checkpointing }()
 	err := j.write(func() bool { return true }, true)
 	for _, step := range []func() error{save, func() error { return j.other.empty() }, after} {
 		if err == nil && step != nil {

@@ -20,7 +20,7 @@ func must(t *testing.T, err error) {
 
 func open(t *testing.T, dir string) (j *Journal, found []string, err error) {
 	t.Helper()
-	j, err = Open(dir, func(records [][]byte) error {
+	j, err = Open(dir, OpenFile, func(records [][]byte) error {
 		for _, record := range records {
 			found = append(found, string(record))
 		}

@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// syncData leaves the file's times unsynced, which saves a second write.
-func syncData(file *os.File) error {
+// Sync leaves the file's times unsynced, which saves a second write.
+func (file osFile) Sync() error {
 	return os.NewSyscallError("fdatasync", syscall.Fdatasync(int(file.Fd())))
 }

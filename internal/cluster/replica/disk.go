@@ -39,17 +39,31 @@ func SyncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// OpenDisk opens what CreateDisk made. fail is told why the node has to stop, and must not block.
-func OpenDisk(dir string, groups []string, fail func(error)) (_ *Disk, err error) {
-	d := &Disk{dir: dir, stores: map[string]*store{}, fail: fail, closed: make(chan struct{})}
-	for _, name := range groups {
+// DiskConfig describes a Disk.
+type DiskConfig struct {
+	Dir    string
+	Groups []string
+	// Fail is told why the node has to stop. It must not block.
+	Fail func(error)
+	// OpenJournal is for a simulated disk; nil means the real one.
+	OpenJournal journal.OpenFunc
+}
+
+// OpenDisk opens what CreateDisk made.
+func OpenDisk(config DiskConfig) (_ *Disk, err error) {
+	dir := config.Dir
+	if config.OpenJournal == nil {
+		config.OpenJournal = journal.OpenFile
+	}
+	d := &Disk{dir: dir, stores: map[string]*store{}, fail: config.Fail, closed: make(chan struct{})}
+	for _, name := range config.Groups {
 		s, err := openStore(d, name, filepath.Join(dir, name))
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("%s: %w", name, unlessEnvironment(err)), d.closeStores())
 		}
 		d.stores[name] = s
 	}
-	if d.journal, err = journal.Open(dir, d.replay); err != nil {
+	if d.journal, err = journal.Open(dir, config.OpenJournal, d.replay); err != nil {
 		return nil, errors.Join(unlessEnvironment(err), d.closeStores())
 	}
 	// What a crash left of a replica that was being added or dropped.

@@ -18,7 +18,7 @@ func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 	c, dir, failures := &trio{t: t}, t.TempDir(), make(chan error, 100)
 	self, fail := Member{Node: "n1", Directory: "d"}, func(err error) { failures <- err }
 	c.must(CreateDisk(dir, map[string][]Member{"g": {self}}, &wire.ClusterConfig{}))
-	disk, err := OpenDisk(dir, []string{"g"}, fail)
+	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: []string{"g"}, Fail: fail})
 	c.must(err)
 	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", self, nil, disk),
 		ElectionTimeout: time.Hour, SnapshotEntries: 16, Logger: slog.New(slog.DiscardHandler), Fail: fail})

@@ -16,7 +16,7 @@ func TestALinkEndsOnlyIfItStandsStillWhileACallWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, dir := &trio{t: t}, t.TempDir()
 		c.must(CreateDisk(dir, nil, nil))
-		disk, err := OpenDisk(dir, nil, func(err error) { t.Error(err) })
+		disk, err := OpenDisk(DiskConfig{Dir: dir, Fail: func(err error) { t.Error(err) }})
 		c.must(err)
 		n := NewNetwork("c", Member{Node: "n1"}, func(context.Context, string) (net.Conn, error) {
 			near, far := net.Pipe()

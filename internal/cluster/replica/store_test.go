@@ -65,7 +65,7 @@ func (m *logModel) last() uint64  { return m.first + uint64(len(m.terms)) - 1 }
 
 func (m *logModel) open(t *rapid.T) {
 	var err error
-	m.disk, err = OpenDisk(m.dir, []string{"g"}, func(err error) { t.Error(err) })
+	m.disk, err = OpenDisk(DiskConfig{Dir: m.dir, Groups: []string{"g"}, Fail: func(err error) { t.Error(err) }})
 	check(t, err)
 	check(t, m.store().load(slog.New(slog.DiscardHandler)))
 }

@@ -89,7 +89,7 @@ func (c *trio) start(nodes ...*trioNode) {
 	c.t.Helper()
 	fail := func(err error) { c.t.Error(err) }
 	for _, n := range nodes {
-		disk, err := OpenDisk(n.dir, []string{"g"}, fail)
+		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: []string{"g"}, Fail: fail})
 		c.must(err)
 		n.state = NewState(shard.New())
 		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
@@ -120,7 +120,7 @@ func (c *trio) replace(n *trioNode, since uint64) {
 	c.stop(n)
 	n.Since = since
 	c.must(CreateDisk(n.dir, nil, nil))
-	disk, err := OpenDisk(n.dir, nil, func(err error) { c.t.Error(err) })
+	disk, err := OpenDisk(DiskConfig{Dir: n.dir, Fail: func(err error) { c.t.Error(err) }})
 	c.must(err)
 	c.must(errors.Join(disk.Add("g"), disk.Close()))
 	c.start(n)

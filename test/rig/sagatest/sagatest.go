@@ -53,7 +53,7 @@ func Start(t *testing.T) *Coordinator {
 }
 
 func (c *Coordinator) open() error {
-	disk, err := replica.OpenDisk(c.dir, []string{route.Coordinator}, c.config.Fail)
+	disk, err := replica.OpenDisk(replica.DiskConfig{Dir: c.dir, Groups: []string{route.Coordinator}, Fail: c.config.Fail})
 	if err != nil {
 		return err
 	}
