@@ -110,9 +110,10 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	shapeFlags(flags, &config.Shape)
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", node.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", node.DefaultSnapshotEntries, "the most log entries between two snapshots")
+	flags.DurationVar(&config.ScrubInterval, "scrub-interval", node.DefaultScrubInterval, "the pause between two checks of the stored data and of the replicas' hashes")
 	logs.register(flags)
 	tracing.register(flags)
-	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile))
+	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile), verifyCommand(flags, &config, &configFile))
 	return root
 }
 

@@ -58,7 +58,7 @@ type bootstrap struct {
 
 // newBootstrap holds the settings against the data directory, and dials the listed peers.
 func newBootstrap(config Config, b *dialer, logger *slog.Logger) (_ *bootstrap, err error) {
-	f := &bootstrap{dir: b.dir, dialer: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), peers: map[string]*grpc.ClientConn{}, logger: logger, began: time.Now(),
+	f := &bootstrap{dir: b.dir, dialer: b, shape: config.Shape, listed: slices.Sorted(maps.Keys(b.listed)), logger: logger, began: time.Now(),
 		wait: max(config.ElectionTimeout, DefaultElectionTimeout) * 5 / 4}
 	switch identity := f.dir.identity.Load(); {
 	case identity.GetBootstrapped():
@@ -69,27 +69,23 @@ func newBootstrap(config Config, b *dialer, logger *slog.Logger) (_ *bootstrap, 
 		if names := memberNames(identity.GetRoster()); len(config.Peers) == 0 && len(names) > 1 && self.GetAddress() != b.listed[config.ID] {
 			return nil, fmt.Errorf("--peers is missing, and the cluster has the members %s; give at least %s=%s", list(names), config.ID, cmp.Or(self.GetAddress(), "HOST:PORT"))
 		}
+	case identity.GetRepairing():
+		f.listed = b.everyone()
 	case identity.GetRestored() != nil:
 		f.plan, f.planErr = f.shape.like(identity.GetRestored(), f.listed).Plan(f.listed, identity.GetRestored())
 	default:
+		if err := f.dir.checkNote(); err != nil && len(f.listed) == 1 {
+			return nil, err
+		}
 		f.plan, f.planErr = f.shape.Plan(f.listed, nil)
 	}
-	for _, name := range f.listed {
-		if name == config.ID {
-			continue
-		}
-		if f.peers[name], err = b.connect(name); err != nil {
-			return nil, fmt.Errorf("--peers: %w", err)
-		}
-	}
-	return f, nil
+	f.peers, err = b.connectOthers(config.ID)
+	return f, err
 }
 
 // Close ends the connections, which a member does not need.
 func (f *bootstrap) Close() error {
-	for _, conn := range f.peers {
-		_ = conn.Close() // it fails only if it is closed
-	}
+	closeAll(f.peers)
 	return nil
 }
 
@@ -200,6 +196,9 @@ var errNotAllAgreed = errors.New("not every peer has agreed to the cluster confi
 func (f *bootstrap) step(ctx context.Context, all []*wire.Introduction, errs []error) (awaited, err error) {
 	if bootstrapped := members(all); len(bootstrapped) > 0 {
 		return f.follow(ctx, bootstrapped[f.unanswered%len(bootstrapped)].GetIdentity())
+	}
+	if f.dir.identity.Load().GetRepairing() {
+		return errors.New("no member answers"), nil
 	}
 	if f.planErr != nil {
 		return nil, fmt.Errorf("no listed peer answers as a cluster's member%s, and they cannot bootstrap one: %w", hint(errors.Join(errs...)), f.planErr)

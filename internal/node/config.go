@@ -22,6 +22,7 @@ const (
 	DefaultPeer            = "127.0.0.1:7402"
 	DefaultElectionTimeout = 400 * time.Millisecond
 	DefaultSnapshotEntries = 32 << 10
+	DefaultScrubInterval   = time.Hour
 )
 
 // Config is how one node is started.
@@ -43,6 +44,8 @@ type Config struct {
 
 	ElectionTimeout time.Duration
 	SnapshotEntries int
+	// ScrubInterval is the pause between two checks of the stored data.
+	ScrubInterval time.Duration
 
 	Security security.Config
 	// Insecure allows ports beyond loopback without TLS and tokens.
@@ -62,6 +65,8 @@ func (c Config) checkLimits() error {
 		return fmt.Errorf("--election-timeout %v: the least is 50ms", c.ElectionTimeout)
 	case c.SnapshotEntries < 16:
 		return fmt.Errorf("--snapshot-entries %d: the least is 16", c.SnapshotEntries)
+	case c.ScrubInterval < time.Second:
+		return fmt.Errorf("--scrub-interval %v: the least is 1s", c.ScrubInterval)
 	case c.FailoverWindow < time.Second:
 		return fmt.Errorf("--failover-window %v: the least is 1s", c.FailoverWindow)
 	case c.Connections < 1:

@@ -2,11 +2,13 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,13 +17,13 @@ import (
 	"sync/atomic"
 
 	"github.com/gofrs/flock"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/witness"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -31,6 +33,8 @@ const (
 	groupsDir    = "groups"
 	// seedFile is a backup, from its restore until the bootstrap.
 	seedFile = "backup"
+	// damageFile has the cause of damage that no checksum shows.
+	damageFile = "damaged"
 )
 
 // dataDir is a data directory that this process has locked.
@@ -41,18 +45,36 @@ type dataDir struct {
 	updating sync.Mutex
 }
 
-func openDataDir(path, node string) (*dataDir, error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return nil, fmt.Errorf("--data: %w", err)
-	}
-	d := &dataDir{path: path, lock: flock.New(filepath.Join(path, lockFile))}
+func lockDataDir(path string) (*dataDir, error) {
+	d := &dataDir{path: path}
+	d.lock = flock.New(d.lockPath())
 	switch locked, err := d.lock.TryLock(); {
 	case err != nil:
 		return nil, fmt.Errorf("--data: %w", err)
 	case !locked:
 		return nil, fmt.Errorf("the data directory %s is in use by another process", path)
+	default:
+		return d, nil
 	}
-	if err := d.load(node); err != nil {
+}
+
+func openDataDir(path, node string) (*dataDir, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, fmt.Errorf("--data: %w", err)
+	}
+	d, err := lockDataDir(path)
+	if err != nil {
+		return nil, err
+	}
+	identity, err := d.read()
+	switch {
+	case identity != nil && identity.GetNode() != node:
+		err = fmt.Errorf("the data directory %s belongs to node %s, not to %s", path, identity.GetNode(), node)
+	case err == nil:
+		// That also seals an identity of the first release, and syncs one that a killed process left unsynced.
+		err = d.save(cmp.Or(identity, &wire.Identity{Node: node, Directory: rand.Text()}))
+	}
+	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
@@ -64,38 +86,47 @@ func (d *dataDir) logs() string { return filepath.Join(d.path, groupsDir) }
 
 func (d *dataDir) seed() string { return filepath.Join(d.path, seedFile) }
 
-func (d *dataDir) load(node string) error {
-	path := filepath.Join(d.path, identityFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(d.logs()); err == nil {
-			return fmt.Errorf("the data directory %s is %w: it has logs but no %s, so it is not known whose they are", d.path, replica.ErrDamaged, identityFile)
-		}
-		return d.save(&wire.Identity{Node: node, Directory: rand.Text()})
-	}
-	if err != nil {
-		return err
-	}
-	// Unknown fields pass here, so that a newer format is called that.
-	var identity wire.Identity
-	switch err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &identity); {
-	case identity.GetFormat() > fsm.Features:
-		return fmt.Errorf("the data directory %s has format %d, and this version of Decree reads up to %d; run a newer one",
-			d.path, identity.GetFormat(), fsm.Features)
-	case err != nil:
-		return fmt.Errorf("%s is %w: %w", path, replica.ErrDamaged, err)
-	case identity.GetDirectory() == "" || identity.GetBootstrapped() && !wellFormed(&identity):
-		return fmt.Errorf("%s is %w: fields are missing", path, replica.ErrDamaged)
-	case identity.GetNode() != node:
-		return fmt.Errorf("the data directory %s belongs to node %s, not to %s", d.path, identity.GetNode(), node)
-	}
-	d.identity.Store(&identity)
-	return nil
+func (d *dataDir) lockPath() string { return filepath.Join(d.path, lockFile) }
+
+func (d *dataDir) identityPath() string { return filepath.Join(d.path, identityFile) }
+
+func (d *dataDir) diskConfig(identity *wire.Identity) replica.DiskConfig {
+	return replica.DiskConfig{Dir: d.logs(), Groups: identity.GetAssignments(), Unsealed: identity.GetFormat() <= fsm.Level1}
 }
 
-func wellFormed(identity *wire.Identity) bool {
-	shards := len(identity.GetClusterConfig().GetPlan().GetShards())
-	return shards > 0 && len(identity.GetRoster().GetGroups()) == 1+shards
+// read returns nil for an unused directory. It returns a sound identity even if the directory is damaged.
+func (d *dataDir) read() (*wire.Identity, error) {
+	identity, err := readIdentity(d.identityPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(d.logs()); err != nil {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("the data directory %s is %w: it has logs but no %s, so it is not known whose they are", d.path, replica.ErrDamaged, identityFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if cause, err := os.ReadFile(filepath.Join(d.path, damageFile)); err == nil {
+		return identity, fmt.Errorf("an earlier start found the data directory %s %w: %.1000s", d.path, replica.ErrDamaged, cause)
+	}
+	if records, _ := witness.Read(d.logs()); len(records) > 0 && !identity.GetBootstrapped() {
+		return identity, fmt.Errorf("%s is %w: it is older than the logs beside it", d.identityPath(), replica.ErrDamaged)
+	}
+	return identity, nil
+}
+
+// scrub writes the identity again if its file is no longer what this process has.
+func (d *dataDir) scrub(logger *slog.Logger) error {
+	d.updating.Lock()
+	defer d.updating.Unlock()
+	stored, err := readIdentity(d.identityPath())
+	if data, _ := encodeIdentity(proto.CloneOf(d.identity.Load())); err == nil {
+		if again, _ := encodeIdentity(stored); bytes.Equal(data, again) {
+			return nil
+		}
+	}
+	logger.Error("the node's identity has changed on the disk, and is written again", "file", d.identityPath(), "error", err)
+	return d.save(proto.CloneOf(d.identity.Load()))
 }
 
 // update changes the identity.
@@ -108,13 +139,11 @@ func (d *dataDir) update(change func(*wire.Identity)) error {
 }
 
 func (d *dataDir) save(identity *wire.Identity) error {
-	// The format follows the feature level, so that an older release opens the directory for just as long as it can.
-	identity.Format = max(roster.Level(identity.GetRoster()), identity.GetClusterConfig().GetPlan().GetFeatures(), identity.GetRestored().GetFeatures())
-	data, err := protojson.MarshalOptions{Multiline: true}.Marshal(identity)
+	data, err := encodeIdentity(identity)
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(filepath.Join(d.path, identityFile), bytes.NewReader(data)); err != nil {
+	if err := replaceFile(d.identityPath(), bytes.NewReader(data)); err != nil {
 		return err
 	}
 	d.identity.Store(identity)
@@ -181,7 +210,8 @@ func (d *dataDir) admit(clusterConfig *wire.ClusterConfig, r *wire.Roster, group
 		return err
 	}
 	return d.update(func(identity *wire.Identity) {
-		identity.ClusterConfig, identity.Bootstrapped, identity.Roster, identity.Restored = clusterConfig, true, r, nil
+		identity.ClusterConfig, identity.Bootstrapped, identity.Roster = clusterConfig, true, r
+		identity.Restored, identity.Repairing = nil, false
 		for _, group := range groups {
 			hold(identity, group, 0)
 		}
@@ -193,8 +223,4 @@ func hold(identity *wire.Identity, group string, since uint64) {
 		identity.Assignments = map[string]uint64{}
 	}
 	identity.Assignments[group] = since
-}
-
-func heldGroups(identity *wire.Identity) []string {
-	return slices.Sorted(maps.Keys(identity.GetAssignments()))
 }

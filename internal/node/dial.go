@@ -3,7 +3,9 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -52,6 +54,33 @@ func (b *dialer) connect(node string) (*grpc.ClientConn, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveTime, Timeout: keepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 2 * time.Second, Backoff: backoff.Config{
 			BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond}}))
+}
+
+// connectOthers connects to every other node in --peers or the roster.
+func (b *dialer) connectOthers(self string) (_ map[string]*grpc.ClientConn, err error) {
+	conns := map[string]*grpc.ClientConn{}
+	for _, node := range b.everyone() {
+		if node == self {
+			continue
+		}
+		if conns[node], err = b.connect(node); err != nil {
+			return nil, fmt.Errorf("--peers: %w", err)
+		}
+	}
+	return conns, nil
+}
+
+// everyone is sorted.
+func (b *dialer) everyone() []string {
+	names := slices.AppendSeq(memberNames(b.dir.identity.Load().GetRoster()), maps.Keys(b.listed))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func closeAll(conns map[string]*grpc.ClientConn) {
+	for _, conn := range conns {
+		_ = conn.Close() // it fails only if it is closed
+	}
 }
 
 // addressing implements credentials.PerRPCCredentials.

@@ -39,7 +39,7 @@ func (f *bootstrap) follow(ctx context.Context, member *wire.Identity) (awaited,
 		}
 		if err == nil {
 			latest = answer.GetRoster()
-		} else if self := roster.Member(latest, me.GetNode()); !f.mayGiveUp() || self != nil && self.GetDirectory() == "" {
+		} else if self := roster.Member(latest, me.GetNode()); !f.mayGiveUp() || me.GetRepairing() || self != nil && self.GetDirectory() == "" {
 			return fmt.Errorf("%s has not passed on this node's claim; the coordinator may have no majority", member.GetNode()), nil
 		}
 	}

@@ -44,6 +44,7 @@ type member struct {
 	service *service.Service
 	fail    func(error)
 
+	scrubbing chan struct{} // holds a token while a replica is scrubbed
 	resources route.Local
 	// These two maps are replaced, never changed, and only by whoever holds changing.
 	hosted   atomic.Pointer[map[string]*hosted]
@@ -55,16 +56,21 @@ type member struct {
 	workers sync.WaitGroup
 }
 
-func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*member, error) {
+func (n *node) startMember(ctx context.Context, databases dburl.Databases, caller *callout.Caller) (*member, error) {
 	identity := n.dir.identity.Load()
 	clusterConfig := identity.GetClusterConfig()
-	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, resources: route.Local{},
+	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, resources: route.Local{}, scrubbing: make(chan struct{}, 1),
 		node: n.config.ID, cluster: clusterConfig.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
+	disk := m.dir.diskConfig(identity)
+	disk.Fail, disk.Logger = m.fail, m.logger
 	var err error
-	if m.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: m.dir.logs(), Groups: heldGroups(identity), Fail: m.fail}); err != nil {
+	if m.disk, err = replica.OpenDisk(disk); err != nil {
 		return nil, err
+	}
+	if err := m.hearWitnesses(ctx); err != nil {
+		return nil, errors.Join(err, m.disk.Close())
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.dialer.dial, m.disk)
@@ -79,6 +85,7 @@ func (n *node) startMember(databases dburl.Databases, caller *callout.Caller) (*
 	m.workers.Go(func() { m.router.KeepTime(m.life) })
 	m.workers.Go(func() { m.catalog.Run(m.life, m.logger) })
 	m.workers.Go(m.followCoordinator)
+	m.workers.Go(m.rewrite)
 	return m, nil
 }
 
@@ -110,10 +117,13 @@ func (m *member) describe(ctx context.Context, node string) (*wire.Description, 
 		}
 		return nil, errUnknownNode
 	}
-	description := &wire.Description{Applied: map[string]uint64{}, Directory: m.dir.identity.Load().GetDirectory(),
+	description := &wire.Description{Applied: map[string]uint64{}, Digests: map[string]*wire.Digest{}, Directory: m.dir.identity.Load().GetDirectory(),
 		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features}
 	for name, group := range m.replicas() {
 		description.Applied[name] = group.Applied()
+		if digest := group.LatestDigest(); digest != nil {
+			description.Digests[name] = digest
+		}
 	}
 	return description, nil
 }
@@ -140,5 +150,5 @@ func (m *member) Close() (err error) {
 	}
 	m.changing.Unlock()
 	m.workers.Wait()
-	return errors.Join(err, m.disk.Close())
+	return errors.Join(err, m.disk.Checkpoint(), m.disk.Close())
 }

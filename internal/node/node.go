@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/transport/budget"
 	"github.com/decree/decree/internal/transport/security"
@@ -35,6 +36,24 @@ const (
 
 // Run runs a node until the context ends, or until it cannot go on safely.
 func Run(ctx context.Context, config Config, logger *slog.Logger) error {
+	for repairs := 0; ; repairs++ {
+		err := runOnce(ctx, config, logger)
+		if !repairable(err) {
+			return withWayOut(err, config.ID)
+		}
+		logger.Error("this node's data is damaged", "error", err)
+		metrics.Damage.Inc()
+		obstacle := fmt.Errorf("it has done so %d times since it was started, and its disk may be failing", repairs)
+		if repairs < maxRepairs {
+			obstacle = repair(ctx, config, logger)
+		}
+		if obstacle != nil {
+			return withWayOut(fmt.Errorf("%w. The node cannot repair itself: %w", err, obstacle), config.ID)
+		}
+	}
+}
+
+func runOnce(ctx context.Context, config Config, logger *slog.Logger) error {
 	life, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	n := &node{config: config, logger: logger, fail: fail, budget: budget.New()}
@@ -50,12 +69,13 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 		}
 	}
 	fail(nil)
+	err = errors.Join(err, n.dir.noteDamage(err))
 	for _, closer := range slices.Backward(n.closers) {
 		if closeErr := closer.Close(); !errors.Is(closeErr, net.ErrClosed) {
 			err = cmp.Or(err, closeErr)
 		}
 	}
-	return n.withWayOut(err)
+	return err
 }
 
 type node struct {
@@ -123,7 +143,7 @@ func (n *node) run(ctx context.Context) error {
 	if err := bootstrap.join(ctx); err != nil {
 		return err
 	}
-	m, err := n.startMember(databases, caller)
+	m, err := n.startMember(ctx, databases, caller)
 	if err != nil {
 		return err
 	}
@@ -181,13 +201,13 @@ func (n *node) drain() {
 }
 
 // withWayOut adds what the operator can do about an error that stopped the node.
-func (n *node) withWayOut(err error) error {
+func withWayOut(err error, node string) error {
 	switch {
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%w; nothing is lost, so make room and start the node again", err)
 	case errors.Is(err, replica.ErrDamaged):
 		return fmt.Errorf("%w. Unless a newer version wrote that, run \"decree member replace %s\" and start the node with an empty --data; "+
-			"if the others have no majority, restore a backup", err, n.config.ID)
+			"if the others have no majority, restore a backup", err, node)
 	default:
 		return err
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/transport/security"
@@ -100,22 +102,47 @@ func (s peerService) Introduce(ctx context.Context, request *wire.IntroduceReque
 	self := s.bootstrap.self()
 	self.RosterVersion = self.GetIdentity().GetRoster().GetVersion()
 	if after := request.GetRosterAfter(); after != 0 && self.GetRosterVersion() <= after {
-		return &wire.Introduction{RosterVersion: self.GetRosterVersion()}, nil
+		self = &wire.Introduction{RosterVersion: self.GetRosterVersion()}
 	}
-	return self, nil
+	var err error
+	self.Witnesses, err = s.bootstrap.dir.witnessesOf(request.GetWitnessesOf())
+	return self, err
 }
 
-// Claim implements wire.FoundingServer.
-func (s peerService) Claim(ctx context.Context, newcomer *wire.Member) (*wire.RosterAnswer, error) {
+// admit checks a call that a node makes about itself.
+func (s peerService) admit(ctx context.Context, caller *wire.Member) (*member, error) {
 	m := s.member.Load()
 	if m == nil {
 		return nil, server.ErrStarting
 	}
-	if !callerOf(ctx).Is(newcomer.GetNode()) {
+	if !callerOf(ctx).Is(caller.GetNode()) {
 		return nil, status.Error(codes.PermissionDenied, "the certificate is not that node's")
 	}
-	if err := errors.Join(membership.CheckAddress(newcomer.GetAddress()), membership.CheckName(newcomer.GetDirectory())); err != nil {
+	if err := errors.Join(membership.CheckAddress(caller.GetAddress()), membership.CheckName(cmp.Or(caller.GetDirectory(), "none"))); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	return m, nil
+}
+
+// Claim implements wire.FoundingServer.
+func (s peerService) Claim(ctx context.Context, newcomer *wire.Member) (*wire.RosterAnswer, error) {
+	m, err := s.admit(ctx, newcomer)
+	if err != nil {
+		return nil, err
+	}
+	if invited := roster.Member(m.router.Roster(), newcomer.GetNode()); invited != nil {
+		if err := m.writeNote(); err != nil {
+			return &wire.RosterAnswer{Objection: err.Error()}, nil
+		}
+	}
 	return membership.Claim(ctx, m.router, newcomer)
+}
+
+// Abandon implements wire.FoundingServer.
+func (s peerService) Abandon(ctx context.Context, damaged *wire.Member) (*wire.RosterAnswer, error) {
+	m, err := s.admit(ctx, damaged)
+	if err != nil {
+		return nil, err
+	}
+	return m.service.Cluster().Abandon(ctx, damaged)
 }

@@ -56,6 +56,8 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	all.Handlers = append(all.Handlers, backup.NewSource(h.group))
 	h.local = route.Replica{Server: all, Leader: h.group.Leader}
 	h.workers.Go(func() { membership.Reconfigure(h.life, name, h.group, m.router, m.logger) })
+	h.workers.Go(func() { m.scrub(h.life, h.group) })
+	h.workers.Go(func() { m.compare(h.life, name, h.group) })
 	raiser.Log = h.group
 	h.workers.Go(func() { raiser.Run(h.life) })
 	return h, nil

@@ -116,7 +116,7 @@ func (m *member) adopt(latest *wire.Roster) error {
 			return err
 		}
 	}
-	if err := standing(latest, m.dir.identity.Load(), m.dir.path); err != nil {
+	if err := errors.Join(m.keepNote(latest), standing(latest, m.dir.identity.Load(), m.dir.path)); err != nil {
 		return err
 	}
 	if err := m.connect(latest); err != nil {
@@ -179,7 +179,7 @@ func (m *member) host(group string, assignment *wire.Assignment) error {
 	}
 	if !held {
 		// Once the assignment is written down, its log must never be made anew.
-		if err := m.disk.Add(group); err != nil {
+		if err := m.disk.Add(group, assignment.GetSince()); err != nil {
 			return err
 		}
 		if err := m.dir.update(func(identity *wire.Identity) { hold(identity, group, assignment.GetSince()) }); err != nil {

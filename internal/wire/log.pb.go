@@ -25,8 +25,10 @@ const (
 // Entry is one Raft log entry, stored with its CRC-32C behind it. Encoded
 // entries, joined, are an entry too.
 type Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Commands      []*Command             `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Commands []*Command             `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	// Alone in its entry, it has each replica hash its state. From level 2 on.
+	Digest        bool `protobuf:"varint,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,6 +68,13 @@ func (x *Entry) GetCommands() []*Command {
 		return x.Commands
 	}
 	return nil
+}
+
+func (x *Entry) GetDigest() bool {
+	if x != nil {
+		return x.Digest
+	}
+	return false
 }
 
 // Journaled is what the journal keeps of a Raft log entry, besides its data.
@@ -1122,9 +1131,10 @@ var File_internal_wire_log_proto protoreflect.FileDescriptor
 
 const file_internal_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\"9\n" +
+	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\"Q\n" +
 	"\x05Entry\x120\n" +
-	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\"_\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\bR\x06digest\"_\n" +
 	"\tJournaled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +

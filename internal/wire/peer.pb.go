@@ -73,7 +73,7 @@ func (x Cut_Step) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cut_Step.Descriptor instead.
 func (Cut_Step) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6, 0}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type IntroduceRequest struct {
@@ -81,7 +81,9 @@ type IntroduceRequest struct {
 	// If not 0, the introduction has only its roster_version, unless that is later.
 	RosterAfter uint64 `protobuf:"varint,1,opt,name=roster_after,json=rosterAfter,proto3" json:"roster_after,omitempty"`
 	// The caller's own, for a node whose roster is too old to know anyone who is still up.
-	Caller        *Identity `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	Caller *Identity `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The caller's directory, if it wants to know how far its replicas have been seen to get.
+	WitnessesOf   string `protobuf:"bytes,3,opt,name=witnesses_of,json=witnessesOf,proto3" json:"witnesses_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,11 +132,19 @@ func (x *IntroduceRequest) GetCaller() *Identity {
 	return nil
 }
 
+func (x *IntroduceRequest) GetWitnessesOf() string {
+	if x != nil {
+		return x.WitnessesOf
+	}
+	return ""
+}
+
 type Introduction struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Identity      *Identity              `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	Plan          *Plan                  `protobuf:"bytes,2,opt,name=plan,proto3" json:"plan,omitempty"`
 	RosterVersion uint64                 `protobuf:"varint,3,opt,name=roster_version,json=rosterVersion,proto3" json:"roster_version,omitempty"`
+	Witnesses     []*Witness             `protobuf:"bytes,4,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +200,13 @@ func (x *Introduction) GetRosterVersion() uint64 {
 	return 0
 }
 
+func (x *Introduction) GetWitnesses() []*Witness {
+	if x != nil {
+		return x.Witnesses
+	}
+	return nil
+}
+
 // Identity is what a data directory records about itself. It is stored as JSON, so the
 // JSON names of its fields, and of those in its messages, must never change.
 type Identity struct {
@@ -206,7 +223,9 @@ type Identity struct {
 	// The replicas whose logs exist: each one's Assignment.since, by group.
 	Assignments map[string]uint64 `protobuf:"bytes,7,rep,name=assignments,json=seats,proto3" json:"assignments,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// What a restore took from the backup in this directory: its checksum, and the settings that it fixes.
-	Restored      *Plan `protobuf:"bytes,8,opt,name=restored,proto3" json:"restored,omitempty"`
+	Restored *Plan `protobuf:"bytes,8,opt,name=restored,proto3" json:"restored,omitempty"`
+	// It takes the place of a damaged directory, and so joins a cluster and bootstraps none.
+	Repairing     bool `protobuf:"varint,9,opt,name=repairing,proto3" json:"repairing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -297,6 +316,13 @@ func (x *Identity) GetRestored() *Plan {
 	return nil
 }
 
+func (x *Identity) GetRepairing() bool {
+	if x != nil {
+		return x.Repairing
+	}
+	return false
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -342,7 +368,9 @@ type Description struct {
 	Version string   `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	Traffic *Traffic `protobuf:"bytes,4,opt,name=traffic,proto3" json:"traffic,omitempty"`
 	// The highest feature level that the node can apply; absent at level 1.
-	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	// The latest of each replica, by group.
+	Digests       map[string]*Digest `protobuf:"bytes,6,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +440,66 @@ func (x *Description) GetLevel() uint32 {
 	return 0
 }
 
+func (x *Description) GetDigests() map[string]*Digest {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// Digest is a hash of a replica's state at one entry of its log.
+type Digest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Hash          string                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Digest) Reset() {
+	*x = Digest{}
+	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Digest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Digest) ProtoMessage() {}
+
+func (x *Digest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Digest.ProtoReflect.Descriptor instead.
+func (*Digest) Descriptor() ([]byte, []int) {
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Digest) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Digest) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
 // Call is a command or a query for a group's leader. One with no kind cancels
 // the earlier call of that id.
 type Call struct {
@@ -439,7 +527,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	mi := &file_internal_wire_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +539,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	mi := &file_internal_wire_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +552,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Call) GetId() uint64 {
@@ -675,7 +763,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_internal_wire_peer_proto_msgTypes[6]
+	mi := &file_internal_wire_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +775,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[6]
+	mi := &file_internal_wire_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +788,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cut) GetId() uint64 {
@@ -729,7 +817,7 @@ type Patience struct {
 
 func (x *Patience) Reset() {
 	*x = Patience{}
-	mi := &file_internal_wire_peer_proto_msgTypes[7]
+	mi := &file_internal_wire_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +829,7 @@ func (x *Patience) String() string {
 func (*Patience) ProtoMessage() {}
 
 func (x *Patience) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[7]
+	mi := &file_internal_wire_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +842,7 @@ func (x *Patience) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patience.ProtoReflect.Descriptor instead.
 func (*Patience) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Patience) GetTotal() int64 {
@@ -780,7 +868,7 @@ type Calls struct {
 
 func (x *Calls) Reset() {
 	*x = Calls{}
-	mi := &file_internal_wire_peer_proto_msgTypes[8]
+	mi := &file_internal_wire_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +880,7 @@ func (x *Calls) String() string {
 func (*Calls) ProtoMessage() {}
 
 func (x *Calls) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[8]
+	mi := &file_internal_wire_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +893,7 @@ func (x *Calls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calls.ProtoReflect.Descriptor instead.
 func (*Calls) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Calls) GetCalls() []*Call {
@@ -829,7 +917,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_internal_wire_peer_proto_msgTypes[9]
+	mi := &file_internal_wire_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +929,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[9]
+	mi := &file_internal_wire_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +942,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -894,7 +982,7 @@ type Replies struct {
 
 func (x *Replies) Reset() {
 	*x = Replies{}
-	mi := &file_internal_wire_peer_proto_msgTypes[10]
+	mi := &file_internal_wire_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +994,7 @@ func (x *Replies) String() string {
 func (*Replies) ProtoMessage() {}
 
 func (x *Replies) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[10]
+	mi := &file_internal_wire_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1007,7 @@ func (x *Replies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replies.ProtoReflect.Descriptor instead.
 func (*Replies) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Replies) GetReplies() []*Reply {
@@ -940,7 +1028,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_peer_proto_msgTypes[11]
+	mi := &file_internal_wire_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1040,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[11]
+	mi := &file_internal_wire_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1053,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Receipt) GetAttempt() *Id {
@@ -990,7 +1078,7 @@ type Call_Empty struct {
 
 func (x *Call_Empty) Reset() {
 	*x = Call_Empty{}
-	mi := &file_internal_wire_peer_proto_msgTypes[14]
+	mi := &file_internal_wire_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1090,7 @@ func (x *Call_Empty) String() string {
 func (*Call_Empty) ProtoMessage() {}
 
 func (x *Call_Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[14]
+	mi := &file_internal_wire_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1103,7 @@ func (x *Call_Empty) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Empty.ProtoReflect.Descriptor instead.
 func (*Call_Empty) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5, 0}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Call_Outcomes struct {
@@ -1028,7 +1116,7 @@ type Call_Outcomes struct {
 
 func (x *Call_Outcomes) Reset() {
 	*x = Call_Outcomes{}
-	mi := &file_internal_wire_peer_proto_msgTypes[15]
+	mi := &file_internal_wire_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1128,7 @@ func (x *Call_Outcomes) String() string {
 func (*Call_Outcomes) ProtoMessage() {}
 
 func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[15]
+	mi := &file_internal_wire_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1141,7 @@ func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Outcomes.ProtoReflect.Descriptor instead.
 func (*Call_Outcomes) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5, 1}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6, 1}
 }
 
 func (x *Call_Outcomes) GetNow() int64 {
@@ -1074,14 +1162,16 @@ var File_internal_wire_peer_proto protoreflect.FileDescriptor
 
 const file_internal_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/peer.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x17internal/wire/log.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1binternal/wire/traffic.proto\"d\n" +
+	"\x18internal/wire/peer.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x17internal/wire/log.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x18internal/wire/raft.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1binternal/wire/traffic.proto\"\x87\x01\n" +
 	"\x10IntroduceRequest\x12!\n" +
 	"\froster_after\x18\x01 \x01(\x04R\vrosterAfter\x12-\n" +
-	"\x06caller\x18\x02 \x01(\v2\x15.decree.wire.IdentityR\x06caller\"\x8f\x01\n" +
+	"\x06caller\x18\x02 \x01(\v2\x15.decree.wire.IdentityR\x06caller\x12!\n" +
+	"\fwitnesses_of\x18\x03 \x01(\tR\vwitnessesOf\"\xc3\x01\n" +
 	"\fIntroduction\x121\n" +
 	"\bidentity\x18\x01 \x01(\v2\x15.decree.wire.IdentityR\bidentity\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12%\n" +
-	"\x0eroster_version\x18\x03 \x01(\x04R\rrosterVersion\"\x90\x03\n" +
+	"\x0eroster_version\x18\x03 \x01(\x04R\rrosterVersion\x122\n" +
+	"\twitnesses\x18\x04 \x03(\v2\x14.decree.wire.WitnessR\twitnesses\"\xae\x03\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
@@ -1090,20 +1180,28 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\fbootstrapped\x18\x05 \x01(\bR\afounded\x12+\n" +
 	"\x06roster\x18\x06 \x01(\v2\x13.decree.wire.RosterR\x06roster\x12B\n" +
 	"\vassignments\x18\a \x03(\v2&.decree.wire.Identity.AssignmentsEntryR\x05seats\x12-\n" +
-	"\brestored\x18\b \x01(\v2\x11.decree.wire.PlanR\brestored\x1a>\n" +
+	"\brestored\x18\b \x01(\v2\x11.decree.wire.PlanR\brestored\x12\x1c\n" +
+	"\trepairing\x18\t \x01(\bR\trepairing\x1a>\n" +
 	"\x10AssignmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x11\n" +
-	"\x0fDescribeRequest\"\x88\x02\n" +
+	"\x0fDescribeRequest\"\x9a\x03\n" +
 	"\vDescription\x12?\n" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12.\n" +
 	"\atraffic\x18\x04 \x01(\v2\x14.decree.wire.TrafficR\atraffic\x12\x14\n" +
-	"\x05level\x18\x05 \x01(\rR\x05level\x1a:\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x12?\n" +
+	"\adigests\x18\x06 \x03(\v2%.decree.wire.Description.DigestsEntryR\adigests\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe2\x05\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1aO\n" +
+	"\fDigestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.decree.wire.DigestR\x05value:\x028\x01\"2\n" +
+	"\x06Digest\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\"\xe2\x05\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -1148,10 +1246,11 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"i\n" +
 	"\aReceipt\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x123\n" +
-	"\bbranches\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\bbranches2\x8a\x01\n" +
+	"\bbranches\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\bbranches2\xc5\x01\n" +
 	"\bFounding\x12E\n" +
 	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction\x127\n" +
-	"\x05Claim\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer2\x84\x01\n" +
+	"\x05Claim\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer\x129\n" +
+	"\aAbandon\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer2\x84\x01\n" +
 	"\x04Peer\x12B\n" +
 	"\bDescribe\x12\x1c.decree.wire.DescribeRequest\x1a\x18.decree.wire.Description\x128\n" +
 	"\bExchange\x12\x12.decree.wire.Calls\x1a\x14.decree.wire.Replies(\x010\x01B/Z-github.com/decree/decree/internal/wireb\x06proto3"
@@ -1169,7 +1268,7 @@ func file_internal_wire_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_wire_peer_proto_goTypes = []any{
 	(Cut_Step)(0),            // 0: decree.wire.Cut.Step
 	(*IntroduceRequest)(nil), // 1: decree.wire.IntroduceRequest
@@ -1177,76 +1276,84 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*Identity)(nil),         // 3: decree.wire.Identity
 	(*DescribeRequest)(nil),  // 4: decree.wire.DescribeRequest
 	(*Description)(nil),      // 5: decree.wire.Description
-	(*Call)(nil),             // 6: decree.wire.Call
-	(*Cut)(nil),              // 7: decree.wire.Cut
-	(*Patience)(nil),         // 8: decree.wire.Patience
-	(*Calls)(nil),            // 9: decree.wire.Calls
-	(*Reply)(nil),            // 10: decree.wire.Reply
-	(*Replies)(nil),          // 11: decree.wire.Replies
-	(*Receipt)(nil),          // 12: decree.wire.Receipt
-	nil,                      // 13: decree.wire.Identity.AssignmentsEntry
-	nil,                      // 14: decree.wire.Description.AppliedEntry
-	(*Call_Empty)(nil),       // 15: decree.wire.Call.Empty
-	(*Call_Outcomes)(nil),    // 16: decree.wire.Call.Outcomes
-	(*Plan)(nil),             // 17: decree.wire.Plan
-	(*ClusterConfig)(nil),    // 18: decree.wire.ClusterConfig
-	(*Roster)(nil),           // 19: decree.wire.Roster
-	(*Traffic)(nil),          // 20: decree.wire.Traffic
-	(*Command)(nil),          // 21: decree.wire.Command
-	(*Read)(nil),             // 22: decree.wire.Read
-	(*Lookup)(nil),           // 23: decree.wire.Lookup
-	(*ResourceTask)(nil),     // 24: decree.wire.ResourceTask
-	(*SagaCall)(nil),         // 25: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 26: decree.wire.OutboxCall
-	(*Result)(nil),           // 27: decree.wire.Result
-	(*Id)(nil),               // 28: decree.wire.Id
-	(*BranchVote)(nil),       // 29: decree.wire.BranchVote
-	(*Finish)(nil),           // 30: decree.wire.Finish
-	(*Member)(nil),           // 31: decree.wire.Member
-	(*RosterAnswer)(nil),     // 32: decree.wire.RosterAnswer
+	(*Digest)(nil),           // 6: decree.wire.Digest
+	(*Call)(nil),             // 7: decree.wire.Call
+	(*Cut)(nil),              // 8: decree.wire.Cut
+	(*Patience)(nil),         // 9: decree.wire.Patience
+	(*Calls)(nil),            // 10: decree.wire.Calls
+	(*Reply)(nil),            // 11: decree.wire.Reply
+	(*Replies)(nil),          // 12: decree.wire.Replies
+	(*Receipt)(nil),          // 13: decree.wire.Receipt
+	nil,                      // 14: decree.wire.Identity.AssignmentsEntry
+	nil,                      // 15: decree.wire.Description.AppliedEntry
+	nil,                      // 16: decree.wire.Description.DigestsEntry
+	(*Call_Empty)(nil),       // 17: decree.wire.Call.Empty
+	(*Call_Outcomes)(nil),    // 18: decree.wire.Call.Outcomes
+	(*Plan)(nil),             // 19: decree.wire.Plan
+	(*Witness)(nil),          // 20: decree.wire.Witness
+	(*ClusterConfig)(nil),    // 21: decree.wire.ClusterConfig
+	(*Roster)(nil),           // 22: decree.wire.Roster
+	(*Traffic)(nil),          // 23: decree.wire.Traffic
+	(*Command)(nil),          // 24: decree.wire.Command
+	(*Read)(nil),             // 25: decree.wire.Read
+	(*Lookup)(nil),           // 26: decree.wire.Lookup
+	(*ResourceTask)(nil),     // 27: decree.wire.ResourceTask
+	(*SagaCall)(nil),         // 28: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 29: decree.wire.OutboxCall
+	(*Result)(nil),           // 30: decree.wire.Result
+	(*Id)(nil),               // 31: decree.wire.Id
+	(*BranchVote)(nil),       // 32: decree.wire.BranchVote
+	(*Finish)(nil),           // 33: decree.wire.Finish
+	(*Member)(nil),           // 34: decree.wire.Member
+	(*RosterAnswer)(nil),     // 35: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
 	3,  // 1: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	17, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	18, // 3: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
-	19, // 4: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	13, // 5: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
-	17, // 6: decree.wire.Identity.restored:type_name -> decree.wire.Plan
-	14, // 7: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	20, // 8: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
-	8,  // 9: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	21, // 10: decree.wire.Call.command:type_name -> decree.wire.Command
-	22, // 11: decree.wire.Call.read:type_name -> decree.wire.Read
-	23, // 12: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	15, // 13: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	15, // 14: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	24, // 15: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
-	16, // 16: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	15, // 17: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
-	7,  // 18: decree.wire.Call.cut:type_name -> decree.wire.Cut
-	25, // 19: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	26, // 20: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	0,  // 21: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	6,  // 22: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	27, // 23: decree.wire.Reply.result:type_name -> decree.wire.Result
-	10, // 24: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	28, // 25: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	29, // 26: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	30, // 27: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 28: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	31, // 29: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	4,  // 30: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	9,  // 31: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 32: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	32, // 33: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	5,  // 34: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	11, // 35: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	32, // [32:36] is the sub-list for method output_type
-	28, // [28:32] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	19, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	20, // 3: decree.wire.Introduction.witnesses:type_name -> decree.wire.Witness
+	21, // 4: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
+	22, // 5: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	14, // 6: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
+	19, // 7: decree.wire.Identity.restored:type_name -> decree.wire.Plan
+	15, // 8: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	23, // 9: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
+	16, // 10: decree.wire.Description.digests:type_name -> decree.wire.Description.DigestsEntry
+	9,  // 11: decree.wire.Call.patience:type_name -> decree.wire.Patience
+	24, // 12: decree.wire.Call.command:type_name -> decree.wire.Command
+	25, // 13: decree.wire.Call.read:type_name -> decree.wire.Read
+	26, // 14: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	17, // 15: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	17, // 16: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	27, // 17: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
+	18, // 18: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	17, // 19: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
+	8,  // 20: decree.wire.Call.cut:type_name -> decree.wire.Cut
+	28, // 21: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	29, // 22: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	0,  // 23: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	7,  // 24: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	30, // 25: decree.wire.Reply.result:type_name -> decree.wire.Result
+	11, // 26: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	31, // 27: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	32, // 28: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	6,  // 29: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	33, // 30: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 31: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	34, // 32: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	34, // 33: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 34: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	10, // 35: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 36: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	35, // 37: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	35, // 38: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 39: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	12, // 40: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	36, // [36:41] is the sub-list for method output_type
+	31, // [31:36] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1258,11 +1365,12 @@ func file_internal_wire_peer_proto_init() {
 	file_internal_wire_coordinator_proto_init()
 	file_internal_wire_log_proto_init()
 	file_internal_wire_outbox_proto_init()
+	file_internal_wire_raft_proto_init()
 	file_internal_wire_roster_proto_init()
 	file_internal_wire_saga_proto_init()
 	file_internal_wire_shard_proto_init()
 	file_internal_wire_traffic_proto_init()
-	file_internal_wire_peer_proto_msgTypes[5].OneofWrappers = []any{
+	file_internal_wire_peer_proto_msgTypes[6].OneofWrappers = []any{
 		(*Call_Command)(nil),
 		(*Call_Read)(nil),
 		(*Call_Lookup)(nil),
@@ -1281,7 +1389,7 @@ func file_internal_wire_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_peer_proto_rawDesc), len(file_internal_wire_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Founding_Introduce_FullMethodName = "/decree.wire.Founding/Introduce"
 	Founding_Claim_FullMethodName     = "/decree.wire.Founding/Claim"
+	Founding_Abandon_FullMethodName   = "/decree.wire.Founding/Abandon"
 )
 
 // FoundingClient is the client API for Founding service.
@@ -33,6 +34,9 @@ type FoundingClient interface {
 	Introduce(ctx context.Context, in *IntroduceRequest, opts ...grpc.CallOption) (*Introduction, error)
 	// Claim has a member pass on a newcomer's claim to its invitation.
 	Claim(ctx context.Context, in *Member, opts ...grpc.CallOption) (*RosterAnswer, error)
+	// Abandon has a member give up the caller's damaged directory, and invite another in its place.
+	// The directory is empty if the caller cannot read its id.
+	Abandon(ctx context.Context, in *Member, opts ...grpc.CallOption) (*RosterAnswer, error)
 }
 
 type foundingClient struct {
@@ -63,6 +67,16 @@ func (c *foundingClient) Claim(ctx context.Context, in *Member, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *foundingClient) Abandon(ctx context.Context, in *Member, opts ...grpc.CallOption) (*RosterAnswer, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RosterAnswer)
+	err := c.cc.Invoke(ctx, Founding_Abandon_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // FoundingServer is the server API for Founding service.
 // All implementations must embed UnimplementedFoundingServer
 // for forward compatibility.
@@ -73,6 +87,9 @@ type FoundingServer interface {
 	Introduce(context.Context, *IntroduceRequest) (*Introduction, error)
 	// Claim has a member pass on a newcomer's claim to its invitation.
 	Claim(context.Context, *Member) (*RosterAnswer, error)
+	// Abandon has a member give up the caller's damaged directory, and invite another in its place.
+	// The directory is empty if the caller cannot read its id.
+	Abandon(context.Context, *Member) (*RosterAnswer, error)
 	mustEmbedUnimplementedFoundingServer()
 }
 
@@ -88,6 +105,9 @@ func (UnimplementedFoundingServer) Introduce(context.Context, *IntroduceRequest)
 }
 func (UnimplementedFoundingServer) Claim(context.Context, *Member) (*RosterAnswer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Claim not implemented")
+}
+func (UnimplementedFoundingServer) Abandon(context.Context, *Member) (*RosterAnswer, error) {
+	return nil, status.Error(codes.Unimplemented, "method Abandon not implemented")
 }
 func (UnimplementedFoundingServer) mustEmbedUnimplementedFoundingServer() {}
 func (UnimplementedFoundingServer) testEmbeddedByValue()                  {}
@@ -146,6 +166,24 @@ func _Founding_Claim_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Founding_Abandon_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Member)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FoundingServer).Abandon(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Founding_Abandon_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FoundingServer).Abandon(ctx, req.(*Member))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Founding_ServiceDesc is the grpc.ServiceDesc for Founding service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +198,10 @@ var Founding_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Claim",
 			Handler:    _Founding_Claim_Handler,
+		},
+		{
+			MethodName: "Abandon",
+			Handler:    _Founding_Abandon_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

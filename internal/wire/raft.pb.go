@@ -156,8 +156,13 @@ type RaftCall struct {
 	Invited  bool               `protobuf:"varint,9,opt,name=invited,proto3" json:"invited,omitempty"`
 	Snapshot *RaftCall_Snapshot `protobuf:"bytes,10,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// Assignment.since of the replicas at its two ends.
-	FromSince     uint64 `protobuf:"varint,11,opt,name=from_since,json=fromSince,proto3" json:"from_since,omitempty"`
-	ToSince       uint64 `protobuf:"varint,12,opt,name=to_since,json=toSince,proto3" json:"to_since,omitempty"`
+	FromSince uint64 `protobuf:"varint,11,opt,name=from_since,json=fromSince,proto3" json:"from_since,omitempty"`
+	ToSince   uint64 `protobuf:"varint,12,opt,name=to_since,json=toSince,proto3" json:"to_since,omitempty"`
+	// The caller's Progress.run, and for an append an entry that it has committed and synced.
+	Run    uint64 `protobuf:"fixed64,13,opt,name=run,proto3" json:"run,omitempty"`
+	Synced uint64 `protobuf:"varint,14,opt,name=synced,proto3" json:"synced,omitempty"`
+	// How far the caller has seen the replica that it calls get.
+	Seen          *Progress `protobuf:"bytes,15,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +281,27 @@ func (x *RaftCall) GetToSince() uint64 {
 	return 0
 }
 
+func (x *RaftCall) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *RaftCall) GetSynced() uint64 {
+	if x != nil {
+		return x.Synced
+	}
+	return 0
+}
+
+func (x *RaftCall) GetSeen() *Progress {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
 type RaftReply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -283,8 +309,11 @@ type RaftReply struct {
 	Term    uint64                 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	Yes     bool                   `protobuf:"varint,4,opt,name=yes,proto3" json:"yes,omitempty"`
 	// For an append: the follower's last entry, and that another try needs no pause.
-	LastIndex     uint64 `protobuf:"varint,5,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	RetryAtOnce   bool   `protobuf:"varint,6,opt,name=retry_at_once,json=retryAtOnce,proto3" json:"retry_at_once,omitempty"`
+	LastIndex   uint64 `protobuf:"varint,5,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	RetryAtOnce bool   `protobuf:"varint,6,opt,name=retry_at_once,json=retryAtOnce,proto3" json:"retry_at_once,omitempty"`
+	// As in RaftCall, the other way round.
+	Run           uint64    `protobuf:"fixed64,7,opt,name=run,proto3" json:"run,omitempty"`
+	Seen          *Progress `protobuf:"bytes,8,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -361,6 +390,170 @@ func (x *RaftReply) GetRetryAtOnce() bool {
 	return false
 }
 
+func (x *RaftReply) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *RaftReply) GetSeen() *Progress {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
+// Progress is what a replica has synced. It keeps all of that for as long as it stays in that term.
+type Progress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Term  uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	// It has voted in that term.
+	Voted bool `protobuf:"varint,2,opt,name=voted,proto3" json:"voted,omitempty"`
+	// An entry that it holds, in its log or its snapshot.
+	Index uint64 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	// A random number for the time between two starts of its node; 0 in the first release.
+	Run           uint64 `protobuf:"fixed64,4,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_internal_wire_raft_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_raft_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_internal_wire_raft_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Progress) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Progress) GetVoted() bool {
+	if x != nil {
+		return x.Voted
+	}
+	return false
+}
+
+func (x *Progress) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Progress) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+// Witness is one node's record of a replica.
+type Witness struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// As in its Assignment.
+	Node          string    `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Directory     string    `protobuf:"bytes,3,opt,name=directory,proto3" json:"directory,omitempty"`
+	Since         uint64    `protobuf:"varint,4,opt,name=since,proto3" json:"since,omitempty"`
+	Progress      *Progress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Witness) Reset() {
+	*x = Witness{}
+	mi := &file_internal_wire_raft_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Witness) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Witness) ProtoMessage() {}
+
+func (x *Witness) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_raft_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Witness.ProtoReflect.Descriptor instead.
+func (*Witness) Descriptor() ([]byte, []int) {
+	return file_internal_wire_raft_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Witness) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Witness) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Witness) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *Witness) GetSince() uint64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Witness) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 type RaftCall_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
@@ -372,7 +565,7 @@ type RaftCall_Entry struct {
 
 func (x *RaftCall_Entry) Reset() {
 	*x = RaftCall_Entry{}
-	mi := &file_internal_wire_raft_proto_msgTypes[3]
+	mi := &file_internal_wire_raft_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -384,7 +577,7 @@ func (x *RaftCall_Entry) String() string {
 func (*RaftCall_Entry) ProtoMessage() {}
 
 func (x *RaftCall_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_raft_proto_msgTypes[3]
+	mi := &file_internal_wire_raft_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +626,7 @@ type RaftCall_Snapshot struct {
 
 func (x *RaftCall_Snapshot) Reset() {
 	*x = RaftCall_Snapshot{}
-	mi := &file_internal_wire_raft_proto_msgTypes[4]
+	mi := &file_internal_wire_raft_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +638,7 @@ func (x *RaftCall_Snapshot) String() string {
 func (*RaftCall_Snapshot) ProtoMessage() {}
 
 func (x *RaftCall_Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_raft_proto_msgTypes[4]
+	mi := &file_internal_wire_raft_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +690,7 @@ const file_internal_wire_raft_proto_rawDesc = "" +
 	"\fRaftGreeting\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\tR\x02to\"\xb7\x05\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"\x8c\x06\n" +
 	"\bRaftCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12.\n" +
@@ -513,7 +706,10 @@ const file_internal_wire_raft_proto_rawDesc = "" +
 	" \x01(\v2\x1e.decree.wire.RaftCall.SnapshotR\bsnapshot\x12\x1d\n" +
 	"\n" +
 	"from_since\x18\v \x01(\x04R\tfromSince\x12\x19\n" +
-	"\bto_since\x18\f \x01(\x04R\atoSince\x1aC\n" +
+	"\bto_since\x18\f \x01(\x04R\atoSince\x12\x10\n" +
+	"\x03run\x18\r \x01(\x06R\x03run\x12\x16\n" +
+	"\x06synced\x18\x0e \x01(\x04R\x06synced\x12)\n" +
+	"\x04seen\x18\x0f \x01(\v2\x15.decree.wire.ProgressR\x04seen\x1aC\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\rR\x04type\x12\x12\n" +
@@ -529,7 +725,7 @@ const file_internal_wire_raft_proto_rawDesc = "" +
 	"\bPRE_VOTE\x10\x01\x12\b\n" +
 	"\x04VOTE\x10\x02\x12\x0f\n" +
 	"\vTIMEOUT_NOW\x10\x03\x12\f\n" +
-	"\bSNAPSHOT\x10\x04\"\x9e\x01\n" +
+	"\bSNAPSHOT\x10\x04\"\xdb\x01\n" +
 	"\tRaftReply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
 	"\afailure\x18\x02 \x01(\tR\afailure\x12\x12\n" +
@@ -537,7 +733,20 @@ const file_internal_wire_raft_proto_rawDesc = "" +
 	"\x03yes\x18\x04 \x01(\bR\x03yes\x12\x1d\n" +
 	"\n" +
 	"last_index\x18\x05 \x01(\x04R\tlastIndex\x12\"\n" +
-	"\rretry_at_once\x18\x06 \x01(\bR\vretryAtOnceB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\rretry_at_once\x18\x06 \x01(\bR\vretryAtOnce\x12\x10\n" +
+	"\x03run\x18\a \x01(\x06R\x03run\x12)\n" +
+	"\x04seen\x18\b \x01(\v2\x15.decree.wire.ProgressR\x04seen\"\\\n" +
+	"\bProgress\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05voted\x18\x02 \x01(\bR\x05voted\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\x12\x10\n" +
+	"\x03run\x18\x04 \x01(\x06R\x03run\"\x9a\x01\n" +
+	"\aWitness\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1c\n" +
+	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x12\x14\n" +
+	"\x05since\x18\x04 \x01(\x04R\x05since\x121\n" +
+	"\bprogress\x18\x05 \x01(\v2\x15.decree.wire.ProgressR\bprogressB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_raft_proto_rawDescOnce sync.Once
@@ -552,24 +761,29 @@ func file_internal_wire_raft_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_raft_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_raft_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_internal_wire_raft_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_wire_raft_proto_goTypes = []any{
 	(RaftCall_Kind)(0),        // 0: decree.wire.RaftCall.Kind
 	(*RaftGreeting)(nil),      // 1: decree.wire.RaftGreeting
 	(*RaftCall)(nil),          // 2: decree.wire.RaftCall
 	(*RaftReply)(nil),         // 3: decree.wire.RaftReply
-	(*RaftCall_Entry)(nil),    // 4: decree.wire.RaftCall.Entry
-	(*RaftCall_Snapshot)(nil), // 5: decree.wire.RaftCall.Snapshot
+	(*Progress)(nil),          // 4: decree.wire.Progress
+	(*Witness)(nil),           // 5: decree.wire.Witness
+	(*RaftCall_Entry)(nil),    // 6: decree.wire.RaftCall.Entry
+	(*RaftCall_Snapshot)(nil), // 7: decree.wire.RaftCall.Snapshot
 }
 var file_internal_wire_raft_proto_depIdxs = []int32{
 	0, // 0: decree.wire.RaftCall.kind:type_name -> decree.wire.RaftCall.Kind
-	4, // 1: decree.wire.RaftCall.entries:type_name -> decree.wire.RaftCall.Entry
-	5, // 2: decree.wire.RaftCall.snapshot:type_name -> decree.wire.RaftCall.Snapshot
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 1: decree.wire.RaftCall.entries:type_name -> decree.wire.RaftCall.Entry
+	7, // 2: decree.wire.RaftCall.snapshot:type_name -> decree.wire.RaftCall.Snapshot
+	4, // 3: decree.wire.RaftCall.seen:type_name -> decree.wire.Progress
+	4, // 4: decree.wire.RaftReply.seen:type_name -> decree.wire.Progress
+	4, // 5: decree.wire.Witness.progress:type_name -> decree.wire.Progress
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_raft_proto_init() }
@@ -583,7 +797,7 @@ func file_internal_wire_raft_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_raft_proto_rawDesc), len(file_internal_wire_raft_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

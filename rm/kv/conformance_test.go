@@ -49,7 +49,7 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 func (s *lonelyShard) close() error { return errors.Join(s.group.Close(), s.disk.Close()) }
 
 func (s *lonelyShard) open() (err error) {
-	if s.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: s.dir, Groups: []string{"shard-0"}, Fail: s.config.Fail}); err != nil {
+	if s.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: s.dir, Groups: map[string]uint64{"shard-0": 0}, Fail: s.config.Fail}); err != nil {
 		return err
 	}
 	state := replica.NewState(shard.New())

@@ -28,7 +28,7 @@ var layers = []string{
 	"rm",
 	"internal/cluster/route",
 	"internal/cluster/replica",
-	"internal/cluster/journal",
+	"internal/cluster/journal internal/cluster/witness",
 	"internal/transport/security internal/observe/metrics internal/observe/tracing internal/transport/batch internal/transport/budget internal/node/faults internal/observe/buildinfo",
 	"internal/sql/xa internal/sql/dburl internal/outbox/eventtable internal/input/document internal/input/textfile internal/pace",
 	"fsm",

@@ -127,9 +127,13 @@ func TestAnEmptiedFirstNodeBootstrapsNoSecondCluster(t *testing.T) {
 	must(t, err)
 	invite(t, c, added...)
 	c.AwaitMembers(t, "n1", "n2", "n3")
-	localcluster.Kill(n1)
+	localcluster.Kill(c.Nodes...)
 	must(t, os.RemoveAll(n1.Dir))
-	// Its --peers still lists only itself. The time-out keeps a slow machine from missing the call.
+	// Its --peers still lists only itself.
+	refuses(t, n1, "n1 is a member of cluster")
+
+	// Without its note, it has to be called. The time-out keeps a slow machine from missing that.
+	must(t, errors.Join(os.Remove(n1.Dir+".member"), added[0].Start(), added[1].Start()))
 	refuses(t, n1, "has a member n1 at this address", "--election-timeout", "1m")
 }
 

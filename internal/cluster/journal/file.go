@@ -72,18 +72,17 @@ func createFile(dir string, number int) error {
 	return errors.Join(err, f.empty(), f.Close())
 }
 
-func openFile(dir string, number int, open OpenFunc) (*file, [][]byte, error) {
+func readFile(dir string, number int) ([][]byte, error) {
 	path := filePath(dir, number)
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	records, err := parse(data)
 	if err != nil {
-		return nil, nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
+		return nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
 	}
-	opened, err := open(path)
-	return &file{File: opened}, records, err
+	return records, nil
 }
 
 func checksum(frame []byte) uint32 {
@@ -126,16 +125,25 @@ func parse(data []byte) (records [][]byte, _ error) {
 	return records, nil
 }
 
-// write fills in a frame's header, and makes it durable.
+// write makes a frame durable. Then it puts an empty one behind it, unsynced, which the next will overwrite.
+// Wherever that has reached the disk, damage to the last frame cannot pass for a torn write.
 func (f *file) write(frame []byte) error {
-	copy(frame, f.salt[:])
-	binary.BigEndian.PutUint32(frame[saltBytes:], uint32(len(frame)-headerBytes))
-	binary.BigEndian.PutUint32(frame[headerBytes-4:], checksum(frame))
-	if _, err := f.WriteAt(frame, f.end); err != nil {
+	if err := f.put(frame); err != nil {
 		return err
 	}
 	f.end += int64(len(frame))
-	return f.Sync()
+	if err := f.Sync(); err != nil || len(frame) == headerBytes {
+		return err
+	}
+	return f.put(make([]byte, headerBytes))
+}
+
+func (f *file) put(frame []byte) error {
+	copy(frame, f.salt[:])
+	binary.BigEndian.PutUint32(frame[saltBytes:], uint32(len(frame)-headerBytes))
+	binary.BigEndian.PutUint32(frame[headerBytes-4:], checksum(frame))
+	_, err := f.WriteAt(frame, f.end)
+	return err
 }
 
 // empty takes one write within a sector, which a crash does not tear.

@@ -11,6 +11,7 @@
 package journal
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"sync"
@@ -53,21 +54,30 @@ type Journal struct {
 // Create makes an empty journal in a directory, whose names the caller has to sync.
 func Create(dir string) error { return errors.Join(createFile(dir, 0), createFile(dir, 1)) }
 
-// Open passes the records that a journal holds to save, in no order, and then empties it.
+// Read returns the records that a journal holds, in no order.
+func Read(dir string) ([][]byte, error) {
+	first, firstErr := readFile(dir, 0)
+	second, secondErr := readFile(dir, 1)
+	return append(first, second...), cmp.Or(firstErr, secondErr)
+}
+
+// Open passes what Read returns to save, and then empties the journal.
 func Open(dir string, open OpenFunc, save func(records [][]byte) error) (*Journal, error) {
-	j := &Journal{due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
-	var first, second [][]byte
-	var err error
-	if j.current, first, err = openFile(dir, 0, open); err != nil {
-		return nil, err
-	}
-	if j.other, second, err = openFile(dir, 1, open); err != nil {
-		return nil, errors.Join(err, j.current.Close())
-	}
-	if err = save(append(first, second...)); err == nil {
-		err = errors.Join(j.current.empty(), j.other.empty())
+	records, err := Read(dir)
+	if err == nil {
+		err = save(records)
 	}
 	if err != nil {
+		return nil, err
+	}
+	j := &Journal{current: &file{}, other: &file{}, due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
+	if j.current.File, err = open(filePath(dir, 0)); err != nil {
+		return nil, err
+	}
+	if j.other.File, err = open(filePath(dir, 1)); err != nil {
+		return nil, errors.Join(err, j.current.Close())
+	}
+	if err := errors.Join(j.current.empty(), j.other.empty()); err != nil {
 		return nil, errors.Join(err, j.Close())
 	}
 	return j, nil

@@ -80,6 +80,10 @@ func TestOnlyTheLastFrameMayBeTorn(t *testing.T) {
 	for at := range end {
 		damaged := slices.Clone(sound)
 		damaged[at] ^= 0x40
+		if records, err := parse(damaged); err == nil {
+			t.Errorf("with byte %d of %d flipped after its sync: %q", at, end, records)
+		}
+		clear(damaged[end:]) // as if the power had failed during the last sync
 		records, err := parse(damaged)
 		if at < last && err == nil || at >= last && (err != nil || len(records) != 2) {
 			t.Errorf("with byte %d of %d flipped: %q, %v", at, end, records, err)

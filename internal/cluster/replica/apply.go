@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ type applier struct {
 	fail    func(error)
 	growth  *growth
 	sync    func() error // of the log
+	toHash  chan frozenState
 
 	mu       sync.Mutex
 	index    uint64 // of the last command or configuration applied
@@ -34,7 +36,7 @@ type applied struct {
 }
 
 func newApplier(machine Machine, snapshotEntries int, sync func() error, fail func(error)) *applier {
-	return &applier{machine: machine, fail: fail, sync: sync, growth: newGrowth(snapshotEntries), advanced: make(chan struct{})}
+	return &applier{machine: machine, fail: fail, sync: sync, growth: newGrowth(snapshotEntries), toHash: make(chan frozenState, 1), advanced: make(chan struct{})}
 }
 
 // Apply implements raft.FSM.
@@ -49,6 +51,9 @@ func (a *applier) Apply(entry *raft.Log) any {
 	}
 	if err != nil {
 		return applied{err: a.stop(fmt.Errorf("log entry %d: %w", entry.Index, err))}
+	}
+	if bytes.Equal(entry.Data, digestEntry) {
+		a.hashLater(entry.Index)
 	}
 	a.growth.add(len(entry.Data))
 	a.advance(entry.Index)

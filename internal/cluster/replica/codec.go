@@ -26,19 +26,24 @@ func EncodeCommand(commands ...*wire.Command) ([]byte, error) {
 	return proto.Marshal(&wire.Entry{Commands: commands})
 }
 
-// SealEntry ends joined commands with their checksum, since bbolt keeps none.
+// SealEntry ends joined commands with their checksum, which goes with them from the leader to every state machine.
 func SealEntry(commands []byte) []byte {
 	return binary.BigEndian.AppendUint32(commands, crc32.Checksum(commands, castagnoli))
 }
 
+// intact reports whether data ends with the checksum of a sealed entry.
+func intact(data []byte) bool {
+	end := len(data) - crc32.Size
+	return end >= 0 && crc32.Checksum(data[:end], castagnoli) == binary.BigEndian.Uint32(data[end:])
+}
+
 // DecodeEntry returns the commands of a sealed entry.
 func DecodeEntry(data []byte) ([]*wire.Command, error) {
-	end := len(data) - crc32.Size
-	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
+	if !intact(data) {
 		return nil, errors.New("the entry is damaged: its checksum does not match")
 	}
 	var entry wire.Entry
-	err := decodeStrictly(data[:end], &entry)
+	err := decodeStrictly(data[:len(data)-crc32.Size], &entry)
 	return entry.GetCommands(), err
 }
 

@@ -42,34 +42,30 @@ func CreateSeededDisk(dir string, groups map[string][]Member, clusterConfig *wir
 }
 
 func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
-	found, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}})
-	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
+	bootstrap, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}})
+	if err != nil {
 		return err
 	}
 	var voters raft.Configuration
 	for _, member := range members {
 		voters.Servers = append(voters.Servers, raft.Server{ID: member.id(), Address: member.address()})
 	}
-	log, err := openLog(dir)
+	log, err := newLog(dir, 1)
 	if err != nil {
 		return err
 	}
-	settings := raft.DefaultConfig()
-	settings.LocalID = members[0].id() // only validated
-	err = raft.BootstrapCluster(settings, log, log, raft.NewInmemSnapshotStore(), nil, voters)
-	first := &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(found)}
-	if err == nil && seed != nil {
-		first.Index = seedIndex + 1
-		err = errors.Join(log.DeleteRange(1, 1), writeSeed(dir, voters, seed))
+	command := &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(bootstrap)}
+	if seed == nil {
+		err = log.store(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(voters)}, command)
+	} else {
+		command.Index = seedIndex + 1
+		err = errors.Join(writeSeed(dir, voters, seed), log.store(command))
 	}
-	if err == nil {
-		err = log.StoreLog(first)
-	}
-	return errors.Join(err, log.Close(), SyncDir(dir))
+	return errors.Join(err, log.db.Close())
 }
 
 func writeSeed(dir string, voters raft.Configuration, seed Seed) error {
-	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
+	snapshots, err := openSnapshots(dir, nil, slog.New(slog.DiscardHandler), func(error) {})
 	if err != nil {
 		return err
 	}

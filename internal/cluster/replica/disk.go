@@ -1,18 +1,25 @@
 package replica
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/internal/cluster/journal"
+	"github.com/decree/decree/internal/cluster/witness"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -21,13 +28,15 @@ import (
 // A write to bbolt syncs twice, and each group's on its own. So new entries go
 // to one journal, whose syncs the groups share, and on to their logs in bulk.
 type Disk struct {
-	dir     string
-	journal *journal.Journal
-	mu      sync.Mutex // is held through a checkpoint's saving
-	stores  map[string]*store
-	fail    func(error)
-	closed  chan struct{}
-	saver   sync.WaitGroup
+	DiskConfig
+	journal   *journal.Journal
+	witnesses *witness.File
+	run       uint64 // see wire.Progress
+	failed    atomic.Bool
+	mu        sync.Mutex // is held through a checkpoint's saving
+	stores    map[string]*store
+	closed    chan struct{}
+	workers   sync.WaitGroup
 }
 
 // SyncDir makes the names in a directory durable.
@@ -41,39 +50,41 @@ func SyncDir(path string) error {
 
 // DiskConfig describes a Disk.
 type DiskConfig struct {
-	Dir    string
-	Groups []string
+	Dir string
+	// Groups has each replica's Member.Since.
+	Groups map[string]uint64
+	// Unsealed is set if the first release may have written here. What it wrote is given checksums.
+	Unsealed bool
 	// Fail is told why the node has to stop. It must not block.
 	Fail func(error)
+	// Logger may be nil.
+	Logger *slog.Logger
 	// OpenJournal is for a simulated disk; nil means the real one.
 	OpenJournal journal.OpenFunc
 }
 
-// OpenDisk opens what CreateDisk made.
+// OpenDisk checks and opens what CreateDisk made.
 func OpenDisk(config DiskConfig) (_ *Disk, err error) {
-	dir := config.Dir
 	if config.OpenJournal == nil {
 		config.OpenJournal = journal.OpenFile
 	}
-	d := &Disk{dir: dir, stores: map[string]*store{}, fail: config.Fail, closed: make(chan struct{})}
-	for _, name := range config.Groups {
-		s, err := openStore(d, name, filepath.Join(dir, name))
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("%s: %w", name, unlessEnvironment(err)), d.closeStores())
-		}
-		d.stores[name] = s
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	d := &Disk{DiskConfig: config, run: rand.Uint64(), stores: map[string]*store{}, closed: make(chan struct{})}
+	if d.witnesses, err = witness.Open(d.Dir); err != nil {
+		return nil, unlessEnvironment(err)
 	}
-	if d.journal, err = journal.Open(dir, config.OpenJournal, d.replay); err != nil {
+	if d.journal, err = journal.Open(d.Dir, d.OpenJournal, d.openStores); err != nil {
 		return nil, errors.Join(unlessEnvironment(err), d.closeStores())
 	}
 	// What a crash left of a replica that was being added or dropped.
-	entries, _ := os.ReadDir(dir)
+	entries, _ := os.ReadDir(d.Dir)
 	for _, entry := range entries {
 		if entry.IsDir() && d.stores[entry.Name()] == nil {
-			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // it only takes room
+			_ = os.RemoveAll(filepath.Join(d.Dir, entry.Name())) // it only takes room
 		}
 	}
-	d.saver.Go(func() {
+	d.workers.Go(d.syncWitnesses)
+	d.workers.Go(func() {
 		for {
 			select {
 			case <-d.journal.Due():
@@ -86,9 +97,35 @@ func OpenDisk(config DiskConfig) (_ *Disk, err error) {
 	return d, nil
 }
 
+func (d *Disk) openStores(records [][]byte) error {
+	journaled, err := d.sortRecords(records)
+	if err != nil {
+		return err
+	}
+	for _, group := range slices.Sorted(maps.Keys(d.Groups)) {
+		c, err := d.inspect(group, journaled[group], d.witnesses.Of(group, ""), false)
+		if err != nil {
+			return err
+		}
+		if d.stores[group], err = newStore(d, group, d.Groups[group], c); err != nil {
+			return err
+		}
+	}
+	return SyncDir(d.Dir)
+}
+
+// fail also ends the node's replies at once.
+func (d *Disk) fail(err error) {
+	d.failed.Store(true)
+	d.Fail(err)
+}
+
 // unlessEnvironment calls a failure to open damage, unless room or rights would fix it.
 func unlessEnvironment(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO {
+		return err
+	}
+	if errors.Is(err, ErrDamaged) {
 		return err
 	}
 	return damage{err}
@@ -101,19 +138,19 @@ func (d *Disk) store(group string) *store {
 }
 
 // Add makes an empty log, for a replica that its group's leader will fill.
-func (d *Disk) Add(group string) error {
-	dir := filepath.Join(d.dir, group)
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return err
+func (d *Disk) Add(group string, since uint64) error {
+	if own := d.witnesses.Of(group, ""); own.GetSince() == since && own.GetProgress().GetTerm() > 0 {
+		return damage{fmt.Errorf("the data in %s has gone back in time: this node has run its replica of %s before, and has no log of it", d.Dir, group)}
 	}
-	log, err := openLog(dir)
+	log, err := newLog(filepath.Join(d.Dir, group), 0)
 	if err != nil {
 		return err
 	}
+	s, err := newStore(d, group, since, contents{log: log})
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.stores[group] = &store{BoltStore: log, disk: d, group: group, dir: dir}
-	return errors.Join(SyncDir(dir), SyncDir(d.dir))
+	d.stores[group] = s
+	return errors.Join(err, SyncDir(d.Dir))
 }
 
 // Drop deletes a closed replica's log. In between it calls forget, after which OpenDisk must not be asked for the group.
@@ -123,7 +160,7 @@ func (d *Disk) Drop(group string, forget func() error) error {
 		defer d.mu.Unlock()
 		s := d.stores[group]
 		delete(d.stores, group)
-		if err := errors.Join(s.Close(), forget()); err != nil {
+		if err := errors.Join(s.log.db.Close(), forget()); err != nil {
 			return err
 		}
 		return os.RemoveAll(s.dir)
@@ -143,26 +180,33 @@ func (d *Disk) record(group string, entry *raft.Log) (journal.Position, error) {
 // sync returns once all that the logs have taken is durable.
 func (d *Disk) sync() error { return d.stopOn(d.journal.Sync(d.journal.End())) }
 
-// replay needs no order: a log is cut only behind a checkpoint, so the journal
-// never has two entries for one index, nor one that was cut.
-func (d *Disk) replay(records [][]byte) error {
-	entries := map[*store][]*raft.Log{}
+// sortRecords returns the journal's entries by group, in order.
+func (c DiskConfig) sortRecords(records [][]byte) (map[string][]*raft.Log, error) {
+	entries := map[string][]*raft.Log{}
 	for _, record := range records {
 		var about wire.Journaled
 		size, n := binary.Uvarint(record)
-		if n <= 0 || size > uint64(len(record)-n) || decodeStrictly(record[n:][:size], &about) != nil || d.stores[about.GetGroup()] == nil {
-			return errors.New("the journal has a record that this node cannot read")
+		if n <= 0 || size > uint64(len(record)-n) || decodeStrictly(record[n:][:size], &about) != nil {
+			return nil, errors.New("the journal has a record that this node cannot read")
 		}
-		s := d.stores[about.GetGroup()]
-		entries[s] = append(entries[s], &raft.Log{Index: about.GetIndex(), Term: about.GetTerm(),
+		if _, held := c.Groups[about.GetGroup()]; !held {
+			return nil, fmt.Errorf("the journal has entries of %s, of which this node should have no replica", about.GetGroup())
+		}
+		entries[about.GetGroup()] = append(entries[about.GetGroup()], &raft.Log{Index: about.GetIndex(), Term: about.GetTerm(),
 			Type: raft.LogType(about.GetType()), Data: record[n:][size:]})
 	}
-	for s, own := range entries {
-		if err := s.BoltStore.StoreLogs(own); err != nil {
-			return err
-		}
+	for _, own := range entries {
+		slices.SortFunc(own, func(a, b *raft.Log) int { return cmp.Compare(a.Index, b.Index) })
 	}
-	return nil
+	return entries, nil
+}
+
+// Checkpoint leaves nothing in the journal, where a damaged end can pass for a write that a crash has torn.
+func (d *Disk) Checkpoint() error {
+	if d.failed.Load() {
+		return nil
+	}
+	return d.checkpoint(d.witnesses.Sync)
 }
 
 // checkpoint moves the journal's entries to their logs, and then calls after, unless that is nil.
@@ -177,16 +221,16 @@ func (d *Disk) checkpoint(after func() error) error {
 	}, after))
 }
 
-// Close closes the files, once the replicas are closed.
+// Close closes the files, once the replicas are closed. It syncs nothing.
 func (d *Disk) Close() error {
 	close(d.closed)
-	d.saver.Wait()
+	d.workers.Wait()
 	return errors.Join(d.journal.Close(), d.closeStores())
 }
 
 func (d *Disk) closeStores() (err error) {
 	for _, s := range d.stores {
-		err = errors.Join(err, s.Close())
+		err = errors.Join(err, s.log.db.Close())
 	}
-	return err
+	return errors.Join(err, d.witnesses.Close())
 }

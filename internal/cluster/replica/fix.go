@@ -14,14 +14,18 @@ package replica
 //	                 SetUint64, Set       a torn vote
 //	fix_snapshot.go  install              a snapshot that erases acknowledged entries
 //	                 IsMonotonic, resume  a stale log behind a snapshot; a loop of snapshots
-//	                 Create, recoverLog   a snapshot that a crash loses, or leaves half installed
+//	                 recoverLog           a snapshot that a crash leaves half installed
+//	snapshots.go     seal                 a snapshot that a loss of power loses
+//	                 latestSnapshot       a start from an older snapshot, or a damaged one
 //	fix_transfer.go  transferLeadership   a leader that is stuck in a transfer
 //	                 timeoutNow           an election that a former leader starts
-//	fix.go           stopOn, newRaft      going on, or panicking, after the disk has failed
+//	fix.go           stopOn, halt         going on, or panicking, after the disk has failed
 //	                 await                a wait for ever at shutdown
 
 import (
+	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/hashicorp/raft"
 )
@@ -29,8 +33,18 @@ import (
 // stopOn stops the node. After a failed write the library would only log the
 // error and go on, with an idea of the log that may no longer be the disk's.
 func (d *Disk) stopOn(err error) error {
-	if err != nil {
+	if errors.Is(err, ErrDamaged) {
+		d.fail(err)
+	} else if err != nil {
 		d.fail(fmt.Errorf("writing the log: %w", err))
+	}
+	return err
+}
+
+// halt is stopOn where the library would panic, and so hide why the node stops.
+func (s *store) halt(err error) error {
+	if s.disk.stopOn(err) != nil && s.running.Load() {
+		runtime.Goexit()
 	}
 	return err
 }

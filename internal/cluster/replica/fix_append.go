@@ -50,7 +50,7 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 	}
 	for {
 		reply, err := t.call(to, bytes >= bulkBytes, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: request.Term, Entries: entries,
-			LastIndex: request.PrevLogEntry, LastTerm: request.PrevLogTerm, Committed: committed})
+			LastIndex: request.PrevLogEntry, LastTerm: request.PrevLogTerm, Committed: committed, Synced: g.synced()})
 		if err == nil {
 			*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
 				LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}

@@ -2,13 +2,7 @@ package replica
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
-	"log/slog"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/hashicorp/raft"
 
@@ -62,65 +56,14 @@ func (g *Group) resume(request *raft.InstallSnapshotRequest) error {
 	return errors.Join(err, errors.New("the log did not start anew behind a snapshot; a restart fixes that"))
 }
 
-// snapshotStore keeps only a replica's latest snapshot: the log that an older one would need is gone.
-type snapshotStore struct {
-	*raft.FileSnapshotStore
-	dir string
-}
-
-func openSnapshots(dir string, logger *slog.Logger) (snapshotStore, error) {
-	files, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, libraryLogger(logger))
-	return snapshotStore{files, dir}, err
-}
-
-// Create syncs the names of the new snapshot's files, which the library does not before it deletes the old one.
-// A loss of power could otherwise leave neither.
-func (s snapshotStore) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, since uint64, via raft.Transport) (raft.SnapshotSink, error) {
-	sink, err := s.FileSnapshotStore.Create(version, index, term, members, since, via)
-	if err != nil {
-		return nil, err
+// recoverLog fits the log to the snapshot, at a start. A crash between storing a leader's snapshot and resume leaves the old log, or none.
+func (s *store) recoverLog() error {
+	latest := s.snapshots.latest
+	if latest == nil || s.first > latest.Index || s.holds(latest.Index, latest.Term) {
+		return nil
 	}
-	if err := SyncDir(filepath.Join(s.dir, "snapshots", sink.ID()+".tmp")); err != nil {
-		return nil, errors.Join(err, sink.Cancel())
-	}
-	return sink, nil
-}
-
-// recoverLog fits the log to the snapshot, at a start.
-func (s *store) recoverLog(first, last uint64) error {
-	// The library would leave for ever a snapshot that a crash has cut short.
-	if err := eachSnapshot(s.dir, true, os.RemoveAll); err != nil {
+	if err := s.DeleteRange(s.first, s.last); err != nil {
 		return err
 	}
-	snapshots, err := s.snapshots.List()
-	if err != nil {
-		return err
-	}
-	if len(snapshots) == 0 {
-		// The library passes over one whose description it cannot read, and would start with no state.
-		return eachSnapshot(s.dir, false, func(dir string) error { return fmt.Errorf("the snapshot %s is damaged", dir) })
-	}
-	// A crash between storing a leader's snapshot and resume leaves the old log, or none.
-	if newest := snapshots[0]; first <= newest.Index && !s.holds(newest.Index, newest.Term) {
-		if err := s.DeleteRange(first, last); err != nil {
-			return err
-		}
-		return s.StoreLog(placeholder(newest.Index, newest.Term))
-	}
-	return nil
-}
-
-// eachSnapshot visits the folders of the finished snapshots, or of the unfinished.
-func eachSnapshot(replica string, unfinished bool, visit func(dir string) error) error {
-	dir := filepath.Join(replica, "snapshots")
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if err == nil && strings.HasSuffix(entry.Name(), ".tmp") == unfinished {
-			err = visit(filepath.Join(dir, entry.Name()))
-		}
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // there is none yet, or a newer one has replaced it
-	}
-	return err
+	return s.StoreLog(placeholder(latest.Index, latest.Term))
 }

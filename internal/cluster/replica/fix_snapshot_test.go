@@ -137,12 +137,15 @@ func TestAStartFinishesAnInstallationAndNoticesAnUnreadableSnapshot(t *testing.T
 	c := newTrio(t)
 	n := c.nodes[0]
 	dir := filepath.Join(n.dir, "g")
-	snapshots, err := openSnapshots(dir, slog.New(slog.DiscardHandler))
+	snapshots, err := openSnapshots(dir, nil, slog.New(slog.DiscardHandler), func(err error) { t.Error(err) })
 	c.must(err)
 	sink, err := snapshots.Create(raft.SnapshotVersionMax, 50, 2, raft.Configuration{}, 1, transport{})
 	c.must(err)
 	_, err = WriteSnapshot(sink, shard.New().Snapshot())
 	c.must(errors.Join(err, sink.Close()))
+	log, err := openLog(dir, false)
+	c.must(err)
+	c.must(errors.Join(log.setTerm(2), log.db.Close()))
 	c.start(n)
 	if n.firstIndex() != 50 || !n.group.Load().store.holds(50, 2) {
 		t.Errorf("the log starts at %d", n.firstIndex())

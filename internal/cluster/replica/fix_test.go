@@ -18,12 +18,12 @@ func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 	c, dir, failures := &trio{t: t}, t.TempDir(), make(chan error, 100)
 	self, fail := Member{Node: "n1", Directory: "d"}, func(err error) { failures <- err }
 	c.must(CreateDisk(dir, map[string][]Member{"g": {self}}, &wire.ClusterConfig{}))
-	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: []string{"g"}, Fail: fail})
+	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: map[string]uint64{"g": 0}, Fail: fail})
 	c.must(err)
 	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", self, nil, disk),
 		ElectionTimeout: time.Hour, SnapshotEntries: 16, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 	c.must(err)
-	c.must(group.store.Close())
+	c.must(group.store.log.db.Close())
 	if reply, _ := group.handle(incoming{RaftCall: &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: 9}}); reply.GetYes() {
 		t.Error("it took the append")
 	}
@@ -35,9 +35,9 @@ func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 
 func TestAGapInTheLogIsAnErrorAndNoPanic(t *testing.T) {
 	c := newTrio(t)
-	log, err := openLog(filepath.Join(c.nodes[0].dir, "g"))
+	log, err := openLog(filepath.Join(c.nodes[0].dir, "g"), false)
 	c.must(err)
-	c.must(errors.Join(log.StoreLog(placeholder(4, 1)), log.Close()))
+	c.must(errors.Join(log.store(placeholder(4, 1)), log.db.Close()))
 	if _, err := c.open(c.nodes[0].dir, c.dial); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}

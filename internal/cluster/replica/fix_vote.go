@@ -1,9 +1,7 @@
 package replica
 
 import (
-	"encoding/binary"
-	"errors"
-	"runtime"
+	"math"
 
 	"github.com/hashicorp/raft"
 )
@@ -21,58 +19,46 @@ func (g *Group) candidateID(candidate Member) raft.ServerID {
 // The library stores a vote in two writes, the term and then the candidate. A
 // crash between them would pair the new term with the last candidate, who could
 // then claim that vote whatever its log. So the two are stored as one.
-const (
-	voteTermKey      = "LastVoteTerm"
-	voteCandidateKey = "LastVoteCand"
-	voteTermBytes    = 8
-)
+const voteTermKey = "LastVoteTerm"
 
 // SetUint64 implements raft.StableStore.
-func (s *store) SetUint64(key []byte, value uint64) error {
+func (s *store) SetUint64(key []byte, term uint64) error {
 	if string(key) == voteTermKey {
-		s.voteTerm = value
+		s.nextVoteTerm = term
 		return nil
 	}
-	err := s.disk.stopOn(s.BoltStore.SetUint64(key, value))
-	if err != nil && s.running.Load() {
-		runtime.Goexit() // the library would panic, and so hide why the node stops
-	}
-	return err
+	return s.halt(s.harden(s.log.setTerm(term), func(h *hardState) { h.term = term }))
 }
 
-// Set implements raft.StableStore.
-func (s *store) Set(key, value []byte) error {
-	if string(key) == voteCandidateKey {
-		value = append(binary.BigEndian.AppendUint64(nil, s.voteTerm), value...)
+// Set implements raft.StableStore, whose only such value is the candidate.
+func (s *store) Set(_, candidate []byte) error {
+	return s.disk.stopOn(s.harden(s.log.setVote(s.nextVoteTerm, candidate), func(h *hardState) { h.voteTerm, h.candidate = s.nextVoteTerm, candidate }))
+}
+
+// harden notes a term or a vote, unless its write has failed.
+func (s *store) harden(written error, change func(*hardState)) error {
+	if written != nil {
+		return written
 	}
-	return s.disk.stopOn(s.BoltStore.Set(key, value))
+	s.mu.Lock()
+	change(&s.hard)
+	s.mu.Unlock()
+	return s.witnessSelf(math.MaxUint64)
 }
 
 // GetUint64 implements raft.StableStore.
 func (s *store) GetUint64(key []byte) (uint64, error) {
-	if string(key) != voteTermKey {
-		return s.BoltStore.GetUint64(key)
+	if string(key) == voteTermKey {
+		return s.hardState().voteTerm, nil
 	}
-	term, _, err := s.vote()
-	return term, err
+	return s.hardState().term, nil
 }
 
 // Get implements raft.StableStore.
-func (s *store) Get(key []byte) ([]byte, error) {
-	if string(key) != voteCandidateKey {
-		return s.BoltStore.Get(key)
-	}
-	_, candidate, err := s.vote()
-	return candidate, err
-}
+func (s *store) Get([]byte) ([]byte, error) { return s.hardState().candidate, nil }
 
-func (s *store) vote() (term uint64, candidate []byte, _ error) {
-	vote, err := s.BoltStore.Get([]byte(voteCandidateKey))
-	if err != nil {
-		return 0, nil, err // the library knows "not found" by its text
-	}
-	if len(vote) < voteTermBytes {
-		return 0, nil, errors.New("the stored vote is damaged")
-	}
-	return binary.BigEndian.Uint64(vote), vote[voteTermBytes:], nil
+func (s *store) hardState() hardState {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.hard
 }

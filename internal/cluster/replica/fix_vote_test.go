@@ -16,14 +16,14 @@ func TestAVoteIsStoredWholeOrNotAtAll(t *testing.T) {
 	c.must(errors.Join(s.SetUint64([]byte(voteTermKey), 7), s.Set([]byte(voteCandidateKey), []byte("n2")), s.SetUint64([]byte(voteTermKey), 8)))
 	c.stop(n)
 	c.start(n)
-	if term, candidate, err := n.group.Load().store.vote(); err != nil || term != 7 || string(candidate) != "n2" {
+	if term, candidate, err := n.group.Load().store.log.get(voteCandidateKey); err != nil || term != 7 || string(candidate) != "n2" {
 		t.Errorf("the vote is for %s in term %d: %v", candidate, term, err)
 	}
 
 	// The keys are the library's own.
 	c.start(c.others(n)...)
 	group := c.put("key").group.Load()
-	if term, candidate, err := group.store.vote(); err != nil || term == 0 || string(candidate) != string(group.transport.LocalAddr()) {
+	if term, candidate, err := group.store.log.get(voteCandidateKey); err != nil || term == 0 || string(candidate) != string(group.transport.LocalAddr()) {
 		t.Errorf("the leader's vote is for %s in term %d: %v", candidate, term, err)
 	}
 }

@@ -5,6 +5,7 @@
 //   - A proposal that fails may still be applied. Callers send it again.
 //   - After ReadBarrier, the local state holds all that anyone saw before the call.
 //   - No entry counts toward a majority, here or on a peer, before it is synced: see store.
+//   - Nothing that was stored is applied or sent before its checksum has been checked.
 //   - A replica that cannot write its log or read an entry applies nothing
 //     more, and reports that through Config.Fail.
 package replica
@@ -51,9 +52,16 @@ var (
 // ErrDamaged matches an error after which a replica's stored data is of no use to this build.
 var ErrDamaged = errors.New("damaged")
 
+// ErrNoTrace matches damage that a later start would not find again.
+var ErrNoTrace = errors.New("no trace")
+
 type damage struct{ error }
 
 func (d damage) Unwrap() []error { return []error{d.error, ErrDamaged} }
+
+type traceless struct{ error }
+
+func (t traceless) Unwrap() []error { return []error{t.error, ErrDamaged, ErrNoTrace} }
 
 // Config describes a replica.
 type Config struct {
@@ -82,8 +90,9 @@ type Group struct {
 	store        *store
 	transport    transport
 	inbox        chan incoming
-	lastBurst    time.Time     // for serve alone
-	snapshotting sync.Mutex    // keeps an older snapshot of its own from finishing after a leader's
+	lastBurst    time.Time  // for serve alone
+	snapshotting sync.Mutex // keeps an older snapshot of its own from finishing after a leader's
+	digest       atomic.Pointer[wire.Digest]
 	started      chan struct{} // closed once raft is set
 	applier      *applier
 	proposals    proposals
@@ -108,12 +117,12 @@ func Open(config Config) (*Group, error) {
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.self = Member{config.Network.self.Node, config.Network.self.Directory, config.Since}
 	g.store = config.Network.disk.store(config.Group)
-	err := g.store.load(config.Logger)
+	err := g.store.recoverLog()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(err))
 	}
 	g.life, g.end = context.WithCancel(context.Background())
-	g.store.alone = func() bool { <-g.started; return len(g.configuration().voters()) == 1 }
+	g.store.replica.Store(g)
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.newRaft(g.settings()); err != nil {
@@ -126,6 +135,7 @@ func Open(config Config) (*Group, error) {
 	g.workers.Go(g.serve)
 	g.workers.Go(g.dispatch)
 	g.workers.Go(g.compact)
+	g.workers.Go(g.hashStates)
 	g.workers.Go(g.reportLeadership)
 	if config.PreferredLeader != nil {
 		g.workers.Go(g.transferToPreferred)
@@ -158,6 +168,12 @@ func (g *Group) Leadership() *Leadership { return &g.leadership }
 func (g *Group) leads(term uint64) bool {
 	<-g.started
 	return g.Leading() && g.raft.CurrentTerm() == term
+}
+
+// alone reports whether it is the only voter, whose own write commits an entry.
+func (g *Group) alone() bool {
+	<-g.started
+	return len(g.configuration().voters()) == 1
 }
 
 // Leader names the node that leads as far as this one knows, or is empty.

@@ -69,7 +69,7 @@ func (n *Network) Close() {
 func (n *Network) sync() error {
 	n.using.RLock()
 	defer n.using.RUnlock()
-	if n.closed {
+	if n.closed || n.disk.failed.Load() {
 		return ErrClosed
 	}
 	return n.disk.sync()

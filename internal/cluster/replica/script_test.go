@@ -51,8 +51,10 @@ func newScripted(t *testing.T, first script) *scripted {
 // open starts the first member's replica from a directory.
 func (c *trio) open(dir string, dial Dial) (*Group, error) {
 	fail := func(err error) { c.t.Error(err) }
-	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: []string{"g"}, Fail: fail})
-	c.must(err)
+	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: map[string]uint64{"g": 0}, Fail: fail})
+	if err != nil {
+		return nil, err
+	}
 	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", c.members[0], dial, disk),
 		ElectionTimeout: time.Second, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
 	if err != nil {

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -40,7 +41,7 @@ func (g *Group) serve() {
 	for {
 		select {
 		case in := <-g.inbox:
-			in.reply(g.handle(in))
+			in.reply(g.handleWitnessed(in))
 		case <-g.life.Done():
 			return
 		}
@@ -57,6 +58,9 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 		request := &raft.AppendEntriesRequest{RPCHeader: header, Term: in.GetTerm(),
 			PrevLogEntry: in.GetLastIndex(), PrevLogTerm: in.GetLastTerm(), LeaderCommitIndex: g.toApply(in)}
 		for i, entry := range in.GetEntries() {
+			if raft.LogType(entry.GetType()) == raft.LogCommand && !intact(entry.GetData()) {
+				return nil, errors.New("the checksum of an entry does not match") // its sender's damage stays there
+			}
 			request.Entries = append(request.Entries, &raft.Log{Index: in.GetLastIndex() + 1 + uint64(i),
 				Term: entry.GetTerm(), Type: raft.LogType(entry.GetType()), Data: entry.GetData()})
 		}

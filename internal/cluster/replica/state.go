@@ -2,8 +2,6 @@ package replica
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"iter"
 	"sync"
 
@@ -85,14 +83,4 @@ func (s *State[M]) unlockChanged() {
 	close(s.changed)
 	s.changed = make(chan struct{})
 	s.mu.Unlock()
-}
-
-// Digest hashes a machine's state. Replicas that have applied the same entries
-// have the same digest.
-func Digest(machine Machine) string {
-	hash := sha256.New()
-	if _, err := WriteSnapshot(hash, machine.Snapshot()); err != nil {
-		return err.Error()
-	}
-	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -3,22 +3,19 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
+	"math"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"github.com/decree/decree/internal/cluster/journal"
+	"github.com/decree/decree/internal/wire"
 )
 
 const (
-	logFile = "log.db"
 	// cachedEntries stay in memory once saved, for followers that keep up.
 	cachedEntries = 2 * entriesPerAppend
 	// cachedBytes bounds them too, since one request can make an entry thirty times the usual size.
@@ -31,63 +28,43 @@ const (
 // nothing that depends on an entry leaves this node, or counts here, before the disk
 // is synced: see Network.Accept and transport.AppendEntries. So a leader syncs while its followers do.
 type store struct {
-	*raftboltdb.BoltStore
-	disk       *Disk
-	group, dir string
-	snapshots  snapshotStore
-	alone      func() bool   // it is the only voter, whose own write commits an entry; nil until it runs
-	running    atomic.Bool   // only the library's own goroutines write from now on
-	voteTerm   uint64        // until its candidate comes
-	phantom    atomic.Uint64 // an index at which the empty log shows an entry of no term; see resume
+	log          boltLog
+	disk         *Disk
+	group, dir   string
+	since        uint64         // of its Member
+	atStart      *wire.Progress // what the node found when it started
+	snapshots    *snapshotStore
+	replica      atomic.Pointer[Group] // nil until it is opened
+	running      atomic.Bool           // only the library's own goroutines write from now on
+	nextVoteTerm uint64                // until its candidate comes
+	phantom      atomic.Uint64         // an index at which the empty log shows an entry of no term; see resume
+	witnessing   sync.Mutex            // orders its records of itself
 
 	mu          sync.RWMutex
+	hard        hardState
 	first, last uint64             // 0 while the log is empty
 	recent      []*raft.Log        // the end of the log
 	unsaved     []journal.Position // of its last entries, which bbolt lacks
 }
 
-func openLog(dir string) (*raftboltdb.BoltStore, error) {
-	// The default freelist is written with every commit, and grows with every truncation.
-	// A map that has to grow copies the whole write.
-	options := &bbolt.Options{InitialMmapSize: 256 << 20, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
-	return raftboltdb.New(raftboltdb.Options{Path: filepath.Join(dir, logFile), BoltOptions: options})
-}
-
-func openStore(disk *Disk, group, dir string) (*store, error) {
-	// bbolt would make a new file, and the replica would have forgotten its votes.
-	if info, err := os.Stat(filepath.Join(dir, logFile)); err != nil || info.Size() == 0 {
-		return nil, fmt.Errorf("the log %s is missing or empty; a replica cannot run without the log that it voted with",
-			filepath.Join(dir, logFile))
+// newStore saves the journal's entries to a log that has been inspected.
+func newStore(d *Disk, group string, since uint64, c contents) (s *store, err error) {
+	s = &store{log: c.log, disk: d, group: group, dir: filepath.Join(d.Dir, group), since: since, atStart: c.progress(), hard: c.hardState}
+	if s.snapshots, err = openSnapshots(s.dir, c.snapshot, d.Logger.With("group", group), d.fail); err == nil && len(c.journaled) > 0 {
+		err = s.log.store(c.journaled...)
 	}
-	if err := checkLog(filepath.Join(dir, logFile)); err != nil {
-		return nil, fmt.Errorf("the log in %s: %w", dir, err)
+	if err == nil {
+		s.first, s.last, err = s.log.bounds()
 	}
-	log, err := openLog(dir)
-	if err != nil {
-		return nil, fmt.Errorf("opening the log in %s: %w", dir, err)
+	if err == nil {
+		err = s.witnessSelf(math.MaxUint64)
 	}
-	return &store{BoltStore: log, disk: disk, group: group, dir: dir}, nil
-}
-
-// load readies the store for the library, once the journal is replayed.
-func (s *store) load(logger *slog.Logger) (err error) {
-	if s.snapshots, err = openSnapshots(s.dir, logger); err != nil {
-		return err
-	}
-	first, firstErr := s.BoltStore.FirstIndex()
-	last, lastErr := s.BoltStore.LastIndex()
-	s.mu.Lock()
-	s.first, s.last = first, last
-	s.mu.Unlock()
-	if err := errors.Join(firstErr, lastErr, SyncDir(s.dir)); err != nil {
-		return err
-	}
-	return s.recoverLog(first, last)
+	return s, err
 }
 
 func (s *store) holds(index, term uint64) bool {
 	var entry raft.Log
-	return s.GetLog(index, &entry) == nil && entry.Term == term
+	return s.read(index, &entry) == nil && entry.Term == term
 }
 
 // FirstIndex implements raft.LogStore.
@@ -104,8 +81,16 @@ func (s *store) LastIndex() (uint64, error) {
 	return s.last, nil
 }
 
-// GetLog implements raft.LogStore.
+// GetLog implements raft.LogStore. A damaged entry is neither applied nor sent.
 func (s *store) GetLog(index uint64, entry *raft.Log) error {
+	err := s.read(index, entry)
+	if errors.Is(err, raft.ErrLogNotFound) {
+		return err
+	}
+	return s.halt(err)
+}
+
+func (s *store) read(index uint64, entry *raft.Log) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.last == 0 && index > 0 && index == s.phantom.Load() {
@@ -119,7 +104,7 @@ func (s *store) GetLog(index uint64, entry *raft.Log) error {
 		*entry = *s.recent[len(s.recent)-1-int(back)]
 		return nil
 	}
-	return s.BoltStore.GetLog(index, entry)
+	return s.disk.stopOn(s.log.entry(index, entry))
 }
 
 // StoreLog implements raft.LogStore.
@@ -131,7 +116,7 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 		return err
 	}
 	// A new configuration may leave it alone, and so commit what is here at once.
-	if entries[0].Type == raft.LogConfiguration || s.alone != nil && s.alone() {
+	if g := s.replica.Load(); entries[0].Type == raft.LogConfiguration || g != nil && g.alone() {
 		return s.disk.sync()
 	}
 	return nil
@@ -179,12 +164,17 @@ func (s *store) save() error {
 	if len(entries) == 0 {
 		return nil
 	}
-	if err := s.BoltStore.StoreLogs(entries); err != nil {
+	if err := s.log.store(entries...); err != nil {
 		return err
 	}
+	s.noteSaved(len(entries))
+	return s.witnessSelf(math.MaxUint64)
+}
+
+func (s *store) noteSaved(count int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unsaved = s.unsaved[len(entries):]
+	s.unsaved = s.unsaved[count:]
 	saved := len(s.recent) - len(s.unsaved)
 	keep := saved
 	for bytes := 0; keep > max(0, saved-cachedEntries); keep-- {
@@ -193,13 +183,15 @@ func (s *store) save() error {
 		}
 	}
 	s.recent = slices.Clone(s.recent[keep:])
-	return nil
 }
 
 // DeleteRange implements raft.LogStore, for a start or an end of the log. Entries
 // are appended meanwhile only if it is a start, and those lie behind it.
 func (s *store) DeleteRange(from, through uint64) error {
 	return s.disk.checkpoint(func() error {
+		if err := s.beforeCut(from, through); err != nil {
+			return err
+		}
 		s.mu.Lock()
 		switch {
 		case from <= s.first && through >= s.last:
@@ -210,6 +202,6 @@ func (s *store) DeleteRange(from, through uint64) error {
 			s.last, s.recent = from-1, slices.DeleteFunc(s.recent, func(entry *raft.Log) bool { return entry.Index >= from })
 		}
 		s.mu.Unlock()
-		return s.BoltStore.DeleteRange(from, through)
+		return s.log.deleteRange(from, through)
 	})
 }

@@ -3,7 +3,7 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"log/slog"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -65,9 +65,9 @@ func (m *logModel) last() uint64  { return m.first + uint64(len(m.terms)) - 1 }
 
 func (m *logModel) open(t *rapid.T) {
 	var err error
-	m.disk, err = OpenDisk(DiskConfig{Dir: m.dir, Groups: []string{"g"}, Fail: func(err error) { t.Error(err) }})
+	m.disk, err = OpenDisk(DiskConfig{Dir: m.dir, Groups: map[string]uint64{"g": 0}, Fail: func(err error) { t.Error(err) }})
 	check(t, err)
-	check(t, m.store().load(slog.New(slog.DiscardHandler)))
+	check(t, m.store().SetUint64([]byte(termKey), math.MaxUint32))
 }
 
 func (m *logModel) Append(t *rapid.T) {
@@ -95,6 +95,9 @@ func (m *logModel) CutEnd(t *rapid.T) {
 
 func (m *logModel) CutStart(t *rapid.T) {
 	drop := rapid.IntRange(0, len(m.terms)-1).Draw(t, "drop")
+	sink, err := m.store().snapshots.Create(raft.SnapshotVersionMax, m.first+uint64(drop), m.terms[drop], raft.Configuration{}, 1, transport{})
+	check(t, err)
+	check(t, sink.Close())
 	check(t, m.store().DeleteRange(m.first, m.first+uint64(drop)-1))
 	m.first, m.terms = m.first+uint64(drop), m.terms[drop:]
 	m.synced = len(m.terms)

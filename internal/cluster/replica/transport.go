@@ -37,11 +37,19 @@ func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.
 
 func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
 	member := memberOf(to)
-	return t.group.config.Network.call(t.group.life, lane{member.process(), bulk}, t.addressed(member, call))
+	reply, err := t.group.config.Network.call(t.group.life, lane{member.process(), bulk}, t.addressed(member, call))
+	if err == nil {
+		err = t.group.witnessReply(member, call, reply)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return reply, nil
 }
 
 func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {
 	call.Group, call.FromSince, call.ToSince = t.group.config.Group, t.group.self.Since, to.Since
+	call.Run, call.Seen = t.group.store.disk.run, t.group.seen(to)
 	return call
 }
 

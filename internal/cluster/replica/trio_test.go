@@ -89,7 +89,7 @@ func (c *trio) start(nodes ...*trioNode) {
 	c.t.Helper()
 	fail := func(err error) { c.t.Error(err) }
 	for _, n := range nodes {
-		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: []string{"g"}, Fail: fail})
+		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: map[string]uint64{"g": n.Since}, Fail: fail})
 		c.must(err)
 		n.state = NewState(shard.New())
 		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
@@ -122,7 +122,7 @@ func (c *trio) replace(n *trioNode, since uint64) {
 	c.must(CreateDisk(n.dir, nil, nil))
 	disk, err := OpenDisk(DiskConfig{Dir: n.dir, Fail: func(err error) { c.t.Error(err) }})
 	c.must(err)
-	c.must(errors.Join(disk.Add("g"), disk.Close()))
+	c.must(errors.Join(disk.Add("g", since), disk.Close()))
 	c.start(n)
 }
 

@@ -163,18 +163,42 @@ func (c Cluster) ReplaceMember(ctx context.Context, request *api.ReplaceMemberRe
 		return nil, invalid(err)
 	}
 	return c.change(ctx, func(ctx context.Context, r *wire.Roster) (*wire.MemberChange, error) {
-		if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
+		return c.replacement(ctx, r, name, address)
+	})
+}
+
+// Abandon replaces a damaged member at its own request. The answer's objection is final, and an error may pass.
+func (c Cluster) Abandon(ctx context.Context, damaged *wire.Member) (*wire.RosterAnswer, error) {
+	answer := &wire.RosterAnswer{}
+	var err error
+	answer.Roster, err = membership.Change(ctx, c.router, func(r *wire.Roster) (*wire.MemberChange, error) {
+		// Where a directory's id cannot tell, the address does: its successor may be running elsewhere.
+		m := roster.Member(r, damaged.GetNode())
+		same := m.GetDirectory() == damaged.GetDirectory()
+		if m.GetDirectory() == "" || damaged.GetDirectory() == "" {
+			same = m.GetAddress() == damaged.GetAddress()
+		}
+		if m == nil || m.GetLeaving() || !same {
+			answer.Objection = fmt.Sprintf("cluster %s does not have this directory as its member %s", c.clusterConfig.GetCluster(), damaged.GetNode())
 			return nil, nil
 		}
-		up := membership.DescribeAll(ctx, r, c.describe)
-		if up[name] != nil {
-			return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
-		}
-		if err := checkSpare(r, name, up); err != nil {
-			return nil, err
-		}
-		return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
+		return c.replacement(ctx, r, damaged.GetNode(), damaged.GetAddress())
 	})
+	return answer, err
+}
+
+func (c Cluster) replacement(ctx context.Context, r *wire.Roster, name, address string) (*wire.MemberChange, error) {
+	if m := roster.Member(r, name); m != nil && m.GetDirectory() == "" && (address == "" || address == m.GetAddress()) {
+		return nil, nil
+	}
+	up := membership.DescribeAll(ctx, r, c.describe)
+	if up[name] != nil {
+		return nil, membership.Objection(name + " is up; stop it first, or else add a new node and then remove this one")
+	}
+	if err := checkSpare(r, name, up); err != nil {
+		return nil, err
+	}
+	return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
 }
 
 // checkSpare objects unless each of a node's groups has a majority without it, both as it was and as it will be.

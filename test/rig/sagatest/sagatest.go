@@ -53,7 +53,7 @@ func Start(t *testing.T) *Coordinator {
 }
 
 func (c *Coordinator) open() error {
-	disk, err := replica.OpenDisk(replica.DiskConfig{Dir: c.dir, Groups: []string{route.Coordinator}, Fail: c.config.Fail})
+	disk, err := replica.OpenDisk(replica.DiskConfig{Dir: c.dir, Groups: map[string]uint64{route.Coordinator: 0}, Fail: c.config.Fail})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,164 @@
+package replica
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	berrors "go.etcd.io/bbolt/errors"
+)
+
+const (
+	logFile = "log.db"
+	// The keys are the library's.
+	termKey          = "CurrentTerm"
+	voteCandidateKey = "LastVoteCand"
+	termBytes        = 8
+	// sealBytes end a stored term or vote: a zero byte, and a checksum.
+	sealBytes = 1 + crc32.Size
+)
+
+// errUnsealed is damage, except in what the first release wrote.
+var errUnsealed = errors.New("it has no checksum")
+
+// boltLog is a replica's entries, term and vote in bbolt, which checksums none of them.
+// Each gets a checksum here, in a place that the first release passes over, and no read returns a value without checking it.
+type boltLog struct {
+	db   *raftboltdb.BoltStore
+	path string
+}
+
+// hardState is what Raft stores besides its entries.
+type hardState struct {
+	term, voteTerm uint64
+	candidate      []byte
+}
+
+func openLog(dir string, readOnly bool) (boltLog, error) {
+	// The default freelist is written with every commit, and grows with every truncation.
+	// A map that has to grow copies the whole write.
+	options := &bbolt.Options{InitialMmapSize: 256 << 20, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, ReadOnly: readOnly}
+	path := filepath.Join(dir, logFile)
+	db, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options})
+	return boltLog{db, path}, err
+}
+
+// newLog makes a directory with an empty log, in place of any that is there.
+func newLog(dir string, term uint64) (boltLog, error) {
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return boltLog{}, err
+	}
+	log, err := openLog(dir, false)
+	if err != nil {
+		return log, err
+	}
+	if err := errors.Join(log.setTerm(term), log.setVote(0, nil), SyncDir(dir)); err != nil {
+		return log, errors.Join(err, log.db.Close())
+	}
+	return log, nil
+}
+
+func (l boltLog) damaged(format string, args ...any) error {
+	return damage{fmt.Errorf("the log %s is damaged: %w", l.path, fmt.Errorf(format, args...))}
+}
+
+// guard returns damage where bbolt faults or panics, as it does on a page that has changed under it.
+func (l boltLog) guard(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = l.damaged("it is cut short or overwritten: %v", cause)
+		}
+	}()
+	return use()
+}
+
+// bounds is 0 and 0 for an empty log.
+func (l boltLog) bounds() (first, last uint64, _ error) {
+	first, firstErr := l.db.FirstIndex()
+	last, lastErr := l.db.LastIndex()
+	return first, last, errors.Join(firstErr, lastErr)
+}
+
+func entryChecksum(entry *raft.Log) []byte {
+	head := append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, entry.Index), entry.Term), byte(entry.Type))
+	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
+}
+
+// entry reads one that has to be there. With errUnsealed it is filled in all the same.
+func (l boltLog) entry(index uint64, entry *raft.Log) error {
+	*entry = raft.Log{}
+	return l.guard(func() error {
+		switch err := l.db.GetLog(index, entry); {
+		case errors.Is(err, berrors.ErrDatabaseNotOpen):
+			return err
+		case err != nil:
+			return l.damaged("entry %d: %s", index, err.Error()) // never the library's "not found"
+		case entry.Index == index && entry.Extensions == nil:
+			return l.damaged("entry %d: %w", index, errUnsealed)
+		case entry.Index != index || !slices.Equal(entry.Extensions, entryChecksum(entry)):
+			return l.damaged("the checksum of entry %d does not match", index)
+		default:
+			entry.Extensions = nil
+			return nil
+		}
+	})
+}
+
+func (l boltLog) store(entries ...*raft.Log) error {
+	sealed := make([]*raft.Log, len(entries))
+	for i, entry := range entries {
+		sealed[i] = &raft.Log{Index: entry.Index, Term: entry.Term, Type: entry.Type, Data: entry.Data, Extensions: entryChecksum(entry)}
+	}
+	return l.guard(func() error { return l.db.StoreLogs(sealed) })
+}
+
+func (l boltLog) deleteRange(from, through uint64) error {
+	return l.guard(func() error { return l.db.DeleteRange(from, through) })
+}
+
+func sealValue(key string, value []byte) []byte {
+	return binary.BigEndian.AppendUint32(slices.Concat(value, []byte{0}), crc32.Checksum(slices.Concat([]byte(key), value), castagnoli))
+}
+
+func (l boltLog) set(key string, term uint64, rest []byte) error {
+	return l.guard(func() error {
+		return l.db.Set([]byte(key), sealValue(key, append(binary.BigEndian.AppendUint64(nil, term), rest...)))
+	})
+}
+
+// get returns what set stored. With errUnsealed that is what the first release stored, if anything.
+func (l boltLog) get(key string) (term uint64, rest []byte, err error) {
+	var stored []byte
+	if err := l.guard(func() (err error) { stored, err = l.db.Get([]byte(key)); return err }); errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return 0, nil, l.damaged("%s is missing: %w", key, errUnsealed)
+	} else if err != nil {
+		return 0, nil, err
+	}
+	switch end := len(stored) - sealBytes; {
+	case end >= termBytes && slices.Equal(stored, sealValue(key, stored[:end])):
+		return binary.BigEndian.Uint64(stored), stored[termBytes:end], nil
+	case len(stored) == termBytes || key == voteCandidateKey && end > termBytes && isMemberID(stored[termBytes:]):
+		return binary.BigEndian.Uint64(stored), stored[termBytes:], l.damaged("%s: %w", key, errUnsealed)
+	default:
+		return 0, nil, l.damaged("the checksum of %s does not match", key)
+	}
+}
+
+func isMemberID(text []byte) bool {
+	return !slices.ContainsFunc(text, func(b byte) bool { return b <= ' ' || b > '~' })
+}
+
+func (l boltLog) setTerm(term uint64) error { return l.set(termKey, term, nil) }
+
+func (l boltLog) setVote(term uint64, candidate []byte) error {
+	return l.set(voteCandidateKey, term, candidate)
+}

@@ -1,0 +1,33 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Verify checks all that a stopped node has stored, and changes none of it. Its error is of what belongs to no one replica.
+func Verify(path string) (_ *wire.Identity, _ []replica.Verified, err error) {
+	if entries, err := os.ReadDir(path); err != nil || len(entries) == 0 {
+		return nil, nil, errors.Join(err, fmt.Errorf("%s is no data directory", path))
+	}
+	dir := &dataDir{path: path}
+	if _, err := os.Stat(dir.lockPath()); err == nil {
+		if dir, err = lockDataDir(path); err != nil {
+			return nil, nil, fmt.Errorf("%w; stop the node first", err)
+		}
+		defer dir.Close()
+	}
+	identity, err := dir.read()
+	if identity == nil && err == nil {
+		err = fmt.Errorf("%s is no data directory: it has no %s", path, identityFile)
+	}
+	if !identity.GetBootstrapped() {
+		return identity, nil, err
+	}
+	replicas, journalErr := replica.Verify(dir.diskConfig(identity))
+	return identity, replicas, errors.Join(err, journalErr)
+}
