@@ -46,6 +46,9 @@ func (m *member) hearWitnesses(ctx context.Context) error {
 					err = m.disk.Confront(name, record)
 				}
 			}
+			if err != nil {
+				cancel()
+			}
 		})
 	}
 	calls.Wait()

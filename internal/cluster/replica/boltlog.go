@@ -146,7 +146,7 @@ func (l boltLog) get(key string) (term uint64, rest []byte, err error) {
 	switch end := len(stored) - sealBytes; {
 	case end >= termBytes && slices.Equal(stored, sealValue(key, stored[:end])):
 		return binary.BigEndian.Uint64(stored), stored[termBytes:end], nil
-	case len(stored) == termBytes || key == voteCandidateKey && end > termBytes && isMemberID(stored[termBytes:]):
+	case len(stored) == termBytes || key == voteCandidateKey && len(stored) > termBytes && isMemberID(stored[termBytes:]):
 		return binary.BigEndian.Uint64(stored), stored[termBytes:], l.damaged("%s: %w", key, errUnsealed)
 	default:
 		return 0, nil, l.damaged("the checksum of %s does not match", key)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,19 +19,22 @@ import (
 
 // trio is one shard's real replicas, on loopback: three, but for a change of members.
 type trio struct {
-	t         *testing.T
-	members   []Member
-	addresses map[string]string
-	nodes     []*trioNode
-	writes    uint64
-	preferred atomic.Pointer[trioNode] // who should lead
+	t               *testing.T
+	members         []Member
+	addresses       map[string]string
+	nodes           []*trioNode
+	writes          uint64
+	snapshotEntries int                      // if not trioSnapshotEntries
+	preferred       atomic.Pointer[trioNode] // who should lead
 }
 
 type trioNode struct {
 	Member
-	dir   string
-	state *State[*shard.State]
-	group atomic.Pointer[Group]
+	dir     string
+	state   *State[*shard.State]
+	group   atomic.Pointer[Group]
+	mayFail atomic.Bool
+	failure atomic.Pointer[error]
 }
 
 const (
@@ -87,13 +91,19 @@ func (c *trio) must(err error) {
 
 func (c *trio) start(nodes ...*trioNode) {
 	c.t.Helper()
-	fail := func(err error) { c.t.Error(err) }
 	for _, n := range nodes {
+		fail := func(err error) {
+			if n.mayFail.Load() {
+				n.failure.CompareAndSwap(nil, &err)
+			} else {
+				c.t.Error(err)
+			}
+		}
 		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: map[string]uint64{"g": n.Since}, Fail: fail})
 		c.must(err)
 		n.state = NewState(shard.New())
 		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
-			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: trioSnapshotEntries, Logger: slog.New(slog.DiscardHandler), Fail: fail})
+			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: cmp.Or(c.snapshotEntries, trioSnapshotEntries), Logger: slog.New(slog.DiscardHandler), Fail: fail})
 		c.must(err)
 		n.group.Store(group)
 	}
@@ -206,4 +216,11 @@ func (n *trioNode) firstIndex() (first uint64) {
 		first, _ = group.store.FirstIndex()
 	}
 	return first
+}
+
+// failure waits for why a node that may fail has to stop.
+func (c *trio) failure(n *trioNode) error {
+	c.t.Helper()
+	c.until(n.Node+" fails", func() bool { return n.failure.Load() != nil })
+	return *n.failure.Load()
 }
