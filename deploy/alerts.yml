@@ -99,6 +99,20 @@ groups:
           summary: "The disk of {{ $labels.instance }} takes {{ $value | humanizeDuration }} to sync"
           description: Every commit waits for a sync on a majority.
 
+      - alert: DecreeDataDamaged
+        expr: time() - decree_damage_timestamp_seconds < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has found its data damaged, and repaired it from its peers"
+          description: Its log has the cause. Check its disk and its memory.
+
+      - alert: DecreeReplicasDiffer
+        expr: sum by (job) (increase(decree_mismatches_total[2h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The replicas of a group have had different states
+          description: One that differs from a majority repairs itself. The nodes' logs name the group.
+
       - alert: DecreeSlowCommits
         expr: histogram_quantile(0.99, sum by (job, le) (rate(decree_call_seconds_bucket{call=~"write|commit"}[5m]))) > 1
         for: 10m

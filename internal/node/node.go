@@ -42,7 +42,7 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 			return withWayOut(err, config.ID)
 		}
 		logger.Error("this node's data is damaged", "error", err)
-		metrics.Damage.Inc()
+		metrics.Damage.SetToCurrentTime()
 		obstacle := fmt.Errorf("it has done so %d times since it was started, and its disk may be failing", repairs)
 		if repairs < maxRepairs {
 			obstacle = repair(ctx, config, logger)

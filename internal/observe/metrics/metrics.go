@@ -46,11 +46,14 @@ var (
 	Replays = counters("decree_replays_total", "Requests that were answered with an earlier outcome.").WithLabelValues()
 	Retries = counters("decree_retries_total", "Attempts that a driver made after the first of a request.").WithLabelValues()
 
-	Damage      = counters("decree_damage_total", "Times that this node has found its data damaged.").WithLabelValues()
 	Scrubs      = counters("decree_scrubs_total", "Checks of a replica's stored data that found it sound.").WithLabelValues()
 	Comparisons = counters("decree_comparisons_total", "Hashes of a replica's state that a majority has confirmed.").WithLabelValues()
 	Mismatches  = counters("decree_mismatches_total", "Comparisons in which the replicas of a group had different hashes.").WithLabelValues()
 )
+
+// Damage is a time, not a count: a process that finds damage at its start is first scraped afterwards.
+var Damage = promauto.With(Registry).NewGauge(prometheus.GaugeOpts{Name: "decree_damage_timestamp_seconds",
+	Help: "When this process last found its data damaged, or 0."})
 
 // Timer is one series of a histogram.
 type Timer struct{ histogram prometheus.Histogram }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -114,21 +115,23 @@ func TestANodeRepairsEachKindOfFileFromItsPeers(t *testing.T) {
 		{"groups/journal-?", "recen"},
 	} {
 		fill(t, c, victim)
-		clustertest.Eventually(t, func() error { // a snapshot may have emptied the journal
-			must(t, victim.Revive())
-			c.Do(t, client.Put("round", fmt.Sprint("recent ", i)))
+		// With no more snapshots, the next write stays in its journal.
+		usual := victim.Args
+		localcluster.Kill(victim)
+		victim.Args = append(slices.Clone(usual), "--snapshot-entries", "10000")
+		must(t, victim.Start())
+		for _, value := range []string{"caught up", fmt.Sprint("recent ", i), fmt.Sprint("recent ", i)} {
+			c.Do(t, client.Put("round", value))
 			clustertest.Eventually(t, func() error { return c.Agree(t.Context()) })
-			c.Do(t, client.Put("filler", "precious"))
-			clustertest.Eventually(t, func() error { return c.Agree(t.Context()) })
-			localcluster.Kill(victim)
-			if output, err := verify(t, victim); err != nil || !strings.Contains(output, "is sound") {
-				t.Fatalf("verify before the damage: %v: %s", err, output)
-			}
-			if !flip(t, victim, each.pattern, each.behind) {
-				return fmt.Errorf("%s has no %q", each.pattern, each.behind)
-			}
-			return nil
-		})
+		}
+		localcluster.Kill(victim)
+		victim.Args = usual
+		if output, err := verify(t, victim); err != nil || !strings.Contains(output, "is sound") {
+			t.Fatalf("verify before the damage: %v: %s", err, output)
+		}
+		if !flip(t, victim, each.pattern, each.behind) {
+			t.Fatalf("%s has no %q", each.pattern, each.behind)
+		}
 		if output, err := verify(t, victim); err == nil || !strings.Contains(output, "damaged") {
 			t.Errorf("verify with %s damaged: %v: %s", each.pattern, err, output)
 		}
