@@ -33,6 +33,8 @@ type Options struct {
 	Locked bool
 	// Via, if set, gives the address at which one node reaches another's peer port.
 	Via func(from, to *Node) (string, error)
+	// Place, if set, is called for each new node, and may move its data directory.
+	Place func(*Node) error
 }
 
 // Cluster is a set of nodes, each of which may be running or not.
@@ -96,6 +98,11 @@ func (c *Cluster) place(number int) (_ *Node, err error) {
 		if c.options.FirstPort != 0 {
 			*address = fmt.Sprintf("127.0.0.1:%d", c.options.FirstPort+number*portStride+j)
 		} else if *address, err = c.FreeAddress(); err != nil {
+			return nil, err
+		}
+	}
+	if c.options.Place != nil {
+		if err := c.options.Place(node); err != nil {
 			return nil, err
 		}
 	}
