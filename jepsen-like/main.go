@@ -19,6 +19,7 @@ import (
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/jepsen-like/internal/run"
 	"github.com/decree/decree/jepsen-like/internal/workload"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 const (
@@ -31,6 +32,7 @@ var errInvalid = errors.New("not valid")
 
 func main() {
 	remote.ServeIfAsked()
+	faultdisk.ServeIfAsked()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := rootCommand().ExecuteContext(ctx)
 	if err != nil && ctx.Err() != nil {
@@ -86,7 +88,7 @@ func rootCommand() *cobra.Command {
 	flags := root.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&s.workloads, "workload", []string{"bank"}, "`NAME,...` of "+strings.Join(workload.Names(), ", ")+", or all")
-	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, crash, restart, wipe, member, client, database, failover, broker, relay, or all, or none")
+	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, power, stall, corrupt, crash, restart, wipe, member, client, database, failover, broker, relay, or all, or none")
 	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3 or 5")
 	flags.IntVar(&s.Clients, "clients", 16, "how many clients work at once")
 	flags.DurationVar(&s.Duration, "duration", 30*time.Second, "how long each run's faults go on")

@@ -12,10 +12,12 @@ import (
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/test/rig/dbtest"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 func TestMain(m *testing.M) {
 	remote.ServeIfAsked()
+	faultdisk.ServeIfAsked()
 	m.Run()
 }
 

@@ -54,11 +54,12 @@ func (s Schedule) Run(ctx context.Context, bed *testbed.Bed) ([]Blow, error) {
 	}
 	var mu sync.Mutex
 	var blows []Blow
+	var stage sync.RWMutex
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { pace.Pause(ctx, s.Duration-time.Since(s.Zero)); return nil })
 	for i, lane := range slices.Sorted(maps.Keys(lanes)) {
 		running.Go(func() error {
-			own, err := s.runLane(ctx, bed, newDeck(lanes[lane], rand.New(rand.NewPCG(s.Seed, uint64(i)))))
+			own, err := s.runLane(ctx, bed, &stage, newDeck(lanes[lane], rand.New(rand.NewPCG(s.Seed, uint64(i)))))
 			mu.Lock()
 			defer mu.Unlock()
 			blows = append(blows, own...)
@@ -70,7 +71,7 @@ func (s Schedule) Run(ctx context.Context, bed *testbed.Bed) ([]Blow, error) {
 	return blows, err
 }
 
-func (s Schedule) runLane(ctx context.Context, bed *testbed.Bed, deck *deck) (blows []Blow, _ error) {
+func (s Schedule) runLane(ctx context.Context, bed *testbed.Bed, stage *sync.RWMutex, deck *deck) (blows []Blow, _ error) {
 	for {
 		rest := between(deck.random, s.Rest/2, s.Rest*3/2)
 		if time.Since(s.Zero)+rest > s.Duration && !deck.keepUnhit(blows) {
@@ -80,10 +81,16 @@ func (s Schedule) runLane(ctx context.Context, bed *testbed.Bed, deck *deck) (bl
 			return blows, nil
 		}
 		f := deck.draw()
+		turn := stage.RLocker()
+		if f.alone() {
+			turn = stage
+		}
+		turn.Lock()
 		// A generator of its own keeps what a strike draws from shifting the schedule.
 		scene := &Scene{Bed: bed, Random: rand.New(rand.NewPCG(deck.random.Uint64(), 0)),
 			Length: between(deck.random, leastLength, mostLength), began: time.Now()}
 		effect, err := f.Strike(ctx, scene)
+		turn.Unlock()
 		blows = append(blows, Blow{f.Family, f.Name, scene.began.Sub(s.Zero), time.Since(s.Zero), effect})
 		if err != nil {
 			return blows, fmt.Errorf("%s: %w", f.Name, err)

@@ -19,6 +19,9 @@ import (
 
 // Print writes the verdict and its reasons.
 func Print(out io.Writer, result *run.Result) {
+	if result.LeftOut != "" {
+		fmt.Fprintln(out, "  left out:", result.LeftOut)
+	}
 	if result.Valid() {
 		fmt.Fprintf(out, "  valid: %v\n", result.Tally)
 		return

@@ -21,8 +21,10 @@ const (
 type Record struct {
 	Options
 	// Families are the kinds of fault that were selected.
-	Families []string     `json:"families"`
-	Blows    []fault.Blow `json:"blows"`
+	Families []string `json:"families"`
+	// LeftOut says which of "all" this machine could not do, and why.
+	LeftOut string       `json:"left_out,omitempty"`
+	Blows   []fault.Blow `json:"blows"`
 	// Calm is when the last fault had been undone.
 	Calm  time.Duration `json:"calm"`
 	Ended time.Duration `json:"ended"`

@@ -20,6 +20,7 @@ import (
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 	"github.com/decree/decree/jepsen-like/internal/workload"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 // Options describe one run.
@@ -55,12 +56,14 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	if r.instance.Close != nil {
 		defer func() { err = errors.Join(err, r.instance.Close()) }()
 	}
-	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), options.Faults); err != nil {
+	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), options.Faults); err == nil {
+		r.faults, r.leftOut, err = fault.Feasible(r.faults, options.Faults, faultdisk.Available)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
-	proxied := slices.ContainsFunc(r.faults, func(f fault.Fault) bool { return f.Lane == fault.Links })
 	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
-		Args: append([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, r.instance.NodeArgs...)}, proxied)
+		Args: append([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, r.instance.NodeArgs...)}, fault.Needs(r.faults))
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +74,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	ops, surprise := r.recorder.History()
 	record.note(surprise)
 	record.note(r.bed.Crashes())
+	record.note(r.bed.Undamaged())
 	if record.SnapshotsInstalled, err = r.bed.SnapshotsInstalled(); err != nil {
 		return nil, err
 	}
@@ -94,6 +98,7 @@ type runner struct {
 	recorder *workload.Recorder
 	instance *workload.Instance
 	faults   []fault.Fault
+	leftOut  string
 	bed      *testbed.Bed
 	workers  []*workload.Worker
 }
@@ -114,7 +119,7 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 			return record, fmt.Errorf("setting up %s: %w", r.Workload, err)
 		}
 	}
-	record.Options = r.Options
+	record.Options, record.LeftOut = r.Options, r.leftOut
 	for _, f := range r.faults {
 		if !slices.Contains(record.Families, f.Family) {
 			record.Families = append(record.Families, f.Family)

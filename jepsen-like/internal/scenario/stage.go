@@ -39,7 +39,7 @@ func newStage(ctx context.Context, binary, dir string, f int) (*stage, error) {
 	}
 	bed, err := testbed.Start(ctx, localcluster.Options{Binary: binary, Dir: dir, Nodes: len(names), Args: []string{
 		"--coordinator-nodes", strings.Join(names[:size], ","), "--shard-nodes", strings.Join(names[size:], ","),
-		"--shards", fmt.Sprint(shardNodes), "--replicas", "1"}}, true)
+		"--shards", fmt.Sprint(shardNodes), "--replicas", "1"}}, testbed.With{Proxies: true})
 	if err != nil {
 		return nil, err
 	}

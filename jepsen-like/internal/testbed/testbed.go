@@ -14,6 +14,7 @@ import (
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/internal/local/network"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 // Patience is how long a cluster with no fault in it gets to do anything.
@@ -24,15 +25,25 @@ type Bed struct {
 	*localcluster.Cluster
 	// Network has no effect unless the nodes were started behind proxies.
 	Network *network.Network
+	// Disks is empty unless the nodes were started on them.
+	Disks faultdisk.Rack
 	// Observer reaches every node.
 	Observer *client.Client
 	clients  []*client.Client
+	// excused is how much of each node's log may tell of damage. Only the lane of processes changes it.
+	excused map[*localcluster.Node]int
 }
 
+// With says what the nodes are put behind, or on. Each slows them, and so is only for the faults that need it.
+type With struct{ Proxies, Disks bool }
+
 // Start starts a cluster, and waits until every group has a leader.
-func Start(ctx context.Context, options localcluster.Options, proxied bool) (_ *Bed, err error) {
-	b := &Bed{Network: network.New()}
-	if proxied {
+func Start(ctx context.Context, options localcluster.Options, with With) (_ *Bed, err error) {
+	b := &Bed{Network: network.New(), Disks: faultdisk.Rack{}, excused: map[*localcluster.Node]int{}}
+	if with.Disks {
+		options.Place = b.Disks.Place
+	}
+	if with.Proxies {
 		options.Via = func(from, to *localcluster.Node) (string, error) {
 			address, err := b.Network.Proxy(network.Path{From: from.Name, To: to.Name}, "127.0.0.1:0", to.Peer)
 			if err != nil {
@@ -42,7 +53,7 @@ func Start(ctx context.Context, options localcluster.Options, proxied bool) (_ *
 		}
 	}
 	if b.Cluster, err = localcluster.New(options); err != nil {
-		return nil, errors.Join(err, b.Network.Close())
+		return nil, errors.Join(err, b.Network.Close(), b.Disks.Close())
 	}
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
@@ -122,13 +133,13 @@ func (b *Bed) Crashes() error {
 	return errors.Join(errs...)
 }
 
-// Close ends the clients, the nodes and the proxies. Logs and data stay.
+// Close ends the clients, the nodes, the proxies and the disks. Logs and data stay.
 func (b *Bed) Close() error {
 	var errs []error
 	for _, c := range b.clients {
 		errs = append(errs, c.Close())
 	}
-	return errors.Join(append(errs, b.Cluster.Close(), b.Network.Close())...)
+	return errors.Join(append(errs, b.Cluster.Close(), b.Network.Close(), b.Disks.Close())...)
 }
 
 // RemoveData deletes a closed cluster's data directories, and keeps its logs.
