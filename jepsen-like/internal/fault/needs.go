@@ -25,6 +25,14 @@ func Needs(faults []Fault) testbed.With {
 		Disks: slices.ContainsFunc(faults, Fault.needsDisks)}
 }
 
+// NodeArgs has the nodes look for damage often, if there will be any.
+func NodeArgs(faults []Fault) []string {
+	if slices.ContainsFunc(faults, func(f Fault) bool { return f.Family == corrupt }) {
+		return []string{"--scrub-interval", "1s"}
+	}
+	return nil
+}
+
 // Feasible leaves out the faults that need disks if none can be mounted, and
 // says so. That is an error if they were asked for by name.
 func Feasible(faults []Fault, names []string, canMount func() error) (_ []Fault, leftOut string, _ error) {

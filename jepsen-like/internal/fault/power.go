@@ -111,19 +111,10 @@ func (a aim) strike(ctx context.Context, s *Scene) (Effect, error) {
 
 // at cuts a node's power at the moment. Half of the time all others' goes with it, so that no peer can make up for a loss.
 func (a aim) at(ctx context.Context, s *Scene, node *localcluster.Node, alsoOff ...*localcluster.Node) (Effect, error) {
-	disk := s.Disks[node]
-	err := disk.CutAt(faultdisk.Moment{From: a.from, Match: a.match, Skip: s.Random.IntN(a.operations), After: s.Random.IntN(2) == 0})
-	if err == nil && a.provoke != nil {
-		err = a.provoke()
-	}
+	moment := faultdisk.Moment{From: a.from, Match: a.match, Skip: s.Random.IntN(a.operations), After: s.Random.IntN(2) == 0}
+	operation, err := s.awaitMoment(ctx, node, moment, a.provoke)
 	if err != nil {
 		return Effect{}, err
-	}
-	waiting, cancel := context.WithTimeout(ctx, momentWait)
-	defer cancel()
-	operation, err := disk.AwaitCut(waiting)
-	if err != nil {
-		operation = "another moment"
 	}
 	nodes := append(alsoOff, node)
 	if s.Random.IntN(2) == 0 {
@@ -137,6 +128,23 @@ func (a aim) at(ctx context.Context, s *Scene, node *localcluster.Node, alsoOff 
 	}
 	toll, err := s.outage(ctx, nodes)
 	return Effect{fmt.Sprintf("%s, at %s on %s%s", list(nodes), operation, node.Name, toll), true}, err
+}
+
+// awaitMoment returns the operation at which a node's disk has cut its power, unless that takes too long.
+func (s *Scene) awaitMoment(ctx context.Context, node *localcluster.Node, moment faultdisk.Moment, provoke func() error) (string, error) {
+	err := s.Disks[node].CutAt(moment)
+	if err == nil && provoke != nil {
+		err = provoke()
+	}
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, momentWait)
+	defer cancel()
+	if operation, err := s.Disks[node].AwaitCut(ctx); err == nil {
+		return operation, nil
+	}
+	return "another moment", nil
 }
 
 // powerInVote takes a leader's power, and then that of a node as it stores a term or a vote.
@@ -197,12 +205,16 @@ func (s *Scene) steady(ctx context.Context) error {
 	})
 }
 
-// powerInRecovery kills a node, which leaves its unsynced work in place, and cuts its power as it starts.
+// powerInRecovery kills a node just before a sync, and cuts its power as it starts again.
+// It then reads what is not durable, and must not build on that without syncing it.
 func powerInRecovery(ctx context.Context, s *Scene) (Effect, error) {
-	if err := s.Alive(); err != nil {
+	node := s.shuffled()[0]
+	syncs := []string{`^sync .*/log\.db$`, `^sync .*/snapshots`, `^sync `}
+	operation, err := s.awaitMoment(ctx, node, faultdisk.Moment{Match: syncs[s.Random.IntN(len(syncs))], Skip: s.Random.IntN(4)}, nil)
+	if err := errors.Join(err, s.Alive(), s.Disks.Crash(node)); err != nil {
 		return Effect{}, err
 	}
-	node := s.shuffled()[0]
-	localcluster.Kill(node)
-	return aim{match: `^sync `, operations: 20, provoke: node.Start}.at(ctx, s, node)
+	effect, err := aim{match: `^sync `, operations: 40, provoke: node.Start}.at(ctx, s, node)
+	effect.Target += "; after a kill at " + operation
+	return effect, err
 }

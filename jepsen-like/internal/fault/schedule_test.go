@@ -11,7 +11,7 @@ func TestSeedFixesAnOrderThatReachesEveryFault(t *testing.T) {
 	t.Log("seed", seed)
 	deal := func() (names []string) {
 		d := newDeck(BuiltIn(), rand.New(rand.NewPCG(seed, 0)))
-		for range 2 * len(BuiltIn()) {
+		for range 3 * len(BuiltIn()) {
 			names = append(names, d.draw().Name)
 		}
 		return names

@@ -63,7 +63,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
 	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
-		Args: append([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, r.instance.NodeArgs...)}, fault.Needs(r.faults))
+		Args: slices.Concat([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, fault.NodeArgs(r.faults), r.instance.NodeArgs)}, fault.Needs(r.faults))
 	if err != nil {
 		return nil, err
 	}

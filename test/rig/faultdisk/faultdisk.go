@@ -118,7 +118,7 @@ type Moment struct {
 	After bool
 }
 
-// CutAt has the disk cut its own power at a moment, unless PowerOn comes first.
+// CutAt has the disk cut its own power at a moment, unless PowerOn or Resume comes first.
 func (d *Disk) CutAt(moment Moment) error { return d.call("CutAt", moment, nil) }
 
 // AwaitCut returns once the power is cut, with the operation at which CutAt did it.
@@ -131,6 +131,10 @@ func (d *Disk) AwaitCut(ctx context.Context) (operation string, _ error) {
 		return "", ctx.Err()
 	}
 }
+
+// Resume takes a cut back, and loses nothing. If the disk's users were killed in between, they
+// have crashed at that moment, and what they had not synced is there for a later loss to take.
+func (d *Disk) Resume() error { return d.call("Resume", none{}, nil) }
 
 // Loss decides what becomes of the work that was not synced. The zero value drops it all.
 type Loss struct {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,6 +25,9 @@ import (
 
 // ownerVariable makes the test's program mount a disk, and then hang on it.
 const ownerVariable = "DECREE_FAULTDISK_OWNER"
+
+// Signals go to the main thread, which could run no handler while it waited for the disk.
+func init() { runtime.LockOSThread() }
 
 func TestMain(m *testing.M) {
 	ServeIfAsked()
@@ -42,11 +46,11 @@ func hangOn(dir string) error {
 	if err := d.CutAt(Moment{Match: "^create"}); err != nil {
 		return err
 	}
-	go func() {
-		operation, _ := d.AwaitCut(context.Background())
-		fmt.Println(operation)
-	}()
-	return os.WriteFile(filepath.Join(dir, "f"), nil, 0o600)
+	done := make(chan error)
+	go func() { done <- os.WriteFile(filepath.Join(dir, "f"), nil, 0o600) }()
+	operation, err := d.AwaitCut(context.Background())
+	fmt.Println(operation)
+	return errors.Join(err, <-done)
 }
 
 var must = clustertest.Must
@@ -198,6 +202,18 @@ func TestCutAtAMoment(t *testing.T) {
 		<-done
 		expect(t, at("f"), want)
 	}
+}
+
+func TestResumeLeavesWorkUnsynced(t *testing.T) {
+	d, at := mount(t)
+	must(t, d.CutAt(Moment{Match: "^write f$"}))
+	done := make(chan error, 1)
+	go func() { done <- os.WriteFile(at("f"), []byte("text"), 0o600) }()
+	_, err := d.AwaitCut(clustertest.Context(t))
+	must(t, errors.Join(err, d.Resume(), <-done))
+	expect(t, at("f"), "text")
+	powerOn(t, d, Loss{})
+	expect(t, at("f"), "missing")
 }
 
 func unmounted(dir string) error {

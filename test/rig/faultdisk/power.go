@@ -60,8 +60,20 @@ func (p *power) turnOff(operation string) {
 }
 
 func (p *power) awaitCut() string {
-	<-p.cut
+	p.mu.Lock()
+	cut := p.cut
+	p.mu.Unlock()
+	<-cut
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	return p.cutBy
+}
+
+func (p *power) resume() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.turnOff("")
+	p.off, p.match, p.cut = p.ended, nil, make(chan struct{})
 }
 
 // end fails all changes, those that wait too. After it, the tree stays as it is.
@@ -98,8 +110,10 @@ func (p *power) change(caller *fuse.InHeader, verb string, path func() string, d
 	if p.turnOff(operation); p.moment.After {
 		return do()
 	}
-	p.wait(caller, verb)
-	return fuse.EIO
+	if !p.wait(caller, verb) {
+		return fuse.EIO
+	}
+	return do()
 }
 
 // wait reports whether the change may go ahead. It ignores the kernel's interrupts, as a

@@ -36,6 +36,13 @@ func (r Rack) LosePower(loss Loss, nodes ...*localcluster.Node) (lost int, err e
 	return lost, err
 }
 
+// Crash kills a node, at the moment of its disk's cut if there has been one. The disk loses nothing yet.
+func (r Rack) Crash(node *localcluster.Node) error {
+	err := r[node].Cut()
+	node.Kill()
+	return errors.Join(err, r[node].Resume())
+}
+
 // Close closes the disks.
 func (r Rack) Close() (err error) {
 	for _, disk := range r {

@@ -137,6 +137,11 @@ func (s *server) Cut(none, *none) error {
 	return nil
 }
 
+func (s *server) Resume(none, *none) error {
+	s.power().resume()
+	return nil
+}
+
 func (s *server) CutAt(moment Moment, _ *none) error { return s.power().cutAt(moment) }
 
 func (s *server) AwaitCut(_ none, operation *string) error {
