@@ -22,6 +22,8 @@ type mutant struct {
 	Layers   []string
 	File     string
 	Old, New string
+	// Import is a package that the new text needs, and the file lacks.
+	Import string
 }
 
 func loadMutants() (all []mutant, _ error) {
@@ -59,7 +61,11 @@ func (m mutant) source(root string) (string, error) {
 	if count := strings.Count(string(data), m.Old); count != 1 {
 		return "", fmt.Errorf("its text occurs %d times in %s, and must once", count, m.File)
 	}
-	return strings.Replace(string(data), m.Old, m.New, 1), nil
+	source := strings.Replace(string(data), m.Old, m.New, 1)
+	if m.Import != "" {
+		source = strings.Replace(source, "\nimport (", fmt.Sprintf("\nimport (\n%q", m.Import), 1)
+	}
+	return source, nil
 }
 
 // overlay writes what `go build -overlay` needs into a directory, and returns the flag's value.

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/faultdisk"
 )
@@ -109,14 +111,14 @@ func (c *cluster) restartWhole(t *testing.T) {
 }
 
 // writeUntilCut writes until the first node's disk has cut its power.
-func (c *cluster) writeUntilCut(t *testing.T, padding int) {
+func (c *cluster) writeUntilCut(t *testing.T, padding int, pause time.Duration) {
 	t.Helper()
 	via := clustertest.Connect(t, c.Nodes...)
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for ctx.Err() == nil {
+		for ; ctx.Err() == nil; pace.Pause(ctx, pause) {
 			_ = c.write(ctx, via, padding) // one that fails is not acknowledged
 		}
 	}()
@@ -124,10 +126,9 @@ func (c *cluster) writeUntilCut(t *testing.T, padding int) {
 	c.awaitCut(t)
 }
 
-func (c *cluster) awaitCut(t *testing.T) string {
+func (c *cluster) awaitCut(t *testing.T) {
 	t.Helper()
 	operation, err := c.disks[c.Nodes[0]].AwaitCut(clustertest.Context(t))
 	must(t, err)
 	t.Log("cut at", operation)
-	return operation
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -27,7 +28,7 @@ func TestPowerLossOnEveryNodeLosesNothing(t *testing.T) {
 	for step := range 2 {
 		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{Match: `^write .*/journal-`, Skip: 40, After: true}))
 		c.writeSome(t, 1, 0)
-		c.writeUntilCut(t, 2000) // which spans sectors, and so can tear
+		c.writeUntilCut(t, 2000, 0) // which spans sectors, and so can tear
 		c.losePower(t, losses(step))
 		c.restartWhole(t)
 	}
@@ -49,6 +50,24 @@ func TestEntriesOutliveTheJournal(t *testing.T) {
 	c.awaitCut(t)
 	c.losePower(t, everything)
 	c.restartWhole(t)
+}
+
+// A process that is killed leaves writes that the next can read, and that a loss of power still takes.
+func TestKillInACheckpointAndThenPowerLoss(t *testing.T) {
+	// A scrub makes a checkpoint with no entry behind it. The next start would save that one, and so sync the log.
+	c := start(t, 1, "--scrub-interval", "1s")
+	node, disk := c.Nodes[0], c.disks[c.Nodes[0]]
+	// bbolt syncs its pages, and then the page that makes them count.
+	for step := range 2 {
+		must(t, disk.CutAt(faultdisk.Moment{Match: `^sync .*shard-0/log\.db$`, Skip: step}))
+		c.writeUntilCut(t, 0, time.Second/4)
+		must(t, c.disks.Crash(node))
+		must(t, disk.CutAt(faultdisk.Moment{Match: `^sync .*/journal-1$`, After: true}))
+		must(t, node.Start())
+		c.awaitCut(t)
+		c.losePower(t, everything)
+		c.restartWhole(t)
+	}
 }
 
 // votes reads the term and the vote from a stopped node's log.
@@ -87,7 +106,7 @@ func TestPowerLossAtEachStepOfASnapshot(t *testing.T) {
 	for step := range steps {
 		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{From: `^mkdir .*shard-0/snapshots/`,
 			Match: `shard-0/snapshots|^sync .*shard-0/log\.db$`, Skip: step, After: true}))
-		c.writeUntilCut(t, 0)
+		c.writeUntilCut(t, 0, 0)
 		c.losePower(t, losses(step))
 		c.restartWhole(t)
 	}
