@@ -17,7 +17,7 @@ export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -80,6 +80,10 @@ bench: nats-server
 jepsen: nats-server
 	go run ./jepsen-like --scenario blocking
 	go run ./jepsen-like --workload all --faults all --nodes 3,5 --duration 40s
+
+# Fault runs and simulated seeds, until the goals of docs/fault-runs.md are met, or FOR a time. It goes on where it stopped.
+campaign: nats-server
+	go run ./jepsen-like --campaign runs/campaign $(if $(FOR),--for $(FOR))
 
 # Every order of messages in small cases, on the real state machines.
 explore:

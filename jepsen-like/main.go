@@ -57,7 +57,8 @@ type settings struct {
 	minFaults, minTransactions int
 	out, binary                string
 	race, someTLS              bool
-	scenario, check            string
+	scenario, check, campaign  string
+	sitting                    time.Duration
 }
 
 func rootCommand() *cobra.Command {
@@ -88,7 +89,7 @@ func rootCommand() *cobra.Command {
 	flags := root.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&s.workloads, "workload", []string{"bank"}, "`NAME,...` of "+strings.Join(workload.Names(), ", ")+", or all")
-	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, power, stall, corrupt, crash, restart, wipe, member, client, database, failover, broker, relay, or all, or none")
+	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, power, stall, corrupt, crash, restart, wipe, member, client, database, failover, broker, relay, backup, or all, or none; or upgrade, which all leaves out")
 	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3 or 5")
 	flags.IntVar(&s.Clients, "clients", 16, "how many clients work at once")
 	flags.DurationVar(&s.Duration, "duration", 30*time.Second, "how long each run's faults go on")
@@ -103,7 +104,9 @@ func rootCommand() *cobra.Command {
 	flags.BoolVar(&s.race, "race", false, "build the node with the race detector")
 	flags.StringVar(&s.scenario, "scenario", "", "run the scenario `NAME` instead: blocking")
 	flags.StringVar(&s.check, "check", "", "check the run saved in `DIR` again, instead")
-	root.MarkFlagsMutuallyExclusive("scenario", "check", "workload")
+	flags.StringVar(&s.campaign, "campaign", "", "begin or resume the campaign in `DIR` instead")
+	flags.DurationVar(&s.sitting, "for", 0, "how long the campaign begins new steps (default until its goals are met)")
+	root.MarkFlagsMutuallyExclusive("scenario", "check", "campaign", "workload")
 	root.MarkFlagsMutuallyExclusive("node", "race")
 	return root
 }
@@ -128,6 +131,8 @@ func (s *settings) validate() error {
 		return errors.New("--duration, --rest and --snapshot-entries must be above 0")
 	case s.minFaults > 0 && !slices.ContainsFunc(s.Faults, func(name string) bool { return name != "none" }):
 		return errors.New("--min-faults cannot be reached with --faults none")
+	case s.sitting < 0 || s.sitting > 0 && s.campaign == "":
+		return errors.New("--for needs --campaign, and a time above 0")
 	case s.scenario != "" && s.scenario != "blocking":
 		return fmt.Errorf("there is no scenario %q; the only one is blocking", s.scenario)
 	default:

@@ -39,7 +39,7 @@ func TestSlice(t *testing.T) {
 	dir := t.TempDir()
 	for _, args := range [][]string{
 		{"--workload", "bank", "--faults", "kill,client,delay,clock"},
-		{"--workload", "append", "--faults", "pause,partition"},
+		{"--workload", "append", "--faults", "pause,partition,backup"},
 		{"--workload", "names", "--faults", "crash,disk"},
 		{"--workload", "register", "--faults", "restart,wipe,member", "--tls"},
 	} {

@@ -33,6 +33,9 @@ func (s *settings) execute(ctx context.Context, out io.Writer) (err error) {
 			return err
 		}
 	}
+	if s.campaign != "" {
+		return s.runCampaign(ctx, out)
+	}
 	if s.scenario == "" {
 		return s.series(ctx, out)
 	}
@@ -53,7 +56,7 @@ func (s *settings) series(ctx context.Context, out io.Writer) error {
 				options := s.Options
 				options.Workload, options.Nodes, options.Seed = name, size, s.Seed+uint64(runs)
 				options.TLS = s.TLS || s.someTLS && options.Seed%2 == 1
-				result, err := s.runOne(ctx, out, options)
+				result, err := s.runOne(ctx, out, run.Folder(s.out, name), options)
 				if err != nil {
 					return err
 				}
@@ -70,9 +73,8 @@ func (s *settings) series(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func (s *settings) runOne(ctx context.Context, out io.Writer, options run.Options) (*run.Result, error) {
+func (s *settings) runOne(ctx context.Context, out io.Writer, dir string, options run.Options) (*run.Result, error) {
 	fmt.Fprintf(out, "%s on %d nodes, seed %d, TLS %t\n", options.Workload, options.Nodes, options.Seed, options.TLS)
-	dir := run.Folder(s.out, options.Workload)
 	result, err := run.Run(ctx, s.binary, dir, options)
 	if err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ type Effect struct {
 
 // BuiltIn lists the faults that apply to any workload.
 func BuiltIn() []Fault {
-	return slices.Concat(processFaults(), networkFaults(), hookFaults(), memberFaults(), powerFaults(), stallFaults(), corruptFaults())
+	return slices.Concat(processFaults(), networkFaults(), hookFaults(), memberFaults(), powerFaults(), stallFaults(), corruptFaults(), backupFaults())
 }
 
 // Select picks faults by family or name. "all" and "none" are what they say.

@@ -56,10 +56,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	if r.instance.Close != nil {
 		defer func() { err = errors.Join(err, r.instance.Close()) }()
 	}
-	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), options.Faults); err == nil {
-		r.faults, r.leftOut, err = fault.Feasible(r.faults, options.Faults, faultdisk.Available)
-	}
-	if err != nil {
+	if binary, err = r.selectFaults(ctx, binary); err != nil {
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
 	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
@@ -99,8 +96,25 @@ type runner struct {
 	instance *workload.Instance
 	faults   []fault.Fault
 	leftOut  string
+	upgrade  *fault.Upgrade // nil in most runs
 	bed      *testbed.Bed
 	workers  []*workload.Worker
+}
+
+// selectFaults returns the node that the cluster starts with.
+func (r *runner) selectFaults(ctx context.Context, binary string) (_ string, err error) {
+	names := slices.DeleteFunc(slices.Clone(r.Faults), func(name string) bool { return name == fault.UpgradeFamily })
+	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), names); err != nil {
+		return "", err
+	}
+	if r.faults, r.leftOut, err = fault.Feasible(r.faults, names, faultdisk.Available); err != nil || len(names) == len(r.Faults) {
+		return binary, err
+	}
+	if r.upgrade, err = fault.NewUpgrade(ctx, r.faults, binary); err != nil {
+		return "", err
+	}
+	r.faults = append(r.faults, r.upgrade.Fault())
+	return r.upgrade.Node, nil
 }
 
 // observe takes the cluster through the faults and the calm after them.
@@ -136,11 +150,17 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 		})
 	}
 	record.Blows, err = fault.Schedule{Faults: r.faults, Seed: r.Seed, Zero: r.recorder.Zero, Duration: r.Duration, Rest: r.Rest}.Run(ctx, r.bed)
+	if err == nil && r.upgrade != nil {
+		err = r.upgrade.Finish(ctx, r.bed)
+	}
 	record.Calm = time.Since(r.recorder.Zero)
 	endStorm()
 	working.Wait()
 	if err == nil {
 		err = r.calm(ctx)
+	}
+	if err == nil && r.upgrade != nil {
+		err = r.upgrade.TryOldPrograms(ctx, r.bed)
 	}
 	record.note(err)
 	record.Ended = time.Since(r.recorder.Zero)

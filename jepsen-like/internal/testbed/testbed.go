@@ -23,6 +23,8 @@ const Patience = 30 * time.Second
 // Bed is a running cluster.
 type Bed struct {
 	*localcluster.Cluster
+	// Binary is the node that the cluster was started with.
+	Binary string
 	// Network has no effect unless the nodes were started behind proxies.
 	Network *network.Network
 	// Disks is empty unless the nodes were started on them.
@@ -39,7 +41,7 @@ type With struct{ Proxies, Disks bool }
 
 // Start starts a cluster, and waits until every group has a leader.
 func Start(ctx context.Context, options localcluster.Options, with With) (_ *Bed, err error) {
-	b := &Bed{Network: network.New(), Disks: faultdisk.Rack{}, excused: map[*localcluster.Node]int{}}
+	b := &Bed{Binary: options.Binary, Network: network.New(), Disks: faultdisk.Rack{}, excused: map[*localcluster.Node]int{}}
 	if with.Disks {
 		options.Place = b.Disks.Place
 	}

@@ -22,28 +22,18 @@ import (
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/dbtest"
+	"github.com/decree/decree/test/rig/release"
 )
-
-// firstRelease is the commit whose nodes run at feature level 1.
-const firstRelease = "62559e4"
 
 // buildRelease returns the first release's two programs.
 func buildRelease(t *testing.T) (node, commandLine string) {
 	t.Helper()
-	if exec.CommandContext(t.Context(), "git", "cat-file", "-e", firstRelease).Run() != nil {
-		t.Skipf("this copy of the source lacks the commit %s; the test needs a clone with its history", firstRelease)
+	programs, err := release.Build(t.Context())
+	if errors.Is(err, release.ErrNoHistory) {
+		t.Skip(err)
 	}
-	dir, err := clustertest.Build(firstRelease, func(dir string) (string, error) {
-		build := exec.CommandContext(t.Context(), "sh", "-ec", `[ ! -e "$3/built" ] || exit 0
-			git -C "$(git rev-parse --show-toplevel)" archive "$1" | tar -xC "$2"
-			cd "$2" && CGO_ENABLED=0 go build -tags faults -o "$3/" ./cmd/node ./cmd/client && touch "$3/built"`, "sh", firstRelease, t.TempDir(), dir)
-		if output, err := build.CombinedOutput(); err != nil {
-			return "", fmt.Errorf("%w: %s", err, output)
-		}
-		return dir, nil
-	})
 	must(t, err)
-	return filepath.Join(dir, "node"), filepath.Join(dir, "client")
+	return programs.Node, programs.CommandLine
 }
 
 // traffic commits numbered transactions, each in two databases, on the shards and every other one at a service.

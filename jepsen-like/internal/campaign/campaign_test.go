@@ -1,0 +1,50 @@
+package campaign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestACampaignGoesOnWhereItWasInterrupted(t *testing.T) {
+	var made []string
+	interruptAt, wrong := 3, ""
+	track := func(name string, goal int) Track {
+		return Track{name, goal, func(_ context.Context, number int) (Counts, string, error) {
+			if len(made) == interruptAt {
+				return nil, "", context.Canceled
+			}
+			made = append(made, fmt.Sprint(name, number))
+			return Counts{name: 10}, wrong, nil
+		}}
+	}
+	c := Campaign{Dir: t.TempDir(), Version: "v1", Tracks: []Track{track("a", 20), track("b", 40)}}
+	if err := c.Run(t.Context(), io.Discard); !errors.Is(err, context.Canceled) {
+		t.Fatal(err)
+	}
+	path := filepath.Join(c.Dir, ledgerFile)
+	data, err := os.ReadFile(path)
+	if err := errors.Join(err, os.WriteFile(path, append(data, `{"track": "a", "cou`...), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	interruptAt, c.Version = -1, "v2"
+	var out strings.Builder
+	if err := c.Run(t.Context(), &out); err != nil || fmt.Sprint(made) != "[a0 b0 b1 a1 b2 b3]" ||
+		!strings.Contains(out.String(), "[v1 v2]") || !strings.Contains(out.String(), "40 b, of 40") {
+		t.Errorf("it made %v: %v\n%s", made, err, &out)
+	}
+
+	// An anomaly ends a sitting, and no later one hides it.
+	wrong, c.Tracks[0].Goal = "seed 7", 50
+	for _, want := range []int{7, 9} {
+		if err := c.Run(t.Context(), &out); !errors.Is(err, ErrAnomaly) || len(made) != want {
+			t.Errorf("it made %v: %v", made, err)
+		}
+		wrong = ""
+	}
+}
