@@ -86,3 +86,23 @@ func Batches[T any](records iter.Seq[T], size func(T) int) iter.Seq[[]T] {
 		}
 	}
 }
+
+// Map yields what convert makes of each element, as that is read.
+func Map[From, To any](all iter.Seq[From], convert func(From) To) iter.Seq[To] {
+	return func(yield func(To) bool) {
+		all(func(each From) bool { return yield(convert(each)) })
+	}
+}
+
+// Concat yields the elements of one sequence after another.
+func Concat[T any](sequences ...iter.Seq[T]) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, sequence := range sequences {
+			for each := range sequence {
+				if !yield(each) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -66,6 +66,13 @@ func (m Memory[K, V]) All() iter.Seq2[K, V] {
 	}
 }
 
+// Keys yields the keys in order.
+func (m Memory[K, V]) Keys() iter.Seq[K] {
+	return func(yield func(K) bool) {
+		m.tree.Scan(func(each memo[K, V]) bool { return yield(each.key) })
+	}
+}
+
 // From is All, from a key on.
 func (m Memory[K, V]) From(key K) iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {

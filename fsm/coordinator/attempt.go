@@ -184,7 +184,7 @@ func (a *attempts) snapshot() []iter.Seq[*chunk] {
 		sweeps = append(sweeps, a.sweeps[participant].Swept)
 	}
 	all := fsm.Batches(values(a.open.Copy(), a.decided.Copy(), a.overdue.Copy()), func(attempt *wire.Attempt) int { return proto.Size(attempt) })
-	return []iter.Seq[*chunk]{oneChunk(&chunk{Sweeps: sweeps}), chunksOf(all, func(b []*wire.Attempt) *chunk { return &chunk{Attempts: b} })}
+	return []iter.Seq[*chunk]{oneChunk(&chunk{Sweeps: sweeps}), fsm.Map(all, func(b []*wire.Attempt) *chunk { return &chunk{Attempts: b} })}
 }
 
 func (a *attempts) restore(from *chunk) error {

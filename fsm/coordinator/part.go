@@ -68,17 +68,6 @@ func (c *common) fullRefusal() *wire.Refusal {
 
 func oneChunk(c *chunk) iter.Seq[*chunk] { return slices.Values([]*chunk{c}) }
 
-// chunksOf puts each batch of records into a chunk.
-func chunksOf[T any](batches iter.Seq[T], wrap func(T) *chunk) iter.Seq[*chunk] {
-	return func(yield func(*chunk) bool) {
-		for batch := range batches {
-			if !yield(wrap(batch)) {
-				return
-			}
-		}
-	}
-}
-
 func values[K fsm.Expiring[K], V any](memories ...fsm.Memory[K, V]) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for _, memory := range memories {

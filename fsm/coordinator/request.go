@@ -100,9 +100,9 @@ func (r *requests) bytes() int64 { return r.byID.Bytes() + r.names.bytes + r.fai
 
 func (r *requests) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{
-		chunksOf(r.names.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Names: b} }),
-		chunksOf(r.failures.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Failures: b} }),
-		chunksOf(r.byID.Snapshot(), func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} })}
+		fsm.Map(r.names.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Names: b} }),
+		fsm.Map(r.failures.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Failures: b} }),
+		fsm.Map(r.byID.Snapshot(), func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} })}
 }
 
 func (r *requests) restore(from *chunk) error {

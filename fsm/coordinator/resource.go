@@ -127,9 +127,9 @@ func (rs *resources) snapshot() []iter.Seq[*chunk] {
 	}
 	size := func(*wire.Audit) int { return auditBytes }
 	return []iter.Seq[*chunk]{oneChunk(head),
-		chunksOf(fsm.Batches(values(due...), size), func(b []*wire.Audit) *chunk { return &chunk{Audits: b} }),
-		chunksOf(fsm.Batches(values(confirmed...), size), func(b []*wire.Audit) *chunk { return &chunk{Confirmed: b} }),
-		chunksOf(fsm.Batches(values(rs.heuristics.Copy()), size), func(b []*wire.Audit) *chunk { return &chunk{Heuristics: b} })}
+		fsm.Map(fsm.Batches(values(due...), size), func(b []*wire.Audit) *chunk { return &chunk{Audits: b} }),
+		fsm.Map(fsm.Batches(values(confirmed...), size), func(b []*wire.Audit) *chunk { return &chunk{Confirmed: b} }),
+		fsm.Map(fsm.Batches(values(rs.heuristics.Copy()), size), func(b []*wire.Audit) *chunk { return &chunk{Heuristics: b} })}
 }
 
 func (rs *resources) restore(from *chunk) error {

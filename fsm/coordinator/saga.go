@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
@@ -36,7 +37,7 @@ func (p *sagaPart) tick() { p.machine.Tick(p.terms()) }
 func (p *sagaPart) bytes() int64 { return p.machine.Bytes() }
 
 func (p *sagaPart) snapshot() []iter.Seq[*chunk] {
-	return []iter.Seq[*chunk]{chunksOf(p.machine.Snapshot(), func(c *wire.SagaChunk) *chunk { return &chunk{Sagas: c} })}
+	return []iter.Seq[*chunk]{fsm.Map(p.machine.Snapshot(), func(c *wire.SagaChunk) *chunk { return &chunk{Sagas: c} })}
 }
 
 func (p *sagaPart) restore(from *chunk) error {

@@ -78,15 +78,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	for _, p := range s.parts {
 		frozen = append(frozen, p.snapshot()...)
 	}
-	return func(yield func(*wire.Chunk) bool) {
-		for _, chunks := range frozen {
-			for c := range chunks {
-				if !yield(&wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}}) {
-					return
-				}
-			}
-		}
-	}
+	return fsm.Map(fsm.Concat(frozen...), func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}} })
 }
 
 // Restore implements fsm.Machine.

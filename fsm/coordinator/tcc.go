@@ -65,7 +65,7 @@ func (p *tccPart) bytes() int64 { return p.machine.Bytes() }
 func (p *tccPart) snapshot() []iter.Seq[*chunk] {
 	turns, all := p.machine.Snapshot()
 	return []iter.Seq[*chunk]{oneChunk(&chunk{ReservationTurns: turns}),
-		chunksOf(fsm.Batches(all, func(r *wire.Saga) int { return proto.Size(r) }), func(b []*wire.Saga) *chunk { return &chunk{Reservations: b} })}
+		fsm.Map(fsm.Batches(all, func(r *wire.Saga) int { return proto.Size(r) }), func(b []*wire.Saga) *chunk { return &chunk{Reservations: b} })}
 }
 
 func (p *tccPart) restore(from *chunk) error {

@@ -3,6 +3,7 @@ package sagas
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,7 +13,10 @@ import (
 
 // Snapshot freezes the sagas. It yields nothing for a state that no command has touched.
 func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
-	turns, leaderTerm, frozen := s.turns, s.leaderTerm, s.byTurn.Copy()
+	if s.turns == 0 && s.leaderTerm == 0 {
+		return fsm.Concat[*wire.SagaChunk]()
+	}
+	frozen := s.byTurn.Copy()
 	encoded := func(yield func([]byte) bool) {
 		frozen.Scan(func(_ uint64, r *record) bool {
 			if r.live != nil {
@@ -21,16 +25,8 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 			return yield(r.packed)
 		})
 	}
-	return func(yield func(*wire.SagaChunk) bool) {
-		if turns == 0 && leaderTerm == 0 || !yield(&wire.SagaChunk{Turns: turns, LeaderTerm: leaderTerm}) {
-			return
-		}
-		for batch := range fsm.Batches(encoded, func(saga []byte) int { return len(saga) }) {
-			if !yield(&wire.SagaChunk{Sagas: batch}) {
-				return
-			}
-		}
-	}
+	return fsm.Concat(slices.Values([]*wire.SagaChunk{{Turns: s.turns, LeaderTerm: s.leaderTerm}}),
+		fsm.Map(fsm.Batches(encoded, func(saga []byte) int { return len(saga) }), func(b [][]byte) *wire.SagaChunk { return &wire.SagaChunk{Sagas: b} }))
 }
 
 // Restore adds a chunk, which may be nil, to a state that began as New. It returns the

@@ -55,24 +55,13 @@ func (o *outbox) drop(sequences []int64) {
 	}
 }
 
-// behind freezes the events, and puts them behind the rest of a snapshot.
-func (o *outbox) behind(rest iter.Seq[*wire.Chunk]) iter.Seq[*wire.Chunk] {
+// snapshot freezes the events, and yields them in batches that fit a chunk.
+func (o *outbox) snapshot() iter.Seq[[]*wire.Pending] {
 	frozen := o.events.Copy()
 	all := func(yield func(*wire.Pending) bool) {
 		frozen.Scan(func(_ int64, pending *wire.Pending) bool { return yield(pending) })
 	}
-	return func(yield func(*wire.Chunk) bool) {
-		for chunk := range rest {
-			if !yield(chunk) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(all, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() }) {
-			if !yield(&wire.Chunk{Kind: &wire.Chunk_Shard{Shard: &wire.ShardChunk{Events: batch}}}) {
-				return
-			}
-		}
-	}
+	return fsm.Batches(all, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() })
 }
 
 // Peek returns the first events, and tells how many there are.

@@ -3,6 +3,7 @@ package shard
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/decree/decree/fsm"
@@ -26,39 +27,17 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 			return more && yield(&wire.Item{Key: key, Missing: true, Version: version})
 		})
 	}
-	allFinished := func(yield func(*wire.BranchId) bool) {
-		for id := range finished.All() {
-			if !yield(id.Wire()) {
-				return
-			}
-		}
-	}
-	return s.outbox.behind(func(yield func(*wire.Chunk) bool) {
-		emit := func(chunk *wire.ShardChunk) bool { return yield(&wire.Chunk{Kind: &wire.Chunk_Shard{Shard: chunk}}) }
-		if !emit(&wire.ShardChunk{Header: header}) {
-			return
-		}
-		for batch := range fsm.Batches(allItems, ReadBytes) {
-			if !emit(&wire.ShardChunk{Items: batch}) {
-				return
-			}
-		}
-		for _, b := range branches {
-			if !emit(&wire.ShardChunk{Branches: []*wire.ShardChunk_Branch{b.wire()}}) {
-				return
-			}
-		}
-		for batch := range fsm.Batches(allFinished, func(*wire.BranchId) int { return fsm.RecordBytes }) {
-			if !emit(&wire.ShardChunk{Finished: batch}) {
-				return
-			}
-		}
-		for batch := range requests {
-			if !emit(&wire.ShardChunk{Requests: batch}) {
-				return
-			}
-		}
-	})
+	allFinished := fsm.Map(finished.Keys(), fsm.BranchID.Wire)
+	type chunk = wire.ShardChunk
+	chunks := fsm.Concat(
+		slices.Values([]*chunk{{Header: header}}),
+		fsm.Map(fsm.Batches(allItems, ReadBytes), func(b []*wire.Item) *chunk { return &chunk{Items: b} }),
+		fsm.Map(slices.Values(branches), func(b *branch) *chunk { return &chunk{Branches: []*wire.ShardChunk_Branch{b.wire()}} }),
+		fsm.Map(fsm.Batches(allFinished, func(*wire.BranchId) int { return fsm.RecordBytes }), func(b []*wire.BranchId) *chunk { return &chunk{Finished: b} }),
+		fsm.Map(requests, func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} }),
+		fsm.Map(s.outbox.snapshot(), func(b []*wire.Pending) *chunk { return &chunk{Events: b} }),
+	)
+	return fsm.Map(chunks, func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Shard{Shard: c}} })
 }
 
 // Restore implements fsm.Machine.
