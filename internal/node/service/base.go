@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -56,10 +57,7 @@ func duration(field string, ms uint32, fallback time.Duration) (time.Duration, e
 	if d > api.MaxTimeout {
 		return 0, status.Errorf(codes.InvalidArgument, "%s is %d; the limit is %d", field, ms, api.MaxTimeout.Milliseconds())
 	}
-	if d == 0 {
-		return fallback, nil
-	}
-	return d, nil
+	return cmp.Or(d, fallback), nil
 }
 
 // age is the caller's, if it is a retry, and otherwise now.
@@ -87,14 +85,11 @@ func (s *base) checkID(ctx context.Context, id fsm.ID) error {
 
 // GetClock implements api.DecreeServer.
 func (s *base) GetClock(ctx context.Context, _ *api.GetClockRequest) (*api.Clock, error) {
-	ctx, done, err := s.admit(ctx, 0, 0)
+	_, done, err := s.admitID(ctx, fsm.ID{}, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	if err := s.clock.Wait(ctx); err != nil {
-		return nil, unavailable(err)
-	}
 	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.clusterConfig.GetCluster(), Leading: s.router.Guess() == s.node}, nil
 }
 
@@ -123,13 +118,19 @@ func (s *base) admitOpen(ctx context.Context, text string, timeoutMs uint32, byt
 	if err != nil {
 		return nil, t, nil, err
 	}
+	ctx, done, err := s.admitID(ctx, t.ID, timeoutMs, bytes)
+	return ctx, t, done, err
+}
+
+// admitID is admit and then checkID. With the zero id it only waits for the clock.
+func (s *base) admitID(ctx context.Context, id fsm.ID, timeoutMs uint32, bytes int) (context.Context, func(), error) {
 	ctx, done, err := s.admit(ctx, timeoutMs, bytes)
 	if err != nil {
-		return nil, t, nil, err
+		return nil, nil, err
 	}
-	if err := s.checkID(ctx, t.ID); err != nil {
+	if err := s.checkID(ctx, id); err != nil {
 		done()
-		return nil, t, nil, err
+		return nil, nil, err
 	}
-	return ctx, t, done, nil
+	return ctx, done, nil
 }

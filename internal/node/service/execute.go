@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -59,7 +60,16 @@ func (j *job) work() txnmgr.Work {
 	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
 }
 
-func (s *transactions) execute(ctx context.Context, request *api.ExecuteRequest) (*api.Answer, error) {
+// Execute implements api.DecreeServer.
+func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest) (answer *api.Answer, err error) {
+	call := metrics.CallRead
+	writes := request.GetName() != "" || len(request.GetBranches()) > 0 || slices.ContainsFunc(request.GetOperations(), (*api.Operation).Writes)
+	if writes {
+		call = metrics.CallWrite
+	}
+	ctx, o := observe(ctx, call, spanPrefix+"Execute")
+	defer func() { o.end(answer, err, writes) }()
+
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
@@ -94,7 +104,7 @@ func (s *transactions) execute(ctx context.Context, request *api.ExecuteRequest)
 	if result.Refusal.GetCause() == api.Cause_name_reused {
 		return nil, nameReused(request.GetName())
 	}
-	answer := answerOf(result, request.GetName())
+	answer = answerOf(result, request.GetName())
 	answer.Shards, answer.Verdict = j.Shards(), verdict
 	if result.Outcome == api.Outcome_committed && !result.Replayed {
 		answer.Reads, answer.Pages = j.findings.Reads, j.findings.Pages

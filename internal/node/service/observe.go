@@ -14,6 +14,7 @@ import (
 
 const spanPrefix = "decree.v1.Decree/"
 
+// observation times, counts and traces a call that does a client's work, whichever port it came by.
 type observation struct {
 	tracing.Span
 	call  metrics.Call
@@ -25,8 +26,12 @@ func observe(ctx context.Context, call metrics.Call, spanName string) (context.C
 	return ctx, observation{span, call, time.Now()}
 }
 
-// end takes the call's answer if it has one. A span gets its cause but not its reason, which quotes keys and values.
-func (o observation) end(answer *api.Answer, err error) {
+// end takes the call's answer if it has one, and whether that counts among the outcomes.
+// A span gets its cause but not its reason, which quotes keys and values.
+func (o observation) end(answer *api.Answer, err error, counts bool) {
+	if counts && answer != nil {
+		metrics.Told(answer)
+	}
 	if o.call.Answered(o.start, err); !o.Sampled() {
 		return
 	}

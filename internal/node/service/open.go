@@ -21,6 +21,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
@@ -53,16 +54,16 @@ func ParseListed(text string) (fsm.ID, error) {
 	return id, nil
 }
 
-func endedAnswer(result *rm.Result, name string) *api.Answer {
-	if result == nil {
-		return nil
-	}
-	return answerOf(*result, name)
-}
-
-// begin may leave a transaction open after an error. But nobody has its id, so
+// Begin implements api.DecreeServer.
+// It may leave a transaction open after an error. But nobody has its id, so
 // it holds nothing and times out.
-func (s *transactions) begin(ctx context.Context, request *api.BeginRequest) (*api.BeginResponse, error) {
+func (s *transactions) Begin(ctx context.Context, request *api.BeginRequest) (response *api.BeginResponse, err error) {
+	ctx, o := observe(ctx, metrics.CallBegin, spanPrefix+"Begin")
+	defer func() {
+		o.Set("decree.transaction", response.GetTransaction())
+		o.end(response.GetEnded(), err, true)
+	}()
+
 	if err := api.ValidateName(request.GetName()); err != nil {
 		return nil, invalid(err)
 	}
@@ -74,14 +75,11 @@ func (s *transactions) begin(ctx context.Context, request *api.BeginRequest) (*a
 	if lease != 0 && lease < api.MinLease {
 		return nil, invalid(fmt.Errorf("lease_ms is %d; the least is %d", request.GetLeaseMs(), api.MinLease.Milliseconds()))
 	}
-	ctx, done, err := s.admit(ctx, 0, 0)
+	ctx, done, err := s.admitID(ctx, fsm.ID{}, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	if err := s.checkID(ctx, fsm.ID{}); err != nil {
-		return nil, err
-	}
 	t, ended, err := s.manager.Begin(ctx, request.GetName(), s.age(request.GetAgeNs()), timeout, lease)
 	switch {
 	case err != nil:
@@ -97,7 +95,11 @@ func (s *transactions) begin(ctx context.Context, request *api.BeginRequest) (*a
 	}
 }
 
-func (s *transactions) prepare(ctx context.Context, request *api.PrepareRequest) (*api.PrepareResponse, error) {
+// Prepare implements api.DecreeServer.
+func (s *transactions) Prepare(ctx context.Context, request *api.PrepareRequest) (response *api.PrepareResponse, err error) {
+	ctx, o := observe(ctx, metrics.CallPrepare, spanPrefix+"Prepare")
+	defer func() { o.end(response.GetEnded(), err, false) }()
+
 	j, err := s.plan(request.GetOperations(), request.GetBranches(), 0)
 	if err != nil {
 		return nil, err
@@ -107,12 +109,7 @@ func (s *transactions) prepare(ctx context.Context, request *api.PrepareRequest)
 		return nil, err
 	}
 	defer done()
-	// The operations go into the number, so that a nonce used twice cannot pass one branch off as another.
-	number := s.clock.NewID(0).High
-	if request.GetNonce() != "" {
-		sum := sha256.Sum256(append(kv.BodyHash(request.GetOperations()), request.GetNonce()...))
-		number = binary.BigEndian.Uint64(sum[:])
-	}
+	number := s.branchNumber(request.GetNonce(), func() []byte { return kv.BodyHash(request.GetOperations()) })
 	s.verify(ctx, j, t.ID, request.GetBranches())
 	j.unprepared = s.sparingName(ctx, t, j.unprepared)
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
@@ -130,6 +127,16 @@ func (s *transactions) prepare(ctx context.Context, request *api.PrepareRequest)
 		Shards: j.Shards(), Reads: j.findings.Reads, Pages: j.findings.Pages}, err
 }
 
+// branchNumber is the same for every send with one nonce. The work's digest goes
+// into it, so that a nonce used twice cannot pass one branch off as another.
+func (s *transactions) branchNumber(nonce string, digest func() []byte) uint64 {
+	if nonce == "" {
+		return s.clock.NewID(0).High
+	}
+	sum := sha256.Sum256(append(digest(), nonce...))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
 // Renew implements api.DecreeServer.
 func (s *transactions) Renew(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
 	if request.GetRequestId() != nil {
@@ -140,11 +147,7 @@ func (s *transactions) Renew(ctx context.Context, request *api.RenewRequest) (*a
 		return nil, err
 	}
 	defer done()
-	ended, err := s.manager.Renew(ctx, t)
-	if err != nil {
-		return nil, unavailable(err)
-	}
-	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
+	return renewal(s.manager.Renew(ctx, t))
 }
 
 func (s *transactions) leaseRequest(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
@@ -160,14 +163,24 @@ func (s *transactions) leaseRequest(ctx context.Context, request *api.RenewReque
 	if err != nil {
 		return nil, err
 	}
-	ended, err := s.manager.Lease(ctx, txnmgr.Open{ID: id, Age: s.age(0)})
-	if err != nil {
-		return nil, unavailable(err)
-	}
-	return &api.RenewResponse{Ended: endedAnswer(ended, "")}, nil
+	return renewal(s.manager.Lease(ctx, txnmgr.Open{ID: id, Age: s.age(0)}))
 }
 
-func (s *transactions) commitOpen(ctx context.Context, request *api.CommitRequest) (*api.Answer, error) {
+func renewal(ended *rm.Result, err error) (*api.RenewResponse, error) {
+	switch {
+	case err != nil:
+		return nil, unavailable(err)
+	case ended != nil:
+		return &api.RenewResponse{Ended: answerOf(*ended, "")}, nil
+	}
+	return &api.RenewResponse{}, nil
+}
+
+// Commit implements api.DecreeServer.
+func (s *transactions) Commit(ctx context.Context, request *api.CommitRequest) (answer *api.Answer, err error) {
+	ctx, o := observe(ctx, metrics.CallCommit, spanPrefix+"Commit")
+	defer func() { o.end(answer, err, true) }()
+
 	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, proto.Size(request))
 	if err != nil {
 		return nil, err
@@ -212,7 +225,12 @@ func membersOf(t txnmgr.Open, receipts []string) ([]*wire.BranchVote, error) {
 	return members, nil
 }
 
-func (s *transactions) abort(ctx context.Context, request *api.AbortRequest) (*api.Answer, error) {
+// Abort implements api.DecreeServer.
+func (s *transactions) Abort(ctx context.Context, request *api.AbortRequest) (answer *api.Answer, err error) {
+	ctx, o := observe(ctx, metrics.CallAbort, spanPrefix+"Abort")
+	// Callers defer an Abort, so one follows most commits.
+	defer func() { o.end(answer, err, answer.GetOutcome() == api.Outcome_aborted) }()
+
 	refusal, err := refusalOf(request)
 	if err != nil {
 		return nil, invalid(err)
@@ -265,14 +283,11 @@ func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {
 }
 
 func (s *transactions) giveUpName(ctx context.Context, request *api.AbortRequest, refusal *wire.Refusal) (*api.Answer, error) {
-	ctx, done, err := s.admit(ctx, 0, 0)
+	ctx, done, err := s.admitID(ctx, fsm.ID{}, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	if err := s.checkID(ctx, fsm.ID{}); err != nil {
-		return nil, err
-	}
 	result := s.manager.GiveUpName(ctx, request.GetName(), request.GetFingerprint(), refusal)
 	if result.Refusal.GetCause() == api.Cause_name_reused {
 		return nil, nameReused(request.GetName())

@@ -66,7 +66,15 @@ func waitFor(ctx context.Context, wait bool) int64 {
 	return int64(time.Until(rm.TryUntil(deadline)))
 }
 
-func (s *sagas) startSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
+// StartSaga implements api.DecreeServer.
+func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (started *api.Saga, err error) {
+	ctx, o := observe(ctx, metrics.CallStartSaga, spanPrefix+"StartSaga")
+	defer func() {
+		o.Set("decree.saga", started.GetName())
+		o.Set("decree.saga.state", started.GetState())
+		o.end(nil, err, false)
+	}()
+
 	name := request.GetName()
 	if err := checkSagaName(name); err != nil {
 		return nil, invalid(err)
@@ -101,7 +109,7 @@ func (s *sagas) startSaga(ctx context.Context, request *api.StartSagaRequest) (*
 	case objection == wire.SagaAnswer_EXPIRED || objection == wire.SagaAnswer_NO_SUCH_SAGA:
 		return &api.Saga{Name: name, State: api.SagaUnknown, Error: answer.GetReason()}, nil
 	}
-	started, err := sagaOf(answer)
+	started, err = sagaOf(answer)
 	if err == nil {
 		started.Replayed = started.GetId() != start.GetId()
 	}
@@ -219,16 +227,6 @@ func (s *sagas) ListSagas(ctx context.Context, request *api.ListSagasRequest) (*
 		return nil, unavailable(err)
 	}
 	return answer.GetList(), nil
-}
-
-// StartSaga implements api.DecreeServer.
-func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (*api.Saga, error) {
-	ctx, o := observe(ctx, metrics.CallStartSaga, spanPrefix+"StartSaga")
-	saga, err := s.startSaga(ctx, request)
-	o.Set("decree.saga", saga.GetName())
-	o.Set("decree.saga.state", saga.GetState())
-	o.end(nil, err)
-	return saga, err
 }
 
 // level2Feature names something in a definition that the first release would refuse, or run otherwise.

@@ -2,20 +2,23 @@ package service
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/binary"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
 
-func (s *transactions) try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
+// Try implements api.DecreeServer.
+func (s *transactions) Try(ctx context.Context, request *api.TryRequest) (response *api.TryResponse, err error) {
+	ctx, o := observe(ctx, metrics.CallTry, spanPrefix+"Try")
+	defer func() { o.end(response.GetEnded(), err, false) }()
+
 	reservation, err := s.services.Reserve(request)
 	if err != nil {
 		return nil, invalid(err)
@@ -25,11 +28,7 @@ func (s *transactions) try(ctx context.Context, request *api.TryRequest) (*api.T
 		return nil, err
 	}
 	defer done()
-	number := s.clock.NewID(0).High
-	if request.GetNonce() != "" {
-		sum := sha256.Sum256(append(reservation.Digest(), request.GetNonce()...))
-		number = binary.BigEndian.Uint64(sum[:])
-	}
+	number := s.branchNumber(request.GetNonce(), reservation.Digest)
 	work := txnmgr.Work{Parts: []rm.Part{reservation}, Review: func() *wire.Refusal { return nil }}
 	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
 		return &api.TryResponse{Ended: answerOf(*ended, "")}, nil
