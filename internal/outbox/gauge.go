@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/decree/decree/internal/outbox/source"
 )
 
@@ -22,8 +24,11 @@ const (
 
 // gauge counts a source's backlog when somebody asks, unless it did so lately.
 type gauge struct {
-	asks chan chan struct{} // each is closed once last is as fresh as it will get
-	last atomic.Pointer[reading]
+	life   context.Context // ends a count that outlasts those who asked for it
+	source source.Source
+	flight singleflight.Group
+	next   time.Time // the earliest start of another count; only the flight uses it
+	last   atomic.Pointer[reading]
 }
 
 // reading is the latest count that worked, and why a later one did not.
@@ -33,53 +38,35 @@ type reading struct {
 	err error
 }
 
-func newGauge() *gauge {
-	g := &gauge{asks: make(chan chan struct{})}
+func newGauge(life context.Context, from source.Source) *gauge {
+	g := &gauge{life: life, source: from}
 	g.last.Store(&reading{err: errors.New("the backlog is still being counted")})
 	return g
 }
 
-func (g *gauge) run(ctx context.Context, from source.Source) {
-	var next time.Time
-	for {
-		select {
-		case answered := <-g.asks:
-			if began := time.Now(); !began.Before(next) {
-				next = began.Add(min(countShare*g.count(ctx, from), countRest))
-			}
-			close(answered)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// count returns how long it kept the source busy.
-func (g *gauge) count(ctx context.Context, from source.Source) time.Duration {
-	ctx, cancel := context.WithTimeout(ctx, countTimeout)
-	defer cancel()
+// count rests in proportion to how long it kept the source busy.
+func (g *gauge) count() {
 	began := time.Now()
-	backlog, err := from.Count(ctx)
+	if began.Before(g.next) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(g.life, countTimeout)
+	defer cancel()
+	backlog, err := g.source.Count(ctx)
 	if err != nil {
 		last := *g.last.Load()
 		last.err = fmt.Errorf("counting the backlog: %w", err)
 		g.last.Store(&last)
-		return 0
+		return
 	}
 	g.last.Store(&reading{Backlog: backlog, at: began})
-	return time.Since(began)
+	g.next = began.Add(min(countShare*time.Since(began), countRest))
 }
 
 func (g *gauge) read(ctx context.Context) reading {
-	ctx, cancel := context.WithTimeout(ctx, countWait)
-	defer cancel()
-	answered := make(chan struct{})
 	select {
-	case g.asks <- answered:
-	case <-ctx.Done():
-	}
-	select {
-	case <-answered:
+	case <-g.flight.DoChan("", func() (any, error) { g.count(); return nil, nil }):
+	case <-time.After(countWait):
 	case <-ctx.Done():
 	}
 	last := *g.last.Load()

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -50,7 +51,7 @@ func keepGuarded(ctx context.Context, table *source.Table, logger *slog.Logger) 
 	warned := false
 	for look := 0; ctx.Err() == nil; look++ {
 		err := guard(ctx, table)
-		if source.Unguarded(err) && !warned && ctx.Err() == nil {
+		if errors.Is(err, source.ErrUnguarded) && !warned && ctx.Err() == nil {
 			warned = true
 			logger.Warn("an outbox table has no guard; see decree doctor", "error", line(err.Error()))
 		}

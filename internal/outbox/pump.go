@@ -40,21 +40,17 @@ type pump struct {
 	confirm func(context.Context) error
 	logger  *slog.Logger
 	board   *board
-	gauge   *gauge
 	// rested is when undeleted rows may be tried again, so that they take at most half of the pump's time.
 	rested time.Time
 }
 
 func newPump(from source.Source, slowTries int, logger *slog.Logger, open func(context.Context) (sink.Sink, error), confirm func(context.Context) error) *pump {
-	return &pump{source: from, open: open, confirm: confirm, logger: logger, board: newBoard(slowTries), gauge: newGauge()}
+	return &pump{source: from, open: open, confirm: confirm, logger: logger, board: newBoard(slowTries)}
 }
 
 // run returns when the context ends, with the source closed.
 func (p *pump) run(ctx context.Context) {
 	defer p.source.Close()
-	var counting sync.WaitGroup
-	defer counting.Wait()
-	counting.Go(func() { p.gauge.run(ctx, p.source) })
 	for ok := true; ok; ok = pace.Pause(ctx, outagePause) {
 		err := p.connected(ctx)
 		if errors.Is(err, source.ErrReplaced) {

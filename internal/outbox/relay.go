@@ -26,9 +26,10 @@ const (
 
 // relay is one that runs here: a pump for its table, or for each shard.
 type relay struct {
-	plan  *wire.RelayPlan
-	sink  string // as it may be shown
-	pumps []*pump
+	plan   *wire.RelayPlan
+	sink   string // as it may be shown
+	pumps  []*pump
+	gauges []*gauge // one for each pump
 	// unfit is why this node cannot run it at all.
 	unfit error
 	stop  context.CancelFunc
@@ -50,7 +51,7 @@ func (r *Runner) start(plan *wire.RelayPlan) *relay {
 		p := newPump(from, max(1, r.with.Caller.Calls()/2/len(sources)), logger,
 			func(ctx context.Context) (sink.Sink, error) { return target.Open(ctx, r.with.Caller) },
 			func(ctx context.Context) error { return r.confirm(ctx, plan) })
-		started.pumps = append(started.pumps, p)
+		started.pumps, started.gauges = append(started.pumps, p), append(started.gauges, newGauge(ctx, from))
 		r.workers.Go(func() { p.run(ctx) })
 		if table, ok := from.(*source.Table); ok {
 			r.workers.Go(func() { keepGuarded(ctx, table, logger) })
@@ -63,7 +64,7 @@ func (r *relay) describe(ctx context.Context, node string) *api.Relay {
 	d := &api.Relay{Name: r.plan.GetName(), Resource: r.plan.GetResource(), Table: r.plan.GetTable(), Sink: r.sink, Topic: r.plan.GetTopic(), Node: node}
 	trouble := r.unfit
 	var failing []failure
-	for i, counted := range inParallel(r.pumps, func(p *pump) reading { return p.gauge.read(ctx) }) {
+	for i, counted := range inParallel(r.gauges, func(g *gauge) reading { return g.read(ctx) }) {
 		d.Backlog = wire.Capped(uint64(d.GetBacklog()) + counted.Events)
 		d.OldestMs = max(d.GetOldestMs(), wire.Capped(counted.Oldest.Milliseconds()))
 		standing := r.pumps[i].board.standing()

@@ -11,10 +11,8 @@ import (
 // GuardCheck names the finding about a table's guard: the triggers that fail a writer which deletes its own event.
 const GuardCheck = "guard"
 
-var errUnguarded = errors.New("the node cannot create the guard")
-
-// Unguarded reports whether Guard has found the table without its guard, as against not having reached it.
-func Unguarded(err error) bool { return errors.Is(err, errUnguarded) }
+// ErrUnguarded means that Guard has found the table without its guard, as against not having reached it.
+var ErrUnguarded = errors.New("the node cannot create the guard")
 
 func guardFault(l *layout, fix string) *fault {
 	return &fault{check: GuardCheck, fix: fix,
@@ -29,10 +27,10 @@ func (t *Table) Guard(ctx context.Context) error {
 			return err
 		}
 		if err := t.dialect.alter(ctx, conn.Conn, install); err != nil {
-			return fmt.Errorf("%w: %w", errUnguarded, err)
+			return fmt.Errorf("%w: %w", ErrUnguarded, err)
 		}
 		if f, _, err = t.dialect.guard(ctx, conn.Conn, l); f != nil {
-			return errUnguarded
+			return ErrUnguarded
 		}
 		return err
 	})
