@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -126,13 +128,8 @@ func (s *Source) firstSight(id uint64) bool {
 }
 
 // idlest is the likeliest to have lost its reader.
-func (s *Source) idlest() (idlest uint64) {
-	for id, f := range s.frozen {
-		if other := s.frozen[idlest]; other == nil || f.used.Before(other.used) {
-			idlest = id
-		}
-	}
-	return idlest
+func (s *Source) idlest() uint64 {
+	return slices.MinFunc(slices.Collect(maps.Keys(s.frozen)), func(a, b uint64) int { return s.frozen[a].used.Compare(s.frozen[b].used) })
 }
 
 func (s *Source) drop(id uint64) {

@@ -84,11 +84,6 @@ func (s *Server) set(settings ...string) {
 
 // Restart starts the server unless it is running, and waits until it answers.
 func (s *Server) Restart(ctx context.Context) error {
-	admin, err := s.openAdmin()
-	if err != nil {
-		return err
-	}
-	defer admin.Close()
 	tried := false
 	return localcluster.Until(ctx, func() error {
 		if !s.process.Running() {
@@ -101,7 +96,7 @@ func (s *Server) Restart(ctx context.Context) error {
 			}
 			tried = true
 		}
-		return admin.PingContext(ctx)
+		return s.Exec(ctx, "SELECT 1")
 	})
 }
 
@@ -148,14 +143,8 @@ func (s *Server) Value(ctx context.Context, query string) (value string, err err
 
 // await waits until a query gives a value.
 func (s *Server) await(ctx context.Context, query, want string) error {
-	admin, err := s.openAdmin()
-	if err != nil {
-		return err
-	}
-	defer admin.Close()
 	return localcluster.Until(ctx, func() error {
-		var got string
-		if err := admin.QueryRowContext(ctx, query).Scan(&got); err != nil || got != want {
+		if got, err := s.Value(ctx, query); err != nil || got != want {
 			return errors.Join(fmt.Errorf("%s gives %q, not %q", query, got, want), err)
 		}
 		return nil

@@ -5,6 +5,7 @@ package network
 import (
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,7 @@ func New() *Network { return &Network{closed: make(chan struct{})} }
 // Disturbance is a cut or a delay on some paths.
 type Disturbance struct {
 	network *Network
-	paths   map[Path]bool
+	paths   []Path
 	delay   time.Duration // 0 for a cut
 	caught  atomic.Int64
 	healed  chan struct{}
@@ -58,10 +59,7 @@ func (n *Network) Cut(paths []Path) *Disturbance { return n.Delay(paths, 0) }
 
 // Delay holds back each piece of data on the paths for a while.
 func (n *Network) Delay(paths []Path, by time.Duration) *Disturbance {
-	d := &Disturbance{network: n, paths: map[Path]bool{}, delay: by, healed: make(chan struct{})}
-	for _, path := range paths {
-		d.paths[path] = true
-	}
+	d := &Disturbance{network: n, paths: slices.Clone(paths), delay: by, healed: make(chan struct{})}
 	n.current.Store(d)
 	return d
 }
@@ -137,7 +135,7 @@ func (n *Network) pump(path Path, from, to net.Conn) {
 // pass waits until data may go on, and reports false if it is lost.
 func (n *Network) pass(path Path, size int) bool {
 	d := n.current.Load()
-	if d == nil || !d.paths[path] {
+	if d == nil || !slices.Contains(d.paths, path) {
 		return true
 	}
 	d.caught.Add(int64(size))

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -154,15 +153,13 @@ func (s *Server) setHealth(healthy bool) {
 // Drain takes no more calls, and waits until those under way are answered or the context ends.
 func (s *Server) Drain(ctx context.Context) {
 	close(s.closing)
-	var ports sync.WaitGroup
-	ports.Go(func() { _ = s.http.Shutdown(ctx) }) // Close ends the rest
 	stopped := make(chan struct{})
 	go func() { s.grpc.GracefulStop(); close(stopped) }()
+	_ = s.http.Shutdown(ctx) // Close ends the rest
 	select {
 	case <-stopped:
 	case <-ctx.Done():
 	}
-	ports.Wait()
 }
 
 // Close ends the calls under way.
