@@ -72,7 +72,7 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if f == nil && err == nil {
 		_, prepared := inSpan(ctx, "prepare")
 		// A slow branch must not get the prepared ones taken for orphans. The lease lasts until the votes are in.
-		slow := time.AfterFunc(leaseAfter, func() { c.holdLease(ctx, id) })
+		slow := time.AfterFunc(leaseAfter, func() { c.keepRequestLease(ctx, id) })
 		votes, f = u.prepare()
 		slow.Stop()
 		prepared()

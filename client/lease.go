@@ -12,8 +12,8 @@ import (
 // leaseAfter leaves time to log a lease within the second that recovery waits for a prepared branch's vote.
 const leaseAfter = 400 * time.Millisecond
 
-// holdLease tells the cluster that a request's caller lives, until ctx or the request ends.
-func (c *Client) holdLease(ctx context.Context, id *api.RequestId) {
+// keepRequestLease tells the cluster that a request's caller lives, until ctx or the request ends.
+func (c *Client) keepRequestLease(ctx context.Context, id *api.RequestId) {
 	ctx = untraced(ctx)
 	for {
 		response, err := ask(ctx, c, api.DecreeClient.Renew, &api.RenewRequest{RequestId: id})

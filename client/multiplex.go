@@ -46,22 +46,22 @@ func (e *endpoint) multiplex(ctx context.Context) {
 		})
 }
 
-// passenger is one call on a session. It implements grpc.ClientConnInterface, for methods without streams.
-type passenger struct {
+// multiplexedCall is one call on a session. It implements grpc.ClientConnInterface, for methods without streams.
+type multiplexedCall struct {
 	grpc.ClientConnInterface
 	session *session
 	// sent and refused are as in Client.try.
 	sent, refused bool
 }
 
-func (p *passenger) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
+func (m *multiplexedCall) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
 	data, err := proto.Marshal(request.(proto.Message))
 	if err != nil {
 		return err
 	}
 	deadline, _ := ctx.Deadline()
-	p.sent = true
-	reply, err := p.session.Call(ctx, func(id uint64) *api.Calls_Call {
+	m.sent = true
+	reply, err := m.session.Call(ctx, func(id uint64) *api.Calls_Call {
 		return &api.Calls_Call{Id: id, Method: path.Base(method), Request: data, TimeoutNs: int64(time.Until(deadline))}
 	})
 	switch code := codes.Code(reply.GetCode()); {
@@ -70,7 +70,7 @@ func (p *passenger) Invoke(ctx context.Context, method string, request, response
 	case err != nil:
 		return status.FromContextError(err).Err()
 	case code != codes.OK:
-		p.refused = code != codes.DeadlineExceeded
+		m.refused = code != codes.DeadlineExceeded
 		return status.Error(code, reply.GetMessage())
 	}
 	return proto.Unmarshal(reply.GetResponse(), response.(proto.Message))

@@ -106,9 +106,9 @@ func (c *Client) try(ctx context.Context, to *endpoint, e delivery) (arrived, re
 	if traced(ctx) {
 		conn = tracedConn{conn, to.address} // the shared stream carries no metadata
 	} else if s := to.session.Load(); s != nil && !e.alone && s.Out.Len() < maxUnsent {
-		p := &passenger{session: s}
-		err = e.do(ctx, p)
-		return p.sent, p.refused, err
+		m := &multiplexedCall{session: s}
+		err = e.do(ctx, m)
+		return m.sent, m.refused, err
 	}
 	var node peer.Peer
 	var trailer metadata.MD

@@ -70,8 +70,8 @@ type Branch struct {
 	XID uint64
 	// ForeignRole is the role that prepared it, if that keeps the cluster from finishing it.
 	ForeignRole string
-	// Told means that it durably has its outcome, and ends with no further Finish.
-	Told bool
+	// HasVerdict means that it durably has its outcome, and ends with no further Finish.
+	HasVerdict bool
 }
 
 // BranchesOf converts a listing from the form in which nodes send it.
@@ -88,11 +88,11 @@ type Part interface {
 	Participant() Participant
 	// Prepare makes a branch of the part. Without a clear yes in time, the vote
 	// is a refusal, which is always safe.
-	Prepare(context.Context, Terms) Vote
+	Prepare(context.Context, PrepareOptions) Vote
 }
 
-// Terms is what a part is prepared under.
-type Terms struct {
+// PrepareOptions name the branch that a part becomes, and say how it waits for locks.
+type PrepareOptions struct {
 	Branch fsm.BranchID
 	// Age is the cluster time at which the request was first tried: the lower, the older.
 	Age time.Duration

@@ -141,14 +141,14 @@ func (d *driver) noteObstacle(refusal *wire.Refusal, cutShort bool) {
 // alone: holding nothing yet, it may wait its turn there however young it is.
 func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 	defer metrics.PhasePrepare.Since(time.Now())
-	terms := rm.Terms{Branch: fsm.BranchID{Attempt: id}, Age: d.Age}
-	p := newPoll(d.Work, terms)
+	options := rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id}, Age: d.Age}
+	p := newPoll(d.Work, options)
 	if lead := max(d.lead, 0); d.lead >= 0 || len(d.Parts) == 1 {
-		terms.Patience = d.window
+		options.Patience = d.window
 		alone, cancel := context.WithTimeout(ctx, d.window)
 		defer cancel()
 		// A failed check in optimistic work counts only once the other parts have validated their reads.
-		if !p.ask(alone, lead, terms) && (!d.Optimistic || !coordinator.ConsumesName(p.votes[lead].Refusal.GetCause())) {
+		if !p.ask(alone, lead, options) && (!d.Optimistic || !coordinator.ConsumesName(p.votes[lead].Refusal.GetCause())) {
 			return p
 		}
 	}
@@ -160,13 +160,13 @@ func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 func (m *Manager) askLeased(ctx context.Context, p *poll, window time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, window)
 	defer cancel()
-	defer time.AfterFunc(leaseAfter, func() { m.holdLease(ctx, p.terms, window) }).Stop()
+	defer time.AfterFunc(leaseAfter, func() { m.keepLease(ctx, p.options, window) }).Stop()
 	p.askRest(ctx)
 }
 
-func (m *Manager) holdLease(ctx context.Context, terms rm.Terms, window time.Duration) {
+func (m *Manager) keepLease(ctx context.Context, options rm.PrepareOptions, window time.Duration) {
 	begin := &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
-		Attempt: terms.Branch.Attempt.Wire(), Age: int64(terms.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
+		Attempt: options.Branch.Attempt.Wire(), Age: int64(options.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
 	for {
 		if _, _, err := m.log(ctx, begin); err != nil || !pace.Pause(ctx, leaseAfter) {
 			return

@@ -85,7 +85,7 @@ func (s *databaseSweeper) audit(ctx context.Context, db rm.Database, primary *wi
 		}
 	}
 	logged := slices.Collect(maps.Values(due))
-	if err := s.resolve(ctx, slices.Collect(maps.Keys(gone))); err != nil {
+	if err := s.presumeAbort(ctx, slices.Collect(maps.Keys(gone))); err != nil {
 		return err
 	}
 	var forget bool

@@ -13,12 +13,12 @@ import (
 )
 
 // prepare is a part's Prepare, in a span.
-func prepare(ctx context.Context, part rm.Part, terms rm.Terms) rm.Vote {
+func prepare(ctx context.Context, part rm.Part, options rm.PrepareOptions) rm.Vote {
 	ctx, span := tracing.Start(ctx, "prepare")
-	vote := part.Prepare(ctx, terms)
+	vote := part.Prepare(ctx, options)
 	if span.Sampled() {
 		span.Set("decree.participant", part.Participant().Name())
-		span.Set("decree.attempt", terms.Branch.Attempt.String())
+		span.Set("decree.attempt", options.Branch.Attempt.String())
 		if vote.Refusal != nil {
 			span.Set("decree.cause", vote.Refusal.GetCause().String())
 		}

@@ -64,7 +64,7 @@ func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
 func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work) *rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	p := newPoll(work, rm.Terms{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: olderLockWait})
+	p := newPoll(work, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: olderLockWait})
 	start := time.Now()
 	p.askRest(trying)
 	metrics.PhasePrepare.Since(start)

@@ -23,18 +23,18 @@ type Work struct {
 
 // poll gathers the votes on one try of some work.
 type poll struct {
-	work  Work
-	terms rm.Terms
-	votes []*rm.Vote // by part; nil if not asked
+	work    Work
+	options rm.PrepareOptions
+	votes   []*rm.Vote // by part; nil if not asked
 }
 
-func newPoll(work Work, terms rm.Terms) *poll {
-	return &poll{work, terms, make([]*rm.Vote, len(work.Parts))}
+func newPoll(work Work, options rm.PrepareOptions) *poll {
+	return &poll{work, options, make([]*rm.Vote, len(work.Parts))}
 }
 
 // ask prepares one part, and reports whether it said yes.
-func (p *poll) ask(ctx context.Context, part int, terms rm.Terms) bool {
-	vote := prepare(ctx, p.work.Parts[part], terms)
+func (p *poll) ask(ctx context.Context, part int, options rm.PrepareOptions) bool {
+	vote := prepare(ctx, p.work.Parts[part], options)
 	p.votes[part] = &vote
 	return vote.Refusal == nil
 }
@@ -44,7 +44,7 @@ func (p *poll) askRest(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ask := func(part int) {
-		if p.ask(ctx, part, p.terms) {
+		if p.ask(ctx, part, p.options) {
 			return
 		}
 		// The others might wait for locks, to no end. After a failed check they
@@ -75,7 +75,7 @@ func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser
 		if cast == nil {
 			continue
 		}
-		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.terms.Branch.Number}
+		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.options.Branch.Number}
 		switch refusals[part] = cast.Refusal; {
 		case cast.Refusal != nil:
 			vote.Value = wire.BranchVote_REFUSED

@@ -67,7 +67,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 func (s *sweeper) recover(ctx context.Context, commits uint64, branches []rm.Branch) (err error) {
 	report := &wire.Swept{Participant: s.participant.Name(), Identity: s.identity, Commits: commits}
 	lingering, late := s.age(branches)
-	if err := s.resolve(ctx, late); err != nil {
+	if err := s.presumeAbort(ctx, late); err != nil {
 		return err
 	}
 
@@ -114,7 +114,7 @@ func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
 		now = now.Add(-grace / 2) // what a new leader finds has most likely sat through an election
 	}
 	for _, branch := range branches {
-		if branch.Told {
+		if branch.HasVerdict {
 			continue
 		}
 		first, known := s.since[branch.ID]
@@ -132,8 +132,8 @@ func (s *sweeper) age(branches []rm.Branch) (lingering, late []fsm.BranchID) {
 	return lingering, late
 }
 
-// resolve logs "abort unless decided" for attempts that the log has not heard of.
-func (s *sweeper) resolve(ctx context.Context, late []fsm.BranchID) error {
+// presumeAbort logs "abort unless decided" for attempts that the log has not heard of.
+func (s *sweeper) presumeAbort(ctx context.Context, late []fsm.BranchID) error {
 	var resolve wire.Resolve
 	s.state.View(func(state coordinator.Machine) {
 		for _, id := range late {

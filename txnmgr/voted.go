@@ -19,7 +19,7 @@ import (
 func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, api.Verdict) {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	p := newPoll(request.Work, rm.Terms{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: olderLockWait})
+	p := newPoll(request.Work, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: request.ID}, Age: request.Age, Patience: olderLockWait})
 	if len(request.Parts) > 0 {
 		start := time.Now()
 		m.askLeased(trying, p, api.MaxTimeout)

@@ -60,11 +60,11 @@ func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {
 		}
 		return a.answer(&wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.decision(kind.Abort.GetRequest())})
 	case *wire.Command_Resolve:
-		var resolved []*wire.Attempt
+		var attempts []*wire.Attempt
 		for _, id := range kind.Resolve.GetAttempts() {
-			resolved = append(resolved, a.resolve(fsm.IDOf(id)))
+			attempts = append(attempts, a.presumeAbort(fsm.IDOf(id)))
 		}
-		return a.answer(&wire.CoordinatorAnswer{Attempts: resolved})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: attempts})
 	case *wire.Command_Swept:
 		a.swept(kind.Swept)
 		return a.answer(&wire.CoordinatorAnswer{})
@@ -156,8 +156,9 @@ func (a *attempts) abort(command *wire.Abort) *wire.Attempt {
 	return attempt
 }
 
-// resolve is recovery's one move. An open attempt is left to its lease and its time-out.
-func (a *attempts) resolve(id fsm.ID) *wire.Attempt {
+// presumeAbort is recovery's one move, which the log calls Resolve; an operator's resolve of a saga is unrelated.
+// An open attempt is left to its lease and its time-out.
+func (a *attempts) presumeAbort(id fsm.ID) *wire.Attempt {
 	attempt := a.Attempt(id)
 	if attempt.GetState() != wire.Attempt_ABSENT {
 		return attempt

@@ -14,14 +14,15 @@ import (
 type Unfinished struct {
 	// Commits are branches that may still be prepared in SQL databases.
 	Commits []*wire.Audit
-	// Sagas are held until somebody steers them.
+	// Sagas are suspended until somebody steers them.
 	Sagas []string
 	// Reservations had no outcome, and get neither Confirm nor Cancel.
 	Reservations []*wire.SagaStart
 }
 
-// Disown makes the state from a backup fit for a new cluster to start from.
-func (s *State) Disown() (left Unfinished) {
+// AbandonUnfinished makes the state from a backup fit for a new cluster to start from: it drops or
+// suspends the work that the old cluster had under way, and returns that.
+func (s *State) AbandonUnfinished() (left Unfinished) {
 	if roster.Level(s.cluster.roster) == fsm.Level1 {
 		s.adoptCommits()
 	}
@@ -35,7 +36,7 @@ func (s *State) Disown() (left Unfinished) {
 		delete(s.byName, name)
 		s.resource(name)
 	}
-	left.Sagas = s.sagas.machine.HoldAll()
+	left.Sagas = s.sagas.machine.SuspendAll()
 	left.Reservations = s.tcc.machine.DropUndecided(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
 	// With no record, recovery rolls their branches on the shards back, and no name is consumed.
 	s.open, s.openNames = fsm.NewMemory[fsm.ID, *wire.Attempt](), newOpenNames()

@@ -58,7 +58,7 @@ func (c *cluster) bootstrap(clusterConfig *wire.ClusterConfig) {
 		return
 	}
 	if c.clusterConfig != nil {
-		c.state.Disown()
+		c.state.AbandonUnfinished()
 	}
 	c.clusterConfig, c.roster = clusterConfig, roster.Initial(clusterConfig)
 }

@@ -20,19 +20,19 @@ type sagaPart struct {
 
 func newSagaPart(c *common) *sagaPart { return &sagaPart{common: c, machine: sagas.New()} }
 
-func (p *sagaPart) terms() sagas.Terms {
-	return sagas.Terms{Now: p.now, Retention: p.retention(), Used: p.used(), Quota: p.quota()}
+func (p *sagaPart) env() sagas.Env {
+	return sagas.Env{Now: p.now, Retention: p.retention(), Used: p.used(), Quota: p.quota()}
 }
 
 func (p *sagaPart) apply(command *wire.Command) (*wire.Result, error) {
 	if command.GetSaga() == nil {
 		return nil, nil
 	}
-	answer, err := p.machine.Apply(command.GetSaga(), p.terms())
+	answer, err := p.machine.Apply(command.GetSaga(), p.env())
 	return &wire.Result{Saga: answer}, err
 }
 
-func (p *sagaPart) tick() { p.machine.Tick(p.terms()) }
+func (p *sagaPart) tick() { p.machine.Tick(p.env()) }
 
 func (p *sagaPart) bytes() int64 { return p.machine.Bytes() }
 
@@ -52,16 +52,16 @@ func (a *attempts) voteOnStep(attempt *wire.Attempt, command *wire.Vote) *wire.A
 	refuse := func(cause api.Cause, reason string) *wire.Attempt {
 		return a.abort(&wire.Abort{Attempt: command.GetAttempt(), Request: command.GetRequest(), Refusal: &wire.Refusal{Cause: cause, Reason: reason}})
 	}
-	// The terms are from before the vote takes room, or a step that has committed might find none for its result, and run again.
-	report, terms := command.GetSaga(), a.steps.terms()
+	// The Env is from before the vote takes room, or a step that has committed might find none for its result, and run again.
+	report, env := command.GetSaga(), a.steps.env()
 	switch {
 	case !a.steps.machine.Awaits(report.GetTurn()):
 		return refuse(api.Cause_cancelled, "the saga has moved on")
-	case !terms.RoomForResult(report.GetResult()):
+	case !env.RoomForResult(report.GetResult()):
 		return refuse(api.Cause_unavailable, "the coordinator is too full for what the step has read")
 	}
 	if attempt = a.vote(attempt, command); attempt.GetState() == wire.Attempt_COMMITTED {
-		a.steps.machine.Report(report, terms)
+		a.steps.machine.Report(report, env)
 	}
 	return attempt
 }

@@ -9,24 +9,24 @@ import (
 // forever is the end of a pause that only an operator ends.
 const forever = math.MaxInt64
 
-// HoldAll is for a state from a backup. It stops the sagas that are under way, since the old cluster may have taken them either way.
-func (s *State) HoldAll() (held []string) {
+// SuspendAll is for a state from a backup. It stops the sagas that are under way, since the old cluster may have taken them either way.
+func (s *State) SuspendAll() (names []string) {
 	for _, r := range s.byName.Values() {
 		if r.live == nil || Ended(r.live.GetProgress()) {
 			continue
 		}
-		m := s.move(r, Terms{})
+		m := s.move(r, Env{})
 		m.nextTurn()
 		m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.LeaderTerm = true, forever, 0, 0, 0
 		m.Stuck, m.Error = true, "it was under way in the backup, and may have gone on; see what its services did, then retry or cancel it"
 		m.save()
-		held = append(held, r.name)
+		names = append(names, r.name)
 	}
-	return held
+	return names
 }
 
-// onHold reports whether an inherited saga still waits for its operator.
-func (m *move) onHold() bool { return m.PauseEnds == forever }
+// suspended reports whether an inherited saga still waits for its operator.
+func (m *move) suspended() bool { return m.PauseEnds == forever }
 
 // resume begins an inherited saga's current step again.
 func (m *move) resume() {

@@ -25,7 +25,7 @@ func TestARetriedSagaRemembersWhatTheOldClusterMayHaveCalled(t *testing.T) {
 		}}
 		p.Apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: "old", Plan: &wire.Plan{Quota: 1 << 20}}}})
 		p.play(strings.Fields(test.start))
-		machine.Disown()
+		machine.AbandonUnfinished()
 		for move := range strings.SplitSeq(test.moves, ",") {
 			p.play([]string{move})
 		}

@@ -116,9 +116,9 @@ func TestEveryOrderOfEventsEndsInALegalShape(t *testing.T) {
 	}
 }
 
-func start(t *testing.T, s *sagas.State, terms sagas.Terms, name string, words ...string) *wire.SagaAnswer {
+func start(t *testing.T, s *sagas.State, env sagas.Env, name string, words ...string) *wire.SagaAnswer {
 	t.Helper()
-	answer, err := s.Apply(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: name, Plan: planOf(words)}}}, terms)
+	answer, err := s.Apply(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: name, Plan: planOf(words)}}}, env)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -127,16 +127,16 @@ func start(t *testing.T, s *sagas.State, terms sagas.Terms, name string, words .
 
 func TestSleepingSagasCostATickNothing(t *testing.T) {
 	const sleepers, ticks = 100_000, 10_000
-	s, terms := sagas.New(), sagas.Terms{Retention: time.Hour, Quota: 1}
+	s, env := sagas.New(), sagas.Env{Retention: time.Hour, Quota: 1}
 	began := time.Now()
 	for i := range sleepers {
-		start(t, s, terms, fmt.Sprint("s", i), "sleep=3600")
+		start(t, s, env, fmt.Sprint("s", i), "sleep=3600")
 	}
 	starting := time.Since(began)
 	began = time.Now()
 	allocations := testing.AllocsPerRun(ticks, func() {
-		terms.Now += 250 * time.Millisecond
-		s.Tick(terms)
+		env.Now += 250 * time.Millisecond
+		s.Tick(env)
 	})
 	// Were each tick to look at each saga, this would be many times the cost of starting them.
 	if ticking := time.Since(began); allocations > 0 || ticking > starting {
@@ -145,15 +145,15 @@ func TestSleepingSagasCostATickNothing(t *testing.T) {
 
 	listed := 0
 	for request := (&api.ListSagasRequest{State: api.SagaRunning, After: "r"}); request.GetAfter() != ""; {
-		page := s.List(request, terms.Now)
+		page := s.List(request, env.Now)
 		listed, request.After = listed+len(page.GetSagas()), page.GetNext()
 	}
 	if listed != sleepers {
 		t.Errorf("the pages have %d running sagas, want %d", listed, sleepers)
 	}
 	for range 100 {
-		terms.Now += 5 * time.Minute
-		s.Tick(terms)
+		env.Now += 5 * time.Minute
+		s.Tick(env)
 	}
 	if s.Bytes() != 0 {
 		t.Errorf("%d bytes are left after all have ended and expired", s.Bytes())
@@ -162,11 +162,11 @@ func TestSleepingSagasCostATickNothing(t *testing.T) {
 
 func TestAFullCoordinatorRefusesOnlyNewSagas(t *testing.T) {
 	s := sagas.New()
-	start(t, s, sagas.Terms{Quota: 1}, "old", "call")
-	if answer := start(t, s, sagas.Terms{Used: 1, Quota: 1}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
+	start(t, s, sagas.Env{Quota: 1}, "old", "call")
+	if answer := start(t, s, sagas.Env{Used: 1, Quota: 1}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
 		t.Errorf("a new saga got %v", answer)
 	}
-	if answer := start(t, s, sagas.Terms{Used: 1, Quota: 1}, "old", "call"); answer != nil {
+	if answer := start(t, s, sagas.Env{Used: 1, Quota: 1}, "old", "call"); answer != nil {
 		t.Errorf("one that had started got %v", answer)
 	}
 }

@@ -16,16 +16,16 @@ const minRetention = 5 * time.Second
 // move is one change of one saga, made on a copy of its progress.
 type move struct {
 	*wire.SagaProgress
-	Terms
+	Env
 	state *State
 	start *wire.SagaStart
 	// startBytes is the length of start's encoding.
 	startBytes int
 }
 
-func (s *State) move(r *record, terms Terms) *move {
+func (s *State) move(r *record, env Env) *move {
 	saga := r.saga()
-	return &move{copyOf(saga.GetProgress()), terms, s, saga.GetStart(), r.startBytes}
+	return &move{copyOf(saga.GetProgress()), env, s, saga.GetStart(), r.startBytes}
 }
 
 // copyOf is proto.Clone without reflection, since every replica makes one for every move.
@@ -72,7 +72,7 @@ func (m *move) nextTurn() {
 
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
-	m.Phase, m.LeaderTerm, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.leaderTerm, 0, "", false, 0
+	m.Phase, m.LeaderTerm, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.runnerID, 0, "", false, 0
 	m.WorkingSince, m.InertTries, m.Acted = 0, 0, false
 }
 
@@ -82,7 +82,7 @@ func (m *move) try() {
 	switch m.Phase {
 	case wire.SagaProgress_FORWARD:
 		if m.InertTries == m.mark().GetTries() {
-			m.LeaderTerm = m.state.leaderTerm // a leader that came and went between two tries has sent nothing
+			m.LeaderTerm = m.state.runnerID // a leader that came and went between two tries has sent nothing
 		}
 		m.mark().Tries++
 	case wire.SagaProgress_BACKWARD:

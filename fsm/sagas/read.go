@@ -45,8 +45,8 @@ func RetryOf(start *wire.SagaStart, p *wire.SagaProgress) *wire.SagaPlan_Retry {
 	return cmp.Or(start.GetPlan().GetSteps()[p.GetStep()].GetRetry(), start.GetPlan().GetRetry())
 }
 
-// LeaderTerm is the number of the runner that last took over.
-func (s *State) LeaderTerm() uint64 { return s.leaderTerm }
+// LeaderTerm is the random id of the runner that last took over. It is no Raft term, and has no order.
+func (s *State) LeaderTerm() uint64 { return s.runnerID }
 
 // Turns is the number of the latest turn.
 func (s *State) Turns() uint64 { return s.turns }

@@ -13,7 +13,7 @@ import (
 
 // Snapshot freezes the sagas. It yields nothing for a state that no command has touched.
 func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
-	if s.turns == 0 && s.leaderTerm == 0 {
+	if s.turns == 0 && s.runnerID == 0 {
 		return fsm.Concat[*wire.SagaChunk]()
 	}
 	frozen := s.byTurn.Copy()
@@ -25,14 +25,14 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 			return yield(r.packed)
 		})
 	}
-	return fsm.Concat(slices.Values([]*wire.SagaChunk{{Turns: s.turns, LeaderTerm: s.leaderTerm}}),
+	return fsm.Concat(slices.Values([]*wire.SagaChunk{{Turns: s.turns, LeaderTerm: s.runnerID}}),
 		fsm.Map(fsm.Batches(encoded, func(saga []byte) int { return len(saga) }), func(b [][]byte) *wire.SagaChunk { return &wire.SagaChunk{Sagas: b} }))
 }
 
 // Restore adds a chunk, which may be nil, to a state that began as New. It returns the
 // TCC reservations, which level 1 kept among the sagas.
 func (s *State) Restore(chunk *wire.SagaChunk) (reservations []*wire.Saga, _ error) {
-	s.turns, s.leaderTerm = max(s.turns, chunk.GetTurns()), max(s.leaderTerm, chunk.GetLeaderTerm())
+	s.turns, s.runnerID = max(s.turns, chunk.GetTurns()), max(s.runnerID, chunk.GetLeaderTerm())
 	for _, encoded := range chunk.GetSagas() {
 		var saga wire.Saga
 		// Dropping a field that this build does not know makes the message shorter.

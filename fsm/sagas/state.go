@@ -44,8 +44,8 @@ const (
 	textBytes = 32
 )
 
-// Terms is what the coordinator tells the sagas with each command.
-type Terms struct {
+// Env is the time and the room that the coordinator gives the sagas with each command.
+type Env struct {
 	Now time.Duration
 	// Retention is how long an ended saga is kept, unless it says otherwise.
 	Retention time.Duration
@@ -54,13 +54,13 @@ type Terms struct {
 }
 
 // roomForSignal is for data that its sender can keep, and send again.
-func (t Terms) roomForSignal(value string) bool {
-	return len(value) <= smallBytes || t.Used+int64(len(value)) <= t.Quota
+func (e Env) roomForSignal(value string) bool {
+	return len(value) <= smallBytes || e.Used+int64(len(value)) <= e.Quota
 }
 
 // RoomForResult reports whether a step's result can be kept.
-func (t Terms) RoomForResult(result string) bool {
-	return len(result) <= smallBytes || t.Used+int64(len(result)) <= t.Quota+t.Quota/spareShare
+func (e Env) RoomForResult(result string) bool {
+	return len(result) <= smallBytes || e.Used+int64(len(result)) <= e.Quota+e.Quota/spareShare
 }
 
 func noRoom(what, value string) string {
@@ -69,9 +69,9 @@ func noRoom(what, value string) string {
 
 // State is all sagas. Its readers may run together, but not beside a change or Snapshot.
 type State struct {
-	turns      uint64
-	leaderTerm uint64
-	bytes      int64
+	turns    uint64
+	runnerID uint64
+	bytes    int64
 
 	byName *btree.Map[string, *record]
 	byTurn *btree.Map[uint64, *record]
@@ -113,44 +113,44 @@ func Check(command *wire.SagaCommand) error {
 }
 
 // Apply runs a command. The answer is nil if there is nothing to tell.
-func (s *State) Apply(command *wire.SagaCommand, terms Terms) (*wire.SagaAnswer, error) {
+func (s *State) Apply(command *wire.SagaCommand, env Env) (*wire.SagaAnswer, error) {
 	if err := Check(command); err != nil {
 		return nil, err
 	}
 	switch kind := command.GetKind().(type) {
 	case *wire.SagaCommand_Start:
-		return s.start(kind.Start, terms), nil
+		return s.start(kind.Start, env), nil
 	case *wire.SagaCommand_Report:
-		s.Report(kind.Report, terms)
+		s.Report(kind.Report, env)
 	case *wire.SagaCommand_Steer:
-		return s.steer(kind.Steer, terms)
+		return s.steer(kind.Steer, env)
 	case *wire.SagaCommand_LeaderTerm:
-		s.leaderTerm = kind.LeaderTerm
+		s.runnerID = kind.LeaderTerm
 	default:
 		return nil, fmt.Errorf("the saga command %T is %w", kind, fsm.ErrUnreadable)
 	}
 	return nil, nil
 }
 
-func (s *State) start(start *wire.SagaStart, terms Terms) *wire.SagaAnswer {
+func (s *State) start(start *wire.SagaStart, env Env) *wire.SagaAnswer {
 	if earlier, found := s.byName.Get(start.GetName()); found {
 		if !bytes.Equal(earlier.saga().GetStart().GetDigest(), start.GetDigest()) {
 			return &wire.SagaAnswer{Objection: wire.SagaAnswer_NAME_REUSED,
 				Reason: fmt.Sprintf("the name %q was already used with another definition", start.GetName())}
 		}
-		m := s.move(earlier, terms)
+		m := s.move(earlier, env)
 		m.keep(start.GetExpires())
 		m.save()
 		return nil
 	}
-	if reached(start.GetExpires(), terms.Now) {
+	if reached(start.GetExpires(), env.Now) {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_EXPIRED,
 			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
 	}
-	if terms.Used >= terms.Quota {
+	if env.Used >= env.Quota {
 		return Full()
 	}
-	m := &move{Terms: terms, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(terms.Now)}}
+	m := &move{Env: env, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(env.Now)}}
 	m.keep(start.GetExpires())
 	for range start.GetPlan().GetSteps() {
 		m.Steps = append(m.Steps, &wire.SagaProgress_Step{})
@@ -167,26 +167,26 @@ func Full() *wire.SagaAnswer {
 }
 
 // Report takes the result of a try and logs the next, unless its turn is over.
-func (s *State) Report(report *wire.SagaReport, terms Terms) {
+func (s *State) Report(report *wire.SagaReport, env Env) {
 	if r, found := s.byTurn.Get(report.GetTurn()); found && r.live.GetProgress().GetDue() {
-		m := s.move(r, terms)
+		m := s.move(r, env)
 		m.hear(report)
 		m.save()
 	}
 }
 
 // Tick ends the sleeps, back-offs, time-outs and retentions that are over.
-func (s *State) Tick(terms Terms) {
+func (s *State) Tick(env Env) {
 	for range alarmsPerTick {
 		r, found := s.alarms.Min()
 		switch {
-		case !found || r.alarm > terms.Now:
+		case !found || r.alarm > env.Now:
 			return
-		case r.live == nil || reached(r.live.GetProgress().GetExpires(), terms.Now):
+		case r.live == nil || reached(r.live.GetProgress().GetExpires(), env.Now):
 			s.unlink(r)
 			s.byName.Delete(r.name)
 		default:
-			m := s.move(r, terms)
+			m := s.move(r, env)
 			m.wake()
 			m.save()
 		}

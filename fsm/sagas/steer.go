@@ -21,12 +21,12 @@ func OutOfPlace(name, objection string) *wire.SagaAnswer {
 }
 
 // steer does what a user asked. Asked again, each action changes nothing and objects to nothing.
-func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAnswer, error) {
+func (s *State) steer(request *api.SteerSagaRequest, env Env) (*wire.SagaAnswer, error) {
 	r, found := s.byName.Get(request.GetName())
 	if !found {
 		return NoSuchSaga(request.GetName()), nil
 	}
-	m := s.move(r, terms)
+	m := s.move(r, env)
 	if answer := m.hindrance(request); answer != nil {
 		return answer, nil
 	}
@@ -47,7 +47,7 @@ func (s *State) steer(request *api.SteerSagaRequest, terms Terms) (*wire.SagaAns
 		return OutOfPlace(r.name, objection), nil
 	}
 	m.save()
-	return &wire.SagaAnswer{Saga: Describe(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, terms.Now)}, nil
+	return &wire.SagaAnswer{Saga: Describe(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, env.Now)}, nil
 }
 
 // hindrance objects to a request that may well pass later.
@@ -66,7 +66,7 @@ func (m *move) hindrance(request *api.SteerSagaRequest) *wire.SagaAnswer {
 }
 
 func (m *move) retryNow() {
-	if m.onHold() {
+	if m.suspended() {
 		m.resume()
 	} else if m.PauseEnds != 0 && (m.Phase != wire.SagaProgress_FORWARD || m.step().GetAction() != nil) {
 		m.nextTurn()
@@ -113,7 +113,7 @@ func (m *move) signal(name, result string) (objection string) {
 	case m.Phase != wire.SagaProgress_FORWARD || int(m.Step) > at:
 		return fmt.Sprintf("no longer waits for the signal %q; it is %s", name, stateOf(m.SagaProgress))
 	default:
-		if mark.Signalled, mark.Result = true, result; int(m.Step) == at && !m.onHold() {
+		if mark.Signalled, mark.Result = true, result; int(m.Step) == at && !m.suspended() {
 			m.advance()
 		}
 	}

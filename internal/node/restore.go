@@ -77,7 +77,7 @@ func inspect(file *backup.File) (*Restored, error) {
 			return nil, fmt.Errorf("%s: %w", group, err)
 		}
 	}
-	restored.Unfinished, restored.Resources = coordinator.Disown(), coordinator.Bindings()
+	restored.Unfinished, restored.Resources = coordinator.AbandonUnfinished(), coordinator.Bindings()
 	return restored, nil
 }
 

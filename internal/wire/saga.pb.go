@@ -454,7 +454,7 @@ type SagaProgress struct {
 	Turn uint64 `protobuf:"varint,4,opt,name=turn,proto3" json:"turn,omitempty"`
 	// A try is logged, and not yet reported on.
 	Due bool `protobuf:"varint,5,opt,name=due,proto3" json:"due,omitempty"`
-	// The leader term in which the step began.
+	// The random id of the runner under which the step began; it is no Raft term.
 	LeaderTerm uint64 `protobuf:"fixed64,6,opt,name=leader_term,json=leaderTerm,proto3" json:"leader_term,omitempty"`
 	// Of the current action, compensation or callback.
 	Failures   uint32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`

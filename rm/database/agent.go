@@ -93,7 +93,7 @@ func (a *Agent) run(ctx context.Context, conn *Conn, task *wire.ResourceTask, re
 	case *wire.ResourceTask_Finish:
 		err = a.dialect.Finish(ctx, conn.Conn, BranchID(a.cluster, a.name, fsm.BranchIDOf(kind.Finish.GetBranch())), kind.Finish.GetCommit())
 		// The database has answered, and would tell another node the same.
-		if state, _ := xa.ErrorCodes(err); state != "" || errors.Is(err, ErrHeld) {
+		if state, _ := xa.ErrorCodes(err); state != "" || errors.Is(err, ErrBranchBusy) {
 			report.Refusal, err = strings.ToValidUTF8(err.Error(), "?"), nil
 		}
 	case *wire.ResourceTask_Audit:

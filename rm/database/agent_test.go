@@ -87,7 +87,7 @@ func TestMySQLBranchThatItsConnectionHoldsIsNotFinished(t *testing.T) {
 		_, err := conn.ExecContext(t.Context(), statement)
 		must(t, err)
 	}
-	if err := f.Finish(clustertest.Context(t), branch, true); err == nil || err.Error() != database.ErrHeld.Error() {
+	if err := f.Finish(clustertest.Context(t), branch, true); err == nil || err.Error() != database.ErrBranchBusy.Error() {
 		t.Errorf("finishing gave %v, want that the branch is held", err)
 	}
 	_, err = conn.ExecContext(t.Context(), id.Finish(f.Kind, false))

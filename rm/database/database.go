@@ -67,8 +67,8 @@ type Prepared struct {
 	ForeignRole string
 }
 
-// ErrHeld means that a branch is prepared, but not this connection's to finish just now.
-var ErrHeld = errors.New("another connection holds the branch")
+// ErrBranchBusy means that a branch is prepared, but not this connection's to finish just now.
+var ErrBranchBusy = errors.New("another connection holds the branch")
 
 // Finding is the result of one check. Its fix is shown only if it failed.
 func Finding(check string, ok bool, detail, fix string) *api.Finding {

@@ -36,7 +36,7 @@ func (r *reserve) lend(ctx context.Context) (_ context.Context, _ *sql.Conn, giv
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reserveTimeout)
 	return ctx, r.conn, func() {
-		_ = r.pooler.Hold(ctx, r.conn, r.holder) // ends a failed transaction; the next look finds a lost connection
+		_ = r.pooler.Pin(ctx, r.conn, r.holder) // ends a failed transaction; the next look finds a lost connection
 		cancel()
 		<-r.turn
 	}

@@ -18,9 +18,9 @@ import (
 type Pooler interface {
 	// Pooled reports whether the connection leads through one.
 	Pooled(context.Context, *sql.Conn) (bool, error)
-	// Hold opens a transaction, or replaces the open one, so that the pooler leaves the connection
+	// Pin opens a transaction, or replaces the open one, so that the pooler leaves the connection
 	// its server connection. All of Dialect works on it. A holder other than 0 marks it as a reserve.
-	Hold(ctx context.Context, conn *sql.Conn, holder uint32) error
+	Pin(ctx context.Context, conn *sql.Conn, holder uint32) error
 	// Crowd looks at the pooler's other server connections.
 	Crowd(context.Context, *sql.Conn) (Crowd, error)
 }
@@ -197,7 +197,7 @@ func (r *reserve) look() (Crowd, error) {
 	defer func() { <-r.turn }()
 	ctx, cancel := context.WithTimeout(context.Background(), reserveTimeout)
 	defer cancel()
-	if err := r.pooler.Hold(ctx, r.conn, r.holder); err != nil {
+	if err := r.pooler.Pin(ctx, r.conn, r.holder); err != nil {
 		return Crowd{}, err
 	}
 	return r.pooler.Crowd(ctx, r.conn)
@@ -226,7 +226,7 @@ func release(conn *sql.Conn) {
 
 var errNotPooled = errors.New("no pooler stands before the database")
 
-// request asks for a held connection until it has one. The channel gives nil if the context has
+// request asks for a pinned connection until it has one. The channel gives nil if the context has
 // ended, or the address no longer leads to a pooler.
 //
 // The first try waits in the pooler's queue for as long as that takes. Brief ones beside
@@ -278,7 +278,7 @@ func (r *reserve) take(ctx context.Context, holder uint32) (*sql.Conn, error) {
 		return nil, err
 	}
 	pooled := false
-	if err = r.pooler.Hold(ctx, conn, holder); err == nil {
+	if err = r.pooler.Pin(ctx, conn, holder); err == nil {
 		pooled, err = r.pooler.Pooled(ctx, conn)
 	}
 	if !pooled {

@@ -76,7 +76,7 @@ func TestConformance(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			if refusal := plan.Parts()[0].Prepare(ctx, rm.Terms{Branch: branch}).Refusal; refusal != nil {
+			if refusal := plan.Parts()[0].Prepare(ctx, rm.PrepareOptions{Branch: branch}).Refusal; refusal != nil {
 				return errors.New(refusal.GetReason())
 			}
 			return nil

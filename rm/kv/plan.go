@@ -114,10 +114,10 @@ func (p *Plan) worded(refusal *wire.Refusal) *wire.Refusal {
 
 func (p *part) Participant() rm.Participant { return p.shard }
 
-func (p *part) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
-	prepare := &wire.Prepare{Branch: terms.Branch.Wire(), Age: int64(terms.Age), Ops: p.ops}
+func (p *part) Prepare(ctx context.Context, options rm.PrepareOptions) rm.Vote {
+	prepare := &wire.Prepare{Branch: options.Branch.Wire(), Age: int64(options.Age), Ops: p.ops}
 	var obstacle *wire.Refusal
-	p.last, obstacle = p.shard.evaluate(ctx, p.shard.call(&wire.Command{Kind: &wire.Command_Prepare{Prepare: prepare}}), terms.Patience)
+	p.last, obstacle = p.shard.evaluate(ctx, p.shard.call(&wire.Command{Kind: &wire.Command_Prepare{Prepare: prepare}}), options.Patience)
 	if obstacle != nil {
 		return rm.Vote{Refusal: obstacle}
 	}

@@ -93,7 +93,7 @@ func (*Dialect) Finish(ctx context.Context, conn *sql.Conn, id xa.ID, commit boo
 	// The server says the same while another connection has the branch.
 	ids, err := recoverIDs(ctx, conn)
 	if slices.Contains(ids, id) {
-		return database.ErrHeld
+		return database.ErrBranchBusy
 	}
 	return err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/decree/decree/rm/database"
 )
 
-// reserveName starts the application_name of a held connection.
+// reserveName starts the application_name of a pinned connection.
 const reserveName = "decree reserve "
 
 // At this level each statement sees the latest rows, whatever the default is.
@@ -31,29 +31,29 @@ func (Dialect) Pooled(ctx context.Context, conn *sql.Conn) (pooled bool, _ error
 	return pooled, err
 }
 
-// Hold implements database.Pooler. The statements are one query, so the pooler never sees the
+// Pin implements database.Pooler. The statements are one query, so the pooler never sees the
 // connection outside a transaction. The new one has no snapshot, and so does not hold VACUUM back.
-func (Dialect) Hold(ctx context.Context, conn *sql.Conn, holder uint32) error {
+func (Dialect) Pin(ctx context.Context, conn *sql.Conn, holder uint32) error {
 	return withDriver(conn, func(pg *pgconn.PgConn) error {
 		query := begin
 		if holder != 0 {
 			query += fmt.Sprintf("; SET LOCAL application_name = '%s%x'", reserveName, holder)
 		}
-		if held(pg) {
+		if pinned(pg) {
 			query = "ROLLBACK; " + query
 		}
 		return pg.Exec(ctx, query).Close()
 	})
 }
 
-// held reports whether a connection is a reserve, since a node opens no other transaction.
-func held(pg *pgconn.PgConn) bool { return pg.TxStatus() != 'I' }
+// pinned reports whether a connection is a reserve, since a node opens no other transaction.
+func pinned(pg *pgconn.PgConn) bool { return pg.TxStatus() != 'I' }
 
 // runAlone runs each statement outside any transaction, and leaves a reserve in a new one. All go
 // out in one write, and PgBouncer keeps its server connection until the last is answered.
 func runAlone(ctx context.Context, conn *sql.Conn, statements ...string) error {
 	return withDriver(conn, func(pg *pgconn.PgConn) error {
-		if held(pg) {
+		if pinned(pg) {
 			statements = slices.Concat([]string{"ROLLBACK"}, statements, []string{begin})
 		}
 		pipeline := pg.StartPipeline(ctx)
@@ -67,7 +67,7 @@ func runAlone(ctx context.Context, conn *sql.Conn, statements ...string) error {
 
 // committing makes a query commit on a reserve too.
 func committing(pg *pgconn.PgConn, query string) string {
-	if held(pg) {
+	if pinned(pg) {
 		return query + "; COMMIT AND CHAIN"
 	}
 	return query

@@ -20,7 +20,7 @@ func TestAReserveDoesANodesWorkAndStaysHeld(t *testing.T) {
 	reserve, err := pool.Conn(ctx)
 	must(t, err)
 	defer reserve.Close()
-	must(t, d.Hold(ctx, reserve, 1))
+	must(t, d.Pin(ctx, reserve, 1))
 	// This takes the one server connection as soon as the pooler has it back.
 	rival := make(chan error, 1)
 	go func() { _, err := pool.ExecContext(ctx, "INSERT INTO t VALUES (1000)"); rival <- err }()
@@ -40,7 +40,7 @@ func TestAReserveDoesANodesWorkAndStaysHeld(t *testing.T) {
 		if db.Value(t, fmt.Sprint("SELECT pg_current_wal_flush_lsn() - '0/0' > ", heartbeat)) != "true" {
 			t.Fatal("the heartbeat has not committed")
 		}
-		must(t, d.Hold(ctx, reserve, 1))
+		must(t, d.Pin(ctx, reserve, 1))
 	}
 	if sum := db.Value(t, "SELECT sum(n) FROM t"); sum != fmt.Sprint(rounds) {
 		t.Errorf("the sum is %s, want %d", sum, rounds)

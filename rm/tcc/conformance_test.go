@@ -43,7 +43,7 @@ func TestConformance(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			if refusal := reservation.Prepare(ctx, rm.Terms{Branch: branch}).Refusal; refusal != nil {
+			if refusal := reservation.Prepare(ctx, rm.PrepareOptions{Branch: branch}).Refusal; refusal != nil {
 				return errors.New(refusal.GetReason())
 			}
 			return nil

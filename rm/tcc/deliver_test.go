@@ -52,7 +52,7 @@ func (d *delivering) confirm(t *testing.T) {
 	ctx, branch := clustertest.Context(t), fsm.BranchID{Attempt: someBranch.Attempt, Number: d.branches}
 	reservation, err := tcc.New(d.Router, d.Caller).Reserve(&api.TryRequest{Try: d.url, Confirm: d.url, Cancel: d.url})
 	clustertest.Must(t, err)
-	if refusal := reservation.Prepare(ctx, rm.Terms{Branch: branch}).Refusal; refusal != nil {
+	if refusal := reservation.Prepare(ctx, rm.PrepareOptions{Branch: branch}).Refusal; refusal != nil {
 		t.Fatal(refusal)
 	}
 	_ = tcc.ForRecovery(d.Router).Finish(ctx, branch, true) // it fails until the service has answered

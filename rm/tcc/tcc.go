@@ -52,7 +52,7 @@ func (s Services) Prepared(ctx context.Context) ([]rm.Branch, error) {
 // Branches converts the coordinator's list of reservations.
 func Branches(reservations []*wire.SagaAnswer_Reservation) (branches []rm.Branch) {
 	for _, each := range reservations {
-		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(each.GetBranch()), Age: time.Duration(each.GetStarted()), Told: each.GetTold()})
+		branches = append(branches, rm.Branch{ID: fsm.BranchIDOf(each.GetBranch()), Age: time.Duration(each.GetStarted()), HasVerdict: each.GetTold()})
 	}
 	return branches
 }

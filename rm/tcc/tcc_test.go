@@ -32,7 +32,7 @@ func reserve(t *testing.T, services tcc.Services) rm.Vote {
 	t.Cleanup(service.Close)
 	reservation, err := services.Reserve(&api.TryRequest{Try: service.URL, Confirm: service.URL, Cancel: service.URL})
 	clustertest.Must(t, err)
-	return reservation.Prepare(clustertest.Context(t), rm.Terms{Branch: someBranch})
+	return reservation.Prepare(clustertest.Context(t), rm.PrepareOptions{Branch: someBranch})
 }
 
 type full struct{}
@@ -55,8 +55,8 @@ func TestAListingShowsWhoHasAVerdict(t *testing.T) {
 	reserve(t, tcc.New(c.Router, c.Caller))
 	recovery := tcc.ForRecovery(c.Router)
 	for _, told := range []bool{false, true} {
-		if listing, err := recovery.Prepared(ctx); len(listing) != 1 || listing[0].Told != told {
-			t.Fatalf("the listing is %v, want one with Told=%v: %v", listing, told, err)
+		if listing, err := recovery.Prepared(ctx); len(listing) != 1 || listing[0].HasVerdict != told {
+			t.Fatalf("the listing is %v, want one with HasVerdict=%v: %v", listing, told, err)
 		}
 		if recovery.Finish(ctx, someBranch, true) == nil {
 			t.Fatal("a Confirm that failed counts as delivered")

@@ -58,8 +58,8 @@ func (r *Reservation) Digest() []byte {
 func (r *Reservation) Participant() rm.Participant { return r.services }
 
 // Prepare implements rm.Part. Whatever the vote, the branch gets its Confirm or Cancel.
-func (r *Reservation) Prepare(ctx context.Context, terms rm.Terms) rm.Vote {
-	start := &wire.SagaStart{Name: nameOf(terms.Branch), Id: terms.Branch.Attempt.String(), Reservation: terms.Branch.Wire(), Trace: tracing.Parent(ctx),
+func (r *Reservation) Prepare(ctx context.Context, options rm.PrepareOptions) rm.Vote {
+	start := &wire.SagaStart{Name: nameOf(options.Branch), Id: options.Branch.Attempt.String(), Reservation: options.Branch.Wire(), Trace: tracing.Parent(ctx),
 		Plan: &wire.SagaPlan{Retry: definition.DefaultRetry, Steps: []*wire.SagaPlan_Step{{Name: "reservation",
 			Action:       &wire.SagaPlan_Task{Url: r.confirm, Body: r.payload},
 			Compensation: &wire.SagaPlan_Task{Url: r.cancel, Body: r.payload}}}}}

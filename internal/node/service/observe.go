@@ -30,7 +30,7 @@ func observe(ctx context.Context, call metrics.Call, spanName string) (context.C
 // A span gets its cause but not its reason, which quotes keys and values.
 func (o observation) end(answer *api.Answer, err error, counts bool) {
 	if counts && answer != nil {
-		metrics.Told(answer)
+		metrics.CountOutcome(answer)
 	}
 	if o.call.Answered(o.start, err); !o.Sampled() {
 		return

@@ -126,8 +126,8 @@ func byCause(outcome api.Outcome) causeSeries {
 	return series
 }
 
-// Told counts an answer.
-func Told(answer *api.Answer) {
+// CountOutcome counts the outcome that an answer gives to a caller.
+func CountOutcome(answer *api.Answer) {
 	switch {
 	case answer.GetReplayed():
 		Replays.Inc()
