@@ -158,6 +158,11 @@ func TestDamageToAnyFileIsNoticedOrChangesNothing(t *testing.T) {
 		if s.try(name+" deleted", path, nil) {
 			noticed++
 		}
+		for _, text := range []string{"entry 90", `"ConfigurationIndex":`} { // in the last write, and in no other check's reach
+			if at := bytes.Index(data, []byte(text)); at >= 0 && s.try(name+" flipped behind "+text, path, flipped(data, at+len(text), 1)) {
+				noticed++
+			}
+		}
 		for i, at := range offsets(data, 40, random) {
 			bit := random.IntN(8)
 			what, content := fmt.Sprintf("%s with bit %d of byte %d flipped", name, bit, at), flipped(data, at, bit)
@@ -196,8 +201,14 @@ func TestDamageToTheLogsTreeIsNoticedOrChangesNothing(t *testing.T) {
 		if err != nil {
 			return "", err
 		}
-		s.must(c.log.db.Close())
-		return fmt.Sprint(c.hardState, c.last, c.first <= c.snapshot.index()+1), nil
+		defer func() { s.must(c.log.db.Close()) }()
+		held := fmt.Sprint(c.hardState)
+		for index := c.snapshot.index() + 1; index <= c.last; index++ {
+			var entry raft.Log
+			s.must(c.log.db.GetLog(index, &entry))
+			held += fmt.Sprint(" ", entry.Term, entry.Type, len(entry.Data))
+		}
+		return held, nil
 	}
 	sound, err := read(0, 0)
 	s.must(err)
@@ -209,6 +220,14 @@ func TestDamageToTheLogsTreeIsNoticedOrChangesNothing(t *testing.T) {
 				noticed++
 			} else if err != nil || held != sound {
 				t.Errorf("with bit %d of byte %d flipped the log holds %s, and should %s: %v", bit, at, held, sound, err)
+			}
+		}
+	}
+	for _, field := range []string{"\xa4Term", "\xa4Type"} {
+		for at := 0; bytes.Contains(data[at:], []byte(field)); {
+			at += bytes.Index(data[at:], []byte(field)) + len(field)
+			if held, err := read(at, 1); err == nil && held != sound {
+				t.Errorf("a flip in the %s at byte %d went unnoticed", field[1:], at)
 			}
 		}
 	}
