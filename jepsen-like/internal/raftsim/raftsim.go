@@ -7,8 +7,10 @@
 package raftsim
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"runtime/pprof"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -49,7 +51,7 @@ func runSeed(t *testing.T, seed uint64, verbose bool) *story {
 }
 
 // run starts a cluster, lets direct have its way with it, and requires it to recover.
-func run(t *testing.T, s setup, direct func(*cluster)) *story {
+func run(t *testing.T, s setup, direct func(*cluster)) (told *story) {
 	t.Helper()
 	told, dir, finished := newStory(), scratch(t), false
 	defer func() {
@@ -63,6 +65,7 @@ func run(t *testing.T, s setup, direct func(*cluster)) *story {
 		}
 	}()
 	synctest.Test(t, func(*testing.T) {
+		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("seed", fmt.Sprint(s.seed))))
 		c := newCluster(s, dir, told)
 		direct(c)
 		c.settle()

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -26,6 +27,10 @@ const enoughSeeds = 40
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1000) // a run keeps a few megabytes, and makes much garbage
+	// A panic on a node's goroutine cannot be recovered, but its trace can name the seed.
+	if err := os.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1"); err != nil {
+		panic(err)
+	}
 	m.Run()
 }
 
