@@ -119,8 +119,8 @@ func (c *cluster) pause(span time.Duration) {
 	}
 }
 
-// repair ends every fault.
-func (c *cluster) repair() {
+// repair ends every fault, but starts only some nodes.
+func (c *cluster) repair(start ...string) {
 	c.tell("all faults end")
 	c.net.heal()
 	for _, p := range c.processes(c.names()...) {
@@ -130,12 +130,12 @@ func (c *cluster) repair() {
 	for _, g := range c.groups {
 		g.prefer("")
 	}
-	c.start(c.names()...)
+	c.start(start...)
 }
 
 // settle repairs everything, and requires each group to finish its change of members and take a write to every voter.
 func (c *cluster) settle() bool {
-	c.repair()
+	c.repair(c.names()...)
 	for _, g := range c.groups {
 		if !c.await(settleLimit, func() bool { _, changing := g.members(); return !changing }) {
 			c.report("%s: its change of members has not ended %v after the faults: %s", g.name, settleLimit, g.describe())

@@ -19,7 +19,8 @@ type group struct {
 	mu        sync.Mutex
 	running   map[string]*instance // by node
 	wanted    []replica.Member
-	changing  bool // no leader has yet found the wanted voters settled
+	changing  bool             // no leader has yet found the wanted voters settled
+	former    []replica.Member // the voters before that change
 	preferred string
 }
 

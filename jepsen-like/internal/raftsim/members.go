@@ -25,6 +25,16 @@ func (g *group) voters() (nodes []string) {
 	return nodes
 }
 
+// canSpare reports whether the others are a majority at every step of the change under way, if any.
+func (g *group) canSpare(node string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(g.wanted), func(m replica.Member) bool {
+		return m.Node == node || g.changing && !slices.Contains(g.former, m)
+	})
+	return len(others) >= 2
+}
+
 // changeMembers asks for a voter more, one fewer, or one in another's place, unless a change is under way.
 func (c *cluster) changeMembers(g *group) {
 	wanted, changing := g.members()
@@ -37,7 +47,7 @@ func (c *cluster) changeMembers(g *group) {
 			continue
 		}
 		c.since++
-		if !c.must(n.name+" cannot add a replica", n.running.disk.Add(g.name)) {
+		if !c.must(n.name+" cannot add a replica", n.running.disk.Add(g.name, c.since)) {
 			return
 		}
 		n.holds[g.name] = c.since
@@ -51,7 +61,7 @@ func (c *cluster) changeMembers(g *group) {
 	c.tell("%s is to have the voters %v", g.name, wanted)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.wanted, g.changing = wanted, changing
+	g.former, g.wanted, g.changing = g.wanted, wanted, changing
 }
 
 // reconfigure is a leader's work, as on a real node.

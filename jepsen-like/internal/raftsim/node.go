@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing/synctest"
 
@@ -38,6 +39,7 @@ type process struct {
 	network    *replica.Network
 	logger     *slog.Logger
 	fail       func(error)
+	chores     sync.WaitGroup // which use the disk
 	applyDelay atomic.Int64
 	crashed    atomic.Bool // what it does from then on has never happened
 }
@@ -54,7 +56,7 @@ func (c *cluster) newProcess(n *node) *process {
 }
 
 func (p *process) openDisk(n *node) (err error) {
-	p.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: n.dir, Groups: slices.Sorted(maps.Keys(n.holds)), Fail: p.fail, OpenJournal: p.drive.open})
+	p.disk, err = replica.OpenDisk(replica.DiskConfig{Dir: n.dir, Groups: maps.Clone(n.holds), Fail: p.fail, Logger: p.logger, OpenJournal: p.drive.open})
 	return err
 }
 
@@ -147,5 +149,6 @@ func (c *cluster) shutDown(n *node) (err error) {
 	for _, g := range c.groups {
 		err = errors.Join(err, g.closeReplica(n.name))
 	}
-	return errors.Join(err, p.disk.Close())
+	p.chores.Wait()
+	return errors.Join(err, p.disk.Checkpoint(), p.disk.Close())
 }

@@ -17,6 +17,7 @@ var patterns = []pattern{
 	{"late-seal", 3, lateSeal},
 	{"deposed-by-heartbeat", 3, deposedByHeartbeat},
 	{"late-snapshot", 3, lateSnapshot},
+	{"loss-in-install", 3, lossInInstall},
 	{"long-catch-up", 3, longCatchUp},
 	{"unsynced-followers", 3, unsyncedFollowers},
 	{"unsynced-leader", 3, unsyncedLeader},
@@ -132,6 +133,22 @@ func lateSnapshot(s *scene) bool {
 	s.crash(loseNothing, append([]string{s.leader.name}, s.far[1:]...)...)
 	rejoin()
 	return s.goOnWith(append(s.near, behind.name)...) != nil
+}
+
+// lossInInstall takes the power from a deposed leader while it replaces its log, which has a stale end, by a snapshot.
+func lossInInstall(s *scene) bool {
+	deposed := s.leader
+	reconnect := s.net.cut(around(deposed.name))
+	s.write(deposed, 0)
+	if s.leader = s.goOnWith(s.followers...); s.leader == nil || !s.outrun() {
+		return false
+	}
+	before := deposed.machine.read()
+	reconnect()
+	reached := s.await(settleLimit, func() bool { return deposed.machine.read() != before })
+	s.pause(s.dice.between(0, pick(s.dice, 0, 2*s.sync)))
+	s.crash(loseSome, deposed.name)
+	return reached
 }
 
 // longCatchUp has a follower miss more entries than one append carries.

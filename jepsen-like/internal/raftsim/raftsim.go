@@ -34,7 +34,7 @@ type setup struct {
 	verbose         bool          // the story has the library's log too
 }
 
-// runSeed has clients work through storms, and through patterns between them.
+// runSeed has clients work through a storm, and then through a pattern.
 func runSeed(t *testing.T, seed uint64, verbose bool) *story {
 	t.Helper()
 	d := newDice(seed)
@@ -44,8 +44,9 @@ func runSeed(t *testing.T, seed uint64, verbose bool) *story {
 		for _, g := range c.groups {
 			c.clients.Go(func() { c.load(g) })
 		}
-		c.play(pick(d, patterns...))
-		c.storm(pick[time.Duration](d, 3, 6) * time.Second)
+		c.settle()
+		c.storm(pick[time.Duration](d, 4, 8, 12) * time.Second)
+		c.goOnWithout(c.victims()[0])
 		c.play(pick(d, patterns...))
 	})
 }

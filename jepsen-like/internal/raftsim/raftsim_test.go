@@ -49,7 +49,8 @@ func TestPatterns(t *testing.T) {
 		t.Run(p.name, func(t *testing.T) {
 			reached := false
 			for seed := *first; seed < *first+tries && !reached; seed++ {
-				s := setup{seed: seed, voters: p.voters, snapshotEntries: 30, latency: 2 * time.Millisecond, sync: 4 * time.Millisecond, verbose: *verbose}
+				s := setup{seed: seed, voters: p.voters, spares: 1, snapshotEntries: 30,
+					latency: 2 * time.Millisecond, sync: 4 * time.Millisecond, verbose: *verbose}
 				judge(t, fmt.Sprint("seed ", seed), run(t, s, func(c *cluster) { reached = c.play(p) }))
 				if !reached {
 					t.Log("MISSED")

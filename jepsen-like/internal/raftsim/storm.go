@@ -8,15 +8,31 @@ import (
 
 // storm piles random faults on each other, and ends some of them as it goes.
 func (c *cluster) storm(span time.Duration) {
+	// A mix of its own for each storm: some orders need much of one kind, and none of another.
+	kinds := []func(*group, []string) func(){c.breakLinks, c.slowDown, c.takeDown, c.rearrange}
+	mix := shuffled(c.dice, slices.Repeat(kinds, 3))[:5]
 	var repairs []func()
 	for end := time.Now().Add(span); time.Now().Before(end) && !c.failed(); {
 		g, victims := pick(c.dice, c.groups...), c.victims()
-		if repair := pick(c.dice, c.breakLinks, c.breakLinks, c.slowDown, c.takeDown, c.takeDown, c.rearrange, c.rearrange)(g, victims); repair != nil {
+		if repair := pick(c.dice, mix...)(g, victims); repair != nil {
 			repairs = append(repairs, repair)
 		}
+		c.scrub(g, victims[0])
 		c.pause(c.dice.between(0, pick(c.dice, 10*c.latency, electionTimeout, 3*electionTimeout)))
 		for repairs = shuffled(c.dice, repairs); len(repairs) > c.dice.IntN(3); repairs = repairs[1:] {
 			repairs[0]()
+		}
+	}
+}
+
+// goOnWithout ends a storm with one node lost, which must stop no group that can spare it.
+func (c *cluster) goOnWithout(lost string) {
+	c.crash(loseSome, lost)
+	rest := slices.DeleteFunc(c.names(), func(node string) bool { return node == lost })
+	c.repair(rest...)
+	for _, g := range c.groups {
+		if g.canSpare(lost) && c.commit(g, rest, settleLimit) == nil {
+			c.report("%s: it takes no write for %v with only %s down: %s", g.name, settleLimit, lost, g.describe())
 		}
 	}
 }
@@ -89,7 +105,12 @@ func (c *cluster) takeDown(_ *group, victims []string) (repair func()) {
 	if p := first.running; p != nil && c.dice.oneIn(5) {
 		c.stop(first)
 	} else if p != nil {
-		c.await(electionTimeout/2, func() bool { return p.drive.unsynced() > 1 }) // so that there is something to tear
+		if c.dice.oneIn(3) {
+			p.chores.Go(func() { _ = p.disk.Checkpoint() }) // a failure goes to Fail
+			c.pause(c.dice.between(0, 2*c.sync))
+		} else {
+			c.await(electionTimeout/2, func() bool { return p.drive.unsynced() > 1 }) // so that there is something to tear
+		}
 		c.crash(pick(c.dice, loseNothing, loseSome, loseSome, loseAll), victims...)
 	}
 	return func() {
@@ -112,4 +133,11 @@ func (c *cluster) rearrange(g *group, _ []string) (repair func()) {
 	}
 	c.changeMembers(g)
 	return nil
+}
+
+// scrub must find nothing, whatever the replica is in the midst of.
+func (c *cluster) scrub(g *group, node string) {
+	if r := g.on(node); r != nil && c.dice.oneIn(4) {
+		c.must(node+" finds damage on a sound disk", r.Scrub(c.life))
+	}
 }
