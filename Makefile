@@ -9,6 +9,7 @@ PACKAGES  ?= ./...
 TESTFLAGS ?=
 # How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
 SEEDS    ?= 10000
+RAFT_SEEDS    ?= 1000
 FUZZTIME ?= 15s
 # The messages as they were last generated, which a change must not break.
 PROMISED := test/e2e/compat/testdata/messages.binpb
@@ -87,6 +88,7 @@ explore:
 
 simulate:
 	go test ./jepsen-like/internal/sim -count=1 -v -timeout=0 -run Promises -seeds $(SEEDS)
+	go test ./jepsen-like/internal/raftsim -count=1 -v -timeout=0 -run Promises -seeds $(RAFT_SEEDS)
 
 # Plants protocol bugs one at a time, and fails unless each is caught.
 mutants:

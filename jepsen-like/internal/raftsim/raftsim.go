@@ -39,13 +39,13 @@ func runSeed(t *testing.T, seed uint64, verbose bool) *story {
 	t.Helper()
 	d := newDice(seed)
 	s := setup{seed: seed, voters: []int{3, 5, 3, 1, 3}[seed%5], spares: pick(d, 0, 1, 2), snapshotEntries: pick(d, 5, 20, 60),
-		latency: pick[time.Duration](d, 1, 4, 15) * time.Millisecond, sync: pick[time.Duration](d, 2, 8, 20) * time.Millisecond, verbose: verbose}
+		latency: time.Duration(pick(d, 1, 4, 15)) * time.Millisecond, sync: time.Duration(pick(d, 2, 8, 20)) * time.Millisecond, verbose: verbose}
 	return run(t, s, func(c *cluster) {
 		for _, g := range c.groups {
 			c.clients.Go(func() { c.load(g) })
 		}
 		c.settle()
-		c.storm(pick[time.Duration](d, 4, 8, 12) * time.Second)
+		c.storm(time.Duration(pick(d, 4, 8, 12)) * time.Second)
 		c.goOnWithout(c.victims()[0])
 		c.play(pick(d, patterns...))
 	})
@@ -79,7 +79,7 @@ func run(t *testing.T, s setup, direct func(*cluster)) (told *story) {
 // scratch prefers a folder in memory, since bbolt's syncs are real.
 func scratch(t *testing.T) string {
 	t.Helper()
-	if dir, err := os.MkdirTemp("/dev/shm", "decree-raftsim-"); err == nil {
+	if dir, err := os.MkdirTemp("/dev/shm", "decree-raftsim-"); err == nil { //nolint:usetesting // t.TempDir cannot be told where
 		return dir
 	}
 	return t.TempDir()

@@ -53,7 +53,7 @@ func TestPatterns(t *testing.T) {
 					latency: 2 * time.Millisecond, sync: 4 * time.Millisecond, verbose: *verbose}
 				judge(t, fmt.Sprint("seed ", seed), run(t, s, func(c *cluster) { reached = c.play(p) }))
 				if !reached {
-					t.Log("MISSED")
+					t.Logf("seed %d missed its order of events", seed)
 				}
 			}
 			if !reached {
