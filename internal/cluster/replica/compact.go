@@ -84,9 +84,9 @@ func (g *Group) compact() {
 		settings.TrailingLogs = uint64(trailing)
 		err := g.raft.ReloadConfig(settings)
 		if err == nil {
-			g.snapshotting.Lock()
+			g.snapshotting <- struct{}{}
 			err = g.await(g.raft.Snapshot())
-			g.snapshotting.Unlock()
+			<-g.snapshotting
 		}
 		if err != nil && !errors.Is(err, ErrClosed) && !errors.Is(err, raft.ErrRaftShutdown) {
 			g.config.Logger.Warn("snapshot failed; the log keeps growing until the next", "error", err)

@@ -20,10 +20,12 @@ func (g *Group) install(request *raft.InstallSnapshotRequest, body io.Reader) (*
 		return &wire.RaftReply{Term: g.raft.CurrentTerm(), Yes: true}, err
 	}
 	// An older snapshot of its own that finished after this one would become the library's latest.
-	if !g.snapshotting.TryLock() {
+	select {
+	case g.snapshotting <- struct{}{}:
+		defer func() { <-g.snapshotting }()
+	default:
 		return nil, errors.New("the replica is taking a snapshot of its own")
 	}
-	defer g.snapshotting.Unlock()
 	answer, err := ask[raft.InstallSnapshotResponse](g, raft.RPC{Command: request, Reader: body})
 	if err == nil && answer.Success {
 		err = g.store.disk.stopOn(g.resume(request))

@@ -125,8 +125,8 @@ func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
 func TestNoSnapshotIsInstalledWhileOneIsTaken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScripted(t, refuse)
-		s.snapshotting.Lock()
-		defer s.snapshotting.Unlock()
+		s.snapshotting <- struct{}{}
+		defer func() { <-s.snapshotting }()
 		if _, err := s.install(&raft.InstallSnapshotRequest{LastLogIndex: 50, LastLogTerm: 2}, strings.NewReader("")); !strings.Contains(fmt.Sprint(err), "of its own") {
 			t.Errorf("got %v", err)
 		}

@@ -90,8 +90,8 @@ type Group struct {
 	store        *store
 	transport    transport
 	inbox        chan incoming
-	lastBurst    time.Time  // for serve alone
-	snapshotting sync.Mutex // keeps an older snapshot of its own from finishing after a leader's
+	lastBurst    time.Time     // for serve alone
+	snapshotting chan struct{} // keeps an older snapshot of its own from finishing after a leader's; a mutex would stop a simulation's clock
 	digest       atomic.Pointer[wire.Digest]
 	started      chan struct{} // closed once raft is set
 	applier      *applier
@@ -112,7 +112,7 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, started: make(chan struct{}), inFlight: make(chan struct{}, 1),
+	g := &Group{config: config, started: make(chan struct{}), inFlight: make(chan struct{}, 1), snapshotting: make(chan struct{}, 1),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.self = Member{config.Network.self.Node, config.Network.self.Directory, config.Since}
