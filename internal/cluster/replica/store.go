@@ -116,10 +116,16 @@ func (s *store) StoreLogs(entries []*raft.Log) error {
 		return err
 	}
 	// A new configuration may leave it alone, and so commit what is here at once.
-	if g := s.replica.Load(); entries[0].Type == raft.LogConfiguration || g != nil && g.alone() {
+	if g := s.replica.Load(); leavesOneVoter(entries[0]) || g != nil && g.alone() {
 		return s.disk.sync()
 	}
 	return nil
+}
+
+// leavesOneVoter is the only change of members that waits for the disk. It waits on
+// the library's main loop, where a stalled disk keeps a leader from stepping down.
+func leavesOneVoter(entry *raft.Log) bool {
+	return entry.Type == raft.LogConfiguration && len(configuration(raft.DecodeConfiguration(entry.Data).Servers).voters()) == 1
 }
 
 func (s *store) append(entries []*raft.Log) error {

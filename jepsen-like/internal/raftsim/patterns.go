@@ -22,6 +22,7 @@ var patterns = []pattern{
 	{"unsynced-followers", 3, unsyncedFollowers},
 	{"unsynced-leader", 3, unsyncedLeader},
 	{"stalled-leader", 3, stalledLeader},
+	{"stall-in-change", 3, stallInChange},
 	{"blackout", 1, blackout},
 }
 
@@ -189,6 +190,20 @@ func stalledLeader(s *scene) bool {
 	s.leader.drive.pace(stalled)
 	s.write(s.leader, 0)
 	return s.resigns("its disk stalled") && s.goOnWith(s.followers...) != nil
+}
+
+// stallInChange stops the leader's disk just before it logs a change of members.
+func stallInChange(s *scene) bool {
+	s.leader.applyDelay.Store(int64(electionTimeout / 10)) // of the barrier that comes first
+	committed := s.leader.Committed()
+	s.changeMembers(s.g)
+	if !s.await(electionTimeout, func() bool { return s.leader.Committed() > committed }) {
+		return false
+	}
+	s.leader.drive.pace(stalled)
+	s.pause(electionTimeout / 2)
+	s.write(s.leader, 0)
+	return s.resigns("its disk stalled in a change of members")
 }
 
 // blackout takes the power from every node: right after an acknowledgement, and then in the midst of a write.
