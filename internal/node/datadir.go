@@ -33,7 +33,7 @@ const (
 	groupsDir    = "groups"
 	// seedFile is a backup, from its restore until the bootstrap.
 	seedFile = "backup"
-	// damageFile has the cause of damage that no checksum shows.
+	// damageFile has the cause of damage that a start might not find again, until that is repaired.
 	damageFile = "damaged"
 )
 
@@ -70,6 +70,9 @@ func openDataDir(path, node string) (*dataDir, error) {
 	switch {
 	case identity != nil && identity.GetNode() != node:
 		err = fmt.Errorf("the data directory %s belongs to node %s, not to %s", path, identity.GetNode(), node)
+	case err == nil && identity.GetRepairing():
+		// The note of damage is the old directory's.
+		err = errors.Join(os.RemoveAll(d.damagePath()), d.save(identity))
 	case err == nil:
 		// That also seals an identity of the first release, and syncs one that a killed process left unsynced.
 		err = d.save(cmp.Or(identity, &wire.Identity{Node: node, Directory: rand.Text()}))
@@ -88,6 +91,8 @@ func (d *dataDir) seed() string { return filepath.Join(d.path, seedFile) }
 
 func (d *dataDir) lockPath() string { return filepath.Join(d.path, lockFile) }
 
+func (d *dataDir) damagePath() string { return filepath.Join(d.path, damageFile) }
+
 func (d *dataDir) identityPath() string { return filepath.Join(d.path, identityFile) }
 
 func (d *dataDir) diskConfig(identity *wire.Identity) replica.DiskConfig {
@@ -98,15 +103,16 @@ func (d *dataDir) diskConfig(identity *wire.Identity) replica.DiskConfig {
 func (d *dataDir) read() (*wire.Identity, error) {
 	identity, err := readIdentity(d.identityPath())
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(d.logs()); err != nil {
+		_, noLogs := os.Stat(d.logs())
+		if _, unnoted := os.Stat(d.damagePath()); noLogs != nil && unnoted != nil {
 			return nil, nil
 		}
-		return nil, fmt.Errorf("the data directory %s is %w: it has logs but no %s, so it is not known whose they are", d.path, replica.ErrDamaged, identityFile)
+		return nil, fmt.Errorf("the data directory %s is %w: it has been used but has no %s, so it is not known whose it is", d.path, replica.ErrDamaged, identityFile)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if cause, err := os.ReadFile(filepath.Join(d.path, damageFile)); err == nil {
+	if cause, err := os.ReadFile(d.damagePath()); err == nil && !identity.GetRepairing() {
 		return identity, fmt.Errorf("an earlier start found the data directory %s %w: %.1000s", d.path, replica.ErrDamaged, cause)
 	}
 	if records, _ := witness.Read(d.logs()); len(records) > 0 && !identity.GetBootstrapped() {

@@ -32,6 +32,8 @@ const (
 	resignElections = 8
 	// drainTimeout is how long it then waits for the calls under way. Those that take longer are sent again.
 	drainTimeout = 5 * time.Second
+	// stuckTimeout is how long a damaged node tries to close. A panic in bbolt can leave a call waiting for ever.
+	stuckTimeout = 15 * time.Second
 )
 
 // Run runs a node until the context ends, or until it cannot go on safely.
@@ -41,11 +43,9 @@ func Run(ctx context.Context, config Config, logger *slog.Logger) error {
 		if !repairable(err) {
 			return withWayOut(err, config.ID)
 		}
-		logger.Error("this node's data is damaged", "error", err)
-		metrics.Damage.SetToCurrentTime()
 		obstacle := fmt.Errorf("it has done so %d times since it was started, and its disk may be failing", repairs)
 		if repairs < maxRepairs {
-			obstacle = repair(ctx, config, logger)
+			obstacle = repair(ctx, config, err, logger)
 		}
 		if obstacle != nil {
 			return withWayOut(fmt.Errorf("%w. The node cannot repair itself: %w", err, obstacle), config.ID)
@@ -69,7 +69,25 @@ func runOnce(ctx context.Context, config Config, logger *slog.Logger) error {
 		}
 	}
 	fail(nil)
-	err = errors.Join(err, n.dir.noteDamage(err))
+	if !repairable(err) {
+		return cmp.Or(err, n.close())
+	}
+	logger.Error("this node's data is damaged", "error", err)
+	metrics.Damage.SetToCurrentTime()
+	if errors.Is(err, replica.ErrNoTrace) {
+		err = errors.Join(err, n.dir.noteDamage(err))
+	}
+	closed := make(chan error, 1)
+	go func() { closed <- n.close() }()
+	select {
+	case <-closed:
+		return err
+	case <-time.After(stuckTimeout):
+		return fmt.Errorf("%s. The node cannot close its files; start it again, and it will repair itself", err.Error())
+	}
+}
+
+func (n *node) close() (err error) {
 	for _, closer := range slices.Backward(n.closers) {
 		if closeErr := closer.Close(); !errors.Is(closeErr, net.ErrClosed) {
 			err = cmp.Or(err, closeErr)

@@ -8,9 +8,9 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
@@ -44,16 +44,13 @@ func repairable(err error) bool {
 	return errors.Is(err, replica.ErrDamaged) && !errors.Is(err, fsm.ErrUnreadable)
 }
 
-// noteDamage keeps a later start from taking part, if that would not find the damage again.
-func (d *dataDir) noteDamage(err error) error {
-	if !errors.Is(err, replica.ErrNoTrace) {
-		return nil
-	}
-	return replaceFile(filepath.Join(d.path, damageFile), strings.NewReader(err.Error()))
+// noteDamage keeps a later start from taking part.
+func (d *dataDir) noteDamage(cause error) error {
+	return replaceFile(d.damagePath(), strings.NewReader(cause.Error()))
 }
 
 // repair returns once the directory is a new one that the cluster has invited. The node's ports are closed meanwhile.
-func repair(ctx context.Context, config Config, logger *slog.Logger) (err error) {
+func repair(ctx context.Context, config Config, cause error, logger *slog.Logger) (err error) {
 	addresses, err := config.addresses()
 	if err != nil {
 		return err
@@ -68,7 +65,8 @@ func repair(ctx context.Context, config Config, logger *slog.Logger) (err error)
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
 	old, _ := readIdentity(dir.identityPath()) // if that is what is damaged, --peers has to do
-	if journals, _ := fs.Glob(os.DirFS(dir.logs()), "journal-*"); old == nil && journals == nil {
+	journals, _ := fs.Glob(os.DirFS(dir.logs()), "journal-*")
+	if _, unnoted := os.Stat(dir.damagePath()); old == nil && journals == nil && unnoted != nil {
 		return errors.New("nothing shows that the directory is a node's")
 	}
 	dir.identity.Store(old)
@@ -88,10 +86,10 @@ func repair(ctx context.Context, config Config, logger *slog.Logger) (err error)
 	}
 	logger.Warn("repairing: the cluster has given this node's data up, and the node joins again with none")
 	// The identity goes last: a crash before that leaves damage, and the next start comes here again.
-	if err := errors.Join(os.RemoveAll(dir.logs()), replica.SyncDir(dir.path)); err != nil {
+	if err := dir.noteDamage(cause); err != nil && !errors.Is(err, syscall.ENOSPC) {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(filepath.Join(dir.path, damageFile)), replica.SyncDir(dir.path)); err != nil {
+	if err := errors.Join(os.RemoveAll(dir.logs()), replica.SyncDir(dir.path)); err != nil {
 		return err
 	}
 	return dir.save(&wire.Identity{Node: config.ID, Directory: rand.Text(), Repairing: true, Roster: latest})

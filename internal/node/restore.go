@@ -59,7 +59,9 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 	if err := copyFile(from, dir.seed()); err != nil {
 		return nil, err
 	}
-	return restored, dir.update(func(identity *wire.Identity) { identity.Restored = plan })
+	return restored, dir.update(func(identity *wire.Identity) {
+		identity.Restored, identity.Repairing, identity.Roster = plan, false, nil
+	})
 }
 
 // inspect loads each group's state, so that a backup which this build cannot read is refused now.

@@ -40,6 +40,7 @@ func (m *member) scrub(ctx context.Context, group *replica.Group) {
 		switch {
 		case errors.Is(err, replica.ErrDamaged):
 			m.fail(err)
+			return
 		case err == nil:
 			metrics.Scrubs.Inc()
 		case ctx.Err() == nil:
@@ -64,17 +65,20 @@ func (m *member) compare(ctx context.Context, name string, group *replica.Group)
 		descriptions := membership.DescribeAll(asking, members, m.describe)
 		cancel()
 		replicas := roster.ReplicaSet(members, name).GetWanted()
-		counts := map[string]int{}
+		counts, independent := map[string]int{}, map[string]int{}
 		for _, node := range roster.Nodes(replicas) {
 			// Another version may encode the same state in another way.
 			if theirs := descriptions[node].GetDigests()[name]; theirs.GetIndex() == own.GetIndex() && descriptions[node].GetVersion() == buildinfo.Version() {
-				counts[theirs.GetHash()]++
+				if counts[theirs.GetHash()]++; !theirs.GetInherited() {
+					independent[theirs.GetHash()]++
+				}
 			}
 		}
-		for hash, count := range counts {
+		for hash, count := range independent {
 			switch majority := 2*count > len(replicas); {
-			case majority && hash == own.GetHash():
+			case hash == own.GetHash() && (majority || counts[hash] == len(replicas)):
 				confirmed = own
+				group.ConfirmDigest()
 				metrics.Comparisons.Inc()
 			case majority:
 				m.fail(replica.Diverged(name, own.GetIndex()))

@@ -27,6 +27,9 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// Mark is how far a file has been synced. Kept outside the journal, it tells damage to the last frames from a torn write.
+type Mark struct{ Salt, End uint64 }
+
 // File is how a journal writes to one of its files. A simulation brings its own.
 type File interface {
 	io.WriterAt
@@ -72,13 +75,13 @@ func createFile(dir string, number int) error {
 	return errors.Join(err, f.empty(), f.Close())
 }
 
-func readFile(dir string, number int) ([][]byte, error) {
+func readFile(dir string, number int, synced Mark) ([][]byte, error) {
 	path := filePath(dir, number)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	records, err := parse(data)
+	records, err := parse(data, synced)
 	if err != nil {
 		return nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
 	}
@@ -101,20 +104,23 @@ func frameAt(data, salt []byte) []byte {
 	return data[:end]
 }
 
-func parse(data []byte) (records [][]byte, _ error) {
+func parse(data []byte, synced Mark) (records [][]byte, _ error) {
 	if len(data) < fileBytes || frameAt(data, nil) == nil {
 		return nil, errors.New("it is cut short, or its first checksum does not match")
 	}
-	salt := data[:saltBytes]
+	salt, size := data[:saltBytes], len(data)
 	for frame := frameAt(data, salt); frame != nil; frame = frameAt(data, salt) {
 		for rest := frame[headerBytes:]; len(rest) > 0; {
-			size, n := binary.Uvarint(rest)
-			if n <= 0 || size > uint64(len(rest)-n) {
+			length, n := binary.Uvarint(rest)
+			if n <= 0 || length > uint64(len(rest)-n) {
 				return nil, errors.New("a record passes the end of its frame")
 			}
-			records, rest = append(records, rest[n:][:size]), rest[n:][size:]
+			records, rest = append(records, rest[n:][:length]), rest[n:][length:]
 		}
 		data = data[len(frame):]
+	}
+	if binary.BigEndian.Uint64(salt) == synced.Salt && uint64(size-len(data)) < synced.End {
+		return nil, errors.New("the checksum of a write that was synced does not match")
 	}
 	for next := bytes.Index(data, salt); next >= 0; next = bytes.Index(data, salt) {
 		if frameAt(data[next:], salt) != nil {
@@ -125,25 +131,16 @@ func parse(data []byte) (records [][]byte, _ error) {
 	return records, nil
 }
 
-// write makes a frame durable. Then it puts an empty one behind it, unsynced, which the next will overwrite.
-// Wherever that has reached the disk, damage to the last frame cannot pass for a torn write.
+// write fills in a frame's header, and makes it durable.
 func (f *file) write(frame []byte) error {
-	if err := f.put(frame); err != nil {
-		return err
-	}
-	f.end += int64(len(frame))
-	if err := f.Sync(); err != nil || len(frame) == headerBytes {
-		return err
-	}
-	return f.put(make([]byte, headerBytes))
-}
-
-func (f *file) put(frame []byte) error {
 	copy(frame, f.salt[:])
 	binary.BigEndian.PutUint32(frame[saltBytes:], uint32(len(frame)-headerBytes))
 	binary.BigEndian.PutUint32(frame[headerBytes-4:], checksum(frame))
-	_, err := f.WriteAt(frame, f.end)
-	return err
+	if _, err := f.WriteAt(frame, f.end); err != nil {
+		return err
+	}
+	f.end += int64(len(frame))
+	return f.Sync()
 }
 
 // empty takes one write within a sector, which a crash does not tear.

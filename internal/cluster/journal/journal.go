@@ -34,6 +34,7 @@ type Position = uint64
 
 // Journal is safe for concurrent use.
 type Journal struct {
+	note   func(Mark) error
 	due    chan struct{}
 	synced atomic.Uint64
 	used   atomic.Int64 // of the current file
@@ -55,22 +56,15 @@ type Journal struct {
 func Create(dir string) error { return errors.Join(createFile(dir, 0), createFile(dir, 1)) }
 
 // Read returns the records that a journal holds, in no order.
-func Read(dir string) ([][]byte, error) {
-	first, firstErr := readFile(dir, 0)
-	second, secondErr := readFile(dir, 1)
+func Read(dir string, synced Mark) ([][]byte, error) {
+	first, firstErr := readFile(dir, 0, synced)
+	second, secondErr := readFile(dir, 1, synced)
 	return append(first, second...), cmp.Or(firstErr, secondErr)
 }
 
-// Open passes what Read returns to save, and then empties the journal.
-func Open(dir string, open OpenFunc, save func(records [][]byte) error) (*Journal, error) {
-	records, err := Read(dir)
-	if err == nil {
-		err = save(records)
-	}
-	if err != nil {
-		return nil, err
-	}
-	j := &Journal{current: &file{}, other: &file{}, due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
+// Open empties a journal, whose records the caller has read and saved. note is given a Mark after each sync, before anyone learns of that.
+func Open(dir string, open OpenFunc, note func(Mark) error) (_ *Journal, err error) {
+	j := &Journal{note: note, current: &file{}, other: &file{}, due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
 	if j.current.File, err = open(filePath(dir, 0)); err != nil {
 		return nil, err
 	}
@@ -146,7 +140,9 @@ func (j *Journal) write(needed func() bool, thenSwitch bool) error {
 	err := faults.DiskError()
 	if err == nil && len(frame) > headerBytes {
 		start := time.Now()
-		err = j.current.write(frame)
+		if err = j.current.write(frame); err == nil {
+			err = j.note(Mark{binary.BigEndian.Uint64(j.current.salt[:]), uint64(j.current.end)})
+		}
 		metrics.Sync.Since(start)
 	}
 	if j.spare = frame; cap(frame) > fileBytes {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -20,12 +21,13 @@ func must(t *testing.T, err error) {
 
 func open(t *testing.T, dir string) (j *Journal, found []string, err error) {
 	t.Helper()
-	j, err = Open(dir, OpenFile, func(records [][]byte) error {
-		for _, record := range records {
-			found = append(found, string(record))
-		}
-		return nil
-	})
+	records, err := Read(dir, Mark{})
+	for _, record := range records {
+		found = append(found, string(record))
+	}
+	if err == nil {
+		j, err = Open(dir, OpenFile, func(Mark) error { return nil })
+	}
 	if err == nil {
 		t.Cleanup(func() { must(t, j.Close()) })
 	}
@@ -80,11 +82,10 @@ func TestOnlyTheLastFrameMayBeTorn(t *testing.T) {
 	for at := range end {
 		damaged := slices.Clone(sound)
 		damaged[at] ^= 0x40
-		if records, err := parse(damaged); err == nil {
+		if records, err := parse(damaged, Mark{binary.BigEndian.Uint64(sound), uint64(end)}); err == nil {
 			t.Errorf("with byte %d of %d flipped after its sync: %q", at, end, records)
 		}
-		clear(damaged[end:]) // as if the power had failed during the last sync
-		records, err := parse(damaged)
+		records, err := parse(damaged, Mark{binary.BigEndian.Uint64(sound), uint64(last)})
 		if at < last && err == nil || at >= last && (err != nil || len(records) != 2) {
 			t.Errorf("with byte %d of %d flipped: %q, %v", at, end, records, err)
 		}

@@ -91,10 +91,11 @@ func (a *applier) waitFor(ctx context.Context, index uint64) error {
 }
 
 func (a *applier) stop(err error) error {
+	err = damage{err}
 	a.mu.Lock()
 	a.err = err
 	a.mu.Unlock()
-	a.fail(damage{err})
+	a.fail(err)
 	return err
 }
 

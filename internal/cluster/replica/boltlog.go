@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
@@ -34,6 +36,9 @@ var errUnsealed = errors.New("it has no checksum")
 type boltLog struct {
 	db   *raftboltdb.BoltStore
 	path string
+	file fs.FileInfo // that it has open
+	// broken is set once bbolt has panicked. That may have left its locks held, so it is not called again.
+	broken *atomic.Pointer[error]
 }
 
 // hardState is what Raft stores besides its entries.
@@ -48,7 +53,33 @@ func openLog(dir string, readOnly bool) (boltLog, error) {
 	options := &bbolt.Options{InitialMmapSize: 256 << 20, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, ReadOnly: readOnly}
 	path := filepath.Join(dir, logFile)
 	db, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options})
-	return boltLog{db, path}, err
+	if err != nil {
+		return boltLog{}, err
+	}
+	file, err := os.Stat(path)
+	if err != nil {
+		return boltLog{}, errors.Join(err, db.Close())
+	}
+	return boltLog{db, path, file, new(atomic.Pointer[error])}, nil
+}
+
+func (l boltLog) close() error {
+	if l.broken.Load() != nil {
+		return nil
+	}
+	return l.db.Close()
+}
+
+// checkName returns damage if the file that is open is no longer the one that a start would find.
+func (l boltLog) checkName() error {
+	named, err := os.Stat(l.path)
+	if err == nil && !os.SameFile(named, l.file) {
+		err = errors.New("another file has taken its place")
+	}
+	if err != nil {
+		return unlessEnvironment(fmt.Errorf("the log %s is damaged: %w", l.path, err))
+	}
+	return nil
 }
 
 // newLog makes a directory with an empty log, in place of any that is there.
@@ -61,7 +92,7 @@ func newLog(dir string, term uint64) (boltLog, error) {
 		return log, err
 	}
 	if err := errors.Join(log.setTerm(term), log.setVote(0, nil), SyncDir(dir)); err != nil {
-		return log, errors.Join(err, log.db.Close())
+		return log, errors.Join(err, log.close())
 	}
 	return log, nil
 }
@@ -72,10 +103,14 @@ func (l boltLog) damaged(format string, args ...any) error {
 
 // guard returns damage where bbolt faults or panics, as it does on a page that has changed under it.
 func (l boltLog) guard(use func() error) (err error) {
+	if broken := l.broken.Load(); broken != nil {
+		return *broken
+	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = l.damaged("it is cut short or overwritten: %v", cause)
+			l.broken.Store(new(err))
 		}
 	}()
 	return use()

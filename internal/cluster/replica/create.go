@@ -61,7 +61,7 @@ func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, 
 		command.Index = seedIndex + 1
 		err = errors.Join(writeSeed(dir, voters, seed), log.store(command))
 	}
-	return errors.Join(err, log.db.Close())
+	return errors.Join(err, log.close())
 }
 
 func writeSeed(dir string, voters raft.Configuration, seed Seed) error {

@@ -184,8 +184,9 @@ func TestDamageToTheLogsTreeIsNoticedOrChangesNothing(t *testing.T) {
 	s, random := newSpecimen(t), rand.New(rand.NewPCG(2, 2))
 	path := filepath.Join(s.dir, "g", logFile)
 	s.put("", nil)
-	records, err := witness.Read(s.dir)
+	records, err := witness.Open(s.dir)
 	s.must(err)
+	defer records.Close()
 	data := s.files[path]
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	s.must(err)
@@ -197,7 +198,7 @@ func TestDamageToTheLogsTreeIsNoticedOrChangesNothing(t *testing.T) {
 	read := func(at int, flip byte) (string, error) {
 		set(at, data[at]^flip)
 		defer set(at, data[at])
-		c, err := s.config().inspect("g", nil, records[0], true)
+		c, err := s.config().inspect("g", nil, records.Of("g", ""), true)
 		if err != nil {
 			return "", err
 		}

@@ -33,8 +33,18 @@ func hashChunks(chunks iter.Seq[*wire.Chunk]) string {
 func (g *Group) RequestDigests(ctx context.Context) error {
 	select {
 	case g.inFlight <- struct{}{}:
-		defer func() { <-g.inFlight }()
-		return g.await(g.raft.Apply(digestEntry, 0))
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	done := make(chan error, 1)
+	// Close does not wait for this one: a shutdown may leave the future open.
+	go func() {
+		done <- g.raft.Apply(digestEntry, 0).Error()
+		<-g.inFlight
+	}()
+	select {
+	case err := <-done:
+		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -42,6 +52,9 @@ func (g *Group) RequestDigests(ctx context.Context) error {
 
 // LatestDigest is nil until this replica has hashed its state for a RequestDigests.
 func (g *Group) LatestDigest() *wire.Digest { return g.digest.Load() }
+
+// ConfirmDigest notes that a majority has this replica's state.
+func (g *Group) ConfirmDigest() { g.inherited.Store(false) }
 
 // Diverged is the damage of a replica whose digest is not that of a majority.
 func Diverged(group string, index uint64) error {
@@ -65,7 +78,7 @@ func (g *Group) hashStates() {
 				state.chunks(func(chunk *wire.Chunk) bool { return g.life.Err() == nil && yield(chunk) })
 			})
 			if g.life.Err() == nil {
-				g.digest.Store(&wire.Digest{Index: state.index, Hash: hash})
+				g.digest.Store(&wire.Digest{Index: state.index, Hash: hash, Inherited: g.inherited.Load()})
 			}
 		case <-g.life.Done():
 			return

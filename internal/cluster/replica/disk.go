@@ -73,8 +73,11 @@ func OpenDisk(config DiskConfig) (_ *Disk, err error) {
 	if d.witnesses, err = witness.Open(d.Dir); err != nil {
 		return nil, unlessEnvironment(err)
 	}
-	if d.journal, err = journal.Open(d.Dir, d.OpenJournal, d.openStores); err != nil {
-		return nil, errors.Join(unlessEnvironment(err), d.closeStores())
+	if err = d.openStores(); err == nil {
+		d.journal, err = journal.Open(d.Dir, d.OpenJournal, d.witnessJournal)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.closeStores())
 	}
 	// What a crash left of a replica that was being added or dropped.
 	entries, _ := os.ReadDir(d.Dir)
@@ -97,8 +100,8 @@ func OpenDisk(config DiskConfig) (_ *Disk, err error) {
 	return d, nil
 }
 
-func (d *Disk) openStores(records [][]byte) error {
-	journaled, err := d.sortRecords(records)
+func (d *Disk) openStores() error {
+	journaled, err := d.readJournal(d.witnesses.Of(journalSubject, ""))
 	if err != nil {
 		return err
 	}
@@ -120,7 +123,8 @@ func (d *Disk) fail(err error) {
 	d.Fail(err)
 }
 
-// unlessEnvironment calls a failure to open damage, unless room or rights would fix it.
+// unlessEnvironment calls a failure to read damage, unless room or rights would fix it.
+// It is not for the libraries' errors, which often drop the errno.
 func unlessEnvironment(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO {
 		return err
@@ -160,7 +164,7 @@ func (d *Disk) Drop(group string, forget func() error) error {
 		defer d.mu.Unlock()
 		s := d.stores[group]
 		delete(d.stores, group)
-		if err := errors.Join(s.log.db.Close(), forget()); err != nil {
+		if err := errors.Join(s.log.close(), forget()); err != nil {
 			return err
 		}
 		return os.RemoveAll(s.dir)
@@ -180,17 +184,21 @@ func (d *Disk) record(group string, entry *raft.Log) (journal.Position, error) {
 // sync returns once all that the logs have taken is durable.
 func (d *Disk) sync() error { return d.stopOn(d.journal.Sync(d.journal.End())) }
 
-// sortRecords returns the journal's entries by group, in order.
-func (c DiskConfig) sortRecords(records [][]byte) (map[string][]*raft.Log, error) {
+// readJournal returns the journal's entries by group, in order.
+func (c DiskConfig) readJournal(own *wire.Witness) (map[string][]*raft.Log, error) {
+	records, err := journal.Read(c.Dir, journal.Mark{Salt: own.GetProgress().GetRun(), End: own.GetProgress().GetIndex()})
+	if err != nil {
+		return nil, unlessEnvironment(err)
+	}
 	entries := map[string][]*raft.Log{}
 	for _, record := range records {
 		var about wire.Journaled
 		size, n := binary.Uvarint(record)
 		if n <= 0 || size > uint64(len(record)-n) || decodeStrictly(record[n:][:size], &about) != nil {
-			return nil, errors.New("the journal has a record that this node cannot read")
+			return nil, damage{errors.New("the journal has a record that this node cannot read")}
 		}
 		if _, held := c.Groups[about.GetGroup()]; !held {
-			return nil, fmt.Errorf("the journal has entries of %s, of which this node should have no replica", about.GetGroup())
+			return nil, damage{fmt.Errorf("the journal has entries of %s, of which this node should have no replica", about.GetGroup())}
 		}
 		entries[about.GetGroup()] = append(entries[about.GetGroup()], &raft.Log{Index: about.GetIndex(), Term: about.GetTerm(),
 			Type: raft.LogType(about.GetType()), Data: record[n:][size:]})
@@ -201,7 +209,7 @@ func (c DiskConfig) sortRecords(records [][]byte) (map[string][]*raft.Log, error
 	return entries, nil
 }
 
-// Checkpoint leaves nothing in the journal, where a damaged end can pass for a write that a crash has torn.
+// Checkpoint leaves nothing in the journal, and syncs the witnesses.
 func (d *Disk) Checkpoint() error {
 	if d.failed.Load() {
 		return nil
@@ -230,7 +238,7 @@ func (d *Disk) Close() error {
 
 func (d *Disk) closeStores() (err error) {
 	for _, s := range d.stores {
-		err = errors.Join(err, s.log.db.Close())
+		err = errors.Join(err, s.log.close())
 	}
 	return errors.Join(err, d.witnesses.Close())
 }

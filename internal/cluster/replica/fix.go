@@ -53,7 +53,7 @@ func (s *store) halt(err error) error {
 func (g *Group) newRaft(settings *raft.Config) (_ *raft.Raft, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the log in %s is damaged: %v", g.store.dir, cause)
+			err = g.store.log.damaged("%v", cause)
 		}
 	}()
 	return raft.NewRaft(settings, g.applier, g.store, g.store, g.store.snapshots, g.transport)

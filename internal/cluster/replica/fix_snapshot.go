@@ -28,6 +28,7 @@ func (g *Group) install(request *raft.InstallSnapshotRequest, body io.Reader) (*
 	}
 	answer, err := ask[raft.InstallSnapshotResponse](g, raft.RPC{Command: request, Reader: body})
 	if err == nil && answer.Success {
+		g.inherited.Store(true)
 		err = g.store.disk.stopOn(g.resume(request))
 	}
 	return &wire.RaftReply{Term: answer.Term, Yes: answer.Success}, err
@@ -60,7 +61,7 @@ func (g *Group) resume(request *raft.InstallSnapshotRequest) error {
 
 // recoverLog fits the log to the snapshot, at a start. A crash between storing a leader's snapshot and resume leaves the old log, or none.
 func (s *store) recoverLog() error {
-	latest := s.snapshots.latest
+	latest := s.snapshots.latest.Load()
 	if latest == nil || s.first > latest.Index || s.holds(latest.Index, latest.Term) {
 		return nil
 	}

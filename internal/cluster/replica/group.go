@@ -11,6 +11,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,6 +94,7 @@ type Group struct {
 	lastBurst    time.Time     // for serve alone
 	snapshotting chan struct{} // keeps an older snapshot of its own from finishing after a leader's; a mutex would stop a simulation's clock
 	digest       atomic.Pointer[wire.Digest]
+	inherited    atomic.Bool   // see wire.Digest
 	started      chan struct{} // closed once raft is set
 	applier      *applier
 	proposals    proposals
@@ -119,14 +121,14 @@ func Open(config Config) (*Group, error) {
 	g.store = config.Network.disk.store(config.Group)
 	err := g.store.recoverLog()
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(err))
+		return nil, fmt.Errorf("%s: %w", config.Group, err)
 	}
 	g.life, g.end = context.WithCancel(context.Background())
 	g.store.replica.Store(g)
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.newRaft(g.settings()); err != nil {
-		return nil, fmt.Errorf("%s: %w", config.Group, unlessEnvironment(errors.Join(g.applier.failure(), err)))
+		return nil, fmt.Errorf("%s: %w", config.Group, cmp.Or(g.applier.failure(), g.store.snapshots.unreadable, err))
 	}
 	g.store.running.Store(true)
 	close(g.started)

@@ -33,11 +33,11 @@ func (i inspection) inspect(dir string, journaled []*raft.Log) (c contents, err 
 		return c, unlessEnvironment(fmt.Errorf("the log %s is damaged: %w", filepath.Join(dir, logFile), err))
 	}
 	if c.log, err = openLog(dir, i.readOnly); err != nil {
-		return c, unlessEnvironment(fmt.Errorf("opening the log in %s: %w", dir, err))
+		return c, fmt.Errorf("opening the log in %s: %w", dir, err)
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, c.log.db.Close())
+			err = errors.Join(err, c.log.close())
 		}
 	}()
 	c.snapshot, err = latestSnapshot(dir)

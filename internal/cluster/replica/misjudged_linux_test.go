@@ -44,7 +44,7 @@ func TestADiskClosesAfterItsLogHasLostItsHeader(t *testing.T) {
 				go func() { closed <- disk.Close() }()
 				select {
 				case <-closed:
-				case <-time.After(2 * time.Second):
+				case <-time.After(patience):
 					t.Error("the disk does not close, so the node neither stops nor repairs itself")
 				}
 			})

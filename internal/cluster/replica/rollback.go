@@ -12,12 +12,20 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/decree/decree/internal/cluster/journal"
 	"github.com/decree/decree/internal/cluster/witness"
 	"github.com/decree/decree/internal/wire"
 )
 
 // witnessSyncPause bounds what a loss of power takes from the records.
 const witnessSyncPause = time.Second
+
+// journalSubject stands for a group in the node's record of its journal, whose run and index are a journal.Mark.
+const journalSubject = "(journal)"
+
+func (d *Disk) witnessJournal(mark journal.Mark) error {
+	return d.witnesses.Set(&wire.Witness{Group: journalSubject, Progress: &wire.Progress{Run: mark.Salt, Index: mark.End}})
+}
 
 func describe(p *wire.Progress) string {
 	if p.GetVoted() {
@@ -29,8 +37,12 @@ func describe(p *wire.Progress) string {
 // inspect is inspection.inspect, and holds the replica against the node's own record of it.
 func (c DiskConfig) inspect(group string, journaled []*raft.Log, own *wire.Witness, readOnly bool) (contents, error) {
 	found, err := inspection{readOnly, c.Unsealed}.inspect(filepath.Join(c.Dir, group), journaled)
-	if err == nil && own.GetSince() == c.Groups[group] && witness.Behind(found.progress(), own.GetProgress()) {
-		err = errors.Join(found.log.damaged("it has gone back to %s from %s", describe(found.progress()), describe(own.GetProgress())), found.log.db.Close())
+	recorded := own.GetProgress()
+	if c.Unsealed { // the first release may have cut the log since, and keeps no records
+		recorded = &wire.Progress{Term: recorded.GetTerm(), Voted: recorded.GetVoted()}
+	}
+	if err == nil && own.GetSince() == c.Groups[group] && witness.Behind(found.progress(), recorded) {
+		err = errors.Join(found.log.damaged("it has gone back to %s from %s", describe(found.progress()), describe(recorded)), found.log.close())
 	}
 	return found, err
 }
@@ -88,12 +100,20 @@ func (d *Disk) Confront(node string, record *wire.Witness) error {
 }
 
 // confront goes by the state at the start, since the replica may have been filled up again by now.
+// A record of this very run shows a machine that was put back with its memory.
 func (s *store) confront(node string, seen *wire.Progress) error {
-	if seen.GetRun() == s.disk.run || !witness.Behind(s.atStart, seen) {
+	own := s.atStart
+	if seen.GetRun() == s.disk.run && s.snapshots != nil {
+		// In this order: the log is dropped only behind a snapshot, and is cut only in a later term.
+		last, _ := s.LastIndex()
+		last = max(last, s.snapshots.latest.Load().index())
+		own = s.hardState().at(last)
+	}
+	if !witness.Behind(own, seen) {
 		return nil
 	}
 	return traceless{fmt.Errorf("the data in %s has gone back in time, as if put back from an older copy: its replica of %s has %s, and %s has seen it at %s",
-		s.disk.Dir, s.group, describe(s.atStart), node, describe(seen))}
+		s.disk.Dir, s.group, describe(own), node, describe(seen))}
 }
 
 // seen is this node's record of another replica, or nil.

@@ -23,7 +23,8 @@ const (
 // Scrub slowly reads all that a running replica has stored, so that damage is found while its peers are still sound.
 func (g *Group) Scrub(ctx context.Context) error {
 	s, pacer := g.store, &pacer{ctx: ctx}
-	if _, err := (inspection{readOnly: true}).hardState(s.log); err != nil {
+	_, err := inspection{readOnly: true}.hardState(s.log)
+	if err := cmp.Or(err, s.log.checkName()); err != nil {
 		return err
 	}
 	last, _ := s.LastIndex()
@@ -38,7 +39,7 @@ func (g *Group) Scrub(ctx context.Context) error {
 	}
 	s.snapshots.mu.Lock()
 	snapshot, state, err := openSnapshot(s.dir)
-	if expected := s.snapshots.latest; err == nil && snapshot.index() < expected.index() {
+	if expected := s.snapshots.latest.Load(); err == nil && snapshot.index() < expected.index() {
 		err = expected.damaged(errors.New("it is missing"))
 	}
 	s.snapshots.mu.Unlock()

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 )
@@ -38,7 +39,10 @@ type storedSnapshot struct {
 }
 
 func (s *storedSnapshot) damaged(cause error) error {
-	return unlessEnvironment(fmt.Errorf("the snapshot %s is damaged: %w", s.dir, cause))
+	if !errors.Is(unlessEnvironment(cause), ErrDamaged) {
+		return cause
+	}
+	return damage{fmt.Errorf("the snapshot %s is damaged: %w", s.dir, cause)}
 }
 
 // index is 0 if there is no snapshot.
@@ -133,8 +137,10 @@ type snapshotStore struct {
 	replica string
 	fail    func(error)
 
-	mu     sync.Mutex // is held while a new snapshot replaces the old
-	latest *storedSnapshot
+	latest atomic.Pointer[storedSnapshot]
+
+	mu         sync.Mutex // is held while a new snapshot replaces the old
+	unreadable error      // why Open last failed, which the library does not pass on
 }
 
 func openSnapshots(replica string, latest *storedSnapshot, logger *slog.Logger, fail func(error)) (*snapshotStore, error) {
@@ -149,33 +155,34 @@ func openSnapshots(replica string, latest *storedSnapshot, logger *slog.Logger, 
 	}
 	// A process that was killed may have left the latest in place and not synced.
 	err = errors.Join(err, SyncDir(filepath.Join(replica, snapshotsDir)), SyncDir(replica))
-	return &snapshotStore{files: files, replica: replica, fail: fail, latest: latest}, err
+	s := &snapshotStore{files: files, replica: replica, fail: fail}
+	s.latest.Store(latest)
+	return s, err
 }
 
 // List implements raft.SnapshotStore.
 func (s *snapshotStore) List() ([]*raft.SnapshotMeta, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.latest == nil {
-		return nil, nil
+	if latest := s.latest.Load(); latest != nil {
+		return []*raft.SnapshotMeta{new(latest.SnapshotMeta)}, nil
 	}
-	return []*raft.SnapshotMeta{new(s.latest.SnapshotMeta)}, nil
+	return nil, nil
 }
 
 // Open implements raft.SnapshotStore. The library checks the state before it returns any.
 func (s *snapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.latest == nil || s.latest.ID != id {
+	latest := s.latest.Load()
+	if latest == nil || latest.ID != id {
 		return nil, nil, errors.New("a later snapshot has replaced it")
 	}
 	_, state, err := s.files.Open(id)
-	if err != nil {
-		if err = s.latest.damaged(err); errors.Is(err, ErrDamaged) {
-			s.fail(err)
+	if s.unreadable = nil; err != nil {
+		if s.unreadable = latest.damaged(err); errors.Is(s.unreadable, ErrDamaged) {
+			s.fail(s.unreadable)
 		}
 	}
-	return new(s.latest.SnapshotMeta), state, err
+	return new(latest.SnapshotMeta), state, s.unreadable
 }
 
 // Create implements raft.SnapshotStore.
@@ -209,6 +216,6 @@ func (s snapshotSink) Close() error {
 		s.store.fail(err)
 		return err
 	}
-	s.store.latest = latest
+	s.store.latest.Store(latest)
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/decree/decree/internal/cluster/journal"
 	"github.com/decree/decree/internal/cluster/witness"
 	"github.com/decree/decree/internal/wire"
 )
@@ -22,27 +21,22 @@ type Verified struct {
 // Verify makes the checks of a start on the disk of a node that is stopped, and changes nothing.
 // Its own error is the journal's, without which the replicas are checked all the same.
 func Verify(config DiskConfig) (replicas []Verified, _ error) {
-	records, journalErr := journal.Read(config.Dir)
-	journaled, sortErr := config.sortRecords(records)
 	witnesses, witnessErr := witness.Read(config.Dir)
-	if journalErr != nil {
-		journaled = nil
-	}
-	for _, group := range slices.Sorted(maps.Keys(config.Groups)) {
-		var own *wire.Witness
+	own := func(group string) *wire.Witness {
 		if at := slices.IndexFunc(witnesses, func(w *wire.Witness) bool { return w.GetGroup() == group && w.GetNode() == "" }); at >= 0 {
-			own = witnesses[at]
+			return witnesses[at]
 		}
-		c, err := config.inspect(group, journaled[group], own, true)
+		return nil
+	}
+	journaled, journalErr := config.readJournal(own(journalSubject))
+	for _, group := range slices.Sorted(maps.Keys(config.Groups)) {
+		c, err := config.inspect(group, journaled[group], own(group), true)
 		if err == nil {
-			err = errors.Join(c.log.db.Close(), c.verifyState())
+			err = errors.Join(c.log.close(), c.verifyState())
 		}
 		replicas = append(replicas, Verified{group, c.term, c.snapshot.index(), c.progress().GetIndex(), err})
 	}
-	if err := errors.Join(journalErr, sortErr, witnessErr); err != nil {
-		return replicas, unlessEnvironment(err)
-	}
-	return replicas, nil
+	return replicas, errors.Join(journalErr, witnessErr)
 }
 
 func (c *contents) verifyState() error {

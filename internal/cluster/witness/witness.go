@@ -120,9 +120,6 @@ func (f *File) See(seen *wire.Witness) error {
 func (f *File) Set(seen *wire.Witness) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if proto.Equal(seen, f.of(seen.GetGroup(), seen.GetNode())) {
-		return nil
-	}
 	return f.write(seen)
 }
 

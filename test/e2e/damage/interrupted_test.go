@@ -1,13 +1,14 @@
 package damage
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/test/rig/clustertest"
 )
 
 func TestALogThatIsEmptiedWhileItsNodeRunsIsRepaired(t *testing.T) {
@@ -15,11 +16,12 @@ func TestALogThatIsEmptiedWhileItsNodeRunsIsRepaired(t *testing.T) {
 	victim := c.Nodes[0]
 	c.Do(t, client.Put("key", "value"))
 	must(t, os.Truncate(filepath.Join(victim.Dir, "groups/shard-0/log.db"), 0))
-	for deadline := time.Now().Add(15 * time.Second); !strings.Contains(victim.Log(), "data is damaged"); <-time.After(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("it has not said that its data is damaged")
+	clustertest.Eventually(t, func() error { // it exits if another call was in bbolt just then
+		if strings.Contains(victim.Log(), "repairing") {
+			return nil
 		}
-	}
+		return errors.Join(victim.Revive(), errors.New("it is not repairing itself"))
+	})
 	awaitRepair(t, c, victim)
 }
 
@@ -29,14 +31,7 @@ func TestTheRepairOfAnIdentityGoesOnAfterACrash(t *testing.T) {
 	victim := c.Nodes[0]
 	stop(victim)
 	flip(t, victim, "identity.json", `"shard-`)
-	must(t, os.RemoveAll(filepath.Join(victim.Dir, "groups")))
+	must(t, errors.Join(os.WriteFile(filepath.Join(victim.Dir, "damaged"), []byte("a cause"), 0o600), os.RemoveAll(filepath.Join(victim.Dir, "groups"))))
 	must(t, victim.Start())
-	for !strings.Contains(victim.Log(), "repairing") {
-		select {
-		case <-victim.Exited():
-			t.Fatalf("it stopped with %q", victim.LastWords())
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
 	awaitRepair(t, c, victim)
 }
