@@ -8,9 +8,9 @@ TOOLS   := $(CURDIR)/.tools
 PACKAGES  ?= ./...
 TESTFLAGS ?=
 # How many seeds `make simulate` runs, and how long `make fuzz` gives each target.
-SEEDS    ?= 10000
-RAFT_SEEDS    ?= 1000
-FUZZTIME ?= 15s
+SEEDS      ?= 10000
+RAFT_SEEDS ?= 1000
+FUZZTIME   ?= 15s
 # The messages as they were last generated, which a change must not break.
 PROMISED := test/e2e/compat/testdata/messages.binpb
 # As in the archives. Only the race detector needs cgo.
