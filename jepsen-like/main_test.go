@@ -12,10 +12,12 @@ import (
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/test/rig/dbtest"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 func TestMain(m *testing.M) {
 	remote.ServeIfAsked()
+	faultdisk.ServeIfAsked()
 	m.Run()
 }
 
@@ -37,7 +39,7 @@ func TestSlice(t *testing.T) {
 	dir := t.TempDir()
 	for _, args := range [][]string{
 		{"--workload", "bank", "--faults", "kill,client,delay,clock"},
-		{"--workload", "append", "--faults", "pause,partition"},
+		{"--workload", "append", "--faults", "pause,partition,backup"},
 		{"--workload", "names", "--faults", "crash,disk"},
 		{"--workload", "register", "--faults", "restart,wipe,member", "--tls"},
 	} {

@@ -20,6 +20,7 @@ import (
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
 	"github.com/decree/decree/jepsen-like/internal/workload"
+	"github.com/decree/decree/test/rig/faultdisk"
 )
 
 // Options describe one run.
@@ -55,12 +56,11 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	if r.instance.Close != nil {
 		defer func() { err = errors.Join(err, r.instance.Close()) }()
 	}
-	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), options.Faults); err != nil {
+	if binary, err = r.selectFaults(ctx, binary); err != nil {
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
-	proxied := slices.ContainsFunc(r.faults, func(f fault.Fault) bool { return f.Lane == fault.Links })
 	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
-		Args: append([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, r.instance.NodeArgs...)}, proxied)
+		Args: slices.Concat([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, fault.NodeArgs(r.faults), r.instance.NodeArgs)}, fault.Needs(r.faults))
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +71,7 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	ops, surprise := r.recorder.History()
 	record.note(surprise)
 	record.note(r.bed.Crashes())
+	record.note(r.bed.Undamaged())
 	if record.SnapshotsInstalled, err = r.bed.SnapshotsInstalled(); err != nil {
 		return nil, err
 	}
@@ -94,8 +95,26 @@ type runner struct {
 	recorder *workload.Recorder
 	instance *workload.Instance
 	faults   []fault.Fault
+	leftOut  string
+	upgrade  *fault.Upgrade // nil in most runs
 	bed      *testbed.Bed
 	workers  []*workload.Worker
+}
+
+// selectFaults returns the node that the cluster starts with.
+func (r *runner) selectFaults(ctx context.Context, binary string) (_ string, err error) {
+	names := slices.DeleteFunc(slices.Clone(r.Faults), func(name string) bool { return name == fault.UpgradeFamily })
+	if r.faults, err = fault.Select(append(fault.BuiltIn(), r.instance.Faults...), names); err != nil {
+		return "", err
+	}
+	if r.faults, r.leftOut, err = fault.Feasible(r.faults, names, faultdisk.Available); err != nil || len(names) == len(r.Faults) {
+		return binary, err
+	}
+	if r.upgrade, err = fault.NewUpgrade(ctx, r.faults, binary); err != nil {
+		return "", err
+	}
+	r.faults = append(r.faults, r.upgrade.Fault())
+	return r.upgrade.Node, nil
 }
 
 // observe takes the cluster through the faults and the calm after them.
@@ -114,7 +133,7 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 			return record, fmt.Errorf("setting up %s: %w", r.Workload, err)
 		}
 	}
-	record.Options = r.Options
+	record.Options, record.LeftOut = r.Options, r.leftOut
 	for _, f := range r.faults {
 		if !slices.Contains(record.Families, f.Family) {
 			record.Families = append(record.Families, f.Family)
@@ -131,11 +150,17 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 		})
 	}
 	record.Blows, err = fault.Schedule{Faults: r.faults, Seed: r.Seed, Zero: r.recorder.Zero, Duration: r.Duration, Rest: r.Rest}.Run(ctx, r.bed)
+	if err == nil && r.upgrade != nil {
+		err = r.upgrade.Finish(ctx, r.bed)
+	}
 	record.Calm = time.Since(r.recorder.Zero)
 	endStorm()
 	working.Wait()
 	if err == nil {
 		err = r.calm(ctx)
+	}
+	if err == nil && r.upgrade != nil {
+		err = r.upgrade.TryOldPrograms(ctx, r.bed)
 	}
 	record.note(err)
 	record.Ended = time.Since(r.recorder.Zero)
