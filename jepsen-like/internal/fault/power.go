@@ -116,7 +116,7 @@ func (a aim) at(ctx context.Context, s *Scene, node *localcluster.Node, alsoOff 
 	if err != nil {
 		return Effect{}, err
 	}
-	nodes := append(alsoOff, node)
+	nodes := append(slices.Clone(alsoOff), node)
 	if s.Random.IntN(2) == 0 {
 		nodes = s.Nodes
 	}

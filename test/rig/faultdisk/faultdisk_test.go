@@ -199,7 +199,9 @@ func TestCutAtAMoment(t *testing.T) {
 			t.Fatalf("cut at %q: %v", operation, err)
 		}
 		powerOn(t, d, Loss{})
-		<-done
+		if <-done == nil {
+			t.Error("the writer outlived its disk")
+		}
 		expect(t, at("f"), want)
 	}
 }

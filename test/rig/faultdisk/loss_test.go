@@ -64,9 +64,10 @@ func create(t *tree, dir *inode, name, letters string) *inode {
 	return n
 }
 
-func mkdir(t *tree, name string) *inode {
+// mkdir makes the directory d.
+func mkdir(t *tree) *inode {
 	n := t.newInode(syscall.S_IFDIR)
-	t.name(slot{t.root, name}, n, slot{})
+	t.name(slot{t.root, "d"}, n, slot{})
 	return n
 }
 
@@ -90,18 +91,18 @@ func TestLossesAreAllThatPOSIXAllowsAndNoMore(t *testing.T) {
 			[]string{"f=aa", "f=aa g=b", "f=b"}},
 		"a renamed file keeps one name": {func(t *tree, _ *inode) { rename(t, slot{t.root, "f"}, slot{t.root, "g"}); create(t, t.root, "f", "b") },
 			[]string{"f=aa", "f=b g=aa", "g=aa"}},
-		"a directory's own name": {func(t *tree, _ *inode) { d := mkdir(t, "d"); create(t, d, "g", "b"); t.syncDir(d) },
+		"a directory's own name": {func(t *tree, _ *inode) { d := mkdir(t); create(t, d, "g", "b"); t.syncDir(d) },
 			[]string{"d(g=b) f=aa", "f=aa"}},
-		"the names in a directory": {func(t *tree, _ *inode) { create(t, mkdir(t, "d"), "g", "b"); t.syncDir(t.root) },
+		"the names in a directory": {func(t *tree, _ *inode) { create(t, mkdir(t), "g", "b"); t.syncDir(t.root) },
 			[]string{"d() f=aa", "d(g=b) f=aa"}},
 		"a move out of a directory": {func(t *tree, _ *inode) {
-			d := mkdir(t, "d")
+			d := mkdir(t)
 			create(t, d, "g", "b")
 			rename(t, slot{d, "g"}, slot{t.root, "g"})
 			t.syncDir(t.root)
 		}, []string{"d() f=aa g=b"}},
 		"a removed directory": {func(t *tree, _ *inode) {
-			d := mkdir(t, "d")
+			d := mkdir(t)
 			create(t, d, "g", "b")
 			t.syncDir(d)
 			t.syncDir(t.root)
@@ -123,7 +124,7 @@ func TestLossesAreAllThatPOSIXAllowsAndNoMore(t *testing.T) {
 func TestSeedFixesALoss(t *testing.T) {
 	lose := func() string {
 		tree := newTree()
-		for _, name := range strings.Split("abcdefgh", "") {
+		for name := range strings.SplitSeq("abcdefgh", "") {
 			fill(create(tree, tree.root, name, "aaaa"), 2, "bbbb")
 		}
 		after, _ := tree.survivor(Loss{Keep: 0.5, Seed: 7})

@@ -96,7 +96,7 @@ func (s *server) unmount() error {
 		return nil
 	}
 	s.mounted = false
-	s.volume.power.end()
+	s.volume.end()
 	return detach(s.dir)
 }
 

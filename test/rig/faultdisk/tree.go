@@ -156,7 +156,8 @@ func (t *tree) survivor(loss Loss) (_ *tree, lost int) {
 				continue
 			}
 			if copies[old] == nil {
-				n, torn := next.newInode(old.mode), 0
+				var torn int
+				n := next.newInode(old.mode)
 				n.file, torn = old.survivor(loss.Keep, random)
 				copies[old], lost = n, lost+torn
 				copyDir(old, n)
