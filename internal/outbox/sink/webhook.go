@@ -90,9 +90,10 @@ func (w *webhook) Ping(ctx context.Context) error {
 func (*webhook) Close() {}
 
 func (t *Target) dial(ctx context.Context, caller *callout.Caller, host string) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: reachTimeout}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
 	if t.tls {
-		return (&tls.Dialer{NetDialer: dialer, Config: caller.TLS()}).DialContext(ctx, "tcp", host)
+		return (&tls.Dialer{Config: caller.TLS()}).DialContext(ctx, "tcp", host)
 	}
-	return dialer.DialContext(ctx, "tcp", host)
+	return caller.Dial(ctx, host)
 }

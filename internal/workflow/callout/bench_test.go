@@ -16,7 +16,7 @@ import (
 // a whole saga takes. That includes the service's share, which is the same for both.
 func BenchmarkPool(b *testing.B) {
 	address := "http://" + serveCheaply(b)
-	own := &pool{calls: DefaultCalls, lines: map[origin]*line{}}
+	own := &pool{calls: DefaultCalls, tcp: new(net.Dialer).DialContext, lines: map[origin]*line{}}
 	standard := &http.Transport{MaxConnsPerHost: DefaultCalls, MaxIdleConnsPerHost: DefaultCalls, IdleConnTimeout: idleTimeout, DisableCompression: true}
 	defer standard.CloseIdleConnections()
 	for name, send := range map[string]func(*http.Request) error{

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -33,12 +34,20 @@ type Caller struct {
 // New checks the settings. A private node is one that listens only on loopback.
 func New(config Config, private bool) (*Caller, error) {
 	policy, err := config.policy(private)
-	return &Caller{policy: policy, pool: pool{calls: config.Calls, tls: policy.TLS, lines: map[origin]*line{}},
-		posts: pool{calls: postFactor * config.Calls, tls: policy.TLS, lines: map[origin]*line{}}}, err
+	if config.Dial == nil {
+		config.Dial = new(net.Dialer).DialContext
+	}
+	return &Caller{policy: policy, pool: pool{calls: config.Calls, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}},
+		posts: pool{calls: postFactor * config.Calls, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}}}, err
 }
 
 // Calls is how many calls one service gets at a time. More wait for a connection.
 func (c *Caller) Calls() int { return c.pool.calls }
+
+// Dial connects to a HOST:PORT that has passed Permit.
+func (c *Caller) Dial(ctx context.Context, address string) (net.Conn, error) {
+	return c.pool.tcp(ctx, "tcp", address)
+}
 
 // Service names the host and port that a URL leads to. What follows them need not be valid yet.
 func Service(address string) string {

@@ -38,12 +38,12 @@ type conn struct {
 	idleSince time.Time
 }
 
-func dial(ctx context.Context, to origin, settings func() *tls.Config) (*conn, error) {
+func (p *pool) dial(ctx context.Context, to origin) (*conn, error) {
 	address, err := httpguts.PunycodeHostPort(to.String())
 	if err != nil {
 		return nil, err
 	}
-	stream, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	stream, err := p.tcp(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func dial(ctx context.Context, to origin, settings func() *tls.Config) (*conn, e
 	}
 	if to.secure {
 		name, _, _ := net.SplitHostPort(address) // it was dialled
-		config := settings()
+		config := p.tls()
 		config.ServerName = name
 		secure := tls.Client(stream, config)
 		// Now, so that a failure is known to have sent nothing.

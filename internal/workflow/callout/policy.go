@@ -2,10 +2,12 @@ package callout
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -34,6 +36,8 @@ type Config struct {
 	TLSCert, TLSKey, TLSCA string
 	// Calls bounds those to one service at a time.
 	Calls int
+	// Dial replaces TCP, for a simulated network. Its connections must be syscall.Conns.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 type header struct {

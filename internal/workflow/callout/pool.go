@@ -3,6 +3,7 @@ package callout
 import (
 	"context"
 	"crypto/tls"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -29,6 +30,7 @@ type origin struct {
 type pool struct {
 	calls int // to one origin at a time
 	tls   func() *tls.Config
+	tcp   func(ctx context.Context, network, address string) (net.Conn, error)
 
 	mu    sync.Mutex
 	lines map[origin]*line
@@ -91,7 +93,7 @@ func (p *pool) connect(ctx context.Context, l *line, to origin) (*conn, error) {
 		last := len(l.idle) - 1
 		if last < 0 {
 			p.mu.Unlock()
-			return dial(ctx, to, p.tls)
+			return p.dial(ctx, to)
 		}
 		c := l.idle[last]
 		l.idle[last], l.idle = nil, l.idle[:last]
