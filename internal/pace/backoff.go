@@ -18,5 +18,7 @@ func (b Backoff) Delay(retry int) time.Duration {
 	if b.First <= b.Max>>retry {
 		delay = b.First << retry
 	}
-	return delay - time.Duration(b.Jitter*rand.Float64()*float64(delay))
+	// Seeded by the clock, so that a run in simulated time replays.
+	chance := rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), uint64(retry))).Float64()
+	return delay - time.Duration(b.Jitter*chance*float64(delay))
 }

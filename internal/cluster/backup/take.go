@@ -10,7 +10,6 @@ package backup
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -42,7 +41,7 @@ type cut struct {
 // Take passes a backup's file to send, piece by piece.
 func Take(ctx context.Context, router *route.Router, clusterConfig *wire.ClusterConfig, send func(*api.BackupPiece) error) error {
 	for try := 1; ; try++ {
-		c := &cut{router: router, id: rand.Uint64(), groups: Groups(clusterConfig)}
+		c := &cut{router: router, id: router.Clock().NewID(0).High, groups: Groups(clusterConfig)}
 		c.holders = make([]string, len(c.groups))
 		err := c.freeze(ctx)
 		frozen := err == nil

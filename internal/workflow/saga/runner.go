@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -58,7 +57,7 @@ func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logge
 func (r *Runner) Run(ctx context.Context, with Dependencies) {
 	replica.WhileLeading(ctx, r.log, func(ctx context.Context) {
 		for ; ctx.Err() == nil; pace.Pause(ctx, dispatch.ProposeRetry) {
-			if number := max(1, rand.Uint64()); r.announce(ctx, number) == nil {
+			if number := max(1, with.Clock.NewID(0).High); r.announce(ctx, number) == nil {
 				r.lead(ctx, with, number)
 			}
 		}
