@@ -21,9 +21,14 @@ const (
 
 var errNotFrozen = errors.New("its frozen state is gone")
 
+// Freezer is a replica, such as a *replica.Group.
+type Freezer interface {
+	Freeze(context.Context) (*replica.Frozen, error)
+}
+
 // Source serves a replica's part in backups.
 type Source struct {
-	group *replica.Group
+	group Freezer
 
 	mu sync.Mutex
 	// A cut is frozen here at most once. The router may send FREEZE several times, and a copy may be late: a state that it
@@ -41,7 +46,7 @@ type frozen struct {
 }
 
 // NewSource returns the source for a replica.
-func NewSource(group *replica.Group) *Source {
+func NewSource(group Freezer) *Source {
 	return &Source{group: group, frozen: map[uint64]*frozen{}, seen: map[uint64]bool{}}
 }
 

@@ -13,8 +13,9 @@ type Frozen struct {
 	Chunks iter.Seq[*wire.Chunk]
 	// Release lets new entries through. It happens by itself after an election time-out.
 	Release func()
-	group   *Group
-	index   uint64
+	Log     Log
+	// Moved reports whether the replica has applied an entry since.
+	Moved func() bool
 }
 
 // Freeze takes the state, and holds new entries back so that it is likely to stay the latest.
@@ -34,16 +35,17 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 	context.AfterFunc(hold, func() { <-g.inFlight })
 	// The index comes first: an entry that slips in between then fails Seal.
 	index := g.applier.position()
-	return &Frozen{Chunks: g.config.Machine.Snapshot(), Release: release, group: g, index: index}, nil
+	return &Frozen{Chunks: g.config.Machine.Snapshot(), Release: release, Log: g,
+		Moved: func() bool { return g.applier.position() != index }}, nil
 }
 
 // Seal returns nil if the group's state was still the frozen one when it was called.
 func (f *Frozen) Seal(ctx context.Context) error {
 	defer f.Release()
-	if err := f.group.ReadBarrier(ctx); err != nil {
+	if err := f.Log.ReadBarrier(ctx); err != nil {
 		return err
 	}
-	if f.group.applier.position() != f.index {
+	if f.Moved() {
 		return errors.New("the group has moved on")
 	}
 	return nil
