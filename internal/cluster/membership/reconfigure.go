@@ -19,6 +19,13 @@ const (
 	reportEvery = 10 * time.Second
 )
 
+// Group is a replica whose voters can change. [replica.Group] documents the methods.
+type Group interface {
+	replica.Log
+	HasVoters(wanted []replica.Member) bool
+	Reconfigure(ctx context.Context, wanted []replica.Member) (settled bool, _ error)
+}
+
 // Members names the replicas of a configuration in the roster.
 func Members(assignments []*wire.Assignment) []replica.Member {
 	members := make([]replica.Member, len(assignments))
@@ -29,7 +36,7 @@ func Members(assignments []*wire.Assignment) []replica.Member {
 }
 
 // Reconfigure moves a group to where the roster wants it, whenever this replica leads, until the context ends.
-func Reconfigure(ctx context.Context, name string, group *replica.Group, router *route.Router, logger *slog.Logger) {
+func Reconfigure(ctx context.Context, name string, group Group, router *route.Router, logger *slog.Logger) {
 	replica.WhileLeading(ctx, group, func(ctx context.Context) {
 		for reported := time.Now(); pace.Pause(ctx, reconfigurePoll); {
 			configuration := roster.ReplicaSet(router.Roster(), name)
@@ -46,7 +53,7 @@ func Reconfigure(ctx context.Context, name string, group *replica.Group, router 
 }
 
 // step goes by the latest roster, since this node's may lag behind what an earlier leader has done.
-func step(ctx context.Context, name string, group *replica.Group, router *route.Router) error {
+func step(ctx context.Context, name string, group Group, router *route.Router) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	latest, err := Latest(ctx, router)
