@@ -20,9 +20,9 @@ type audit struct {
 	shards      map[string]*isolation
 
 	prepared, finished map[branch]bool
-	commits            map[fsm.ID]bool // attempts; never forgotten
-	members            map[branch]bool // of those
-	applied            map[fsm.ID]bool // requests
+	commits            map[fsm.ID]uint64 // the sequence of each attempt's; never forgotten
+	members            map[branch]bool   // of those
+	applied            map[fsm.ID]bool   // requests
 	// overdue counts the commits that a branch applied after their ids had expired.
 	overdue int
 }
@@ -38,7 +38,7 @@ func (b branch) String() string {
 
 func newAudit(plan *wire.Plan) *audit {
 	a := &audit{coordinator: upgrade.NewCoordinator(), prepared: map[branch]bool{}, finished: map[branch]bool{},
-		commits: map[fsm.ID]bool{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
+		commits: map[fsm.ID]uint64{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
 	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
 	for _, placement := range plan.GetShards() {
 		a.machines[placement.GetGroup()], a.shards[placement.GetGroup()] = shard.New(), newIsolation()
@@ -52,10 +52,9 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 		return nil, err
 	}
 	evaluation := result.GetEvaluation()
-	passed := evaluation.GetBlocked() == nil && evaluation.GetRefusal() == nil
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Prepare:
-		if passed {
+		if passed(result) {
 			id := fsm.BranchIDOf(kind.Prepare.GetBranch())
 			err = cmp.Or(a.prepare(branch{group, id}), a.shards[group].prepare(id, kind.Prepare.GetOps()))
 		}
@@ -64,7 +63,7 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 		a.shards[group].finish(id, kind.Finish.GetCommit())
 		err = a.finish(branch{group, id}, kind.Finish.GetCommit())
 	case *wire.Command_Execute:
-		if passed && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
+		if passed(result) && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
 			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
 		}
 	case *wire.Command_Vote:
@@ -72,7 +71,17 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
 		}
 	}
+	if s := a.shards[group]; s != nil {
+		for _, key := range s.changed {
+			err = cmp.Or(err, checkVersions(a.machines[group].(*shard.State), key))
+		}
+		s.changed = nil
+	}
 	return result, err
+}
+
+func passed(result *wire.Result) bool {
+	return result.GetEvaluation().GetBlocked() == nil && result.GetEvaluation().GetRefusal() == nil
 }
 
 func (a *audit) prepare(b branch) error {
@@ -110,10 +119,10 @@ func (a *audit) mayEnd(b branch, commit bool) error {
 
 func (a *audit) commit(attempt *wire.Attempt, request *wire.Id) error {
 	id := fsm.IDOf(attempt.GetId())
-	if a.commits[id] {
+	if a.commits[id] != 0 {
 		return nil
 	}
-	a.commits[id] = true
+	a.commits[id] = attempt.GetSequence()
 	for _, vote := range attempt.GetVotes() {
 		if b := (branch{vote.GetParticipant(), fsm.BranchID{Attempt: id, Number: vote.GetNumber()}}); vote.GetMember() {
 			if a.members[b] = true; !a.prepared[b] {

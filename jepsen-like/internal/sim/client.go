@@ -88,10 +88,10 @@ func send[Request, Response any](c *client, method func(*service.Service, contex
 		response Response
 		err      error
 	}
-	l, to := c.fork(), pick(c.luck, c.cluster.nodes...)
+	l := c.fork()
 	var w weather
 	var server *process
-	c.cluster.locked(func() { w, server = c.cluster.weather, to.process })
+	c.cluster.locked(func() { w, server = c.cluster.weather, pick(c.luck, c.cluster.nodes...).process })
 	patience, hangUp := time.Minute, c.oneIn(2)
 	if !c.calm {
 		patience = c.between(5*time.Millisecond, pick(c.luck, 100*time.Millisecond, 2*time.Second, 5*time.Second, 5*time.Second))

@@ -1,23 +1,17 @@
 package sim
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/shard"
-	"github.com/decree/decree/fsm/upgrade"
-	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
-	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/txnmgr"
 )
 
 // cluster is the simulated world.
@@ -25,17 +19,26 @@ type cluster struct {
 	dice          *dice
 	start         time.Time
 	clusterConfig *wire.ClusterConfig
-	nodes         []*node
 	groups        []*group // the coordinator first
 	// databases is nil in a run that has no SQL resource.
 	databases *databases
+	feature   feature
+	// reshaping and backingUp tell whether members change in this run, and whether backups are taken.
+	reshaping, backingUp bool
 
 	// mu guards the rest, and all that changes in nodes and groups. Nobody sleeps with it.
 	mu       sync.Mutex
+	nodes    []*node          // those with a member's disk; replaced, never changed
+	machines map[string]*node // all that there ever were
 	weather  weather
 	cut      map[[2]*node]bool // from, to
 	ambushes []ambush
 	audit    *audit
+	services *services
+	sink     *sink
+	// hostsBack is when the services and the sink take connections again.
+	hostsBack time.Duration
+	backups   []*taken
 	// upgrading holds while a group or a node is at level 1.
 	upgrading bool
 	// stragglers counts the late messages and the clients' calls that are under way.
@@ -47,120 +50,71 @@ type cluster struct {
 
 // node is a machine, whose disk outlives its processes.
 type node struct {
-	name    string
-	process *process // nil while it is down
+	name, directory string
+	level           uint32       // the highest that its program can apply
+	roster          *wire.Roster // the latest that it has heard of
+	process         *process     // nil while it is down
 }
 
-// process is one life of a node.
-type process struct {
-	node    *node
-	life    context.Context
-	kill    context.CancelFunc
-	local   route.Local
-	links   map[string]route.Node
-	service *service.Service
-}
-
-func (p *process) alive() bool { return p.node.process == p }
-
-func newCluster(d *dice, l luck) *cluster {
-	c := &cluster{dice: d, start: time.Now(), cut: map[[2]*node]bool{}, counts: Counts{}}
-	plan := &wire.Plan{Features: fsm.Features, Quota: 1 << 30, NameRetention: int64(24 * time.Hour)}
-	for i := range pick(l, 1, 3, 3, 3, 3, 5, 5) {
-		c.nodes = append(c.nodes, &node{name: fmt.Sprintf("n%d", i+1)})
-		plan.Nodes = append(plan.Nodes, c.nodes[i].name)
-	}
-	place := func(name string, replicas int) *wire.Placement {
-		g := &group{cluster: c, name: name}
-		placement := &wire.Placement{Group: name}
-		for _, i := range slices.Sorted(slices.Values(l.Perm(len(c.nodes))[:min(replicas, len(c.nodes))])) {
-			g.assignments = append(g.assignments, &assignment{node: c.nodes[i]})
-			placement.Nodes = append(placement.Nodes, c.nodes[i].name)
-		}
-		c.groups = append(c.groups, g)
-		return placement
-	}
-	plan.Coordinator = place(route.Coordinator, pick(l, 3, 5))
-	shards := pick(l, 2, 3)
-	for i := range shards {
-		plan.Shards = append(plan.Shards, place(fmt.Sprintf("shard-%d", i), 3))
-		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
-	}
-	c.clusterConfig, c.audit = &wire.ClusterConfig{Plan: plan}, newAudit(plan)
+func newCluster(d *dice, l luck, with feature) *cluster {
+	c := &cluster{dice: d, start: time.Now(), feature: with, machines: map[string]*node{}, cut: map[[2]*node]bool{}, counts: Counts{}}
+	c.services, c.sink = &services{c, map[stepID]*step{}, map[string][]int64{}}, newSink(c)
+	plan := c.place(l)
+	c.audit = newAudit(plan)
 	if moving, sql := l.oneIn(3), d.roll("databases", nil); moving || sql.oneIn(3) {
 		c.databases = newDatabases(c, sql, moving)
-		if c.upgrading = sql.oneIn(6); c.upgrading {
-			plan.Features = fsm.Level1
-		}
 	}
+	// Level 1 survives no fail-over, so an upgrade takes time from those.
+	if c.upgrading = l.oneIn(6) || c.databases == nil && with != plain && l.oneIn(3); c.upgrading {
+		plan.Features = fsm.Level1
+	}
+	c.reshaping, c.backingUp = l.oneIn(5), l.oneIn(4)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	initial := roster.Initial(c.clusterConfig)
 	for _, g := range c.groups {
+		g.voters = membership.Members(roster.ReplicaSet(initial, g.name).GetWanted())
 		g.choose(&entry{command: &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: c.clusterConfig}}})
 	}
 	for _, n := range c.nodes {
+		n.level, n.roster = plan.GetFeatures(), initial
 		c.boot(n)
 	}
 	return c
 }
 
-// boot wires a process as internal/node does.
-func (c *cluster) boot(n *node) {
-	p := &process{node: n, local: route.Local{}, links: map[string]route.Node{}}
-	p.life, p.kill = context.WithCancel(context.Background())
-	n.process = p
-	var chores *txnmgr.Leader
-	for _, g := range c.groups {
-		s := g.assignmentOf(n)
-		if s == nil {
-			continue
+// place makes the first nodes, the groups and the cluster configuration.
+func (c *cluster) place(l luck) *wire.Plan {
+	plan := &wire.Plan{Features: fsm.Features, Replicas: 3, Quota: 1 << 30, NameRetention: int64(24 * time.Hour)}
+	c.clusterConfig = &wire.ClusterConfig{Cluster: "simulated", Plan: plan}
+	for range pick(l, 1, 3, 3, 3, 3, 5, 5) {
+		n := c.newNode()
+		n.directory = n.name + ".0"
+		c.nodes, plan.Nodes, c.clusterConfig.Directories = append(c.nodes, n), append(plan.Nodes, n.name), append(c.clusterConfig.Directories, n.directory)
+	}
+	plan.ShardNodes = plan.GetNodes()
+	place := func(name string, replicas int) *wire.Placement {
+		placement := &wire.Placement{Group: name}
+		for _, i := range slices.Sorted(slices.Values(l.Perm(len(c.nodes))[:min(replicas, len(c.nodes))])) {
+			placement.Nodes = append(placement.Nodes, c.nodes[i].name)
 		}
-		m := &member{group: g, assignment: s, process: p}
-		var server route.Server
-		if g.name == route.Coordinator {
-			state := replica.NewState(upgrade.NewCoordinator())
-			chores = txnmgr.NewLeader(m, state, slog.New(slog.DiscardHandler))
-			m.machine, server = state, chores
-		} else {
-			state := replica.NewState(shard.New())
-			m.machine, server = state, kv.NewLeader(m, state)
-		}
-		s.member = m
-		m.restore(s.snapshot)
-		p.local[g.name] = route.Replica{Server: server, Leader: m.leader}
+		c.groups = append(c.groups, &group{cluster: c, name: name, frozen: map[string][]int{}})
+		return placement
 	}
-	for _, to := range c.nodes {
-		p.links[to.name] = &link{c, p, to}
+	plan.Coordinator = place(route.Coordinator, pick(l, 3, 5))
+	shards := pick(l, 2, 3)
+	for i := range shards {
+		plan.Shards = append(plan.Shards, place(fmt.Sprintf("shard-%d", i), int(plan.GetReplicas())))
+		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
 	}
-	router := route.New(c.clusterConfig.GetPlan(), p.links, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
-	store := kv.NewStore(c.clusterConfig.GetPlan(), router)
-	catalog := database.NewCatalog(router, nil)
-	p.service = service.New(p.life, service.Config{Node: n.name, ClusterConfig: c.clusterConfig, Router: router, Store: store, Catalog: catalog})
-	c.reroute(p)
-	window := txnmgr.DefaultFailoverWindow
-	if c.databases != nil {
-		window = c.databases.window
-	}
-
-	// Nodes that boot together would otherwise tick together for ever.
-	l := c.dice.roll("boot "+n.name, nil)
-	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
-	if chores != nil {
-		time.AfterFunc(l.between(1, time.Millisecond), func() { chores.Run(p.life, store.Participants(), catalog, window) })
-	}
-	if c.databases != nil {
-		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}
-		go c.databases.tend(p, l.fork())
-	}
+	return plan
 }
 
-// crash ends a node's process. Its goroutines run on for a while, but reach nobody.
-func (c *cluster) crash(n *node) {
-	if p := n.process; p != nil {
-		n.process = nil
-		p.kill()
-	}
+func (c *cluster) newNode() *node {
+	n := &node{name: fmt.Sprintf("n%d", len(c.machines)+1)}
+	c.machines[n.name] = n
+	return n
 }
 
 func (c *cluster) group(name string) *group {

@@ -21,12 +21,21 @@ type dice struct {
 	rolled  map[uint64]uint64 // how often each subject came up at this instant
 }
 
-func (d *dice) roll(who string, about []byte) luck {
-	now := time.Now().UnixNano()
+// glance gives the same luck to all who ask about one thing at one instant, for those that nothing else tells apart.
+func (d *dice) glance(who string) luck {
+	return luck{rand.New(rand.NewPCG(d.seed<<16, subjectOf(who, nil, time.Now().UnixNano())))}
+}
+
+func subjectOf(who string, about []byte, now int64) uint64 {
 	hash := fnv.New64a()
 	hash.Write(binary.BigEndian.AppendUint64([]byte(who), uint64(now)))
 	hash.Write(about)
-	subject := hash.Sum64()
+	return hash.Sum64()
+}
+
+func (d *dice) roll(who string, about []byte) luck {
+	now := time.Now().UnixNano()
+	subject := subjectOf(who, about, now)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -42,7 +42,7 @@ func (c *client) failOver(ctx context.Context) {
 
 func (d *databases) commitsShortLived(call *wire.Call) bool {
 	id, now := fsm.IDOf(call.GetCommand().GetVote().GetAttempt()), d.cluster.audit.coordinator.Now()
-	return namesResource(call) && d.cluster.audit.commits[id] && id.Expired(now+shortLife)
+	return namesResource(call) && d.cluster.audit.commits[id] != 0 && id.Expired(now+shortLife)
 }
 
 func (d *databases) strike(p *pair, l luck) {

@@ -77,10 +77,7 @@ func (c *cluster) injectFault(l luck) {
 			}
 		}
 	case 5:
-		if g.leader != nil {
-			g.leader.assignment.lagging = true // so that it does not hear of its successor
-		}
-		g.elect(l)
+		g.depose(l)
 	default:
 		c.lay(ambush{pick(l, isPrepare, isClosing, isClosing, isCommit, isExecute), l.oneIn(2), pick(l,
 			func(k *link) { c.kill(k.from.node) },

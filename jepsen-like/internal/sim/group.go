@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
@@ -15,17 +16,21 @@ import (
 type group struct {
 	cluster     *cluster
 	name        string
-	assignments []*assignment
+	assignments []*assignment // the replicas that are on some disk
+	voters      []replica.Member
 	log         []*entry
 	leader      *member // the latest that was elected, or nil
 	// limbo holds what leaders proposed without a majority. It may be chosen yet.
 	limbo []*entry
 	// stalled keeps the group from having a majority.
 	stalled bool
+	// frozen has the lengths of the log at which backups froze a state, by its digest.
+	frozen map[string][]int
 }
 
 // assignment is a node's place in a group.
 type assignment struct {
+	id       replica.Member
 	node     *node
 	member   *member // of the node's latest process
 	snapshot snapshot
@@ -35,7 +40,8 @@ type assignment struct {
 type entry struct {
 	command *wire.Command
 	// want is the result on a replica that has never been restored.
-	want *wire.Result
+	want   *wire.Result
+	chosen time.Duration
 }
 
 func (g *group) assignmentOf(n *node) *assignment {
@@ -46,18 +52,27 @@ func (g *group) assignmentOf(n *node) *assignment {
 }
 
 func (g *group) connected(a, b *member) bool {
-	from, to := a.process.node, b.process.node
-	return a.process.alive() && b.process.alive() && !g.cluster.cut[[2]*node{from, to}] && !g.cluster.cut[[2]*node{to, from}]
+	return a.alive() && b.alive() && a.process.reaches(b.process)
+}
+
+// answering lists the replicas that one reaches, voters or not.
+func (g *group) answering(m *member) (ids []replica.Member) {
+	for _, s := range g.assignments {
+		if g.connected(m, s.member) {
+			ids = append(ids, s.id)
+		}
+	}
+	return ids
 }
 
 func (g *group) hasMajority(m *member) bool {
 	votes := 0
 	for _, s := range g.assignments {
-		if g.connected(m, s.member) {
+		if slices.Contains(g.voters, s.id) && g.connected(m, s.member) {
 			votes++
 		}
 	}
-	return !g.stalled && 2*votes > len(g.assignments)
+	return !g.stalled && 2*votes > len(g.voters) && slices.Contains(g.voters, m.assignment.id)
 }
 
 // led reports whether the log can grow.
@@ -72,7 +87,14 @@ func (g *group) choose(e *entry) {
 	if err != nil {
 		g.cluster.fail("%s, entry %d: %v", g.name, len(g.log), err)
 	}
-	g.log = append(g.log, e)
+	e.chosen, g.log = g.cluster.now(), append(g.log, e)
+	if g.cluster.feature == withOutbox {
+		g.cluster.sink.observe(g.name)
+	}
+	if e.command.GetMemberChange() != nil {
+		g.cluster.checkVoters()
+	}
+	g.cluster.watchUpgrade()
 }
 
 // run holds elections and feeds the followers until the context ends.
@@ -86,7 +108,7 @@ func (g *group) run(ctx context.Context, l luck) {
 				g.settleLimbo(l)
 			}
 			for _, s := range g.assignments {
-				if s.member.process.alive() {
+				if s.member.alive() {
 					g.heartbeat(s.member, l)
 					s.member.compact(l)
 				}
@@ -105,6 +127,14 @@ func (g *group) elect(l luck) {
 			return
 		}
 	}
+}
+
+// depose elects a leader, and keeps the old one from hearing of it.
+func (g *group) depose(l luck) {
+	if g.leader != nil {
+		g.leader.assignment.lagging = true
+	}
+	g.elect(l)
 }
 
 func (g *group) settleLimbo(l luck) {
@@ -133,7 +163,8 @@ func (g *group) heartbeat(m *member, l luck) {
 		if sent := g.leader.assignment.snapshot; sent.index > m.applied {
 			m.assignment.snapshot = sent
 			m.restore(sent)
+		} else { // not both, or a chore might or might not see the state between them
+			m.catchUp(len(g.log) - l.IntN(3))
 		}
-		m.catchUp(len(g.log) - l.IntN(3))
 	}
 }

@@ -16,10 +16,11 @@ import (
 type isolation struct {
 	prepared map[fsm.BranchID][]*wire.Op
 	numbers  map[string]int64 // as committed
+	changed  []string         // the keys that the last entry has changed
 }
 
 func newIsolation() *isolation {
-	return &isolation{map[fsm.BranchID][]*wire.Op{}, map[string]int64{}}
+	return &isolation{prepared: map[fsm.BranchID][]*wire.Op{}, numbers: map[string]int64{}}
 }
 
 func (s *isolation) prepare(id fsm.BranchID, ops []*wire.Op) error {
@@ -94,6 +95,9 @@ func disturbs(op, other *wire.Op) bool {
 
 func (s *isolation) write(ops []*wire.Op) {
 	for _, op := range ops {
+		if _, exists := s.numbers[op.GetKey()]; op.GetKind() == wire.Op_PUT || op.GetKind() == wire.Op_ADD || op.GetKind() == wire.Op_DELETE && exists {
+			s.changed = append(s.changed, op.GetKey())
+		}
 		switch op.GetKind() {
 		case wire.Op_PUT:
 			s.numbers[op.GetKey()], _ = strconv.ParseInt(string(op.GetValue()), 10, 64) // nobody adds to a list

@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"iter"
 	"time"
 
@@ -17,11 +18,20 @@ type member struct {
 	group      *group
 	assignment *assignment
 	process    *process
+	life       context.Context // ends with the process, or when the node gives the replica up
+	stop       context.CancelFunc
 	machine    replica.Machine
 	applied    int  // how many entries
 	leading    bool // as far as it knows
 	terms      replica.Leadership
 	hint       string
+	// inTerm is what its chores have been told.
+	inTerm    bool
+	termEnded time.Duration
+	// listed has, by participant, how many commits there were when its chores last asked for a listing.
+	listed map[string]uint64
+	// holds counts the backups that keep entries back.
+	holds int
 
 	frozen      iter.Seq[*wire.Chunk] // a snapshot that is still to be written
 	frozenIndex int
@@ -32,9 +42,11 @@ type snapshot struct {
 	data  []byte
 }
 
+func (m *member) alive() bool { return m.life.Err() == nil }
+
 // Leading implements replica.Log.
 func (m *member) Leading() (leading bool) {
-	m.group.cluster.locked(func() { leading = m.leading && m.process.alive() })
+	m.group.cluster.locked(func() { leading = m.leading && m.alive() })
 	return leading
 }
 
@@ -45,7 +57,12 @@ func (m *member) Leadership() *replica.Leadership { return &m.terms }
 // fell on the same instants as the group's, a seed would not replay.
 func (m *member) believe(leading bool, leader string, l luck) {
 	if leading || m.leading {
-		time.AfterFunc(l.between(1, time.Millisecond), func() { m.terms.Set(m.Leading()) })
+		time.AfterFunc(l.between(1, time.Millisecond), func() {
+			m.group.cluster.locked(func() {
+				m.inTerm, m.termEnded = m.leading && m.alive(), m.group.cluster.now()
+				m.terms.Set(m.inTerm)
+			})
+		})
 	}
 	m.leading, m.hint = leading, leader
 }
@@ -57,6 +74,16 @@ func (m *member) leader() (name string) {
 
 // Propose implements replica.Log.
 func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	c := m.group.cluster
+	c.locked(func() {
+		c.choreOf(ctx)
+		if err := m.checkClaim(command); err != nil {
+			c.fail("%v", err)
+		}
+	})
+	if report := command.GetSaga().GetReport(); report.GetJitter() != 0 {
+		report.Jitter = c.dice.glance(fmt.Sprint("jitter ", report.GetTurn())).Uint32() | 1 // the runner's is no function of the seed
+	}
 	if !m.Leading() {
 		return nil, replica.ErrNotLeader
 	}
@@ -90,6 +117,7 @@ func (*member) Hurry() {}
 
 // ReadBarrier implements replica.Log.
 func (m *member) ReadBarrier(ctx context.Context) error {
+	m.group.cluster.locked(func() { m.group.cluster.choreOf(ctx) })
 	if !m.Leading() {
 		return replica.ErrNotLeader
 	}
@@ -105,9 +133,14 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 	c.mu.Lock()
 	index, w := len(g.log), c.weather
 	c.mu.Unlock()
-	time.AfterFunc(w.delay(l), func() {
+	var arrive func()
+	arrive = func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		if e != nil && m.holds > 0 {
+			time.AfterFunc(l.between(time.Millisecond, 20*time.Millisecond), arrive)
+			return
+		}
 		if g.leader != m || !g.led() {
 			if g.leader != m {
 				c.counts[AskedDeposedLeader]++
@@ -122,7 +155,8 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 			index = len(g.log)
 		}
 		time.AfterFunc(w.delay(l), func() { c.locked(func() { done <- m.finishRound(index, l.oneIn(w.loss)) }) })
-	})
+	}
+	time.AfterFunc(w.delay(l), arrive)
 	select {
 	case err := <-done:
 		return err
@@ -132,7 +166,7 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 }
 
 func (m *member) finishRound(index int, lost bool) error {
-	if lost || !m.process.alive() {
+	if lost || !m.alive() {
 		return replica.ErrNotLeader
 	}
 	m.catchUp(index)

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -17,6 +18,8 @@ type weather struct {
 	slow, loss, duplicate, late int
 	// overtaken is for a read's first pass, which then takes long enough for a commit to pass it.
 	overtaken int
+	// mishap is for a request to a service or a sink.
+	mishap int
 }
 
 var fair = weather{latency: 2 * time.Millisecond}
@@ -24,7 +27,7 @@ var fair = weather{latency: 2 * time.Millisecond}
 func randomWeather(l luck) weather {
 	return weather{latency: pick(l, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond),
 		slow: pick(l, 0, 300, 40), loss: pick(l, 0, 200, 40), duplicate: pick(l, 0, 50, 10), late: pick(l, 0, 200, 50),
-		overtaken: pick(l, 0, 4, 4, 4)}
+		overtaken: pick(l, 0, 4, 4, 4), mishap: pick(l, 4, 8)}
 }
 
 func (w weather) delay(l luck) time.Duration {
@@ -63,9 +66,10 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	if err != nil {
 		return nil, err
 	}
-	l := c.dice.roll(k.from.node.name+k.to.name, unordered(data, call.GetResourceTask().GetAudit() != nil))
+	l := c.dice.roll(k.from.node.name+k.to.name, unordered(data, call.GetResourceTask().GetAudit() != nil || call.GetOutbox().GetPeek() != nil))
 	c.mu.Lock()
 	alive, w := k.from.alive(), c.weather
+	c.watchChore(ctx, call)
 	c.mu.Unlock()
 	var detour time.Duration
 	if call.GetRead() != nil && !call.GetRead().GetOmitItems() && l.oneIn(w.overtaken) {
@@ -94,7 +98,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck) reply {
 	c := k.cluster
 	late := l.oneIn(w.late)
-	if (late || l.oneIn(w.duplicate)) && (call.GetCommand() != nil || call.GetOutcomes() != nil) {
+	if (late || l.oneIn(w.duplicate)) && mayStray(call) {
 		stray := l.fork()
 		c.straggle(func() {
 			time.Sleep(lateness(stray))
@@ -113,6 +117,12 @@ func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck)
 	return reply{err: errNoAnswer}
 }
 
+// mayStray picks the calls that can do harm if they come late or twice.
+func mayStray(call *wire.Call) bool {
+	return call.GetCommand() != nil || call.GetOutcomes() != nil || call.GetSaga().GetCommand() != nil ||
+		call.GetCut() != nil && call.GetCut().GetStep() == wire.Cut_FREEZE
+}
+
 // backOff slows the search for a leader where there is none, which would take most of a run's processor time.
 func (k *link) backOff(call *wire.Call, r reply, l luck) (pause time.Duration) {
 	k.cluster.locked(func() {
@@ -129,15 +139,16 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	c.mu.Lock()
 	c.spring(k, call, false)
 	server, cut := k.to.process, c.cut[[2]*node{k.from.node, k.to}]
-	judge := c.watchRead(k.to, call)
-	c.mu.Unlock()
 	if server == nil || cut {
+		c.mu.Unlock()
 		return reply{}, false
 	}
+	local, judge := server.local, c.watchRead(k.to, call)
+	c.mu.Unlock()
 	ctx, cancel := context.WithCancel(wanted)
 	defer cancel()
 	defer context.AfterFunc(server.life, cancel)()
-	result, err := server.local.Call(staggered{ctx, l.fork()}, call)
+	result, err := local.Call(staggered{ctx, l.fork()}, call)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -148,18 +159,31 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	return reply{result, err}, server.alive() && !c.cut[[2]*node{k.to, k.from.node}]
 }
 
+// isQuery picks the calls that are answered from a state that must be confirmed.
+func isQuery(call *wire.Call) bool {
+	switch call.GetKind().(type) {
+	case *wire.Call_Read, *wire.Call_Survey, *wire.Call_Lookup, *wire.Call_Clock, *wire.Call_Roster:
+		return true
+	default:
+		return call.GetSaga() != nil && call.GetSaga().GetCommand() == nil
+	}
+}
+
 // watchRead returns the judge of a read's answer, which must not lack what was chosen or
 // pass what was locked when the read arrived. A history shows that only if the keys had changed.
 func (c *cluster) watchRead(at *node, call *wire.Call) (judge func(*wire.Result)) {
-	if call.GetRead() == nil {
+	if !isQuery(call) || c.group(call.GetGroup()).assignmentOf(at) == nil {
 		return func(*wire.Result) {}
 	}
-	g, locks := c.group(call.GetGroup()), c.audit.shards[call.GetGroup()]
-	m, chosen := g.assignmentOf(at).member, len(g.log)
-	deposed, writers := g.leader != m, locks.writers(call.GetRead().GetOps())
+	g := c.group(call.GetGroup())
+	m, chosen, locks := g.assignmentOf(at).member, len(g.log), c.audit.shards[g.name]
+	var writers []fsm.BranchID
+	if call.GetRead() != nil {
+		writers = locks.writers(call.GetRead().GetOps())
+	}
 	return func(result *wire.Result) {
-		if deposed && m.applied < chosen {
-			c.fail("stale read: %s was deposed as leader of %s, and answers from its old state", at.name, g.name)
+		if m.applied < chosen {
+			c.fail("stale read: %s answers {%v} from a state that lacks what was chosen before the call", at.name, call)
 		}
 		if e := result.GetEvaluation(); e.GetBlocked() == nil && e.GetRefusal() == nil && slices.ContainsFunc(writers, locks.holds) {
 			c.fail("isolated: %s answers {%v} while a write to its keys is prepared", g.name, call.GetRead())

@@ -1,5 +1,5 @@
-// Package sim runs Decree's own service, routing, commit driver, recovery and
-// state machines on simulated logs, network and time.
+// Package sim runs Decree's own service, routing, commit driver, recovery, sagas, relays,
+// backups, membership and state machines on simulated logs, network and time.
 //
 // A run is a function of its seed. It has clients work while faults strike, then
 // repairs everything and requires the cluster to settle. The history goes to the
@@ -9,14 +9,13 @@ package sim
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/cluster/replica"
-	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/history"
 )
 
@@ -25,56 +24,11 @@ const (
 	// settleLimit is the "within seconds" of the promise not to block. It covers an
 	// election, the longest time-out of an open transaction, and recovery's grace.
 	settleLimit = maxOpenTimeout + 5*time.Second
+	// retryLimit covers the longest back-off of a call to a service or a sink.
+	retryLimit = time.Minute
 	// drainLimit is far beyond the latest message and the longest call.
 	drainLimit = 2 * time.Minute
 )
-
-// Event is something that runs are meant to bring about.
-type Event string
-
-// The events.
-const (
-	Committed          Event = "committed"
-	Aborted            Event = "aborted"
-	Unknown            Event = "unknown"
-	Replay             Event = "replayed answer"
-	Spanning           Event = "spanning commit"
-	Crash              Event = "crash"
-	Partition          Event = "partition"
-	Outage             Event = "outage"
-	Repair             Event = "repair"
-	Election           Event = "election"
-	AskedDeposedLeader Event = "call to a deposed leader"
-	ChosenAfterFailure Event = "entry chosen after its proposal failed"
-	LateMessage        Event = "late or duplicate command"
-	Restore            Event = "restore from a snapshot"
-	OverdueCommit      Event = "commit applied after its id expired"
-	NodeCommitsBranch  Event = "database branch committed by a node"
-	WrongDatabase      Event = "branch refused for its database"
-	LostDatabase       Event = "database lost at a vote"
-	Unbound            Event = "resource unbound"
-	Raised             Event = "feature level raised"
-
-	DatabaseRestart          Event = "database restart"
-	Switchover               Event = "planned promotion"
-	Promotion                Event = "unplanned promotion"
-	FailedHeartbeat          Event = "heartbeat that the standby did not acknowledge"
-	NodeOnDeposed            Event = "node's task on a deposed primary"
-	VoteFromDeposed          Event = "vote from a deposed primary"
-	CommitUndone             Event = "committed branch prepared again by a promotion"
-	ForgottenBeforePromotion Event = "commit forgotten before a promotion"
-	LossReported             Event = "lost branch reported"
-	HeldCommit               Event = "forgotten commit held"
-)
-
-// Events lists them all.
-var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
-	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
-	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,
-	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit}
-
-// Counts tells how often each event happened.
-type Counts map[Event]int
 
 // Result is all that a run leaves.
 type Result struct {
@@ -89,55 +43,83 @@ type Result struct {
 	Problems []string
 }
 
+// team is a workload with its clients.
+type team struct {
+	workload
+	record  recorder
+	owner   *client // works before and after the faults
+	clients []*client
+}
+
+func (c *cluster) newTeam(w workload, size int, l luck) *team {
+	t := &team{workload: w}
+	t.owner = &client{cluster: c, luck: l.fork(), record: &t.record, calm: true}
+	for i := range size {
+		t.clients = append(t.clients, &client{cluster: c, luck: l.fork(), record: &t.record, number: i + 1})
+	}
+	return t
+}
+
 // Run simulates one seed.
 func Run(t *testing.T, seed uint64) Result {
 	t.Helper()
 	var result Result
-	var w workload
+	var teams []*team
 	synctest.Test(t, func(*testing.T) {
 		d := &dice{seed: seed, rolled: map[uint64]uint64{}}
-		l := d.roll("run", nil)
-		w = workloads[seed%uint64(len(workloads))](fmt.Sprintf("k%d/", l.IntN(100)))
-		result = simulate(newCluster(d, l), w, l)
+		l, kinds := d.roll("run", nil), uint64(len(workloads))
+		prefix := fmt.Sprintf("k%d/", l.IntN(100))
+		c := newCluster(d, l, feature(seed/kinds%uint64(features)))
+		teams = []*team{c.newTeam(workloads[seed%kinds](prefix), 2+l.IntN(4), l)}
+		if c.feature != plain {
+			teams = append(teams, c.newTeam(featureWorkloads[c.feature](prefix), 2, l))
+		}
+		result = simulate(c, teams, l)
 	})
 	// Outside the bubble, where a checker's time limit is real.
-	for _, anomaly := range w.check(result.History) {
-		result.Problems = append(result.Problems, anomaly.String())
+	var names []string
+	for _, each := range teams {
+		names, result.History = append(names, each.name), append(result.History, each.record.ops...)
+		for _, anomaly := range each.check(each.record.ops) {
+			result.Problems = append(result.Problems, anomaly.String())
+		}
 	}
+	result.Workload = strings.Join(names, " and ")
 	return result
 }
 
-func simulate(c *cluster, w workload, l luck) Result {
+func simulate(c *cluster, teams []*team, l luck) Result {
 	c.locked(func() { c.weather = fair })
 	running, stop := context.WithCancel(context.Background())
 	for _, g := range c.groups {
 		go g.run(running, l.fork())
 	}
-	record := &recorder{}
-	owner := &client{cluster: c, luck: l.fork(), record: record, calm: true}
-	w.open(owner)
-
-	clients := make([]*client, 2+l.IntN(4))
-	for i := range clients {
-		clients[i] = &client{cluster: c, luck: l.fork(), record: record, number: i + 1}
+	if c.reshaping {
+		go (&client{cluster: c, luck: l.fork()}).welcome(running)
 	}
-	workUnderFaults(c, w, clients, l)
+	teams[0].open(teams[0].owner)
+	tend(teams)
+	workUnderFaults(c, teams, l)
 
 	c.locked(func() {
 		c.weather, c.ambushes = fair, nil
 		c.repair()
 	})
 	c.settle()
-	for _, each := range clients {
+	for _, each := range teams[0].clients {
 		each.sendOldRequestAgain()
 	}
+	tend(teams)
 	c.settle()
+	c.expect(retryLimit, "sagas end, and events are delivered", func() bool { return c.unfinishedWork() == 0 && c.stragglers == 0 })
 	if c.databases != nil {
-		owner.closeDatabases()
+		teams[0].owner.closeDatabases()
 	}
-	w.close(owner)
+	for _, each := range teams {
+		each.close(each.owner)
+	}
 	c.settle()
-	result := Result{Workload: w.name, History: record.ops, Digests: c.compareReplicas()}
+	result := Result{Digests: c.compareReplicas()}
 
 	stop()
 	c.locked(func() {
@@ -145,7 +127,12 @@ func simulate(c *cluster, w workload, l luck) Result {
 			c.crash(n)
 		}
 	})
-	time.Sleep(drainLimit) // the bubble's time stops with this goroutine, and none may be left waiting
+	time.Sleep(time.Hour) // the bubble's time stops with this goroutine, and none may be left waiting, not even a frozen state's
+	for _, b := range c.backups {
+		if err := c.checkBackup(b); err != nil {
+			c.fail("the backup begun at %v: %v", b.began, err)
+		}
+	}
 	c.locked(func() {
 		c.counts[OverdueCommit] = c.audit.overdue
 		result.Story, result.Counts, result.Problems = c.events, c.counts, c.problems
@@ -153,26 +140,34 @@ func simulate(c *cluster, w workload, l luck) Result {
 	return result
 }
 
-func workUnderFaults(c *cluster, w workload, clients []*client, l luck) {
+func tend(teams []*team) {
+	for _, t := range teams {
+		if t.tend != nil {
+			t.tend(t.owner)
+		}
+	}
+}
+
+func workUnderFaults(c *cluster, teams []*team, l luck) {
 	working, stop := context.WithCancel(context.Background())
 	var done sync.WaitGroup
 	thinking := pick(l, 100*time.Millisecond, 400*time.Millisecond)
 	c.locked(func() { c.weather = randomWeather(l) })
-	for _, each := range clients {
-		done.Go(func() { each.work(working, w, thinking) })
-	}
-	if d := c.databases; d != nil {
-		operator, failer, raiser := &client{cluster: c, luck: l.fork()}, &client{cluster: c, luck: l.fork()}, l.fork()
-		if d.moving {
-			done.Go(func() { operator.operate(working) })
-		}
-		if d.failing {
-			done.Go(func() { failer.failOver(working) })
-		}
-		if c.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
-			done.Go(func() { c.raise(raiser) })
+	for i, t := range teams {
+		for _, each := range t.clients {
+			done.Go(func() { each.work(working, t.workload, []time.Duration{thinking, 500 * time.Millisecond}[i]) })
 		}
 	}
+	operate := func(wanted bool, play func(*client, context.Context)) {
+		if operator := (&client{cluster: c, luck: l.fork()}); wanted {
+			done.Go(func() { play(operator, working) })
+		}
+	}
+	operate(c.databases != nil && c.databases.moving, (*client).operate)
+	operate(c.databases != nil && c.databases.failing, (*client).failOver)
+	operate(c.reshaping, (*client).reshape)
+	operate(c.backingUp, (*client).takeBackups)
+	operate(c.clusterConfig.GetPlan().GetFeatures() < fsm.Features, func(operator *client, _ context.Context) { c.upgrade(operator.luck) })
 	c.torment(l, faultySpan)
 	var remaining time.Duration
 	if l.oneIn(8) {
@@ -184,54 +179,4 @@ func workUnderFaults(c *cluster, w workload, clients []*client, l luck) {
 	time.Sleep(remaining)
 	c.locked(c.repair)
 	done.Wait()
-}
-
-// settle waits until nothing is under way, and then until nothing is in doubt.
-func (c *cluster) settle() {
-	if !c.await(drainLimit, func() bool { return c.stragglers == 0 }) {
-		c.locked(func() { c.fail("a call has not ended after %v", drainLimit) })
-	}
-	if !c.await(settleLimit, func() bool { return c.inDoubt() == 0 }) {
-		c.locked(func() {
-			c.fail("non-blocking: %d branches or transactions are in doubt after %v of calm", c.inDoubt(), settleLimit)
-		})
-	}
-}
-
-func (c *cluster) inDoubt() int {
-	count := len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
-	for b := range c.audit.prepared {
-		if b.participant != resource {
-			count++
-		}
-	}
-	for _, g := range c.groups {
-		count += len(g.limbo)
-	}
-	if c.databases != nil {
-		count += c.databases.inDoubt()
-	}
-	return count
-}
-
-func (c *cluster) await(limit time.Duration, condition func() bool) (met bool) {
-	for end := c.now() + limit; !met && c.now() < end; c.locked(func() { met = condition() }) {
-		time.Sleep(c.dice.roll("await", nil).between(50*time.Millisecond, 100*time.Millisecond))
-	}
-	return met
-}
-
-func (c *cluster) compareReplicas() (digests []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, g := range c.groups {
-		want := replica.Digest(replica.NewState(c.audit.machines[g.name]))
-		for _, s := range g.assignments {
-			if s.member.catchUp(len(g.log)); replica.Digest(s.member.machine) != want {
-				c.fail("replicas differ: %s ends in another state on %s than the log gives", g.name, s.node.name)
-			}
-		}
-		digests = append(digests, want)
-	}
-	return digests
 }

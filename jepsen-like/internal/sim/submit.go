@@ -38,17 +38,22 @@ func (c *client) submit(op *history.Op, optimistic bool, shares ...share) *api.A
 	return c.execute(&api.ExecuteRequest{Operations: ops, Name: name, Optimistic: optimistic})
 }
 
-// span plays the owner of a transaction, and the processes that take part in it.
-func (c *client) span(name string, shares []share) *api.Answer {
+// begin returns a transaction's id, or else the answer that ends it.
+func (c *client) begin(name string) (id string, ended *api.Answer) {
 	begun, err := ask(c, (*service.Service).Begin, &api.BeginRequest{Name: name,
 		TimeoutMs: uint32(c.between(200*time.Millisecond, maxOpenTimeout).Milliseconds()), LeaseMs: pick[uint32](c.luck, 0, 1000)})
 	if err != nil {
-		return notSent(err.Error())
+		return "", notSent(err.Error())
 	}
-	if begun.GetEnded() != nil {
-		return begun.GetEnded()
+	return begun.GetTransaction(), begun.GetEnded()
+}
+
+// span plays the owner of a transaction, and the processes that take part in it.
+func (c *client) span(name string, shares []share) *api.Answer {
+	id, ended := c.begin(name)
+	if ended != nil {
+		return ended
 	}
-	id := begun.GetTransaction()
 	commit := &api.CommitRequest{Transaction: id}
 	var reads []*api.Read
 	for i, ops := range shares {

@@ -1,37 +1,44 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/fsm/shard"
 )
 
-// raise takes a cluster from level 1 to this build's. Its shards and routers follow one by one.
-func (c *cluster) raise(l luck) {
-	time.Sleep(l.between(1, faultySpan/2))
-	for _, g := range c.groups {
-		c.locked(func() {
-			members, _ := c.audit.coordinator.Roster()
-			g.choose(&entry{command: &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: fsm.Features, RosterVersion: members.GetVersion()}}}})
-		})
-		time.Sleep(l.between(1, 100*time.Millisecond))
+// upgrade has one node after another report this build's level. The groups raise themselves.
+func (c *cluster) upgrade(l luck) {
+	var nodes []*node
+	c.locked(func() { nodes = c.nodes })
+	for _, n := range nodes {
+		time.Sleep(l.between(1, faultySpan/2/time.Duration(len(nodes))))
+		c.locked(func() { n.level = fsm.Features })
 	}
-	for _, n := range c.nodes {
-		c.locked(func() {
-			if n.process != nil {
-				c.reroute(n.process)
-			}
-		})
-		time.Sleep(l.between(1, 200*time.Millisecond))
-	}
-	c.locked(func() {
-		c.upgrading = false
-		c.note(Raised, "all groups and nodes")
-	})
 }
 
-func (c *cluster) reroute(p *process) {
-	members, _ := c.audit.coordinator.Roster()
-	p.service.Router.Reroute(members, p.links)
+// watchUpgrade requires a raise to wait for every member, and notes when the upgrade is over.
+func (c *cluster) watchUpgrade() {
+	if !c.upgrading {
+		return
+	}
+	latest := c.roster()
+	raised, over := roster.Level(latest) == fsm.Features, true
+	for _, g := range c.groups[1:] {
+		level := c.audit.machines[g.name].(*shard.State).Level()
+		if over = over && level == fsm.Features; level == fsm.Features && !raised {
+			c.fail("upgrade: %s is raised before the coordinator", g.name)
+		}
+	}
+	for _, n := range c.nodes {
+		if raised && n.level < fsm.Features && roster.Member(latest, n.name).GetDirectory() == n.directory {
+			c.fail("upgrade: the cluster is raised while %s runs the first release", n.name)
+		}
+	}
+	if over && !slices.ContainsFunc(c.nodes, func(n *node) bool { return roster.Level(n.roster) < fsm.Features }) {
+		c.upgrading = false
+		c.note(Raised, "all groups and nodes")
+	}
 }

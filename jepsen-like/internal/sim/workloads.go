@@ -19,6 +19,8 @@ type workload struct {
 	// opening is stored before the faults, and is no part of the history.
 	opening share
 	step    func(*client)
+	// tend sets up what the workload needs, before the faults and after them. It may be nil.
+	tend func(*client)
 	// close makes the last reads, once the cluster has settled.
 	close func(*client)
 	check func([]history.Op) []checker.Anomaly
@@ -26,6 +28,19 @@ type workload struct {
 
 // workloads take turns, seed by seed. The prefix of their keys varies the shards that these lie on.
 var workloads = []func(prefix string) workload{bank, lists, names, register, rota, bookings}
+
+// feature is what runs beside a seed's workload, with clients and a history of its own.
+type feature int
+
+const (
+	plain feature = iota
+	withSagas
+	withTCC
+	withOutbox
+	features
+)
+
+var featureWorkloads = map[feature]func(prefix string) workload{withSagas: sagaRuns, withTCC: trips, withOutbox: emissions}
 
 func (w workload) open(c *client) {
 	opening := append(share{put("opened", 1)}, w.opening...)

@@ -1,0 +1,136 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/cluster/backup"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/node/service"
+	"github.com/decree/decree/internal/pace"
+)
+
+// Freeze implements backup.Freezer. Its hold often ends early, as on a node that pauses, so that the confirmation has to tell.
+func (m *member) Freeze(ctx context.Context) (*replica.Frozen, error) {
+	if err := m.ReadBarrier(ctx); err != nil {
+		return nil, err
+	}
+	g, c := m.group, m.group.cluster
+	l := c.dice.roll("freeze "+g.name, nil)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if g.leader == m && !l.oneIn(4) {
+		m.catchUp(len(g.log))
+	}
+	if l.oneIn(6) && c.weather != fair {
+		g.depose(l) // its state stands still, while the group's goes on
+	}
+	m.holds++
+	release := sync.OnceFunc(func() { c.locked(func() { m.holds-- }) })
+	time.AfterFunc(l.between(1, pick(l, time.Millisecond, time.Second, time.Second)), release)
+	index, digest := m.applied, replica.Digest(m.machine)
+	g.frozen[digest] = append(g.frozen[digest], index)
+	return &replica.Frozen{Chunks: m.machine.Snapshot(), Release: release, Log: m, Moved: func() (moved bool) {
+		c.locked(func() { moved = m.applied != index })
+		return moved
+	}}, nil
+}
+
+// taken is a backup that a node has streamed to its end.
+type taken struct {
+	began time.Duration
+	file  []byte
+}
+
+// takeBackups plays an operator who does so until the context ends.
+func (c *client) takeBackups(ctx context.Context) {
+	for pace.Pause(ctx, c.between(1, 2*time.Second)) {
+		_, _ = send(c, c.cluster.takeBackup, &api.BackupRequest{}) // one counts even if its answer is lost
+	}
+}
+
+func (c *cluster) takeBackup(s *service.Service, ctx context.Context, _ *api.BackupRequest) (*taken, error) { //nolint:revive // the order of a method's
+	b := &taken{began: c.now()}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	err := backup.Take(ctx, s.Router, s.ClusterConfig, func(piece *api.BackupPiece) error {
+		b.file = append(append(b.file, piece.GetData()...), piece.GetChecksum()...)
+		return nil
+	})
+	if err == nil {
+		c.locked(func() { c.backups = append(c.backups, b); c.note(BackupTaken, fmt.Sprint("begun at ", b.began)) })
+	}
+	return b, err
+}
+
+// snapshots reads a backup as a restore does, by group.
+func (b *taken) snapshots() (_ map[string][]byte, err error) {
+	temporary, err := os.CreateTemp("", "decree-sim-backup-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.Remove(temporary.Name())) }()
+	if _, err := temporary.Write(b.file); errors.Join(err, temporary.Close()) != nil {
+		return nil, fmt.Errorf("writing %s: %w", temporary.Name(), err)
+	}
+	file, err := backup.Open(temporary.Name())
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	snapshots := map[string][]byte{}
+	for _, group := range backup.Groups(file.GetClusterConfig()) {
+		var data bytes.Buffer
+		if err := file.WriteSnapshot(group, &data); err != nil {
+			return nil, err
+		}
+		snapshots[group] = data.Bytes()
+	}
+	return snapshots, nil
+}
+
+// checkBackup is for a cluster that has stopped.
+func (c *cluster) checkBackup(b *taken) error {
+	snapshots, err := b.snapshots()
+	if err != nil {
+		return err
+	}
+	cut, err := c.findCut(snapshots, b.began)
+	if err != nil {
+		return err
+	}
+	return c.checkRestore(snapshots, cut)
+}
+
+// findCut returns the entries of each log that a backup holds. All groups must have been
+// in those states at one moment after it began, so it has all that was acknowledged by then.
+func (c *cluster) findCut(snapshots map[string][]byte, began time.Duration) (map[string][]*entry, error) {
+	cut := map[string][]*entry{}
+	from, until, moved := began, time.Duration(math.MaxInt64), ""
+	for _, g := range c.groups {
+		sum := sha256.Sum256(snapshots[g.name])
+		indexes := g.frozen[hex.EncodeToString(sum[:])] // several, if the entries between them changed nothing
+		if len(indexes) == 0 {
+			return nil, fmt.Errorf("it has a state of %s that no replica froze", g.name)
+		}
+		cut[g.name] = g.log[:slices.Min(indexes)]
+		from = max(from, g.log[slices.Min(indexes)-1].chosen)
+		if next := slices.Max(indexes); next < len(g.log) && g.log[next].chosen < until {
+			until, moved = g.log[next].chosen, g.name
+		}
+	}
+	if until < from {
+		return nil, fmt.Errorf("it is no cut: it lacks what %s chose at %v, and its start or another group's state is of %v", moved, until, from)
+	}
+	return cut, nil
+}

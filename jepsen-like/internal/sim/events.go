@@ -1,0 +1,65 @@
+package sim
+
+// Event is something that runs are meant to bring about.
+type Event string
+
+// The events.
+const (
+	Committed          Event = "committed"
+	Aborted            Event = "aborted"
+	Unknown            Event = "unknown"
+	Replay             Event = "replayed answer"
+	Spanning           Event = "spanning commit"
+	Crash              Event = "crash"
+	Partition          Event = "partition"
+	Outage             Event = "outage"
+	Repair             Event = "repair"
+	Election           Event = "election"
+	AskedDeposedLeader Event = "call to a deposed leader"
+	ChosenAfterFailure Event = "entry chosen after its proposal failed"
+	LateMessage        Event = "late or duplicate command"
+	Restore            Event = "restore from a snapshot"
+	OverdueCommit      Event = "commit applied after its id expired"
+	NodeCommitsBranch  Event = "database branch committed by a node"
+	WrongDatabase      Event = "branch refused for its database"
+	LostDatabase       Event = "database lost at a vote"
+	Unbound            Event = "resource unbound"
+	Raised             Event = "feature level raised"
+
+	DatabaseRestart          Event = "database restart"
+	Switchover               Event = "planned promotion"
+	Promotion                Event = "unplanned promotion"
+	FailedHeartbeat          Event = "heartbeat that the standby did not acknowledge"
+	NodeOnDeposed            Event = "node's task on a deposed primary"
+	VoteFromDeposed          Event = "vote from a deposed primary"
+	CommitUndone             Event = "committed branch prepared again by a promotion"
+	ForgottenBeforePromotion Event = "commit forgotten before a promotion"
+	LossReported             Event = "lost branch reported"
+	HeldCommit               Event = "forgotten commit held"
+
+	SagaCompleted         Event = "saga completed"
+	SagaCompensated       Event = "saga compensated"
+	ServiceActed          Event = "action or try at a service"
+	Undone                Event = "action or try undone"
+	Confirmed             Event = "reservation confirmed"
+	CancelledSend         Event = "send given up before its answer"
+	EventDelivered        Event = "event at a sink"
+	EventRepeated         Event = "event at a sink again"
+	RelayRemoved          Event = "relay removed"
+	BackupTaken           Event = "backup"
+	RecoveredAfterRestore Event = "branch recovered after a restore"
+	Joined                Event = "node joined"
+	Retired               Event = "node removed or replaced"
+	Reconfigured          Event = "change of voters"
+)
+
+// Events lists them all.
+var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
+	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
+	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,
+	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit,
+	SagaCompleted, SagaCompensated, ServiceActed, Undone, Confirmed, CancelledSend, EventDelivered, EventRepeated,
+	RelayRemoved, BackupTaken, RecoveredAfterRestore, Joined, Retired, Reconfigured}
+
+// Counts tells how often each event happened.
+type Counts map[Event]int

@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/upgrade"
+	"github.com/decree/decree/internal/cluster/backup"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/node/service"
+	"github.com/decree/decree/internal/outbox"
+	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/saga"
+	"github.com/decree/decree/rm/database"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
+)
+
+var discard = slog.New(slog.DiscardHandler)
+
+// process is one life of a node. It is wired as internal/node does it, less the chores that the run has no use for.
+type process struct {
+	cluster *cluster
+	node    *node
+	life    context.Context
+	kill    context.CancelFunc
+	local   route.Local // replaced, never changed
+	service *service.Service
+}
+
+func (p *process) alive() bool { return p.node.process == p }
+
+func (c *cluster) boot(n *node) {
+	p := &process{cluster: c, node: n, local: route.Local{}}
+	p.life, p.kill = context.WithCancel(context.Background())
+	n.process = p
+	plan := c.clusterConfig.GetPlan()
+	router := route.New(plan, nil, route.NewClock(func() uint64 { return c.dice.roll(n.name, nil).Uint64() }))
+	caller, err := callout.New(callout.Config{Allow: []string{"*" + domain}, Calls: callout.DefaultCalls, Dial: p.dial}, false)
+	if err != nil {
+		panic(err)
+	}
+	p.service = service.New(p.life, service.Config{Node: n.name, ClusterConfig: c.clusterConfig, Router: router,
+		Store: kv.NewStore(plan, router), Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: p.describe})
+
+	// Nodes that boot together would otherwise tick together for ever.
+	l := c.dice.roll("boot "+n.name, nil)
+	time.AfterFunc(l.between(1, time.Millisecond), func() { router.KeepTime(p.life) })
+	if c.databases != nil {
+		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}
+		go c.databases.tend(p, l.fork())
+	}
+	if c.reshaping || c.upgrading {
+		go p.followRoster(l.fork())
+	}
+	p.adopt(n.roster, l)
+}
+
+// crash ends a node's process. Its goroutines run on for a while, but reach nobody.
+func (c *cluster) crash(n *node) {
+	if p := n.process; p != nil {
+		n.process = nil
+		p.kill()
+	}
+}
+
+// open starts a replica from what is on the disk.
+func (p *process) open(g *group, s *assignment, l luck) {
+	m := &member{group: g, assignment: s, process: p, listed: map[string]uint64{}}
+	m.life, m.stop = context.WithCancel(p.life)
+	router := p.service.Router
+	raiser := membership.Raiser{Group: g.name, Log: m, Router: router, Describe: p.describe, Logger: discard}
+	var server route.Mux
+	if g.name == route.Coordinator {
+		state := replica.NewState(upgrade.NewCoordinator())
+		m.machine, server = state, p.coordinate(m, state, l)
+		raiser.Level = func() uint32 { return replica.Local(state, coordinator.Level) }
+	} else {
+		state := replica.NewState(shard.New())
+		m.machine, server.Default = state, kv.NewLeader(m, state)
+		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
+	}
+	s.member = m
+	m.restore(s.snapshot)
+	server.Handlers = append(server.Handlers, backup.NewSource(m))
+	p.local = maps.Clone(p.local)
+	p.local[g.name] = route.Replica{Server: server, Leader: m.leader}
+	if p.cluster.reshaping {
+		m.start("reconfiguration", l, func(ctx context.Context) { membership.Reconfigure(ctx, g.name, m, router, discard) })
+	}
+	if p.cluster.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
+		m.start("the raise", l, raiser.Run)
+	}
+}
+
+func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine], l luck) route.Mux {
+	c, with := p.cluster, p.service.Config
+	leader := txnmgr.NewLeader(m, state, discard)
+	server := route.Mux{Default: leader, Handlers: []route.Handler{membership.Server{Log: m, State: state}}}
+	participants, window := with.Store.Participants(), txnmgr.DefaultFailoverWindow
+	if c.databases != nil {
+		window = c.databases.window
+	}
+	// Two steps on the shards that began together would draw their ids in any order.
+	lanes := dispatch.NewLanes(1)
+	switch c.feature {
+	case withSagas:
+		sagas := saga.NewRunner(m, state, discard)
+		server.Handlers = append(server.Handlers, sagas)
+		m.start("the saga runner", l, func(ctx context.Context) {
+			sagas.Run(ctx, saga.Dependencies{Caller: with.Caller, Lanes: lanes, Store: with.Store, Clock: with.Router.Clock(),
+				Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog)})
+		})
+	case withTCC:
+		deliverer := tcc.NewDeliverer(m, state, with.Caller, discard)
+		server.Handlers, participants = append(server.Handlers, deliverer), append(participants, tcc.ForRecovery(with.Router))
+		m.start("TCC's delivery", l, func(ctx context.Context) { deliverer.Run(ctx, lanes) })
+	case withOutbox:
+		relays := outbox.NewRunner(m, state, discard)
+		server.Handlers = append(server.Handlers, &oneAddAtATime{Handler: relays})
+		m.start("a relay", l, func(ctx context.Context) {
+			relays.Run(ctx, outbox.Dependencies{Node: with.Node, Router: with.Router, Store: with.Store, Catalog: with.Catalog, Caller: with.Caller})
+		})
+	case plain:
+	}
+	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, participants, with.Catalog, window) })
+	return server
+}
+
+// describe asks another node about itself.
+func (p *process) describe(ctx context.Context, name string) (description *wire.Description, err error) {
+	c := p.cluster
+	time.Sleep(fair.delay(c.dice.glance(p.node.name + " describes " + name)))
+	c.locked(func() {
+		if n := c.machines[name]; ctx.Err() != nil || !p.reaches(n.process) {
+			err = errNoAnswer
+		} else {
+			description = &wire.Description{Directory: n.directory, Level: n.level}
+		}
+	})
+	return description, err
+}
+
+// reaches reports whether messages pass both ways. The other may be nil.
+func (p *process) reaches(other *process) bool {
+	cut := p.cluster.cut
+	return other != nil && p.alive() && other.alive() && !cut[[2]*node{p.node, other.node}] && !cut[[2]*node{other.node, p.node}]
+}

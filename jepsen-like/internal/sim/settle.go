@@ -1,0 +1,79 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/wire"
+)
+
+// settle waits until nothing is under way, and then until nothing is in doubt.
+func (c *cluster) settle() {
+	c.expect(drainLimit, "every call ends", func() bool { return c.stragglers == 0 })
+	if c.reshaping || c.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
+		c.expect(settleLimit, "changes of members and upgrades end", func() bool { return c.reshaped() && !c.upgrading })
+	}
+	if !c.await(settleLimit, func() bool { return c.inDoubt() == 0 }) {
+		c.locked(func() {
+			c.fail("non-blocking: %d branches or transactions are in doubt after %v of calm", c.inDoubt(), settleLimit)
+		})
+	}
+}
+
+func (c *cluster) inDoubt() int {
+	count := len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
+	for b := range c.audit.prepared {
+		if c.audit.shards[b.participant] != nil {
+			count++
+		}
+	}
+	for _, g := range c.groups {
+		count += len(g.limbo)
+	}
+	if c.databases != nil {
+		count += c.databases.inDoubt()
+	}
+	return count
+}
+
+// unfinishedWork counts the sagas, reservations and events that still wait for a service or a sink.
+func (c *cluster) unfinishedWork() int {
+	state := c.audit.coordinator
+	count := len(state.Reservations().Reservations()) + c.sink.backlog()
+	for turn := range state.Sagas().TurnsAfter(0) {
+		if !sagas.Ended(state.Sagas().Get(turn.Name).GetProgress()) {
+			count++
+		}
+	}
+	return count
+}
+
+func (c *cluster) expect(limit time.Duration, promise string, kept func() bool) {
+	if !c.await(limit, kept) {
+		c.locked(func() { c.fail("%s: not after %v of calm", promise, limit) })
+	}
+}
+
+func (c *cluster) await(limit time.Duration, condition func() bool) (met bool) {
+	for end := c.now() + limit; !met && c.now() < end; c.locked(func() { met = condition() }) {
+		time.Sleep(c.dice.roll("await", nil).between(50*time.Millisecond, 100*time.Millisecond))
+	}
+	return met
+}
+
+func (c *cluster) compareReplicas() (digests []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, g := range c.groups {
+		want := replica.Digest(replica.NewState(c.audit.machines[g.name]))
+		for _, s := range g.assignments {
+			if s.member.catchUp(len(g.log)); replica.Digest(s.member.machine) != want {
+				c.fail("replicas differ: %s ends in another state on %s than the log gives", g.name, s.node.name)
+			}
+		}
+		digests = append(digests, want)
+	}
+	return digests
+}
