@@ -154,9 +154,9 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 			g.choose(e)
 			index = len(g.log)
 		}
-		time.AfterFunc(w.delay(l), func() { c.locked(func() { done <- m.finishRound(index, l.oneIn(w.loss)) }) })
+		after(w.delay(l), func() { c.locked(func() { done <- m.finishRound(index, l.oneIn(w.loss)) }) })
 	}
-	time.AfterFunc(w.delay(l), arrive)
+	after(w.delay(l), arrive)
 	select {
 	case err := <-done:
 		return err

@@ -82,7 +82,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	wanted, cancel := context.WithCancel(context.Background())
 	cancelAfter := w.delay(l)
 	if alive {
-		time.AfterFunc(detour+w.delay(l), func() { replies <- k.carry(wanted, call, w, l); cancel() })
+		after(detour+w.delay(l), func() { replies <- k.carry(wanted, call, w, l); cancel() })
 	}
 	select {
 	case r := <-replies:
@@ -207,6 +207,7 @@ func (s staggered) Err() error {
 func (c *cluster) straggle(do func()) {
 	c.locked(func() { c.stragglers++ })
 	go func() {
+		growStack(0)
 		do()
 		c.locked(func() { c.stragglers-- })
 	}()
