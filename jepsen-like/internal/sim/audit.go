@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
@@ -66,6 +67,8 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 		if passed(result) && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
 			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
 		}
+	case *wire.Command_Tick, *wire.Command_Swept:
+		err = a.checkRemembered()
 	case *wire.Command_Vote:
 		if attempt := result.GetCoordinator().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
 			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
@@ -82,6 +85,21 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 
 func passed(result *wire.Result) bool {
 	return result.GetEvaluation().GetBlocked() == nil && result.GetEvaluation().GetRefusal() == nil
+}
+
+// checkRemembered requires the coordinator to know of each commit that a shard or a service is owed.
+func (a *audit) checkRemembered() error {
+	var forgotten []branch
+	for b := range a.prepared {
+		if b.participant != resource && a.members[b] && a.coordinator.Verdict(b.participant, b.id) != coordinator.Commit {
+			forgotten = append(forgotten, b)
+		}
+	}
+	if len(forgotten) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(forgotten, func(b, other branch) int { return cmp.Compare(b.String(), other.String()) })
+	return fmt.Errorf("forgetting: %v is owed a commit that the coordinator has forgotten", first)
 }
 
 func (a *audit) prepare(b branch) error {

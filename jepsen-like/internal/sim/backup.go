@@ -18,6 +18,7 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/wire"
 )
 
 // Freeze implements backup.Freezer. Its hold often ends early, as on a node that pauses, so that the confirmation has to tell.
@@ -32,18 +33,29 @@ func (m *member) Freeze(ctx context.Context) (*replica.Frozen, error) {
 	if g.leader == m && !l.oneIn(4) {
 		m.catchUp(len(g.log))
 	}
-	if l.oneIn(6) && c.weather != fair {
+	if l.oneIn(5) && c.weather != fair {
 		g.depose(l) // its state stands still, while the group's goes on
 	}
 	m.holds++
 	release := sync.OnceFunc(func() { c.locked(func() { m.holds-- }) })
-	time.AfterFunc(l.between(1, pick(l, time.Millisecond, time.Second, time.Second)), release)
+	time.AfterFunc(l.between(1, pick(l, time.Millisecond, time.Second, time.Second, time.Second)), release)
 	index, digest := m.applied, replica.Digest(m.machine)
-	g.frozen[digest] = append(g.frozen[digest], index)
+	g.frozen[digest], m.froze = append(g.frozen[digest], index), append(m.froze, index)
 	return &replica.Frozen{Chunks: m.machine.Snapshot(), Release: release, Log: m, Moved: func() (moved bool) {
 		c.locked(func() { moved = m.applied != index })
 		return moved
 	}}, nil
+}
+
+// watchSeal returns the judge of a confirmation. A false one spoils a backup only if another group froze later still.
+func (m *member) watchSeal() func(*wire.Result) {
+	g := m.group
+	chosen := len(g.log)
+	return func(*wire.Result) {
+		if !slices.ContainsFunc(m.froze, func(index int) bool { return index >= chosen }) {
+			g.cluster.fail("backup: %s confirms a state of %s that lacks what was chosen before the call", m.process.node.name, g.name)
+		}
+	}
 }
 
 // taken is a backup that a node has streamed to its end.
@@ -54,12 +66,14 @@ type taken struct {
 
 // takeBackups plays an operator who does so until the context ends.
 func (c *client) takeBackups(ctx context.Context) {
-	for pace.Pause(ctx, c.between(1, 2*time.Second)) {
-		_, _ = send(c, c.cluster.takeBackup, &api.BackupRequest{}) // one counts even if its answer is lost
+	for pace.Pause(ctx, c.between(1, time.Second)) {
+		_, _ = send(c, func(s *service.Service, ctx context.Context, _ *api.BackupRequest) (*taken, error) {
+			return c.cluster.takeBackup(ctx, s)
+		}, &api.BackupRequest{}) // one counts even if its answer is lost
 	}
 }
 
-func (c *cluster) takeBackup(s *service.Service, ctx context.Context, _ *api.BackupRequest) (*taken, error) { //nolint:revive // the order of a method's
+func (c *cluster) takeBackup(ctx context.Context, s *service.Service) (*taken, error) {
 	b := &taken{began: c.now()}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
@@ -80,8 +94,9 @@ func (b *taken) snapshots() (_ map[string][]byte, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.Remove(temporary.Name())) }()
-	if _, err := temporary.Write(b.file); errors.Join(err, temporary.Close()) != nil {
-		return nil, fmt.Errorf("writing %s: %w", temporary.Name(), err)
+	_, err = temporary.Write(b.file)
+	if err := errors.Join(err, temporary.Close()); err != nil {
+		return nil, err
 	}
 	file, err := backup.Open(temporary.Name())
 	if err != nil {

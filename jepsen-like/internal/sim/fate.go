@@ -24,6 +24,8 @@ type fate struct {
 	// exempt means that it dates from level 1, or that its database has lost the name
 	// since its commit. It may be held or lost unnoticed, but still must not end wrongly.
 	exempt bool
+	// voted means that the log has had its vote.
+	voted bool
 }
 
 func (d *databases) member(f *fate) bool { return d.cluster.audit.members[f.branch] }
@@ -52,6 +54,9 @@ func (d *databases) observe(command *wire.Command) error {
 			}
 		}
 	}
+	if err := d.checkVotes(command.GetVote(), primary); err != nil {
+		return err
+	}
 	if command.GetRaise() != nil {
 		d.doubt = max(d.doubt, now)
 	}
@@ -62,6 +67,9 @@ func (d *databases) observe(command *wire.Command) error {
 		}
 		expires := f.id.Attempt.Expires
 		f.exempt = f.exempt || bound == ""
+		if !f.exempt && expires <= now && now < expires+d.window && !d.remembered(f) {
+			return fmt.Errorf("forgetting: the commit of %v is forgotten within its window", f)
+		}
 		f.outlived = f.outlived || heartbeat && logged.branches[f.id] == committed && max(f.ended, expires)+d.window <= now
 		if command.GetFailover() != nil && (f.exempt || expires+d.window <= now) {
 			d.doubt = max(d.doubt, expires)
@@ -69,6 +77,21 @@ func (d *databases) observe(command *wire.Command) error {
 		if f.pair.identity != bound && d.cluster.audit.prepared[f.branch] && f.pair.primary.branches[f.id] == prepared {
 			return fmt.Errorf("atomic: %v is owed a commit in %s, which does not have the name", f, f.pair.identity)
 		}
+	}
+	return nil
+}
+
+// checkVotes requires a branch that commits with its first vote to be on the logged primary.
+func (d *databases) checkVotes(command *wire.Vote, primary *wire.Primary) error {
+	for _, vote := range command.GetVotes() {
+		if vote.GetParticipant() != resource || vote.GetServer() == "" {
+			continue
+		}
+		f := d.fateOf(fsm.BranchID{Attempt: fsm.IDOf(command.GetAttempt()), Number: vote.GetNumber()})
+		if !f.voted && !f.exempt && d.member(f) && vote.GetServer() != primary.GetServer() {
+			return fmt.Errorf("durable: %v commits on the server %s, and the logged primary is %q", f, vote.GetServer(), primary.GetServer())
+		}
+		f.voted = true
 	}
 	return nil
 }

@@ -118,7 +118,7 @@ func (k *conn) carry(request *http.Request, w weather, l luck) (status int) {
 		time.Sleep(w.delay(l))
 		return status
 	}
-	switch l.IntN(8) {
+	switch l.IntN(9) {
 	case 0:
 		return pick(l, http.StatusServiceUnavailable, http.StatusTooEarly, http.StatusTooManyRequests)
 	case 1:
@@ -133,8 +133,9 @@ func (k *conn) carry(request *http.Request, w weather, l luck) (status int) {
 	case 4:
 		hang()
 		return 0
-	case 5:
-		c.locked(func() { c.hostsBack = c.now() + l.between(1, 500*time.Millisecond) })
+	case 5, 6:
+		// Others find the host down while this one hangs.
+		c.locked(func() { c.hostsBack = c.now() + l.between(1, time.Second) })
 		hang()
 		return 0
 	default:

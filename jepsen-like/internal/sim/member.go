@@ -32,6 +32,10 @@ type member struct {
 	listed map[string]uint64
 	// holds counts the backups that keep entries back.
 	holds int
+	// froze has the lengths of the log at which they took its state.
+	froze []int
+	// led is the last time at which a majority followed it in a round.
+	led time.Duration
 
 	frozen      iter.Seq[*wire.Chunk] // a snapshot that is still to be written
 	frozenIndex int
@@ -150,7 +154,7 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 			time.AfterFunc(l.between(time.Millisecond, 500*time.Millisecond), func() { done <- replica.ErrNotLeader })
 			return
 		}
-		if e != nil {
+		if m.led = c.now(); e != nil {
 			g.choose(e)
 			index = len(g.log)
 		}

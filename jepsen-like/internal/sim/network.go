@@ -16,7 +16,7 @@ import (
 type weather struct {
 	latency                     time.Duration
 	slow, loss, duplicate, late int
-	// overtaken is for a read's first pass, which then takes long enough for a commit to pass it.
+	// overtaken is for a read's first pass, a backup's freeze or a listing's answer, which then takes long enough for a commit to pass it.
 	overtaken int
 	// mishap is for a request to a service or a sink.
 	mishap int
@@ -72,7 +72,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	c.watchChore(ctx, call)
 	c.mu.Unlock()
 	var detour time.Duration
-	if call.GetRead() != nil && !call.GetRead().GetOmitItems() && l.oneIn(w.overtaken) {
+	if (call.GetRead() != nil && !call.GetRead().GetOmitItems() || isFreeze(call)) && l.oneIn(w.overtaken) {
 		detour = l.between(w.latency, 500*time.Millisecond)
 	}
 	if k.from.node == k.to {
@@ -109,6 +109,9 @@ func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck)
 	}
 	if !late && !l.oneIn(w.loss) {
 		if r, served := k.serve(wanted, call, l); served && !l.oneIn(w.loss) {
+			if r.err == nil && listedBy(call) != "" && l.oneIn(w.overtaken) {
+				time.Sleep(l.between(w.latency, 600*time.Millisecond))
+			}
 			time.Sleep(w.delay(l) + k.backOff(call, r, l))
 			return r
 		}
@@ -119,8 +122,11 @@ func (k *link) carry(wanted context.Context, call *wire.Call, w weather, l luck)
 
 // mayStray picks the calls that can do harm if they come late or twice.
 func mayStray(call *wire.Call) bool {
-	return call.GetCommand() != nil || call.GetOutcomes() != nil || call.GetSaga().GetCommand() != nil ||
-		call.GetCut() != nil && call.GetCut().GetStep() == wire.Cut_FREEZE
+	return call.GetCommand() != nil || call.GetOutcomes() != nil || call.GetSaga().GetCommand() != nil || isFreeze(call)
+}
+
+func isFreeze(call *wire.Call) bool {
+	return call.GetCut() != nil && call.GetCut().GetStep() == wire.Cut_FREEZE
 }
 
 // backOff slows the search for a leader where there is none, which would take most of a run's processor time.
@@ -172,11 +178,15 @@ func isQuery(call *wire.Call) bool {
 // watchRead returns the judge of a read's answer, which must not lack what was chosen or
 // pass what was locked when the read arrived. A history shows that only if the keys had changed.
 func (c *cluster) watchRead(at *node, call *wire.Call) (judge func(*wire.Result)) {
-	if !isQuery(call) || c.group(call.GetGroup()).assignmentOf(at) == nil {
+	sealing := call.GetCut() != nil && call.GetCut().GetStep() == wire.Cut_SEAL
+	if !isQuery(call) && !sealing || c.group(call.GetGroup()).assignmentOf(at) == nil {
 		return func(*wire.Result) {}
 	}
 	g := c.group(call.GetGroup())
 	m, chosen, locks := g.assignmentOf(at).member, len(g.log), c.audit.shards[g.name]
+	if sealing {
+		return m.watchSeal()
+	}
 	var writers []fsm.BranchID
 	if call.GetRead() != nil {
 		writers = locks.writers(call.GetRead().GetOps())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/decree/decree/api"
@@ -18,22 +19,31 @@ import (
 
 // emissions appends numbers to lists, and emits each as an event. Now and then it replaces the relay.
 func emissions(prefix string) workload {
-	keys := numberedKeys("events-"+prefix[:len(prefix)-1]+"-", 3)
+	// Two aggregates share a shard, and so a pump, which gives up one's send when the other's finds the sink down.
+	prefix = "events-" + strings.TrimSuffix(prefix, "/")
+	keys := []string{prefix + "{a}0", prefix + "{a}1", prefix + "{b}0"}
 	var last atomic.Int64
 	emit := func(c *client, op *history.Op) *api.Answer {
-		key := pick(c.luck, keys...)
-		seen := c.read(false, get(key))
+		var gets, ops share
+		for _, key := range pick(c.luck, keys[:1], keys[:2], keys[:2], keys[:2], keys[1:]) {
+			gets = append(gets, get(key))
+		}
+		seen := c.read(false, gets...)
 		if seen.GetOutcome() != api.Outcome_committed {
 			return notSent(seen.GetReason())
 		}
-		list, events := numbersAt(seen.GetReads(), key), share{}
-		for range 1 + c.IntN(2) {
-			number := last.Add(1)
-			list, op.Steps = append(list, number), append(op.Steps, history.Step{Do: history.Append, Key: key, Value: number})
-			events = append(events, &api.Operation{Kind: &api.Operation_Emit{Emit: &api.Event{
-				Id: strconv.FormatInt(number, 10), Aggregatetype: "list", Aggregateid: key, Type: "appended"}}})
+		for _, read := range seen.GetReads() {
+			key := read.GetKey()
+			list := numbersAt(seen.GetReads(), key)
+			for range 1 + c.IntN(2) {
+				number := last.Add(1)
+				list, op.Steps = append(list, number), append(op.Steps, history.Step{Do: history.Append, Key: key, Value: number})
+				ops = append(ops, &api.Operation{Kind: &api.Operation_Emit{Emit: &api.Event{
+					Id: strconv.FormatInt(number, 10), Aggregatetype: "list", Aggregateid: key, Type: "appended"}}})
+			}
+			ops = append(ops, unchanged(read), put(key, list...))
 		}
-		return c.submit(op, true, append(share{unchanged(seen.GetReads()[0]), put(key, list...)}, events...))
+		return c.submit(op, true, ops)
 	}
 	return workload{name: "outbox", check: checker.Outbox, tend: (*client).keepRelay,
 		step: func(c *client) {
@@ -46,7 +56,7 @@ func emissions(prefix string) workload {
 		},
 		close: func(c *client) {
 			c.do("", func(op *history.Op) *api.Answer {
-				answer := c.readAll(op, keys[0][:len(keys[0])-1], keys, history.ReadList)
+				answer := c.readAll(op, prefix, keys, history.ReadList)
 				c.cluster.locked(func() {
 					for _, key := range keys {
 						op.Steps = append(op.Steps, history.Step{Do: history.Scan, Key: key, List: slices.Clone(c.cluster.sink.arrivals[key])})

@@ -44,8 +44,13 @@ func (p *process) adopt(latest *wire.Roster, l luck) {
 		return
 	}
 	links := map[string]route.Node{}
-	for _, each := range latest.GetMembers() {
-		links[each.GetNode()] = &link{c, p, c.machines[each.GetNode()]}
+	for name, to := range c.machines {
+		// A voter that is no member is checkVoters' to report, and must not crash the router first.
+		if roster.Member(latest, name) != nil || slices.ContainsFunc(latest.GetGroups(), func(s *wire.ReplicaSet) bool {
+			return slices.Contains(roster.Nodes(roster.Assignments(s)), name)
+		}) {
+			links[name] = &link{c, p, to}
+		}
 	}
 	p.service.Router.Reroute(latest, links)
 	for _, g := range c.groups {

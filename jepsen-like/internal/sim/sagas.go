@@ -131,6 +131,9 @@ func trips(prefix string) workload {
 			if commit.Receipts = append(commit.Receipts, prepared.GetReceipt()); prepared.GetReceipt() == "" || c.oneIn(12) {
 				return c.abandon(id)
 			}
+			if c.oneIn(8) { // so that recovery has to confirm
+				c.cluster.locked(func() { c.cluster.lay(ambush{isClosing, true, func(k *link) { c.cluster.kill(k.from.node) }}) })
+			}
 			return c.close(commit)
 		})
 	}

@@ -65,7 +65,7 @@ func Run(t *testing.T, seed uint64) Result {
 	t.Helper()
 	var result Result
 	var teams []*team
-	synctest.Test(t, func(*testing.T) {
+	left := inBubble(t, func() {
 		d := &dice{seed: seed, rolled: map[uint64]uint64{}}
 		l, kinds := d.roll("run", nil), uint64(len(workloads))
 		prefix := fmt.Sprintf("k%d/", l.IntN(100))
@@ -76,6 +76,9 @@ func Run(t *testing.T, seed uint64) Result {
 		}
 		result = simulate(c, teams, l)
 	})
+	if left != nil && len(result.Problems) == 0 {
+		result.Problems = []string{fmt.Sprint("work is left after every node has stopped: ", left)}
+	}
 	// Outside the bubble, where a checker's time limit is real.
 	var names []string
 	for _, each := range teams {
@@ -86,6 +89,14 @@ func Run(t *testing.T, seed uint64) Result {
 	}
 	result.Workload = strings.Join(names, " and ")
 	return result
+}
+
+// inBubble returns the runtime's complaint if goroutines are left waiting, so that the seed and its problems get told.
+func inBubble(t *testing.T, run func()) (left any) {
+	t.Helper()
+	defer func() { left = recover() }()
+	synctest.Test(t, func(*testing.T) { run() })
+	return nil
 }
 
 func simulate(c *cluster, teams []*team, l luck) Result {
@@ -122,12 +133,16 @@ func simulate(c *cluster, teams []*team, l luck) Result {
 	result := Result{Digests: c.compareReplicas()}
 
 	stop()
+	drain := time.Hour // the bubble's time stops with this goroutine, and none may be left waiting, not even a frozen state's
 	c.locked(func() {
 		for _, n := range c.nodes {
 			c.crash(n)
 		}
+		if len(c.problems) > 0 {
+			drain = time.Second // a chore that never ends would be slow to wait out
+		}
 	})
-	time.Sleep(time.Hour) // the bubble's time stops with this goroutine, and none may be left waiting, not even a frozen state's
+	time.Sleep(drain)
 	for _, b := range c.backups {
 		if err := c.checkBackup(b); err != nil {
 			c.fail("the backup begun at %v: %v", b.began, err)

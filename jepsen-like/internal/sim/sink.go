@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
@@ -27,8 +29,9 @@ type sink struct {
 }
 
 type event struct {
-	id       string
-	previous *event // of its aggregate
+	id        string
+	committed time.Duration
+	previous  *event // of its aggregate
 	// barred has the relays that had been removed at its commit, and have not been added since.
 	barred       map[string]bool
 	acknowledged bool
@@ -48,7 +51,7 @@ func (s *sink) observe(group string) {
 	}
 	for _, pending := range state.Peek(&wire.OutboxCall_Peek{Limit: 100, From: int64(len(s.shards[group])) + 1}).GetEvents() {
 		aggregate := pending.GetEvent().GetAggregateid()
-		e := &event{id: pending.GetEvent().GetId(), previous: s.last[aggregate], barred: maps.Clone(s.removed)}
+		e := &event{id: pending.GetEvent().GetId(), committed: s.cluster.now(), previous: s.last[aggregate], barred: maps.Clone(s.removed)}
 		s.events[e.id], s.last[aggregate], s.shards[group] = e, e, append(s.shards[group], e)
 	}
 }
@@ -75,19 +78,22 @@ func (s *sink) observeRelays() {
 func (s *sink) sent(from *process, request *http.Request) {
 	id, relay := request.Header.Get("Ce-Id"), strings.TrimSuffix(request.Host, domain)
 	from.checkLeads("sending to " + relay)
+	sender := s.cluster.groups[0].assignmentOf(from.node)
 	switch e := s.events[id]; {
 	case e == nil:
 		s.cluster.fail("outbox: the event %s is sent, and has not committed", id)
 	case e.previous != nil && !e.previous.acknowledged:
 		s.cluster.fail("outbox: the event %s is sent before %s is acknowledged", id, e.previous.id)
+	case sender != nil && sender.member.led < e.committed:
+		s.cluster.fail("outbox: %s sends the event %s, and has not made sure since its commit that it runs %s", from.node.name, id, relay)
 	case e.barred[relay]:
 		s.cluster.fail("outbox: the event %s goes to %s, which was removed before it committed", id, relay)
 	}
 }
 
 func (s *sink) serve(request *http.Request, _ luck) int {
-	aggregate := request.Header.Get("Ce-Partitionkey")
-	number, _ := strconv.ParseInt(request.Header.Get("Ce-Id"), 10, 64) // the checker takes 0 for a phantom
+	aggregate, _ := url.PathUnescape(request.Header.Get("Ce-Partitionkey")) // a wrong one shows as lost events
+	number, _ := strconv.ParseInt(request.Header.Get("Ce-Id"), 10, 64)      // the checker takes 0 for a phantom
 	if s.cluster.counts[EventDelivered]++; slices.Contains(s.arrivals[aggregate], number) {
 		s.cluster.counts[EventRepeated]++
 	}
