@@ -75,7 +75,7 @@ func (c *client) takeBackups(ctx context.Context) {
 
 func (c *cluster) takeBackup(ctx context.Context, s *service.Service) (*taken, error) {
 	b := &taken{began: c.now()}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 4900*time.Millisecond) // no sum of its own time-outs and pauses, which would race with it
 	defer cancel()
 	err := backup.Take(ctx, s.Router, s.ClusterConfig, func(piece *api.BackupPiece) error {
 		b.file = append(append(b.file, piece.GetData()...), piece.GetChecksum()...)

@@ -155,6 +155,10 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 	defer cancel()
 	defer context.AfterFunc(server.life, cancel)()
 	result, err := local.Call(staggered{ctx, l.fork()}, call)
+	if server.life.Err() != nil {
+		// A crash ends a call and its term at once, and the time must not tell which the call noticed.
+		time.Sleep(server.died + time.Millisecond - c.now())
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

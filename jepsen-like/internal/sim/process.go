@@ -34,7 +34,8 @@ type process struct {
 	node    *node
 	life    context.Context
 	kill    context.CancelFunc
-	local   route.Local // replaced, never changed
+	died    time.Duration // set before life ends
+	local   route.Local   // replaced, never changed
 	service *service.Service
 }
 
@@ -69,7 +70,7 @@ func (c *cluster) boot(n *node) {
 // crash ends a node's process. Its goroutines run on for a while, but reach nobody.
 func (c *cluster) crash(n *node) {
 	if p := n.process; p != nil {
-		n.process = nil
+		n.process, p.died = nil, c.now()
 		p.kill()
 	}
 }

@@ -18,7 +18,7 @@ var (
 	first   = flag.Uint64("from", 0, "the first seed")
 	seeds   = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
 	span    = flag.Duration("for", 0, "run seeds for this long, however many they are")
-	replays = flag.Uint64("replays", defaultSeeds/10, "how many seeds to run twice")
+	replays = flag.Uint64("replays", defaultSeeds/20, "how many seeds to run twice")
 )
 
 // enoughSeeds bring every event about.
@@ -84,7 +84,8 @@ func judge(t *testing.T, seed uint64, result Result) {
 
 func TestASeedReplays(t *testing.T) {
 	var previous Result
-	for seed := *first; seed < *first+*replays; seed++ {
+	for i := range *replays {
+		seed := *first + i*uint64(len(workloads)+1) // each has another workload, and another feature beside it
 		once, again := Run(t, seed), Run(t, seed)
 		if !reflect.DeepEqual(once, again) {
 			t.Fatalf("seed %d ran in two ways: %s", seed, firstDifference(transcript(once), transcript(again)))
