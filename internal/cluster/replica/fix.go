@@ -11,6 +11,7 @@ package replica
 //	                                      commits stale entries, or waits out a back-off
 //	                 withhold             a non-voter that blocks every election
 //	fix_vote.go      candidateID          a stale voter that blocks every election
+//	                 mayStand             a leader that is no voter
 //	                 SetUint64, Set       a torn vote
 //	fix_snapshot.go  install              a snapshot that erases acknowledged entries
 //	                 IsMonotonic, resume  a stale log behind a snapshot; a loop of snapshots

@@ -46,6 +46,9 @@ func (g *Group) timeoutNow(from Member, header raft.RPCHeader) error {
 	if g.steppedDown.Load() {
 		return ErrClosed
 	}
+	if err := g.mayStand(); err != nil {
+		return err
+	}
 	_, err := ask[raft.TimeoutNowResponse](g, raft.RPC{Command: &raft.TimeoutNowRequest{RPCHeader: header}})
 	return err
 }

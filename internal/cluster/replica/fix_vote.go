@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"math"
 
 	"github.com/hashicorp/raft"
@@ -14,6 +15,15 @@ func (g *Group) candidateID(candidate Member) raft.ServerID {
 		return voters[0]
 	}
 	return candidate.id()
+}
+
+// mayStand keeps a replica that is no voter from asking for votes. Say that it is removed just before a request
+// to take over reaches it. The library would let it lead a group that it is not in, with no vote of its own stored.
+func (g *Group) mayStand() error {
+	if <-g.started; !g.configuration().votes(g.self.id()) {
+		return errors.New("it is not a voter")
+	}
+	return nil
 }
 
 // The library stores a vote in two writes, the term and then the candidate. A

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -40,6 +42,28 @@ func TestACandidateThatJoinedMeanwhileGetsAVote(t *testing.T) {
 		// It is still one vote in a term.
 		if reply, _ := s.handle(incoming{from: s.members[1], RaftCall: &wire.RaftCall{Kind: wire.RaftCall_VOTE, Term: 9, LastIndex: 9, LastTerm: 8}}); reply.GetYes() {
 			t.Error("it voted twice")
+		}
+	})
+}
+
+func TestAReplicaThatWasRemovedDoesNotStand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScripted(t, agree)
+		leader := s.members[1]
+		rest := raft.Configuration{Servers: []raft.Server{{ID: leader.id(), Address: leader.address()}}}
+		reply, err := s.handle(incoming{from: leader, RaftCall: &wire.RaftCall{Term: 9, LastIndex: 1, LastTerm: 1,
+			Entries: []*wire.RaftCall_Entry{{Term: 9, Type: uint32(raft.LogConfiguration), Data: raft.EncodeConfiguration(rest)}}}})
+		if !reply.GetYes() {
+			t.Fatal(reply, err)
+		}
+		_, err = s.handle(incoming{from: leader, RaftCall: &wire.RaftCall{Kind: wire.RaftCall_TIMEOUT_NOW}})
+		if synctest.Wait(); err == nil || s.raft.CurrentTerm() != 9 {
+			t.Errorf("asked to take over, it is %v in term %d: %v", s.raft.State(), s.raft.CurrentTerm(), err)
+		}
+		// As one that was a candidate already would.
+		var vote raft.RequestVoteResponse
+		if err := s.transport.RequestVote(leader.id(), leader.address(), &raft.RequestVoteRequest{Term: 10}, &vote); vote.Granted || err == nil {
+			t.Errorf("it got a vote: %v", err)
 		}
 	})
 }

@@ -63,6 +63,9 @@ func (t transport) RequestPreVote(to raft.ServerID, _ raft.ServerAddress, reques
 
 // RequestVote implements raft.Transport.
 func (t transport) RequestVote(to raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+	if err := t.group.mayStand(); err != nil {
+		return err
+	}
 	reply, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_VOTE, Term: request.Term,
 		LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Invited: request.LeadershipTransfer})
 	response.Term, response.Granted = reply.GetTerm(), reply.GetYes()
