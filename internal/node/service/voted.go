@@ -52,6 +52,10 @@ func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branc
 		switch vote := j.voted[i]; {
 		case branch.GetReadOnly():
 		case branch.GetCertain() && !level2:
+			// If the name is used already, level 1 would audit a wrong database's xid against the right one.
+			if resource, _ := s.catalog.Known(branch.GetResource()); resource.Binding.GetIdentity() != branch.GetIdentity() {
+				vote.Xid = 0
+			}
 		case branch.GetCertain() && branch.GetServer() != "":
 			vote.Server, vote.Position = branch.GetServer(), branch.GetPosition()
 		default:
