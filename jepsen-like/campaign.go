@@ -69,9 +69,10 @@ func (s *settings) faultRuns(out io.Writer, counted string, goal int, firstSeed 
 	}}
 }
 
+// seeds wait on no real clock, so they run beside the fault runs, in the time that those leave.
 func seeds(out io.Writer, counted string, goal, atOnce int, simulation string) campaign.Track {
-	return campaign.Track{Counted: counted, Goal: goal, Step: func(ctx context.Context, number int) (campaign.Counts, string, error) {
-		command := exec.CommandContext(ctx, "go", "test", "./jepsen-like/internal/"+simulation, "-count=1", "-timeout=0", "-run=SeedsKeepThePromises",
+	return campaign.Track{Counted: counted, Goal: goal, Lane: "seeds", Step: func(ctx context.Context, number int) (campaign.Counts, string, error) {
+		command := exec.CommandContext(ctx, "nice", "go", "test", "./jepsen-like/internal/"+simulation, "-count=1", "-timeout=0", "-run=SeedsKeepThePromises",
 			"-from", strconv.Itoa(number*atOnce), "-seeds", strconv.Itoa(atOnce))
 		command.Cancel = func() error { return command.Process.Signal(os.Interrupt) } // so that go stops the test
 		fmt.Fprintln(out, strings.Join(command.Args, " "))

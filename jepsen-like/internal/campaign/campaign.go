@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -30,6 +31,8 @@ type Track struct {
 	// Counted names its goal among the counts, to which other tracks may add too.
 	Counted string
 	Goal    int
+	// Lane groups the tracks that take turns. Lanes run side by side.
+	Lane string
 	// Step makes the step with a number. It returns what was wrong, if anything. With an error it has to be made again.
 	Step func(ctx context.Context, number int) (counts Counts, anomaly string, _ error)
 }
@@ -42,7 +45,7 @@ type line struct {
 	Anomaly string        `json:"anomaly,omitempty"`
 }
 
-// Campaign is one sitting.
+// Campaign is how to run one.
 type Campaign struct {
 	Dir string
 	// Version is that of the code under test.
@@ -57,7 +60,7 @@ var ErrAnomaly = errors.New("a step has found an anomaly")
 
 type ledger []line
 
-// Run makes steps, each on the track that is furthest from its goal, and prints the totals. It ends at an anomaly.
+// Run makes steps, each on its lane's track that is furthest from its goal, and prints the totals. It ends at an anomaly.
 func (c Campaign) Run(ctx context.Context, out io.Writer) error {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return err
@@ -69,21 +72,56 @@ func (c Campaign) Run(ctx context.Context, out io.Writer) error {
 	}
 	defer lock.Close()
 	done, err := load(path)
-	for began := time.Now(); err == nil; {
-		track := slices.MinFunc(c.Tracks, func(a, b Track) int { return cmp.Compare(done.share(a), done.share(b)) })
-		if c.For == 0 && done.share(track) >= 1 || c.For > 0 && time.Since(began) > c.For {
-			break
-		}
-		next, start := line{Track: track.Counted, Version: c.Version}, time.Now()
-		if next.Counts, next.Anomaly, err = track.Step(ctx, done.steps(track)); err == nil {
-			next.Took = time.Since(start)
-			done, err = append(done, next), appendLine(path, next)
-		}
-		if next.Anomaly != "" {
-			break
-		}
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, done.report(out, c.Tracks))
+	lanes := map[string][]Track{}
+	for _, track := range c.Tracks {
+		lanes[track.Lane] = append(lanes[track.Lane], track)
+	}
+	s := &sitting{Campaign: c, path: path, began: time.Now(), done: done}
+	var running sync.WaitGroup
+	for _, tracks := range lanes {
+		running.Go(func() {
+			for s.step(ctx, tracks) {
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(s.err, s.done.report(out, c.Tracks))
+}
+
+type sitting struct {
+	Campaign
+	path  string
+	began time.Time
+
+	mu   sync.Mutex
+	done ledger
+	err  error
+	over bool
+}
+
+// step reports whether it made one.
+func (s *sitting) step(ctx context.Context, tracks []Track) bool {
+	s.mu.Lock()
+	done, over := s.done, s.over
+	s.mu.Unlock()
+	track := slices.MinFunc(tracks, func(a, b Track) int { return cmp.Compare(done.share(a), done.share(b)) })
+	if over || s.For == 0 && done.share(track) >= 1 || s.For > 0 && time.Since(s.began) > s.For {
+		return false
+	}
+	start := time.Now()
+	counts, anomaly, err := track.Step(ctx, done.steps(track))
+	next := line{track.Counted, s.Version, time.Since(start), counts, anomaly}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.done, err = append(s.done, next), appendLine(s.path, next)
+	}
+	s.err, s.over = errors.Join(s.err, err), s.over || err != nil || anomaly != ""
+	return true
 }
 
 // load drops a last line that a kill has cut short.
@@ -141,7 +179,7 @@ func (l ledger) report(out io.Writer, tracks []Track) (err error) {
 			fmt.Fprintf(out, "anomaly on %s: %s\n", each.Version, each.Anomaly)
 		}
 	}
-	fmt.Fprintf(out, "campaign: %d steps in %v, on %v\n", len(l), took.Round(time.Second), slices.Sorted(maps.Keys(versions)))
+	fmt.Fprintf(out, "campaign: %d steps, which add up to %v, on %v\n", len(l), took.Round(time.Second), slices.Sorted(maps.Keys(versions)))
 	for _, track := range tracks {
 		fmt.Fprintf(out, "%10d %s, of %d\n", totals[track.Counted], track.Counted, track.Goal)
 		delete(totals, track.Counted)

@@ -15,7 +15,7 @@ func TestACampaignGoesOnWhereItWasInterrupted(t *testing.T) {
 	var made []string
 	interruptAt, wrong := 3, ""
 	track := func(name string, goal int) Track {
-		return Track{name, goal, func(_ context.Context, number int) (Counts, string, error) {
+		return Track{name, goal, "", func(_ context.Context, number int) (Counts, string, error) {
 			if len(made) == interruptAt {
 				return nil, "", context.Canceled
 			}
@@ -46,5 +46,20 @@ func TestACampaignGoesOnWhereItWasInterrupted(t *testing.T) {
 			t.Errorf("it made %v: %v", made, err)
 		}
 		wrong = ""
+	}
+}
+
+func TestLanesRunSideBySide(t *testing.T) {
+	meet := make(chan struct{})
+	track := func(name string, step func()) Track {
+		return Track{name, 3, name, func(context.Context, int) (Counts, string, error) {
+			step()
+			return Counts{name: 1}, "", nil
+		}}
+	}
+	c := Campaign{Dir: t.TempDir(), Tracks: []Track{track("a", func() { meet <- struct{}{} }), track("b", func() { <-meet })}}
+	var out strings.Builder
+	if err := c.Run(t.Context(), &out); err != nil || !strings.Contains(out.String(), "6 steps") {
+		t.Errorf("%v\n%s", err, &out)
 	}
 }
