@@ -96,7 +96,7 @@ func (d *dataDir) damagePath() string { return filepath.Join(d.path, damageFile)
 func (d *dataDir) identityPath() string { return filepath.Join(d.path, identityFile) }
 
 func (d *dataDir) diskConfig(identity *wire.Identity) replica.DiskConfig {
-	return replica.DiskConfig{Dir: d.logs(), Groups: identity.GetAssignments(), Unsealed: identity.GetFormat() <= fsm.Level1}
+	return replica.DiskConfig{Dir: d.logs(), Directory: identity.GetDirectory(), Groups: identity.GetAssignments(), Unsealed: identity.GetFormat() <= fsm.Level1}
 }
 
 // read returns nil for an unused directory. It returns a sound identity even if the directory is damaged.
@@ -194,7 +194,7 @@ func (d *dataDir) bootstrap(clusterConfig *wire.ClusterConfig) error {
 		defer file.Close()
 		seed = file.WriteSnapshot
 	}
-	if err := replica.CreateSeededDisk(d.logs(), groups, clusterConfig, seed); err != nil {
+	if err := replica.CreateDisk(d.diskConfig(d.identity.Load()), groups, clusterConfig, seed); err != nil {
 		return err
 	}
 	if err := d.admit(clusterConfig, first, slices.Collect(maps.Keys(groups))); err != nil {
@@ -205,7 +205,7 @@ func (d *dataDir) bootstrap(clusterConfig *wire.ClusterConfig) error {
 
 // enter makes a newcomer a member. It gets its replicas as any member does.
 func (d *dataDir) enter(clusterConfig *wire.ClusterConfig, latest *wire.Roster) error {
-	if err := replica.CreateDisk(d.logs(), nil, clusterConfig); err != nil {
+	if err := replica.CreateDisk(d.diskConfig(d.identity.Load()), nil, clusterConfig, nil); err != nil {
 		return err
 	}
 	return d.admit(clusterConfig, latest, nil)

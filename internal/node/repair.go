@@ -117,7 +117,8 @@ func abandon(ctx context.Context, peers map[string]*grpc.ClientConn, self *wire.
 		}
 		if slices.Sort(reasons); time.Since(reported) > repairReport {
 			reported = time.Now()
-			logger.Error("waiting to repair this node's data from its peers", "because", strings.Join(reasons, "; "))
+			logger.Error("waiting to repair this node's data from its peers", "because", strings.Join(reasons, "; "),
+				"advice", "start the nodes that are down; if a majority is waiting like this, restore a backup")
 		}
 		if !pace.Pause(ctx, abandonPoll) {
 			return nil, ctx.Err()

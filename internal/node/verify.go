@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,7 +13,7 @@ import (
 // Verify checks all that a stopped node has stored, and changes none of it. Its error is of what belongs to no one replica.
 func Verify(path string) (_ *wire.Identity, _ []replica.Verified, err error) {
 	if entries, err := os.ReadDir(path); err != nil || len(entries) == 0 {
-		return nil, nil, errors.Join(err, fmt.Errorf("%s is no data directory", path))
+		return nil, nil, fmt.Errorf("%s is no data directory: %w", path, cmp.Or(err, errors.New("it is empty")))
 	}
 	dir := &dataDir{path: path}
 	if _, err := os.Stat(dir.lockPath()); err == nil {
@@ -26,7 +27,7 @@ func Verify(path string) (_ *wire.Identity, _ []replica.Verified, err error) {
 		err = fmt.Errorf("%s is no data directory: it has no %s", path, identityFile)
 	}
 	if !identity.GetBootstrapped() {
-		return identity, nil, err
+		return identity, nil, cmp.Or(err, fmt.Errorf("%s holds no replica: its node has not joined a cluster with it", path))
 	}
 	replicas, journalErr := replica.Verify(dir.diskConfig(identity))
 	return identity, replicas, errors.Join(err, journalErr)

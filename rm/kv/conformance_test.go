@@ -40,7 +40,7 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	s.Store = NewStore(plan, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
-	clustertest.Must(t, replica.CreateDisk(s.dir, map[string][]replica.Member{"shard-0": {self}}, &wire.ClusterConfig{Plan: plan}))
+	clustertest.Must(t, replica.CreateDisk(replica.DiskConfig{Dir: s.dir}, map[string][]replica.Member{"shard-0": {self}}, &wire.ClusterConfig{Plan: plan}, nil))
 	clustertest.Must(t, s.open())
 	t.Cleanup(func() { clustertest.Must(t, s.close()) })
 	return s

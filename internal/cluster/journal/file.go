@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +19,7 @@ import (
 //	salt (8 bytes)  length (4)  CRC-32C of the rest (4)  records, each behind its length
 //
 // The salt is drawn anew when a file is emptied, and so tells its frames from
-// what is left of older ones.
+// what is left of older ones. Its last two bytes are a checksum of the others and the journal's owner.
 const (
 	saltBytes   = 8
 	headerBytes = saltBytes + 4 + 4
@@ -50,22 +51,36 @@ func OpenFile(path string) (File, error) {
 	return osFile{opened}, err
 }
 
+// Files says where a journal is, and whose.
+type Files struct {
+	Dir, Owner string
+	// Unsealed lets pass the files of the first release, whose salts name no owner.
+	Unsealed bool
+}
+
 type file struct {
 	File
-	salt [saltBytes]byte
-	end  int64
+	owner string
+	salt  [saltBytes]byte
+	end   int64
 }
 
-func filePath(dir string, number int) string {
-	return filepath.Join(dir, fmt.Sprint("journal-", number))
+func (at Files) path(number int) string {
+	return filepath.Join(at.Dir, fmt.Sprint("journal-", number))
 }
 
-func createFile(dir string, number int) error {
-	created, err := os.OpenFile(filePath(dir, number), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+// signed returns a salt with the checksum that ties it to an owner.
+func signed(salt []byte, owner string) [saltBytes]byte {
+	random := slices.Clone(salt[:saltBytes-2])
+	return [saltBytes]byte(binary.BigEndian.AppendUint16(random, uint16(crc32.Checksum(slices.Concat(random, []byte(owner)), castagnoli))))
+}
+
+func createFile(at Files, number int) error {
+	created, err := os.OpenFile(at.path(number), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	f := &file{File: created}
+	f := &file{File: created, owner: at.Owner}
 	// After one large write, Linux caches the file in large pieces, and walks a whole piece at every write and sync.
 	for page := range slices.Chunk(make([]byte, fileBytes), os.Getpagesize()) {
 		if err == nil {
@@ -75,13 +90,17 @@ func createFile(dir string, number int) error {
 	return errors.Join(err, f.empty(), f.Close())
 }
 
-func readFile(dir string, number int, synced Mark) ([][]byte, error) {
-	path := filePath(dir, number)
+func readFile(at Files, number int, synced Mark) (records [][]byte, _ error) {
+	path := at.path(number)
 	data, err := os.ReadFile(path)
-	if err != nil {
+	if err == nil {
+		records, err = parse(data, synced)
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	records, err := parse(data, synced)
+	if err == nil && !at.Unsealed && signed(data, at.Owner) != [saltBytes]byte(data) {
+		err = errors.New("it belongs to another data directory")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the journal %s is damaged: %w", path, err)
 	}
@@ -147,7 +166,7 @@ func (f *file) write(frame []byte) error {
 func (f *file) empty() error {
 	grown := f.end > 2*fileBytes
 	_, _ = rand.Read(f.salt[:]) // documented never to fail
-	f.end = 0
+	f.salt, f.end = signed(f.salt[:], f.owner), 0
 	if err := f.write(make([]byte, headerBytes)); err != nil || !grown {
 		return err
 	}

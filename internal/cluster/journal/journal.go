@@ -14,6 +14,9 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +37,8 @@ type Position = uint64
 
 // Journal is safe for concurrent use.
 type Journal struct {
+	at     Files
+	opened [2]fs.FileInfo
 	note   func(Mark) error
 	due    chan struct{}
 	synced atomic.Uint64
@@ -53,28 +58,53 @@ type Journal struct {
 }
 
 // Create makes an empty journal in a directory, whose names the caller has to sync.
-func Create(dir string) error { return errors.Join(createFile(dir, 0), createFile(dir, 1)) }
+func Create(at Files) error { return errors.Join(createFile(at, 0), createFile(at, 1)) }
 
 // Read returns the records that a journal holds, in no order.
-func Read(dir string, synced Mark) ([][]byte, error) {
-	first, firstErr := readFile(dir, 0, synced)
-	second, secondErr := readFile(dir, 1, synced)
+func Read(at Files, synced Mark) ([][]byte, error) {
+	first, firstErr := readFile(at, 0, synced)
+	second, secondErr := readFile(at, 1, synced)
 	return append(first, second...), cmp.Or(firstErr, secondErr)
 }
 
 // Open empties a journal, whose records the caller has read and saved. note is given a Mark after each sync, before anyone learns of that.
-func Open(dir string, open OpenFunc, note func(Mark) error) (_ *Journal, err error) {
-	j := &Journal{note: note, current: &file{}, other: &file{}, due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
-	if j.current.File, err = open(filePath(dir, 0)); err != nil {
+func Open(at Files, open OpenFunc, note func(Mark) error) (_ *Journal, err error) {
+	j := &Journal{note: note, at: at, current: &file{owner: at.Owner}, other: &file{owner: at.Owner},
+		due: make(chan struct{}, 1), frame: make([]byte, headerBytes), checkpointing: make(chan struct{}, 1)}
+	if j.current.File, err = open(at.path(0)); err != nil {
 		return nil, err
 	}
-	if j.other.File, err = open(filePath(dir, 1)); err != nil {
+	if j.other.File, err = open(at.path(1)); err != nil {
 		return nil, errors.Join(err, j.current.Close())
+	}
+	for number := range j.opened {
+		if j.opened[number], err = os.Stat(at.path(number)); err != nil {
+			return nil, errors.Join(err, j.Close())
+		}
 	}
 	if err := errors.Join(j.current.empty(), j.other.empty()); err != nil {
 		return nil, errors.Join(err, j.Close())
 	}
 	return j, nil
+}
+
+// CheckNames fails if the files that are open are no longer the ones that a start would find.
+func (j *Journal) CheckNames() error {
+	for number, opened := range j.opened {
+		if err := CheckName(j.at.path(number), opened); err != nil {
+			return fmt.Errorf("the journal %s is damaged: %w", j.at.path(number), err)
+		}
+	}
+	return nil
+}
+
+// CheckName fails unless a path still leads to a file.
+func CheckName(path string, file fs.FileInfo) error {
+	named, err := os.Stat(path)
+	if err == nil && !os.SameFile(named, file) {
+		return errors.New("another file has taken its place")
+	}
+	return err
 }
 
 // Close closes the files, which nobody may be using.

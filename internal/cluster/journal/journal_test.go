@@ -21,12 +21,12 @@ func must(t *testing.T, err error) {
 
 func open(t *testing.T, dir string) (j *Journal, found []string, err error) {
 	t.Helper()
-	records, err := Read(dir, Mark{})
+	records, err := Read(Files{Dir: dir}, Mark{})
 	for _, record := range records {
 		found = append(found, string(record))
 	}
 	if err == nil {
-		j, err = Open(dir, OpenFile, func(Mark) error { return nil })
+		j, err = Open(Files{Dir: dir}, OpenFile, func(Mark) error { return nil })
 	}
 	if err == nil {
 		t.Cleanup(func() { must(t, j.Close()) })
@@ -38,7 +38,7 @@ func open(t *testing.T, dir string) (j *Journal, found []string, err error) {
 func filled(t *testing.T, records ...string) (*Journal, string) {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, Create(dir))
+	must(t, Create(Files{Dir: dir}))
 	j, _, err := open(t, dir)
 	must(t, err)
 	for _, record := range records {
@@ -74,7 +74,7 @@ func TestRecordsLastUntilACheckpointHasSavedThem(t *testing.T) {
 
 func TestOnlyTheLastFrameMayBeTorn(t *testing.T) {
 	_, dir := filled(t, "first", "second", "third")
-	path := filePath(dir, 0)
+	path := Files{Dir: dir}.path(0)
 	sound, err := os.ReadFile(path)
 	must(t, err)
 	end := bytes.Index(sound, []byte("third")) + len("third")

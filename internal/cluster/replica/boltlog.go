@@ -16,6 +16,8 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 	berrors "go.etcd.io/bbolt/errors"
+
+	"github.com/decree/decree/internal/cluster/journal"
 )
 
 const (
@@ -34,6 +36,7 @@ var errUnsealed = errors.New("it has no checksum")
 // boltLog is a replica's entries, term and vote in bbolt, which checksums none of them.
 // Each gets a checksum here, in a place that the first release passes over, and no read returns a value without checking it.
 type boltLog struct {
+	home
 	db   *raftboltdb.BoltStore
 	path string
 	file fs.FileInfo // that it has open
@@ -47,11 +50,11 @@ type hardState struct {
 	candidate      []byte
 }
 
-func openLog(dir string, readOnly bool) (boltLog, error) {
+func openLog(h home, readOnly bool) (boltLog, error) {
 	// The default freelist is written with every commit, and grows with every truncation.
 	// A map that has to grow copies the whole write.
 	options := &bbolt.Options{InitialMmapSize: 256 << 20, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, ReadOnly: readOnly}
-	path := filepath.Join(dir, logFile)
+	path := filepath.Join(h.dir, logFile)
 	db, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: options})
 	if err != nil {
 		return boltLog{}, err
@@ -60,7 +63,7 @@ func openLog(dir string, readOnly bool) (boltLog, error) {
 	if err != nil {
 		return boltLog{}, errors.Join(err, db.Close())
 	}
-	return boltLog{db, path, file, new(atomic.Pointer[error])}, nil
+	return boltLog{h, db, path, file, new(atomic.Pointer[error])}, nil
 }
 
 func (l boltLog) close() error {
@@ -72,26 +75,22 @@ func (l boltLog) close() error {
 
 // checkName returns damage if the file that is open is no longer the one that a start would find.
 func (l boltLog) checkName() error {
-	named, err := os.Stat(l.path)
-	if err == nil && !os.SameFile(named, l.file) {
-		err = errors.New("another file has taken its place")
-	}
-	if err != nil {
+	if err := journal.CheckName(l.path, l.file); err != nil {
 		return unlessEnvironment(fmt.Errorf("the log %s is damaged: %w", l.path, err))
 	}
 	return nil
 }
 
 // newLog makes a directory with an empty log, in place of any that is there.
-func newLog(dir string, term uint64) (boltLog, error) {
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+func newLog(h home, term uint64) (boltLog, error) {
+	if err := errors.Join(os.RemoveAll(h.dir), os.Mkdir(h.dir, 0o700)); err != nil {
 		return boltLog{}, err
 	}
-	log, err := openLog(dir, false)
+	log, err := openLog(h, false)
 	if err != nil {
 		return log, err
 	}
-	if err := errors.Join(log.setTerm(term), log.setVote(0, nil), SyncDir(dir)); err != nil {
+	if err := errors.Join(log.setTerm(term), log.setVote(0, nil), SyncDir(h.dir)); err != nil {
 		return log, errors.Join(err, log.close())
 	}
 	return log, nil
@@ -123,9 +122,9 @@ func (l boltLog) bounds() (first, last uint64, _ error) {
 	return first, last, errors.Join(firstErr, lastErr)
 }
 
-func entryChecksum(entry *raft.Log) []byte {
+func (h home) entryChecksum(entry *raft.Log) []byte {
 	head := append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, entry.Index), entry.Term), byte(entry.Type))
-	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, entry.Data))
+	return binary.BigEndian.AppendUint32(nil, h.checksum(head, entry.Data))
 }
 
 // entry reads one that has to be there. With errUnsealed it is filled in all the same.
@@ -139,7 +138,7 @@ func (l boltLog) entry(index uint64, entry *raft.Log) error {
 			return l.damaged("entry %d: %s", index, err.Error()) // never the library's "not found"
 		case entry.Index == index && entry.Extensions == nil:
 			return l.damaged("entry %d: %w", index, errUnsealed)
-		case entry.Index != index || !slices.Equal(entry.Extensions, entryChecksum(entry)):
+		case entry.Index != index || !slices.Equal(entry.Extensions, l.entryChecksum(entry)):
 			return l.damaged("the checksum of entry %d does not match", index)
 		default:
 			entry.Extensions = nil
@@ -151,7 +150,7 @@ func (l boltLog) entry(index uint64, entry *raft.Log) error {
 func (l boltLog) store(entries ...*raft.Log) error {
 	sealed := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
-		sealed[i] = &raft.Log{Index: entry.Index, Term: entry.Term, Type: entry.Type, Data: entry.Data, Extensions: entryChecksum(entry)}
+		sealed[i] = &raft.Log{Index: entry.Index, Term: entry.Term, Type: entry.Type, Data: entry.Data, Extensions: l.entryChecksum(entry)}
 	}
 	return l.guard(func() error { return l.db.StoreLogs(sealed) })
 }
@@ -160,13 +159,13 @@ func (l boltLog) deleteRange(from, through uint64) error {
 	return l.guard(func() error { return l.db.DeleteRange(from, through) })
 }
 
-func sealValue(key string, value []byte) []byte {
-	return binary.BigEndian.AppendUint32(slices.Concat(value, []byte{0}), crc32.Checksum(slices.Concat([]byte(key), value), castagnoli))
+func (h home) sealValue(key string, value []byte) []byte {
+	return binary.BigEndian.AppendUint32(slices.Concat(value, []byte{0}), h.checksum([]byte(key), value))
 }
 
 func (l boltLog) set(key string, term uint64, rest []byte) error {
 	return l.guard(func() error {
-		return l.db.Set([]byte(key), sealValue(key, append(binary.BigEndian.AppendUint64(nil, term), rest...)))
+		return l.db.Set([]byte(key), l.sealValue(key, append(binary.BigEndian.AppendUint64(nil, term), rest...)))
 	})
 }
 
@@ -179,7 +178,7 @@ func (l boltLog) get(key string) (term uint64, rest []byte, err error) {
 		return 0, nil, err
 	}
 	switch end := len(stored) - sealBytes; {
-	case end >= termBytes && slices.Equal(stored, sealValue(key, stored[:end])):
+	case end >= termBytes && slices.Equal(stored, l.sealValue(key, stored[:end])):
 		return binary.BigEndian.Uint64(stored), stored[termBytes:end], nil
 	case len(stored) == termBytes || key == voteCandidateKey && len(stored) > termBytes && isMemberID(stored[termBytes:]):
 		return binary.BigEndian.Uint64(stored), stored[termBytes:], l.damaged("%s: %w", key, errUnsealed)

@@ -22,26 +22,21 @@ type Seed func(group string, snapshot io.Writer) error
 
 // CreateDisk fills a new directory with a replica of each group. Every bootstrapping node
 // writes the same two entries, the members and the cluster configuration, so no command ever
-// meets a state machine that lacks its settings.
-func CreateDisk(dir string, groups map[string][]Member, clusterConfig *wire.ClusterConfig) error {
-	return CreateSeededDisk(dir, groups, clusterConfig, nil)
-}
-
-// CreateSeededDisk is CreateDisk, with a snapshot before each cluster configuration unless seed is nil.
-func CreateSeededDisk(dir string, groups map[string][]Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
+// meets a state machine that lacks its settings. Unless seed is nil, a snapshot takes the first one's place.
+func CreateDisk(disk DiskConfig, groups map[string][]Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
 	// What is there is the rest of a bootstrap that a crash cut short.
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
+	if err := errors.Join(os.RemoveAll(disk.Dir), os.MkdirAll(disk.Dir, 0o700)); err != nil {
 		return err
 	}
 	for name, members := range groups {
-		if err := createLog(filepath.Join(dir, name), members, clusterConfig, seed); err != nil {
+		if err := createLog(disk.home(name), members, clusterConfig, seed); err != nil {
 			return err
 		}
 	}
-	return errors.Join(journal.Create(dir), SyncDir(dir))
+	return errors.Join(journal.Create(disk.journalFiles()), SyncDir(disk.Dir))
 }
 
-func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
+func createLog(h home, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
 	bootstrap, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}})
 	if err != nil {
 		return err
@@ -50,7 +45,7 @@ func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, 
 	for _, member := range members {
 		voters.Servers = append(voters.Servers, raft.Server{ID: member.id(), Address: member.address()})
 	}
-	log, err := newLog(dir, 1)
+	log, err := newLog(h, 1)
 	if err != nil {
 		return err
 	}
@@ -59,13 +54,13 @@ func createLog(dir string, members []Member, clusterConfig *wire.ClusterConfig, 
 		err = log.store(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(voters)}, command)
 	} else {
 		command.Index = seedIndex + 1
-		err = errors.Join(writeSeed(dir, voters, seed), log.store(command))
+		err = errors.Join(writeSeed(h, voters, seed), log.store(command))
 	}
 	return errors.Join(err, log.close())
 }
 
-func writeSeed(dir string, voters raft.Configuration, seed Seed) error {
-	snapshots, err := openSnapshots(dir, nil, slog.New(slog.DiscardHandler), func(error) {})
+func writeSeed(h home, voters raft.Configuration, seed Seed) error {
+	snapshots, err := openSnapshots(h, nil, slog.New(slog.DiscardHandler), func(error) {})
 	if err != nil {
 		return err
 	}
@@ -73,7 +68,7 @@ func writeSeed(dir string, voters raft.Configuration, seed Seed) error {
 	if err != nil {
 		return err
 	}
-	if err := seed(filepath.Base(dir), sink); err != nil {
+	if err := seed(filepath.Base(h.dir), sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	return sink.Close()

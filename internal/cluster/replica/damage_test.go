@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -40,7 +42,7 @@ func entryAt(index, term uint64) *raft.Log {
 func newSpecimen(t *testing.T) *specimen {
 	s := &specimen{trio: trio{t: t}, dir: t.TempDir()}
 	voters := raft.Configuration{Servers: []raft.Server{{ID: "n1/d", Address: "n1/d"}}}
-	s.must(CreateDisk(s.dir, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.ClusterConfig{}))
+	s.must(CreateDisk(DiskConfig{Dir: s.dir}, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.ClusterConfig{}, nil))
 	disk, err := OpenDisk(s.config())
 	s.must(err)
 	store := disk.store("g")
@@ -268,8 +270,11 @@ func TestADamagedEntryIsNeverSent(t *testing.T) {
 	c.must(err)
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	c.must(err)
-	_, err = file.WriteAt([]byte("P"), int64(bytes.Index(data, []byte("precious"))))
-	c.must(errors.Join(err, file.Close()))
+	for _, found := range regexp.MustCompile("precious").FindAllIndex(data, -1) { // some are in stale pages
+		_, err = file.WriteAt([]byte("P"), int64(found[0]))
+		c.must(err)
+	}
+	c.must(file.Close())
 
 	if err := leader.group.Load().Scrub(t.Context()); !errors.Is(err, ErrDamaged) {
 		t.Errorf("a scrub gave %v", err)
@@ -300,7 +305,7 @@ func TestADamagedEntryIsNeverTaken(t *testing.T) {
 func TestWhatTheFirstReleaseWroteGetsChecksums(t *testing.T) {
 	s := newSpecimen(t)
 	s.put("", nil)
-	log, err := openLog(filepath.Join(s.dir, "g"), false)
+	log, err := openLog(DiskConfig{Dir: s.dir}.home("g"), false)
 	s.must(err)
 	seals, _ := filepath.Glob(filepath.Join(s.dir, "g", snapshotsDir, "*", sealPrefix+"*"))
 	s.must(errors.Join(log.db.StoreLog(entryAt(50, 3)), log.db.SetUint64([]byte(termKey), 5),
@@ -315,5 +320,52 @@ func TestWhatTheFirstReleaseWroteGetsChecksums(t *testing.T) {
 	s.must(disk.Close())
 	if held, err := s.load(); err != nil || held != s.sound {
 		t.Errorf("afterwards it holds something else: %v", err)
+	}
+}
+
+func TestASoundFileFromElsewhereIsNoticed(t *testing.T) {
+	c := trio{t: t}
+	groups := map[string][]Member{"a": {{Node: "n1"}}, "b": {{Node: "n1"}}}
+	create := func(directory string) DiskConfig {
+		disk := DiskConfig{Dir: t.TempDir(), Directory: directory, Groups: map[string]uint64{"a": 0, "b": 0}}
+		c.must(CreateDisk(disk, groups, &wire.ClusterConfig{}, func(_ string, w io.Writer) error {
+			_, err := WriteSnapshot(w, shard.New().Snapshot())
+			return err
+		}))
+		return disk
+	}
+	for _, each := range []struct {
+		directory, from, to string
+		sound               bool
+	}{
+		{"own", "a", "a", true}, {"own", "journal-0", "journal-0", true},
+		{"own", "b/" + logFile, "a/" + logFile, false}, {"own", "b/" + snapshotsDir, "a/" + snapshotsDir, false}, {"own", "b", "a", false},
+		{"other", "a/" + logFile, "a/" + logFile, false}, {"other", "a/" + snapshotsDir, "a/" + snapshotsDir, false}, {"other", "journal-1", "journal-1", false},
+	} {
+		disk := create("own")
+		to := filepath.Join(disk.Dir, each.to)
+		c.must(errors.Join(os.RemoveAll(to), os.Rename(filepath.Join(create(each.directory).Dir, each.from), to)))
+		opened, err := OpenDisk(disk)
+		if err == nil {
+			c.must(opened.Close())
+		}
+		if each.sound && err != nil || !each.sound && !errors.Is(err, ErrDamaged) {
+			t.Errorf("%+v: %v", each, err)
+		}
+	}
+}
+
+func TestAJournalThatIsDeletedOrReplacedWhileInUseIsNoticed(t *testing.T) {
+	s := newSpecimen(t)
+	for _, name := range []string{"journal-0", "journal-1"} {
+		s.put("", nil)
+		disk, err := OpenDisk(s.config())
+		s.must(errors.Join(err, disk.Checkpoint(), os.Remove(filepath.Join(s.dir, name))))
+		deleted := disk.Checkpoint()
+		s.put("", nil)
+		if replaced := disk.Checkpoint(); !errors.Is(deleted, ErrDamaged) || !errors.Is(replaced, ErrDamaged) {
+			t.Errorf("%s: %v; %v", name, deleted, replaced)
+		}
+		s.must(disk.Close())
 	}
 }

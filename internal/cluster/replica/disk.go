@@ -51,6 +51,8 @@ func SyncDir(path string) error {
 // DiskConfig describes a Disk.
 type DiskConfig struct {
 	Dir string
+	// Directory is the id of the node's data directory, to which the checksums tie all files.
+	Directory string
 	// Groups has each replica's Member.Since.
 	Groups map[string]uint64
 	// Unsealed is set if the first release may have written here. What it wrote is given checksums.
@@ -74,7 +76,7 @@ func OpenDisk(config DiskConfig) (_ *Disk, err error) {
 		return nil, unlessEnvironment(err)
 	}
 	if err = d.openStores(); err == nil {
-		d.journal, err = journal.Open(d.Dir, d.OpenJournal, d.witnessJournal)
+		d.journal, err = journal.Open(d.journalFiles(), d.OpenJournal, d.witnessJournal)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.closeStores())
@@ -146,7 +148,7 @@ func (d *Disk) Add(group string, since uint64) error {
 	if own := d.witnesses.Of(group, ""); own.GetSince() == since && own.GetProgress().GetTerm() > 0 {
 		return damage{fmt.Errorf("the data in %s has gone back in time: this node has run its replica of %s before, and has no log of it", d.Dir, group)}
 	}
-	log, err := newLog(filepath.Join(d.Dir, group), 0)
+	log, err := newLog(d.home(group), 0)
 	if err != nil {
 		return err
 	}
@@ -167,7 +169,7 @@ func (d *Disk) Drop(group string, forget func() error) error {
 		if err := errors.Join(s.log.close(), forget()); err != nil {
 			return err
 		}
-		return os.RemoveAll(s.dir)
+		return os.RemoveAll(s.log.dir)
 	})
 }
 
@@ -184,9 +186,13 @@ func (d *Disk) record(group string, entry *raft.Log) (journal.Position, error) {
 // sync returns once all that the logs have taken is durable.
 func (d *Disk) sync() error { return d.stopOn(d.journal.Sync(d.journal.End())) }
 
+func (c DiskConfig) journalFiles() journal.Files {
+	return journal.Files{Dir: c.Dir, Owner: c.Directory, Unsealed: c.Unsealed}
+}
+
 // readJournal returns the journal's entries by group, in order.
 func (c DiskConfig) readJournal(own *wire.Witness) (map[string][]*raft.Log, error) {
-	records, err := journal.Read(c.Dir, journal.Mark{Salt: own.GetProgress().GetRun(), End: own.GetProgress().GetIndex()})
+	records, err := journal.Read(c.journalFiles(), journal.Mark{Salt: own.GetProgress().GetRun(), End: own.GetProgress().GetIndex()})
 	if err != nil {
 		return nil, unlessEnvironment(err)
 	}
@@ -209,12 +215,18 @@ func (c DiskConfig) readJournal(own *wire.Witness) (map[string][]*raft.Log, erro
 	return entries, nil
 }
 
-// Checkpoint leaves nothing in the journal, and syncs the witnesses.
+// Checkpoint leaves nothing in the journal, and syncs the witnesses. It returns damage if the journal's files are gone.
 func (d *Disk) Checkpoint() error {
 	if d.failed.Load() {
 		return nil
 	}
-	return d.checkpoint(d.witnesses.Sync)
+	if err := d.checkpoint(d.witnesses.Sync); err != nil {
+		return err
+	}
+	if err := d.journal.CheckNames(); err != nil {
+		return unlessEnvironment(err)
+	}
+	return nil
 }
 
 // checkpoint moves the journal's entries to their logs, and then calls after, unless that is nil.

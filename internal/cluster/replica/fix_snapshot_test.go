@@ -136,14 +136,14 @@ func TestNoSnapshotIsInstalledWhileOneIsTaken(t *testing.T) {
 func TestAStartFinishesAnInstallationAndNoticesAnUnreadableSnapshot(t *testing.T) {
 	c := newTrio(t)
 	n := c.nodes[0]
-	dir := filepath.Join(n.dir, "g")
-	snapshots, err := openSnapshots(dir, nil, slog.New(slog.DiscardHandler), func(err error) { t.Error(err) })
+	own := DiskConfig{Dir: n.dir}.home("g")
+	snapshots, err := openSnapshots(own, nil, slog.New(slog.DiscardHandler), func(err error) { t.Error(err) })
 	c.must(err)
 	sink, err := snapshots.Create(raft.SnapshotVersionMax, 50, 2, raft.Configuration{}, 1, transport{})
 	c.must(err)
 	_, err = WriteSnapshot(sink, shard.New().Snapshot())
 	c.must(errors.Join(err, sink.Close()))
-	log, err := openLog(dir, false)
+	log, err := openLog(own, false)
 	c.must(err)
 	c.must(errors.Join(log.setTerm(2), log.db.Close()))
 	c.start(n)
@@ -152,7 +152,7 @@ func TestAStartFinishesAnInstallationAndNoticesAnUnreadableSnapshot(t *testing.T
 	}
 	c.stop(n)
 
-	c.must(os.WriteFile(filepath.Join(dir, "snapshots", sink.ID(), "meta.json"), []byte("{"), 0o600))
+	c.must(os.WriteFile(filepath.Join(own.dir, "snapshots", sink.ID(), "meta.json"), []byte("{"), 0o600))
 	if _, err := c.open(n.dir, c.dial); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), sink.ID()) {
 		t.Errorf("got %v", err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -17,7 +16,7 @@ import (
 func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 	c, dir, failures := &trio{t: t}, t.TempDir(), make(chan error, 100)
 	self, fail := Member{Node: "n1", Directory: "d"}, func(err error) { failures <- err }
-	c.must(CreateDisk(dir, map[string][]Member{"g": {self}}, &wire.ClusterConfig{}))
+	c.must(CreateDisk(DiskConfig{Dir: dir}, map[string][]Member{"g": {self}}, &wire.ClusterConfig{}, nil))
 	disk, err := OpenDisk(DiskConfig{Dir: dir, Groups: map[string]uint64{"g": 0}, Fail: fail})
 	c.must(err)
 	group, err := Open(Config{Group: "g", Machine: NewState(shard.New()), Network: NewNetwork("c", self, nil, disk),
@@ -35,7 +34,7 @@ func TestATermThatCannotBeWrittenStopsTheNodeWithoutAPanic(t *testing.T) {
 
 func TestAGapInTheLogIsAnErrorAndNoPanic(t *testing.T) {
 	c := newTrio(t)
-	log, err := openLog(filepath.Join(c.nodes[0].dir, "g"), false)
+	log, err := openLog(DiskConfig{Dir: c.nodes[0].dir}.home("g"), false)
 	c.must(err)
 	c.must(errors.Join(log.store(placeholder(4, 1)), log.db.Close()))
 	if _, err := c.open(c.nodes[0].dir, c.dial); !errors.Is(err, ErrDamaged) {

@@ -28,19 +28,19 @@ type inspection struct {
 }
 
 // inspect opens a replica's log, and holds its files against their checksums, each other and the journal's entries.
-func (i inspection) inspect(dir string, journaled []*raft.Log) (c contents, err error) {
-	if err := checkTree(filepath.Join(dir, logFile)); err != nil {
-		return c, unlessEnvironment(fmt.Errorf("the log %s is damaged: %w", filepath.Join(dir, logFile), err))
+func (i inspection) inspect(h home, journaled []*raft.Log) (c contents, err error) {
+	if err := checkTree(filepath.Join(h.dir, logFile)); err != nil {
+		return c, unlessEnvironment(fmt.Errorf("the log %s is damaged: %w", filepath.Join(h.dir, logFile), err))
 	}
-	if c.log, err = openLog(dir, i.readOnly); err != nil {
-		return c, fmt.Errorf("opening the log in %s: %w", dir, err)
+	if c.log, err = openLog(h, i.readOnly); err != nil {
+		return c, fmt.Errorf("opening the log in %s: %w", h.dir, err)
 	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, c.log.close())
 		}
 	}()
-	c.snapshot, err = latestSnapshot(dir)
+	c.snapshot, err = latestSnapshot(h)
 	if err := i.tolerate(err, func() error { return c.snapshot.seal() }); err != nil {
 		return c, err
 	}
@@ -118,7 +118,7 @@ func (c *contents) follow(journaled []*raft.Log) error {
 		case last == 0 && entry.Index <= c.snapshot.index()+1 || entry.Index == last+1:
 			c.journaled = append(c.journaled, entry)
 		case entry.Index < c.first || entry.Index > c.last || ignoreUnsealed(c.log.entry(entry.Index, &saved)) != nil ||
-			!bytes.Equal(entryChecksum(&saved), entryChecksum(entry)):
+			!bytes.Equal(c.log.entryChecksum(&saved), c.log.entryChecksum(entry)):
 			return c.log.damaged("it has the entries %d to %d, which the journal's entry %d does not fit", c.first, last, entry.Index)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 func TestALinkEndsOnlyIfItStandsStillWhileACallWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, dir := &trio{t: t}, t.TempDir()
-		c.must(CreateDisk(dir, nil, nil))
+		c.must(CreateDisk(DiskConfig{Dir: dir}, nil, nil, nil))
 		disk, err := OpenDisk(DiskConfig{Dir: dir, Fail: func(err error) { t.Error(err) }})
 		c.must(err)
 		n := NewNetwork("c", Member{Node: "n1"}, func(context.Context, string) (net.Conn, error) {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -53,6 +54,14 @@ func TestADiskClosesAfterItsLogHasLostItsHeader(t *testing.T) {
 }
 
 func TestALogThatCannotGrowIsNotDamaged(t *testing.T) {
+	if os.Getenv("ALONE") == "" { // the limit would also hit the files that go test writes
+		command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		command.Env = append(os.Environ(), "ALONE=yes")
+		if output, err := command.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, output)
+		}
+		return
+	}
 	s := newSpecimen(t)
 	disk, err := OpenDisk(s.config())
 	s.must(err)
@@ -135,7 +144,7 @@ func TestAZeroedEndOfTheJournalIsNoTornWrite(t *testing.T) {
 // The first release cuts a log without taking the node's own record back.
 func TestACutByTheFirstReleaseIsNoDamage(t *testing.T) {
 	s := newSpecimen(t)
-	log, err := openLog(filepath.Join(s.dir, "g"), false)
+	log, err := openLog(DiskConfig{Dir: s.dir}.home("g"), false)
 	s.must(err)
 	s.must(errors.Join(log.db.DeleteRange(85, 90), log.db.StoreLog(entryAt(85, 5)), log.db.Close()))
 	config := s.config()

@@ -7,7 +7,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -36,7 +35,7 @@ func describe(p *wire.Progress) string {
 
 // inspect is inspection.inspect, and holds the replica against the node's own record of it.
 func (c DiskConfig) inspect(group string, journaled []*raft.Log, own *wire.Witness, readOnly bool) (contents, error) {
-	found, err := inspection{readOnly, c.Unsealed}.inspect(filepath.Join(c.Dir, group), journaled)
+	found, err := inspection{readOnly, c.Unsealed}.inspect(c.home(group), journaled)
 	recorded := own.GetProgress()
 	if c.Unsealed { // the first release may have cut the log since, and keeps no records
 		recorded = &wire.Progress{Term: recorded.GetTerm(), Voted: recorded.GetVoted()}

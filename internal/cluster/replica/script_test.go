@@ -40,7 +40,7 @@ func newScripted(t *testing.T, first script) *scripted {
 	s := &scripted{trio: trio{t: t, members: []Member{{Node: "n1", Directory: "d"}, {Node: "n2", Directory: "d"}, {Node: "n3", Directory: "d"}}}}
 	s.play(first)
 	dir := t.TempDir()
-	s.must(CreateDisk(dir, map[string][]Member{"g": s.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}))
+	s.must(CreateDisk(DiskConfig{Dir: dir}, map[string][]Member{"g": s.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}, nil))
 	var err error
 	s.Group, err = s.open(dir, s.connect)
 	s.must(err)

@@ -38,7 +38,7 @@ func (g *Group) Scrub(ctx context.Context) error {
 		}
 	}
 	s.snapshots.mu.Lock()
-	snapshot, state, err := openSnapshot(s.dir)
+	snapshot, state, err := openSnapshot(s.log.home)
 	if expected := s.snapshots.latest.Load(); err == nil && snapshot.index() < expected.index() {
 		err = expected.damaged(errors.New("it is missing"))
 	}
@@ -66,7 +66,7 @@ func (s *store) scrubEntry(index uint64) (size int, _ error) {
 }
 
 // openSnapshot returns no state if there is no snapshot. With errUnsealed it returns both all the same.
-func openSnapshot(replica string) (*storedSnapshot, *os.File, error) {
+func openSnapshot(replica home) (*storedSnapshot, *os.File, error) {
 	snapshot, err := latestSnapshot(replica)
 	if snapshot == nil {
 		return nil, nil, err

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"hash/crc64"
 	"io"
 	"io/fs"
@@ -34,8 +33,9 @@ const (
 // storedSnapshot is the library's description of a snapshot.
 type storedSnapshot struct {
 	raft.SnapshotMeta
-	CRC []byte
-	dir string
+	CRC     []byte
+	dir     string
+	replica home
 }
 
 func (s *storedSnapshot) damaged(cause error) error {
@@ -56,7 +56,7 @@ func (s *storedSnapshot) index() uint64 {
 // sealPath leaves out the size and the state's checksum, which are held against the state itself.
 func (s *storedSnapshot) sealPath() string {
 	described := fmt.Appendf(nil, "%s %d %d %d %d %s", s.ID, s.Version, s.Index, s.Term, s.ConfigurationIndex, raft.EncodeConfiguration(s.Configuration))
-	return filepath.Join(s.dir, fmt.Sprintf("%s%08x", sealPrefix, crc32.Checksum(described, castagnoli)))
+	return filepath.Join(s.dir, fmt.Sprintf("%s%08x", sealPrefix, s.replica.checksum(described)))
 }
 
 // seal also syncs the names of the snapshot's files, which the library does not before it deletes the old one.
@@ -92,12 +92,12 @@ func termAndIndex(dir string) []uint64 {
 
 // latestSnapshot returns a replica's checked description of it, or nil. With errUnsealed it is returned all the same.
 // The library would pass over one that it cannot read, and start with an older state or none.
-func latestSnapshot(replica string) (*storedSnapshot, error) {
-	finished, _, err := snapshotFolders(replica)
+func latestSnapshot(replica home) (*storedSnapshot, error) {
+	finished, _, err := snapshotFolders(replica.dir)
 	if err != nil || len(finished) == 0 {
 		return nil, err
 	}
-	s := &storedSnapshot{dir: finished[len(finished)-1]}
+	s := &storedSnapshot{dir: finished[len(finished)-1], replica: replica}
 	data, err := ReadUncached(filepath.Join(s.dir, metaFile))
 	if err == nil {
 		err = json.Unmarshal(data, s)
@@ -134,7 +134,7 @@ func (s *storedSnapshot) checkState(state io.Reader) error {
 // snapshotStore keeps only a replica's latest snapshot: the log that an older one would need is gone.
 type snapshotStore struct {
 	files   *raft.FileSnapshotStore
-	replica string
+	replica home
 	fail    func(error)
 
 	latest atomic.Pointer[storedSnapshot]
@@ -143,18 +143,18 @@ type snapshotStore struct {
 	unreadable error      // why Open last failed, which the library does not pass on
 }
 
-func openSnapshots(replica string, latest *storedSnapshot, logger *slog.Logger, fail func(error)) (*snapshotStore, error) {
-	files, err := raft.NewFileSnapshotStoreWithLogger(replica, 1, libraryLogger(logger))
+func openSnapshots(replica home, latest *storedSnapshot, logger *slog.Logger, fail func(error)) (*snapshotStore, error) {
+	files, err := raft.NewFileSnapshotStoreWithLogger(replica.dir, 1, libraryLogger(logger))
 	if err != nil {
 		return nil, err
 	}
 	// The library would leave for ever a snapshot that a crash has cut short.
-	_, leftovers, err := snapshotFolders(replica)
+	_, leftovers, err := snapshotFolders(replica.dir)
 	for _, dir := range leftovers {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
 	// A process that was killed may have left the latest in place and not synced.
-	err = errors.Join(err, SyncDir(filepath.Join(replica, snapshotsDir)), SyncDir(replica))
+	err = errors.Join(err, SyncDir(filepath.Join(replica.dir, snapshotsDir)), SyncDir(replica.dir))
 	s := &snapshotStore{files: files, replica: replica, fail: fail}
 	s.latest.Store(latest)
 	return s, err
@@ -191,7 +191,7 @@ func (s *snapshotStore) Create(version raft.SnapshotVersion, index, term uint64,
 	if err != nil {
 		return nil, err
 	}
-	begun := storedSnapshot{dir: filepath.Join(s.replica, snapshotsDir, sink.ID()+unfinished),
+	begun := storedSnapshot{replica: s.replica, dir: filepath.Join(s.replica.dir, snapshotsDir, sink.ID()+unfinished),
 		SnapshotMeta: raft.SnapshotMeta{Version: version, ID: sink.ID(), Index: index, Term: term, Configuration: members, ConfigurationIndex: since}}
 	if err := begun.seal(); err != nil {
 		return nil, errors.Join(err, sink.Cancel())

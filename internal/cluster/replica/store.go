@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,7 +29,7 @@ const (
 type store struct {
 	log          boltLog
 	disk         *Disk
-	group, dir   string
+	group        string
 	since        uint64         // of its Member
 	atStart      *wire.Progress // what the node found when it started
 	snapshots    *snapshotStore
@@ -49,8 +48,8 @@ type store struct {
 
 // newStore saves the journal's entries to a log that has been inspected.
 func newStore(d *Disk, group string, since uint64, c contents) (s *store, err error) {
-	s = &store{log: c.log, disk: d, group: group, dir: filepath.Join(d.Dir, group), since: since, atStart: c.progress(), hard: c.hardState}
-	if s.snapshots, err = openSnapshots(s.dir, c.snapshot, d.Logger.With("group", group), d.fail); err == nil && len(c.journaled) > 0 {
+	s = &store{log: c.log, disk: d, group: group, since: since, atStart: c.progress(), hard: c.hardState}
+	if s.snapshots, err = openSnapshots(c.log.home, c.snapshot, d.Logger.With("group", group), d.fail); err == nil && len(c.journaled) > 0 {
 		err = s.log.store(c.journaled...)
 	}
 	if err == nil {

@@ -127,7 +127,7 @@ func (m *logModel) Check(t *rapid.T) {
 func TestTheStoreIsALogThroughCutsAndCrashes(t *testing.T) {
 	dir := t.TempDir()
 	run := rapid.MakeFuzz(func(t *rapid.T) {
-		check(t, CreateDisk(dir, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.ClusterConfig{}))
+		check(t, CreateDisk(DiskConfig{Dir: dir}, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.ClusterConfig{}, nil))
 		m := &logModel{dir: dir, first: 1, terms: []uint64{1, 1}, synced: 2, term: 2}
 		m.open(t)
 		defer func() { check(t, m.disk.Close()) }()

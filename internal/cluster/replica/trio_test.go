@@ -55,7 +55,7 @@ func newReplicas(t *testing.T, count int) *trio {
 	}
 	for _, member := range c.members {
 		n := &trioNode{Member: member, dir: t.TempDir()}
-		c.must(CreateDisk(n.dir, map[string][]Member{"g": c.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}))
+		c.must(CreateDisk(DiskConfig{Dir: n.dir}, map[string][]Member{"g": c.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}, nil))
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		c.must(err)
 		t.Cleanup(func() { c.stop(n); c.must(listener.Close()) })
@@ -129,7 +129,7 @@ func (c *trio) unplug(group *Group) {
 func (c *trio) replace(n *trioNode, since uint64) {
 	c.stop(n)
 	n.Since = since
-	c.must(CreateDisk(n.dir, nil, nil))
+	c.must(CreateDisk(DiskConfig{Dir: n.dir}, nil, nil, nil))
 	disk, err := OpenDisk(DiskConfig{Dir: n.dir, Fail: func(err error) { c.t.Error(err) }})
 	c.must(err)
 	c.must(errors.Join(disk.Add("g", since), disk.Close()))

@@ -59,7 +59,7 @@ func newCluster(s setup, dir string, told *story) *cluster {
 				founded[g.name], n.holds[g.name] = founders, 0
 			}
 		}
-		c.must("creating a disk", replica.CreateDisk(n.dir, founded, &wire.ClusterConfig{}))
+		c.must("creating a disk", replica.CreateDisk(replica.DiskConfig{Dir: n.dir}, founded, &wire.ClusterConfig{}, nil))
 	}
 	return c
 }

@@ -46,7 +46,7 @@ func Start(t *testing.T) *Coordinator {
 	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
 	var err error
 	c.Caller, err = callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
-	clustertest.Must(t, errors.Join(err, replica.CreateDisk(c.dir, map[string][]replica.Member{route.Coordinator: {self}}, &wire.ClusterConfig{Plan: plan})))
+	clustertest.Must(t, errors.Join(err, replica.CreateDisk(replica.DiskConfig{Dir: c.dir}, map[string][]replica.Member{route.Coordinator: {self}}, &wire.ClusterConfig{Plan: plan}, nil)))
 	clustertest.Must(t, c.open())
 	t.Cleanup(func() { clustertest.Must(t, c.stop()) })
 	return c
