@@ -49,6 +49,7 @@ func Register(ops []history.Op) []Anomaly {
 				len(byKey[key]), key, len(ordered), stuck[0].Label())
 		case porcupine.Unknown:
 			found.add("undecided", nil, "The search for an order of the operations on %s took more than %v.", key, searchLimit)
+			return found // with too many clients, every other key would take as long
 		case porcupine.Ok:
 		}
 	}
