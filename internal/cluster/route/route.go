@@ -167,9 +167,10 @@ func (r *Router) callLeader(ctx context.Context, call *wire.Call, failed func(er
 			break
 		}
 		next := (int(guess) + 1) % len(g.nodes)
-		// Once in a round the hint is ignored, since stale hints can form a circle.
 		roundOver := try%len(g.nodes) == 0
-		if redirect, ok := errors.AsType[*Redirect](err); ok && !roundOver && slices.Contains(g.nodes, redirect.Leader) {
+		if roundOver { // stale hints can form a circle, so each node begins a round in turn
+			next = try / len(g.nodes) % len(g.nodes)
+		} else if redirect, ok := errors.AsType[*Redirect](err); ok && slices.Contains(g.nodes, redirect.Leader) {
 			next = slices.Index(g.nodes, redirect.Leader)
 		}
 		g.guess.CompareAndSwap(guess, int32(next))
