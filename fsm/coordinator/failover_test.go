@@ -41,6 +41,8 @@ func (s step) databaseCommand() *wire.Command {
 		return &wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: database, Identity: s.identity()}}}
 	case "unbind":
 		return &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: database}}}
+	case "dismiss":
+		return &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: idOf(s.number)}}}
 	case "failover", "restart":
 		return &wire.Command{Kind: &wire.Command_Failover{Failover: &wire.Failover{Resource: database, Identity: s.identity(), Epoch: uint64(s.number),
 			Server: s.settings["to"], Restart: s.verb == "restart", Fork: s.count("fork"), Prepared: s.branches("prepared"), Position: s.settings["at"]}}}
@@ -50,7 +52,8 @@ func (s step) databaseCommand() *wire.Command {
 			report.Agreed = append(report.Agreed, &wire.Audit{Resource: database, Branch: id})
 		}
 		for _, id := range s.branches("lost") {
-			report.Heuristics = append(report.Heuristics, &wire.Audit{Resource: database, Branch: id, Commit: true, Kind: api.Heuristic_lost})
+			report.Heuristics = append(report.Heuristics, &wire.Audit{Resource: database, Branch: id, Commit: true,
+				Kind: api.Heuristic_Kind(api.Heuristic_Kind_value[cmp.Or(s.settings["as"], "lost")])})
 		}
 		return &wire.Command{Kind: &wire.Command_Audited{Audited: report}}
 	}
@@ -84,6 +87,18 @@ func tellDatabase(s *State) string {
 func tellVerdict(s *State, attempt int64) string {
 	verdict := s.Verdict(database, fsm.BranchID{Attempt: fsm.IDOf(idOf(attempt))})
 	return map[Verdict]string{Wait: "wait", Commit: "commit", RollBack: "roll back", Hold: "hold"}[verdict]
+}
+
+// tellRecalled is what those who ask hear of an attempt, and of its branches 0 and 1 in D.
+func tellRecalled(s *State, number int64) string {
+	attempt := s.Lookup(&wire.Lookup{Attempts: []*wire.Id{idOf(number)}}).GetAttempts()[0]
+	text := tellAttempt(attempt)
+	for branch := range uint64(2) {
+		if Held(attempt, s.Primary(database), fsm.BranchID{Attempt: fsm.IDOf(idOf(number)), Number: branch}) {
+			text += fmt.Sprintf("; branch %d is held", branch)
+		}
+	}
+	return text
 }
 
 func TestOnlyARestartKeepsTheLastHeartbeat(t *testing.T) {

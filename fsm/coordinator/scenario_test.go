@@ -16,6 +16,7 @@ import (
 
 // A step is a verb, an attempt's number, and settings such as name=x. Capital
 // letters are participants: A=yes, B=conflict, or C for a member with no vote.
+// The step "quota" starts another cluster on the state, as a restore from a backup does.
 // An attempt expires after as many seconds as its number, and so does a request.
 type step struct {
 	verb     string
@@ -101,9 +102,13 @@ func TestScenarios(t *testing.T) {
 				return tellName(twin.Machine.Lookup(&wire.Lookup{Name: words[1]}))
 			case "verdict":
 				return tellVerdict(twin.Machine, s.number)
+			case "recall":
+				return tellRecalled(twin.Machine, s.number)
+			case "unfinished":
+				return cmp.Or(tell(twin.Machine.Lookup(&wire.Lookup{Open: true})), "none")
 			case "audits":
 				return tellDatabase(twin.Machine)
-			case "bind", "unbind", "failover", "restart", "audited":
+			case "bind", "unbind", "failover", "restart", "audited", "dismiss":
 				return cmp.Or(twin.Apply(s.databaseCommand()).GetCoordinator().GetObjection(), tellDatabase(twin.Machine))
 			case "tick":
 				return time.Duration(twin.Apply(s.command()).GetCoordinator().GetNow()).String()

@@ -3,6 +3,7 @@ package sagas_test
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -123,6 +124,10 @@ func (p *player) play(words []string) (remark string) {
 		p.apply(&wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: attempt}}})
 	case "verdict":
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{Verdict: &wire.SagaVerdict{Name: "s", Confirm: argument[0] == "confirm"}}})
+	case "restore": // from a backup, with the quota that is given
+		quota, _ := strconv.ParseInt(argument[0], 10, 64)
+		p.apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: fmt.Sprint(p.serial),
+			Plan: &wire.Plan{Quota: cmp.Or(quota, 1<<20), NameRetention: int64(time.Minute)}}}})
 	case "elect":
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: p.serial}})
 	case "wait":
@@ -131,7 +136,7 @@ func (p *player) play(words []string) (remark string) {
 		}
 	case "commit":
 		attempt.High = p.serial
-		return "the attempt is " + p.apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: attempt, Close: true,
+		return "the attempt is " + p.apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: attempt, Close: argument[0] != "unclosed",
 			Request: &wire.Request{Id: attempt}, Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE, Result: value},
 		}}}).GetCoordinator().GetAttempts()[0].GetState().String()
 	case "retry", "cancel", "signal", "resolve":
@@ -160,7 +165,9 @@ func (p *player) describe() string {
 	}
 	if saga.GetProgress().GetDue() {
 		line += ", due"
-	} else if ends := saga.GetProgress().GetPauseEnds(); ends != 0 {
+	} else if ends := saga.GetProgress().GetPauseEnds(); ends == math.MaxInt64 {
+		line += ", suspended"
+	} else if ends != 0 {
 		line += fmt.Sprint(", in ", (time.Duration(ends) - p.Machine.Now()).Round(10*time.Millisecond))
 	}
 	if description.GetCallback() != "" {

@@ -70,6 +70,7 @@ func TestReservationsGoOnThroughTheRaiseAsTheyWould(t *testing.T) {
 	for seed := range uint64(steps) {
 		plan := &wire.Plan{Quota: 1 << 20, NameRetention: int64(time.Hour)}
 		old, raised := fsmtest.New(t, upgrade.NewCoordinator, plan), fsmtest.New(t, upgrade.NewCoordinator, plan)
+		old.Alone, raised.Alone = true, seed%4 != 0
 		for step := range steps {
 			if members, _ := raised.Machine.Roster(); step == int(seed) {
 				raised.Apply(&wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: fsm.Level2, RosterVersion: members.GetVersion()}}})

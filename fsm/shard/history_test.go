@@ -1,0 +1,127 @@
+package shard
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/fsmtest"
+	"github.com/decree/decree/internal/wire"
+)
+
+// The shard's machine is the same at every level so far, so no change in it may change these checksums.
+func TestALogGivesWhatItAlwaysDid(t *testing.T) {
+	fsmtest.Histories[*State]{File: "testdata/histories.sum", Seeds: 150, Steps: 120, Twins: 10, New: New,
+		Start: func(seed int, random fsmtest.Random, s *State) fsmtest.Writer {
+			return &writer{Random: random, shard: s, adds: seed%3 == 2}
+		},
+		Whole: []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
+			&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}},
+		Unset: []protoreflect.Name{"tombstone_floor"}, // see TestAnEvictionIsInTheSnapshot
+	}.Check(t)
+}
+
+type writer struct {
+	fsmtest.Random
+	shard *State
+	adds  bool // most operations are adds to one key
+	sent  []*wire.Command
+}
+
+func (w *writer) Next() *wire.Command {
+	command := w.command()
+	w.sent = append(w.sent, command)
+	return command
+}
+
+func (w *writer) command() *wire.Command {
+	command := &wire.Command{Now: int64(w.shard.now + fsmtest.Pick[time.Duration](w.Random, -1, 0, 0, 0, 0, 1)*time.Second)}
+	switch choice := w.IntN(20); {
+	case len(w.sent) == 0:
+		command.Kind = &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: fsmtest.Pick[int64](w.Random, 1500, 3000, 1<<20), Features: w.Uint32N(3)}}}
+	case choice < 6:
+		command.Kind = &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: w.branch(), Age: w.Int64N(3), Ops: w.ops()}}
+	case choice < 10:
+		execute := &wire.Execute{Request: w.id(), Ops: w.ops(), PastQuota: w.OneIn(8)}
+		if w.OneIn(10) {
+			execute.GiveUp = &wire.Refusal{Cause: api.Cause_timed_out}
+		}
+		command.Kind = &wire.Command_Execute{Execute: execute}
+	case choice < 15:
+		finish := &wire.Finish{Branch: w.branch(), Commit: !w.OneIn(3)}
+		if prepared := w.shard.Survey().GetPrepared(); len(prepared) > 0 && !w.OneIn(4) {
+			finish.Branch = fsmtest.Pick(w.Random, prepared...).GetId()
+		}
+		command.Kind = &wire.Command_Finish{Finish: finish}
+	case choice < 16:
+		command.Kind = &wire.Command_Delivered{Delivered: &wire.Delivered{Sequences: []int64{w.Int64N(6), w.Int64N(6)}}}
+	case choice < 17 && w.OneIn(4):
+		command.Kind = &wire.Command_Raise{Raise: &wire.Raise{Level: 1 + w.Uint32N(2)}}
+	default:
+		return fsmtest.Pick(w.Random, w.sent[max(0, len(w.sent)-20):]...)
+	}
+	return command
+}
+
+func (w *writer) id() *wire.Id {
+	return fsm.ID{Expires: w.shard.now + fsmtest.Pick[time.Duration](w.Random, 0, 1, 2, 2, 3, 3)*time.Second, High: w.Uint64N(2), Low: w.Uint32N(2), Coordinator: w.Uint32N(2)}.Wire()
+}
+
+func (w *writer) branch() *wire.BranchId {
+	return &wire.BranchId{Attempt: w.id(), Number: w.Uint64N(2)}
+}
+
+func (w *writer) number() int64 {
+	if w.OneIn(12) {
+		return fsmtest.Pick[int64](w.Random, math.MinInt64, math.MinInt64+2, math.MaxInt64-2, math.MaxInt64)
+	}
+	return w.Int64N(7) - 3
+}
+
+func (w *writer) ops() (ops []*wire.Op) {
+	for i := range 1 + w.Uint32N(3) {
+		op := w.op(fsmtest.Pick(w.Random, wire.Op_PUT, wire.Op_DELETE, wire.Op_ADD, wire.Op_GET, wire.Op_SCAN, w.anyKind(), w.anyKind()))
+		if w.adds && !w.OneIn(10) {
+			op = w.op(wire.Op_ADD)
+			op.Key = "a"
+		}
+		op.Position = i + 1
+		ops = append(ops, op)
+	}
+	return ops
+}
+
+func (w *writer) anyKind() wire.Op_Kind { return wire.Op_GET + wire.Op_Kind(w.IntN(int(wire.Op_EMIT))) }
+
+func (w *writer) op(kind wire.Op_Kind) *wire.Op {
+	op := &wire.Op{Kind: kind, Key: fsmtest.Pick(w.Random, "a", "ab", "ac", "b", "ba", "c"), Number: w.number(), Version: w.shard.data.version + 1 - min(w.shard.data.version, w.Uint64N(5)),
+		Value: []byte(fsmtest.Pick(w.Random, "1", "2", "-1", "", "text", "000000000000000000001", "x"+strings.Repeat("é", 40)))}
+	switch kind {
+	case wire.Op_ADD:
+		op.Min, op.Max = fsmtest.Pick(w.Random, nil, nil, new(w.number()-3)), fsmtest.Pick(w.Random, nil, nil, new(w.number()+3))
+	case wire.Op_SCAN, wire.Op_SCAN_VERSION:
+		op.Key, op.After = fsmtest.Pick(w.Random, "", "a", "a", "ab", "b"), fsmtest.Pick(w.Random, "", "", "a", "ab")
+		op.Limit, op.PageBytes = w.Uint32N(4), fsmtest.Pick[uint32](w.Random, 1, 101, 1<<20)
+	case wire.Op_EMIT:
+		op.Event = &api.Event{Aggregateid: fsmtest.Pick(w.Random, "x", "y"), Type: fmt.Sprint(len(w.sent))}
+		op.Key = AggregateLock(op.GetEvent().GetAggregateid())
+	}
+	return op
+}
+
+func (w *writer) Read() []any {
+	one, other := w.ops(), w.ops()
+	locks := FootprintOf(one)
+	key, conflict := locks.Exclusive("a").Conflict(FootprintOf(other))
+	return []any{w.shard.Survey(), w.shard.Level(), key, conflict, IsWrite(one[0]), w.shard.Blocked(fsm.IDOf(w.id()), locks), w.shard.ScansOver(w.IntN(4), one),
+		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_SCAN)}, OmitItems: w.OneIn(4)}),
+		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_GET), w.op(wire.Op_EXISTS + wire.Op_Kind(w.IntN(10)))}}),
+		w.shard.Peek(&wire.OutboxCall_Peek{Limit: 1 + w.Uint32N(3), From: w.Int64N(4), Skip: []string{fsmtest.Pick(w.Random, "x", "z")}})}
+}
