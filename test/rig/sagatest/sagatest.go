@@ -67,7 +67,7 @@ func (c *Coordinator) open() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	lanes := dispatch.NewLanes(c.Caller.Calls())
 	var workers sync.WaitGroup
-	workers.Go(func() { runner.Run(ctx, saga.Dependencies{Caller: c.Caller, Lanes: lanes}) })
+	workers.Go(func() { runner.Run(ctx, saga.Dependencies{Caller: c.Caller, Lanes: lanes, Clock: c.Router.Clock()}) })
 	workers.Go(func() { deliverer.Run(ctx, lanes) })
 	c.stop = func() error { cancel(); workers.Wait(); return errors.Join(c.Group.Close(), disk.Close()) }
 	return nil
