@@ -39,14 +39,24 @@ func TestBodyHashIsFixed(t *testing.T) {
 }
 
 func TestBodyHashTellsBodiesApart(t *testing.T) {
+	emit := func(event *api.Event) []*api.Operation {
+		return []*api.Operation{{Kind: &api.Operation_Emit{Emit: event}}}
+	}
 	seen := map[string]int{}
 	for i, body := range [][]*api.Operation{
 		{put("ab", "c")}, {put("a", "bc")}, {add("a", 0, nil)}, {add("a", 0, new(int64(0)))},
 		{put("a", "1"), put("b", "2")}, {put("b", "2"), put("a", "1")},
+		{{Kind: &api.Operation_Add{Add: &api.Add{Key: "a", Max: new(int64(0))}}}},
+		emit(&api.Event{}), emit(&api.Event{Id: "a"}), emit(&api.Event{Aggregateid: "a"}), emit(&api.Event{Aggregatetype: "a"}),
+		emit(&api.Event{Type: "a"}), emit(&api.Event{Payload: "a"}),
 	} {
 		if other, clash := seen[string(BodyHash(body))]; clash {
 			t.Errorf("bodies %d and %d have one hash", other, i)
 		}
 		seen[string(BodyHash(body))] = i
+		// An event with no id gets a new one at each send.
+		if _, again := seen[string(BodyHash(body))]; !again {
+			t.Errorf("body %d has another hash each time", i)
+		}
 	}
 }

@@ -78,10 +78,14 @@ func (d *desk) prepare(age int64, forOlder time.Duration, operations ...*api.Ope
 		op, _ := compile(operation)
 		prepare.Ops = append(prepare.Ops, op)
 	}
+	return d.call(age, forOlder, &wire.Call{Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Prepare{Prepare: prepare}}}})
+}
+
+func (d *desk) call(age int64, forOlder time.Duration, call *wire.Call) (is func(want string)) {
+	call.Patience = &wire.Patience{Total: int64(time.Minute), ForOlder: int64(forOlder)}
 	done, state := make(chan string, 1), "waits"
 	go func() {
-		result, err := d.leader.Serve(d.t.Context(), &wire.Call{Patience: &wire.Patience{Total: int64(time.Minute), ForOlder: int64(forOlder)},
-			Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Prepare{Prepare: prepare}}}})
+		result, err := d.leader.Serve(d.t.Context(), call)
 		switch {
 		case err != nil:
 			done <- "redirected"
@@ -151,4 +155,52 @@ func TestWaitersLeaveADeposedLeader(t *testing.T) {
 		time.Sleep(leadershipCheck) // simulated time
 		waiter("redirected")
 	})
+}
+
+// Two of one age would otherwise wait for each other on two shards.
+func TestOfOneAgeTheSecondDies(t *testing.T) {
+	atDesk(t, func(d *desk) {
+		d.prepare(5, 0, put("k", "v"))("prepared")
+		again := func(branch *wire.BranchId, forOlder time.Duration) func(string) {
+			return d.call(5, forOlder, &wire.Call{Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Prepare{
+				Prepare: &wire.Prepare{Branch: branch, Age: 5, Ops: []*wire.Op{{Kind: wire.Op_PUT, Key: "k"}}}}}}})
+		}
+		again(branchOf(6), 0)("died")
+		again(&wire.BranchId{Attempt: branchOf(5).GetAttempt(), Number: 1}, time.Minute)("died") // no patience helps against its own attempt
+	})
+}
+
+func TestAWaiterThatGivesUpHoldsNobodyBack(t *testing.T) {
+	atDesk(t, func(d *desk) {
+		d.prepare(5, 0, put("a", "v"))("prepared")
+		older, younger := d.prepare(1, 0, put("a", "v"), put("b", "v")), d.prepare(6, time.Second, put("a", "v"), put("c", "v"))
+		behind := d.prepare(7, time.Minute, put("c", "v"))
+		behind("waits")
+		time.Sleep(time.Second) // simulated time
+		younger("died")
+		behind("prepared")
+		older("waits")
+		time.Sleep(time.Minute)
+		older("died")
+		d.prepare(8, 0, put("b", "v"))("prepared")
+	})
+}
+
+func TestLocksDoNotStarveACallThatTakesNone(t *testing.T) {
+	ops := []*wire.Op{{Kind: wire.Op_GET, Key: "a"}, {Kind: wire.Op_GET, Key: "b"}}
+	for _, call := range []*wire.Call{
+		{Kind: &wire.Call_Read{Read: &wire.Read{Age: 6, Ops: ops}}},
+		{Kind: &wire.Call_Command{Command: &wire.Command{Kind: &wire.Command_Execute{Execute: &wire.Execute{Request: branchOf(6).GetAttempt(), Age: 6, Ops: ops}}}}},
+	} {
+		atDesk(t, func(d *desk) {
+			d.prepare(5, 0, put("a", "v"))("prepared")
+			waiter := d.call(6, time.Minute, call)
+			d.prepare(7, 0, put("b", "v"))("died")
+			d.prepare(4, 0, put("b", "v"))("prepared")
+			d.commit(5)
+			waiter("waits")
+			d.commit(4)
+			waiter("prepared")
+		})
+	}
 }
