@@ -18,6 +18,15 @@ import (
 // comparePoll is how often a replica asks for its peers' digests, until a majority has its own.
 const comparePoll = time.Second
 
+// scrubbed is a replica that can be checked. [replica.Group] documents the methods.
+type scrubbed interface {
+	Scrub(context.Context) error
+	Leading() bool
+	RequestDigests(context.Context) error
+	LatestDigest() *wire.Digest
+	ConfirmDigest()
+}
+
 // rewrite is the scrub of the files that memory has a copy of: the identity and the journal.
 func (m *member) rewrite() {
 	for pace.Pause(m.life, m.config.ScrubInterval) {
@@ -28,7 +37,7 @@ func (m *member) rewrite() {
 }
 
 // scrub reads a replica's files through from time to time, and then has the replicas compared if this one leads.
-func (m *member) scrub(ctx context.Context, group *replica.Group) {
+func (m *member) scrub(ctx context.Context, group scrubbed) {
 	for pace.Pause(ctx, m.config.ScrubInterval) {
 		select {
 		case m.scrubbing <- struct{}{}:
@@ -53,7 +62,7 @@ func (m *member) scrub(ctx context.Context, group *replica.Group) {
 }
 
 // compare holds each digest of a replica against those of its peers.
-func (m *member) compare(ctx context.Context, name string, group *replica.Group) {
+func (m *member) compare(ctx context.Context, name string, group scrubbed) {
 	var confirmed, reported *wire.Digest
 	for pace.Pause(ctx, min(comparePoll, m.config.ScrubInterval/4)) {
 		own := group.LatestDigest()

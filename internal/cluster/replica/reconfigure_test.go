@@ -1,9 +1,13 @@
 package replica
 
 import (
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/decree/decree/internal/wire"
 )
 
 func TestAGroupThatShrinksToOneSyncsBeforeItCommits(t *testing.T) {
@@ -60,5 +64,51 @@ func TestNoStepCountsOnAReplicaThatIsDown(t *testing.T) {
 	voters := c.put("still").group.Load().configuration().members(raft.Voter)
 	if len(voters) != len(c.members) || len(without(voters, c.members...)) > 0 {
 		t.Errorf("the voters are %v", voters)
+	}
+}
+
+func TestEachStepOfAChangeKeepsAMajorityThatAnswers(t *testing.T) {
+	// A step is the voters that it leaves, and then the learners. The last of a change that ends is "settled".
+	for _, each := range []struct{ wanted, down, lagging, steps string }{
+		{"1 2 4", "", "", "123+4 1234+ 124+ settled"},
+		{"1 2 4", "n3", "", "123+4 12+4 124+ settled"},
+		{"1 2 4", "", "n4", "123+4 123+4 123+4"},
+		{"1 2 4", "n3", "n4", "123+4 123+4 123+4"},
+		{"1 2 3 4 5", "", "n4", "123+4 123+45 1235+4 1235+4"},
+		{"1 2", "n2", "", "123+ 123+"},
+		{"1", "n3", "", "12+ 1+ settled"},
+		{"1 2 3", "n2 n3", "", "123+"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newScripted(t, agree)
+			s.lead()
+			s.play(func(to string, call *wire.RaftCall) *wire.RaftReply {
+				reply := agree(to, call)
+				if strings.Contains(each.down, to) {
+					return refuse(to, call)
+				} else if isHeartbeat(call) && to != each.lagging {
+					reply.LastIndex = 1000
+				}
+				return reply
+			})
+			var wanted []Member
+			for number := range strings.FieldsSeq(each.wanted) {
+				wanted = append(wanted, Member{Node: "n" + number, Directory: "d"})
+			}
+			var steps []string
+			for range strings.Fields(each.steps) {
+				step := "settled"
+				if settled, _ := s.Reconfigure(t.Context(), wanted); !settled {
+					c := s.configuration()
+					step = strings.NewReplacer("n", "", ", ", "").Replace(names(c.members(raft.Voter)) + "+" + names(c.members(raft.Nonvoter)))
+				}
+				if steps = append(steps, step); s.HasVoters(wanted) != (step == "settled" || step == strings.ReplaceAll(each.wanted, " ", "")+"+") {
+					t.Errorf("%+v: at %s it has the voters: %t", each, step, s.HasVoters(wanted))
+				}
+			}
+			if got := strings.Join(steps, " "); got != each.steps {
+				t.Errorf("%+v: it took %s", each, got)
+			}
+		})
 	}
 }

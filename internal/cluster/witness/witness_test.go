@@ -1,10 +1,13 @@
 package witness
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/internal/wire"
 )
@@ -47,6 +50,56 @@ func TestADamagedRecordIsDropped(t *testing.T) {
 		sound[at] ^= 4
 		if records, err := Read(dir); err != nil || records[0] != nil || records[1].GetNode() != "n2" {
 			t.Errorf("with byte %d flipped the records are %v: %v", at, records, err)
+		}
+	}
+}
+
+func TestBehind(t *testing.T) {
+	seen := &wire.Progress{Term: 5, Voted: true, Index: 10}
+	for now, want := range map[*wire.Progress]bool{
+		nil:                               true,
+		{Term: 4, Voted: true, Index: 99}: true,
+		{Term: 5, Index: 99}:              true,
+		{Term: 5, Voted: true, Index: 9}:  true,
+		{Term: 5, Voted: true, Index: 10}: false,
+		{Term: 6}:                         false,
+	} {
+		if Behind(now, seen) != want || Behind(now, nil) {
+			t.Errorf("%v is behind %v: %t, and behind nothing: %t", now, seen, !want, Behind(now, nil))
+		}
+	}
+}
+
+func TestEachReplicaHasARecordOfItsOwnThatIsDirtyUntilItIsSynced(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, fileName), make([]byte, slotBytes+9), 0o600)) // a damaged slot, and a torn one
+	subjects := []subject{{"a", "n1"}, {"a", "n2"}, {"b", "n1"}, {"b", ""}}
+	for _, step := range []struct {
+		record func(*File, *wire.Witness) error
+		term   uint64
+		voted  bool
+	}{{(*File).See, 10, false}, {(*File).See, 10, true}, {(*File).Set, 1, false}} {
+		want := func(i int) *wire.Witness {
+			return &wire.Witness{Group: subjects[i].group, Node: subjects[i].node, Progress: &wire.Progress{Term: step.term + uint64(i), Voted: step.voted}}
+		}
+		f, err := Open(dir)
+		must(t, err)
+		for i := range subjects {
+			must(t, errors.Join(f.Sync(), step.record(f, want(i))))
+			if !f.Dirty() {
+				t.Errorf("%v would not be synced", want(i))
+			}
+		}
+		reopened, err := Open(dir)
+		must(t, err)
+		for i, each := range subjects {
+			if kept, found := f.Of(each.group, each.node), reopened.Of(each.group, each.node); !proto.Equal(kept, want(i)) || !proto.Equal(found, want(i)) {
+				t.Errorf("it keeps %v and a start finds %v, want %v", kept, found, want(i))
+			}
+		}
+		must(t, errors.Join(f.Close(), reopened.Close()))
+		if step.record(f, &wire.Witness{Group: "c"}) == nil || f.Sync() == nil {
+			t.Error("a write or a sync that fails passes")
 		}
 	}
 }
