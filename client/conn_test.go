@@ -18,7 +18,7 @@ import (
 // serverError words a code as a driver does: PostgreSQL's STATE, or MySQL's NUMBER/STATE.
 func serverError(code string) error {
 	if number, state, mysql := strings.Cut(code, "/"); mysql {
-		return fmt.Errorf("Error %s (%s): no", number, state) //nolint:staticcheck // the driver's words
+		return fmt.Errorf("Error %s (%s): no", number, state)
 	}
 	return postgresError(code)
 }
@@ -138,7 +138,8 @@ func (c *fakeConn) move(statement, to string, from ...string) error {
 		c.misuse = fmt.Errorf("%s came with the lock waits at %s, after the failure of %q", statement, c.limits, c.failed)
 	}
 	if to == txPrepared {
-		c.id = statement[strings.Index(statement, "'"):]
+		_, id, _ := strings.Cut(statement, "'")
+		c.id = "'" + id
 	}
 	c.state = to
 	return nil

@@ -155,8 +155,10 @@ func TestTransactRunsAgainOnlyAfterACertainConflict(t *testing.T) {
 	read := &api.Answer{Outcome: api.Outcome_committed, Reads: []*api.Read{{Key: "k", Found: true, Content: &api.Read_Value{Value: "1"}}}, Pages: []*api.Page{{Version: "v"}}}
 	stale, conflict, down := aborted(api.Cause_stale_read), aborted(api.Cause_conflict), aborted(api.Cause_unavailable)
 	// These drop the errors of their reads.
-	write := func(tx *client.Tx) error { tx.Put("k", "1"); return nil }
-	look := func(tx *client.Tx) error { _, _ = tx.Get("k"); _, _ = tx.Scan(""); return nil }
+	type function = func(*client.Tx) error
+	plain := func(do func(*client.Tx)) function { return func(tx *client.Tx) error { do(tx); return nil } }
+	write := plain(func(tx *client.Tx) { tx.Put("k", "1") })
+	look := plain(func(tx *client.Tx) { _, _ = tx.Get("k"); _, _ = tx.Scan("") })
 	update := func(tx *client.Tx) error { return errors.Join(look(tx), write(tx)) }
 	refuse := func(tx *client.Tx) error { return errors.Join(look(tx), errOwn) }
 	overflow := func(tx *client.Tx) error { tx.Apply(client.Add("k", math.MaxInt64)); return errorOf(tx.Get("k")) }

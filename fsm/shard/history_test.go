@@ -42,7 +42,7 @@ func (w *writer) Next() *wire.Command {
 }
 
 func (w *writer) command() *wire.Command {
-	command := &wire.Command{Now: int64(w.shard.now + fsmtest.Pick[time.Duration](w.Random, -1, 0, 0, 0, 0, 1)*time.Second)}
+	command := &wire.Command{Now: int64(w.shard.now + time.Duration(fsmtest.Pick(w.Random, -1, 0, 0, 0, 0, 1))*time.Second)}
 	switch choice := w.IntN(20); {
 	case len(w.sent) == 0:
 		command.Kind = &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: fsmtest.Pick[int64](w.Random, 1500, 3000, 1<<20), Features: w.Uint32N(3)}}}
@@ -71,7 +71,7 @@ func (w *writer) command() *wire.Command {
 }
 
 func (w *writer) id() *wire.Id {
-	return fsm.ID{Expires: w.shard.now + fsmtest.Pick[time.Duration](w.Random, 0, 1, 2, 2, 3, 3)*time.Second, High: w.Uint64N(2), Low: w.Uint32N(2), Coordinator: w.Uint32N(2)}.Wire()
+	return fsm.ID{Expires: w.shard.now + time.Duration(fsmtest.Pick(w.Random, 0, 1, 2, 2, 3, 3))*time.Second, High: w.Uint64N(2), Low: w.Uint32N(2), Coordinator: w.Uint32N(2)}.Wire()
 }
 
 func (w *writer) branch() *wire.BranchId {

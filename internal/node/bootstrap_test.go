@@ -159,7 +159,7 @@ func TestANodeJoinsOnlyAsTheDirectoryThatTheClusterKnows(t *testing.T) {
 		f := starting(t, dialerTo(t, dirWith(t, me), peer, fakePeer{}))
 		f.shape.Shards = each.shards
 		var did []string
-		for range strings.Fields(each.want) {
+		for range strings.FieldsSeq(each.want) {
 			did = append(did, stepWith(t, f, &wire.Introduction{Identity: theirs}, nil))
 		}
 		if strings.Join(did, " ") != each.want || claims.Load() != each.claims {

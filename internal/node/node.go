@@ -77,8 +77,8 @@ func runOnce(ctx context.Context, config Config, logger *slog.Logger) error {
 	if errors.Is(err, replica.ErrNoTrace) {
 		err = errors.Join(err, n.dir.noteDamage(err))
 	}
-	closed := make(chan error, 1)
-	go func() { closed <- n.close() }()
+	closed := make(chan struct{})
+	go func() { _ = n.close(); close(closed) }() // the damage is the error to report
 	select {
 	case <-closed:
 		return err

@@ -11,13 +11,13 @@ import (
 
 // Each key lies on one of three shards, and is small or fills most of a page.
 func TestPagingReturnsEveryKeyOnceAndInOrder(t *testing.T) {
-	keys := []string{"a", "b", "c", "d"}
-	for layout := range 6 * 6 * 6 * 6 {
+	keys := []string{"a", "b", "c", "d", "e"}
+	for layout := range 6 * 6 * 6 * 6 * 6 {
 		shards := make([][]*wire.Item, 3)
 		for i, digits := 0, layout; i < len(keys); i, digits = i+1, digits/6 {
-			shards[digits%3] = append(shards[digits%3], &wire.Item{Key: keys[i], Value: make([]byte, digits%6/3*800)})
+			shards[digits%3] = append(shards[digits%3], &wire.Item{Key: keys[i], Value: make([]byte, digits%6/3*900)})
 		}
-		for limit := range uint32(3) {
+		for limit := range uint32(4) {
 			if got := pageThrough(shards, limit); !slices.Equal(got, keys) {
 				t.Fatalf("layout %d, with the limit %d, gives %q", layout, limit, got)
 			}

@@ -69,8 +69,8 @@ func (c *fakeCoordinator) Call(_ context.Context, call *wire.Call) (*wire.Result
 	return &wire.Result{Roster: answer}, nil
 }
 
-func replace(node string) *wire.MemberChange {
-	return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: node}}}
+func replace() *wire.MemberChange {
+	return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: "n2"}}}
 }
 
 func claim(directory string) *wire.MemberChange {
@@ -79,14 +79,14 @@ func claim(directory string) *wire.MemberChange {
 
 func TestAChangeCountsOnlyAgainstTheRosterThatItWasChosenFor(t *testing.T) {
 	c := newCoordinator()
-	c.force(replace("n2"))
+	c.force(replace())
 	c.meanwhile = claim("new")
 	var seen []uint64
 	_, err := Change(t.Context(), c.router, func(r *wire.Roster) (*wire.MemberChange, error) {
 		if seen = append(seen, r.GetVersion()); len(seen) > 1 {
-			return replace("n2"), Objection("it is in use")
+			return replace(), Objection("it is in use")
 		}
-		return replace("n2"), nil
+		return replace(), nil
 	})
 	if !errors.Is(err, Objection("it is in use")) || !slices.Equal(seen, []uint64{2, 3}) || roster.Member(c.Roster, "n2").GetDirectory() != "new" {
 		t.Errorf("it chose for %v, and left %v: %v", seen, c.Roster, err)
@@ -96,7 +96,7 @@ func TestAChangeCountsOnlyAgainstTheRosterThatItWasChosenFor(t *testing.T) {
 func TestAnObjectionAfterALostAnswerProvesNothing(t *testing.T) {
 	for _, lost := range []bool{false, true} {
 		c := newCoordinator()
-		c.force(replace("n2"))
+		c.force(replace())
 		if c.loseAnswer = lost; !lost {
 			c.meanwhile = claim("rival")
 		}
@@ -113,7 +113,7 @@ func TestAClaimTakesOnlyAnInvitationAndAnAnnouncementOnlyItsOwnName(t *testing.T
 		before          *wire.MemberChange
 		lost            bool
 		directory, want string
-	}{{nil, false, "emptied", "d2"}, {replace("n2"), true, "new", "new"}, {nil, false, "new", "new"}, {nil, false, "rival", "new"}} {
+	}{{nil, false, "emptied", "d2"}, {replace(), true, "new", "new"}, {nil, false, "new", "new"}, {nil, false, "rival", "new"}} {
 		if c.loseAnswer = step.lost; step.before != nil {
 			c.force(step.before)
 		}
@@ -185,12 +185,12 @@ func TestAGroupMovesByTheLatestRosterAndReportsOnlyWhatItHasReached(t *testing.T
 		"there, as the roster moves again": {heard: true, settles: true, overtaken: true, changing: 5},
 	} {
 		c, group := newCoordinator(), &fakeGroup{voters: each.voters, settles: each.settles}
-		c.force(replace("n2"))
+		c.force(replace())
 		if c.force(claim("new")); each.heard {
 			c.publish()
 		}
 		if each.overtaken {
-			group.meanwhile = func() { c.force(replace("n2")); c.force(claim("newer")) }
+			group.meanwhile = func() { c.force(replace()); c.force(claim("newer")) }
 		}
 		group.leadFor(t, reconfigurePoll*3/2, func(ctx context.Context) { Reconfigure(ctx, "g", group, c.router, quiet) })
 		want := []replica.Member{{Node: "n1", Directory: "d1"}, {Node: "n2", Directory: "new", Since: 3}}
@@ -212,7 +212,7 @@ func TestALevelIsRaisedOnlyOnceEveryMemberCanApplyIt(t *testing.T) {
 		"all can":                       {group: route.Coordinator, second: able, raises: true},
 		"one is old":                    {group: route.Coordinator, second: &wire.Description{Directory: "d2"}},
 		"one is down":                   {group: route.Coordinator},
-		"one is invited":                {group: route.Coordinator, before: replace("n2")},
+		"one is invited":                {group: route.Coordinator, before: replace()},
 		"one that is leaving is down":   {group: route.Coordinator, before: &wire.MemberChange{Kind: &wire.MemberChange_Remove{Remove: "n2"}}},
 		"another directory answers":     {group: route.Coordinator, second: &wire.Description{Directory: "former", Level: fsm.Features}},
 		"a shard, before the cluster":   {group: "g", second: able},

@@ -40,6 +40,7 @@ func entryAt(index, term uint64) *raft.Log {
 }
 
 func newSpecimen(t *testing.T) *specimen {
+	t.Helper()
 	s := &specimen{trio: trio{t: t}, dir: t.TempDir()}
 	voters := raft.Configuration{Servers: []raft.Server{{ID: "n1/d", Address: "n1/d"}}}
 	s.must(CreateDisk(DiskConfig{Dir: s.dir}, map[string][]Member{"g": {{Node: "n1", Directory: "d"}}}, &wire.ClusterConfig{}, nil))
@@ -87,7 +88,7 @@ func (s *specimen) load() (string, error) {
 		if err := store.GetLog(index, &entry); err != nil {
 			return "", err
 		}
-		fmt.Fprintln(held, entry.Index, entry.Term, entry.Type, entry.Data)
+		fmt.Fprintln(held, entry.Index, entry.Term, entry.Type, string(entry.Data))
 	}
 	snapshots, _ := store.snapshots.List()
 	for _, each := range snapshots {

@@ -41,8 +41,8 @@ func TestADiskClosesAfterItsLogHasLostItsHeader(t *testing.T) {
 				if err := use(disk.store("g")); !errors.Is(err, ErrDamaged) {
 					t.Fatalf("got %v", err)
 				}
-				closed := make(chan error, 1)
-				go func() { closed <- disk.Close() }()
+				closed := make(chan struct{})
+				go func() { _ = disk.Close(); close(closed) }()
 				select {
 				case <-closed:
 				case <-time.After(patience):

@@ -96,7 +96,7 @@ func TestEachStepOfAChangeKeepsAMajorityThatAnswers(t *testing.T) {
 				wanted = append(wanted, Member{Node: "n" + number, Directory: "d"})
 			}
 			var steps []string
-			for range strings.Fields(each.steps) {
+			for range strings.FieldsSeq(each.steps) {
 				step := "settled"
 				if settled, _ := s.Reconfigure(t.Context(), wanted); !settled {
 					c := s.configuration()

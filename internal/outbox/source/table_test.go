@@ -157,12 +157,21 @@ func TestAReadFailsWithAnyOfItsSteps(t *testing.T) {
 func TestEveryReadOfEventsHasItsOwnHeartbeat(t *testing.T) {
 	f := newFixture(t, api.Database_postgres)
 	f.fill(t, event(1, "a"), event(2, "b"))
+	f.expectHeartbeats(t, false)
+	f.Run(t, "INSERT INTO outbox (seq, "+eventtable.Fields+") SELECT n, n, 'order', n, 't', 'old' FROM generate_series(3, 20000) n")
+	f.expectHeartbeats(t, true)
+}
+
+func (f *fixture) expectHeartbeats(t *testing.T, full bool) {
+	t.Helper()
+	f.tap.Before = nil
 	table := f.open(t)
 	for _, read := range []func(context.Context, []string) (source.Batch, error){table.Read, table.Heads} {
 		for _, skip := range [][]string{nil, {"a"}} {
 			f.tap.Before = nil
-			_, err := read(t.Context(), skip)
-			must(t, err)
+			if batch, err := read(t.Context(), skip); err != nil || batch.More != full {
+				t.Fatalf("it read %d events: %v", len(batch.Events), err)
+			}
 			f.tap.Before = func(step string) error {
 				if strings.Contains(step, "decree_heartbeat") {
 					return dbtest.ErrInjected
@@ -170,7 +179,7 @@ func TestEveryReadOfEventsHasItsOwnHeartbeat(t *testing.T) {
 				return nil
 			}
 			if batch, err := read(t.Context(), skip); err == nil {
-				t.Errorf("skipping %v, it read %v with no heartbeat", skip, batch.Events)
+				t.Errorf("skipping %v, it read %d events with no heartbeat", skip, len(batch.Events))
 			}
 		}
 	}

@@ -69,7 +69,8 @@ func takeBackup(ctx context.Context, s *Scene) (_ Effect, err error) {
 	for range tallyWriters {
 		writers.Go(func() { t.raise(taking, s.Observer) })
 	}
-	for t.acknowledged.Load() == 0 && pace.Pause(taking, time.Millisecond) {
+	for t.acknowledged.Load() == 0 && taking.Err() == nil {
+		pace.Pause(taking, time.Millisecond)
 	}
 	least := t.acknowledged.Load()
 	_, failure := s.Observer.Backup(taking, file, nil)

@@ -46,7 +46,7 @@ func Build(ctx context.Context) (Programs, error) {
 		if err != nil {
 			return "", err
 		}
-		defer os.RemoveAll(source)
+		defer func() { _ = os.RemoveAll(source) }()
 		if output, err := exec.CommandContext(ctx, "sh", "-ec", script, "sh", Commit, source, dir).CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w: %s", Commit, err, output)
 		}
