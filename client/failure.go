@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -87,7 +88,11 @@ func (u *Unit) diagnose(resource string, err error) *failure {
 	}
 	state, number := xa.ErrorCodes(err)
 	switch code, class := cmp.Or(number, state), classOf(state); {
-	case errors.Is(u.ctx.Err(), context.DeadlineExceeded) && (state == "" || state == "57014"):
+	case errors.Is(u.ctx.Err(), context.DeadlineExceeded) && (state == "" || code == "57014" || code == "1205"):
+		// A driver that wakes late reports its closed connection, or the end of the lock wait that the branch has bounded.
+		if !errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("%w: %w", err, context.DeadlineExceeded)
+		}
 		return newFailure(api.Cause_timed_out, err, u.timeoutReason(resource))
 	case class == "40" || slices.Contains(conflictCodes, code):
 		return newFailure(api.Cause_conflict, err, reason)

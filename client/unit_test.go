@@ -470,3 +470,22 @@ func TestAUnitThatTimesOutHasTimeLeftForItsOutcome(t *testing.T) {
 		}
 	})
 }
+
+func TestAStatementThatEndsAfterTheDeadlineHasTimedOutWhateverItsDriverSays(t *testing.T) {
+	for _, said := range []error{context.DeadlineExceeded, errors.New("invalid connection"), serverError("1205/HY000"), serverError("57014")} {
+		withUnits(t, func(ctx context.Context, n *nodes) {
+			conn := newConn(mysql)
+			conn.trouble = func(ctx context.Context, statement string, apply func() error) error {
+				if !strings.Contains(statement, "UPDATE") {
+					return apply()
+				}
+				<-ctx.Done()
+				return said
+			}
+			result, err := n.AtomicWith(ctx, client.AtomicOptions{}, updating(conn))
+			if result.Cause != api.Cause_timed_out || !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, said) {
+				t.Errorf("after %q it gave %v (%v)", said, err, result.Cause)
+			}
+		})
+	}
+}
