@@ -27,12 +27,12 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	power.Faults, power.Rest = []string{"power", "partition"}, 500*time.Millisecond
 	upgrade.Faults, upgrade.Duration = []string{"upgrade", "kill", "partition"}, 30*time.Second
 	// Faults are rare here, so that most of the time goes to commits.
-	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 64, time.Minute, 10*time.Second, 1024
+	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 1024
 	err := campaign.Campaign{Dir: s.campaign, Version: cmp.Or(strings.TrimSpace(string(version)), "unknown"), For: s.sitting, Tracks: []campaign.Track{
 		s.faultRuns(out, "faults", 2000, 1000, workload.Names(), storm),
 		s.faultRuns(out, "power losses", 300, 2000, onShards, power),
 		s.faultRuns(out, "upgrades", 5, 3000, []string{"bank", "names", "append", "tcc", "register"}, upgrade),
-		s.faultRuns(out, "transactions", 5_000_000, 4000, []string{"names", "register"}, load),
+		s.faultRuns(out, "transactions", 5_000_000, 4000, []string{"names"}, load),
 		seeds(out, "seeds", 100_000, 2500, "sim"),
 		seeds(out, "seeds of the Raft adapter", 2000, 200, "raftsim"),
 	}}.Run(ctx, out)
