@@ -25,6 +25,12 @@ import (
 // the fork is past the position, the new timeline has not given that xid out again, and
 // its status there is the branch's. If not, the commit is lost, and so is the branch
 // unless it is still prepared.
+//
+// A position from a listing is an upper bound. The prepare may lie before the fork though the
+// position does not, and the branch's owner may then have committed it on the new timeline.
+
+// UpperBound begins such a position.
+const UpperBound = "<="
 
 // A commit that has written nothing waits for no disk and no standby. A message is a write that needs no table or privilege.
 const heartbeatQuery = `SELECT (pg_logical_emit_message(true, 'decree', ''::text) - '0/0')::int8,
@@ -55,7 +61,7 @@ func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (_ *wire.Landmark, 
 	var now wire.Landmark
 	err := conn.QueryRowContext(ctx, "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8, (extract(epoch FROM statement_timestamp()) * 1e6)::int8").
 		Scan(&now.Heartbeat, &now.UnixMicros)
-	return &now, strconv.FormatUint(now.GetHeartbeat()-1, 10), err
+	return &now, UpperBound + strconv.FormatUint(now.GetHeartbeat()-1, 10), err
 }
 
 // A server that was promoted keeps the end of its replay until it restarts. After that, only the history file has it.
@@ -140,7 +146,8 @@ const (
 
 // Judge tells what is wrong with a branch that is no longer prepared, from the status of its xid.
 func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) {
-	position, err := strconv.ParseUint(audit.GetPosition(), 10, 64)
+	digits, bound := strings.CutPrefix(audit.GetPosition(), UpperBound)
+	position, err := strconv.ParseUint(digits, 10, 64)
 	placed := err == nil && audit.GetFork() != 0
 	ownStatus := !audit.GetForked() || placed && position < audit.GetFork()
 	switch {
@@ -150,7 +157,7 @@ func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) 
 		return api.Heuristic_lost, true
 	case !audit.GetForked():
 		return api.Heuristic_by_hand, status == aborted
-	case placed && !ownStatus:
+	case placed && !ownStatus && !bound:
 		return api.Heuristic_lost, true
 	case audit.GetXid() != 0 && (status == aborted || status == unused):
 		return api.Heuristic_lost, true

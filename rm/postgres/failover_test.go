@@ -17,6 +17,8 @@ func TestWhatAnXIDsStatusSaysOfItsBranch(t *testing.T) {
 		"on the same server": {&wire.Audit{Xid: 7, Position: "50"}, [...]string{sound, byHand, lost, sound}, [4]string{byHand}},
 		"before the fork":    {&wire.Audit{Xid: 7, Position: "50", Forked: true, Fork: 51}, [...]string{sound, lost, lost, sound}, [4]string{byHand}},
 		"at the fork":        {&wire.Audit{Xid: 7, Position: "50", Forked: true, Fork: 50}, [...]string{lost, lost, lost, lost}, [4]string{}},
+		"listed before it":   {&wire.Audit{Xid: 7, Position: "<=50", Forked: true, Fork: 51}, [...]string{sound, lost, lost, sound}, [4]string{byHand}},
+		"listed after it":    {&wire.Audit{Xid: 7, Position: "<=50", Forked: true, Fork: 50}, [...]string{maybe, lost, lost, maybe}, [4]string{}},
 		"an unknown fork":    {&wire.Audit{Xid: 7, Position: "50", Forked: true}, [...]string{maybe, lost, lost, maybe}, [4]string{}},
 		"no position":        {&wire.Audit{Xid: 7, Forked: true, Fork: 51}, [...]string{maybe, lost, lost, maybe}, [4]string{}},
 	} {

@@ -102,7 +102,7 @@ func (d *databases) list(s *instance, task *wire.ResourceTask, report *wire.Reso
 	if primary == nil {
 		return
 	}
-	report.Server, report.Position = s.name, strconv.Itoa(len(s.wal)-1)
+	report.Server, report.Position = s.name, postgres.UpperBound+strconv.Itoa(len(s.wal)-1)
 	if s.name == primary.GetServer() {
 		return
 	}
