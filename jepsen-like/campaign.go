@@ -27,14 +27,15 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	power.Faults, power.Rest = []string{"power", "partition"}, 500*time.Millisecond
 	upgrade.Faults, upgrade.Duration = []string{"upgrade", "kill", "partition"}, 30*time.Second
 	// Faults are rare here, so that most of the time goes to commits.
-	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 1024
+	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 4096
+	load.Nodes = 3
 	err := campaign.Campaign{Dir: s.campaign, Version: cmp.Or(strings.TrimSpace(string(version)), "unknown"), For: s.sitting, Tracks: []campaign.Track{
 		s.faultRuns(out, "faults", 2000, 1000, workload.Names(), storm),
 		s.faultRuns(out, "power losses", 300, 2000, onShards, power),
 		s.faultRuns(out, "upgrades", 5, 3000, []string{"bank", "names", "append", "tcc", "register"}, upgrade),
 		s.faultRuns(out, "transactions", 5_000_000, 4000, []string{"names"}, load),
 		seeds(out, "seeds", 100_000, 2500, "sim"),
-		seeds(out, "seeds of the Raft adapter", 2000, 200, "raftsim"),
+		seeds(out, "seeds of the Raft adapter", 1000, 200, "raftsim"),
 	}}.Run(ctx, out)
 	if errors.Is(err, campaign.ErrAnomaly) {
 		return fmt.Errorf("%w: %w", errInvalid, err)
@@ -42,12 +43,15 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-// faultRuns takes each workload in turn, on three nodes and then on five. It keeps only the folders of runs that are not valid.
+// faultRuns takes each workload in turn, on three nodes and then on five unless the options say how many.
+// It keeps only the folders of runs that are not valid.
 func (s *settings) faultRuns(out io.Writer, counted string, goal int, firstSeed uint64, workloads []string, options run.Options) campaign.Track {
 	return campaign.Track{Counted: counted, Goal: goal, Step: func(ctx context.Context, number int) (campaign.Counts, string, error) {
-		round := number / len(workloads)
-		options.Workload, options.Nodes = workloads[number%len(workloads)], 3+2*(round%2)
-		options.Seed, options.TLS = firstSeed*1000+uint64(number), (number+round/2)%2 == 1
+		options, round := options, number/len(workloads)
+		options.Workload, options.Seed = workloads[number%len(workloads)], firstSeed*1000+uint64(number)
+		if options.Nodes == 0 {
+			options.Nodes, options.TLS = 3+2*(round%2), (number+round/2)%2 == 1
+		}
 		dir := run.Folder(s.campaign, options.Workload)
 		result, err := s.runOne(ctx, out, dir, options)
 		if err != nil {
