@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/remote"
@@ -167,11 +168,15 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 	return record, nil
 }
 
+// maxConnections are shared by the workers, as by an application's goroutines. The SDK then batches their requests.
+const maxConnections = 16
+
 // hire makes the workers. Every other one knows a single node, and so stays with
 // it on the minority's side of a partition. The rest know all, and move on.
 func (r *runner) hire(partner *remote.Process) error {
 	all := r.bed.Endpoints()
-	for i := range r.Clients {
+	var connections []*client.Client
+	for i := range min(r.Clients, maxConnections) {
 		home := i / 2 % len(all)
 		endpoints := slices.Concat(all[home:], all[:home])
 		if i%2 == 0 {
@@ -181,7 +186,10 @@ func (r *runner) hire(partner *remote.Process) error {
 		if err != nil {
 			return err
 		}
-		r.workers = append(r.workers, &workload.Worker{Recorder: r.recorder, Process: i, Client: c, Partner: partner,
+		connections = append(connections, c)
+	}
+	for i := range r.Clients {
+		r.workers = append(r.workers, &workload.Worker{Recorder: r.recorder, Process: i, Client: connections[i%len(connections)], Partner: partner,
 			Random: rand.New(rand.NewPCG(^r.Seed, uint64(i)))})
 	}
 	return nil
