@@ -123,10 +123,14 @@ func (c *call) receiveOnly(ctx context.Context, from *countedConn, request proto
 		return err
 	}
 	c.Await(from.caller)
-	if err := m.stream.ReadMessageHeader(m.header[:]); !errors.Is(err, io.EOF) {
+	switch err := m.stream.ReadMessageHeader(m.header[:]); {
+	case err == nil:
 		return status.Error(codes.InvalidArgument, "the call did not end after its one message")
+	case errors.Is(err, io.EOF):
+		return nil
+	default: // as at the deadline; the request is sound, and its caller must be free to send it again
+		return err
 	}
-	return nil
 }
 
 // encoded is a message that codec passes on as it is.
