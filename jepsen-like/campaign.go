@@ -24,7 +24,7 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	version, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output() // there may be no repository
 	storm := run.Options{Faults: []string{"all"}, Clients: 16, Duration: 40 * time.Second, Rest: time.Second, SnapshotEntries: 128}
 	power, upgrade, load := storm, storm, storm
-	power.Faults, power.Rest = []string{"power", "partition"}, 500*time.Millisecond
+	power.Faults = []string{"power", "partition"}
 	upgrade.Faults, upgrade.Duration = []string{"upgrade", "kill", "partition"}, 30*time.Second
 	// Faults are rare here, so that most of the time goes to commits.
 	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 4096
