@@ -201,16 +201,15 @@ func (c Cluster) replacement(ctx context.Context, r *wire.Roster, name, address 
 	return &wire.MemberChange{Kind: &wire.MemberChange_Replace{Replace: &wire.Member{Node: name, Address: address}}}, c.checkLed(ctx, r, name)
 }
 
-// checkSpare objects unless each of a node's groups has a majority without it, both as it was and as it will be.
-// A leader is no proof of that: it may be the node itself, just back.
+// checkSpare objects unless each of a node's groups has a majority without it: as it was, as it will be, and at any
+// step between, where all who are down may be voters at once. A leader is no proof of that: the node may be just back.
 func checkSpare(r *wire.Roster, node string, up map[string]*wire.Description) error {
 	for _, group := range r.GetGroups() {
-		earlier := slices.DeleteFunc(roster.Assignments(group), func(assignment *wire.Assignment) bool { return assignment.GetSince() > group.GetSettled() })
-		for _, assignments := range [][]*wire.Assignment{earlier, group.GetWanted()} {
-			if slices.Contains(roster.Nodes(assignments), node) && 2*len(absent(r, assignments, up)) >= len(assignments) {
-				return membership.Objection(fmt.Sprintf("%s has no majority without %s; bring its nodes back, or restore a backup. "+
-					"If %[2]s had not finished joining, remove it instead", group.GetGroup(), node))
-			}
+		all := roster.Assignments(group)
+		earlier := slices.DeleteFunc(slices.Clone(all), func(assignment *wire.Assignment) bool { return assignment.GetSince() > group.GetSettled() })
+		if slices.Contains(roster.Nodes(all), node) && 2*len(absent(r, all, up)) >= min(len(earlier), len(group.GetWanted())) {
+			return membership.Objection(fmt.Sprintf("%s has no majority without %s; bring its nodes back, or restore a backup. "+
+				"If %[2]s had not finished joining, remove it instead", group.GetGroup(), node))
 		}
 	}
 	return nil
