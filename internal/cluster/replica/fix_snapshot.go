@@ -19,6 +19,11 @@ func (g *Group) install(request *raft.InstallSnapshotRequest, body io.Reader) (*
 		_, err := io.Copy(io.Discard, body)
 		return &wire.RaftReply{Term: g.raft.CurrentTerm(), Yes: true}, err
 	}
+	// A deposed leader may still send, under its old term, a snapshot that it has taken since.
+	// The log would then end in a later term than the replica's own, which a start takes for damage.
+	if request.LastLogTerm > request.Term {
+		return nil, errors.New("the snapshot is of a later term than its sender led")
+	}
 	// An older snapshot of its own that finished after this one would become the library's latest.
 	select {
 	case g.snapshotting <- struct{}{}:

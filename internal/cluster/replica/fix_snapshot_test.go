@@ -157,3 +157,23 @@ func TestAStartFinishesAnInstallationAndNoticesAnUnreadableSnapshot(t *testing.T
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestADeposedLeadersLaterSnapshotLeavesNoDamage(t *testing.T) {
+	c := newTrio(t)
+	sender, behind := c.nodes[1], c.nodes[2]
+	meta := c.caughtUp(behind)
+	_, body, err := behind.group.Load().store.snapshots.Open(meta.ID)
+	c.must(err)
+	defer body.Close()
+	const term = 1000
+	var response raft.InstallSnapshotResponse
+	err = sender.group.Load().transport.InstallSnapshot(behind.id(), "", &raft.InstallSnapshotRequest{
+		Term: term, SnapshotVersion: meta.Version, LastLogIndex: meta.Index + 1000, LastLogTerm: 2 * term,
+		Size: meta.Size, Configuration: raft.EncodeConfiguration(meta.Configuration), ConfigurationIndex: meta.ConfigurationIndex,
+	}, &response, body)
+	if err == nil && response.Success {
+		t.Fatal("it has installed the snapshot, and would not start again")
+	}
+	c.stop(behind)
+	c.start(behind)
+}
