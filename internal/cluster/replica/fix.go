@@ -13,7 +13,7 @@ package replica
 //	fix_vote.go      candidateID          a stale voter that blocks every election
 //	                 mayStand             a leader that is no voter
 //	                 SetUint64, Set       a torn vote
-//	fix_snapshot.go  install              a snapshot that erases acknowledged entries
+//	fix_snapshot.go  install              a snapshot that erases acknowledged entries, or is ahead of its term
 //	                 IsMonotonic, resume  a stale log behind a snapshot; a loop of snapshots
 //	                 recoverLog           a snapshot that a crash leaves half installed
 //	snapshots.go     seal                 a snapshot that a loss of power loses

@@ -127,7 +127,7 @@ func TestNoSnapshotIsInstalledWhileOneIsTaken(t *testing.T) {
 		s := newScripted(t, refuse)
 		s.snapshotting <- struct{}{}
 		defer func() { <-s.snapshotting }()
-		if _, err := s.install(&raft.InstallSnapshotRequest{LastLogIndex: 50, LastLogTerm: 2}, strings.NewReader("")); !strings.Contains(fmt.Sprint(err), "of its own") {
+		if _, err := s.install(&raft.InstallSnapshotRequest{Term: 2, LastLogIndex: 50, LastLogTerm: 2}, strings.NewReader("")); !strings.Contains(fmt.Sprint(err), "of its own") {
 			t.Errorf("got %v", err)
 		}
 	})
