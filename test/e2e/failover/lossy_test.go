@@ -71,7 +71,9 @@ func TestAFailOverThatLosesWritesNamesWhatItSplit(t *testing.T) {
 		if kind == api.Database_mysql {
 			fate, words = ":maybe_lost", "may have been lost in a fail-over"
 		}
-		b.awaitHeuristics(t, "lost-1"+fate, "lost-2"+fate)
+		// A vote over HTTP is placed only by the node's listing. With its xid committed here, it looks
+		// just like a branch that was prepared before the fork, and that its owner has committed since.
+		b.awaitHeuristics(t, "lost-1"+fate, "lost-2:maybe_lost")
 		expectOutcome(t, commitOpen(), api.Outcome_aborted)
 		if listed := b.decree(t, "txns"); !strings.Contains(listed, "lost-1 committed, but its branch in orders "+words) {
 			t.Error(listed)
