@@ -3,6 +3,8 @@ package coordinator
 import (
 	"cmp"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -30,10 +32,11 @@ func (rs *resources) failOver(change *wire.Failover) {
 	for _, id := range change.GetPrepared() {
 		listed[fsm.BranchIDOf(id)] = true
 	}
-	forked := r.primary.GetServer() != "" && !change.GetRestart()
+	restart := change.GetRestart() && !rs.predates(change)
+	forked := r.primary.GetServer() != "" && !restart
 	old := r.primary
 	r.beginEpoch(change.GetServer())
-	if r.primary.Since = change.GetNow(); change.GetRestart() {
+	if r.primary.Since = change.GetNow(); restart {
 		// The next server may be an older copy, and come before the next heartbeat.
 		r.primary.Heartbeat, r.primary.Since = old.GetHeartbeat(), old.GetSince()
 	} else if now := change.GetNow(); forked && now != nil {
@@ -51,6 +54,38 @@ func (rs *resources) failOver(change *wire.Failover) {
 				"%s has failed over to a server that lacks the transaction's branch", change.GetResource())})
 		}
 	}
+}
+
+// UpperBound begins a position that a listing gave, which may lie behind the branch's prepare.
+const UpperBound = "<="
+
+// ParsePosition reads a position that is a place in the database's log, as heartbeats and forks are.
+func ParsePosition(text string) (place uint64, bound, ok bool) {
+	digits, bound := strings.CutPrefix(text, UpperBound)
+	place, err := strconv.ParseUint(digits, 10, 64)
+	return place, bound, err == nil
+}
+
+// predates reports whether a server has recovered from a log that ends before a vote did: it is an older copy.
+// Heartbeats show that too, but none may have been logged since the vote, whose xid the copy gives out again.
+func (rs *resources) predates(change *wire.Failover) bool {
+	beyond := func(position string) bool {
+		place, _, ok := ParsePosition(position)
+		return ok && change.GetRecovered() != 0 && place >= change.GetRecovered()
+	}
+	for audit := range values(rs.byName[change.GetResource()].due) {
+		if audit.GetCommit() && !audit.GetForked() && beyond(audit.GetPosition()) {
+			return true
+		}
+	}
+	for attempt := range values(rs.attempts.open) {
+		for _, vote := range attempt.GetVotes() {
+			if vote.GetParticipant() == change.GetResource() && vote.GetValue() == wire.BranchVote_PREPARED && beyond(vote.GetPosition()) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (r *resource) beginEpoch(server string) {

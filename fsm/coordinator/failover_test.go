@@ -45,7 +45,7 @@ func (s step) databaseCommand() *wire.Command {
 		return &wire.Command{Kind: &wire.Command_Dismiss{Dismiss: &wire.Dismiss{Attempt: idOf(s.number)}}}
 	case "failover", "restart":
 		return &wire.Command{Kind: &wire.Command_Failover{Failover: &wire.Failover{Resource: database, Identity: s.identity(), Epoch: uint64(s.number),
-			Server: s.settings["to"], Restart: s.verb == "restart", Fork: s.count("fork"), Prepared: s.branches("prepared"), Position: s.settings["at"]}}}
+			Server: s.settings["to"], Restart: s.verb == "restart", Fork: s.count("fork"), Recovered: s.count("recovered"), Prepared: s.branches("prepared"), Position: s.settings["at"]}}}
 	default:
 		report := &wire.Audited{Resource: database, Epoch: uint64(s.number), Heartbeat: s.count("heartbeat"), Window: seconds(integer(s.settings["window"]))}
 		for _, id := range s.branches("ended") {

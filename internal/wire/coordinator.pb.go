@@ -1004,9 +1004,11 @@ type Failover struct {
 	// The server has the heartbeats up to this one. 0 if that is not known.
 	Fork uint64 `protobuf:"varint,6,opt,name=fork,proto3" json:"fork,omitempty"`
 	// The branches that it has prepared, and a position for them.
-	Prepared      []*BranchId `protobuf:"bytes,7,rep,name=prepared,proto3" json:"prepared,omitempty"`
-	Position      string      `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
-	Now           *Landmark   `protobuf:"bytes,9,opt,name=now,proto3" json:"now,omitempty"`
+	Prepared []*BranchId `protobuf:"bytes,7,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	Position string      `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	Now      *Landmark   `protobuf:"bytes,9,opt,name=now,proto3" json:"now,omitempty"`
+	// Where its log ended when it came up after a crash, or 0. No restart loses a branch whose position lies before that.
+	Recovered     uint64 `protobuf:"varint,10,opt,name=recovered,proto3" json:"recovered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1102,6 +1104,13 @@ func (x *Failover) GetNow() *Landmark {
 		return x.Now
 	}
 	return nil
+}
+
+func (x *Failover) GetRecovered() uint64 {
+	if x != nil {
+		return x.Recovered
+	}
+	return 0
 }
 
 // Audit is how a SQL branch should end, to be held against how it did.
@@ -2080,7 +2089,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bLandmark\x12\x1c\n" +
 	"\theartbeat\x18\x01 \x01(\x04R\theartbeat\x12\x1f\n" +
 	"\vunix_micros\x18\x02 \x01(\x03R\n" +
-	"unixMicros\"\x96\x02\n" +
+	"unixMicros\"\xb4\x02\n" +
 	"\bFailover\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x14\n" +
@@ -2090,7 +2099,9 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04fork\x18\x06 \x01(\x04R\x04fork\x121\n" +
 	"\bprepared\x18\a \x03(\v2\x15.decree.wire.BranchIdR\bprepared\x12\x1a\n" +
 	"\bposition\x18\b \x01(\tR\bposition\x12'\n" +
-	"\x03now\x18\t \x01(\v2\x15.decree.wire.LandmarkR\x03now\"\xc3\x02\n" +
+	"\x03now\x18\t \x01(\v2\x15.decree.wire.LandmarkR\x03now\x12\x1c\n" +
+	"\trecovered\x18\n" +
+	" \x01(\x04R\trecovered\"\xc3\x02\n" +
 	"\x05Audit\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
 	"\x06branch\x18\x02 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x10\n" +

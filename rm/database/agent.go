@@ -132,7 +132,7 @@ func (a *Agent) locate(ctx context.Context, conn *Conn, primary *wire.Primary, r
 		behind = behind || primary.GetHeartbeat() > since.GetHeartbeat()
 	}
 	report.Failover = &wire.Failover{Now: now, Resource: a.name, Identity: conn.identity, Epoch: primary.GetEpoch(), Server: conn.server,
-		Restart: succession.Restart && !behind, Fork: succession.Fork, Position: report.GetPosition()}
+		Restart: succession.Restart && !behind, Recovered: succession.Recovered, Fork: succession.Fork, Position: report.GetPosition()}
 	for _, branch := range report.GetPrepared() {
 		report.Failover.Prepared = append(report.Failover.Prepared, branch.GetId())
 	}

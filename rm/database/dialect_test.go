@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
@@ -123,12 +124,12 @@ func TestPostgresPlacesABranchBetweenHeartbeats(t *testing.T) {
 	must(t, err)
 	now, text, err := d.Progress(t.Context(), conn)
 	must(t, err)
-	position, err := strconv.ParseUint(strings.TrimPrefix(text, postgres.UpperBound), 10, 64)
+	position, err := strconv.ParseUint(strings.TrimPrefix(text, coordinator.UpperBound), 10, 64)
 	must(t, err)
 	after, err := d.Heartbeat(t.Context(), conn)
 	must(t, err)
 	// A fork at the end of the log has all that was listed.
-	if !strings.HasPrefix(text, postgres.UpperBound) || before > position || position+1 != now.GetHeartbeat() || after <= position {
+	if !strings.HasPrefix(text, coordinator.UpperBound) || before > position || position+1 != now.GetHeartbeat() || after <= position {
 		t.Errorf("the heartbeats are %d and %d; between them the log is flushed to %d, and the position is %d", before, after, now.GetHeartbeat(), position)
 	}
 	unused := &wire.Audit{Xid: 1 << 40, Commit: true}

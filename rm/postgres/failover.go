@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
@@ -28,9 +29,6 @@ import (
 //
 // A position from a listing is an upper bound. The prepare may lie before the fork though the
 // position does not, and the branch's owner may then have committed it on the new timeline.
-
-// UpperBound begins such a position.
-const UpperBound = "<="
 
 // A commit that has written nothing waits for no disk and no standby. A message is a write that needs no table or privilege.
 const heartbeatQuery = `SELECT (pg_logical_emit_message(true, 'decree', ''::text) - '0/0')::int8,
@@ -61,7 +59,7 @@ func (Dialect) Progress(ctx context.Context, conn *sql.Conn) (_ *wire.Landmark, 
 	var now wire.Landmark
 	err := conn.QueryRowContext(ctx, "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8, (extract(epoch FROM statement_timestamp()) * 1e6)::int8").
 		Scan(&now.Heartbeat, &now.UnixMicros)
-	return &now, UpperBound + strconv.FormatUint(now.GetHeartbeat()-1, 10), err
+	return &now, coordinator.UpperBound + strconv.FormatUint(now.GetHeartbeat()-1, 10), err
 }
 
 // A server that was promoted keeps the end of its replay until it restarts. After that, only the history file has it.
@@ -146,9 +144,8 @@ const (
 
 // Judge tells what is wrong with a branch that is no longer prepared, from the status of its xid.
 func Judge(audit *wire.Audit, status string) (_ api.Heuristic_Kind, wrong bool) {
-	digits, bound := strings.CutPrefix(audit.GetPosition(), UpperBound)
-	position, err := strconv.ParseUint(digits, 10, 64)
-	placed := err == nil && audit.GetFork() != 0
+	position, bound, ok := coordinator.ParsePosition(audit.GetPosition())
+	placed := ok && audit.GetFork() != 0
 	ownStatus := !audit.GetForked() || placed && position < audit.GetFork()
 	switch {
 	case !audit.GetCommit():

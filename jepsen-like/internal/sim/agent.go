@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/postgres"
 )
@@ -102,7 +103,7 @@ func (d *databases) list(s *instance, task *wire.ResourceTask, report *wire.Reso
 	if primary == nil {
 		return
 	}
-	report.Server, report.Position = s.name, postgres.UpperBound+strconv.Itoa(len(s.wal)-1)
+	report.Server, report.Position = s.name, coordinator.UpperBound+strconv.Itoa(len(s.wal)-1)
 	if s.name == primary.GetServer() {
 		return
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/rm/postgres"
 )
 
 // fate is what the cluster has promised about a branch in a database.
@@ -150,7 +149,7 @@ func (d *databases) checkReport(f *fate, report *wire.Audit) {
 	case report == nil:
 	case kind != api.Heuristic_by_hand && d.member(f) && status == absent:
 		d.cluster.counts[LossReported]++
-	case kind != api.Heuristic_maybe_lost || !d.blind && !f.exempt && !strings.HasPrefix(report.GetPosition(), postgres.UpperBound):
+	case kind != api.Heuristic_maybe_lost || !d.blind && !f.exempt && !strings.HasPrefix(report.GetPosition(), coordinator.UpperBound):
 		d.cluster.fail("honest: %v is reported as %v, and its primary has it as %q: {%v}", f, kind, status, report)
 	}
 }
