@@ -16,22 +16,27 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// The shard's machine is the same at every level so far, so no change in it may change these checksums.
-func TestALogGivesWhatItAlwaysDid(t *testing.T) {
-	fsmtest.Histories[*State]{File: "testdata/histories.sum", Seeds: 150, Steps: 120, Twins: 10, New: New,
+func histories(file string, seeds int, level uint32) fsmtest.Histories[*State] {
+	return fsmtest.Histories[*State]{File: "testdata/" + file, Seeds: seeds, Steps: 120, Twins: 10, New: New,
 		Start: func(seed int, random fsmtest.Random, s *State) fsmtest.Writer {
-			return &writer{Random: random, shard: s, adds: seed%3 == 2}
-		},
-		Whole: []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
-			&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}},
-		Unset: []protoreflect.Name{"tombstone_floor"}, // see TestAnEvictionIsInTheSnapshot
-	}.Check(t)
+			return &writer{Random: random, shard: s, adds: seed%3 == 2, level: level}
+		}}
+}
+
+// Both levels run on one machine. These checksums are the first release's, and must never change.
+func TestALogAtLevel1GivesWhatItAlwaysDid(t *testing.T) {
+	h := histories("level1.sum", 150, fsm.Level1)
+	h.Whole = []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
+		&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}}
+	h.Unset = []protoreflect.Name{"tombstone_floor", "level", "totals", "limits"} // see TestAnEvictionIsInTheSnapshot
+	h.Check(t)
 }
 
 type writer struct {
 	fsmtest.Random
 	shard *State
-	adds  bool // most operations are adds to one key
+	level uint32 // the highest that it reaches
+	adds  bool   // most operations are adds to one key
 	sent  []*wire.Command
 }
 
@@ -45,7 +50,7 @@ func (w *writer) command() *wire.Command {
 	command := &wire.Command{Now: int64(w.shard.now + time.Duration(fsmtest.Pick(w.Random, -1, 0, 0, 0, 0, 1))*time.Second)}
 	switch choice := w.IntN(20); {
 	case len(w.sent) == 0:
-		command.Kind = &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: fsmtest.Pick[int64](w.Random, 1500, 3000, 1<<20), Features: w.Uint32N(3)}}}
+		command.Kind = &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: fsmtest.Pick[int64](w.Random, 1500, 3000, 1<<20), Features: w.Uint32N(w.level + 1)}}}
 	case choice < 6:
 		command.Kind = &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: w.branch(), Age: w.Int64N(3), Ops: w.ops()}}
 	case choice < 10:
@@ -63,7 +68,7 @@ func (w *writer) command() *wire.Command {
 	case choice < 16:
 		command.Kind = &wire.Command_Delivered{Delivered: &wire.Delivered{Sequences: []int64{w.Int64N(6), w.Int64N(6)}}}
 	case choice < 17 && w.OneIn(4):
-		command.Kind = &wire.Command_Raise{Raise: &wire.Raise{Level: 1 + w.Uint32N(2)}}
+		command.Kind = &wire.Command_Raise{Raise: &wire.Raise{Level: 1 + w.Uint32N(w.level)}}
 	default:
 		return fsmtest.Pick(w.Random, w.sent[max(0, len(w.sent)-20):]...)
 	}
