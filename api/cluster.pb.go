@@ -593,6 +593,199 @@ func (x *BackupPiece) GetChecksum() []byte {
 	return nil
 }
 
+type GetConfigRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetConfigRequest) Reset() {
+	*x = GetConfigRequest{}
+	mi := &file_api_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetConfigRequest) ProtoMessage() {}
+
+func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
+func (*GetConfigRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+type SetConfigRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetConfigRequest) Reset() {
+	*x = SetConfigRequest{}
+	mi := &file_api_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetConfigRequest) ProtoMessage() {}
+
+func (x *SetConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetConfigRequest.ProtoReflect.Descriptor instead.
+func (*SetConfigRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SetConfigRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *SetConfigRequest) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type Config struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      []*Setting             `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Config) Reset() {
+	*x = Config{}
+	mi := &file_api_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Config) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Config) ProtoMessage() {}
+
+func (x *Config) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Config.ProtoReflect.Descriptor instead.
+func (*Config) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Config) GetSettings() []*Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type Setting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// As SetConfig takes it.
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Meaning       string `protobuf:"bytes,3,opt,name=meaning,proto3" json:"meaning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Setting) Reset() {
+	*x = Setting{}
+	mi := &file_api_cluster_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Setting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Setting) ProtoMessage() {}
+
+func (x *Setting) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Setting.ProtoReflect.Descriptor instead.
+func (*Setting) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Setting) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Setting) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Setting) GetMeaning() string {
+	if x != nil {
+		return x.Meaning
+	}
+	return ""
+}
+
 var File_api_cluster_proto protoreflect.FileDescriptor
 
 const file_api_cluster_proto_rawDesc = "" +
@@ -637,13 +830,25 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\vBackupPiece\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
-	"\bchecksum\x18\x03 \x01(\fR\bchecksum2\xd1\x02\n" +
+	"\bchecksum\x18\x03 \x01(\fR\bchecksum\"\x12\n" +
+	"\x10GetConfigRequest\":\n" +
+	"\x10SetConfigRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"8\n" +
+	"\x06Config\x12.\n" +
+	"\bsettings\x18\x01 \x03(\v2\x12.decree.v1.SettingR\bsettings\"K\n" +
+	"\aSetting\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x18\n" +
+	"\ameaning\x18\x03 \x01(\tR\ameaning2\xcb\x03\n" +
 	"\aCluster\x12@\n" +
 	"\vListMembers\x12\x1d.decree.v1.ListMembersRequest\x1a\x12.decree.v1.Members\x12<\n" +
 	"\tAddMember\x12\x1b.decree.v1.AddMemberRequest\x1a\x12.decree.v1.Members\x12B\n" +
 	"\fRemoveMember\x12\x1e.decree.v1.RemoveMemberRequest\x1a\x12.decree.v1.Members\x12D\n" +
 	"\rReplaceMember\x12\x1f.decree.v1.ReplaceMemberRequest\x1a\x12.decree.v1.Members\x12<\n" +
-	"\x06Backup\x12\x18.decree.v1.BackupRequest\x1a\x16.decree.v1.BackupPiece0\x01B%Z#github.com/decree/decree/apib\x06proto3"
+	"\x06Backup\x12\x18.decree.v1.BackupRequest\x1a\x16.decree.v1.BackupPiece0\x01\x12;\n" +
+	"\tGetConfig\x12\x1b.decree.v1.GetConfigRequest\x1a\x11.decree.v1.Config\x12;\n" +
+	"\tSetConfig\x12\x1b.decree.v1.SetConfigRequest\x1a\x11.decree.v1.ConfigB%Z#github.com/decree/decree/apib\x06proto3"
 
 var (
 	file_api_cluster_proto_rawDescOnce sync.Once
@@ -658,7 +863,7 @@ func file_api_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_api_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_api_cluster_proto_goTypes = []any{
 	(AddMemberRequest_Duty)(0),   // 0: decree.v1.AddMemberRequest.Duty
 	(Member_State)(0),            // 1: decree.v1.Member.State
@@ -670,26 +875,35 @@ var file_api_cluster_proto_goTypes = []any{
 	(*Member)(nil),               // 7: decree.v1.Member
 	(*BackupRequest)(nil),        // 8: decree.v1.BackupRequest
 	(*BackupPiece)(nil),          // 9: decree.v1.BackupPiece
+	(*GetConfigRequest)(nil),     // 10: decree.v1.GetConfigRequest
+	(*SetConfigRequest)(nil),     // 11: decree.v1.SetConfigRequest
+	(*Config)(nil),               // 12: decree.v1.Config
+	(*Setting)(nil),              // 13: decree.v1.Setting
 }
 var file_api_cluster_proto_depIdxs = []int32{
-	0, // 0: decree.v1.AddMemberRequest.duty:type_name -> decree.v1.AddMemberRequest.Duty
-	7, // 1: decree.v1.Members.members:type_name -> decree.v1.Member
-	1, // 2: decree.v1.Member.state:type_name -> decree.v1.Member.State
-	2, // 3: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
-	3, // 4: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
-	4, // 5: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
-	5, // 6: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
-	8, // 7: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
-	6, // 8: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
-	6, // 9: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
-	6, // 10: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
-	6, // 11: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
-	9, // 12: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
-	8, // [8:13] is the sub-list for method output_type
-	3, // [3:8] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	0,  // 0: decree.v1.AddMemberRequest.duty:type_name -> decree.v1.AddMemberRequest.Duty
+	7,  // 1: decree.v1.Members.members:type_name -> decree.v1.Member
+	1,  // 2: decree.v1.Member.state:type_name -> decree.v1.Member.State
+	13, // 3: decree.v1.Config.settings:type_name -> decree.v1.Setting
+	2,  // 4: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
+	3,  // 5: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
+	4,  // 6: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
+	5,  // 7: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
+	8,  // 8: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
+	10, // 9: decree.v1.Cluster.GetConfig:input_type -> decree.v1.GetConfigRequest
+	11, // 10: decree.v1.Cluster.SetConfig:input_type -> decree.v1.SetConfigRequest
+	6,  // 11: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
+	6,  // 12: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
+	6,  // 13: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
+	6,  // 14: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
+	9,  // 15: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
+	12, // 16: decree.v1.Cluster.GetConfig:output_type -> decree.v1.Config
+	12, // 17: decree.v1.Cluster.SetConfig:output_type -> decree.v1.Config
+	11, // [11:18] is the sub-list for method output_type
+	4,  // [4:11] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_api_cluster_proto_init() }
@@ -703,7 +917,7 @@ func file_api_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_cluster_proto_rawDesc), len(file_api_cluster_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

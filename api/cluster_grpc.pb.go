@@ -24,13 +24,15 @@ const (
 	Cluster_RemoveMember_FullMethodName  = "/decree.v1.Cluster/RemoveMember"
 	Cluster_ReplaceMember_FullMethodName = "/decree.v1.Cluster/ReplaceMember"
 	Cluster_Backup_FullMethodName        = "/decree.v1.Cluster/Backup"
+	Cluster_GetConfig_FullMethodName     = "/decree.v1.Cluster/GetConfig"
+	Cluster_SetConfig_FullMethodName     = "/decree.v1.Cluster/SetConfig"
 )
 
 // ClusterClient is the client API for Cluster service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Cluster is the members and backups. Any node takes any request.
+// Cluster is the members, the settings and backups. Any node takes any request.
 //
 // A change of members is logged before it is answered, and goes on by itself
 // whatever becomes of the caller. Each is safe to ask for again.
@@ -45,6 +47,10 @@ type ClusterClient interface {
 	ReplaceMember(ctx context.Context, in *ReplaceMemberRequest, opts ...grpc.CallOption) (*Members, error)
 	// Backup streams all groups as they were at one moment.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupPiece], error)
+	// GetConfig lists the settings that hold for the whole cluster.
+	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*Config, error)
+	// SetConfig changes one. It answers once the groups and nodes that are up go by it.
+	SetConfig(ctx context.Context, in *SetConfigRequest, opts ...grpc.CallOption) (*Config, error)
 }
 
 type clusterClient struct {
@@ -114,11 +120,31 @@ func (c *clusterClient) Backup(ctx context.Context, in *BackupRequest, opts ...g
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Cluster_BackupClient = grpc.ServerStreamingClient[BackupPiece]
 
+func (c *clusterClient) GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*Config, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Config)
+	err := c.cc.Invoke(ctx, Cluster_GetConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) SetConfig(ctx context.Context, in *SetConfigRequest, opts ...grpc.CallOption) (*Config, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Config)
+	err := c.cc.Invoke(ctx, Cluster_SetConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServer is the server API for Cluster service.
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
 //
-// Cluster is the members and backups. Any node takes any request.
+// Cluster is the members, the settings and backups. Any node takes any request.
 //
 // A change of members is logged before it is answered, and goes on by itself
 // whatever becomes of the caller. Each is safe to ask for again.
@@ -133,6 +159,10 @@ type ClusterServer interface {
 	ReplaceMember(context.Context, *ReplaceMemberRequest) (*Members, error)
 	// Backup streams all groups as they were at one moment.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupPiece]) error
+	// GetConfig lists the settings that hold for the whole cluster.
+	GetConfig(context.Context, *GetConfigRequest) (*Config, error)
+	// SetConfig changes one. It answers once the groups and nodes that are up go by it.
+	SetConfig(context.Context, *SetConfigRequest) (*Config, error)
 	mustEmbedUnimplementedClusterServer()
 }
 
@@ -157,6 +187,12 @@ func (UnimplementedClusterServer) ReplaceMember(context.Context, *ReplaceMemberR
 }
 func (UnimplementedClusterServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupPiece]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedClusterServer) GetConfig(context.Context, *GetConfigRequest) (*Config, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetConfig not implemented")
+}
+func (UnimplementedClusterServer) SetConfig(context.Context, *SetConfigRequest) (*Config, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetConfig not implemented")
 }
 func (UnimplementedClusterServer) mustEmbedUnimplementedClusterServer() {}
 func (UnimplementedClusterServer) testEmbeddedByValue()                 {}
@@ -262,6 +298,42 @@ func _Cluster_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Cluster_BackupServer = grpc.ServerStreamingServer[BackupPiece]
 
+func _Cluster_GetConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).GetConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_GetConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).GetConfig(ctx, req.(*GetConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_SetConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).SetConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_SetConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).SetConfig(ctx, req.(*SetConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Cluster_ServiceDesc is the grpc.ServiceDesc for Cluster service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -284,6 +356,14 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReplaceMember",
 			Handler:    _Cluster_ReplaceMember_Handler,
+		},
+		{
+			MethodName: "GetConfig",
+			Handler:    _Cluster_GetConfig_Handler,
+		},
+		{
+			MethodName: "SetConfig",
+			Handler:    _Cluster_SetConfig_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1057,6 +1057,15 @@ type ExecuteRequest struct {
 	// If optimistic: how many of the last operations validate no read. A version
 	// check among them is an ordinary check.
 	OwnOperations uint32 `protobuf:"varint,9,opt,name=own_operations,json=ownOperations,proto3" json:"own_operations,omitempty"`
+	// With a name: up to 64 KiB that are stored if this request commits, and that every replay returns.
+	//
+	// Types that are valid to be assigned to Reply:
+	//
+	//	*ExecuteRequest_Response
+	//	*ExecuteRequest_BinaryResponse
+	Reply isExecuteRequest_Reply `protobuf_oneof:"reply"`
+	// The answer needs no reads, so a name keeps none.
+	OmitReads     bool `protobuf:"varint,12,opt,name=omit_reads,json=omitReads,proto3" json:"omit_reads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1153,6 +1162,54 @@ func (x *ExecuteRequest) GetOwnOperations() uint32 {
 	}
 	return 0
 }
+
+func (x *ExecuteRequest) GetReply() isExecuteRequest_Reply {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *ExecuteRequest) GetResponse() string {
+	if x != nil {
+		if x, ok := x.Reply.(*ExecuteRequest_Response); ok {
+			return x.Response
+		}
+	}
+	return ""
+}
+
+func (x *ExecuteRequest) GetBinaryResponse() []byte {
+	if x != nil {
+		if x, ok := x.Reply.(*ExecuteRequest_BinaryResponse); ok {
+			return x.BinaryResponse
+		}
+	}
+	return nil
+}
+
+func (x *ExecuteRequest) GetOmitReads() bool {
+	if x != nil {
+		return x.OmitReads
+	}
+	return false
+}
+
+type isExecuteRequest_Reply interface {
+	isExecuteRequest_Reply()
+}
+
+type ExecuteRequest_Response struct {
+	Response string `protobuf:"bytes,10,opt,name=response,proto3,oneof"`
+}
+
+type ExecuteRequest_BinaryResponse struct {
+	BinaryResponse []byte `protobuf:"bytes,11,opt,name=binary_response,json=binaryResponse,proto3,oneof"`
+}
+
+func (*ExecuteRequest_Response) isExecuteRequest_Reply() {}
+
+func (*ExecuteRequest_BinaryResponse) isExecuteRequest_Reply() {}
 
 // Branch is a yes vote for a transaction that is prepared in a SQL database.
 type Branch struct {
@@ -1327,7 +1384,8 @@ type Answer struct {
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The operation at fault, counted from 1, or 0.
 	Operation uint32 `protobuf:"varint,5,opt,name=operation,proto3" json:"operation,omitempty"`
-	// An earlier send decided the outcome. Such an answer has no reads.
+	// An earlier send decided the outcome. Under a name, the reads and the response are that
+	// send's. Without one there are no reads.
 	Replayed bool `protobuf:"varint,6,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	// Those of this send's keys, also in a replay.
 	Shards []string `protobuf:"bytes,7,rep,name=shards,proto3" json:"shards,omitempty"`
@@ -1340,6 +1398,13 @@ type Answer struct {
 	// From GetOutcome, for a name that is free: a transaction that is open under
 	// it, or else the last attempt that aborted. Absent if neither is on record.
 	LatestAttempt *Attempt `protobuf:"bytes,11,opt,name=latest_attempt,json=latestAttempt,proto3" json:"latest_attempt,omitempty"`
+	// What the request that committed has stored under the name. One that is not UTF-8 comes as binary_response.
+	//
+	// Types that are valid to be assigned to Reply:
+	//
+	//	*Answer_Response
+	//	*Answer_BinaryResponse
+	Reply         isAnswer_Reply `protobuf_oneof:"reply"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1450,6 +1515,47 @@ func (x *Answer) GetLatestAttempt() *Attempt {
 	}
 	return nil
 }
+
+func (x *Answer) GetReply() isAnswer_Reply {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *Answer) GetResponse() string {
+	if x != nil {
+		if x, ok := x.Reply.(*Answer_Response); ok {
+			return x.Response
+		}
+	}
+	return ""
+}
+
+func (x *Answer) GetBinaryResponse() []byte {
+	if x != nil {
+		if x, ok := x.Reply.(*Answer_BinaryResponse); ok {
+			return x.BinaryResponse
+		}
+	}
+	return nil
+}
+
+type isAnswer_Reply interface {
+	isAnswer_Reply()
+}
+
+type Answer_Response struct {
+	Response string `protobuf:"bytes,12,opt,name=response,proto3,oneof"`
+}
+
+type Answer_BinaryResponse struct {
+	BinaryResponse []byte `protobuf:"bytes,13,opt,name=binary_response,json=binaryResponse,proto3,oneof"`
+}
+
+func (*Answer_Response) isAnswer_Reply() {}
+
+func (*Answer_BinaryResponse) isAnswer_Reply() {}
 
 // Attempt is one try under a name. Its abort is not the name's outcome, since another may commit.
 type Attempt struct {
@@ -3507,9 +3613,13 @@ type Status struct {
 	Groups []*Group `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Branches that are prepared and have not applied an outcome, on the
 	// groups and resources that answered.
-	InDoubt       uint32            `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
-	Resources     []*ResourceStatus `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
-	Heuristics    uint32            `protobuf:"varint,6,opt,name=heuristics,proto3" json:"heuristics,omitempty"`
+	InDoubt    uint32            `protobuf:"varint,4,opt,name=in_doubt,json=inDoubt,proto3" json:"in_doubt,omitempty"`
+	Resources  []*ResourceStatus `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
+	Heuristics uint32            `protobuf:"varint,6,opt,name=heuristics,proto3" json:"heuristics,omitempty"`
+	// Of the nodes that answered.
+	Disks []*Disk `protobuf:"bytes,7,rep,name=disks,proto3" json:"disks,omitempty"`
+	// What is full, or soon will be, in words.
+	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3586,6 +3696,91 @@ func (x *Status) GetHeuristics() uint32 {
 	return 0
 }
 
+func (x *Status) GetDisks() []*Disk {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+func (x *Status) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// Disk is the file system of a node's data directory.
+type Disk struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Node      string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	FreeBytes int64                  `protobuf:"varint,2,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// A group refuses new data while a majority of its nodes have less than this free.
+	ReserveBytes int64 `protobuf:"varint,3,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
+	// Until that is so at the present rate. Absent if the disk is not filling.
+	SecondsLeft   *uint32 `protobuf:"varint,4,opt,name=seconds_left,json=secondsLeft,proto3,oneof" json:"seconds_left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Disk) Reset() {
+	*x = Disk{}
+	mi := &file_api_decree_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Disk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Disk) ProtoMessage() {}
+
+func (x *Disk) ProtoReflect() protoreflect.Message {
+	mi := &file_api_decree_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Disk.ProtoReflect.Descriptor instead.
+func (*Disk) Descriptor() ([]byte, []int) {
+	return file_api_decree_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *Disk) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Disk) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetReserveBytes() int64 {
+	if x != nil {
+		return x.ReserveBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetSecondsLeft() uint32 {
+	if x != nil && x.SecondsLeft != nil {
+		return *x.SecondsLeft
+	}
+	return 0
+}
+
 type ResourceStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -3600,7 +3795,7 @@ type ResourceStatus struct {
 
 func (x *ResourceStatus) Reset() {
 	*x = ResourceStatus{}
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3612,7 +3807,7 @@ func (x *ResourceStatus) String() string {
 func (*ResourceStatus) ProtoMessage() {}
 
 func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[44]
+	mi := &file_api_decree_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3625,7 +3820,7 @@ func (x *ResourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceStatus.ProtoReflect.Descriptor instead.
 func (*ResourceStatus) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{44}
+	return file_api_decree_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ResourceStatus) GetName() string {
@@ -3667,17 +3862,24 @@ type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Empty unless a majority confirmed the leader just now.
-	Leader        string     `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
-	Replicas      []*Replica `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
-	UsedBytes     int64      `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
-	QuotaBytes    int64      `protobuf:"varint,5,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
+	Leader    string     `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	Replicas  []*Replica `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	UsedBytes int64      `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	// 0 if the disk is the only limit.
+	QuotaBytes int64 `protobuf:"varint,5,opt,name=quota_bytes,json=quotaBytes,proto3" json:"quota_bytes,omitempty"`
+	// It refuses new data, for its quota or its nodes' disks.
+	Full bool `protobuf:"varint,6,opt,name=full,proto3" json:"full,omitempty"`
+	// Until it reaches its quota at the present rate. Absent if it has none, or is not growing.
+	SecondsLeft *uint32 `protobuf:"varint,7,opt,name=seconds_left,json=secondsLeft,proto3,oneof" json:"seconds_left,omitempty"`
+	// For the coordinator: the idempotency keys that it remembers.
+	Names         uint64 `protobuf:"varint,8,opt,name=names,proto3" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3891,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[45]
+	mi := &file_api_decree_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3904,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{45}
+	return file_api_decree_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Group) GetName() string {
@@ -3740,6 +3942,27 @@ func (x *Group) GetQuotaBytes() int64 {
 	return 0
 }
 
+func (x *Group) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *Group) GetSecondsLeft() uint32 {
+	if x != nil && x.SecondsLeft != nil {
+		return *x.SecondsLeft
+	}
+	return 0
+}
+
+func (x *Group) GetNames() uint64 {
+	if x != nil {
+		return x.Names
+	}
+	return 0
+}
+
 type Replica struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Node      string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -3752,7 +3975,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3764,7 +3987,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[46]
+	mi := &file_api_decree_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3777,7 +4000,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{46}
+	return file_api_decree_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Replica) GetNode() string {
@@ -3810,7 +4033,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3822,7 +4045,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[47]
+	mi := &file_api_decree_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3835,7 +4058,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{47}
+	return file_api_decree_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LocateRequest) GetKey() string {
@@ -3857,7 +4080,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_api_decree_proto_msgTypes[48]
+	mi := &file_api_decree_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3869,7 +4092,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[48]
+	mi := &file_api_decree_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3882,7 +4105,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{48}
+	return file_api_decree_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Location) GetKey() string {
@@ -3921,7 +4144,7 @@ type GetClockRequest struct {
 
 func (x *GetClockRequest) Reset() {
 	*x = GetClockRequest{}
-	mi := &file_api_decree_proto_msgTypes[49]
+	mi := &file_api_decree_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3933,7 +4156,7 @@ func (x *GetClockRequest) String() string {
 func (*GetClockRequest) ProtoMessage() {}
 
 func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[49]
+	mi := &file_api_decree_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3946,7 +4169,7 @@ func (x *GetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClockRequest.ProtoReflect.Descriptor instead.
 func (*GetClockRequest) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{49}
+	return file_api_decree_proto_rawDescGZIP(), []int{50}
 }
 
 type Clock struct {
@@ -3961,7 +4184,7 @@ type Clock struct {
 
 func (x *Clock) Reset() {
 	*x = Clock{}
-	mi := &file_api_decree_proto_msgTypes[50]
+	mi := &file_api_decree_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3973,7 +4196,7 @@ func (x *Clock) String() string {
 func (*Clock) ProtoMessage() {}
 
 func (x *Clock) ProtoReflect() protoreflect.Message {
-	mi := &file_api_decree_proto_msgTypes[50]
+	mi := &file_api_decree_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3986,7 +4209,7 @@ func (x *Clock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Clock.ProtoReflect.Descriptor instead.
 func (*Clock) Descriptor() ([]byte, []int) {
-	return file_api_decree_proto_rawDescGZIP(), []int{50}
+	return file_api_decree_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Clock) GetNowNs() int64 {
@@ -4057,7 +4280,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03min\x18\x03 \x01(\x03H\x00R\x03min\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01B\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xdd\x02\n" +
+	"\x04_max\"\xce\x03\n" +
 	"\x0eExecuteRequest\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.decree.v1.OperationR\n" +
@@ -4073,7 +4296,13 @@ const file_api_decree_proto_rawDesc = "" +
 	"optimistic\x12-\n" +
 	"\bbranches\x18\a \x03(\v2\x11.decree.v1.BranchR\bbranches\x12 \n" +
 	"\vfingerprint\x18\b \x01(\fR\vfingerprint\x12%\n" +
-	"\x0eown_operations\x18\t \x01(\rR\rownOperations\"\xd5\x01\n" +
+	"\x0eown_operations\x18\t \x01(\rR\rownOperations\x12\x1c\n" +
+	"\bresponse\x18\n" +
+	" \x01(\tH\x00R\bresponse\x12)\n" +
+	"\x0fbinary_response\x18\v \x01(\fH\x00R\x0ebinaryResponse\x12\x1d\n" +
+	"\n" +
+	"omit_reads\x18\f \x01(\bR\tomitReadsB\a\n" +
+	"\x05reply\"\xd5\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +
@@ -4086,7 +4315,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xa4\x03\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xf6\x03\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -4098,8 +4327,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x05reads\x18\b \x03(\v2\x0f.decree.v1.ReadR\x05reads\x12%\n" +
 	"\x05pages\x18\t \x03(\v2\x0f.decree.v1.PageR\x05pages\x121\n" +
 	"\averdict\x18\n" +
-	" \x01(\x0e2\x12.decree.v1.VerdictH\x00R\averdict\x88\x01\x01\x129\n" +
-	"\x0elatest_attempt\x18\v \x01(\v2\x12.decree.v1.AttemptR\rlatestAttemptB\n" +
+	" \x01(\x0e2\x12.decree.v1.VerdictH\x01R\averdict\x88\x01\x01\x129\n" +
+	"\x0elatest_attempt\x18\v \x01(\v2\x12.decree.v1.AttemptR\rlatestAttempt\x12\x1c\n" +
+	"\bresponse\x18\f \x01(\tH\x00R\bresponse\x12)\n" +
+	"\x0fbinary_response\x18\r \x01(\fH\x00R\x0ebinaryResponseB\a\n" +
+	"\x05replyB\n" +
 	"\n" +
 	"\b_verdict\"\x7f\n" +
 	"\aAttempt\x12 \n" +
@@ -4245,7 +4477,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x06age_ms\x18\x04 \x01(\rR\x05ageMs\x12\x19\n" +
 	"\bin_doubt\x18\x05 \x03(\tR\ainDoubt\x12\x1b\n" +
 	"\twaits_for\x18\x06 \x03(\tR\bwaitsFor\"\x12\n" +
-	"\x10GetStatusRequest\"\xd4\x01\n" +
+	"\x10GetStatusRequest\"\x97\x02\n" +
 	"\x06Status\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12(\n" +
@@ -4254,13 +4486,22 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tresources\x18\x05 \x03(\v2\x19.decree.v1.ResourceStatusR\tresources\x12\x1e\n" +
 	"\n" +
 	"heuristics\x18\x06 \x01(\rR\n" +
-	"heuristics\"\xab\x01\n" +
+	"heuristics\x12%\n" +
+	"\x05disks\x18\a \x03(\v2\x0f.decree.v1.DiskR\x05disks\x12\x1a\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x97\x01\n" +
+	"\x04Disk\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\x12#\n" +
+	"\rreserve_bytes\x18\x03 \x01(\x03R\freserveBytes\x12&\n" +
+	"\fseconds_left\x18\x04 \x01(\rH\x00R\vsecondsLeft\x88\x01\x01B\x0f\n" +
+	"\r_seconds_left\"\xab\x01\n" +
 	"\x0eResourceStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1c\n" +
 	"\treachable\x18\x03 \x01(\bR\treachable\x12\x19\n" +
 	"\bin_doubt\x18\x04 \x01(\rR\ainDoubt\x12\x1b\n" +
-	"\toldest_ms\x18\x05 \x01(\rR\boldestMs\"\xa3\x01\n" +
+	"\toldest_ms\x18\x05 \x01(\rR\boldestMs\"\x86\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12.\n" +
@@ -4268,7 +4509,11 @@ const file_api_decree_proto_rawDesc = "" +
 	"\n" +
 	"used_bytes\x18\x04 \x01(\x03R\tusedBytes\x12\x1f\n" +
 	"\vquota_bytes\x18\x05 \x01(\x03R\n" +
-	"quotaBytes\"M\n" +
+	"quotaBytes\x12\x12\n" +
+	"\x04full\x18\x06 \x01(\bR\x04full\x12&\n" +
+	"\fseconds_left\x18\a \x01(\rH\x00R\vsecondsLeft\x88\x01\x01\x12\x14\n" +
+	"\x05names\x18\b \x01(\x04R\x05namesB\x0f\n" +
+	"\r_seconds_left\"M\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\treachable\x18\x02 \x01(\bR\treachable\x12\x10\n" +
@@ -4363,7 +4608,7 @@ func file_api_decree_proto_rawDescGZIP() []byte {
 }
 
 var file_api_decree_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_api_decree_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_api_decree_proto_goTypes = []any{
 	(Outcome)(0),                      // 0: decree.v1.Outcome
 	(Cause)(0),                        // 1: decree.v1.Cause
@@ -4414,30 +4659,31 @@ var file_api_decree_proto_goTypes = []any{
 	(*Transaction)(nil),               // 46: decree.v1.Transaction
 	(*GetStatusRequest)(nil),          // 47: decree.v1.GetStatusRequest
 	(*Status)(nil),                    // 48: decree.v1.Status
-	(*ResourceStatus)(nil),            // 49: decree.v1.ResourceStatus
-	(*Group)(nil),                     // 50: decree.v1.Group
-	(*Replica)(nil),                   // 51: decree.v1.Replica
-	(*LocateRequest)(nil),             // 52: decree.v1.LocateRequest
-	(*Location)(nil),                  // 53: decree.v1.Location
-	(*GetClockRequest)(nil),           // 54: decree.v1.GetClockRequest
-	(*Clock)(nil),                     // 55: decree.v1.Clock
-	(*Event)(nil),                     // 56: decree.v1.Event
-	(*StartSagaRequest)(nil),          // 57: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),            // 58: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),          // 59: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),          // 60: decree.v1.ListSagasRequest
-	(*AddRelayRequest)(nil),           // 61: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 62: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 63: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 64: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 65: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 66: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 67: decree.v1.ListSagasResponse
-	(*AddRelayResponse)(nil),          // 68: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 69: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 70: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 71: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 72: decree.v1.DeadLetterEventResponse
+	(*Disk)(nil),                      // 49: decree.v1.Disk
+	(*ResourceStatus)(nil),            // 50: decree.v1.ResourceStatus
+	(*Group)(nil),                     // 51: decree.v1.Group
+	(*Replica)(nil),                   // 52: decree.v1.Replica
+	(*LocateRequest)(nil),             // 53: decree.v1.LocateRequest
+	(*Location)(nil),                  // 54: decree.v1.Location
+	(*GetClockRequest)(nil),           // 55: decree.v1.GetClockRequest
+	(*Clock)(nil),                     // 56: decree.v1.Clock
+	(*Event)(nil),                     // 57: decree.v1.Event
+	(*StartSagaRequest)(nil),          // 58: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 59: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 60: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 61: decree.v1.ListSagasRequest
+	(*AddRelayRequest)(nil),           // 62: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 63: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 64: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 65: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 66: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 67: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 68: decree.v1.ListSagasResponse
+	(*AddRelayResponse)(nil),          // 69: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 70: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 71: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 72: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 73: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4446,7 +4692,7 @@ var file_api_decree_proto_depIdxs = []int32{
 	9,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
 	10, // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
 	11, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	56, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
+	57, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
 	5,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
 	14, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
 	13, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
@@ -4475,69 +4721,70 @@ var file_api_decree_proto_depIdxs = []int32{
 	45, // 32: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
 	0,  // 33: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
 	4,  // 34: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
-	50, // 35: decree.v1.Status.groups:type_name -> decree.v1.Group
-	49, // 36: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	3,  // 37: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	51, // 38: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	12, // 39: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	19, // 40: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	21, // 41: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	25, // 42: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	27, // 43: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	28, // 44: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	29, // 45: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	31, // 46: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	33, // 47: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	36, // 48: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	38, // 49: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
-	40, // 50: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	23, // 51: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	57, // 52: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	58, // 53: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	59, // 54: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	60, // 55: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	61, // 56: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	62, // 57: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	63, // 58: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	64, // 59: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	65, // 60: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	42, // 61: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	43, // 62: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	47, // 63: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	52, // 64: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	54, // 65: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	15, // 66: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	20, // 67: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	22, // 68: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	26, // 69: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	15, // 70: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	15, // 71: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	30, // 72: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	32, // 73: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	34, // 74: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	37, // 75: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	39, // 76: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
-	41, // 77: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	24, // 78: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	66, // 79: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	66, // 80: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	66, // 81: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	67, // 82: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	68, // 83: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	69, // 84: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	70, // 85: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	71, // 86: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	72, // 87: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	15, // 88: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	44, // 89: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	48, // 90: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	53, // 91: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	55, // 92: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	66, // [66:93] is the sub-list for method output_type
-	39, // [39:66] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	51, // 35: decree.v1.Status.groups:type_name -> decree.v1.Group
+	50, // 36: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	49, // 37: decree.v1.Status.disks:type_name -> decree.v1.Disk
+	3,  // 38: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	52, // 39: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	12, // 40: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	19, // 41: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	21, // 42: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	25, // 43: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	27, // 44: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	28, // 45: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	29, // 46: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	31, // 47: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	33, // 48: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	36, // 49: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	38, // 50: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
+	40, // 51: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	23, // 52: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	58, // 53: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	59, // 54: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	60, // 55: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	61, // 56: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	62, // 57: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	63, // 58: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	64, // 59: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	65, // 60: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	66, // 61: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	42, // 62: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	43, // 63: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	47, // 64: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	53, // 65: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	55, // 66: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15, // 67: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	20, // 68: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	22, // 69: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	26, // 70: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15, // 71: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15, // 72: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	30, // 73: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	32, // 74: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	34, // 75: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	37, // 76: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	39, // 77: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	41, // 78: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	24, // 79: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	67, // 80: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	67, // 81: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	67, // 82: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	68, // 83: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	69, // 84: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	70, // 85: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	71, // 86: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	72, // 87: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	73, // 88: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15, // 89: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	44, // 90: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	48, // 91: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	54, // 92: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	56, // 93: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	67, // [67:94] is the sub-list for method output_type
+	40, // [40:67] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4573,7 +4820,14 @@ func file_api_decree_proto_init() {
 		(*Put_BinaryValue)(nil),
 	}
 	file_api_decree_proto_msgTypes[6].OneofWrappers = []any{}
-	file_api_decree_proto_msgTypes[10].OneofWrappers = []any{}
+	file_api_decree_proto_msgTypes[7].OneofWrappers = []any{
+		(*ExecuteRequest_Response)(nil),
+		(*ExecuteRequest_BinaryResponse)(nil),
+	}
+	file_api_decree_proto_msgTypes[10].OneofWrappers = []any{
+		(*Answer_Response)(nil),
+		(*Answer_BinaryResponse)(nil),
+	}
 	file_api_decree_proto_msgTypes[12].OneofWrappers = []any{
 		(*Read_Value)(nil),
 		(*Read_BinaryValue)(nil),
@@ -4586,13 +4840,15 @@ func file_api_decree_proto_init() {
 		(*GetOutcomeRequest_Name)(nil),
 		(*GetOutcomeRequest_Transaction)(nil),
 	}
+	file_api_decree_proto_msgTypes[44].OneofWrappers = []any{}
+	file_api_decree_proto_msgTypes[46].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_decree_proto_rawDesc), len(file_api_decree_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

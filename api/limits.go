@@ -16,6 +16,8 @@ const (
 	MaxSQLBranches      = 64
 	MaxReasonBytes      = 1 << 10
 	MaxFingerprintBytes = 32
+	// MaxResponseBytes is what a caller may store under a name, beside its reads.
+	MaxResponseBytes = 64 << 10
 	// MaxScans counts scans and checks of scans, each of which may walk a whole shard.
 	MaxScans = 256
 	// MaxPageBytes is shared among the scans of a request.

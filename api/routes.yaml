@@ -31,3 +31,5 @@ http:
     - {selector: decree.v1.Cluster.AddMember, post: /v1/member/add, body: "*"}
     - {selector: decree.v1.Cluster.RemoveMember, post: /v1/member/remove, body: "*"}
     - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/member/replace, body: "*"}
+    - {selector: decree.v1.Cluster.GetConfig, get: /v1/config/get}
+    - {selector: decree.v1.Cluster.SetConfig, post: /v1/config/set, body: "*"}

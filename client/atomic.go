@@ -12,8 +12,9 @@ import (
 
 // AtomicOptions are the settings of [Client.AtomicWith].
 type AtomicOptions struct {
-	// Name is an idempotency key, as in [Client.DoNamed]. If it is consumed, fn
-	// runs, but its work is rolled back and the result is the earlier one.
+	// Name is an idempotency key, as in [Client.DoNamed]. If it is consumed, fn does
+	// not run, and the result is the earlier one. If two calls overlap, both may run
+	// fn, and one is rolled back. So return what fn has made through [Unit.Respond].
 	Name string
 	// Body describes the work, if that is known beforehand. The same name with
 	// another body is then ErrNameReused.
@@ -46,7 +47,7 @@ func (c *Client) Atomic(ctx context.Context, fn func(context.Context, *Unit) err
 // Any other (a deadlock, a time-out, a lost connection, a missing column or privilege,
 // a wrong resource) leaves it free, and so ends with ErrUnknown, wrapping the
 // driver's error. Call it again once the cause is gone, or call [Client.GiveUp].
-func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(context.Context, *Unit) error) (Result, error) {
+func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(context.Context, *Unit) error) (result Result, _ error) {
 	if err := api.ValidateName(options.Name); err != nil {
 		return Result{}, invalid(err)
 	}
@@ -58,6 +59,9 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if err != nil {
 		return Result{}, err
 	}
+	if earlier, over, err := c.consumed(ctx, options.Name, options.fingerprint()); over {
+		return earlier, err
+	}
 	id := newRequestID(ctx, clock.now)
 	u, done := c.newUnit(ctx, clock.cluster, xa.Attempt(id.GetExpiresNs(), id.GetNonce(), 0))
 	defer done()
@@ -65,6 +69,7 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	defer u.end(api.Verdict_roll_back)
 
 	f, err := u.run(fn)
+	defer func() { result = responded(result, u.response) }()
 	if f == nil && err == nil && len(u.branches) == 1 && len(u.ops) == 0 && options.Name == "" {
 		return commitAlone(u.branches[0])
 	}
@@ -89,7 +94,8 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	}
 	// As optimistic, it is known by its fingerprint, and not by operations that fn may choose anew.
 	request := &api.ExecuteRequest{Name: options.Name, Operations: operationsOf(u.ops), Branches: votes, RequestId: id,
-		AgeNs: int64(clock.now), Fingerprint: options.fingerprint(), Optimistic: true, OwnOperations: uint32(len(u.ops))}
+		AgeNs: int64(clock.now), Fingerprint: options.fingerprint(), Optimistic: true, OwnOperations: uint32(len(u.ops)), OmitReads: idle}
+	respond(request, u.response)
 	answer, err := send(ctx, c, true, api.DecreeClient.Execute, request, &request.TimeoutMs)
 	if u.distrust(answer.GetCause()); err == nil || errors.Is(err, errMaybeSent) {
 		u.end(answer.GetVerdict())

@@ -137,7 +137,7 @@ func (c *Client) Do(ctx context.Context, ops ...Op) (Result, error) {
 
 // DoNamed is Do with an idempotency key, such as "order-17". Requests that
 // share a name apply at most once, and the later ones get the first one's
-// outcome, marked Replayed and without reads. A commit or a failed check uses
+// outcome, marked Replayed, with its reads. A commit or a failed check uses
 // the name up for the cluster's retention, 24 hours by default.
 func (c *Client) DoNamed(ctx context.Context, name string, ops ...Op) (Result, error) {
 	ctx, cancel := c.bound(ctx)
@@ -205,15 +205,27 @@ func (c *Client) lookUp(ctx context.Context, name string, fingerprint []byte) (R
 	return conclude(answer, name, err)
 }
 
-// replay returns a name's outcome as a later request hears it, if it has one.
+// replay returns a name's outcome as a later request hears it, if it has one. If not, an error is why that is not known.
 func (c *Client) replay(ctx context.Context, name string, fingerprint []byte) (_ Result, decided bool, _ error) {
-	result, err := c.lookUp(ctx, name, fingerprint) // another failure leaves it unknown
-	if errors.Is(err, ErrNameReused) {
-		return Result{}, true, err
-	}
+	result, err := c.lookUp(ctx, name, fingerprint)
 	result.Replayed = true
-	if result.Outcome == api.Outcome_aborted {
+	switch {
+	case err == nil:
+		return result, true, nil
+	case errors.Is(err, ErrAborted):
 		return result, true, &OutcomeError{Result: result}
+	case errors.Is(err, ErrUnknown):
+		return Result{}, false, nil
+	default:
+		return Result{}, errors.Is(err, ErrNameReused), err
 	}
-	return result, result.Outcome == api.Outcome_committed, nil
+}
+
+// consumed is replay before a function would run. That must not run if it is not known whether it has.
+func (c *Client) consumed(ctx context.Context, name string, fingerprint []byte) (_ Result, over bool, _ error) {
+	if name == "" {
+		return Result{}, false, nil
+	}
+	earlier, decided, err := c.replay(ctx, name, fingerprint)
+	return earlier, decided || err != nil, err
 }

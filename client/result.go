@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/decree/decree/api"
 )
@@ -17,13 +18,16 @@ type Result struct {
 	// Operation is the one at fault, counted from 1, or 0.
 	Operation int
 	// Replayed means that an earlier send decided the outcome. That can happen
-	// within one call too, if a node fails. There are no Reads or Pages then.
+	// within one call too, if a node fails. Under a name, Reads, Pages and
+	// Response are then that send's. Without one there are none.
 	Replayed bool
 	Shards   []string
 	// Reads has one entry for each get, and one for each key of each scan.
 	Reads []Read
 	// Pages has one entry for each scan.
 	Pages []Page
+	// Response is what the function that committed has passed to [Tx.Respond] or [Unit.Respond].
+	Response string
 	// LatestAttempt is from [Client.Outcome], for a name that is free: a transaction
 	// that is open under it, or else the last attempt that aborted. It may be nil.
 	LatestAttempt *api.Attempt
@@ -63,6 +67,28 @@ func readsOf(reads []*api.Read, pages []*api.Page) ([]Read, []Page) {
 	return r, p
 }
 
+// respond has a named request store a response.
+func respond(request *api.ExecuteRequest, response string) {
+	if request.GetName() != "" && response != "" {
+		request.Reply = &api.ExecuteRequest_BinaryResponse{BinaryResponse: []byte(response)}
+	}
+}
+
+func checkResponse(response string) error {
+	if len(response) > api.MaxResponseBytes {
+		return invalid(fmt.Errorf("the response has %d bytes; the limit is %d", len(response), api.MaxResponseBytes))
+	}
+	return nil
+}
+
+// responded gives a function's own commit its response, which only a name has stored.
+func responded(result Result, response string) Result {
+	if result.Outcome == api.Outcome_committed && (!result.Replayed || result.Name == "") {
+		result.Response = response
+	}
+	return result
+}
+
 // conclude turns what came of a call into a result and its error.
 func conclude(answer *api.Answer, name string, err error) (Result, error) {
 	if errors.Is(err, errMaybeSent) {
@@ -72,7 +98,7 @@ func conclude(answer *api.Answer, name string, err error) (Result, error) {
 	}
 	result := Result{Outcome: answer.GetOutcome(), Name: cmp.Or(answer.GetName(), name), Cause: answer.GetCause(),
 		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards(),
-		LatestAttempt: answer.GetLatestAttempt()}
+		Response: answer.GetResponse() + string(answer.GetBinaryResponse()), LatestAttempt: answer.GetLatestAttempt()}
 	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
 	if result.Outcome != api.Outcome_committed {
 		return result, &OutcomeError{Result: result}

@@ -25,8 +25,9 @@ func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 }
 
 // TransactNamed is Transact with an idempotency key, as in [Client.DoNamed]. If
-// the name is consumed, fn may run, but its writes are dropped and the result is
-// the earlier one, marked Replayed.
+// the name is consumed, fn does not run, and the result is the earlier one, marked
+// Replayed. If two calls overlap, both may run fn, and one gets the other's result.
+// So return what fn has made through [Tx.Respond], and not through a variable.
 func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx) error) (Result, error) {
 	ctx, end := inSpan(ctx, "decree.Transact")
 	defer end()
@@ -36,6 +37,9 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 	if err != nil {
 		return Result{}, err
 	}
+	if earlier, over, err := c.consumed(ctx, name, nil); over {
+		return earlier, err
+	}
 	var conflict *Result
 	for retry := 0; ; retry++ {
 		tx := &Tx{ctx: ctx, client: c, age: clock.now, reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
@@ -43,7 +47,7 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 		if again {
 			conflict = &result
 		} else if conflict == nil || ctx.Err() == nil || !errors.Is(err, ErrUnavailable) {
-			return result, err
+			return responded(result, tx.response), err
 		}
 		if ctx.Err() != nil || !pace.Pause(ctx, conflictBackoff.Delay(retry)) {
 			break
@@ -94,12 +98,17 @@ func (tx *Tx) request(name string, own []*api.Operation) *api.ExecuteRequest {
 }
 
 func (tx *Tx) commit(name string) (Result, error) {
-	if len(tx.validations)+len(tx.pending) > 0 {
-		return tx.client.execute(tx.ctx, tx.request(name, tx.pending))
+	request := tx.request(name, tx.pending)
+	idle := len(request.GetOperations()) == 0
+	if idle { // the name has to be consumed, and a request cannot be empty
+		request = tx.request(name, operationsOf([]Op{Get(name)}))
+		request.OmitReads = true
 	}
-	// The name has to be consumed, and a request cannot be empty.
-	result, err := tx.client.execute(tx.ctx, tx.request(name, operationsOf([]Op{Get(name)})))
-	result.Reads, result.Shards = nil, nil
+	respond(request, tx.response)
+	result, err := tx.client.execute(tx.ctx, request)
+	if idle {
+		result.Reads, result.Shards = nil, nil
+	}
 	return result, err
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,8 +29,9 @@ type Tx struct {
 	validations []*api.Operation // a check for each of them
 	pending     []*api.Operation
 	writes      map[string][]*api.Operation // the pending writes, by key
-	err         error                       // the first failure, which fn cannot hide
-	badAdds     []error                     // what the commit would say of the adds that fn has read
+	response    string
+	err         error   // the first failure, which fn cannot hide
+	badAdds     []error // what the commit would say of the adds that fn has read
 }
 
 // Get reads a key.
@@ -130,6 +132,12 @@ func (tx *Tx) Apply(ops ...Op) {
 			tx.err = invalid(errors.New("Tx.Apply takes writes and checks; read with Tx.Get or Tx.Scan"))
 		}
 	}
+}
+
+// Respond sets [Result.Response]: up to 64 KiB of any bytes, such as the number of the order that this
+// run has made. It commits with the writes, and every later call under the same name gets it.
+func (tx *Tx) Respond(response string) {
+	tx.response, tx.err = response, cmp.Or(tx.err, checkResponse(response))
 }
 
 func (tx *Tx) fetch(ops ...Op) (Result, error) {

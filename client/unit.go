@@ -29,6 +29,7 @@ type Unit struct {
 	branches []*Branch
 	busy     *Branch // the last to be given a statement
 	ops      []Op
+	response string
 	failure  *failure
 }
 
@@ -46,6 +47,13 @@ func (u *Unit) Apply(ops ...Op) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.ops = append(u.ops, ops...)
+}
+
+// Respond is [Tx.Respond] for [Client.AtomicWith]. In a Join it has no effect.
+func (u *Unit) Respond(response string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.response = response
 }
 
 func (u *Unit) fail(f *failure) {
@@ -102,7 +110,7 @@ func (u *Unit) run(fn func(context.Context, *Unit) error) (*failure, error) {
 				return nil, invalid(err)
 			}
 		}
-		return nil, nil
+		return nil, checkResponse(u.response)
 	}
 	for _, b := range u.branches {
 		if b.lastErr != nil && errors.Is(err, b.lastErr) {

@@ -23,7 +23,7 @@ import (
 const (
 	// Level1 is the first release's. Its messages carry no level.
 	Level1 = 1
-	// Level2 follows databases through fail-overs.
+	// Level2 follows databases through fail-overs, and keeps the bulk of the state in a Store.
 	Level2 = 2
 	// Features is the highest level that this build can apply.
 	Features = Level2
@@ -38,7 +38,7 @@ type Machine interface {
 	// Apply runs a command. An error means that the state is no longer to be trusted.
 	Apply(*wire.Command) (*wire.Result, error)
 	// Snapshot freezes the state at once, in time that does not grow with the
-	// data. The chunks may be read while later commands apply.
+	// data. The chunks may be read while later commands apply. They end with those of its Store.
 	Snapshot() iter.Seq[*wire.Chunk]
 	// Restore replaces the state with a snapshot's.
 	Restore(iter.Seq[*wire.Chunk]) error
@@ -105,4 +105,27 @@ func Concat[T any](sequences ...iter.Seq[T]) iter.Seq[T] {
 			}
 		}
 	}
+}
+
+// SplitAt passes chunks on up to the first that is wanted. It returns that one, and it with all behind it, to be read once before stop.
+// It returns nil if there is none, or if pass has had enough.
+func SplitAt(chunks iter.Seq[*wire.Chunk], wanted, pass func(*wire.Chunk) bool) (first *wire.Chunk, rest iter.Seq[*wire.Chunk], stop func()) {
+	next, stop := iter.Pull(chunks)
+	chunk, more := next()
+	for more && !wanted(chunk) {
+		if !pass(chunk) {
+			return nil, Concat[*wire.Chunk](), stop
+		}
+		chunk, more = next()
+	}
+	return chunk, func(yield func(*wire.Chunk) bool) {
+		for more && yield(chunk) {
+			chunk, more = next()
+		}
+	}, stop
+}
+
+// First is SplitAt the first chunk.
+func First(chunks iter.Seq[*wire.Chunk]) (first *wire.Chunk, all iter.Seq[*wire.Chunk], stop func()) {
+	return SplitAt(chunks, func(*wire.Chunk) bool { return true }, nil)
 }

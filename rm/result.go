@@ -13,15 +13,17 @@ type Result struct {
 	Outcome api.Outcome
 	// Refusal says why the outcome is not committed.
 	Refusal *wire.Refusal
-	// Replayed means that an earlier send decided it, so the reads are gone.
+	// Replayed means that an earlier send decided it, so this one's reads do not count.
 	Replayed bool
+	// Reply is what that send has left under its name; see wire.Request.
+	Reply []byte
 }
 
 // Decided is the result for a recorded outcome, which is the only source of
 // "committed" and "aborted" for a request that writes.
 func Decided(decision *wire.Decision, replayed bool) Result {
 	if decision.GetRefusal() == nil {
-		return Result{Outcome: api.Outcome_committed, Replayed: replayed}
+		return Result{Outcome: api.Outcome_committed, Replayed: replayed, Reply: decision.GetReply()}
 	}
 	return Result{Outcome: api.Outcome_aborted, Refusal: decision.GetRefusal(), Replayed: replayed}
 }

@@ -36,6 +36,9 @@ type Request struct {
 	// Body is the hash of the operations, if requests that share the name must match.
 	Body []byte
 	Age  time.Duration
+	// Reply, if set, gives what the name keeps for later sends, once the parts have voted. It and Frees need level 2; see wire.Request.
+	Reply func() []byte
+	Frees bool
 	// Step, if set, makes the request a saga's step. It gives the report that
 	// the commit logs, once the parts have voted.
 	Step func() *wire.SagaReport
@@ -48,16 +51,20 @@ func (r Request) step() *wire.SagaReport {
 	return r.Step()
 }
 
-func (r Request) record() *wire.Request {
-	return &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body}
+// record is the request for an entry that has a refusal, or else may commit it.
+func (r Request) record(refusal *wire.Refusal) *wire.Request {
+	record := &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body, Frees: r.Frees}
+	if r.Reply != nil && refusal == nil {
+		record.Reply = r.Reply()
+	}
+	return record
 }
 
 // Commit makes attempts until the request has a recorded outcome, or its time is up.
 func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	d := driver{Manager: m, Request: request, window: firstWindow, lead: -1,
-		stored: request.record()}
+	d := driver{Manager: m, Request: request, window: firstWindow, lead: -1}
 	for try := 0; ; try++ {
 		if result, over := d.attempt(trying, logging); over {
 			return result
@@ -79,7 +86,6 @@ func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
 type driver struct {
 	*Manager
 	Request
-	stored   *wire.Request
 	window   time.Duration
 	lead     int           // the part that refused last time, or -1
 	obstacle *wire.Refusal // why the last attempt failed
@@ -102,7 +108,7 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 		faults.At(faults.AllPrepared)
 	}
 	attempt, reply, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.stored, Saga: d.step()}}})
+		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.record(refusal), Saga: d.step()}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
 	}
@@ -178,7 +184,7 @@ func (m *Manager) keepLease(ctx context.Context, options rm.PrepareOptions, wind
 func (d *driver) giveUp(ctx context.Context) rm.Result {
 	id := d.newAttempt()
 	_, reply, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
-		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.stored}}})
+		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.record(d.obstacle)}}})
 	if err != nil || reply.GetDecision() == nil {
 		return rm.Unknown(d.obstacle)
 	}

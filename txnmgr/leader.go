@@ -56,7 +56,7 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // propose keeps out of the log what would stop every replica.
 func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss:
+	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss, *wire.Command_Configure:
 		return l.log.Propose(ctx, command)
 	case *wire.Command_Vote:
 		result, err := l.log.Propose(ctx, command)

@@ -17,7 +17,7 @@ func (m *Manager) GiveUpName(ctx context.Context, name string, body []byte, refu
 	level := m.router.Level() // read first, since the raise may come after the abort
 	deadline, _ := ctx.Deadline()
 	request := Request{ID: m.router.Clock().NewID(time.Until(deadline) + api.IDMargin), Name: name, Body: body}
-	result := (&driver{Manager: m, Request: request, stored: request.record(), window: firstWindow, obstacle: refusal}).giveUp(ctx)
+	result := (&driver{Manager: m, Request: request, window: firstWindow, obstacle: refusal}).giveUp(ctx)
 	if level < fsm.Level2 && result.Outcome != api.Outcome_unknown {
 		// The name is consumed, so nothing more opens under it. If this fails, the outcome holds and the time-outs remain.
 		open, _ := m.openAtLevel1(ctx, name)

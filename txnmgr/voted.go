@@ -34,7 +34,7 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	}
 	faults.At(faults.AllPrepared)
 	attempt, reply, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: request.ID.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: request.record()}}})
+		Attempt: request.ID.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: request.record(refusal)}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), api.Verdict_wait
 	}
@@ -50,7 +50,7 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	switch decision := reply.GetDecision(); {
 	case verdict == api.Verdict_commit:
 		// The attempt's record may outlive the request's.
-		return rm.Decided(&wire.Decision{}, reply.GetLate()), verdict
+		return rm.Decided(&wire.Decision{Reply: decision.GetReply()}, reply.GetLate()), verdict
 	case decision != nil:
 		return rm.Decided(decision, reply.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:

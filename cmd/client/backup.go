@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/internal/cluster/backup"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -26,13 +27,23 @@ type backupJSON struct {
 
 func (a *app) backup() *cobra.Command {
 	return &cobra.Command{
-		Use:   "backup FILE",
+		Use:   "backup [verify] FILE",
 		Short: "Write all groups, as they were at one moment, to a file",
 		Long: `Write all groups, as they were at one moment, to a file, while the cluster serves.
-An earlier backup at FILE is replaced only by a whole one. See decree-node restore --help.`,
-		Example: "  decree backup monday.backup",
-		Args:    arguments(1, 1),
+An earlier backup at FILE is replaced only by a whole one. See decree-node restore --help.
+
+With verify, read all of FILE as a restore would, and tell what it holds. That needs no cluster.`,
+		Example: "  decree backup monday.backup\n  decree backup verify monday.backup",
+		Args: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 && args[0] == "verify" {
+				return arguments(2, 2)(command, args)
+			}
+			return arguments(1, 1)(command, args)
+		},
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
+			if len(args) == 2 {
+				return a.verifyBackup(args[1])
+			}
 			done, err := a.saveBackup(ctx, c, args[0])
 			if err == nil {
 				a.object(done, func() {
@@ -42,6 +53,33 @@ An earlier backup at FILE is replaced only by a whole one. See decree-node resto
 			return err
 		}),
 	}
+}
+
+type verifiedJSON struct {
+	File     string    `json:"file"`
+	Checksum string    `json:"checksum"`
+	Cluster  string    `json:"cluster"`
+	Taken    time.Time `json:"taken"`
+	Keys     uint64    `json:"keys"`
+	Names    uint64    `json:"names"`
+}
+
+func (p *printer) verifyBackup(path string) error {
+	file, err := backup.Open(path)
+	if err != nil {
+		return fmt.Errorf("the backup %s: %w", path, err)
+	}
+	defer file.Close()
+	contents, err := file.Verify()
+	if err != nil {
+		return fmt.Errorf("the backup %s: %w", path, err)
+	}
+	v := verifiedJSON{path, file.Checksum, file.GetClusterConfig().GetCluster(), time.Unix(file.GetTaken(), 0).UTC(), contents.Keys, contents.Names}
+	p.object(v, func() {
+		p.printf("%s is sound: cluster %s as of %s, with %d keys and %d idempotency keys; checksum %s\n",
+			path, v.Cluster, v.Taken.Format(time.RFC3339), v.Keys, v.Names, v.Checksum)
+	})
+	return nil
 }
 
 func checkReplaceable(path string) error {

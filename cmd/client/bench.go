@@ -13,7 +13,6 @@ import (
 	"github.com/decree/decree/internal/observe/load"
 )
 
-// A cluster with the default quotas holds this many accounts with room to spare.
 const (
 	maxBenchClients  = 100_000
 	maxBenchAccounts = 10_000_000
@@ -22,6 +21,7 @@ const (
 type benchFlags struct {
 	clients, accounts int
 	duration          time.Duration
+	named             bool
 }
 
 func (a *app) bench() *cobra.Command {
@@ -31,7 +31,7 @@ func (a *app) bench() *cobra.Command {
 		Short: "Measure transfers between accounts on different shards",
 		Long: `Measure transfers between accounts on different shards. Each client sends one at a
 time. The accounts are keys of this run's own, which it removes, after Ctrl-C too.`,
-		Example: "  decree bench --clients 64 --accounts 100000 --duration 10s",
+		Example: "  decree bench --named --clients 64 --accounts 100000 --duration 10s",
 		Args: func(command *cobra.Command, args []string) error {
 			switch {
 			case flags.clients < 1 || flags.clients > maxBenchClients:
@@ -53,6 +53,7 @@ time. The accounts are keys of this run's own, which it removes, after Ctrl-C to
 	command.Flags().IntVar(&flags.clients, "clients", 64, "how many transfers are under way at once")
 	command.Flags().IntVar(&flags.accounts, "accounts", 100_000, "how many accounts they choose from")
 	command.Flags().DurationVar(&flags.duration, "duration", 10*time.Second, "how long to measure")
+	command.Flags().BoolVar(&flags.named, "named", false, "give each transfer an idempotency key, which stays for the cluster's retention")
 	return command
 }
 
@@ -61,6 +62,7 @@ func (a *app) runBench(ctx context.Context, c *client.Client, flags benchFlags) 
 	if err != nil {
 		return err
 	}
+	bank.Named = flags.named
 	// A request that is cut short might land after the clean-up, so Ctrl-C lets those under way end.
 	steady := context.WithoutCancel(ctx)
 	defer func() {

@@ -74,7 +74,10 @@ func (a *app) status() *cobra.Command {
 			rows := [][]string{{"GROUP", "LEADER", "REPLICAS", "USED"}}
 			var leaderless []string
 			for _, group := range status.GetGroups() {
-				used := humanize.IBytes(uint64(group.GetUsedBytes())) + " of " + humanize.IBytes(uint64(group.GetQuotaBytes()))
+				used := humanize.IBytes(uint64(group.GetUsedBytes()))
+				if group.GetQuotaBytes() != 0 {
+					used += " of " + humanize.IBytes(uint64(group.GetQuotaBytes()))
+				}
 				if group.GetLeader() == "" {
 					leaderless, used = append(leaderless, group.GetName()), "-"
 				}
@@ -86,6 +89,9 @@ func (a *app) status() *cobra.Command {
 				a.printf("in doubt: %d\n", status.GetInDoubt())
 				if status.GetHeuristics() > 0 {
 					a.printf("heuristic outcomes: %d; see decree txns\n", status.GetHeuristics())
+				}
+				for _, warning := range status.GetWarnings() {
+					a.printf("warning: %s\n", warning)
 				}
 			})
 			if len(leaderless) > 0 {

@@ -94,7 +94,9 @@ type resultJSON struct {
 	Reads     []readJSON `json:"reads"`
 	Pages     []pageJSON `json:"pages"`
 
-	LatestAttempt *attemptJSON `json:"latest_attempt,omitempty"`
+	Response       string       `json:"response,omitempty"`
+	BinaryResponse []byte       `json:"binary_response,omitempty"`
+	LatestAttempt  *attemptJSON `json:"latest_attempt,omitempty"`
 }
 
 type attemptJSON struct {
@@ -135,7 +137,10 @@ func (p *printer) result(result client.Result, err error, committed func(client.
 
 func jsonOf(result client.Result) resultJSON {
 	object := resultJSON{result.Outcome.String(), result.Name, result.Cause.String(), result.Reason, result.Operation,
-		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, nil}
+		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, result.Response, nil, nil}
+	if !utf8.ValidString(result.Response) {
+		object.Response, object.BinaryResponse = "", []byte(result.Response)
+	}
 	if latest := result.LatestAttempt; latest != nil {
 		object.LatestAttempt = &attemptJSON{latest.GetTransaction(), latest.GetOpen(), latest.GetCause().String(), latest.GetReason()}
 	}
@@ -167,7 +172,9 @@ func (p *printer) outcomeAndReads(result client.Result) {
 		line += " on " + strings.Join(result.Shards, ", ")
 	}
 	p.printf("%s\n", line)
-	p.reads(result)
+	if p.reads(result); result.Response != "" {
+		p.printf("response: %s\n", show(result.Response))
+	}
 	for _, page := range result.Pages {
 		if page.Next != "" {
 			fmt.Fprintf(p.errs, "operation %d has more keys after %s\n", page.Operation, show(page.Next))

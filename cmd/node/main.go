@@ -17,6 +17,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/node"
 	"github.com/decree/decree/internal/observe/buildinfo"
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/transport/server"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/txnmgr"
@@ -110,6 +111,7 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	shapeFlags(flags, &config.Shape)
 	flags.DurationVar(&config.ElectionTimeout, "election-timeout", node.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	flags.IntVar(&config.SnapshotEntries, "snapshot-entries", node.DefaultSnapshotEntries, "the most log entries between two snapshots")
+	flags.Func("cache-size", "the `SIZE` of memory for keys, names and the like; the rest is on disk (default "+humanize.IBytes(storage.DefaultCacheBytes)+")", sizeFlag(&config.CacheBytes))
 	flags.DurationVar(&config.ScrubInterval, "scrub-interval", node.DefaultScrubInterval, "the pause between two checks of the stored data and of the replicas' hashes")
 	logs.register(flags)
 	tracing.register(flags)
@@ -150,14 +152,18 @@ func shapeFlags(flags *pflag.FlagSet, shape *node.Shape) {
 	flags.IntVar(&shape.Replicas, "replicas", 0, fmt.Sprintf("bootstrap: replicas of each shard (default %d, or one on each of fewer nodes)", node.DefaultReplicas))
 	flags.StringSliceVar(&shape.CoordinatorNodes, "coordinator-nodes", nil, "bootstrap: the `NAME,...` that run the coordinator (default all)")
 	flags.StringSliceVar(&shape.ShardNodes, "shard-nodes", nil, "bootstrap: the `NAME,...` that hold shards (default all)")
-	flags.Func("quota", "bootstrap: the `SIZE` of state that each group may hold (default "+humanize.IBytes(node.DefaultQuota)+")", func(text string) error {
+	flags.Func("quota", "bootstrap: the `SIZE` of state that each group may hold, until decree config changes it (default as much as the disks take)", sizeFlag(&shape.Quota))
+	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("bootstrap: how long an idempotency key is remembered, until decree config changes it (default %v)", node.DefaultNameRetention))
+}
+
+func sizeFlag(size *int64) func(string) error {
+	return func(text string) error {
 		bytes, err := humanize.ParseBytes(text)
-		if shape.Quota = int64(bytes); err != nil || shape.Quota <= 0 {
+		if *size = int64(bytes); err != nil || *size <= 0 {
 			return errors.New("expected a size such as 512MiB")
 		}
 		return nil
-	})
-	flags.DurationVar(&shape.NameRetention, "name-retention", 0, fmt.Sprintf("bootstrap: how long an idempotency key is remembered (default %v)", node.DefaultNameRetention))
+	}
 }
 
 // refuseZeros keeps a zero that was typed from passing for "not given".

@@ -58,7 +58,8 @@ func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {
 		for _, id := range open {
 			aborted = append(aborted, a.Attempt(id))
 		}
-		return a.answer(&wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.decision(kind.Abort.GetRequest())})
+		request := kind.Abort.GetRequest()
+		return a.answer(&wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.names.withReply(request.GetName(), a.requests.decision(request))})
 	case *wire.Command_Resolve:
 		var attempts []*wire.Attempt
 		for _, id := range kind.Resolve.GetAttempts() {
@@ -111,11 +112,10 @@ func (a *attempts) begin(command *wire.Begin) *wire.Attempt {
 	attempt.State, attempt.Name, attempt.Age = wire.Attempt_OPEN, command.GetName(), command.GetAge()
 	attempt.Deadline = min(int64(a.now)+command.GetTimeout(), attempt.GetId().GetExpires())
 	attempt.Lease, attempt.LeaseEnds = command.GetLease(), int64(a.now)+command.GetLease()
-	if earlier := a.requests.names.get(command.GetName()); earlier != nil {
-		attempt.SupersededBy = earlier.GetDecision()
+	if attempt.SupersededBy = a.requests.names.decision(command.GetName(), nil); attempt.GetSupersededBy() != nil {
 		return a.seal(attempt, superseded)
 	}
-	if a.full() {
+	if !a.roomForTransaction() || command.GetName() != "" && !a.roomForName() {
 		return a.seal(attempt, a.fullRefusal())
 	}
 	a.open.Set(fsm.IDOf(attempt.GetId()), attempt)

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"iter"
 	"time"
 
@@ -15,10 +16,9 @@ import (
 // or whose process paused does not expire everything at once.
 const maxTick = time.Second
 
-// cluster is the part that has the cluster's configuration, its members, its feature level and its time.
+// cluster is the part that has the cluster's configuration and settings, its members, its feature level and its time.
 type cluster struct {
 	*common
-	state  *State
 	roster *wire.Roster
 }
 
@@ -36,6 +36,14 @@ func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 			c.roster = answer.GetRoster()
 		}
 		return &wire.Result{Roster: answer}, err
+	case *wire.Command_Configure:
+		if kind.Configure.GetVersion() == c.settings.GetVersion()+1 {
+			c.settings = kind.Configure
+		}
+		return c.answer(&wire.CoordinatorAnswer{Settings: c.settings})
+	case *wire.Command_Limit:
+		c.shortOfDisk = kind.Limit.GetShortOfDisk()
+		return &wire.Result{}, nil
 	case *wire.Command_Tick:
 		c.now = max(c.now, min(time.Duration(kind.Tick.GetTo()), c.now+maxTick))
 		for _, p := range c.parts {
@@ -60,8 +68,15 @@ func (c *cluster) bootstrap(clusterConfig *wire.ClusterConfig) {
 	if c.clusterConfig != nil {
 		c.state.AbandonUnfinished()
 	}
-	c.clusterConfig, c.roster = clusterConfig, roster.Initial(clusterConfig)
+	c.clusterConfig, c.roster, c.shortOfDisk = clusterConfig, roster.Initial(clusterConfig), false
+	// A restored cluster keeps the settings that its plan does not have.
+	c.settings = cmp.Or(proto.CloneOf(c.settings), &wire.Settings{})
+	c.settings.Quota, c.settings.NameRetention = clusterConfig.GetPlan().GetQuota(), clusterConfig.GetPlan().GetNameRetention()
+	c.settings.Version++
 }
+
+// Settings returns those in force.
+func (s *State) Settings() *wire.Settings { return s.settings }
 
 // raise takes over a state that was built at a lower level.
 func (c *cluster) raise(level uint32) {
@@ -76,12 +91,17 @@ func (c *cluster) raise(level uint32) {
 
 func (c *cluster) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{oneChunk(&chunk{Header: &wire.CoordinatorChunk_Header{
-		Now: int64(c.now), Commits: c.state.commits, ClusterConfig: c.clusterConfig, Roster: c.roster}})}
+		Now: int64(c.now), Commits: c.state.commits, ClusterConfig: c.clusterConfig, Roster: c.roster,
+		Settings: c.settings, ShortOfDisk: c.shortOfDisk}})}
 }
 
 func (c *cluster) restore(from *chunk) error {
 	if header := from.GetHeader(); header != nil {
 		c.now, c.state.commits, c.clusterConfig, c.roster = time.Duration(header.GetNow()), header.GetCommits(), header.GetClusterConfig(), header.GetRoster()
+		if c.settings, c.shortOfDisk = header.GetSettings(), header.GetShortOfDisk(); c.settings == nil && c.clusterConfig != nil {
+			plan := c.clusterConfig.GetPlan() // it is level 1's
+			c.settings = &wire.Settings{Version: 1, Quota: fsm.RaisedQuota(plan.GetQuota()), NameRetention: plan.GetNameRetention()}
+		}
 	}
 	return fsm.CheckLevel(c.roster.GetLevel())
 }

@@ -23,7 +23,11 @@ func (a *attempts) applyVote(command *wire.Vote) *wire.CoordinatorAnswer {
 	default:
 		attempt = a.vote(editable(attempt), command)
 	}
-	return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: a.requests.decision(command.GetRequest())}
+	decision := a.requests.decision(command.GetRequest())
+	if late || attempt.GetSupersededBy() != nil {
+		decision = a.requests.names.withReply(command.GetRequest().GetName(), decision)
+	}
+	return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: decision}
 }
 
 // vote applies the commit rule: every member of the closed set has voted, and no branch has refused.
@@ -65,7 +69,7 @@ func (a *attempts) conclude(attempt *wire.Attempt, request *wire.Request, refusa
 		attempt.SupersededBy, refusal = earlier, superseded
 	case request.GetId() != nil && fsm.IDOf(request.GetId()).Expired(a.now):
 		refusal = &wire.Refusal{Cause: api.Cause_timed_out, Reason: "the request has expired"}
-	case request.GetName() != "" && attempt.GetName() == "" && a.full():
+	case request.GetName() != "" && attempt.GetName() == "" && !request.GetFrees() && !a.roomForName():
 		// An open attempt had its room granted at Begin.
 		refusal = a.fullRefusal()
 	case refusal == nil || EndsRequest(refusal.GetCause()):

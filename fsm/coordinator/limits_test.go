@@ -115,3 +115,30 @@ func TestARestoreTellsWhatTheOldClusterLeftUnfinished(t *testing.T) {
 		t.Errorf("it drops %v and keeps %v; only 13 has no outcome", left.Reservations, kept)
 	}
 }
+
+func TestExpiredNamesAreSweptAsFastAsTheyCome(t *testing.T) {
+	const perSecond, retention = 500, 20
+	twin := newTwin(t)
+	twin.Alone = true
+	rows := func() (count int) {
+		for range twin.Machine.rows.Ascend(fsm.NameTable, fsm.After(fsm.NameTable)) {
+			count++
+		}
+		return count
+	}
+	for now := 1; now <= 4*retention; now++ {
+		for n := range perSecond {
+			if now < 3*retention {
+				id := &wire.Id{Expires: seconds(int64(now)), High: uint64(n)}
+				twin.Apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: id, Close: true, Request: &wire.Request{Id: id, Name: fmt.Sprint(now, "-", n)}}}})
+			}
+		}
+		twin.Apply(parse("tick %d", now).command())
+		if live := int(twin.Machine.Survey().GetNames()); rows() > live+live/staleShare || live > perSecond*retention || now == 2*retention && live != perSecond*(retention-1) {
+			t.Fatalf("at %d s it has %d names in %d rows", now, live, rows())
+		}
+	}
+	if rows() != 0 || twin.Machine.requests.names.bytes != 0 {
+		t.Errorf("%d rows and %d bytes are left", rows(), twin.Machine.requests.names.bytes)
+	}
+}

@@ -16,6 +16,7 @@ type Machine interface {
 	fsm.Machine
 	Now() time.Duration
 	Roster() (_ *wire.Roster, cluster string)
+	Settings() *wire.Settings
 	Survey() *wire.Survey
 	Lookup(*wire.Lookup) *wire.CoordinatorAnswer
 

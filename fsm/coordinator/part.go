@@ -1,12 +1,10 @@
 package coordinator
 
 import (
-	"fmt"
 	"iter"
 	"slices"
 	"time"
 
-	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
@@ -31,7 +29,11 @@ type chunk = wire.CoordinatorChunk
 type common struct {
 	now           time.Duration
 	clusterConfig *wire.ClusterConfig
+	settings      *wire.Settings // replaced, never changed
+	shortOfDisk   bool
+	rows          fsm.Store
 	parts         []part
+	state         *State
 }
 
 func (*common) apply(*wire.Command) (*wire.Result, error) { return nil, nil }
@@ -46,25 +48,7 @@ func (c *common) answer(answer *wire.CoordinatorAnswer) (*wire.Result, error) {
 	return &wire.Result{Coordinator: answer}, nil
 }
 
-func (c *common) retention() time.Duration {
-	return time.Duration(c.clusterConfig.GetPlan().GetNameRetention())
-}
-
-func (c *common) quota() int64 { return c.clusterConfig.GetPlan().GetQuota() }
-
-func (c *common) used() (bytes int64) {
-	for _, p := range c.parts {
-		bytes += p.bytes()
-	}
-	return bytes
-}
-
-func (c *common) full() bool { return c.used() >= c.quota() }
-
-func (c *common) fullRefusal() *wire.Refusal {
-	return &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
-		"the coordinator is full: it holds %d of its quota of %d bytes", c.used(), c.quota())}
-}
+func (c *common) retention() time.Duration { return time.Duration(c.settings.GetNameRetention()) }
 
 func oneChunk(c *chunk) iter.Seq[*chunk] { return slices.Values([]*chunk{c}) }
 

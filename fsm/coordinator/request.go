@@ -2,26 +2,23 @@ package coordinator
 
 import (
 	"iter"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
-// failureShare is the part of the quota, as its inverse, past which the oldest failures are dropped.
-// They only explain, so a storm of them must not crowd out work.
-const failureShare = 16
-
 // requests is the part that has each request's outcome, by its id and by its name.
 type requests struct {
 	*common
 	byID     fsm.Requests
-	names    names // those that are consumed
-	failures names // the last abort under a name that is free; it decides nothing
+	names    names
+	failures failures
 }
 
 func newRequests(c *common) *requests {
-	return &requests{c, fsm.NewRequests(), newNames(nameBytes), newNames(failureBytes)}
+	return &requests{c, fsm.NewRequests(), names{rows: c.rows}, newFailures()}
 }
 
 // EndsRequest reports whether a refusal is the request's own, so that another
@@ -60,8 +57,7 @@ func (r *requests) record(request *wire.Request, decision *wire.Decision) {
 	r.recordByID(request, decision)
 	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || ConsumesName(refusal.GetCause())) {
 		r.failures.remove(request.GetName())
-		r.names.add(&wire.NameRecord{Name: request.GetName(), Body: request.GetBody(), Decision: decision,
-			Expires: int64(r.now + r.retention())})
+		r.names.add(request, decision, r.now)
 	}
 }
 
@@ -74,25 +70,18 @@ func (r *requests) recordByID(request *wire.Request, decision *wire.Decision) {
 
 // noteFailure remembers why an attempt aborted and left its name free. The attempt's own record is soon gone.
 func (r *requests) noteFailure(name string, attempt *wire.Attempt) {
-	if name == "" || attempt.GetSupersededBy() != nil || r.names.get(name) != nil {
+	if name == "" || attempt.GetRefusal() == nil || attempt.GetSupersededBy() != nil || r.names.get(name) != nil {
 		return
 	}
 	r.failures.remove(name)
 	r.failures.add(&wire.NameRecord{Name: name, Expires: int64(r.now + r.retention()),
 		Decision: &wire.Decision{Attempt: attempt.GetId(), Refusal: attempt.GetRefusal()}})
-	for r.failures.bytes > r.quota()/failureShare {
-		oldest, _ := r.failures.byExpiry.First()
-		r.failures.remove(oldest.GetName())
-	}
-}
-
-func failureBytes(record *wire.NameRecord) int {
-	return nameBytes(record) + len(record.GetDecision().GetRefusal().GetReason())
+	r.failures.trim(r.settings.GetQuota())
 }
 
 func (r *requests) tick() {
 	r.byID.Expire(r.now)
-	r.names.expire(r.now)
+	r.names.expire(r.now - r.retention())
 	r.failures.expire(r.now)
 }
 
@@ -100,14 +89,17 @@ func (r *requests) bytes() int64 { return r.byID.Bytes() + r.names.bytes + r.fai
 
 func (r *requests) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{
-		fsm.Map(r.names.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Names: b} }),
+		oneChunk(&chunk{NameTotals: r.names.totals()}),
 		fsm.Map(r.failures.snapshot(), func(b []*wire.NameRecord) *chunk { return &chunk{Failures: b} }),
 		fsm.Map(r.byID.Snapshot(), func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} })}
 }
 
 func (r *requests) restore(from *chunk) error {
+	if totals := from.GetNameTotals(); totals != nil {
+		r.names.restore(totals)
+	}
 	for _, record := range from.GetNames() {
-		r.names.add(record)
+		r.names.add(&wire.Request{Name: record.GetName(), Body: record.GetBody()}, record.GetDecision(), time.Duration(record.GetExpires())-r.retention())
 	}
 	for _, record := range from.GetFailures() {
 		r.failures.add(record)

@@ -18,10 +18,11 @@ type sagaPart struct {
 	tcc     *tccPart
 }
 
-func newSagaPart(c *common) *sagaPart { return &sagaPart{common: c, machine: sagas.New()} }
+func newSagaPart(c *common) *sagaPart { return &sagaPart{common: c, machine: sagas.New(c.rows)} }
 
 func (p *sagaPart) env() sagas.Env {
-	return sagas.Env{Now: p.now, Retention: p.retention(), Used: p.used(), Quota: p.quota()}
+	room, spare := p.roomForSagas()
+	return sagas.Env{Now: p.now, Retention: p.retention(), Room: room, Spare: spare}
 }
 
 func (p *sagaPart) apply(command *wire.Command) (*wire.Result, error) {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/fsmtest"
@@ -57,7 +59,10 @@ func (s step) command() *wire.Command {
 	id := idOf(s.number)
 	var request *wire.Request
 	if text := s.settings["request"]; text != "" {
-		request = &wire.Request{Id: idOf(integer(text)), Name: s.settings["name"], Body: []byte(s.settings["body"])}
+		request = &wire.Request{Id: idOf(integer(text)), Name: s.settings["name"], Body: []byte(s.settings["body"]), Frees: s.settings["frees"] != ""}
+		if text := s.settings["reply"]; text != "" {
+			request.Reply = fsm.Pack(nil, &api.Answer{Reason: text})
+		}
 	}
 	switch s.verb {
 	case "begin":
@@ -83,6 +88,11 @@ func (s step) command() *wire.Command {
 			report.Unfinished = []*wire.Id{idOf(integer(text))}
 		}
 		return &wire.Command{Kind: &wire.Command_Swept{Swept: report}}
+	case "configure":
+		return &wire.Command{Kind: &wire.Command_Configure{Configure: &wire.Settings{Version: uint64(s.number),
+			Quota: integer(s.settings["quota"]), NameRetention: seconds(integer(s.settings["retention"]))}}}
+	case "short":
+		return &wire.Command{Kind: &wire.Command_Limit{Limit: &wire.Limits{ShortOfDisk: s.number != 0}}}
 	case "quota":
 		return &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: "smaller", Plan: &wire.Plan{Quota: s.number, NameRetention: seconds(20)}}}}
 	default:
@@ -110,6 +120,15 @@ func TestScenarios(t *testing.T) {
 				return tellDatabase(twin.Machine)
 			case "bind", "unbind", "failover", "restart", "audited", "dismiss":
 				return cmp.Or(twin.Apply(s.databaseCommand()).GetCoordinator().GetObjection(), tellDatabase(twin.Machine))
+			case "configure":
+				now := twin.Apply(s.command()).GetCoordinator().GetSettings()
+				return fmt.Sprintf("version %d: %d bytes, %v", now.GetVersion(), now.GetQuota(), time.Duration(now.GetNameRetention()))
+			case "rows":
+				tables := ""
+				for key := range twin.Machine.rows.Ascend("", "\xff") {
+					tables += key[:1]
+				}
+				return fmt.Sprintf("%d names of %d bytes; rows %q", twin.Machine.Survey().GetNames(), twin.Machine.requests.names.bytes, tables)
 			case "tick":
 				return time.Duration(twin.Apply(s.command()).GetCoordinator().GetNow()).String()
 			case "until":
@@ -168,6 +187,14 @@ func tellDecision(decision *wire.Decision) string {
 	outcome := "committed"
 	if decision.GetRefusal() != nil {
 		outcome = decision.GetRefusal().GetCause().String()
+	}
+	if len(decision.GetReply()) > 0 {
+		var reply api.Answer
+		_ = proto.Unmarshal(decision.GetReply(), &reply)
+		outcome += " with " + reply.GetReason()
+	}
+	if decision.GetAttempt().GetExpires() == 0 {
+		return outcome + " before" // a name does not keep its attempt
 	}
 	return fmt.Sprintf("%s of %d", outcome, decision.GetAttempt().GetExpires()/seconds(1))
 }

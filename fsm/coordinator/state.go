@@ -43,16 +43,19 @@ type State struct {
 	tcc      *tccPart
 }
 
-// New returns a coordinator that waits for its cluster configuration.
-func New() *State {
+// New returns a coordinator in memory that waits for its cluster configuration.
+func New() *State { return On(fsm.NewMemoryStore()) }
+
+// On is New with a store of the caller's.
+func On(rows fsm.Store) *State {
 	s := &State{}
-	s.reset()
+	s.reset(rows)
 	return s
 }
 
-func (s *State) reset() {
-	c := &common{}
-	*s = State{common: c, cluster: &cluster{common: c, state: s}, requests: newRequests(c), relays: &relays{common: c}, sagas: newSagaPart(c)}
+func (s *State) reset(rows fsm.Store) {
+	c := &common{rows: rows, state: s}
+	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: newSagaPart(c)}
 	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
 	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
 	s.tcc = newTCCPart(c, s.attempts)
@@ -78,13 +81,21 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	for _, p := range s.parts {
 		frozen = append(frozen, p.snapshot()...)
 	}
-	return fsm.Map(fsm.Concat(frozen...), func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}} })
+	own := fsm.Map(fsm.Concat(frozen...), func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: c}} })
+	return fsm.Concat(own, s.rows.Snapshot())
 }
 
 // Restore implements fsm.Machine.
 func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
-	s.reset()
+	s.rows.Reset()
+	s.reset(s.rows)
 	for c := range chunks {
+		if c.GetRows() != nil {
+			if err := fsm.RestoreRows(s.rows, c.GetRows(), readable); err != nil {
+				return err
+			}
+			continue
+		}
 		if c.GetCoordinator() == nil {
 			return fmt.Errorf("a chunk of the coordinator's snapshot is %w", fsm.ErrUnreadable)
 		}
@@ -99,7 +110,8 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 
 // Lookup reads records.
 func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
-	answer := &wire.CoordinatorAnswer{Now: int64(s.now), Decision: s.requests.names.decision(lookup.GetName(), lookup.GetBody())}
+	names := &s.requests.names
+	answer := &wire.CoordinatorAnswer{Now: int64(s.now), Decision: names.withReply(lookup.GetName(), names.decision(lookup.GetName(), lookup.GetBody()))}
 	if answer.GetDecision() == nil {
 		answer.Latest = s.latest(lookup.GetName())
 	}
@@ -112,8 +124,8 @@ func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
 	if lookup.GetResources() {
 		s.describe(answer, !lookup.GetSkipHeuristics())
 	}
+	if lookup.GetSettings() {
+		answer.Settings = s.settings
+	}
 	return answer
 }
-
-// Survey tells how full the coordinator is.
-func (s *State) Survey() *wire.Survey { return &wire.Survey{Used: s.used(), Quota: s.quota()} }

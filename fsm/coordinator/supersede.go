@@ -49,14 +49,11 @@ func (o openNames) under(name string) (ids []fsm.ID) {
 // supersede aborts the open attempts under a name that is consumed. They can no
 // longer commit, and would otherwise keep their locks until their time-outs.
 func (a *attempts) supersede(name string) {
-	used := a.requests.names.get(name)
-	if used == nil {
-		return
-	}
 	for _, id := range a.openNames.under(name) {
 		attempt := editable(a.Attempt(id))
-		attempt.SupersededBy = used.GetDecision()
-		a.resources.planAudits(a.seal(attempt, superseded), name)
+		if attempt.SupersededBy = a.requests.names.decision(name, nil); attempt.GetSupersededBy() != nil {
+			a.resources.planAudits(a.seal(attempt, superseded), name)
+		}
 	}
 }
 

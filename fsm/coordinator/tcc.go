@@ -50,7 +50,7 @@ func (p *tccPart) reserve(start *wire.SagaStart) *wire.SagaAnswer {
 		// Were a reservation logged again after its commit is forgotten, recovery would cancel it.
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: "the transaction has ended"}
 	case p.machine.Get(start.GetName()) != nil:
-	case p.full():
+	case !p.roomForTransaction():
 		return sagas.Full()
 	default:
 		p.machine.Reserve(start, p.now)

@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -127,7 +130,7 @@ func start(t *testing.T, s *sagas.State, env sagas.Env, name string, words ...st
 
 func TestSleepingSagasCostATickNothing(t *testing.T) {
 	const sleepers, ticks = 100_000, 10_000
-	s, env := sagas.New(), sagas.Env{Retention: time.Hour, Quota: 1}
+	s, env := sagas.New(fsm.NewMemoryStore()), sagas.Env{Retention: time.Hour, Room: 1}
 	began := time.Now()
 	for i := range sleepers {
 		start(t, s, env, fmt.Sprint("s", i), "sleep=3600")
@@ -161,12 +164,60 @@ func TestSleepingSagasCostATickNothing(t *testing.T) {
 }
 
 func TestAFullCoordinatorRefusesOnlyNewSagas(t *testing.T) {
-	s := sagas.New()
-	start(t, s, sagas.Env{Quota: 1}, "old", "call")
-	if answer := start(t, s, sagas.Env{Used: 1, Quota: 1}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
+	s := sagas.New(fsm.NewMemoryStore())
+	start(t, s, sagas.Env{Room: 1}, "old", "call")
+	if answer := start(t, s, sagas.Env{}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
 		t.Errorf("a new saga got %v", answer)
 	}
-	if answer := start(t, s, sagas.Env{Used: 1, Quota: 1}, "old", "call"); answer != nil {
+	if answer := start(t, s, sagas.Env{}, "old", "call"); answer != nil {
 		t.Errorf("one that had started got %v", answer)
+	}
+}
+
+func TestEndedSagasMoveToTheStoreAndStayWhatTheyWere(t *testing.T) {
+	rows := fsm.NewMemoryStore()
+	s, env := sagas.New(rows), sagas.Env{Retention: time.Minute, Room: 1}
+	until := func(now time.Duration) {
+		for ; env.Now < now; s.Tick(env) {
+			env.Now += time.Second
+		}
+	}
+	list := func(request *api.ListSagasRequest) (text string) {
+		for request.Limit = 2; ; {
+			page := s.List(request, env.Now)
+			for _, saga := range page.GetSagas() {
+				text += saga.GetName() + " "
+			}
+			if request.After = page.GetNext(); request.GetAfter() == "" {
+				return fmt.Sprint(text, "of ", page.GetCounts()[api.SagaCompleted])
+			}
+		}
+	}
+	for name, sleep := range map[string]string{"a": "sleep=99", "ab": "sleep=1", "ac": "sleep=8", "ad": "sleep=1", "b": "sleep=1", "c": "sleep=99"} {
+		start(t, s, env, name, sleep)
+	}
+	until(2 * time.Second)
+	ended, bytes := s.Get("ab"), s.Bytes()-s.MemoryBytes()
+	until(10 * time.Second)
+	if bytes != 0 || s.Bytes() == s.MemoryBytes() || !proto.Equal(ended, s.Get("ab")) {
+		t.Errorf("the store had %d bytes and has %d; the saga was %v and is %v", bytes, s.Bytes()-s.MemoryBytes(), ended, s.Get("ab"))
+	}
+	for want, request := range map[string]*api.ListSagasRequest{"a ab ac ad b c of 4": {}, "a ab ac ad of 4": {Prefix: "a"},
+		"ab ac ad b of 4": {State: api.SagaCompleted}, "a c of 4": {State: api.SagaRunning}, "of 4": {Prefix: "a", After: "b"}} {
+		if got := list(request); got != want {
+			t.Errorf("%v lists %q, want %q", request, got, want)
+		}
+	}
+	// A start that comes again runs nothing, and keeps the saga for as long as it may be resent.
+	again := &wire.SagaStart{Name: "ab", Plan: planOf([]string{"sleep=1"}), Expires: int64(90 * time.Second)}
+	if answer, err := s.Apply(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: again}}, env); answer != nil || err != nil {
+		t.Fatal(answer, err)
+	}
+	if until(89 * time.Second); list(&api.ListSagasRequest{}) != "a ab c of 1" {
+		t.Error(list(&api.ListSagasRequest{}))
+	}
+	until(200 * time.Second)
+	for key := range rows.Ascend("", "\xff") {
+		t.Errorf("the row %q is left", key)
 	}
 }

@@ -40,13 +40,13 @@ func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
 	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, LeaderTerm: p.LeaderTerm, Failures: p.Failures,
 		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
 		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited,
-		InertTries: p.InertTries, FailedBy: p.FailedBy, Acted: p.Acted}
+		InertTries: p.InertTries, FailedBy: p.FailedBy, Acted: p.Acted, Rests: p.Rests}
 }
 
 func (m *move) save() {
 	start := m.start
 	if Ended(m.SagaProgress) && !owesCallback(m.SagaProgress) {
-		start = outline(start)
+		start, m.Rests = outline(start), int64(m.Now+minRetention)
 	}
 	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}, m.startBytes))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -59,7 +60,7 @@ func (s *State) Awaits(turn uint64) bool {
 
 // Get returns a saga, or nil.
 func (s *State) Get(name string) *wire.Saga {
-	if r, found := s.byName.Get(name); found {
+	if r, found := s.find(name); found {
 		return r.saga()
 	}
 	return nil
@@ -96,24 +97,23 @@ func (s *State) TurnsAfter(number uint64) iter.Seq[Turn] {
 func (s *State) List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse {
 	page, lookups := &api.ListSagasResponse{Counts: map[string]uint64{}}, 0
 	for i, count := range s.counts {
-		page.Counts[states[i]] = count
+		page.Counts[states[i]] = count + s.archive.counts[i]
 	}
-	index, limit := s.byName, limitOf(request)
-	if request.GetState() == api.SagaStuck {
-		index = s.stuck
-	}
-	index.Ascend(max(request.GetPrefix(), request.GetAfter()+"\x00"), func(name string, r *record) bool {
-		if !strings.HasPrefix(name, request.GetPrefix()) {
-			return false
+	index, ended, limit := s.byName, &s.archive, limitOf(request)
+	if wanted := request.GetState(); wanted != "" && wanted != api.SagaCompleted && wanted != api.SagaCompensated {
+		if ended = (&archive{rows: fsm.NewMemoryStore()}); wanted == api.SagaStuck {
+			index = s.stuck
 		}
+	}
+	for r := range ended.with(index, max(request.GetPrefix(), request.GetAfter()+"\x00"), request.GetPrefix()) {
 		if (request.GetState() == "" || request.GetState() == r.state.String()) && r.has(request.GetLabel()) {
 			page.Sagas = append(page.Sagas, summarize(r.saga(), now))
 		}
 		if lookups++; lookups == pageLookups || len(page.GetSagas()) == limit {
-			page.Next = name
+			page.Next = r.name
+			break
 		}
-		return page.GetNext() == ""
-	})
+	}
 	return page
 }
 

@@ -20,12 +20,12 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 	encoded := func(yield func([]byte) bool) {
 		frozen.Scan(func(_ uint64, r *record) bool {
 			if r.live != nil {
-				return yield(pack(r.live))
+				return yield(fsm.Pack(nil, r.live))
 			}
 			return yield(r.packed)
 		})
 	}
-	return fsm.Concat(slices.Values([]*wire.SagaChunk{{Turns: s.turns, LeaderTerm: s.runnerID}}),
+	return fsm.Concat(slices.Values([]*wire.SagaChunk{{Turns: s.turns, LeaderTerm: s.runnerID, Archive: s.archive.totals()}}),
 		fsm.Map(fsm.Batches(encoded, func(saga []byte) int { return len(saga) }), func(b [][]byte) *wire.SagaChunk { return &wire.SagaChunk{Sagas: b} }))
 }
 
@@ -33,20 +33,28 @@ func (s *State) Snapshot() iter.Seq[*wire.SagaChunk] {
 // TCC reservations, which level 1 kept among the sagas.
 func (s *State) Restore(chunk *wire.SagaChunk) (reservations []*wire.Saga, _ error) {
 	s.turns, s.runnerID = max(s.turns, chunk.GetTurns()), max(s.runnerID, chunk.GetLeaderTerm())
+	if totals := chunk.GetArchive(); totals != nil {
+		s.archive.restore(totals)
+	}
 	for _, encoded := range chunk.GetSagas() {
-		var saga wire.Saga
-		// Dropping a field that this build does not know makes the message shorter.
-		err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, &saga)
-		if err != nil || proto.Size(&saga) != len(encoded) || !sound(&saga) {
+		saga, ok := unpack(encoded)
+		if !ok {
 			return nil, fmt.Errorf("a saga is %w", fsm.ErrUnreadable)
 		}
 		if saga.GetStart().GetReservation() != nil {
-			reservations = append(reservations, &saga)
+			reservations = append(reservations, saga)
 		} else {
-			s.put(recordOf(&saga, proto.Size(saga.GetStart())))
+			s.put(recordOf(saga, proto.Size(saga.GetStart())))
 		}
 	}
 	return reservations, nil
+}
+
+func unpack(encoded []byte) (_ *wire.Saga, ok bool) {
+	var saga wire.Saga
+	// Dropping a field that this build does not know makes the message shorter.
+	err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(encoded, &saga)
+	return &saga, err == nil && proto.Size(&saga) == len(encoded) && sound(&saga)
 }
 
 func sound(saga *wire.Saga) bool {

@@ -30,7 +30,7 @@ func TestASagaThatThisBuildCannotReadIsNotRestored(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := sagas.New().Restore(&wire.SagaChunk{Sagas: [][]byte{encoded}}); errors.Is(err, fsm.ErrUnreadable) != (what != "") {
+		if _, err := sagas.New(fsm.NewMemoryStore()).Restore(&wire.SagaChunk{Sagas: [][]byte{encoded}}); errors.Is(err, fsm.ErrUnreadable) != (what != "") {
 			t.Errorf("restoring a saga with %q gives %v", what, err)
 		}
 	}

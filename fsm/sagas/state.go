@@ -37,9 +37,6 @@ const (
 	liveStepBytes = 384
 	// smallBytes of a result count from the saga's start, so that there is always room for them.
 	smallBytes = 256
-	// spareShare of the quota lies beyond it, for the results of sagas that are under way. New work
-	// takes whatever room there is below the quota, and would otherwise starve them.
-	spareShare = 8
 	// textBytes is what a decoded header or label takes beyond its characters.
 	textBytes = 32
 )
@@ -49,18 +46,19 @@ type Env struct {
 	Now time.Duration
 	// Retention is how long an ended saga is kept, unless it says otherwise.
 	Retention time.Duration
-	// Used is what the coordinator holds, the sagas included.
-	Used, Quota int64
+	// Room is by how many bytes the sagas may grow, and may be negative. Spare lies beyond it, for the results of
+	// sagas that are under way. New work takes whatever room there is, and would otherwise starve them.
+	Room, Spare int64
 }
 
 // roomForSignal is for data that its sender can keep, and send again.
 func (e Env) roomForSignal(value string) bool {
-	return len(value) <= smallBytes || e.Used+int64(len(value)) <= e.Quota
+	return len(value) <= smallBytes || int64(len(value)) <= e.Room
 }
 
 // RoomForResult reports whether a step's result can be kept.
 func (e Env) RoomForResult(result string) bool {
-	return len(result) <= smallBytes || e.Used+int64(len(result)) <= e.Quota+e.Quota/spareShare
+	return len(result) <= smallBytes || int64(len(result)) <= e.Room+e.Spare
 }
 
 func noRoom(what, value string) string {
@@ -79,15 +77,18 @@ type State struct {
 	// stuck finds the few that operators look for among the many that have ended.
 	stuck  *btree.Map[string, *record]
 	counts [len(states)]uint64
+
+	archive archive // has the sagas that ended a while ago, which are in none of the above
 }
 
 // record is one saga. It is replaced, never changed.
 type record struct {
-	name  string
-	state state
-	turn  uint64
-	alarm time.Duration // 0 for none
-	bytes int64
+	name    string
+	state   state
+	turn    uint64
+	alarm   time.Duration // 0 for none
+	expires int64         // 0 until it has ended
+	bytes   int64
 	// A saga with nothing left to do is packed, since there are many of those to keep.
 	live       *wire.Saga
 	startBytes int
@@ -95,9 +96,9 @@ type record struct {
 }
 
 // New returns a state with no sagas.
-func New() *State {
+func New(rows fsm.Store) *State {
 	earlier := func(a, b *record) bool { return a.alarm < b.alarm || a.alarm == b.alarm && a.turn < b.turn }
-	return &State{byName: btree.NewMap[string, *record](0), byTurn: btree.NewMap[uint64, *record](0),
+	return &State{archive: archive{rows: rows}, byName: btree.NewMap[string, *record](0), byTurn: btree.NewMap[uint64, *record](0),
 		stuck: btree.NewMap[string, *record](0), alarms: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 
@@ -133,7 +134,7 @@ func (s *State) Apply(command *wire.SagaCommand, env Env) (*wire.SagaAnswer, err
 }
 
 func (s *State) start(start *wire.SagaStart, env Env) *wire.SagaAnswer {
-	if earlier, found := s.byName.Get(start.GetName()); found {
+	if earlier, found := s.find(start.GetName()); found {
 		if !bytes.Equal(earlier.saga().GetStart().GetDigest(), start.GetDigest()) {
 			return &wire.SagaAnswer{Objection: wire.SagaAnswer_NAME_REUSED,
 				Reason: fmt.Sprintf("the name %q was already used with another definition", start.GetName())}
@@ -147,7 +148,7 @@ func (s *State) start(start *wire.SagaStart, env Env) *wire.SagaAnswer {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_EXPIRED,
 			Reason: "the start has expired; if it arrived before, the saga has run and is past its retention"}
 	}
-	if env.Used >= env.Quota {
+	if env.Room <= 0 {
 		return Full()
 	}
 	m := &move{Env: env, state: s, start: start, startBytes: proto.Size(start), SagaProgress: &wire.SagaProgress{Started: int64(env.Now)}}
@@ -177,14 +178,17 @@ func (s *State) Report(report *wire.SagaReport, env Env) {
 
 // Tick ends the sleeps, back-offs, time-outs and retentions that are over.
 func (s *State) Tick(env Env) {
+	s.archive.expire(env.Now)
 	for range alarmsPerTick {
 		r, found := s.alarms.Min()
 		switch {
 		case !found || r.alarm > env.Now:
 			return
-		case r.live == nil || reached(r.live.GetProgress().GetExpires(), env.Now):
+		case r.live == nil || reached(r.expires, env.Now):
 			s.unlink(r)
-			s.byName.Delete(r.name)
+			if s.byName.Delete(r.name); !reached(r.expires, env.Now) {
+				s.archive.add(r)
+			}
 		default:
 			m := s.move(r, env)
 			m.wake()
@@ -198,12 +202,24 @@ func reached(moment int64, now time.Duration) bool {
 }
 
 // Bytes is what the sagas count toward the quota.
-func (s *State) Bytes() int64 { return s.bytes }
+func (s *State) Bytes() int64 { return s.bytes + s.archive.bytes }
+
+// MemoryBytes is the part of that which is not in the store.
+func (s *State) MemoryBytes() int64 { return s.bytes }
+
+func (s *State) find(name string) (*record, bool) {
+	if r, found := s.byName.Get(name); found {
+		return r, true
+	}
+	return s.archive.get(name)
+}
 
 // put stores a saga in place of any with its name.
 func (s *State) put(r *record) {
 	if old, replaced := s.byName.Set(r.name, r); replaced {
 		s.unlink(old)
+	} else {
+		s.archive.remove(r.name)
 	}
 	s.byTurn.Set(r.turn, r)
 	if r.alarm != 0 {
@@ -231,15 +247,16 @@ func (s *State) unlink(r *record) {
 
 func recordOf(saga *wire.Saga, startBytes int) *record {
 	plan, p := saga.GetStart().GetPlan(), saga.GetProgress()
-	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), live: saga, startBytes: startBytes}
+	r := &record{name: saga.GetStart().GetName(), state: stateOf(p), turn: p.GetTurn(), expires: p.GetExpires(), live: saga, startBytes: startBytes}
 	for _, moment := range [...]int64{p.GetPauseEnds(), p.GetStepDeadline(), p.GetDeadline(), p.GetExpires()} {
 		if moment != 0 {
 			r.alarm = min(cmp.Or(r.alarm, time.Duration(moment)), time.Duration(moment))
 		}
 	}
 	if Ended(p) && !owesCallback(p) {
-		r.live, r.packed = nil, pack(saga)
-		r.bytes = int64(recordBytes + len(r.name) + len(r.packed))
+		// One that ended at level 1 has no time to rest, and does so at once.
+		r.live, r.packed, r.alarm = nil, fsm.Pack(nil, saga), max(1, min(r.alarm, time.Duration(p.GetRests())))
+		r.bytes = packedBytes(r.name, r.packed)
 		return r
 	}
 	r.bytes = int64(recordBytes + liveBytes + startBytes + len(p.GetError()) + len(p.GetReason()) + textBytes*len(plan.GetLabels()))
@@ -250,12 +267,8 @@ func recordOf(saga *wire.Saga, startBytes int) *record {
 	return r
 }
 
-func pack(saga *wire.Saga) []byte {
-	packed, err := proto.Marshal(saga)
-	if err != nil {
-		panic(fmt.Sprintf("saga %q came from the log, and does not encode: %v", saga.GetStart().GetName(), err))
-	}
-	return packed
+func packedBytes(name string, packed []byte) int64 {
+	return int64(recordBytes + len(name) + len(packed))
 }
 
 func (r *record) saga() *wire.Saga {

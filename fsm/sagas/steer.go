@@ -22,7 +22,7 @@ func OutOfPlace(name, objection string) *wire.SagaAnswer {
 
 // steer does what a user asked. Asked again, each action changes nothing and objects to nothing.
 func (s *State) steer(request *api.SteerSagaRequest, env Env) (*wire.SagaAnswer, error) {
-	r, found := s.byName.Get(request.GetName())
+	r, found := s.find(request.GetName())
 	if !found {
 		return NoSuchSaga(request.GetName()), nil
 	}

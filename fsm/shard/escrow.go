@@ -83,7 +83,7 @@ func (s *store) sums(locks Footprint) []*wire.Item {
 
 // number reads a key that is locked for adds, and so is a number or missing.
 func (s *store) number(key string) int64 {
-	it, _ := s.items.Get(key)
+	it, _ := s.get(key)
 	n, _ := parseNumber(it.value)
 	return n
 }

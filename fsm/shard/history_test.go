@@ -32,6 +32,12 @@ func TestALogAtLevel1GivesWhatItAlwaysDid(t *testing.T) {
 	h.Check(t)
 }
 
+func TestALogAtLevel2GivesWhatItDid(t *testing.T) {
+	h := histories("level2.sum", 100, fsm.Level2)
+	h.Whole = []proto.Message{&wire.ShardChunk_Totals{}, &wire.Limits{}}
+	h.Check(t)
+}
+
 type writer struct {
 	fsmtest.Random
 	shard *State
@@ -67,6 +73,8 @@ func (w *writer) command() *wire.Command {
 		command.Kind = &wire.Command_Finish{Finish: finish}
 	case choice < 16:
 		command.Kind = &wire.Command_Delivered{Delivered: &wire.Delivered{Sequences: []int64{w.Int64N(6), w.Int64N(6)}}}
+	case choice < 17 && w.shard.Level() > fsm.Level1:
+		command.Kind = &wire.Command_Limit{Limit: &wire.Limits{Version: w.Uint64N(3), Quota: fsmtest.Pick[int64](w.Random, 0, 1500, 3000), ShortOfDisk: w.OneIn(4)}}
 	case choice < 17 && w.OneIn(4):
 		command.Kind = &wire.Command_Raise{Raise: &wire.Raise{Level: 1 + w.Uint32N(w.level)}}
 	default:

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/fsmtest"
 	"github.com/decree/decree/internal/wire"
 )
@@ -154,7 +155,7 @@ func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
 }
 
 func TestOldVersionsStayStaleAfterTheirTombstonesAreGone(t *testing.T) {
-	s := newStore()
+	s := newStore(fsm.NewMemoryStore())
 	churn := func(key string) {
 		s.commit([]*wire.Item{{Key: key}})
 		s.commit([]*wire.Item{{Key: key, Missing: true}})

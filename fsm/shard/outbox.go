@@ -1,17 +1,19 @@
 package shard
 
 import (
+	"cmp"
+	"encoding/binary"
 	"iter"
 	"time"
 
-	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
-// eventOverhead is what an event takes in memory beside its own bytes.
+// eventOverhead is what an event counts toward the quota beside its own bytes.
 const eventOverhead = 256
 
 // AggregateLock is what an EMIT locks until its outcome. Without it, an event
@@ -21,12 +23,22 @@ func AggregateLock(aggregate string) string { return "outbox:" + aggregate }
 
 // outbox holds the committed events, in the order of their commits, until a relay has delivered them.
 type outbox struct {
-	last   int64 // the latest sequence number
-	events *btree.Map[int64, *wire.Pending]
-	bytes  int64
+	rows fsm.Store
+	last int64 // the latest sequence number
+	// first is that of the oldest event, or 0. A store is slow to pass over the rows that were deleted before it.
+	first int64
+	count uint64
+	bytes int64
 }
 
-func newOutbox() outbox { return outbox{events: btree.NewMap[int64, *wire.Pending](0)} }
+func eventKey(sequence int64) string {
+	return string(binary.BigEndian.AppendUint64([]byte(fsm.EventTable), uint64(sequence)))
+}
+
+func pendingOf(row []byte) (_ *wire.Pending, ok bool) {
+	var pending wire.Pending
+	return &pending, row != nil && proto.Unmarshal(row, &pending) == nil
+}
 
 func eventBytes(events ...*api.Event) (total int64) {
 	for _, event := range events {
@@ -43,42 +55,55 @@ func (o *outbox) commit(events []*api.Event, now time.Duration) {
 }
 
 func (o *outbox) set(pending *wire.Pending) {
-	o.events.Set(pending.GetSequence(), pending)
-	o.bytes += eventBytes(pending.GetEvent())
+	o.rows.Set(eventKey(pending.GetSequence()), fsm.Pack(nil, pending))
+	o.first, o.count, o.bytes = cmp.Or(o.first, pending.GetSequence()), o.count+1, o.bytes+eventBytes(pending.GetEvent())
 }
 
 func (o *outbox) drop(sequences []int64) {
 	for _, sequence := range sequences {
-		if pending, found := o.events.Delete(sequence); found {
-			o.bytes -= eventBytes(pending.GetEvent())
+		if pending, found := pendingOf(o.rows.Get(eventKey(sequence))); found {
+			o.rows.Set(eventKey(sequence), nil)
+			o.count, o.bytes = o.count-1, o.bytes-eventBytes(pending.GetEvent())
+		}
+	}
+	o.first = o.oldest().GetSequence()
+}
+
+func (o *outbox) oldest() *wire.Pending {
+	for pending := range o.from(0) {
+		return pending
+	}
+	return nil
+}
+
+func (o *outbox) from(sequence int64) iter.Seq[*wire.Pending] {
+	return func(yield func(*wire.Pending) bool) {
+		if o.count == 0 {
+			return
+		}
+		for _, row := range o.rows.Ascend(eventKey(max(sequence, o.first)), fsm.After(fsm.EventTable)) {
+			if pending, _ := pendingOf(row); !yield(pending) {
+				return
+			}
 		}
 	}
 }
 
-// snapshot freezes the events, and yields them in batches that fit a chunk.
-func (o *outbox) snapshot() iter.Seq[[]*wire.Pending] {
-	frozen := o.events.Copy()
-	all := func(yield func(*wire.Pending) bool) {
-		frozen.Scan(func(_ int64, pending *wire.Pending) bool { return yield(pending) })
-	}
-	return fsm.Batches(all, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() })
-}
-
 // Peek returns the first events, and tells how many there are.
 func (s *State) Peek(peek *wire.OutboxCall_Peek) *wire.OutboxAnswer {
-	_, first, _ := s.outbox.events.Min()
-	answer := &wire.OutboxAnswer{Backlog: uint64(s.outbox.events.Len()), Oldest: first.GetCommitted()}
+	answer := &wire.OutboxAnswer{Backlog: s.outbox.count, Oldest: s.outbox.oldest().GetCommitted()}
 	skip := make(map[string]bool, len(peek.GetSkip()))
 	for _, aggregate := range peek.GetSkip() {
 		skip[aggregate] = true
 	}
 	bytes := 0
-	s.outbox.events.Ascend(peek.GetFrom(), func(_ int64, pending *wire.Pending) bool {
-		answer.More = len(answer.GetEvents()) == int(peek.GetLimit()) || bytes >= api.MaxPageBytes
-		if !answer.GetMore() && !skip[pending.GetEvent().GetAggregateid()] {
+	for pending := range s.outbox.from(peek.GetFrom()) {
+		if answer.More = len(answer.GetEvents()) == int(peek.GetLimit()) || bytes >= api.MaxPageBytes; answer.GetMore() {
+			break
+		}
+		if !skip[pending.GetEvent().GetAggregateid()] {
 			answer.Events, bytes = append(answer.Events, pending), bytes+pending.GetEvent().Bytes()
 		}
-		return !answer.GetMore()
-	})
+	}
 	return answer
 }

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/decree/decree/internal/wire"
@@ -50,16 +51,13 @@ func (t *trial) scan(op *wire.Op) *wire.Found {
 		seen.through = it.GetKey()
 		return false
 	}
-	t.store.items.Ascend(start, func(key string, it item) bool {
-		if !seen.reaches(key) {
-			return false
-		}
+	t.store.within(seen)(func(key string, it item) bool {
 		for ; len(own) > 0 && own[0] <= key; own = own[1:] {
 			if !offer(t.writes[own[0]]) {
 				return false
 			}
 		}
-		return t.writes[key] != nil || offer(&wire.Item{Key: key, Value: it.value, Version: it.version})
+		return t.writes[key] != nil || offer(&wire.Item{Key: key, Value: bytes.Clone(it.value), Version: it.version})
 	})
 	for len(own) > 0 && !page.Found.GetMore() && offer(t.writes[own[0]]) {
 		own = own[1:]
@@ -74,14 +72,12 @@ func (s *State) ScansOver(keys int, ops []*wire.Op) bool {
 		if op.GetKind() != wire.Op_SCAN {
 			continue
 		}
-		seen, found := span{prefix: op.GetKey(), after: op.GetAfter()}, 0
-		s.data.items.Ascend(seen.start(), func(key string, _ item) bool {
-			if !seen.reaches(key) {
-				return false
+		found := 0
+		for range s.data.within(span{prefix: op.GetKey(), after: op.GetAfter()}) {
+			if found++; found > keys || found == int(op.GetLimit()) {
+				break
 			}
-			found++
-			return found <= keys && found != int(op.GetLimit())
-		})
+		}
 		if keys -= found; keys < 0 {
 			return true
 		}

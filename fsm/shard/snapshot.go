@@ -1,9 +1,11 @@
 package shard
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/fsm"
@@ -12,21 +14,23 @@ import (
 
 // Snapshot implements fsm.Machine.
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
-	header := &wire.ShardChunk_Header{
-		Now: int64(s.now), Quota: s.quota, Version: s.data.version, TombstoneFloor: s.data.tombstoneFloor, LastEvent: s.outbox.last, Level: s.level}
-	items, tombstones := s.data.items.Copy(), s.data.tombstones.Copy()
-	branches, finished, requests := s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
-
-	allItems := func(yield func(*wire.Item) bool) {
-		more := true
-		items.Scan(func(key string, it item) bool {
-			more = yield(&wire.Item{Key: key, Value: it.value, Version: it.version})
-			return more
-		})
-		tombstones.Scan(func(key string, version uint64) bool {
-			return more && yield(&wire.Item{Key: key, Missing: true, Version: version})
-		})
+	header := &wire.ShardChunk_Header{Now: int64(s.now), Version: s.data.version, TombstoneFloor: s.data.tombstoneFloor, LastEvent: s.outbox.last, Level: s.level}
+	rows, items, events := s.data.rows.Snapshot(), fsm.Concat[*wire.Item](), fsm.Concat[*wire.Pending]()
+	if s.Level() == fsm.Level1 {
+		header.Quota = s.limits.GetQuota()
+		rows, items, events = fsm.Concat[*wire.Chunk](), decodeTable(rows, fsm.KeyTable, wireItem), decodeTable(rows, fsm.EventTable, wirePending)
+	} else {
+		header.Limits = s.limits
+		header.Totals = &wire.ShardChunk_Totals{KeyBytes: s.data.bytes, EventBytes: s.outbox.bytes, Events: s.outbox.count, FirstEvent: s.outbox.first}
 	}
+	tombstones, branches, finished, requests := s.data.tombstones.Copy(), s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
+
+	allItems := fsm.Concat(items, func(yield func(*wire.Item) bool) {
+		tombstones.Scan(func(key string, version uint64) bool {
+			return yield(&wire.Item{Key: key, Missing: true, Version: version})
+		})
+	})
+	allEvents := fsm.Batches(events, func(pending *wire.Pending) int { return pending.GetEvent().Bytes() })
 	allFinished := fsm.Map(finished.Keys(), fsm.BranchID.Wire)
 	type chunk = wire.ShardChunk
 	chunks := fsm.Concat(
@@ -35,33 +39,70 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		fsm.Map(slices.Values(branches), func(b *branch) *chunk { return &chunk{Branches: []*wire.ShardChunk_Branch{b.wire()}} }),
 		fsm.Map(fsm.Batches(allFinished, func(*wire.BranchId) int { return fsm.RecordBytes }), func(b []*wire.BranchId) *chunk { return &chunk{Finished: b} }),
 		fsm.Map(requests, func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} }),
-		fsm.Map(s.outbox.snapshot(), func(b []*wire.Pending) *chunk { return &chunk{Events: b} }),
+		fsm.Map(allEvents, func(b []*wire.Pending) *chunk { return &chunk{Events: b} }),
 	)
-	return fsm.Map(chunks, func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Shard{Shard: c}} })
+	return fsm.Concat(fsm.Map(chunks, func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Shard{Shard: c}} }), rows)
+}
+
+// decodeTable yields one table's rows as level 1 has them in its snapshots.
+func decodeTable[T any](rows iter.Seq[*wire.Chunk], table string, decode func(key string, row []byte) T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for key, row := range fsm.RowsOf(rows) {
+			if key, within := strings.CutPrefix(key, table); within && !yield(decode(key, row)) {
+				return
+			}
+		}
+	}
+}
+
+func wireItem(key string, row []byte) *wire.Item {
+	it, _ := itemOf(row)
+	return &wire.Item{Key: key, Value: it.value, Version: it.version}
+}
+
+func wirePending(_ string, row []byte) *wire.Pending {
+	pending, _ := pendingOf(row)
+	return pending
 }
 
 // Restore implements fsm.Machine.
-func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
-	*s = *New()
+func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) (err error) {
+	s.raised.Reset()
+	*s = *On(s.raised)
 	for chunk := range chunks {
-		if chunk.GetShard() == nil {
-			return fmt.Errorf("a chunk of a shard's snapshot is %w", fsm.ErrUnreadable)
+		switch {
+		case chunk.GetShard() != nil:
+			err = s.restore(chunk.GetShard())
+		case chunk.GetRows() != nil && s.Level() > fsm.Level1:
+			err = fsm.RestoreRows(s.raised, chunk.GetRows(), readable)
+		default:
+			err = fmt.Errorf("a chunk of a shard's snapshot is %w", fsm.ErrUnreadable)
 		}
-		if err := s.restore(chunk.GetShard()); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func readable(key string, row []byte) (ok bool) {
+	if key[:1] == fsm.KeyTable {
+		_, ok = itemOf(row)
+		return ok
+	}
+	pending, ok := pendingOf(row)
+	return ok && key == eventKey(pending.GetSequence())
+}
+
 func (s *State) restore(chunk *wire.ShardChunk) error {
 	if header := chunk.GetHeader(); header != nil {
-		s.now, s.quota = time.Duration(header.GetNow()), header.GetQuota()
-		s.data.version, s.data.tombstoneFloor = header.GetVersion(), header.GetTombstoneFloor()
-		s.outbox.last = header.GetLastEvent()
 		if err := s.raise(header.GetLevel()); err != nil {
 			return err
 		}
+		totals := header.GetTotals()
+		s.now, s.limits = time.Duration(header.GetNow()), cmp.Or(header.GetLimits(), &wire.Limits{Quota: header.GetQuota()})
+		s.data.version, s.data.tombstoneFloor, s.data.bytes = header.GetVersion(), header.GetTombstoneFloor(), totals.GetKeyBytes()
+		s.outbox = outbox{s.outbox.rows, header.GetLastEvent(), totals.GetFirstEvent(), totals.GetEvents(), totals.GetEventBytes()}
 	}
 	for _, pending := range chunk.GetEvents() {
 		s.outbox.set(pending)

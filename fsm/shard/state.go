@@ -26,8 +26,9 @@ import (
 // Apply, Snapshot or Restore.
 type State struct {
 	now      time.Duration // the greatest cluster time seen
-	quota    int64
-	level    uint32 // as stored; both levels have the same rules so far
+	limits   *wire.Limits
+	level    uint32    // as stored; the levels differ only in the quota, and in where the rows are
+	raised   fsm.Store // has the rows from level 2 on; until then they are in memory, and in the release's snapshots
 	data     store
 	outbox   outbox
 	branches map[fsm.BranchID]*branch
@@ -46,11 +47,16 @@ type branch struct {
 	events []*api.Event
 }
 
-// New returns a shard that waits for its cluster configuration.
-func New() *State {
+// New returns a shard in memory that waits for its cluster configuration.
+func New() *State { return On(fsm.NewMemoryStore()) }
+
+// On is New with a store of the caller's.
+func On(store fsm.Store) *State {
+	rows := fsm.NewMemoryStore()
 	return &State{
-		data:     newStore(),
-		outbox:   newOutbox(),
+		raised:   store,
+		data:     newStore(rows),
+		outbox:   outbox{rows: rows},
 		branches: map[fsm.BranchID]*branch{},
 		locks:    newLockTable(),
 		finished: fsm.NewMemory[fsm.BranchID, struct{}](),
@@ -67,8 +73,14 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bootstrap:
-		s.quota = kind.Bootstrap.GetPlan().GetQuota()
-		return &wire.Result{}, s.raise(kind.Bootstrap.GetPlan().GetFeatures())
+		err := s.raise(kind.Bootstrap.GetPlan().GetFeatures())
+		s.limits = &wire.Limits{Quota: kind.Bootstrap.GetPlan().GetQuota()}
+		return &wire.Result{}, err
+	case *wire.Command_Limit:
+		if kind.Limit.GetVersion() >= s.limits.GetVersion() {
+			s.limits = kind.Limit
+		}
+		return &wire.Result{}, nil
 	case *wire.Command_Raise:
 		return &wire.Result{}, s.raise(kind.Raise.GetLevel())
 	case *wire.Command_Prepare:
@@ -93,6 +105,13 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 }
 
 func (s *State) raise(level uint32) error {
+	if s.Level() == fsm.Level1 && level > fsm.Level1 {
+		for key, value := range fsm.RowsOf(s.data.rows.Snapshot()) {
+			s.raised.Set(key, value)
+		}
+		s.data.rows, s.outbox.rows = s.raised, s.raised
+		s.limits = &wire.Limits{Quota: fsm.RaisedQuota(s.limits.GetQuota())}
+	}
 	s.level = max(s.level, fsm.StoredLevel(level))
 	return fsm.CheckLevel(level)
 }
@@ -183,22 +202,14 @@ func (s *State) Read(read *wire.Read) *wire.Evaluation {
 	if blocked := s.Blocked(fsm.ID{}, FootprintOf(read.GetOps())); blocked != nil {
 		return &wire.Evaluation{Blocked: blocked}
 	}
+	if read.GetUnlessVersion() == s.data.version {
+		return &wire.Evaluation{Version: s.data.version}
+	}
 	result := s.data.evaluate(read.GetOps()).evaluation()
 	if read.GetOmitItems() {
 		result.Found = nil
 	}
 	return result
-}
-
-// checkQuota refuses a trial that would overfill the shard.
-func (s *State) checkQuota(t *trial) {
-	if t.refusal != nil || s.used()+t.written() <= s.quota {
-		return
-	}
-	if growth := t.growth(); growth > 0 && s.used()+growth > s.quota {
-		t.refusal = &wire.Refusal{Cause: api.Cause_quota, Reason: fmt.Sprintf(
-			"the shard is full: it holds %d of its quota of %d bytes, and this needs %d more", s.used(), s.quota, growth)}
-	}
 }
 
 func (s *State) stage(b *branch) {
@@ -207,29 +218,9 @@ func (s *State) stage(b *branch) {
 	s.reserved += b.bytes()
 }
 
-func (s *State) used() int64 {
-	return s.data.bytes + s.outbox.bytes + s.reserved + s.requests.Bytes() + int64(s.finished.Len())*fsm.RecordBytes
-}
-
-// bytes is the most by which the branch's commit can grow the shard.
-func (b *branch) bytes() int64 {
-	total := eventBytes(b.events...)
-	for _, write := range b.writes {
-		if !write.GetMissing() {
-			total += itemBytes(write.GetKey(), len(write.GetValue()))
-		}
-	}
-	for _, l := range b.locks.keys {
-		if l.mode == modeAdd {
-			total += itemBytes(l.key, maxNumberBytes)
-		}
-	}
-	return total
-}
-
 // Survey lists the prepared branches and tells how full the shard is.
 func (s *State) Survey() *wire.Survey {
-	survey := &wire.Survey{Used: s.used(), Quota: s.quota}
+	survey := s.Fullness()
 	for _, b := range s.sortedBranches() {
 		survey.Prepared = append(survey.Prepared, &wire.PreparedBranch{Id: b.id.Wire(), Age: int64(b.age)})
 	}

@@ -1,17 +1,20 @@
 package shard
 
 import (
+	"encoding/binary"
+	"iter"
 	"strings"
 
 	"github.com/tidwall/btree"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
 const (
-	// itemOverhead is what a key takes in memory beside its own bytes and its value's.
+	// itemOverhead is what a key counts toward the quota beside its own bytes and its value's.
 	itemOverhead = 96
-	// maxGraveBytes keeps the last 30,000 or so deletions of short keys. A
+	// maxTombstoneBytes keeps the last 30,000 or so deletions of short keys. A
 	// version older than all of them is taken for stale, which is safe.
 	maxTombstoneBytes = 4 << 20
 )
@@ -23,7 +26,7 @@ const (
 // again does not look unchanged.
 type store struct {
 	version uint64 // of the latest commit; starts at 1, since 0 means none
-	items   *btree.Map[string, item]
+	rows    fsm.Store
 	bytes   int64
 
 	tombstones     *btree.Map[string, uint64]
@@ -37,16 +40,25 @@ type item struct {
 	version uint64
 }
 
+func (it item) row() []byte {
+	return append(binary.AppendUvarint(make([]byte, 0, binary.MaxVarintLen32+len(it.value)), it.version), it.value...)
+}
+
+func itemOf(row []byte) (_ item, ok bool) {
+	version, n := binary.Uvarint(row)
+	return item{row[max(n, 0):], version}, n > 0
+}
+
 type tombstone struct {
 	version uint64
 	key     string
 }
 
-func newStore() store {
+func newStore(rows fsm.Store) store {
 	older := func(a, b tombstone) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
 	return store{
 		version:        1,
-		items:          btree.NewMap[string, item](0),
+		rows:           rows,
 		tombstones:     btree.NewMap[string, uint64](0),
 		tombstoneOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
 	}
@@ -76,17 +88,32 @@ func (s *store) commit(writes []*wire.Item) {
 	}
 }
 
+func (s *store) get(key string) (_ item, found bool) { return itemOf(s.rows.Get(fsm.KeyTable + key)) }
+
+// within yields the keys of a span that has no end. Each value is lent until the next.
+func (s *store) within(r span) iter.Seq2[string, item] {
+	return func(yield func(string, item) bool) {
+		for key, row := range s.rows.Ascend(fsm.KeyTable+r.start(), fsm.After(fsm.KeyTable+r.prefix)) {
+			if it, _ := itemOf(row); !yield(key[len(fsm.KeyTable):], it) {
+				return
+			}
+		}
+	}
+}
+
 func (s *store) set(key string, it item) {
 	s.bytes += itemBytes(key, len(it.value))
-	if old, replaced := s.items.Set(key, it); replaced {
+	if old, replaced := s.get(key); replaced {
 		s.bytes -= itemBytes(key, len(old.value))
 	} else {
 		s.exhume(key)
 	}
+	s.rows.Set(fsm.KeyTable+key, it.row())
 }
 
 func (s *store) delete(key string) {
-	if old, existed := s.items.Delete(key); existed {
+	if old, existed := s.get(key); existed {
+		s.rows.Set(fsm.KeyTable+key, nil)
 		s.bytes -= itemBytes(key, len(old.value))
 		s.bury(tombstone{s.version, key})
 	}
@@ -145,13 +172,10 @@ func (s *store) changedSince(prefix string, version uint64) bool {
 	if version >= s.version {
 		return version > s.version
 	}
-	changed := s.lastDeletion(span{prefix: prefix}) > version
-	s.items.Ascend(prefix, func(key string, it item) bool {
-		if !strings.HasPrefix(key, prefix) {
-			return false
+	for _, it := range s.within(span{prefix: prefix}) {
+		if it.version > version {
+			return true
 		}
-		changed = changed || it.version > version
-		return !changed
-	})
-	return changed
+	}
+	return s.lastDeletion(span{prefix: prefix}) > version
 }

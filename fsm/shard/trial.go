@@ -82,7 +82,7 @@ func (t *trial) get(key string) *wire.Item {
 	if written := t.writes[key]; written != nil {
 		return written
 	}
-	it, found := t.store.items.Get(key)
+	it, found := t.store.get(key)
 	if !found {
 		t.newest = max(t.newest, t.store.missingSince(key))
 		return &wire.Item{Key: key, Missing: true, Version: t.store.version}
@@ -186,7 +186,7 @@ func (t *trial) checkValue(op *wire.Op) {
 
 // checkVersion looks at the committed key, not at the request's own writes.
 func (t *trial) checkVersion(op *wire.Op) {
-	it, found := t.store.items.Get(op.GetKey())
+	it, found := t.store.get(op.GetKey())
 	holds := it.version == op.GetVersion()
 	if !found {
 		it.version = t.store.missingSince(op.GetKey())
@@ -201,28 +201,6 @@ func (t *trial) checkVersion(op *wire.Op) {
 func (t *trial) refuse(op *wire.Op, cause api.Cause, why string) {
 	t.refusal = &wire.Refusal{Cause: cause, Operation: op.GetPosition(),
 		Reason: fmt.Sprintf("operation %d (%s): %s", op.GetPosition(), describe(op), why)}
-}
-
-// written is the most by which the writes and events could grow the shard.
-func (t *trial) written() int64 {
-	bytes := eventBytes(t.events...)
-	for key, write := range t.writes {
-		if !write.GetMissing() {
-			bytes += itemBytes(key, len(write.GetValue()))
-		}
-	}
-	return bytes
-}
-
-// growth is the number of bytes by which they would.
-func (t *trial) growth() int64 {
-	growth := t.written()
-	for key := range t.writes {
-		if old, found := t.store.items.Get(key); found {
-			growth -= itemBytes(key, len(old.value))
-		}
-	}
-	return growth
 }
 
 func (t *trial) sortedWrites() []*wire.Item {

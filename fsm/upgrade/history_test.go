@@ -41,8 +41,9 @@ func TestARaiseGivesWhatItAlwaysDid(t *testing.T) {
 func TestALogAtLevel2GivesWhatItAlwaysDid(t *testing.T) {
 	h := histories(t, "level2.sum", 200, fsm.Level2, fsm.Level2)
 	h.Whole = []proto.Message{&wire.CoordinatorChunk{}, &wire.CoordinatorChunk_Header{}, &wire.SagaChunk{}, &wire.Attempt{}, &wire.BranchVote{},
-		&wire.NameRecord{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{}}
-	h.Unset = []protoreflect.Name{"identity", "server"} // a vote is checked against them, and stored without
+		&wire.NameRecord{}, &wire.SagaArchive{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{}}
+	h.Unset = []protoreflect.Name{"identity", "server", // a vote is checked against them, and stored without
+		"names", "body"} // these are level 1's
 	h.Check(t)
 }
 
@@ -96,6 +97,8 @@ func (w *writer) Next() *wire.Command {
 		command = w.bootstrap(w.last)
 	case len(w.sent) > 40 && w.last > fsm.Level1 && w.OneIn(25):
 		command = &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: w.last, RosterVersion: members.GetVersion() - pick[uint64](w, 0, 0, 1)}}}
+	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
+		command = w.configure()
 	case w.OneIn(12):
 		command = recent(w, 12, w.sent)
 		if command.GetBootstrap() != nil && coordinator.Level(w.m) > command.GetBootstrap().GetPlan().GetFeatures() {
@@ -116,6 +119,14 @@ func (w *writer) bootstrap(level uint32) *wire.Command {
 		plan.Shards = append(plan.Shards, &wire.Placement{Group: fmt.Sprint("shard-", i), Nodes: plan.GetShardNodes()})
 	}
 	return &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: fmt.Sprint(len(w.sent)), Plan: plan, Directories: []string{"one", "two"}}}}
+}
+
+func (w *writer) configure() *wire.Command {
+	if w.OneIn(2) {
+		return &wire.Command{Kind: &wire.Command_Limit{Limit: &wire.Limits{ShortOfDisk: w.OneIn(4)}}}
+	}
+	return &wire.Command{Kind: &wire.Command_Configure{Configure: &wire.Settings{Version: w.m.Settings().GetVersion() + pick[uint64](w, 0, 1, 1),
+		Quota: pick[int64](w, 0, 0, 6000), NameRetention: w.seconds(1, 3, 30)}}}
 }
 
 func (w *writer) tick() *wire.Command {
@@ -146,8 +157,12 @@ func (w *writer) name() string { return pick(w, "", "", "", "x", "y", "z") }
 
 func (w *writer) request() *wire.Request {
 	if len(w.requests) == 0 || !w.OneIn(4) {
-		w.requests = append(w.requests, &wire.Request{Id: w.id(), Name: w.name(), Body: []byte(pick(w, "", "a", "a", "b"))})
-		return w.requests[len(w.requests)-1]
+		request := &wire.Request{Id: w.id(), Name: w.name(), Body: []byte(pick(w, "", "a", "a", "b"))}
+		if coordinator.Level(w.m) > fsm.Level1 && w.OneIn(3) {
+			request.Reply, request.Frees = fsm.Pack(nil, &api.Answer{Name: fmt.Sprint(len(w.sent))}), w.OneIn(2)
+		}
+		w.requests = append(w.requests, request)
+		return request
 	}
 	return recent(w, 5, w.requests)
 }

@@ -17,10 +17,16 @@ import (
 )
 
 // Coordinator runs the machine of the level that its log has reached.
-type Coordinator struct{ coordinator.Machine }
+type Coordinator struct {
+	coordinator.Machine
+	rows fsm.Store // level 1 has no use for it
+}
 
-// NewCoordinator returns a coordinator that waits for its cluster configuration.
-func NewCoordinator() coordinator.Machine { return &Coordinator{level1.New()} }
+// NewCoordinator returns a coordinator in memory that waits for its cluster configuration.
+func NewCoordinator() coordinator.Machine { return CoordinatorOn(fsm.NewMemoryStore()) }
+
+// CoordinatorOn is NewCoordinator with a store of the caller's.
+func CoordinatorOn(rows fsm.Store) coordinator.Machine { return &Coordinator{level1.New(), rows} }
 
 // Apply implements fsm.Machine.
 func (c *Coordinator) Apply(command *wire.Command) (*wire.Result, error) {
@@ -32,7 +38,7 @@ func (c *Coordinator) Apply(command *wire.Command) (*wire.Result, error) {
 	}
 	if max(command.GetRaise().GetLevel(), command.GetBootstrap().GetPlan().GetFeatures()) > fsm.Level1 {
 		if old, due := c.Machine.(*level1.State); due {
-			c.Machine = coordinator.New()
+			c.Machine = coordinator.On(c.rows)
 			if err := c.Machine.Restore(old.Snapshot()); err != nil {
 				return nil, err
 			}
@@ -43,15 +49,11 @@ func (c *Coordinator) Apply(command *wire.Command) (*wire.Result, error) {
 
 // Restore implements fsm.Machine. The first chunk tells the level.
 func (c *Coordinator) Restore(chunks iter.Seq[*wire.Chunk]) error {
-	next, stop := iter.Pull(chunks)
+	chunk, all, stop := fsm.First(chunks)
 	defer stop()
-	chunk, more := next()
+	c.rows.Reset()
 	if c.Machine = level1.New(); roster.Level(chunk.GetCoordinator().GetHeader().GetRoster()) > fsm.Level1 {
-		c.Machine = coordinator.New()
+		c.Machine = coordinator.On(c.rows)
 	}
-	return c.Machine.Restore(func(yield func(*wire.Chunk) bool) {
-		for more && yield(chunk) {
-			chunk, more = next()
-		}
-	})
+	return c.Machine.Restore(all)
 }

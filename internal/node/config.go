@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/transport/security"
 	"github.com/decree/decree/internal/workflow/callout"
 )
@@ -44,6 +45,8 @@ type Config struct {
 
 	ElectionTimeout time.Duration
 	SnapshotEntries int
+	// CacheBytes is the memory for keys, names and the like; 0 means the default.
+	CacheBytes int64
 	// ScrubInterval is the pause between two checks of the stored data.
 	ScrubInterval time.Duration
 
@@ -65,6 +68,8 @@ func (c Config) checkLimits() error {
 		return fmt.Errorf("--election-timeout %v: the least is 50ms", c.ElectionTimeout)
 	case c.SnapshotEntries < 16:
 		return fmt.Errorf("--snapshot-entries %d: the least is 16", c.SnapshotEntries)
+	case c.CacheBytes != 0 && c.CacheBytes < storage.MinCacheBytes:
+		return fmt.Errorf("--cache-size %d: the least is 64KiB", c.CacheBytes)
 	case c.ScrubInterval < time.Second:
 		return fmt.Errorf("--scrub-interval %v: the least is 1s", c.ScrubInterval)
 	case c.FailoverWindow < time.Second:

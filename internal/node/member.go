@@ -10,6 +10,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/capacity"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/node/service"
@@ -44,6 +45,8 @@ type member struct {
 	service *service.Service
 	fail    func(error)
 
+	settings  atomic.Pointer[wire.Settings]
+	room      *capacity.Watcher
 	scrubbing chan struct{} // holds a token while a replica is scrubbed
 	resources route.Local
 	// These two maps are replaced, never changed, and only by whoever holds changing.
@@ -64,7 +67,7 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	disk := m.dir.diskConfig(identity)
-	disk.Fail, disk.Logger = m.fail, m.logger
+	disk.Fail, disk.Logger, disk.CacheBytes = m.fail, m.logger, m.config.CacheBytes
 	var err error
 	if m.disk, err = replica.OpenDisk(disk); err != nil {
 		return nil, err
@@ -78,6 +81,7 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.store, m.catalog = kv.NewStore(clusterConfig.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
 	m.service = service.New(m.life, service.Config{Node: m.node, ClusterConfig: clusterConfig, Router: m.router, Store: m.store, Catalog: m.catalog,
 		Caller: caller, Describe: m.describe})
+	m.room = &capacity.Watcher{Dir: m.dir.path, Router: m.router, Describe: m.describe, Settings: m.settings.Load, Surveys: m.surveys, Logger: m.logger}
 	n.closers = append(n.closers, m)
 	if err := m.adopt(identity.GetRoster()); err != nil {
 		return nil, err
@@ -86,6 +90,8 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.workers.Go(func() { m.catalog.Run(m.life, m.logger) })
 	m.workers.Go(m.followCoordinator)
 	m.workers.Go(m.rewrite)
+	m.workers.Go(m.followSettings)
+	m.workers.Go(func() { m.room.Run(m.life) })
 	return m, nil
 }
 
@@ -118,7 +124,7 @@ func (m *member) describe(ctx context.Context, node string) (*wire.Description, 
 		return nil, errUnknownNode
 	}
 	description := &wire.Description{Applied: map[string]uint64{}, Digests: map[string]*wire.Digest{}, Directory: m.dir.identity.Load().GetDirectory(),
-		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features}
+		Version: buildinfo.Version(), Traffic: metrics.Traffic(), Level: fsm.Features, Space: m.room.Space(), SettingsVersion: m.settings.Load().GetVersion()}
 	for name, group := range m.replicas() {
 		description.Applied[name] = group.Applied()
 		if digest := group.LatestDigest(); digest != nil {

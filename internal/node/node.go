@@ -176,7 +176,7 @@ func (n *node) run(ctx context.Context) error {
 		n.logger.Info("serving", "node", m.node, "cluster", m.cluster, "listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
 		m.announce(addresses[m.node])
 	})
-	n.server.Admit(ctx, server.Backend{Decree: m.service, Cluster: m.service.Cluster(), ClusterID: m.cluster, Connected: m.router.Clock().Fresh})
+	n.server.Admit(ctx, server.Backend{Decree: m.service, Cluster: m.service.Cluster(), ClusterID: m.cluster, Connected: m.router.Clock().Fresh, Warnings: m.room.Warnings})
 	return nil
 }
 

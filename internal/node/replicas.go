@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/outbox"
+	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/kv"
@@ -24,6 +25,7 @@ type hosted struct {
 	group   *replica.Group
 	machine replica.Machine
 	local   route.Replica
+	survey  func() *wire.Survey // of how full it is
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -33,18 +35,20 @@ type hosted struct {
 // open starts a replica whose log is on the disk.
 func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	h := &hosted{}
-	config := replica.Config{Group: name, Since: since, Network: m.network, Logger: m.logger, Fail: m.fail,
+	config := replica.Config{Group: name, Since: since, Rows: m.disk.Rows(name), Network: m.network, Logger: m.logger, Fail: m.fail,
 		ElectionTimeout: m.config.ElectionTimeout, SnapshotEntries: m.config.SnapshotEntries}
 	var serve func() route.Mux
 	raiser := membership.Raiser{Group: name, Router: m.router, Describe: m.describe, Logger: m.logger}
 	if name == route.Coordinator {
-		state := replica.NewState(upgrade.NewCoordinator())
+		state := replica.NewState(upgrade.CoordinatorOn(config.Rows))
 		raiser.Level = func() uint32 { return replica.Local(state, coordinator.Level) }
+		h.survey = func() *wire.Survey { return replica.Local(state, coordinator.Machine.Survey) }
 		config.Machine, serve = state, func() route.Mux { return m.coordinate(h, state) }
 	} else {
-		state := replica.NewState(shard.New())
+		state := replica.NewState(shard.On(config.Rows))
 		config.Machine, serve = state, func() route.Mux { return route.Mux{Default: kv.NewLeader(h.group, state)} }
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
+		h.survey = func() *wire.Survey { return replica.Local(state, (*shard.State).Fullness) }
 		config.PreferredLeader = m.coordinatorLeader // a commit that is driven there takes no hop
 	}
 	if h.group, err = replica.Open(config); err != nil {
@@ -54,13 +58,29 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	h.life, h.stop = context.WithCancel(m.life)
 	all := serve()
 	all.Handlers = append(all.Handlers, backup.NewSource(h.group))
-	h.local = route.Replica{Server: all, Leader: h.group.Leader}
+	h.local = route.Replica{Server: checked{all, h.group}, Leader: h.group.Leader}
 	h.workers.Go(func() { membership.Reconfigure(h.life, name, h.group, m.router, m.logger) })
 	h.workers.Go(func() { m.scrub(h.life, h.group) })
 	h.workers.Go(func() { m.compare(h.life, name, h.group) })
+	h.workers.Go(func() { m.room.Limit(h.life, name, h.group, h.survey) })
 	raiser.Log = h.group
 	h.workers.Go(func() { raiser.Run(h.life) })
 	return h, nil
+}
+
+// checked gives no answer that may rest on a row which could not be read.
+type checked struct {
+	route.Server
+	group *replica.Group
+}
+
+// Serve implements route.Server.
+func (c checked) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
+	result, err := c.Server.Serve(ctx, call)
+	if failed := c.group.Err(); failed != nil {
+		return nil, failed
+	}
+	return result, err
 }
 
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
@@ -118,10 +138,18 @@ func (m *member) coordinatorLeader() string {
 	return ""
 }
 
+func (m *member) surveys() map[string]*wire.Survey {
+	surveys := map[string]*wire.Survey{}
+	for name, h := range *m.hosted.Load() {
+		surveys[name] = h.survey()
+	}
+	return surveys
+}
+
 func (m *member) digests() map[string]string {
 	digests := map[string]string{}
 	for name, h := range *m.hosted.Load() {
-		digests[name] = replica.Digest(h.machine)
+		digests[name] = h.group.Digest()
 	}
 	return digests
 }

@@ -3,18 +3,14 @@ package node
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/cluster/backup"
-	"github.com/decree/decree/internal/cluster/replica"
-	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -22,9 +18,7 @@ import (
 type Restored struct {
 	*wire.BackupHeader
 	Checksum string
-	coordinator.Unfinished
-	// Resources is the SQL databases that the old cluster knew.
-	Resources []*wire.Binding
+	*backup.Contents
 }
 
 // Restore fills an unused data directory from a backup. Nodes so filled bootstrap a new cluster when they are started.
@@ -39,12 +33,14 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 	}
 	defer file.Close()
 	old := proto.CloneOf(file.GetClusterConfig().GetPlan())
-	old.Backup = file.Checksum
+	if old.Backup = file.Checksum; file.Level == fsm.Level1 {
+		old.Quota = fsm.RaisedQuota(old.GetQuota())
+	}
 	plan, err := config.Shape.Plan(slices.Sorted(maps.Keys(addresses)), old)
 	if err != nil {
 		return nil, fmt.Errorf("%w; --peers must list all of the new cluster's nodes, the same on each", err)
 	}
-	restored, err := inspect(file)
+	contents, err := file.Verify() // so that one which this build cannot read is refused now
 	if err != nil {
 		return nil, fmt.Errorf("the backup %s: %w", from, err)
 	}
@@ -59,28 +55,9 @@ func Restore(config Config, from string) (_ *Restored, err error) {
 	if err := copyFile(from, dir.seed()); err != nil {
 		return nil, err
 	}
-	return restored, dir.update(func(identity *wire.Identity) {
+	return &Restored{file.BackupHeader, file.Checksum, contents}, dir.update(func(identity *wire.Identity) {
 		identity.Restored, identity.Repairing, identity.Roster = plan, false, nil
 	})
-}
-
-// inspect loads each group's state, so that a backup which this build cannot read is refused now.
-func inspect(file *backup.File) (*Restored, error) {
-	restored := &Restored{BackupHeader: file.BackupHeader, Checksum: file.Checksum}
-	coordinator := coordinator.New()
-	for _, group := range backup.Groups(file.GetClusterConfig()) {
-		var machine replica.Machine = replica.NewState(shard.New())
-		if group == route.Coordinator {
-			machine = replica.NewState(coordinator)
-		}
-		reader, writer := io.Pipe()
-		go func() { writer.CloseWithError(file.WriteSnapshot(group, writer)) }()
-		if err := errors.Join(replica.ReadSnapshot(reader, machine), reader.Close()); err != nil {
-			return nil, fmt.Errorf("%s: %w", group, err)
-		}
-	}
-	restored.Unfinished, restored.Resources = coordinator.AbandonUnfinished(), coordinator.Bindings()
-	return restored, nil
 }
 
 func copyFile(from, to string) error {

@@ -11,26 +11,25 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/rm/kv"
 )
 
 // Defaults for a new cluster's shape.
 const (
 	DefaultShards        = 4
 	DefaultReplicas      = 3
-	DefaultQuota         = 2 << 30
 	DefaultNameRetention = 24 * time.Hour
 )
 
 const (
 	// maxShards keeps a node's Raft groups, each with its own heartbeats and files, few.
 	maxShards = 64
-	minQuota  = 64 << 10
 )
 
 // Shape is the settings that are fixed when a cluster is bootstrapped. A zero field
-// means the default for a new cluster, and "as founded" for an existing one.
+// means the default for a new cluster, and "as founded" for an existing one. The last two
+// are only the first values of settings that can change.
 type Shape struct {
 	Shards           int
 	Replicas         int
@@ -55,7 +54,7 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	plan := &wire.Plan{Nodes: nodes, Features: fsm.Features, ShardNodes: holders, Backup: restored.GetBackup(),
 		Replicas:      uint32(cmp.Or(s.Replicas, DefaultReplicas)),
 		Coordinator:   &wire.Placement{Group: route.Coordinator, Nodes: coordinators},
-		Quota:         cmp.Or(s.Quota, restored.GetQuota(), DefaultQuota),
+		Quota:         cmp.Or(s.Quota, restored.GetQuota()),
 		NameRetention: int64(cmp.Or(s.NameRetention, time.Duration(restored.GetNameRetention()), DefaultNameRetention))}
 	switch {
 	case len(coordinators)%2 == 0:
@@ -69,13 +68,13 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
 	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
 		return nil, fmt.Errorf("--replicas %d: it must be odd, and at most the number of initial members that hold shards, which is %d", replicas, len(holders))
-	case plan.GetQuota() < minQuota:
-		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), minQuota)
-	case time.Duration(plan.GetNameRetention()) < time.Second:
+	case plan.GetQuota() != 0 && plan.GetQuota() < service.MinQuota:
+		return nil, fmt.Errorf("--quota %d: the least is %d bytes", plan.GetQuota(), service.MinQuota)
+	case time.Duration(plan.GetNameRetention()) < service.MinNameRetention:
 		return nil, fmt.Errorf("--name-retention %v: the least is 1s", s.NameRetention)
 	}
 	for i := range shards {
-		placement := &wire.Placement{Group: fmt.Sprintf("shard-%d", i), FirstSlot: uint32(i * kv.Slots / shards)}
+		placement := &wire.Placement{Group: fmt.Sprintf("shard-%d", i), FirstSlot: uint32(i * fsm.Slots / shards)}
 		for r := range replicas {
 			placement.Nodes = append(placement.Nodes, holders[(i*replicas+r)%len(holders)])
 		}
@@ -119,6 +118,7 @@ func (s Shape) like(plan *wire.Plan, nodes []string) Shape {
 
 // fit checks the given settings against a bootstrapped cluster's plan.
 func (s Shape) fit(bootstrapped *wire.Plan) error {
+	s.Quota, s.NameRetention = 0, 0
 	plan, err := s.like(bootstrapped, bootstrapped.GetNodes()).Plan(bootstrapped.GetNodes(), nil)
 	if err != nil {
 		return fmt.Errorf("the cluster was bootstrapped with other settings, so leave out those that are fixed at bootstrap: %w", err)
@@ -128,6 +128,17 @@ func (s Shape) fit(bootstrapped *wire.Plan) error {
 		return fmt.Errorf("%s is %s, but the cluster was bootstrapped with %s, and that cannot change", flag, ours, theirs)
 	}
 	return nil
+}
+
+// overruled names the given flags whose settings have other values by now.
+func (s Shape) overruled(settings *wire.Settings) (flags []string) {
+	if s.Quota != 0 && s.Quota != settings.GetQuota() {
+		flags = append(flags, "--quota")
+	}
+	if s.NameRetention != 0 && int64(s.NameRetention) != settings.GetNameRetention() {
+		flags = append(flags, "--name-retention")
+	}
+	return flags
 }
 
 // difference names the first flag in which two plans differ.
@@ -143,6 +154,9 @@ func difference(a, b *wire.Plan) (flag, inA, inB string) {
 		{"--replicas", func(p *wire.Plan) string { return fmt.Sprint(p.GetReplicas()) }},
 		{"--shard-nodes", func(p *wire.Plan) string { return list(p.GetShardNodes()) }},
 		{"--quota", func(p *wire.Plan) string {
+			if p.GetQuota() == 0 {
+				return "none"
+			}
 			return fmt.Sprintf("%s (%d bytes)", humanize.IBytes(uint64(p.GetQuota())), p.GetQuota())
 		}},
 		{"--name-retention", func(p *wire.Plan) string { return time.Duration(p.GetNameRetention()).String() }},

@@ -213,10 +213,12 @@ func (x *Refusal) GetOperation() uint32 {
 // Decision is a request's final outcome.
 type Decision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The attempt that decided it, if the coordinator did.
+	// The attempt that decided it, if the coordinator did. From level 2, a name keeps that only with a reply.
 	Attempt *Id `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Absent if it committed.
-	Refusal       *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// From level 2, in an answer to a later send under a name: the Request.reply of the one that committed.
+	Reply         []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +263,13 @@ func (x *Decision) GetAttempt() *Id {
 func (x *Decision) GetRefusal() *Refusal {
 	if x != nil {
 		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Decision) GetReply() []byte {
+	if x != nil {
+		return x.Reply
 	}
 	return nil
 }
@@ -325,7 +334,7 @@ type Plan struct {
 	Nodes       []string     `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	Coordinator *Placement   `protobuf:"bytes,2,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	Shards      []*Placement `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
-	// Bytes of state for each group.
+	// These two are the first Settings. The quota is bytes of state for each group, or from level 2, 0 for no limit.
 	Quota         int64 `protobuf:"varint,4,opt,name=quota,proto3" json:"quota,omitempty"`
 	NameRetention int64 `protobuf:"varint,5,opt,name=name_retention,proto3" json:"name_retention,omitempty"`
 	// The feature level at bootstrap. A Raise leaves it as it is.
@@ -556,6 +565,141 @@ func (x *ClusterConfig) GetDirectories() []string {
 	return nil
 }
 
+// Settings is what operators change while the cluster runs. The coordinator's log has them, from level 2.
+// As a command, they replace those of the version before theirs, and no others.
+type Settings struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Bytes of state for each group, or 0 for no limit.
+	Quota         int64 `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	NameRetention int64 `protobuf:"varint,3,opt,name=name_retention,json=nameRetention,proto3" json:"name_retention,omitempty"`
+	// The bytes that should stay free on each node's disk, or 0 for a share of that disk.
+	DiskReserve   int64 `protobuf:"varint,4,opt,name=disk_reserve,json=diskReserve,proto3" json:"disk_reserve,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Settings) Reset() {
+	*x = Settings{}
+	mi := &file_internal_wire_common_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Settings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Settings) ProtoMessage() {}
+
+func (x *Settings) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_common_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Settings.ProtoReflect.Descriptor instead.
+func (*Settings) Descriptor() ([]byte, []int) {
+	return file_internal_wire_common_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Settings) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Settings) GetQuota() int64 {
+	if x != nil {
+		return x.Quota
+	}
+	return 0
+}
+
+func (x *Settings) GetNameRetention() int64 {
+	if x != nil {
+		return x.NameRetention
+	}
+	return 0
+}
+
+func (x *Settings) GetDiskReserve() int64 {
+	if x != nil {
+		return x.DiskReserve
+	}
+	return 0
+}
+
+// Limits is when a group refuses new data. Its leader logs them, from level 2.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the Settings which the quota is from. The coordinator goes by its own.
+	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Quota   int64  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	// A majority of the group's nodes have less disk free than their reserve.
+	ShortOfDisk   bool `protobuf:"varint,3,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_internal_wire_common_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_common_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_internal_wire_common_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Limits) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Limits) GetQuota() int64 {
+	if x != nil {
+		return x.Quota
+	}
+	return 0
+}
+
+func (x *Limits) GetShortOfDisk() bool {
+	if x != nil {
+		return x.ShortOfDisk
+	}
+	return false
+}
+
 var File_internal_wire_common_proto protoreflect.FileDescriptor
 
 const file_internal_wire_common_proto_rawDesc = "" +
@@ -572,10 +716,11 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\aRefusal\x12&\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x10.decree.v1.CauseR\x05cause\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
-	"\toperation\x18\x03 \x01(\rR\toperation\"e\n" +
+	"\toperation\x18\x03 \x01(\rR\toperation\"{\n" +
 	"\bDecision\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
-	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\"m\n" +
+	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
+	"\x05reply\x18\x03 \x01(\fR\x05reply\"m\n" +
 	"\rRequestRecord\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x121\n" +
 	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb6\x02\n" +
@@ -598,7 +743,16 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\rClusterConfig\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12 \n" +
-	"\vdirectories\x18\x03 \x03(\tR\vdirectoriesB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\x84\x01\n" +
+	"\bSettings\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12%\n" +
+	"\x0ename_retention\x18\x03 \x01(\x03R\rnameRetention\x12!\n" +
+	"\fdisk_reserve\x18\x04 \x01(\x03R\vdiskReserve\"\\\n" +
+	"\x06Limits\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\"\n" +
+	"\rshort_of_disk\x18\x03 \x01(\bR\vshortOfDiskB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_common_proto_rawDescOnce sync.Once
@@ -612,7 +766,7 @@ func file_internal_wire_common_proto_rawDescGZIP() []byte {
 	return file_internal_wire_common_proto_rawDescData
 }
 
-var file_internal_wire_common_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_wire_common_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_wire_common_proto_goTypes = []any{
 	(*Id)(nil),            // 0: decree.wire.Id
 	(*BranchId)(nil),      // 1: decree.wire.BranchId
@@ -622,23 +776,25 @@ var file_internal_wire_common_proto_goTypes = []any{
 	(*Plan)(nil),          // 5: decree.wire.Plan
 	(*Placement)(nil),     // 6: decree.wire.Placement
 	(*ClusterConfig)(nil), // 7: decree.wire.ClusterConfig
-	(api.Cause)(0),        // 8: decree.v1.Cause
+	(*Settings)(nil),      // 8: decree.wire.Settings
+	(*Limits)(nil),        // 9: decree.wire.Limits
+	(api.Cause)(0),        // 10: decree.v1.Cause
 }
 var file_internal_wire_common_proto_depIdxs = []int32{
-	0, // 0: decree.wire.BranchId.attempt:type_name -> decree.wire.Id
-	8, // 1: decree.wire.Refusal.cause:type_name -> decree.v1.Cause
-	0, // 2: decree.wire.Decision.attempt:type_name -> decree.wire.Id
-	2, // 3: decree.wire.Decision.refusal:type_name -> decree.wire.Refusal
-	0, // 4: decree.wire.RequestRecord.request:type_name -> decree.wire.Id
-	3, // 5: decree.wire.RequestRecord.decision:type_name -> decree.wire.Decision
-	6, // 6: decree.wire.Plan.coordinator:type_name -> decree.wire.Placement
-	6, // 7: decree.wire.Plan.shards:type_name -> decree.wire.Placement
-	5, // 8: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	0,  // 0: decree.wire.BranchId.attempt:type_name -> decree.wire.Id
+	10, // 1: decree.wire.Refusal.cause:type_name -> decree.v1.Cause
+	0,  // 2: decree.wire.Decision.attempt:type_name -> decree.wire.Id
+	2,  // 3: decree.wire.Decision.refusal:type_name -> decree.wire.Refusal
+	0,  // 4: decree.wire.RequestRecord.request:type_name -> decree.wire.Id
+	3,  // 5: decree.wire.RequestRecord.decision:type_name -> decree.wire.Decision
+	6,  // 6: decree.wire.Plan.coordinator:type_name -> decree.wire.Placement
+	6,  // 7: decree.wire.Plan.shards:type_name -> decree.wire.Placement
+	5,  // 8: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_common_proto_init() }
@@ -652,7 +808,7 @@ func file_internal_wire_common_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_common_proto_rawDesc), len(file_internal_wire_common_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -304,7 +304,11 @@ type Request struct {
 	Id    *Id                    `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The hash of the operations, if requests that share the name must match.
-	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	Body []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	// The rest is from level 2. If it commits, the name keeps this for later sends: a decree.v1.Answer with its reads and response.
+	Reply []byte `protobuf:"bytes,4,opt,name=reply,proto3" json:"reply,omitempty"`
+	// It only deletes, so a full coordinator takes its name too.
+	Frees         bool `protobuf:"varint,5,opt,name=frees,proto3" json:"frees,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,6 +362,20 @@ func (x *Request) GetBody() []byte {
 		return x.Body
 	}
 	return nil
+}
+
+func (x *Request) GetReply() []byte {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *Request) GetFrees() bool {
+	if x != nil {
+		return x.Frees
+	}
+	return false
 }
 
 // BranchVote is a branch, and the value that its instance of Paxos has chosen.
@@ -1388,8 +1406,10 @@ type Lookup struct {
 	Body []byte `protobuf:"bytes,5,opt,name=body,proto3" json:"body,omitempty"`
 	// From level 2: leave the heuristics out.
 	SkipHeuristics bool `protobuf:"varint,6,opt,name=skip_heuristics,json=skipHeuristics,proto3" json:"skip_heuristics,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From level 2: also give the settings.
+	Settings      bool `protobuf:"varint,7,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
@@ -1460,6 +1480,13 @@ func (x *Lookup) GetBody() []byte {
 func (x *Lookup) GetSkipHeuristics() bool {
 	if x != nil {
 		return x.SkipHeuristics
+	}
+	return false
+}
+
+func (x *Lookup) GetSettings() bool {
+	if x != nil {
+		return x.Settings
 	}
 	return false
 }
@@ -1618,7 +1645,9 @@ type CoordinatorAnswer struct {
 	// The heuristics that did not fit.
 	MoreHeuristics uint32 `protobuf:"varint,9,opt,name=more_heuristics,json=moreHeuristics,proto3" json:"more_heuristics,omitempty"`
 	// From level 2, for the Lookup of a free name: an open attempt, or else the last that aborted.
-	Latest        *Attempt `protobuf:"bytes,10,opt,name=latest,proto3" json:"latest,omitempty"`
+	Latest *Attempt `protobuf:"bytes,10,opt,name=latest,proto3" json:"latest,omitempty"`
+	// Those in force, after a change of them or a Lookup.
+	Settings      *Settings `protobuf:"bytes,11,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1723,6 +1752,164 @@ func (x *CoordinatorAnswer) GetLatest() *Attempt {
 	return nil
 }
 
+func (x *CoordinatorAnswer) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+// UsedName is a consumed name in the store, behind the second of its outcome.
+type UsedName struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Body    []byte                 `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
+	Refusal *Refusal               `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// Only if a reply is kept.
+	Attempt       *Id    `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	ReplyBytes    uint32 `protobuf:"varint,4,opt,name=reply_bytes,json=replyBytes,proto3" json:"reply_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsedName) Reset() {
+	*x = UsedName{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsedName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsedName) ProtoMessage() {}
+
+func (x *UsedName) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsedName.ProtoReflect.Descriptor instead.
+func (*UsedName) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *UsedName) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *UsedName) GetRefusal() *Refusal {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+func (x *UsedName) GetAttempt() *Id {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *UsedName) GetReplyBytes() uint32 {
+	if x != nil {
+		return x.ReplyBytes
+	}
+	return 0
+}
+
+// NameTotals sums up the names in the store.
+type NameTotals struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those up to this second have expired.
+	Horizon uint64 `protobuf:"varint,1,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	// Of those that have not.
+	Count uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Bytes int64  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// How many have expired and are still there, and the key at which the search for them goes on.
+	Stale         uint64 `protobuf:"varint,4,opt,name=stale,proto3" json:"stale,omitempty"`
+	Cursor        []byte `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NameTotals) Reset() {
+	*x = NameTotals{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NameTotals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NameTotals) ProtoMessage() {}
+
+func (x *NameTotals) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NameTotals.ProtoReflect.Descriptor instead.
+func (*NameTotals) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *NameTotals) GetHorizon() uint64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *NameTotals) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *NameTotals) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *NameTotals) GetStale() uint64 {
+	if x != nil {
+		return x.Stale
+	}
+	return 0
+}
+
+func (x *NameTotals) GetCursor() []byte {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
+// NameRecord is a consumed name at level 1, or the last abort under a free one.
 type NameRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1735,7 +1922,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1934,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1947,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *NameRecord) GetName() string {
@@ -1793,17 +1980,19 @@ func (x *NameRecord) GetDecision() *Decision {
 
 // CoordinatorChunk is a piece of a snapshot. The first has the header.
 type CoordinatorChunk struct {
-	state      protoimpl.MessageState   `protogen:"open.v1"`
-	Header     *CoordinatorChunk_Header `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	Attempts   []*Attempt               `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
-	Requests   []*RequestRecord         `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
-	Names      []*NameRecord            `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
-	Sweeps     []*Swept                 `protobuf:"bytes,5,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
-	Bindings   []*Binding               `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
-	Audits     []*Audit                 `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
-	Heuristics []*Audit                 `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
-	Primaries  []*Primary               `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
-	Confirmed  []*Audit                 `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
+	state    protoimpl.MessageState   `protogen:"open.v1"`
+	Header   *CoordinatorChunk_Header `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Attempts []*Attempt               `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	Requests []*RequestRecord         `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
+	// At level 1. Later they are rows.
+	Names      []*NameRecord `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	NameTotals *NameTotals   `protobuf:"bytes,12,opt,name=name_totals,json=nameTotals,proto3" json:"name_totals,omitempty"`
+	Sweeps     []*Swept      `protobuf:"bytes,5,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
+	Bindings   []*Binding    `protobuf:"bytes,6,rep,name=bindings,proto3" json:"bindings,omitempty"`
+	Audits     []*Audit      `protobuf:"bytes,7,rep,name=audits,proto3" json:"audits,omitempty"`
+	Heuristics []*Audit      `protobuf:"bytes,8,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
+	Primaries  []*Primary    `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
+	Confirmed  []*Audit      `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// From level 2: the last abort under each name that is still free.
 	Failures []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
 	// At level 1, the TCC reservations are among the sagas.
@@ -1817,7 +2006,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +2018,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +2031,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -1869,6 +2058,13 @@ func (x *CoordinatorChunk) GetRequests() []*RequestRecord {
 func (x *CoordinatorChunk) GetNames() []*NameRecord {
 	if x != nil {
 		return x.Names
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk) GetNameTotals() *NameTotals {
+	if x != nil {
+		return x.NameTotals
 	}
 	return nil
 }
@@ -1956,13 +2152,16 @@ type CoordinatorChunk_Header struct {
 	Commits       uint64                 `protobuf:"varint,2,opt,name=commits,proto3" json:"commits,omitempty"`
 	ClusterConfig *ClusterConfig         `protobuf:"bytes,3,opt,name=cluster_config,json=clusterConfig,proto3" json:"cluster_config,omitempty"`
 	Roster        *Roster                `protobuf:"bytes,4,opt,name=roster,proto3" json:"roster,omitempty"`
+	// From level 2.
+	Settings      *Settings `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	ShortOfDisk   bool      `protobuf:"varint,6,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2173,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2186,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -2018,6 +2217,20 @@ func (x *CoordinatorChunk_Header) GetRoster() *Roster {
 	return nil
 }
 
+func (x *CoordinatorChunk_Header) GetSettings() *Settings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *CoordinatorChunk_Header) GetShortOfDisk() bool {
+	if x != nil {
+		return x.ShortOfDisk
+	}
+	return false
+}
+
 var File_internal_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_internal_wire_coordinator_proto_rawDesc = "" +
@@ -2032,11 +2245,13 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\atimeout\x18\x04 \x01(\x03R\atimeout\x12\x14\n" +
 	"\x05lease\x18\x05 \x01(\x03R\x05lease\"2\n" +
 	"\x05Renew\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"R\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"~\n" +
 	"\aRequest\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\"\xb2\x02\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\x12\x14\n" +
+	"\x05reply\x18\x04 \x01(\fR\x05reply\x12\x14\n" +
+	"\x05frees\x18\x05 \x01(\bR\x05frees\"\xb2\x02\n" +
 	"\n" +
 	"BranchVote\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
@@ -2125,14 +2340,15 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\theartbeat\x18\x05 \x01(\x04R\theartbeat\x12\x16\n" +
 	"\x06window\x18\x06 \x01(\x03R\x06window\"4\n" +
 	"\aDismiss\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xb8\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xd4\x01\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
 	"\x04open\x18\x03 \x01(\bR\x04open\x12\x1c\n" +
 	"\tresources\x18\x04 \x01(\bR\tresources\x12\x12\n" +
 	"\x04body\x18\x05 \x01(\fR\x04body\x12'\n" +
-	"\x0fskip_heuristics\x18\x06 \x01(\bR\x0eskipHeuristics\"\xec\x03\n" +
+	"\x0fskip_heuristics\x18\x06 \x01(\bR\x0eskipHeuristics\x12\x1a\n" +
+	"\bsettings\x18\a \x01(\bR\bsettings\"\xec\x03\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -2154,7 +2370,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\xad\x03\n" +
+	"\tFORGOTTEN\x10\x04\"\xe0\x03\n" +
 	"\x11CoordinatorAnswer\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -2168,18 +2384,34 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tprimaries\x18\b \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x12'\n" +
 	"\x0fmore_heuristics\x18\t \x01(\rR\x0emoreHeuristics\x12,\n" +
 	"\x06latest\x18\n" +
-	" \x01(\v2\x14.decree.wire.AttemptR\x06latest\"\x81\x01\n" +
+	" \x01(\v2\x14.decree.wire.AttemptR\x06latest\x121\n" +
+	"\bsettings\x18\v \x01(\v2\x15.decree.wire.SettingsR\bsettings\"\x9a\x01\n" +
+	"\bUsedName\x12\x12\n" +
+	"\x04body\x18\x01 \x01(\fR\x04body\x12.\n" +
+	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12)\n" +
+	"\aattempt\x18\x03 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12\x1f\n" +
+	"\vreply_bytes\x18\x04 \x01(\rR\n" +
+	"replyBytes\"\x80\x01\n" +
+	"\n" +
+	"NameTotals\x12\x18\n" +
+	"\ahorizon\x18\x01 \x01(\x04R\ahorizon\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x14\n" +
+	"\x05stale\x18\x04 \x01(\x04R\x05stale\x12\x16\n" +
+	"\x06cursor\x18\x05 \x01(\fR\x06cursor\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xab\a\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xbc\b\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
 	"\brequests\x18\x03 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12-\n" +
-	"\x05names\x18\x04 \x03(\v2\x17.decree.wire.NameRecordR\x05names\x12*\n" +
+	"\x05names\x18\x04 \x03(\v2\x17.decree.wire.NameRecordR\x05names\x128\n" +
+	"\vname_totals\x18\f \x01(\v2\x17.decree.wire.NameTotalsR\n" +
+	"nameTotals\x12*\n" +
 	"\x06sweeps\x18\x05 \x03(\v2\x12.decree.wire.SweptR\x06sweeps\x120\n" +
 	"\bbindings\x18\x06 \x03(\v2\x14.decree.wire.BindingR\bbindings\x12*\n" +
 	"\x06audits\x18\a \x03(\v2\x12.decree.wire.AuditR\x06audits\x122\n" +
@@ -2193,12 +2425,14 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
 	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
 	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
-	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xa4\x01\n" +
+	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xfb\x01\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12A\n" +
 	"\x0ecluster_config\x18\x03 \x01(\v2\x1a.decree.wire.ClusterConfigR\rclusterConfig\x12+\n" +
-	"\x06roster\x18\x04 \x01(\v2\x13.decree.wire.RosterR\x06rosterB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x06roster\x18\x04 \x01(\v2\x13.decree.wire.RosterR\x06roster\x121\n" +
+	"\bsettings\x18\x05 \x01(\v2\x15.decree.wire.SettingsR\bsettings\x12\"\n" +
+	"\rshort_of_disk\x18\x06 \x01(\bR\vshortOfDiskB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_coordinator_proto_rawDescOnce sync.Once
@@ -2213,7 +2447,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(BranchVote_Value)(0),           // 0: decree.wire.BranchVote.Value
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -2237,81 +2471,89 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Lookup)(nil),                  // 19: decree.wire.Lookup
 	(*Attempt)(nil),                 // 20: decree.wire.Attempt
 	(*CoordinatorAnswer)(nil),       // 21: decree.wire.CoordinatorAnswer
-	(*NameRecord)(nil),              // 22: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 23: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 24: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 25: decree.wire.Id
-	(*Refusal)(nil),                 // 26: decree.wire.Refusal
-	(*SagaReport)(nil),              // 27: decree.wire.SagaReport
-	(api.Database)(0),               // 28: decree.v1.Database
-	(*BranchId)(nil),                // 29: decree.wire.BranchId
-	(api.Heuristic_Kind)(0),         // 30: decree.v1.Heuristic.Kind
-	(*Decision)(nil),                // 31: decree.wire.Decision
-	(*RequestRecord)(nil),           // 32: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 33: decree.wire.SagaChunk
-	(*Saga)(nil),                    // 34: decree.wire.Saga
-	(*RelayPlan)(nil),               // 35: decree.wire.RelayPlan
-	(*ClusterConfig)(nil),           // 36: decree.wire.ClusterConfig
-	(*Roster)(nil),                  // 37: decree.wire.Roster
+	(*UsedName)(nil),                // 22: decree.wire.UsedName
+	(*NameTotals)(nil),              // 23: decree.wire.NameTotals
+	(*NameRecord)(nil),              // 24: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 25: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 26: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 27: decree.wire.Id
+	(*Refusal)(nil),                 // 28: decree.wire.Refusal
+	(*SagaReport)(nil),              // 29: decree.wire.SagaReport
+	(api.Database)(0),               // 30: decree.v1.Database
+	(*BranchId)(nil),                // 31: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 32: decree.v1.Heuristic.Kind
+	(*Decision)(nil),                // 33: decree.wire.Decision
+	(*Settings)(nil),                // 34: decree.wire.Settings
+	(*RequestRecord)(nil),           // 35: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 36: decree.wire.SagaChunk
+	(*Saga)(nil),                    // 37: decree.wire.Saga
+	(*RelayPlan)(nil),               // 38: decree.wire.RelayPlan
+	(*ClusterConfig)(nil),           // 39: decree.wire.ClusterConfig
+	(*Roster)(nil),                  // 40: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	25, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	25, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	25, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	27, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	27, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	27, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
-	25, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	27, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
-	26, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	28, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	27, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	25, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	26, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	29, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	27, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	28, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	25, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	25, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	28, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	27, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	27, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	30, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
 	14, // 15: decree.wire.Primary.since:type_name -> decree.wire.Landmark
-	29, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	31, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
 	14, // 17: decree.wire.Failover.now:type_name -> decree.wire.Landmark
-	29, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	30, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	31, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	32, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
 	16, // 20: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
 	16, // 21: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	25, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	25, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	25, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	27, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	27, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	27, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
 	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
 	6,  // 26: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
-	26, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	31, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	28, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	33, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
 	20, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
-	31, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
+	33, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
 	11, // 31: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
 	16, // 32: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
 	13, // 33: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
 	20, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
-	31, // 35: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	24, // 36: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	20, // 37: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	32, // 38: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	22, // 39: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	10, // 40: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 41: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	16, // 42: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	16, // 43: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	13, // 44: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
-	16, // 45: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	22, // 46: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
-	33, // 47: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	34, // 48: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
-	35, // 49: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	36, // 50: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
-	37, // 51: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	34, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
+	28, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
+	27, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
+	33, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	26, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	20, // 40: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	35, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	24, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	23, // 43: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
+	10, // 44: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	11, // 45: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	16, // 46: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	16, // 47: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	13, // 48: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
+	16, // 49: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
+	24, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
+	36, // 51: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	37, // 52: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
+	38, // 53: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	39, // 54: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
+	40, // 55: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	34, // 56: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }
@@ -2329,7 +2571,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -171,6 +171,8 @@ type Command struct {
 	//	*Command_MemberChange
 	//	*Command_Raise
 	//	*Command_Failover
+	//	*Command_Configure
+	//	*Command_Limit
 	//	*Command_Saga
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
@@ -386,6 +388,24 @@ func (x *Command) GetFailover() *Failover {
 	return nil
 }
 
+func (x *Command) GetConfigure() *Settings {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Configure); ok {
+			return x.Configure
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetLimit() *Limits {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Limit); ok {
+			return x.Limit
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -498,6 +518,14 @@ type Command_Failover struct {
 	Failover *Failover `protobuf:"bytes,19,opt,name=failover,proto3,oneof"`
 }
 
+type Command_Configure struct {
+	Configure *Settings `protobuf:"bytes,20,opt,name=configure,proto3,oneof"`
+}
+
+type Command_Limit struct {
+	Limit *Limits `protobuf:"bytes,21,opt,name=limit,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -549,6 +577,10 @@ func (*Command_MemberChange) isCommand_Kind() {}
 func (*Command_Raise) isCommand_Kind() {}
 
 func (*Command_Failover) isCommand_Kind() {}
+
+func (*Command_Configure) isCommand_Kind() {}
+
+func (*Command_Limit) isCommand_Kind() {}
 
 func (*Command_Saga) isCommand_Kind() {}
 
@@ -820,10 +852,14 @@ func (*ResourceTask_Diagnose) isResourceTask_Kind() {}
 
 // Survey describes a group as its confirmed leader sees it.
 type Survey struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Used          int64                  `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
-	Quota         int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
-	Prepared      []*PreparedBranch      `protobuf:"bytes,3,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Used     int64                  `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
+	Quota    int64                  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	Prepared []*PreparedBranch      `protobuf:"bytes,3,rep,name=prepared,proto3" json:"prepared,omitempty"`
+	// From level 2.
+	Limits *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
+	// The coordinator's count of the names that are consumed.
+	Names         uint64 `protobuf:"varint,5,opt,name=names,proto3" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +915,20 @@ func (x *Survey) GetPrepared() []*PreparedBranch {
 	return nil
 }
 
+func (x *Survey) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Survey) GetNames() uint64 {
+	if x != nil {
+		return x.Names
+	}
+	return 0
+}
+
 // Chunk is a piece of a snapshot, which is a run of length-prefixed chunks.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -886,6 +936,7 @@ type Chunk struct {
 	//
 	//	*Chunk_Shard
 	//	*Chunk_Coordinator
+	//	*Chunk_Rows
 	Kind          isChunk_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -946,6 +997,15 @@ func (x *Chunk) GetCoordinator() *CoordinatorChunk {
 	return nil
 }
 
+func (x *Chunk) GetRows() *Rows {
+	if x != nil {
+		if x, ok := x.Kind.(*Chunk_Rows); ok {
+			return x.Rows
+		}
+	}
+	return nil
+}
+
 type isChunk_Kind interface {
 	isChunk_Kind()
 }
@@ -958,9 +1018,78 @@ type Chunk_Coordinator struct {
 	Coordinator *CoordinatorChunk `protobuf:"bytes,2,opt,name=coordinator,proto3,oneof"`
 }
 
+type Chunk_Rows struct {
+	Rows *Rows `protobuf:"bytes,3,opt,name=rows,proto3,oneof"`
+}
+
 func (*Chunk_Shard) isChunk_Kind() {}
 
 func (*Chunk_Coordinator) isChunk_Kind() {}
+
+func (*Chunk_Rows) isChunk_Kind() {}
+
+// Rows is a run of a group's store, in key order. From level 2, a snapshot ends with these.
+type Rows struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Keys   [][]byte               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	Values [][]byte               `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	// If not 0, the snapshot has only the rows that changed after this log entry, and an empty
+	// value is a deletion. Such a snapshot never leaves its node.
+	Since         uint64 `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rows) Reset() {
+	*x = Rows{}
+	mi := &file_internal_wire_log_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rows) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rows) ProtoMessage() {}
+
+func (x *Rows) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_log_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rows.ProtoReflect.Descriptor instead.
+func (*Rows) Descriptor() ([]byte, []int) {
+	return file_internal_wire_log_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Rows) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Rows) GetValues() [][]byte {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Rows) GetSince() uint64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
 
 type ResourceTask_Report struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -985,7 +1114,7 @@ type ResourceTask_Report struct {
 
 func (x *ResourceTask_Report) Reset() {
 	*x = ResourceTask_Report{}
-	mi := &file_internal_wire_log_proto_msgTypes[7]
+	mi := &file_internal_wire_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1126,7 @@ func (x *ResourceTask_Report) String() string {
 func (*ResourceTask_Report) ProtoMessage() {}
 
 func (x *ResourceTask_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_log_proto_msgTypes[7]
+	mi := &file_internal_wire_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1221,7 @@ type ResourceTask_Audits struct {
 
 func (x *ResourceTask_Audits) Reset() {
 	*x = ResourceTask_Audits{}
-	mi := &file_internal_wire_log_proto_msgTypes[8]
+	mi := &file_internal_wire_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1233,7 @@ func (x *ResourceTask_Audits) String() string {
 func (*ResourceTask_Audits) ProtoMessage() {}
 
 func (x *ResourceTask_Audits) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_log_proto_msgTypes[8]
+	mi := &file_internal_wire_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1268,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xcc\b\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xb0\t\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
 	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
@@ -1160,7 +1289,9 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\adismiss\x18\x10 \x01(\v2\x14.decree.wire.DismissH\x00R\adismiss\x12@\n" +
 	"\rmember_change\x18\x11 \x01(\v2\x19.decree.wire.MemberChangeH\x00R\fmemberChange\x12*\n" +
 	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x123\n" +
-	"\bfailover\x18\x13 \x01(\v2\x15.decree.wire.FailoverH\x00R\bfailover\x12.\n" +
+	"\bfailover\x18\x13 \x01(\v2\x15.decree.wire.FailoverH\x00R\bfailover\x125\n" +
+	"\tconfigure\x18\x14 \x01(\v2\x15.decree.wire.SettingsH\x00R\tconfigure\x12+\n" +
+	"\x05limit\x18\x15 \x01(\v2\x13.decree.wire.LimitsH\x00R\x05limit\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
@@ -1202,15 +1333,22 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	" \x01(\x04R\theartbeat\x1a4\n" +
 	"\x06Audits\x12*\n" +
 	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
-	"\x04kind\"k\n" +
+	"\x04kind\"\xae\x01\n" +
 	"\x06Survey\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x03R\x04used\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x127\n" +
-	"\bprepared\x18\x03 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\"\x83\x01\n" +
+	"\bprepared\x18\x03 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12+\n" +
+	"\x06limits\x18\x04 \x01(\v2\x13.decree.wire.LimitsR\x06limits\x12\x14\n" +
+	"\x05names\x18\x05 \x01(\x04R\x05names\"\xac\x01\n" +
 	"\x05Chunk\x12/\n" +
 	"\x05shard\x18\x01 \x01(\v2\x17.decree.wire.ShardChunkH\x00R\x05shard\x12A\n" +
-	"\vcoordinator\x18\x02 \x01(\v2\x1d.decree.wire.CoordinatorChunkH\x00R\vcoordinatorB\x06\n" +
-	"\x04kindB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\vcoordinator\x18\x02 \x01(\v2\x1d.decree.wire.CoordinatorChunkH\x00R\vcoordinator\x12'\n" +
+	"\x04rows\x18\x03 \x01(\v2\x11.decree.wire.RowsH\x00R\x04rowsB\x06\n" +
+	"\x04kind\"H\n" +
+	"\x04Rows\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\fR\x04keys\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\fR\x06values\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\x04R\x05sinceB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_log_proto_rawDescOnce sync.Once
@@ -1224,7 +1362,7 @@ func file_internal_wire_log_proto_rawDescGZIP() []byte {
 	return file_internal_wire_log_proto_rawDescData
 }
 
-var file_internal_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_wire_log_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_wire_log_proto_goTypes = []any{
 	(*Entry)(nil),               // 0: decree.wire.Entry
 	(*Journaled)(nil),           // 1: decree.wire.Journaled
@@ -1233,87 +1371,94 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*ResourceTask)(nil),        // 4: decree.wire.ResourceTask
 	(*Survey)(nil),              // 5: decree.wire.Survey
 	(*Chunk)(nil),               // 6: decree.wire.Chunk
-	(*ResourceTask_Report)(nil), // 7: decree.wire.ResourceTask.Report
-	(*ResourceTask_Audits)(nil), // 8: decree.wire.ResourceTask.Audits
-	(*ClusterConfig)(nil),       // 9: decree.wire.ClusterConfig
-	(*Prepare)(nil),             // 10: decree.wire.Prepare
-	(*Finish)(nil),              // 11: decree.wire.Finish
-	(*Execute)(nil),             // 12: decree.wire.Execute
-	(*Tick)(nil),                // 13: decree.wire.Tick
-	(*Begin)(nil),               // 14: decree.wire.Begin
-	(*Renew)(nil),               // 15: decree.wire.Renew
-	(*Vote)(nil),                // 16: decree.wire.Vote
-	(*Abort)(nil),               // 17: decree.wire.Abort
-	(*Resolve)(nil),             // 18: decree.wire.Resolve
-	(*Swept)(nil),               // 19: decree.wire.Swept
-	(*Binding)(nil),             // 20: decree.wire.Binding
-	(*Unbind)(nil),              // 21: decree.wire.Unbind
-	(*Audited)(nil),             // 22: decree.wire.Audited
-	(*Dismiss)(nil),             // 23: decree.wire.Dismiss
-	(*MemberChange)(nil),        // 24: decree.wire.MemberChange
-	(*Raise)(nil),               // 25: decree.wire.Raise
-	(*Failover)(nil),            // 26: decree.wire.Failover
-	(*SagaCommand)(nil),         // 27: decree.wire.SagaCommand
-	(*RelayPlan)(nil),           // 28: decree.wire.RelayPlan
-	(*Delivered)(nil),           // 29: decree.wire.Delivered
-	(*Evaluation)(nil),          // 30: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 31: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 32: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 33: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 34: decree.wire.OutboxAnswer
-	(*Primary)(nil),             // 35: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 36: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 37: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 38: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 39: decree.wire.Audit
-	(*api.Finding)(nil),         // 40: decree.v1.Finding
+	(*Rows)(nil),                // 7: decree.wire.Rows
+	(*ResourceTask_Report)(nil), // 8: decree.wire.ResourceTask.Report
+	(*ResourceTask_Audits)(nil), // 9: decree.wire.ResourceTask.Audits
+	(*ClusterConfig)(nil),       // 10: decree.wire.ClusterConfig
+	(*Prepare)(nil),             // 11: decree.wire.Prepare
+	(*Finish)(nil),              // 12: decree.wire.Finish
+	(*Execute)(nil),             // 13: decree.wire.Execute
+	(*Tick)(nil),                // 14: decree.wire.Tick
+	(*Begin)(nil),               // 15: decree.wire.Begin
+	(*Renew)(nil),               // 16: decree.wire.Renew
+	(*Vote)(nil),                // 17: decree.wire.Vote
+	(*Abort)(nil),               // 18: decree.wire.Abort
+	(*Resolve)(nil),             // 19: decree.wire.Resolve
+	(*Swept)(nil),               // 20: decree.wire.Swept
+	(*Binding)(nil),             // 21: decree.wire.Binding
+	(*Unbind)(nil),              // 22: decree.wire.Unbind
+	(*Audited)(nil),             // 23: decree.wire.Audited
+	(*Dismiss)(nil),             // 24: decree.wire.Dismiss
+	(*MemberChange)(nil),        // 25: decree.wire.MemberChange
+	(*Raise)(nil),               // 26: decree.wire.Raise
+	(*Failover)(nil),            // 27: decree.wire.Failover
+	(*Settings)(nil),            // 28: decree.wire.Settings
+	(*Limits)(nil),              // 29: decree.wire.Limits
+	(*SagaCommand)(nil),         // 30: decree.wire.SagaCommand
+	(*RelayPlan)(nil),           // 31: decree.wire.RelayPlan
+	(*Delivered)(nil),           // 32: decree.wire.Delivered
+	(*Evaluation)(nil),          // 33: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 34: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 35: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 36: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 37: decree.wire.OutboxAnswer
+	(*Primary)(nil),             // 38: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 39: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 40: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 41: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 42: decree.wire.Audit
+	(*api.Finding)(nil),         // 43: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
-	9,  // 1: decree.wire.Command.bootstrap:type_name -> decree.wire.ClusterConfig
-	10, // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
-	11, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
-	12, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
-	13, // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
-	14, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
-	15, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
-	16, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
-	17, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
-	18, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
-	19, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
-	20, // 12: decree.wire.Command.bind:type_name -> decree.wire.Binding
-	21, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
-	22, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
-	23, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
-	24, // 16: decree.wire.Command.member_change:type_name -> decree.wire.MemberChange
-	25, // 17: decree.wire.Command.raise:type_name -> decree.wire.Raise
-	26, // 18: decree.wire.Command.failover:type_name -> decree.wire.Failover
-	27, // 19: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	28, // 20: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
-	29, // 21: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	30, // 22: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	31, // 23: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 24: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	7,  // 25: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	32, // 26: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	33, // 27: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	34, // 28: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	35, // 29: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	11, // 30: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	8,  // 31: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	36, // 32: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	37, // 33: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	38, // 34: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	36, // 35: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	39, // 36: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	40, // 37: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	26, // 38: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	39, // 39: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	10, // 1: decree.wire.Command.bootstrap:type_name -> decree.wire.ClusterConfig
+	11, // 2: decree.wire.Command.prepare:type_name -> decree.wire.Prepare
+	12, // 3: decree.wire.Command.finish:type_name -> decree.wire.Finish
+	13, // 4: decree.wire.Command.execute:type_name -> decree.wire.Execute
+	14, // 5: decree.wire.Command.tick:type_name -> decree.wire.Tick
+	15, // 6: decree.wire.Command.begin:type_name -> decree.wire.Begin
+	16, // 7: decree.wire.Command.renew:type_name -> decree.wire.Renew
+	17, // 8: decree.wire.Command.vote:type_name -> decree.wire.Vote
+	18, // 9: decree.wire.Command.abort:type_name -> decree.wire.Abort
+	19, // 10: decree.wire.Command.resolve:type_name -> decree.wire.Resolve
+	20, // 11: decree.wire.Command.swept:type_name -> decree.wire.Swept
+	21, // 12: decree.wire.Command.bind:type_name -> decree.wire.Binding
+	22, // 13: decree.wire.Command.unbind:type_name -> decree.wire.Unbind
+	23, // 14: decree.wire.Command.audited:type_name -> decree.wire.Audited
+	24, // 15: decree.wire.Command.dismiss:type_name -> decree.wire.Dismiss
+	25, // 16: decree.wire.Command.member_change:type_name -> decree.wire.MemberChange
+	26, // 17: decree.wire.Command.raise:type_name -> decree.wire.Raise
+	27, // 18: decree.wire.Command.failover:type_name -> decree.wire.Failover
+	28, // 19: decree.wire.Command.configure:type_name -> decree.wire.Settings
+	29, // 20: decree.wire.Command.limit:type_name -> decree.wire.Limits
+	30, // 21: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	31, // 22: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	32, // 23: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	33, // 24: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	34, // 25: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 26: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 27: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	35, // 28: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	36, // 29: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	37, // 30: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	38, // 31: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 32: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 33: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	39, // 34: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 35: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	40, // 36: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	41, // 37: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 38: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	39, // 39: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	42, // 40: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	43, // 41: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 42: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	42, // 43: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1346,6 +1491,8 @@ func file_internal_wire_log_proto_init() {
 		(*Command_MemberChange)(nil),
 		(*Command_Raise)(nil),
 		(*Command_Failover)(nil),
+		(*Command_Configure)(nil),
+		(*Command_Limit)(nil),
 		(*Command_Saga)(nil),
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),
@@ -1361,6 +1508,7 @@ func file_internal_wire_log_proto_init() {
 	file_internal_wire_log_proto_msgTypes[6].OneofWrappers = []any{
 		(*Chunk_Shard)(nil),
 		(*Chunk_Coordinator)(nil),
+		(*Chunk_Rows)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1368,7 +1516,7 @@ func file_internal_wire_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_log_proto_rawDesc), len(file_internal_wire_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

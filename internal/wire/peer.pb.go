@@ -73,7 +73,7 @@ func (x Cut_Step) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cut_Step.Descriptor instead.
 func (Cut_Step) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7, 0}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type IntroduceRequest struct {
@@ -370,9 +370,12 @@ type Description struct {
 	// The highest feature level that the node can apply; absent at level 1.
 	Level uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	// The latest of each replica, by group.
-	Digests       map[string]*Digest `protobuf:"bytes,6,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Digests map[string]*Digest `protobuf:"bytes,6,rep,name=digests,proto3" json:"digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Space   *Space             `protobuf:"bytes,7,opt,name=space,proto3" json:"space,omitempty"`
+	// That of the Settings which the node goes by.
+	SettingsVersion uint64 `protobuf:"varint,8,opt,name=settings_version,json=settingsVersion,proto3" json:"settings_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Description) Reset() {
@@ -447,6 +450,99 @@ func (x *Description) GetDigests() map[string]*Digest {
 	return nil
 }
 
+func (x *Description) GetSpace() *Space {
+	if x != nil {
+		return x.Space
+	}
+	return nil
+}
+
+func (x *Description) GetSettingsVersion() uint64 {
+	if x != nil {
+		return x.SettingsVersion
+	}
+	return 0
+}
+
+// Space is how much room a node has, and how fast that goes. Rates are bytes a second.
+type Space struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Free    int64                  `protobuf:"varint,1,opt,name=free,proto3" json:"free,omitempty"`
+	Reserve int64                  `protobuf:"varint,2,opt,name=reserve,proto3" json:"reserve,omitempty"`
+	Rate    float64                `protobuf:"fixed64,3,opt,name=rate,proto3" json:"rate,omitempty"`
+	// As its own replicas have it, by group.
+	Groups map[string]*Space_Group `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The rates are of enough time to tell the next day by.
+	Steady        bool `protobuf:"varint,5,opt,name=steady,proto3" json:"steady,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Space) Reset() {
+	*x = Space{}
+	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Space) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Space) ProtoMessage() {}
+
+func (x *Space) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Space.ProtoReflect.Descriptor instead.
+func (*Space) Descriptor() ([]byte, []int) {
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Space) GetFree() int64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *Space) GetReserve() int64 {
+	if x != nil {
+		return x.Reserve
+	}
+	return 0
+}
+
+func (x *Space) GetRate() float64 {
+	if x != nil {
+		return x.Rate
+	}
+	return 0
+}
+
+func (x *Space) GetGroups() map[string]*Space_Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *Space) GetSteady() bool {
+	if x != nil {
+		return x.Steady
+	}
+	return false
+}
+
 // Digest is a hash of a replica's state at one entry of its log.
 type Digest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -460,7 +556,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	mi := &file_internal_wire_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +568,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[5]
+	mi := &file_internal_wire_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +581,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Digest) GetIndex() uint64 {
@@ -536,7 +632,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_internal_wire_peer_proto_msgTypes[6]
+	mi := &file_internal_wire_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +644,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[6]
+	mi := &file_internal_wire_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +657,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Call) GetId() uint64 {
@@ -772,7 +868,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_internal_wire_peer_proto_msgTypes[7]
+	mi := &file_internal_wire_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +880,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[7]
+	mi := &file_internal_wire_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +893,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cut) GetId() uint64 {
@@ -826,7 +922,7 @@ type Patience struct {
 
 func (x *Patience) Reset() {
 	*x = Patience{}
-	mi := &file_internal_wire_peer_proto_msgTypes[8]
+	mi := &file_internal_wire_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +934,7 @@ func (x *Patience) String() string {
 func (*Patience) ProtoMessage() {}
 
 func (x *Patience) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[8]
+	mi := &file_internal_wire_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +947,7 @@ func (x *Patience) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patience.ProtoReflect.Descriptor instead.
 func (*Patience) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Patience) GetTotal() int64 {
@@ -877,7 +973,7 @@ type Calls struct {
 
 func (x *Calls) Reset() {
 	*x = Calls{}
-	mi := &file_internal_wire_peer_proto_msgTypes[9]
+	mi := &file_internal_wire_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +985,7 @@ func (x *Calls) String() string {
 func (*Calls) ProtoMessage() {}
 
 func (x *Calls) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[9]
+	mi := &file_internal_wire_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +998,7 @@ func (x *Calls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calls.ProtoReflect.Descriptor instead.
 func (*Calls) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Calls) GetCalls() []*Call {
@@ -926,7 +1022,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_internal_wire_peer_proto_msgTypes[10]
+	mi := &file_internal_wire_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1034,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[10]
+	mi := &file_internal_wire_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1047,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -991,7 +1087,7 @@ type Replies struct {
 
 func (x *Replies) Reset() {
 	*x = Replies{}
-	mi := &file_internal_wire_peer_proto_msgTypes[11]
+	mi := &file_internal_wire_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1099,7 @@ func (x *Replies) String() string {
 func (*Replies) ProtoMessage() {}
 
 func (x *Replies) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[11]
+	mi := &file_internal_wire_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1112,7 @@ func (x *Replies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replies.ProtoReflect.Descriptor instead.
 func (*Replies) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Replies) GetReplies() []*Reply {
@@ -1037,7 +1133,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_peer_proto_msgTypes[12]
+	mi := &file_internal_wire_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1145,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[12]
+	mi := &file_internal_wire_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1158,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Receipt) GetAttempt() *Id {
@@ -1079,6 +1175,66 @@ func (x *Receipt) GetBranches() []*BranchVote {
 	return nil
 }
 
+type Space_Group struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Used          int64                  `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
+	Limits        *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	Rate          float64                `protobuf:"fixed64,3,opt,name=rate,proto3" json:"rate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Space_Group) Reset() {
+	*x = Space_Group{}
+	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Space_Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Space_Group) ProtoMessage() {}
+
+func (x *Space_Group) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Space_Group.ProtoReflect.Descriptor instead.
+func (*Space_Group) Descriptor() ([]byte, []int) {
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{5, 0}
+}
+
+func (x *Space_Group) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Space_Group) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Space_Group) GetRate() float64 {
+	if x != nil {
+		return x.Rate
+	}
+	return 0
+}
+
 type Call_Empty struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1087,7 +1243,7 @@ type Call_Empty struct {
 
 func (x *Call_Empty) Reset() {
 	*x = Call_Empty{}
-	mi := &file_internal_wire_peer_proto_msgTypes[16]
+	mi := &file_internal_wire_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1255,7 @@ func (x *Call_Empty) String() string {
 func (*Call_Empty) ProtoMessage() {}
 
 func (x *Call_Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[16]
+	mi := &file_internal_wire_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1268,7 @@ func (x *Call_Empty) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Empty.ProtoReflect.Descriptor instead.
 func (*Call_Empty) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6, 0}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type Call_Outcomes struct {
@@ -1125,7 +1281,7 @@ type Call_Outcomes struct {
 
 func (x *Call_Outcomes) Reset() {
 	*x = Call_Outcomes{}
-	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	mi := &file_internal_wire_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1293,7 @@ func (x *Call_Outcomes) String() string {
 func (*Call_Outcomes) ProtoMessage() {}
 
 func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	mi := &file_internal_wire_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1306,7 @@ func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Outcomes.ProtoReflect.Descriptor instead.
 func (*Call_Outcomes) Descriptor() ([]byte, []int) {
-	return file_internal_wire_peer_proto_rawDescGZIP(), []int{6, 1}
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{7, 1}
 }
 
 func (x *Call_Outcomes) GetNow() int64 {
@@ -1194,20 +1350,35 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x10AssignmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x11\n" +
-	"\x0fDescribeRequest\"\x9a\x03\n" +
+	"\x0fDescribeRequest\"\xef\x03\n" +
 	"\vDescription\x12?\n" +
 	"\aapplied\x18\x01 \x03(\v2%.decree.wire.Description.AppliedEntryR\aapplied\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12.\n" +
 	"\atraffic\x18\x04 \x01(\v2\x14.decree.wire.TrafficR\atraffic\x12\x14\n" +
 	"\x05level\x18\x05 \x01(\rR\x05level\x12?\n" +
-	"\adigests\x18\x06 \x03(\v2%.decree.wire.Description.DigestsEntryR\adigests\x1a:\n" +
+	"\adigests\x18\x06 \x03(\v2%.decree.wire.Description.DigestsEntryR\adigests\x12(\n" +
+	"\x05space\x18\a \x01(\v2\x12.decree.wire.SpaceR\x05space\x12)\n" +
+	"\x10settings_version\x18\b \x01(\x04R\x0fsettingsVersion\x1a:\n" +
 	"\fAppliedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1aO\n" +
 	"\fDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
-	"\x05value\x18\x02 \x01(\v2\x13.decree.wire.DigestR\x05value:\x028\x01\"P\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.decree.wire.DigestR\x05value:\x028\x01\"\xcc\x02\n" +
+	"\x05Space\x12\x12\n" +
+	"\x04free\x18\x01 \x01(\x03R\x04free\x12\x18\n" +
+	"\areserve\x18\x02 \x01(\x03R\areserve\x12\x12\n" +
+	"\x04rate\x18\x03 \x01(\x01R\x04rate\x126\n" +
+	"\x06groups\x18\x04 \x03(\v2\x1e.decree.wire.Space.GroupsEntryR\x06groups\x12\x16\n" +
+	"\x06steady\x18\x05 \x01(\bR\x06steady\x1a\\\n" +
+	"\x05Group\x12\x12\n" +
+	"\x04used\x18\x01 \x01(\x03R\x04used\x12+\n" +
+	"\x06limits\x18\x02 \x01(\v2\x13.decree.wire.LimitsR\x06limits\x12\x12\n" +
+	"\x04rate\x18\x03 \x01(\x01R\x04rate\x1aS\n" +
+	"\vGroupsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
+	"\x05value\x18\x02 \x01(\v2\x18.decree.wire.Space.GroupR\x05value:\x028\x01\"P\n" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1c\n" +
@@ -1278,7 +1449,7 @@ func file_internal_wire_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_internal_wire_peer_proto_goTypes = []any{
 	(Cut_Step)(0),            // 0: decree.wire.Cut.Step
 	(*IntroduceRequest)(nil), // 1: decree.wire.IntroduceRequest
@@ -1286,84 +1457,92 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*Identity)(nil),         // 3: decree.wire.Identity
 	(*DescribeRequest)(nil),  // 4: decree.wire.DescribeRequest
 	(*Description)(nil),      // 5: decree.wire.Description
-	(*Digest)(nil),           // 6: decree.wire.Digest
-	(*Call)(nil),             // 7: decree.wire.Call
-	(*Cut)(nil),              // 8: decree.wire.Cut
-	(*Patience)(nil),         // 9: decree.wire.Patience
-	(*Calls)(nil),            // 10: decree.wire.Calls
-	(*Reply)(nil),            // 11: decree.wire.Reply
-	(*Replies)(nil),          // 12: decree.wire.Replies
-	(*Receipt)(nil),          // 13: decree.wire.Receipt
-	nil,                      // 14: decree.wire.Identity.AssignmentsEntry
-	nil,                      // 15: decree.wire.Description.AppliedEntry
-	nil,                      // 16: decree.wire.Description.DigestsEntry
-	(*Call_Empty)(nil),       // 17: decree.wire.Call.Empty
-	(*Call_Outcomes)(nil),    // 18: decree.wire.Call.Outcomes
-	(*Plan)(nil),             // 19: decree.wire.Plan
-	(*Witness)(nil),          // 20: decree.wire.Witness
-	(*ClusterConfig)(nil),    // 21: decree.wire.ClusterConfig
-	(*Roster)(nil),           // 22: decree.wire.Roster
-	(*Traffic)(nil),          // 23: decree.wire.Traffic
-	(*Command)(nil),          // 24: decree.wire.Command
-	(*Read)(nil),             // 25: decree.wire.Read
-	(*Lookup)(nil),           // 26: decree.wire.Lookup
-	(*ResourceTask)(nil),     // 27: decree.wire.ResourceTask
-	(*SagaCall)(nil),         // 28: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 29: decree.wire.OutboxCall
-	(*Result)(nil),           // 30: decree.wire.Result
-	(*Id)(nil),               // 31: decree.wire.Id
-	(*BranchVote)(nil),       // 32: decree.wire.BranchVote
-	(*Finish)(nil),           // 33: decree.wire.Finish
-	(*Member)(nil),           // 34: decree.wire.Member
-	(*RosterAnswer)(nil),     // 35: decree.wire.RosterAnswer
+	(*Space)(nil),            // 6: decree.wire.Space
+	(*Digest)(nil),           // 7: decree.wire.Digest
+	(*Call)(nil),             // 8: decree.wire.Call
+	(*Cut)(nil),              // 9: decree.wire.Cut
+	(*Patience)(nil),         // 10: decree.wire.Patience
+	(*Calls)(nil),            // 11: decree.wire.Calls
+	(*Reply)(nil),            // 12: decree.wire.Reply
+	(*Replies)(nil),          // 13: decree.wire.Replies
+	(*Receipt)(nil),          // 14: decree.wire.Receipt
+	nil,                      // 15: decree.wire.Identity.AssignmentsEntry
+	nil,                      // 16: decree.wire.Description.AppliedEntry
+	nil,                      // 17: decree.wire.Description.DigestsEntry
+	(*Space_Group)(nil),      // 18: decree.wire.Space.Group
+	nil,                      // 19: decree.wire.Space.GroupsEntry
+	(*Call_Empty)(nil),       // 20: decree.wire.Call.Empty
+	(*Call_Outcomes)(nil),    // 21: decree.wire.Call.Outcomes
+	(*Plan)(nil),             // 22: decree.wire.Plan
+	(*Witness)(nil),          // 23: decree.wire.Witness
+	(*ClusterConfig)(nil),    // 24: decree.wire.ClusterConfig
+	(*Roster)(nil),           // 25: decree.wire.Roster
+	(*Traffic)(nil),          // 26: decree.wire.Traffic
+	(*Command)(nil),          // 27: decree.wire.Command
+	(*Read)(nil),             // 28: decree.wire.Read
+	(*Lookup)(nil),           // 29: decree.wire.Lookup
+	(*ResourceTask)(nil),     // 30: decree.wire.ResourceTask
+	(*SagaCall)(nil),         // 31: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 32: decree.wire.OutboxCall
+	(*Result)(nil),           // 33: decree.wire.Result
+	(*Id)(nil),               // 34: decree.wire.Id
+	(*BranchVote)(nil),       // 35: decree.wire.BranchVote
+	(*Limits)(nil),           // 36: decree.wire.Limits
+	(*Finish)(nil),           // 37: decree.wire.Finish
+	(*Member)(nil),           // 38: decree.wire.Member
+	(*RosterAnswer)(nil),     // 39: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
 	3,  // 1: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	19, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	20, // 3: decree.wire.Introduction.witnesses:type_name -> decree.wire.Witness
-	21, // 4: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
-	22, // 5: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	14, // 6: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
-	19, // 7: decree.wire.Identity.restored:type_name -> decree.wire.Plan
-	15, // 8: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	23, // 9: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
-	16, // 10: decree.wire.Description.digests:type_name -> decree.wire.Description.DigestsEntry
-	9,  // 11: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	24, // 12: decree.wire.Call.command:type_name -> decree.wire.Command
-	25, // 13: decree.wire.Call.read:type_name -> decree.wire.Read
-	26, // 14: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	17, // 15: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	17, // 16: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	27, // 17: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
-	18, // 18: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	17, // 19: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
-	8,  // 20: decree.wire.Call.cut:type_name -> decree.wire.Cut
-	28, // 21: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	29, // 22: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	0,  // 23: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	7,  // 24: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	30, // 25: decree.wire.Reply.result:type_name -> decree.wire.Result
-	11, // 26: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	31, // 27: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	32, // 28: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	6,  // 29: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
-	33, // 30: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 31: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	34, // 32: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	34, // 33: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
-	4,  // 34: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	10, // 35: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 36: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	35, // 37: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	35, // 38: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
-	5,  // 39: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	12, // 40: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	36, // [36:41] is the sub-list for method output_type
-	31, // [31:36] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	22, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	23, // 3: decree.wire.Introduction.witnesses:type_name -> decree.wire.Witness
+	24, // 4: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
+	25, // 5: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	15, // 6: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
+	22, // 7: decree.wire.Identity.restored:type_name -> decree.wire.Plan
+	16, // 8: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	26, // 9: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
+	17, // 10: decree.wire.Description.digests:type_name -> decree.wire.Description.DigestsEntry
+	6,  // 11: decree.wire.Description.space:type_name -> decree.wire.Space
+	19, // 12: decree.wire.Space.groups:type_name -> decree.wire.Space.GroupsEntry
+	10, // 13: decree.wire.Call.patience:type_name -> decree.wire.Patience
+	27, // 14: decree.wire.Call.command:type_name -> decree.wire.Command
+	28, // 15: decree.wire.Call.read:type_name -> decree.wire.Read
+	29, // 16: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	20, // 17: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	20, // 18: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	30, // 19: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
+	21, // 20: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	20, // 21: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
+	9,  // 22: decree.wire.Call.cut:type_name -> decree.wire.Cut
+	31, // 23: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	32, // 24: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	0,  // 25: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	8,  // 26: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	33, // 27: decree.wire.Reply.result:type_name -> decree.wire.Result
+	12, // 28: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	34, // 29: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	35, // 30: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	7,  // 31: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	36, // 32: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
+	18, // 33: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
+	37, // 34: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 35: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	38, // 36: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	38, // 37: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 38: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	11, // 39: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 40: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	39, // 41: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	39, // 42: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 43: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	13, // 44: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	40, // [40:45] is the sub-list for method output_type
+	35, // [35:40] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1380,7 +1559,7 @@ func file_internal_wire_peer_proto_init() {
 	file_internal_wire_saga_proto_init()
 	file_internal_wire_shard_proto_init()
 	file_internal_wire_traffic_proto_init()
-	file_internal_wire_peer_proto_msgTypes[6].OneofWrappers = []any{
+	file_internal_wire_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*Call_Command)(nil),
 		(*Call_Read)(nil),
 		(*Call_Lookup)(nil),
@@ -1399,7 +1578,7 @@ func file_internal_wire_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_peer_proto_rawDesc), len(file_internal_wire_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -479,7 +479,9 @@ type SagaProgress struct {
 	// The nonce of the resolve that made the saga compensate, or 0.
 	FailedBy uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
 	// The current action has succeeded, and its result waits for room.
-	Acted         bool `protobuf:"varint,22,opt,name=acted,proto3" json:"acted,omitempty"`
+	Acted bool `protobuf:"varint,22,opt,name=acted,proto3" json:"acted,omitempty"`
+	// From level 2, once it has nothing left to do: when it moves to the store.
+	Rests         int64 `protobuf:"varint,23,opt,name=rests,proto3" json:"rests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -666,6 +668,13 @@ func (x *SagaProgress) GetActed() bool {
 		return x.Acted
 	}
 	return false
+}
+
+func (x *SagaProgress) GetRests() int64 {
+	if x != nil {
+		return x.Rests
+	}
+	return 0
 }
 
 type Saga struct {
@@ -1216,7 +1225,9 @@ type SagaChunk struct {
 	Turns      uint64                 `protobuf:"varint,1,opt,name=turns,proto3" json:"turns,omitempty"`
 	LeaderTerm uint64                 `protobuf:"fixed64,2,opt,name=leader_term,json=leaderTerm,proto3" json:"leader_term,omitempty"`
 	// Encoded Sagas, which is how those that have ended are kept.
-	Sagas         [][]byte `protobuf:"bytes,3,rep,name=sagas,proto3" json:"sagas,omitempty"`
+	Sagas [][]byte `protobuf:"bytes,3,rep,name=sagas,proto3" json:"sagas,omitempty"`
+	// From level 2.
+	Archive       *SagaArchive `protobuf:"bytes,4,opt,name=archive,proto3" json:"archive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1272,6 +1283,83 @@ func (x *SagaChunk) GetSagas() [][]byte {
 	return nil
 }
 
+func (x *SagaChunk) GetArchive() *SagaArchive {
+	if x != nil {
+		return x.Archive
+	}
+	return nil
+}
+
+// SagaArchive sums up the ended sagas in the store.
+type SagaArchive struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Bytes       int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Completed   uint64                 `protobuf:"varint,2,opt,name=completed,proto3" json:"completed,omitempty"`
+	Compensated uint64                 `protobuf:"varint,3,opt,name=compensated,proto3" json:"compensated,omitempty"`
+	// None expires before this time.
+	Floor         int64 `protobuf:"varint,4,opt,name=floor,proto3" json:"floor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SagaArchive) Reset() {
+	*x = SagaArchive{}
+	mi := &file_internal_wire_saga_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SagaArchive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SagaArchive) ProtoMessage() {}
+
+func (x *SagaArchive) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_saga_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SagaArchive.ProtoReflect.Descriptor instead.
+func (*SagaArchive) Descriptor() ([]byte, []int) {
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SagaArchive) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *SagaArchive) GetCompleted() uint64 {
+	if x != nil {
+		return x.Completed
+	}
+	return 0
+}
+
+func (x *SagaArchive) GetCompensated() uint64 {
+	if x != nil {
+		return x.Compensated
+	}
+	return 0
+}
+
+func (x *SagaArchive) GetFloor() int64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 // Task is a call to a service or, without a URL, operations on the shards.
 // Its texts are templates, in which a plain definition's ${ is escaped.
 type SagaPlan_Task struct {
@@ -1289,7 +1377,7 @@ type SagaPlan_Task struct {
 
 func (x *SagaPlan_Task) Reset() {
 	*x = SagaPlan_Task{}
-	mi := &file_internal_wire_saga_proto_msgTypes[10]
+	mi := &file_internal_wire_saga_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1389,7 @@ func (x *SagaPlan_Task) String() string {
 func (*SagaPlan_Task) ProtoMessage() {}
 
 func (x *SagaPlan_Task) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[10]
+	mi := &file_internal_wire_saga_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1447,7 @@ type SagaPlan_Retry struct {
 
 func (x *SagaPlan_Retry) Reset() {
 	*x = SagaPlan_Retry{}
-	mi := &file_internal_wire_saga_proto_msgTypes[11]
+	mi := &file_internal_wire_saga_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1459,7 @@ func (x *SagaPlan_Retry) String() string {
 func (*SagaPlan_Retry) ProtoMessage() {}
 
 func (x *SagaPlan_Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[11]
+	mi := &file_internal_wire_saga_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1531,7 @@ type SagaPlan_Step struct {
 
 func (x *SagaPlan_Step) Reset() {
 	*x = SagaPlan_Step{}
-	mi := &file_internal_wire_saga_proto_msgTypes[12]
+	mi := &file_internal_wire_saga_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +1543,7 @@ func (x *SagaPlan_Step) String() string {
 func (*SagaPlan_Step) ProtoMessage() {}
 
 func (x *SagaPlan_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[12]
+	mi := &file_internal_wire_saga_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1650,7 @@ type SagaProgress_Step struct {
 
 func (x *SagaProgress_Step) Reset() {
 	*x = SagaProgress_Step{}
-	mi := &file_internal_wire_saga_proto_msgTypes[13]
+	mi := &file_internal_wire_saga_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1662,7 @@ func (x *SagaProgress_Step) String() string {
 func (*SagaProgress_Step) ProtoMessage() {}
 
 func (x *SagaProgress_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[13]
+	mi := &file_internal_wire_saga_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1767,7 @@ type SagaAnswer_Reservation struct {
 
 func (x *SagaAnswer_Reservation) Reset() {
 	*x = SagaAnswer_Reservation{}
-	mi := &file_internal_wire_saga_proto_msgTypes[14]
+	mi := &file_internal_wire_saga_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1779,7 @@ func (x *SagaAnswer_Reservation) String() string {
 func (*SagaAnswer_Reservation) ProtoMessage() {}
 
 func (x *SagaAnswer_Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[14]
+	mi := &file_internal_wire_saga_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1861,7 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xdb\t\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\xf1\t\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1802,7 +1890,8 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\vinert_tries\x18\x14 \x01(\rR\n" +
 	"inertTries\x12\x1b\n" +
 	"\tfailed_by\x18\x15 \x01(\x06R\bfailedBy\x12\x14\n" +
-	"\x05acted\x18\x16 \x01(\bR\x05acted\x1a\xe9\x03\n" +
+	"\x05acted\x18\x16 \x01(\bR\x05acted\x12\x14\n" +
+	"\x05rests\x18\x17 \x01(\x03R\x05rests\x1a\xe9\x03\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +
@@ -1886,12 +1975,18 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04FULL\x10\x03\x12\x10\n" +
 	"\fOUT_OF_PLACE\x10\x04\x12\v\n" +
 	"\aEXPIRED\x10\x05\x12\b\n" +
-	"\x04BUSY\x10\x06\"X\n" +
+	"\x04BUSY\x10\x06\"\x8c\x01\n" +
 	"\tSagaChunk\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x1f\n" +
 	"\vleader_term\x18\x02 \x01(\x06R\n" +
 	"leaderTerm\x12\x14\n" +
-	"\x05sagas\x18\x03 \x03(\fR\x05sagasB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x05sagas\x18\x03 \x03(\fR\x05sagas\x122\n" +
+	"\aarchive\x18\x04 \x01(\v2\x18.decree.wire.SagaArchiveR\aarchive\"y\n" +
+	"\vSagaArchive\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
+	"\tcompleted\x18\x02 \x01(\x04R\tcompleted\x12 \n" +
+	"\vcompensated\x18\x03 \x01(\x04R\vcompensated\x12\x14\n" +
+	"\x05floor\x18\x04 \x01(\x03R\x05floorB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_saga_proto_rawDescOnce sync.Once
@@ -1906,7 +2001,7 @@ func file_internal_wire_saga_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_saga_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_internal_wire_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_internal_wire_saga_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_wire_saga_proto_goTypes = []any{
 	(SagaProgress_Phase)(0),        // 0: decree.wire.SagaProgress.Phase
 	(SagaProgress_Step_State)(0),   // 1: decree.wire.SagaProgress.Step.State
@@ -1922,47 +2017,49 @@ var file_internal_wire_saga_proto_goTypes = []any{
 	(*SagaCall)(nil),               // 11: decree.wire.SagaCall
 	(*SagaAnswer)(nil),             // 12: decree.wire.SagaAnswer
 	(*SagaChunk)(nil),              // 13: decree.wire.SagaChunk
-	(*SagaPlan_Task)(nil),          // 14: decree.wire.SagaPlan.Task
-	(*SagaPlan_Retry)(nil),         // 15: decree.wire.SagaPlan.Retry
-	(*SagaPlan_Step)(nil),          // 16: decree.wire.SagaPlan.Step
-	(*SagaProgress_Step)(nil),      // 17: decree.wire.SagaProgress.Step
-	(*SagaAnswer_Reservation)(nil), // 18: decree.wire.SagaAnswer.Reservation
-	(*BranchId)(nil),               // 19: decree.wire.BranchId
-	(*api.SteerSagaRequest)(nil),   // 20: decree.v1.SteerSagaRequest
-	(*api.ListSagasRequest)(nil),   // 21: decree.v1.ListSagasRequest
-	(*api.Saga)(nil),               // 22: decree.v1.Saga
-	(*api.ListSagasResponse)(nil),  // 23: decree.v1.ListSagasResponse
+	(*SagaArchive)(nil),            // 14: decree.wire.SagaArchive
+	(*SagaPlan_Task)(nil),          // 15: decree.wire.SagaPlan.Task
+	(*SagaPlan_Retry)(nil),         // 16: decree.wire.SagaPlan.Retry
+	(*SagaPlan_Step)(nil),          // 17: decree.wire.SagaPlan.Step
+	(*SagaProgress_Step)(nil),      // 18: decree.wire.SagaProgress.Step
+	(*SagaAnswer_Reservation)(nil), // 19: decree.wire.SagaAnswer.Reservation
+	(*BranchId)(nil),               // 20: decree.wire.BranchId
+	(*api.SteerSagaRequest)(nil),   // 21: decree.v1.SteerSagaRequest
+	(*api.ListSagasRequest)(nil),   // 22: decree.v1.ListSagasRequest
+	(*api.Saga)(nil),               // 23: decree.v1.Saga
+	(*api.ListSagasResponse)(nil),  // 24: decree.v1.ListSagasResponse
 }
 var file_internal_wire_saga_proto_depIdxs = []int32{
-	16, // 0: decree.wire.SagaPlan.steps:type_name -> decree.wire.SagaPlan.Step
-	15, // 1: decree.wire.SagaPlan.retry:type_name -> decree.wire.SagaPlan.Retry
+	17, // 0: decree.wire.SagaPlan.steps:type_name -> decree.wire.SagaPlan.Step
+	16, // 1: decree.wire.SagaPlan.retry:type_name -> decree.wire.SagaPlan.Retry
 	4,  // 2: decree.wire.SagaStart.plan:type_name -> decree.wire.SagaPlan
-	19, // 3: decree.wire.SagaStart.reservation:type_name -> decree.wire.BranchId
+	20, // 3: decree.wire.SagaStart.reservation:type_name -> decree.wire.BranchId
 	0,  // 4: decree.wire.SagaProgress.phase:type_name -> decree.wire.SagaProgress.Phase
-	17, // 5: decree.wire.SagaProgress.steps:type_name -> decree.wire.SagaProgress.Step
+	18, // 5: decree.wire.SagaProgress.steps:type_name -> decree.wire.SagaProgress.Step
 	5,  // 6: decree.wire.Saga.start:type_name -> decree.wire.SagaStart
 	6,  // 7: decree.wire.Saga.progress:type_name -> decree.wire.SagaProgress
 	2,  // 8: decree.wire.SagaReport.outcome:type_name -> decree.wire.SagaReport.Outcome
 	5,  // 9: decree.wire.SagaCommand.start:type_name -> decree.wire.SagaStart
 	8,  // 10: decree.wire.SagaCommand.report:type_name -> decree.wire.SagaReport
-	20, // 11: decree.wire.SagaCommand.steer:type_name -> decree.v1.SteerSagaRequest
+	21, // 11: decree.wire.SagaCommand.steer:type_name -> decree.v1.SteerSagaRequest
 	9,  // 12: decree.wire.SagaCommand.verdict:type_name -> decree.wire.SagaVerdict
 	10, // 13: decree.wire.SagaCall.command:type_name -> decree.wire.SagaCommand
-	21, // 14: decree.wire.SagaCall.list:type_name -> decree.v1.ListSagasRequest
+	22, // 14: decree.wire.SagaCall.list:type_name -> decree.v1.ListSagasRequest
 	3,  // 15: decree.wire.SagaAnswer.objection:type_name -> decree.wire.SagaAnswer.Objection
-	22, // 16: decree.wire.SagaAnswer.saga:type_name -> decree.v1.Saga
-	23, // 17: decree.wire.SagaAnswer.list:type_name -> decree.v1.ListSagasResponse
-	18, // 18: decree.wire.SagaAnswer.reservations:type_name -> decree.wire.SagaAnswer.Reservation
-	14, // 19: decree.wire.SagaPlan.Step.action:type_name -> decree.wire.SagaPlan.Task
-	14, // 20: decree.wire.SagaPlan.Step.compensation:type_name -> decree.wire.SagaPlan.Task
-	15, // 21: decree.wire.SagaPlan.Step.retry:type_name -> decree.wire.SagaPlan.Retry
-	1,  // 22: decree.wire.SagaProgress.Step.state:type_name -> decree.wire.SagaProgress.Step.State
-	19, // 23: decree.wire.SagaAnswer.Reservation.branch:type_name -> decree.wire.BranchId
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	23, // 16: decree.wire.SagaAnswer.saga:type_name -> decree.v1.Saga
+	24, // 17: decree.wire.SagaAnswer.list:type_name -> decree.v1.ListSagasResponse
+	19, // 18: decree.wire.SagaAnswer.reservations:type_name -> decree.wire.SagaAnswer.Reservation
+	14, // 19: decree.wire.SagaChunk.archive:type_name -> decree.wire.SagaArchive
+	15, // 20: decree.wire.SagaPlan.Step.action:type_name -> decree.wire.SagaPlan.Task
+	15, // 21: decree.wire.SagaPlan.Step.compensation:type_name -> decree.wire.SagaPlan.Task
+	16, // 22: decree.wire.SagaPlan.Step.retry:type_name -> decree.wire.SagaPlan.Retry
+	1,  // 23: decree.wire.SagaProgress.Step.state:type_name -> decree.wire.SagaProgress.Step.State
+	20, // 24: decree.wire.SagaAnswer.Reservation.branch:type_name -> decree.wire.BranchId
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_saga_proto_init() }
@@ -1990,7 +2087,7 @@ func file_internal_wire_saga_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_saga_proto_rawDesc), len(file_internal_wire_saga_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

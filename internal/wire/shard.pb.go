@@ -449,7 +449,9 @@ type Read struct {
 	Age   int64                  `protobuf:"varint,1,opt,name=age,proto3" json:"age,omitempty"`
 	Ops   []*Op                  `protobuf:"bytes,2,rep,name=ops,proto3" json:"ops,omitempty"`
 	// Only Evaluation.newest is wanted.
-	OmitItems     bool `protobuf:"varint,3,opt,name=omit_items,json=omitItems,proto3" json:"omit_items,omitempty"`
+	OmitItems bool `protobuf:"varint,3,opt,name=omit_items,json=omitItems,proto3" json:"omit_items,omitempty"`
+	// From level 2: nothing is wanted if the shard still has this version.
+	UnlessVersion uint64 `protobuf:"varint,4,opt,name=unless_version,json=unlessVersion,proto3" json:"unless_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +505,13 @@ func (x *Read) GetOmitItems() bool {
 		return x.OmitItems
 	}
 	return false
+}
+
+func (x *Read) GetUnlessVersion() uint64 {
+	if x != nil {
+		return x.UnlessVersion
+	}
+	return 0
 }
 
 // Evaluation is a shard's answer to Prepare, Execute or Read.
@@ -875,7 +884,7 @@ func (x *PreparedBranch) GetForeignRole() string {
 type ShardChunk struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *ShardChunk_Header     `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
-	// Keys, and the tombstones of deleted ones.
+	// The tombstones of deleted keys. At level 1 the keys are here too, and the events below; later they are rows.
 	Items         []*Item              `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
 	Branches      []*ShardChunk_Branch `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
 	Finished      []*BranchId          `protobuf:"bytes,4,rep,name=finished,proto3" json:"finished,omitempty"`
@@ -965,7 +974,10 @@ type ShardChunk_Header struct {
 	TombstoneFloor uint64                 `protobuf:"varint,4,opt,name=tombstone_floor,json=tombstoneFloor,proto3" json:"tombstone_floor,omitempty"`
 	LastEvent      int64                  `protobuf:"varint,5,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
 	// The feature level; absent at level 1.
-	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	// From level 2.
+	Totals        *ShardChunk_Totals `protobuf:"bytes,7,opt,name=totals,proto3" json:"totals,omitempty"`
+	Limits        *Limits            `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1042,6 +1054,90 @@ func (x *ShardChunk_Header) GetLevel() uint32 {
 	return 0
 }
 
+func (x *ShardChunk_Header) GetTotals() *ShardChunk_Totals {
+	if x != nil {
+		return x.Totals
+	}
+	return nil
+}
+
+func (x *ShardChunk_Header) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// Totals sums up the rows.
+type ShardChunk_Totals struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	KeyBytes   int64                  `protobuf:"varint,1,opt,name=key_bytes,json=keyBytes,proto3" json:"key_bytes,omitempty"`
+	EventBytes int64                  `protobuf:"varint,2,opt,name=event_bytes,json=eventBytes,proto3" json:"event_bytes,omitempty"`
+	Events     uint64                 `protobuf:"varint,3,opt,name=events,proto3" json:"events,omitempty"`
+	// No event has a lower sequence number.
+	FirstEvent    int64 `protobuf:"varint,4,opt,name=first_event,json=firstEvent,proto3" json:"first_event,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardChunk_Totals) Reset() {
+	*x = ShardChunk_Totals{}
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardChunk_Totals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardChunk_Totals) ProtoMessage() {}
+
+func (x *ShardChunk_Totals) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardChunk_Totals.ProtoReflect.Descriptor instead.
+func (*ShardChunk_Totals) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 1}
+}
+
+func (x *ShardChunk_Totals) GetKeyBytes() int64 {
+	if x != nil {
+		return x.KeyBytes
+	}
+	return 0
+}
+
+func (x *ShardChunk_Totals) GetEventBytes() int64 {
+	if x != nil {
+		return x.EventBytes
+	}
+	return 0
+}
+
+func (x *ShardChunk_Totals) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *ShardChunk_Totals) GetFirstEvent() int64 {
+	if x != nil {
+		return x.FirstEvent
+	}
+	return 0
+}
+
 type ShardChunk_Lock struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1055,7 +1151,7 @@ type ShardChunk_Lock struct {
 
 func (x *ShardChunk_Lock) Reset() {
 	*x = ShardChunk_Lock{}
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1163,7 @@ func (x *ShardChunk_Lock) String() string {
 func (*ShardChunk_Lock) ProtoMessage() {}
 
 func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1176,7 @@ func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Lock.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Lock) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 1}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 2}
 }
 
 func (x *ShardChunk_Lock) GetKey() string {
@@ -1131,7 +1227,7 @@ type ShardChunk_Branch struct {
 
 func (x *ShardChunk_Branch) Reset() {
 	*x = ShardChunk_Branch{}
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1239,7 @@ func (x *ShardChunk_Branch) String() string {
 func (*ShardChunk_Branch) ProtoMessage() {}
 
 func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1252,7 @@ func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Branch.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Branch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 2}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 3}
 }
 
 func (x *ShardChunk_Branch) GetId() *BranchId {
@@ -1251,12 +1347,13 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12-\n" +
 	"\agive_up\x18\x04 \x01(\v2\x14.decree.wire.RefusalR\x06giveUp\x12\x1d\n" +
 	"\n" +
-	"past_quota\x18\x05 \x01(\bR\tpastQuota\"Z\n" +
+	"past_quota\x18\x05 \x01(\bR\tpastQuota\"\x81\x01\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x03R\x03age\x12!\n" +
 	"\x03ops\x18\x02 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12\x1d\n" +
 	"\n" +
-	"omit_items\x18\x03 \x01(\bR\tomitItems\"\x97\x02\n" +
+	"omit_items\x18\x03 \x01(\bR\tomitItems\x12%\n" +
+	"\x0eunless_version\x18\x04 \x01(\x04R\runlessVersion\"\x97\x02\n" +
 	"\n" +
 	"Evaluation\x12.\n" +
 	"\ablocked\x18\x01 \x01(\v2\x14.decree.wire.BlockedR\ablocked\x12.\n" +
@@ -1284,7 +1381,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12!\n" +
-	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\xa4\x06\n" +
+	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\x8a\b\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -1292,7 +1389,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\bbranches\x18\x03 \x03(\v2\x1e.decree.wire.ShardChunk.BranchR\bbranches\x121\n" +
 	"\bfinished\x18\x04 \x03(\v2\x15.decree.wire.BranchIdR\bfinished\x126\n" +
 	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
-	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\xa8\x01\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\x8d\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
@@ -1300,7 +1397,16 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x0ftombstone_floor\x18\x04 \x01(\x04R\x0etombstoneFloor\x12\x1d\n" +
 	"\n" +
 	"last_event\x18\x05 \x01(\x03R\tlastEvent\x12\x14\n" +
-	"\x05level\x18\x06 \x01(\rR\x05level\x1ah\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\x126\n" +
+	"\x06totals\x18\a \x01(\v2\x1e.decree.wire.ShardChunk.TotalsR\x06totals\x12+\n" +
+	"\x06limits\x18\b \x01(\v2\x13.decree.wire.LimitsR\x06limits\x1a\x7f\n" +
+	"\x06Totals\x12\x1b\n" +
+	"\tkey_bytes\x18\x01 \x01(\x03R\bkeyBytes\x12\x1f\n" +
+	"\vevent_bytes\x18\x02 \x01(\x03R\n" +
+	"eventBytes\x12\x16\n" +
+	"\x06events\x18\x03 \x01(\x04R\x06events\x12\x1f\n" +
+	"\vfirst_event\x18\x04 \x01(\x03R\n" +
+	"firstEvent\x1ah\n" +
 	"\x04Lock\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x14\n" +
@@ -1327,7 +1433,7 @@ func file_internal_wire_shard_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_shard_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_internal_wire_shard_proto_goTypes = []any{
 	(Op_Kind)(0),              // 0: decree.wire.Op.Kind
 	(*Op)(nil),                // 1: decree.wire.Op
@@ -1342,47 +1448,51 @@ var file_internal_wire_shard_proto_goTypes = []any{
 	(*PreparedBranch)(nil),    // 10: decree.wire.PreparedBranch
 	(*ShardChunk)(nil),        // 11: decree.wire.ShardChunk
 	(*ShardChunk_Header)(nil), // 12: decree.wire.ShardChunk.Header
-	(*ShardChunk_Lock)(nil),   // 13: decree.wire.ShardChunk.Lock
-	(*ShardChunk_Branch)(nil), // 14: decree.wire.ShardChunk.Branch
-	(*api.Event)(nil),         // 15: decree.v1.Event
-	(*BranchId)(nil),          // 16: decree.wire.BranchId
-	(*Id)(nil),                // 17: decree.wire.Id
-	(*Refusal)(nil),           // 18: decree.wire.Refusal
-	(*Decision)(nil),          // 19: decree.wire.Decision
-	(*RequestRecord)(nil),     // 20: decree.wire.RequestRecord
-	(*Pending)(nil),           // 21: decree.wire.Pending
+	(*ShardChunk_Totals)(nil), // 13: decree.wire.ShardChunk.Totals
+	(*ShardChunk_Lock)(nil),   // 14: decree.wire.ShardChunk.Lock
+	(*ShardChunk_Branch)(nil), // 15: decree.wire.ShardChunk.Branch
+	(*api.Event)(nil),         // 16: decree.v1.Event
+	(*BranchId)(nil),          // 17: decree.wire.BranchId
+	(*Id)(nil),                // 18: decree.wire.Id
+	(*Refusal)(nil),           // 19: decree.wire.Refusal
+	(*Decision)(nil),          // 20: decree.wire.Decision
+	(*RequestRecord)(nil),     // 21: decree.wire.RequestRecord
+	(*Pending)(nil),           // 22: decree.wire.Pending
+	(*Limits)(nil),            // 23: decree.wire.Limits
 }
 var file_internal_wire_shard_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.Op.kind:type_name -> decree.wire.Op.Kind
-	15, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
-	16, // 2: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
+	16, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
+	17, // 2: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
 	1,  // 3: decree.wire.Prepare.ops:type_name -> decree.wire.Op
-	16, // 4: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
-	17, // 5: decree.wire.Execute.request:type_name -> decree.wire.Id
+	17, // 4: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
+	18, // 5: decree.wire.Execute.request:type_name -> decree.wire.Id
 	1,  // 6: decree.wire.Execute.ops:type_name -> decree.wire.Op
-	18, // 7: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
+	19, // 7: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
 	1,  // 8: decree.wire.Read.ops:type_name -> decree.wire.Op
 	7,  // 9: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
-	18, // 10: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
-	19, // 11: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
+	19, // 10: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
+	20, // 11: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
 	8,  // 12: decree.wire.Evaluation.found:type_name -> decree.wire.Found
 	9,  // 13: decree.wire.Found.items:type_name -> decree.wire.Item
-	16, // 14: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
+	17, // 14: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
 	12, // 15: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
 	9,  // 16: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
-	14, // 17: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
-	16, // 18: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
-	20, // 19: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
-	21, // 20: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
-	16, // 21: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
-	13, // 22: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
-	9,  // 23: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
-	15, // 24: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	15, // 17: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
+	17, // 18: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
+	21, // 19: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
+	22, // 20: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
+	13, // 21: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
+	23, // 22: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
+	17, // 23: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
+	14, // 24: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
+	9,  // 25: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
+	16, // 26: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_shard_proto_init() }
@@ -1399,7 +1509,7 @@ func file_internal_wire_shard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_shard_proto_rawDesc), len(file_internal_wire_shard_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,8 +1,7 @@
 package kv
 
 import (
-	"cmp"
-	"slices"
+	"iter"
 	"unicode/utf8"
 
 	"github.com/decree/decree/api"
@@ -20,24 +19,12 @@ type Findings struct {
 // It refuses if they come to more than one answer holds.
 func (p *Plan) Findings() (Findings, *wire.Refusal) {
 	var all Findings
-	next := make([]int, len(p.parts)) // each part's results come in the order of the operations
 	bytes := 0
-	for _, op := range p.ops {
-		var found []*wire.Found
-		var versions []uint64
-		for i, each := range p.parts {
-			if results := each.last.GetFound(); next[i] < len(results) && results[next[i]].GetPosition() == op.GetPosition() {
-				found, versions = append(found, results[next[i]]), append(versions, each.last.GetVersion())
-				next[i]++
-			}
-		}
-		if len(found) == 0 {
-			continue
-		}
-		items := found[0].GetItems()
+	for op, found := range p.results() {
+		items := found.pages[0].GetItems()
 		if op.GetKind() == wire.Op_SCAN {
-			page := &api.Page{Operation: op.GetPosition(), Version: formatVersion(versions...)}
-			items, page.Next = mergePages(op, found)
+			page := &api.Page{Operation: op.GetPosition(), Version: formatVersion(found.versions...)}
+			items, page.Next = mergePages(op, found.pages)
 			all.Pages = append(all.Pages, page)
 		}
 		for _, it := range items {
@@ -50,28 +37,28 @@ func (p *Plan) Findings() (Findings, *wire.Refusal) {
 	return all, nil
 }
 
-// mergePages makes one page of the shards' pages. It ends no later than the
-// first of them that was cut, since keys behind that one are missing.
-func mergePages(op *wire.Op, pages []*wire.Found) (items []*wire.Item, next string) {
-	end := ""
-	for _, each := range pages {
-		items = append(items, each.GetItems()...)
-		if last := len(each.GetItems()) - 1; each.GetMore() && (end == "" || each.GetItems()[last].GetKey() < end) {
-			end = each.GetItems()[last].GetKey()
+// result is what the shards have found for one get or scan, and their versions.
+type result struct {
+	pages    []*wire.Found
+	versions []uint64
+}
+
+func (p *Plan) results() iter.Seq2[*wire.Op, result] {
+	return func(yield func(*wire.Op, result) bool) {
+		next := make([]int, len(p.parts)) // each part's results come in the order of the operations
+		for _, op := range p.ops {
+			var found result
+			for i, each := range p.parts {
+				if results := each.last.GetFound(); next[i] < len(results) && results[next[i]].GetPosition() == op.GetPosition() {
+					found = result{append(found.pages, results[next[i]]), append(found.versions, each.last.GetVersion())}
+					next[i]++
+				}
+			}
+			if len(found.pages) > 0 && !yield(op, found) {
+				return
+			}
 		}
 	}
-	slices.SortFunc(items, func(a, b *wire.Item) int { return cmp.Compare(a.GetKey(), b.GetKey()) })
-	page := shard.NewPage(op)
-	for _, it := range items {
-		if end != "" && it.GetKey() > end || !page.Add(it) {
-			break
-		}
-	}
-	items = page.Found.GetItems()
-	if end != "" || page.Found.GetMore() {
-		next = items[len(items)-1].GetKey()
-	}
-	return items, next
 }
 
 func readOf(op *wire.Op, it *wire.Item) *api.Read {

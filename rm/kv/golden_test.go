@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 )
 
 // Stored keys lie where these hashes put them, so they must never change. The
@@ -14,7 +15,7 @@ func TestSlotsAreFixed(t *testing.T) {
 		"alice": 175, "bob": 518, "order/17": 744, "ключ": 119,
 		"{alice}": 175, "cart/{alice}/{bob}": 175, "}{alice}": 175, "{}x": 522, "a{b": 691,
 	} {
-		if got := Slot(key); got != want {
+		if got := fsm.Slot(key); got != want {
 			t.Errorf("%q is in slot %d, want %d", key, got, want)
 		}
 	}

@@ -30,6 +30,7 @@ type part struct {
 	plan  *Plan
 	shard *Shard
 	ops   []*wire.Op
+	asked []*wire.Op // those of its last read, which may have smaller pages
 	last  *wire.Evaluation
 }
 

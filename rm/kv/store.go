@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
@@ -22,7 +23,7 @@ import (
 // Store is all the shards, as any node reaches them.
 type Store struct {
 	shards []*Shard
-	slots  [Slots]*Shard
+	slots  [fsm.Slots]*Shard
 }
 
 // NewStore returns the shards of a plan.
@@ -31,7 +32,7 @@ func NewStore(plan *wire.Plan, router *route.Router) *Store {
 	for i, placement := range plan.GetShards() {
 		each := &Shard{index: i, placement: placement, router: router}
 		s.shards = append(s.shards, each)
-		for slot := placement.GetFirstSlot(); slot < Slots; slot++ {
+		for slot := placement.GetFirstSlot(); slot < fsm.Slots; slot++ {
 			s.slots[slot] = each
 		}
 	}
@@ -48,14 +49,14 @@ func (s *Store) Participants() []rm.Participant {
 }
 
 // Locate tells where a key lies.
-func (s *Store) Locate(key string) *wire.Placement { return s.slots[Slot(key)].placement }
+func (s *Store) Locate(key string) *wire.Placement { return s.slots[fsm.Slot(key)].placement }
 
 // holding returns the shards that can hold what an operation touches.
 func (s *Store) holding(op *wire.Op) []*Shard {
-	if _, tagged := tagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
+	if _, tagged := fsm.TagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
 		return s.shards
 	}
-	slot := Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetKey()))
+	slot := fsm.Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetKey()))
 	return s.slots[slot : slot+1]
 }
 

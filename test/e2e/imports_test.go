@@ -19,7 +19,7 @@ var layers = []string{
 	"internal/node",
 	"internal/observe/dashboard internal/observe/monitor internal/transport/gateway internal/transport/server",
 	"internal/node/service",
-	"internal/cluster/membership internal/cluster/backup",
+	"internal/cluster/membership internal/cluster/backup internal/cluster/capacity",
 	"internal/outbox",
 	"internal/workflow/saga",
 	"rm/tcc",
@@ -28,7 +28,7 @@ var layers = []string{
 	"rm",
 	"internal/cluster/route",
 	"internal/cluster/replica",
-	"internal/cluster/journal internal/cluster/witness",
+	"internal/cluster/journal internal/cluster/witness internal/storage",
 	"internal/transport/security internal/observe/metrics internal/observe/tracing internal/transport/batch internal/transport/budget internal/node/faults internal/observe/buildinfo",
 	"internal/sql/xa internal/sql/dburl internal/outbox/eventtable internal/input/document internal/input/textfile internal/pace",
 	"fsm",
@@ -75,6 +75,9 @@ func TestImportsPointDown(t *testing.T) {
 			}
 			if strings.HasPrefix(path, "github.com/hashicorp/raft") && importer != "internal/cluster/replica" {
 				t.Errorf("%s imports %s, which only internal/cluster/replica may", importer, path)
+			}
+			if strings.HasPrefix(path, "github.com/cockroachdb/pebble") && importer != "internal/storage" {
+				t.Errorf("%s imports %s, which only internal/storage may", importer, path)
 			}
 			machine := strings.HasPrefix(importer, "fsm") && importer != "fsm/fsmtest"
 			if machine && slices.Contains([]string{"os", "net", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}, path) {

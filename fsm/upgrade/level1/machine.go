@@ -35,3 +35,6 @@ func (*State) Confirmed(string, fsm.BranchID) bool { return false }
 
 // Forgettable is false, since this level forgets by itself.
 func (*State) Forgettable(string, time.Duration) bool { return false }
+
+// Settings is nil, since this level has only those of its bootstrap.
+func (*State) Settings() *wire.Settings { return nil }

@@ -57,7 +57,7 @@ func (g *fakeGroup) Freeze(ctx context.Context) (*replica.Frozen, error) {
 	}
 	chunks := g.chunks
 	g.held++
-	return &replica.Frozen{Chunks: slices.Values(slices.Repeat([]*wire.Chunk{{}}, chunks)), Log: g,
+	return &replica.Frozen{Image: replica.Image{Chunks: slices.Values(slices.Repeat([]*wire.Chunk{{}}, chunks))}, Log: g,
 		Release: sync.OnceFunc(func() { g.held-- }), Moved: func() bool { return g.chunks != chunks }}, nil
 }
 

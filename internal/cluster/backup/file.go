@@ -75,8 +75,10 @@ type File struct {
 	*wire.BackupHeader
 	// Checksum is in hexadecimal.
 	Checksum string
-	file     *os.File
-	groups   map[string]int64 // where each begins
+	// Level is its format.
+	Level  uint32
+	file   *os.File
+	groups map[string]int64 // where each begins
 }
 
 // Open reads a backup through.
@@ -111,6 +113,9 @@ func (f *File) verify() error {
 		return errors.New("it is not a backup of Decree; if it was compressed, unpack it first")
 	case string(first) != firstLine(fsm.Level1) && string(first) != firstLine(fsm.Level2):
 		return errors.New("it has a newer format than this version of Decree reads; run a newer one")
+	}
+	if f.Level = fsm.Level2; string(first) == firstLine(fsm.Level1) {
+		f.Level = fsm.Level1
 	}
 	sum, stored, body := sha256.New(), make([]byte, sha256.Size), max(0, info.Size()-sha256.Size)
 	if _, err := io.Copy(sum, io.NewSectionReader(f.file, 0, body)); err != nil {

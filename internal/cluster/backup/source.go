@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxFrozen bounds the old versions of a state that backups keep in memory.
+	// maxFrozen bounds the old versions of a state that backups keep, in memory and on disk.
 	maxFrozen = 4
 	// frozenLife is how long a group waits for a backup to get to it, or to read on.
 	frozenLife = 30 * time.Minute
@@ -105,11 +105,13 @@ func (s *Source) freeze(ctx context.Context, id uint64) error {
 	defer s.mu.Unlock()
 	if !s.firstSight(id) {
 		state.Release()
+		state.Discard()
 		return nil
 	}
 	reader, writer := io.Pipe()
 	go func() {
-		_, err := replica.WriteSnapshot(writer, state.Chunks)
+		defer state.Discard()
+		_, err := state.WriteTo(writer)
 		writer.CloseWithError(err)
 	}()
 	if len(s.frozen) == maxFrozen {

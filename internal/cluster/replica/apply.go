@@ -10,17 +10,26 @@ import (
 	"sync"
 
 	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
 )
 
 // applier is the library's view of a Machine.
 type applier struct {
 	machine Machine
-	fail    func(error)
-	growth  *growth
-	sync    func() error // of the log
-	toHash  chan frozenState
+	rows    *storage.Store // nil unless the machine keeps its rows there
+	latest  func() uint64  // the index of the latest snapshot
+	// installed is set while the latest snapshot has all rows, and so takes their room a second time.
+	installed bool
+	// saving is held while a snapshot is written.
+	saving chan struct{}
+	fail   func(error)
+	growth *growth
+	sync   func() error // of the log
+	toHash chan frozenState
 
 	mu       sync.Mutex
 	index    uint64 // of the last command or configuration applied
@@ -36,7 +45,8 @@ type applied struct {
 }
 
 func newApplier(machine Machine, snapshotEntries int, sync func() error, fail func(error)) *applier {
-	return &applier{machine: machine, fail: fail, sync: sync, growth: newGrowth(snapshotEntries), toHash: make(chan frozenState, 1), advanced: make(chan struct{})}
+	return &applier{machine: machine, fail: fail, sync: sync, growth: newGrowth(snapshotEntries), toHash: make(chan frozenState, 1),
+		saving: make(chan struct{}, 1), advanced: make(chan struct{})}
 }
 
 // Apply implements raft.FSM.
@@ -49,14 +59,19 @@ func (a *applier) Apply(entry *raft.Log) any {
 	if err == nil {
 		results, err = a.machine.Apply(commands)
 	}
+	// What a failed read has led to is neither answered nor kept.
+	if failed := a.rowsErr(); failed != nil {
+		return applied{err: a.halt(failed)}
+	}
 	if err != nil {
-		return applied{err: a.stop(fmt.Errorf("log entry %d: %w", entry.Index, err))}
+		return applied{err: a.halt(damage{fmt.Errorf("log entry %d: %w", entry.Index, err)})}
 	}
 	if bytes.Equal(entry.Data, digestEntry) {
 		a.hashLater(entry.Index)
 	}
 	a.growth.add(len(entry.Data))
 	a.advance(entry.Index)
+	a.relieve()
 	return applied{term: entry.Term, results: results}
 }
 
@@ -90,8 +105,30 @@ func (a *applier) waitFor(ctx context.Context, index uint64) error {
 	}
 }
 
-func (a *applier) stop(err error) error {
-	err = damage{err}
+func (a *applier) rowsErr() error {
+	if a.rows == nil || a.rows.Err() == nil {
+		return nil
+	}
+	return unlessEnvironment(a.rows.Err())
+}
+
+// relieve has a snapshot taken when the changes have filled their share of memory. If the disk cannot keep up with them, entries wait.
+func (a *applier) relieve() {
+	if a.rows == nil {
+		return
+	}
+	pressure := a.rows.Pressure(a.growth.leastChanges())
+	if pressure >= 1 || a.installed {
+		a.installed = false
+		a.growth.demand()
+	}
+	if pressure >= 2 {
+		a.saving <- struct{}{}
+		<-a.saving
+	}
+}
+
+func (a *applier) halt(err error) error {
 	a.mu.Lock()
 	a.err = err
 	a.mu.Unlock()
@@ -107,25 +144,39 @@ func (a *applier) failure() error {
 
 // Snapshot implements raft.FSM.
 func (a *applier) Snapshot() (raft.FSMSnapshot, error) {
-	return &snapshot{a.machine.Snapshot(), a}, a.failure()
+	taken := &snapshot{applier: a}
+	if a.rows != nil {
+		taken.changes = a.rows.Seal()
+	}
+	taken.chunks = a.machine.Snapshot()
+	return taken, a.failure()
 }
 
 // Restore implements raft.FSM.
 func (a *applier) Restore(source io.ReadCloser) error {
-	if err := ReadSnapshot(source, a.machine); err != nil {
-		return a.stop(fmt.Errorf("snapshot: %w", err))
+	if err := a.restore(source); err != nil {
+		return a.halt(fmt.Errorf("snapshot: %w", err))
 	}
 	return nil
 }
 
 type snapshot struct {
-	chunks iter.Seq[*wire.Chunk]
+	chunks, changes iter.Seq[*wire.Chunk] // the first ends with the second
 	*applier
 }
 
 // Persist implements raft.FSMSnapshot.
 func (s *snapshot) Persist(sink raft.SnapshotSink) error {
-	size, err := WriteSnapshot(sink, s.chunks)
+	// Not from Snapshot on: until here the library needs its main loop, which may be waiting for Apply.
+	s.saving <- struct{}{}
+	defer func() { <-s.saving }()
+	var rowBytes int64
+	size, err := WriteSnapshot(sink, fsm.Map(s.chunks, func(chunk *wire.Chunk) *wire.Chunk {
+		if s.rows != nil && isRows(chunk) {
+			rowBytes += int64(proto.Size(chunk))
+		}
+		return chunk
+	}))
 	if err == nil {
 		// A follower applies entries before it has synced them. With a snapshot ahead
 		// of its log, it would lack the entry that its leader's next append follows.
@@ -134,8 +185,14 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	if err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	s.growth.noteSnapshot(size)
-	return sink.Close()
+	s.growth.noteSnapshot(size - rowBytes)
+	if err := sink.Close(); err != nil || s.rows == nil {
+		return err
+	}
+	if err := s.rows.Absorb(s.latest(), s.changes); err != nil {
+		return s.halt(unlessEnvironment(err))
+	}
+	return nil
 }
 
 // Release implements raft.FSMSnapshot.

@@ -178,7 +178,7 @@ func TestADigestIsOfTheWholeStateAtItsEntry(t *testing.T) {
 			g.applier.Apply(&raft.Log{Index: index + 1, Data: SealEntry(data)})
 		}
 		go g.hashStates()
-		g.applier.toHash <- frozenState{7, func(func(*wire.Chunk) bool) { g.end() }}
+		g.applier.toHash <- frozenState{7, Image{Chunks: func(func(*wire.Chunk) bool) { g.end() }}}
 		synctest.Wait()
 		if digest := g.LatestDigest(); digest.GetIndex() != 5 || digest.GetHash() != want || want == Digest(machine) {
 			t.Errorf("its digest is %v, want %s", digest, want)

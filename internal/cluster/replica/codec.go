@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -76,17 +77,24 @@ func WriteSnapshot(w io.Writer, chunks iter.Seq[*wire.Chunk]) (int64, error) {
 
 // ReadSnapshot restores a machine from what WriteSnapshot wrote.
 func ReadSnapshot(r io.Reader, machine Machine) error {
-	source := bufio.NewReader(r)
-	var readErr error
-	restoreErr := machine.Restore(func(yield func(*wire.Chunk) bool) {
-		for {
-			var chunk *wire.Chunk
-			if chunk, readErr = readChunk(source); chunk == nil || !yield(chunk) {
-				return
-			}
+	reader := chunkReader{source: bufio.NewReader(r)}
+	err := machine.Restore(reader.chunks)
+	return cmp.Or(reader.err, err)
+}
+
+type chunkReader struct {
+	source *bufio.Reader
+	err    error
+}
+
+// chunks ends with a nil if it fails, so that nobody takes a part for the whole.
+func (r *chunkReader) chunks(yield func(*wire.Chunk) bool) {
+	for {
+		var chunk *wire.Chunk
+		if chunk, r.err = readChunk(r.source); chunk == nil && r.err == nil || !yield(chunk) || r.err != nil {
+			return
 		}
-	})
-	return errors.Join(readErr, restoreErr)
+	}
 }
 
 // readChunk returns nil at the end.

@@ -2,15 +2,15 @@ package replica
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/raft"
 )
 
 const (
-	// minSnapshotGap is the least log, in bytes, that is worth a snapshot. A
-	// larger state waits for as much log as its own size, so that snapshots
-	// at most double what is written.
+	// minSnapshotGap is the least log, in bytes, that is worth a snapshot. A larger state in
+	// memory waits for as much log as its own size, so that snapshots at most double what is written.
 	minSnapshotGap = 32 << 20
 	// trailingBytes of log stay behind a snapshot, for followers that lag a little.
 	trailingBytes = 16 << 20
@@ -26,8 +26,10 @@ type growth struct {
 
 	mu           sync.Mutex
 	sizes        []int // of the entries since the last snapshot
+	trailing     []int // of those that it has left before them
 	bytes        int64
-	snapshotSize int64
+	snapshotSize int64 // without the rows of a store
+	demanded     bool
 }
 
 func newGrowth(maxEntries int) *growth {
@@ -45,13 +47,28 @@ func (g *growth) add(size int) {
 }
 
 func (g *growth) isDue() bool {
-	return len(g.sizes) >= g.maxEntries || g.bytes >= max(minSnapshotGap, g.snapshotSize)
+	return g.demanded || len(g.sizes) >= g.maxEntries || g.bytes >= max(minSnapshotGap, g.snapshotSize)
+}
+
+// demand makes a snapshot due, whatever the log has.
+func (g *growth) demand() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.demanded = true
+	signal(g.due)
+}
+
+// leastChanges is the memory that changed rows take before they are worth a snapshot, which writes all else that is in memory too.
+func (g *growth) leastChanges() int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return 2 * g.snapshotSize
 }
 
 func (g *growth) noteSnapshot(size int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.snapshotSize = size
+	g.snapshotSize, g.demanded = size, false // a demand since it began is made again, if it still holds
 }
 
 // reset starts counting anew if a snapshot is due, and says how many entries to keep behind it.
@@ -61,10 +78,12 @@ func (g *growth) reset() (trailing int, due bool) {
 	if !g.isDue() {
 		return 0, false
 	}
-	for bytes := 0; trailing < len(g.sizes) && bytes < trailingBytes; trailing++ {
-		bytes += g.sizes[len(g.sizes)-1-trailing]
+	// Snapshots may come closer together than that.
+	all := append(g.trailing, g.sizes...)
+	for bytes := 0; trailing < min(len(all), g.maxEntries) && bytes < trailingBytes; trailing++ {
+		bytes += all[len(all)-1-trailing]
 	}
-	g.sizes, g.bytes = g.sizes[:0], 0
+	g.trailing, g.sizes, g.bytes, g.demanded = slices.Clone(all[len(all)-trailing:]), g.sizes[:0], 0, false
 	return max(trailing, minTrailingEntries), true
 }
 

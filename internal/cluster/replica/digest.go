@@ -5,7 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"iter"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/internal/wire"
 )
@@ -14,17 +15,23 @@ import (
 var digestEntry = SealEntry([]byte{2 << 3, 1})
 
 type frozenState struct {
-	index  uint64
-	chunks iter.Seq[*wire.Chunk]
+	index uint64
+	Image
 }
 
 // Digest hashes a machine's state. Replicas that have applied the same entries have the same digest.
-func Digest(machine Machine) string { return hashChunks(machine.Snapshot()) }
+// Its rows must be in memory.
+func Digest(machine Machine) string { return Image{Chunks: machine.Snapshot()}.digest() }
 
-func hashChunks(chunks iter.Seq[*wire.Chunk]) string {
+// Digest is that of this replica's state as it is now.
+func (g *Group) Digest() string { return g.applier.image().digest() }
+
+// digest also discards the image. It is empty if that cannot be read.
+func (i Image) digest() string {
+	defer i.Discard()
 	hash := sha256.New()
-	if _, err := WriteSnapshot(hash, chunks); err != nil {
-		return err.Error()
+	if _, err := i.WriteTo(hash); err != nil {
+		return ""
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
@@ -64,20 +71,22 @@ func Diverged(group string, index uint64) error {
 // hashLater keeps only the latest request, since a restart applies many.
 func (a *applier) hashLater(index uint64) {
 	select {
-	case <-a.toHash:
+	case earlier := <-a.toHash:
+		earlier.Discard()
 	default:
 	}
-	a.toHash <- frozenState{index, a.machine.Snapshot()}
+	a.toHash <- frozenState{index, a.image()}
 }
 
 func (g *Group) hashStates() {
 	for {
 		select {
 		case state := <-g.applier.toHash:
-			hash := hashChunks(func(yield func(*wire.Chunk) bool) {
-				state.chunks(func(chunk *wire.Chunk) bool { return g.life.Err() == nil && yield(chunk) })
-			})
-			if g.life.Err() == nil {
+			all, pacer := state.Chunks, &pacer{ctx: g.life}
+			state.Chunks = func(yield func(*wire.Chunk) bool) {
+				all(func(chunk *wire.Chunk) bool { return pacer.read(proto.Size(chunk)) == nil && yield(chunk) })
+			}
+			if hash := state.digest(); hash != "" && g.life.Err() == nil {
 				g.digest.Store(&wire.Digest{Index: state.index, Hash: hash, Inherited: g.inherited.Load()})
 			}
 		case <-g.life.Done():

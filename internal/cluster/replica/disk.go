@@ -20,6 +20,7 @@ import (
 
 	"github.com/decree/decree/internal/cluster/journal"
 	"github.com/decree/decree/internal/cluster/witness"
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -57,22 +58,32 @@ type DiskConfig struct {
 	Groups map[string]uint64
 	// Unsealed is set if the first release may have written here. What it wrote is given checksums.
 	Unsealed bool
+	// CacheBytes is the memory for the replicas' rows; 0 means the default.
+	CacheBytes int64
 	// Fail is told why the node has to stop. It must not block.
 	Fail func(error)
 	// Logger may be nil.
 	Logger *slog.Logger
 	// OpenJournal is for a simulated disk; nil means the real one.
 	OpenJournal journal.OpenFunc
+
+	cache *storage.Cache
+}
+
+// withDefaults also makes the cache, which the caller closes.
+func (c DiskConfig) withDefaults() DiskConfig {
+	if c.OpenJournal == nil {
+		c.OpenJournal = journal.OpenFile
+	}
+	c.Logger, c.cache = cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), storage.NewCache(cmp.Or(c.CacheBytes, storage.DefaultCacheBytes))
+	return c
 }
 
 // OpenDisk checks and opens what CreateDisk made.
 func OpenDisk(config DiskConfig) (_ *Disk, err error) {
-	if config.OpenJournal == nil {
-		config.OpenJournal = journal.OpenFile
-	}
-	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	d := &Disk{DiskConfig: config, run: rand.Uint64(), stores: map[string]*store{}, closed: make(chan struct{})}
+	d := &Disk{DiskConfig: config.withDefaults(), run: rand.Uint64(), stores: map[string]*store{}, closed: make(chan struct{})}
 	if d.witnesses, err = witness.Open(d.Dir); err != nil {
+		d.cache.Close()
 		return nil, unlessEnvironment(err)
 	}
 	if err = d.openStores(); err == nil {
@@ -152,7 +163,11 @@ func (d *Disk) Add(group string, since uint64) error {
 	if err != nil {
 		return err
 	}
-	s, err := newStore(d, group, since, contents{log: log})
+	rows, err := d.openRows(log.home, 0, false)
+	if err != nil {
+		return errors.Join(err, log.close())
+	}
+	s, err := newStore(d, group, since, contents{log: log, rows: rows})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stores[group] = s
@@ -166,7 +181,7 @@ func (d *Disk) Drop(group string, forget func() error) error {
 		defer d.mu.Unlock()
 		s := d.stores[group]
 		delete(d.stores, group)
-		if err := errors.Join(s.log.close(), forget()); err != nil {
+		if err := errors.Join(s.close(), forget()); err != nil {
 			return err
 		}
 		return os.RemoveAll(s.log.dir)
@@ -250,7 +265,8 @@ func (d *Disk) Close() error {
 
 func (d *Disk) closeStores() (err error) {
 	for _, s := range d.stores {
-		err = errors.Join(err, s.log.close())
+		err = errors.Join(err, s.close())
 	}
+	d.cache.Close()
 	return errors.Join(err, d.witnesses.Close())
 }

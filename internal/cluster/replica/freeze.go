@@ -3,14 +3,11 @@ package replica
 import (
 	"context"
 	"errors"
-	"iter"
-
-	"github.com/decree/decree/internal/wire"
 )
 
 // Frozen is a group's state at one moment, taken on its leader.
 type Frozen struct {
-	Chunks iter.Seq[*wire.Chunk]
+	Image
 	// Release lets new entries through. It happens by itself after an election time-out.
 	Release func()
 	Log     Log
@@ -35,7 +32,7 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 	context.AfterFunc(hold, func() { <-g.inFlight })
 	// The index comes first: an entry that slips in between then fails Seal.
 	index := g.applier.position()
-	return &Frozen{Chunks: g.config.Machine.Snapshot(), Release: release, Log: g,
+	return &Frozen{Image: g.applier.image(), Release: release, Log: g,
 		Moved: func() bool { return g.applier.position() != index }}, nil
 }
 

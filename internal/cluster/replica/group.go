@@ -23,6 +23,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -70,6 +71,8 @@ type Config struct {
 	// Since is that of this replica's Member.
 	Since   uint64
 	Machine Machine
+	// Rows is from Disk.Rows, if the machine keeps its rows there.
+	Rows    *storage.Store
 	Network *Network
 	// ElectionTimeout is the silence after which a follower stands for election.
 	// The library checks at random intervals, so it takes one to three of these.
@@ -102,6 +105,7 @@ type Group struct {
 	quorum       *quorum
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
 	leadership   Leadership
+	laggards     laggards
 	steppedDown  atomic.Bool
 	life         context.Context
 	end          context.CancelFunc
@@ -126,6 +130,7 @@ func Open(config Config) (*Group, error) {
 	g.life, g.end = context.WithCancel(context.Background())
 	g.store.replica.Store(g)
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
+	g.applier.rows, g.applier.latest = config.Rows, func() uint64 { return g.store.snapshots.latest.Load().index() }
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.newRaft(g.settings()); err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, cmp.Or(g.applier.failure(), g.store.snapshots.unreadable, err))
@@ -183,6 +188,9 @@ func (g *Group) Leader() string {
 	_, id := g.raft.LeaderWithID()
 	return memberOf(id).Node
 }
+
+// Err is set once the machine has failed to read a row. Nothing that it says from then on may be passed on.
+func (g *Group) Err() error { return g.applier.rowsErr() }
 
 // Applied is the index of the last entry handed to the state machine.
 func (g *Group) Applied() uint64 { return g.raft.AppliedIndex() }

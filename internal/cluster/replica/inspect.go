@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -16,6 +17,7 @@ type contents struct {
 	log boltLog
 	hardState
 	snapshot    *storedSnapshot
+	rows        *storage.Store
 	first, last uint64      // of bbolt's entries; 0 if it has none
 	journaled   []*raft.Log // the entries that follow those
 }

@@ -33,7 +33,7 @@ func describe(p *wire.Progress) string {
 	return fmt.Sprintf("term %d and entry %d", p.GetTerm(), p.GetIndex())
 }
 
-// inspect is inspection.inspect, and holds the replica against the node's own record of it.
+// inspect is inspection.inspect, holds the replica against the node's own record of it, and opens its rows.
 func (c DiskConfig) inspect(group string, journaled []*raft.Log, own *wire.Witness, readOnly bool) (contents, error) {
 	found, err := inspection{readOnly, c.Unsealed}.inspect(c.home(group), journaled)
 	recorded := own.GetProgress()
@@ -42,6 +42,11 @@ func (c DiskConfig) inspect(group string, journaled []*raft.Log, own *wire.Witne
 	}
 	if err == nil && own.GetSince() == c.Groups[group] && witness.Behind(found.progress(), recorded) {
 		err = errors.Join(found.log.damaged("it has gone back to %s from %s", describe(found.progress()), describe(recorded)), found.log.close())
+	}
+	if err == nil {
+		if found.rows, err = c.openRows(c.home(group), found.snapshot.index(), readOnly); err != nil {
+			err = errors.Join(err, found.log.close())
+		}
 	}
 	return found, err
 }

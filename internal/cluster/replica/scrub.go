@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/internal/storage"
 )
 
 // A scrub reads 16 MiB a second, which leaves the disk to the commits.
@@ -36,6 +37,9 @@ func (g *Group) Scrub(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := s.rows.Scrub(storage.Scrubber{Open: openUncached, Pace: pacer.read}); err != nil {
+		return cmp.Or(ctx.Err(), unlessEnvironment(err))
 	}
 	s.snapshots.mu.Lock()
 	snapshot, state, err := openSnapshot(s.log.home)

@@ -131,6 +131,8 @@ func (s *storedSnapshot) checkState(state io.Reader) error {
 	return nil
 }
 
+var errReplaced = errors.New("a later snapshot has replaced it")
+
 // snapshotStore keeps only a replica's latest snapshot: the log that an older one would need is gone.
 type snapshotStore struct {
 	files   *raft.FileSnapshotStore
@@ -174,7 +176,7 @@ func (s *snapshotStore) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, erro
 	defer s.mu.Unlock()
 	latest := s.latest.Load()
 	if latest == nil || latest.ID != id {
-		return nil, nil, errors.New("a later snapshot has replaced it")
+		return nil, nil, errReplaced
 	}
 	_, state, err := s.files.Open(id)
 	if s.unreadable = nil; err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/decree/decree/internal/cluster/journal"
+	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -21,7 +22,7 @@ const (
 	cachedBytes = cachedEntries * entryBytes
 )
 
-// store is a replica's directory: its log, its votes and its snapshot.
+// store is a replica's directory: its log, its votes, its snapshot and its machine's rows.
 //
 // StoreLogs does not wait for the disk, though the library takes it to. Instead
 // nothing that depends on an entry leaves this node, or counts here, before the disk
@@ -33,6 +34,7 @@ type store struct {
 	since        uint64         // of its Member
 	atStart      *wire.Progress // what the node found when it started
 	snapshots    *snapshotStore
+	rows         *storage.Store
 	replica      atomic.Pointer[Group] // nil until it is opened
 	running      atomic.Bool           // only the library's own goroutines write from now on
 	nextVoteTerm uint64                // until its candidate comes
@@ -48,7 +50,7 @@ type store struct {
 
 // newStore saves the journal's entries to a log that has been inspected.
 func newStore(d *Disk, group string, since uint64, c contents) (s *store, err error) {
-	s = &store{log: c.log, disk: d, group: group, since: since, atStart: c.progress(), hard: c.hardState}
+	s = &store{log: c.log, rows: c.rows, disk: d, group: group, since: since, atStart: c.progress(), hard: c.hardState}
 	if s.snapshots, err = openSnapshots(c.log.home, c.snapshot, d.Logger.With("group", group), d.fail); err == nil && len(c.journaled) > 0 {
 		err = s.log.store(c.journaled...)
 	}
@@ -60,6 +62,8 @@ func newStore(d *Disk, group string, since uint64, c contents) (s *store, err er
 	}
 	return s, err
 }
+
+func (s *store) close() error { return errors.Join(s.log.close(), s.rows.Close()) }
 
 func (s *store) holds(index, term uint64) bool {
 	var entry raft.Log
@@ -193,6 +197,12 @@ func (s *store) noteSaved(count int) {
 // DeleteRange implements raft.LogStore, for a start or an end of the log. Entries
 // are appended meanwhile only if it is a start, and those lie behind it.
 func (s *store) DeleteRange(from, through uint64) error {
+	first, _ := s.FirstIndex()
+	if last, _ := s.LastIndex(); from <= first && through < last && s.replica.Load() != nil {
+		if through = min(through, s.replica.Load().mayCutThrough(last)); through < first {
+			return nil
+		}
+	}
 	return s.disk.checkpoint(func() error {
 		if err := s.beforeCut(from, through); err != nil {
 			return err

@@ -82,10 +82,16 @@ func (t transport) TimeoutNow(to raft.ServerID, _ raft.ServerAddress, _ *raft.Ti
 func (t transport) InstallSnapshot(to raft.ServerID, _ raft.ServerAddress,
 	request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, body io.Reader,
 ) error {
-	reply, err := t.group.config.Network.sendSnapshot(memberOf(to), t.addressed(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT,
-		Term: request.Term, LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Snapshot: &wire.RaftCall_Snapshot{
-			Version: int32(request.SnapshotVersion), Size: request.Size, Configuration: request.Configuration,
-			ConfigurationIndex: request.ConfigurationIndex}}), body)
+	var reply *wire.RaftReply
+	done := t.group.keepLogFor(memberOf(to), request.LastLogIndex)
+	err := t.group.store.whole(request.LastLogIndex, request.Size, body, func(size int64, body io.Reader) (err error) {
+		reply, err = t.group.config.Network.sendSnapshot(memberOf(to), t.addressed(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT,
+			Term: request.Term, LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Snapshot: &wire.RaftCall_Snapshot{
+				Version: int32(request.SnapshotVersion), Size: size, Configuration: request.Configuration,
+				ConfigurationIndex: request.ConfigurationIndex}}), body)
+		return err
+	})
+	done(reply.GetYes())
 	response.Term, response.Success = reply.GetTerm(), reply.GetYes()
 	return err
 }

@@ -21,6 +21,9 @@ type Verified struct {
 // Verify makes the checks of a start on the disk of a node that is stopped, and changes nothing.
 // Its own error is the journal's, without which the replicas are checked all the same.
 func Verify(config DiskConfig) (replicas []Verified, _ error) {
+	config = config.withDefaults()
+	defer config.cache.Close()
+	config.Fail = func(error) {} // the same error is returned
 	witnesses, witnessErr := witness.Read(config.Dir)
 	own := func(group string) *wire.Witness {
 		if at := slices.IndexFunc(witnesses, func(w *wire.Witness) bool { return w.GetGroup() == group && w.GetNode() == "" }); at >= 0 {
@@ -32,7 +35,11 @@ func Verify(config DiskConfig) (replicas []Verified, _ error) {
 	for _, group := range slices.Sorted(maps.Keys(config.Groups)) {
 		c, err := config.inspect(group, journaled[group], own(group), true)
 		if err == nil {
-			err = errors.Join(c.log.close(), c.verifyState())
+			err = c.verifyState()
+			if err == nil {
+				err = c.verifyRows()
+			}
+			err = errors.Join(err, c.log.close(), c.rows.Close())
 		}
 		replicas = append(replicas, Verified{group, c.term, c.snapshot.index(), c.progress().GetIndex(), err})
 	}

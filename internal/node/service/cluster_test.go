@@ -177,7 +177,7 @@ func newCluster(t *testing.T, level uint32) *cluster {
 	names := []string{"n1", "n2", "n3"}
 	plan := &wire.Plan{Nodes: names, ShardNodes: names, Replicas: 3, Quota: 1 << 20, NameRetention: int64(time.Hour), Features: fsm.StoredLevel(level),
 		Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: names},
-		Shards:      []*wire.Placement{{Group: firstShard, Nodes: names}, {Group: secondShard, Nodes: names, FirstSlot: kv.Slots / 2}}}
+		Shards:      []*wire.Placement{{Group: firstShard, Nodes: names}, {Group: secondShard, Nodes: names, FirstSlot: fsm.Slots / 2}}}
 	config := &wire.ClusterConfig{Cluster: "0123456789abcdef", Plan: plan, Directories: []string{"d1", "d2", "d3"}}
 	c := &cluster{t: t, state: replica.NewState(upgrade.NewCoordinator()), logs: map[string]*memoryLog{}, local: route.Local{}, down: map[string]bool{},
 		db: &fakeDatabase{t: t, prepared: map[fsm.BranchID]*wire.PreparedBranch{}, ended: map[fsm.BranchID]bool{}}}

@@ -73,6 +73,9 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
+	if err := s.checkResponse(ctx, request); err != nil {
+		return nil, err
+	}
 	validations := 0
 	if request.GetOptimistic() {
 		validations = len(request.GetOperations()) - int(request.GetOwnOperations())
@@ -107,7 +110,8 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	answer = answerOf(result, request.GetName())
 	answer.Shards, answer.Verdict = j.Shards(), verdict
 	if result.Outcome == api.Outcome_committed && !result.Replayed {
-		answer.Reads, answer.Pages = j.findings.Reads, j.findings.Pages
+		own := j.reply(request)
+		answer.Reads, answer.Pages, answer.Reply = own.GetReads(), own.GetPages(), own.GetReply()
 	}
 	return answer, nil
 }
@@ -135,7 +139,7 @@ func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteR
 	if request.GetName() != "" && !request.GetOptimistic() {
 		body = kv.BodyHash(request.GetOperations())
 	}
-	return s.manager.Commit(ctx, txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}), nil
+	return s.manager.Commit(ctx, s.named(txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
 }
 
 // read tries without locks first. With them it finishes under any load of writes.

@@ -11,7 +11,6 @@ import (
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
-	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -89,6 +88,6 @@ func (s *transactions) Locate(_ context.Context, request *api.LocateRequest) (*a
 		return nil, invalid(err)
 	}
 	shard := s.store.Locate(request.GetKey()).GetGroup()
-	return &api.Location{Key: request.GetKey(), Slot: kv.Slot(request.GetKey()),
+	return &api.Location{Key: request.GetKey(), Slot: fsm.Slot(request.GetKey()),
 		Shard: shard, Nodes: roster.Nodes(roster.Assignments(roster.ReplicaSet(s.router.Roster(), shard)))}, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/roster"
@@ -28,7 +29,16 @@ func (s *Service) Cluster() Cluster { return Cluster{base: s.base} }
 
 // Backup implements api.ClusterServer.
 func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) error {
-	if err := backup.Take(stream.Context(), c.router, c.clusterConfig, stream.Send); err != nil {
+	ctx, cancel := context.WithTimeout(stream.Context(), api.DefaultTimeout)
+	defer cancel()
+	settings, err := c.settings(ctx)
+	if err != nil {
+		return err
+	}
+	// A restore starts from the plan.
+	config := proto.CloneOf(c.clusterConfig)
+	config.Plan.Quota, config.Plan.NameRetention = settings.GetQuota(), settings.GetNameRetention()
+	if err := backup.Take(stream.Context(), c.router, config, stream.Send); err != nil {
 		return unavailable(err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/capacity"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
@@ -38,7 +39,7 @@ type standing struct {
 	answered bool
 	prepared []rm.Branch
 	leader   string        // of a group
-	used     int64         // of a group
+	survey   *wire.Survey  // of a group
 	database api.Database  // of a resource
 	primary  *wire.Primary // of a resource
 }
@@ -66,7 +67,7 @@ func (s *overviews) overview(ctx context.Context) overview {
 		calls.Go(func() {
 			survey, leader, err := s.router.Survey(first, placement.GetGroup())
 			o.groups[i] = standing{name: placement.GetGroup(), answered: err == nil,
-				prepared: rm.BranchesOf(survey.GetPrepared()), leader: leader, used: survey.GetUsed()}
+				prepared: rm.BranchesOf(survey.GetPrepared()), leader: leader, survey: survey}
 		})
 	}
 	calls.Go(func() {
@@ -103,10 +104,14 @@ func (s *overviews) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*ap
 	o := s.overview(ctx)
 	calls.Wait()
 
-	result := &api.Status{Cluster: s.clusterConfig.GetCluster(), Node: s.node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
+	room := capacity.Assess(members, descriptions)
+	result := &api.Status{Disks: room.Disks, Warnings: room.Warnings, Cluster: s.clusterConfig.GetCluster(), Node: s.node, Heuristics: uint32(len(o.heuristics)) + o.moreHeuristics}
 	for i, replicaSet := range members.GetGroups() {
 		g := o.groups[i]
-		group := &api.Group{Name: g.name, Leader: g.leader, UsedBytes: g.used, QuotaBytes: s.clusterConfig.GetPlan().GetQuota()}
+		group := cmp.Or(room.Groups[g.name], &api.Group{})
+		if group.Name, group.Leader = g.name, g.leader; g.answered {
+			group.UsedBytes, group.QuotaBytes, group.Names = g.survey.GetUsed(), g.survey.GetQuota(), g.survey.GetNames()
+		}
 		for _, node := range roster.Nodes(roster.Assignments(replicaSet)) {
 			group.Replicas = append(group.Replicas, &api.Replica{Node: node, Reachable: descriptions[node] != nil, Lag: lag(descriptions, node, g.name)})
 		}

@@ -12,11 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
-	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -60,11 +58,6 @@ func New(life context.Context, config Config) *Service {
 		relays:       relays{b, config.Store},
 		overviews:    overviews{b, manager, config.Catalog, services},
 		doctor:       doctor{b, config.Catalog, relays{b, config.Store}}}
-}
-
-func answerOf(result rm.Result, name string) *api.Answer {
-	return &api.Answer{Outcome: result.Outcome, Name: name, Replayed: result.Replayed,
-		Cause: result.Refusal.GetCause(), Reason: result.Refusal.GetReason(), Operation: result.Refusal.GetOperation()}
 }
 
 func invalid(err error) error { return status.Error(codes.InvalidArgument, err.Error()) }

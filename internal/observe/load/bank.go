@@ -7,6 +7,7 @@ import (
 	mathrand "math/rand/v2"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,8 +22,11 @@ func Amount(random *mathrand.Rand) int64 { return 1 + random.Int64N(100) }
 
 // Bank is accounts on a cluster, under a prefix of their own. Account i lies on shard i modulo their number.
 type Bank struct {
-	Prefix   string
+	Prefix string
+	// Named gives each transfer an idempotency key, as the docs advise.
+	Named    bool
 	client   *client.Client
+	names    atomic.Uint64
 	accounts int
 	tags     []string // for each shard, the prefix of its accounts
 }
@@ -105,7 +109,11 @@ func Payment(keys []string, amount int64) []client.Op {
 
 // Transfer is a Step: a payment between two accounts on different shards.
 func (b *Bank) Transfer(ctx context.Context, random *mathrand.Rand) error {
-	_, err := b.client.Do(ctx, Payment(b.Pick(random, 2, 2), Amount(random))...)
+	name := ""
+	if b.Named {
+		name = b.Prefix + strconv.FormatUint(b.names.Add(1), 36)
+	}
+	_, err := b.client.DoNamed(ctx, name, Payment(b.Pick(random, 2, 2), Amount(random))...)
 	return err
 }
 

@@ -42,7 +42,7 @@ func (s *Server) newHTTP(ctx context.Context, logger *slog.Logger) (*http.Server
 	return server, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, s), gateway.RegisterClusterHandlerServer(ctx, routes, &s.cluster), sagaRoutes{routes, s}.mount())
 }
 
-func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !s.isReady():
 		http.Error(w, status.Convert(ErrStarting).Message(), http.StatusServiceUnavailable)
@@ -51,7 +51,12 @@ func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
 	case !s.Healthy():
 		http.Error(w, "this node does not reach a coordinator that has a majority", http.StatusServiceUnavailable)
 	default:
-		fmt.Fprintln(w, "ready")
+		// A full cluster stays ready: callers have to reach it to delete.
+		if fmt.Fprintln(w, "ready"); r.URL.Path == "/health" {
+			for _, warning := range s.backend.Warnings() {
+				fmt.Fprintln(w, "warning:", warning)
+			}
+		}
 	}
 }
 

@@ -47,6 +47,8 @@ type Backend struct {
 	ClusterID string
 	// Connected reports whether the node reaches a coordinator that has a majority.
 	Connected func() bool
+	// Warnings tells what is full, or soon will be.
+	Warnings func() []string
 }
 
 // Server listens from the node's start, so that a client hears why the node is not ready.

@@ -3,12 +3,13 @@ package saga
 import (
 	"testing"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/kv"
 )
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
-	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: kv.Slots / 2}}}, nil)
+	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: fsm.Slots / 2}}}, nil)
 	g, lanes := &term{Dependencies: Dependencies{Store: store}}, map[string]bool{}
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}

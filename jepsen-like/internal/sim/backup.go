@@ -41,7 +41,7 @@ func (m *member) Freeze(ctx context.Context) (*replica.Frozen, error) {
 	time.AfterFunc(l.between(1, pick(l, time.Millisecond, time.Second, time.Second, time.Second)), release)
 	index, digest := m.applied, replica.Digest(m.machine)
 	g.frozen[digest], m.froze = append(g.frozen[digest], index), append(m.froze, index)
-	return &replica.Frozen{Chunks: m.machine.Snapshot(), Release: release, Log: m, Moved: func() (moved bool) {
+	return &replica.Frozen{Image: replica.Image{Chunks: m.machine.Snapshot()}, Release: release, Log: m, Moved: func() (moved bool) {
 		c.locked(func() { moved = m.applied != index })
 		return moved
 	}}, nil

@@ -11,7 +11,6 @@ import (
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/rm/kv"
 )
 
 // cluster is the simulated world.
@@ -106,7 +105,7 @@ func (c *cluster) place(l luck) *wire.Plan {
 	shards := pick(l, 2, 3)
 	for i := range shards {
 		plan.Shards = append(plan.Shards, place(fmt.Sprintf("shard-%d", i), int(plan.GetReplicas())))
-		plan.Shards[i].FirstSlot = uint32(i * kv.Slots / shards)
+		plan.Shards[i].FirstSlot = uint32(i * fsm.Slots / shards)
 	}
 	return plan
 }

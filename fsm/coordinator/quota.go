@@ -1,0 +1,69 @@
+package coordinator
+
+import (
+	"cmp"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Names, sagas and transactions each have a share of the quota that the others cannot take: see fsm.Room.
+// Outcomes and operators' commands ask for no room.
+
+const (
+	// memoryBytes stands in for a quota, for the kinds of state that are not in the store.
+	memoryBytes = 2 << 30
+	// spareShare of the quota, as its inverse, is sagas.Env.Spare.
+	spareShare = 8
+)
+
+func (c *common) used() (bytes int64) {
+	for _, p := range c.parts {
+		bytes += p.bytes()
+	}
+	return bytes
+}
+
+// room is for a kind of state that has own bytes, of which so many are in memory.
+func (c *common) room(own, inMemory int64) int64 {
+	if c.settings.GetQuota() == 0 {
+		return memoryBytes - inMemory
+	}
+	return fsm.Room(c.settings.GetQuota(), c.used(), own)
+}
+
+func (c *common) roomForName() bool {
+	return !c.shortOfDisk && c.room(c.state.requests.names.bytes, 0) > 0
+}
+
+// roomForTransaction needs no disk, since a transaction's records soon expire.
+func (c *common) roomForTransaction() bool {
+	own := c.used() - c.state.requests.names.bytes - c.state.sagas.bytes()
+	return c.room(own, own) > 0
+}
+
+func (c *common) roomForSagas() (room, spare int64) {
+	all := c.state.sagas.machine
+	if room = c.room(all.Bytes(), all.MemoryBytes()); c.shortOfDisk {
+		room = min(room, 0)
+	}
+	return room, cmp.Or(c.settings.GetQuota(), memoryBytes) / spareShare
+}
+
+func (c *common) limits() *wire.Limits {
+	return &wire.Limits{Version: c.settings.GetVersion(), Quota: c.settings.GetQuota(), ShortOfDisk: c.shortOfDisk}
+}
+
+func (c *common) fullRefusal() *wire.Refusal {
+	why := fsm.WhyFull(c.limits(), c.used())
+	if !c.shortOfDisk && c.settings.GetQuota() == 0 {
+		why = "it has as many transactions on record as it keeps in memory"
+	}
+	return &wire.Refusal{Cause: api.Cause_quota, Reason: "the coordinator is full: " + why}
+}
+
+// Survey tells how full the coordinator is.
+func (s *State) Survey() *wire.Survey {
+	return &wire.Survey{Used: s.used(), Quota: s.settings.GetQuota(), Limits: s.limits(), Names: s.requests.names.count}
+}

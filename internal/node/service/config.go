@@ -1,0 +1,136 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/wire"
+)
+
+// The bounds of the settings.
+const (
+	MinQuota         = 64 << 10
+	MinNameRetention = time.Second
+	maxNameRetention = 366 * day
+	minDiskReserve   = 1 << 20
+
+	day = 24 * time.Hour
+)
+
+// setting is one key of decree config.
+type setting struct {
+	key, meaning string
+	field        func(*wire.Settings) *int64
+	parse        func(string) (int64, error)
+	show         func(int64) string
+}
+
+var config = []setting{
+	sizeSetting("quota", "the state that each group may hold", "none", MinQuota, func(s *wire.Settings) *int64 { return &s.Quota }),
+	{"name-retention", "how long an idempotency key is remembered", func(s *wire.Settings) *int64 { return &s.NameRetention }, parseRetention, showRetention},
+	sizeSetting("disk-reserve", "the disk that should stay free on each node", "auto", minDiskReserve, func(s *wire.Settings) *int64 { return &s.DiskReserve }),
+}
+
+// sizeSetting has a word for 0.
+func sizeSetting(key, meaning, zero string, least int64, field func(*wire.Settings) *int64) setting {
+	parse := func(text string) (int64, error) {
+		if strings.EqualFold(text, zero) {
+			return 0, nil
+		}
+		bytes, err := humanize.ParseBytes(text)
+		if err != nil || bytes < uint64(least) || bytes > math.MaxInt64/2 {
+			return 0, fmt.Errorf("give a size of at least %s, such as 20GiB, or %s", showSize(least), zero)
+		}
+		return int64(bytes), nil
+	}
+	return setting{key, meaning, field, parse, func(bytes int64) string {
+		if bytes == 0 {
+			return zero
+		}
+		return showSize(bytes)
+	}}
+}
+
+// showSize is exact, so that what is shown can be set again.
+func showSize(bytes int64) string {
+	unit := ""
+	for _, larger := range [...]string{"KiB", "MiB", "GiB", "TiB"} {
+		if bytes%1024 == 0 {
+			bytes, unit = bytes/1024, larger
+		}
+	}
+	return fmt.Sprint(bytes, unit)
+}
+
+func parseRetention(text string) (int64, error) {
+	retention, err := time.ParseDuration(text)
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(count, 10, 16)
+		retention = time.Duration(days) * day
+	}
+	if err != nil || retention < MinNameRetention || retention > maxNameRetention {
+		return 0, errors.New("give a time from 1s to 366d, such as 36h or 30d")
+	}
+	return int64(retention), nil
+}
+
+func showRetention(retention int64) string { return time.Duration(retention).String() }
+
+func configOf(settings *wire.Settings) *api.Config {
+	listed := &api.Config{}
+	for _, each := range config {
+		listed.Settings = append(listed.Settings, &api.Setting{Key: each.key, Value: each.show(*each.field(settings)), Meaning: each.meaning})
+	}
+	return listed
+}
+
+// GetConfig implements api.ClusterServer.
+func (c Cluster) GetConfig(ctx context.Context, _ *api.GetConfigRequest) (*api.Config, error) {
+	ctx, done, err := c.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	settings, err := c.settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return configOf(settings), nil
+}
+
+// SetConfig implements api.ClusterServer.
+func (c Cluster) SetConfig(ctx context.Context, request *api.SetConfigRequest) (*api.Config, error) {
+	at := slices.IndexFunc(config, func(each setting) bool {
+		return each.key == strings.ReplaceAll(strings.ToLower(request.GetKey()), "_", "-")
+	})
+	if at < 0 {
+		return nil, invalid(fmt.Errorf("there is no setting %.80q; decree config get lists them", request.GetKey()))
+	}
+	value, err := config[at].parse(strings.TrimSpace(request.GetValue()))
+	if err != nil {
+		return nil, invalid(fmt.Errorf("%s %.80q: %w", config[at].key, request.GetValue(), err))
+	}
+	ctx, done, err := c.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	settings, err := c.configure(ctx, "a change of the settings", func(settings *wire.Settings) error {
+		*config[at].field(settings) = value
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return configOf(settings), nil
+}

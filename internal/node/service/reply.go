@@ -1,0 +1,72 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/rm"
+	"github.com/decree/decree/txnmgr"
+)
+
+func responseOf(request *api.ExecuteRequest) string {
+	return request.GetResponse() + string(request.GetBinaryResponse())
+}
+
+func (s *transactions) checkResponse(ctx context.Context, request *api.ExecuteRequest) error {
+	switch size := len(responseOf(request)); {
+	case size == 0:
+		return nil
+	case size > api.MaxResponseBytes:
+		return invalid(fmt.Errorf("the response has %d bytes; the limit is %d", size, api.MaxResponseBytes))
+	case request.GetName() == "":
+		return invalid(errors.New("a response is stored under a name, and the request has none"))
+	case s.router.Level() < fsm.Level2:
+		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+		defer cancel()
+		return s.tooEarly(ctx, "a stored response")
+	default:
+		return nil
+	}
+}
+
+// reply is the part of a commit's answer that a replay repeats.
+func (j *job) reply(request *api.ExecuteRequest) *api.Answer {
+	reply := &api.Answer{}
+	if !request.GetOmitReads() {
+		reply.Reads, reply.Pages = j.findings.Reads, j.findings.Pages
+	}
+	switch response := responseOf(request); {
+	case response == "":
+	case utf8.ValidString(response):
+		reply.Reply = &api.Answer_Response{Response: response}
+	default:
+		reply.Reply = &api.Answer_BinaryResponse{BinaryResponse: []byte(response)}
+	}
+	return reply
+}
+
+// named adds to a request for the coordinator what a name needs from level 2 on.
+func (s *transactions) named(r txnmgr.Request, j *job, request *api.ExecuteRequest) txnmgr.Request {
+	if r.Name == "" || s.router.Level() < fsm.Level2 {
+		return r
+	}
+	ops := request.GetOperations()
+	r.Reply = func() []byte { return fsm.Pack(nil, j.reply(request)) }
+	r.Frees = j.Writes() && !slices.ContainsFunc(ops, func(op *api.Operation) bool { return op.Writes() && op.GetDelete() == nil })
+	return r
+}
+
+func answerOf(result rm.Result, name string) *api.Answer {
+	answer := &api.Answer{}
+	_ = proto.Unmarshal(result.Reply, answer) // named has packed it
+	answer.Outcome, answer.Name, answer.Replayed = result.Outcome, name, result.Replayed
+	answer.Cause, answer.Reason, answer.Operation = result.Refusal.GetCause(), result.Refusal.GetReason(), result.Refusal.GetOperation()
+	return answer
+}
