@@ -112,7 +112,7 @@ func (w *writer) write(index uint64, chunks iter.Seq[*wire.Chunk]) error {
 }
 
 func (w *writer) add(key string, value []byte) error {
-	if key <= w.last || key >= lastKey {
+	if key <= w.last || key >= lastKey || key < firstKey && w.last != "" {
 		return fmt.Errorf("the order of the rows is %w", fsm.ErrUnreadable)
 	}
 	if w.table != nil && (key[0] != w.last[0] || w.table.Raw().EstimatedSize() >= tableBytes) {

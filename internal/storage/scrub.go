@@ -98,8 +98,8 @@ func (t *tables) checkTable(path string, with Scrubber) error {
 // checkManifest is stricter than Pebble, which takes any damage there for the end.
 func (t *tables) checkManifest(with Scrubber) error {
 	found, err := pebble.Peek(t.Dir, vfs.Default)
-	if err != nil || !found.Exists {
-		return errors.Join(err, errors.New("it is damaged: its manifest is missing"))
+	if err != nil || !found.Exists || found.FormatMajorVersion != format {
+		return errors.Join(err, errors.New("it is damaged: a marker is missing"))
 	}
 	file, err := with.Open(found.ManifestFilename)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -106,7 +105,7 @@ func (t *tables) create() error {
 	if t.db.Load() != nil {
 		return nil
 	}
-	t.options = &pebble.Options{Cache: t.Cache.blocks, FileCache: t.Cache.files(), FS: unlocked{vfs.Default}, ReadOnly: t.ReadOnly,
+	t.options = &pebble.Options{Cache: t.Cache.blocks, FileCache: t.Cache.files(), FS: files{vfs.Default}, ReadOnly: t.ReadOnly,
 		FormatMajorVersion: format, DisableWAL: true, Logger: logger{t},
 		MaxManifestFileSize:   1 << 20, // a start reads it all
 		L0CompactionThreshold: 8,
@@ -176,11 +175,6 @@ func (t *tables) Close() error {
 		return errors.Join(err, db.Close())
 	})
 }
-
-// unlocked leaves locking to the data directory. Pebble's own lock would outlast a database that has halted.
-type unlocked struct{ vfs.FS }
-
-func (unlocked) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 // logger implements pebble.Logger.
 type logger struct{ *tables }

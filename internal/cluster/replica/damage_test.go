@@ -198,10 +198,12 @@ func TestDamageToTheLogsTreeIsNoticedOrChangesNothing(t *testing.T) {
 		_, err := file.WriteAt([]byte{b}, int64(at))
 		s.must(err)
 	}
+	config := s.config().withDefaults()
+	defer config.cache.Close()
 	read := func(at int, flip byte) (string, error) {
 		set(at, data[at]^flip)
 		defer set(at, data[at])
-		c, err := s.config().inspect("g", nil, records.Of("g", ""), true)
+		c, err := config.inspect("g", nil, records.Of("g", ""), true)
 		if err != nil {
 			return "", err
 		}

@@ -24,7 +24,7 @@ type frozenState struct {
 func Digest(machine Machine) string { return Image{Chunks: machine.Snapshot()}.digest() }
 
 // Digest is that of this replica's state as it is now.
-func (g *Group) Digest() string { return g.applier.image().digest() }
+func (g *Group) Digest() string { return imageOf(g.config.Machine, g.config.Rows).digest() }
 
 // digest also discards the image. It is empty if that cannot be read.
 func (i Image) digest() string {
@@ -75,7 +75,7 @@ func (a *applier) hashLater(index uint64) {
 		earlier.Discard()
 	default:
 	}
-	a.toHash <- frozenState{index, a.image()}
+	a.toHash <- frozenState{index, imageOf(a.machine, a.rows)}
 }
 
 func (g *Group) hashStates() {

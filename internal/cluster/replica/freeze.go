@@ -32,7 +32,7 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 	context.AfterFunc(hold, func() { <-g.inFlight })
 	// The index comes first: an entry that slips in between then fails Seal.
 	index := g.applier.position()
-	return &Frozen{Image: g.applier.image(), Release: release, Log: g,
+	return &Frozen{Image: imageOf(g.config.Machine, g.config.Rows), Release: release, Log: g,
 		Moved: func() bool { return g.applier.position() != index }}, nil
 }
 

@@ -67,11 +67,12 @@ type Image struct {
 	pinned *storage.Pinned
 }
 
-func (a *applier) image() Image {
+// imageOf takes a store that may be nil.
+func imageOf(machine Machine, rows *storage.Store) Image {
 	for {
-		pinned := a.rows.Pin()
-		chunks := a.machine.Snapshot()
-		if a.rows == nil || a.rows.Index() == pinned.Index() {
+		pinned := rows.Pin()
+		chunks := machine.Snapshot()
+		if rows == nil || rows.Index() == pinned.Index() {
 			return Image{pinned.Whole(chunks, 0), pinned}
 		}
 		pinned.Release() // the changes may be those to later rows

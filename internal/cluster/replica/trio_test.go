@@ -24,7 +24,8 @@ type trio struct {
 	addresses       map[string]string
 	nodes           []*trioNode
 	writes          uint64
-	snapshotEntries int                      // if not trioSnapshotEntries
+	snapshotEntries int // if not trioSnapshotEntries
+	cacheBytes      int64
 	preferred       atomic.Pointer[trioNode] // who should lead
 }
 
@@ -49,13 +50,18 @@ func newTrio(t *testing.T) *trio {
 
 func newReplicas(t *testing.T, count int) *trio {
 	t.Helper()
+	return newReplicasOf(t, count, &wire.Plan{Quota: 1 << 30})
+}
+
+func newReplicasOf(t *testing.T, count int, plan *wire.Plan) *trio {
+	t.Helper()
 	c := &trio{t: t, addresses: map[string]string{}}
 	for i := range count {
 		c.members = append(c.members, Member{Node: fmt.Sprint("n", i+1), Directory: "d"})
 	}
 	for _, member := range c.members {
 		n := &trioNode{Member: member, dir: t.TempDir()}
-		c.must(CreateDisk(DiskConfig{Dir: n.dir}, map[string][]Member{"g": c.members}, &wire.ClusterConfig{Plan: &wire.Plan{Quota: 1 << 30}}, nil))
+		c.must(CreateDisk(DiskConfig{Dir: n.dir}, map[string][]Member{"g": c.members}, &wire.ClusterConfig{Plan: plan}, nil))
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		c.must(err)
 		t.Cleanup(func() { c.stop(n); c.must(listener.Close()) })
@@ -99,10 +105,10 @@ func (c *trio) start(nodes ...*trioNode) {
 				c.t.Error(err)
 			}
 		}
-		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: map[string]uint64{"g": n.Since}, Fail: fail})
+		disk, err := OpenDisk(DiskConfig{Dir: n.dir, Groups: map[string]uint64{"g": n.Since}, CacheBytes: c.cacheBytes, Fail: fail})
 		c.must(err)
-		n.state = NewState(shard.New())
-		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Network: NewNetwork("c", n.Member, c.dial, disk),
+		n.state = NewState(shard.On(disk.Rows("g")))
+		group, err := Open(Config{Group: "g", PreferredLeader: c.wanted, Since: n.Since, Machine: n.state, Rows: disk.Rows("g"), Network: NewNetwork("c", n.Member, c.dial, disk),
 			ElectionTimeout: 300 * time.Millisecond, SnapshotEntries: cmp.Or(c.snapshotEntries, trioSnapshotEntries), Logger: slog.New(slog.DiscardHandler), Fail: fail})
 		c.must(err)
 		n.group.Store(group)

@@ -60,8 +60,11 @@ func Run(ctx context.Context, binary, dir string, options Options) (_ *Result, e
 	if binary, err = r.selectFaults(ctx, binary); err != nil {
 		return nil, fmt.Errorf("%s: %w", kind.Name, err)
 	}
-	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS,
-		Args: slices.Concat([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, fault.NodeArgs(r.faults), r.instance.NodeArgs)}, fault.Needs(r.faults))
+	args := slices.Concat([]string{"--log-level", "debug", "--snapshot-entries", strconv.Itoa(options.SnapshotEntries)}, fault.NodeArgs(r.faults), r.instance.NodeArgs)
+	if r.upgrade == nil { // the first release has no such flag
+		args = append(args, "--cache-size", strconv.Itoa(cacheBytes))
+	}
+	r.bed, err = testbed.Start(ctx, localcluster.Options{Binary: binary, Nodes: options.Nodes, Dir: dir, Locked: options.TLS, Args: args}, fault.Needs(r.faults))
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +131,9 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 	if err := r.hire(partner); err != nil {
 		return record, err
 	}
+	if err := r.loadBallast(ctx); err != nil {
+		return record, fmt.Errorf("writing the ballast: %w", err)
+	}
 	r.recorder.Zero = time.Now()
 	if r.instance.Setup != nil {
 		if err := r.instance.Setup(ctx, r.workers[0]); err != nil {
@@ -159,6 +165,9 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 	working.Wait()
 	if err == nil {
 		err = r.calm(ctx)
+	}
+	if err == nil {
+		err = r.checkBallast(ctx)
 	}
 	if err == nil && r.upgrade != nil {
 		err = r.upgrade.TryOldPrograms(ctx, r.bed)

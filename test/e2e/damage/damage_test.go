@@ -112,6 +112,7 @@ func TestANodeRepairsEachKindOfFileFromItsPeers(t *testing.T) {
 		{"groups/shard-0/log.db", "\xa4Term"},
 		{"groups/shard-0/snapshots/*/meta.json", `"Index":`},
 		{"groups/shard-0/snapshots/*/state.bin", "precio"},
+		{"groups/shard-0/store/*.sst", "precio"},
 		{"groups/journal-?", "recen"},
 	} {
 		fill(t, c, victim)
@@ -259,6 +260,8 @@ func TestAReplicaThatDiffersFromTheMajorityIsRepaired(t *testing.T) {
 	fill(t, c, victim)
 	stop(victim)
 	flip(t, victim, "groups/shard-0/snapshots/*/state.bin", "genui")
+	// It is the first, and so has all rows, which a start takes from it if the store lacks them.
+	must(t, os.RemoveAll(filepath.Join(victim.Dir, "groups/shard-0/store")))
 	dirs, _ := filepath.Glob(filepath.Join(victim.Dir, "groups/shard-0/snapshots/*"))
 	state, err := os.ReadFile(filepath.Join(dirs[0], "state.bin"))
 	must(t, err)

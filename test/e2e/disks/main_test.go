@@ -37,11 +37,16 @@ type cluster struct {
 
 func layOut(t *testing.T, nodes int, args ...string) *cluster {
 	t.Helper()
+	return layOutShards(t, nodes, append(args, "--shards", "1")...)
+}
+
+func layOutShards(t *testing.T, nodes int, args ...string) *cluster {
+	t.Helper()
 	faultdisk.Require(t)
 	clustertest.Parallel(t)
 	c, dir := &cluster{disks: faultdisk.Rack{}}, t.TempDir()
 	t.Cleanup(func() { must(t, c.disks.Close()) })
-	if args = append(args, "--shards", "1"); nodes == 1 {
+	if nodes == 1 {
 		args = append(args, "--election-timeout", "50ms") // a node alone only waits it out, at every start
 	}
 	c.Cluster = clustertest.NewWith(t, localcluster.Options{Nodes: nodes, Dir: dir, Args: args, Place: c.disks.Place})
@@ -126,9 +131,10 @@ func (c *cluster) writeUntilCut(t *testing.T, padding int, pause time.Duration) 
 	c.awaitCut(t)
 }
 
-func (c *cluster) awaitCut(t *testing.T) {
+func (c *cluster) awaitCut(t *testing.T) (operation string) {
 	t.Helper()
 	operation, err := c.disks[c.Nodes[0]].AwaitCut(clustertest.Context(t))
 	must(t, err)
 	t.Log("cut at", operation)
+	return operation
 }

@@ -112,6 +112,37 @@ func TestPowerLossAtEachStepOfASnapshot(t *testing.T) {
 	}
 }
 
+// sweepStore cuts the power at each change of a name or sync in the shard's store in turn, until one comes after all of them.
+func (c *cluster) sweepStore(t *testing.T, from string, reach func()) {
+	t.Helper()
+	for step := 0; ; step++ {
+		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{From: from, Match: `^(create|mkdir|link|rename|remove|sync) .*shard-0/(store|log\.db$)`, Skip: step, After: true}))
+		reach()
+		operation := c.awaitCut(t)
+		c.losePower(t, losses(step))
+		if c.restartWhole(t); strings.HasSuffix(operation, "log.db") && step > 5 {
+			return
+		}
+	}
+}
+
+func TestPowerLossAtEachStepOfStoringRows(t *testing.T) {
+	c := start(t, 1, "--snapshot-entries", "20")
+	c.writeSome(t, 50, 0)
+	c.sweepStore(t, `^mkdir .*shard-0/store\.tmp`, func() { c.writeUntilCut(t, 0, 0) })
+}
+
+func TestPowerLossInACompaction(t *testing.T) {
+	c := start(t, 1, "--snapshot-entries", "16")
+	for step := range 4 {
+		// Only a compaction creates a table in the store itself.
+		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{From: `^create .*shard-0/store/\d+\.sst`, Match: `^(sync|remove) .*shard-0/store($|/)`, Skip: step, After: true}))
+		c.writeUntilCut(t, 0, 0)
+		c.losePower(t, losses(step))
+		c.restartWhole(t)
+	}
+}
+
 func TestPowerLossAtEachStepOfABootstrap(t *testing.T) {
 	c := layOut(t, 1)
 	node, disk := c.Nodes[0], c.disks[c.Nodes[0]]
