@@ -116,7 +116,7 @@ func (c *cluster) restartWhole(t *testing.T) {
 }
 
 // writeUntilCut writes until the first node's disk has cut its power.
-func (c *cluster) writeUntilCut(t *testing.T, padding int, pause time.Duration) {
+func (c *cluster) writeUntilCut(t *testing.T, padding int, pause time.Duration) (operation string) {
 	t.Helper()
 	via := clustertest.Connect(t, c.Nodes...)
 	ctx, stop := context.WithCancel(t.Context())
@@ -128,7 +128,7 @@ func (c *cluster) writeUntilCut(t *testing.T, padding int, pause time.Duration) 
 		}
 	}()
 	defer func() { stop(); <-done }()
-	c.awaitCut(t)
+	return c.awaitCut(t)
 }
 
 func (c *cluster) awaitCut(t *testing.T) (operation string) {

@@ -112,24 +112,32 @@ func TestPowerLossAtEachStepOfASnapshot(t *testing.T) {
 	}
 }
 
-// sweepStore cuts the power at each change of a name or sync in the shard's store in turn, until one comes after all of them.
-func (c *cluster) sweepStore(t *testing.T, from string, reach func()) {
-	t.Helper()
-	for step := 0; ; step++ {
-		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{From: from, Match: `^(create|mkdir|link|rename|remove|sync) .*shard-0/(store|log\.db$)`, Skip: step, After: true}))
-		reach()
-		operation := c.awaitCut(t)
-		c.losePower(t, losses(step))
-		if c.restartWhole(t); strings.HasSuffix(operation, "log.db") && step > 5 {
-			return
-		}
-	}
-}
-
 func TestPowerLossAtEachStepOfStoringRows(t *testing.T) {
 	c := start(t, 1, "--snapshot-entries", "20")
 	c.writeSome(t, 50, 0)
-	c.sweepStore(t, `^mkdir .*shard-0/store\.tmp`, func() { c.writeUntilCut(t, 0, 0) })
+	// The cut of the log comes last.
+	for step, operation := 0, ""; step < 8 || !strings.HasSuffix(operation, "log.db"); step++ {
+		must(t, c.disks[c.Nodes[0]].CutAt(faultdisk.Moment{From: `^mkdir .*shard-0/store\.tmp`,
+			Match: `^(create|mkdir|link|remove|sync) .*shard-0/(store|log\.db$)`, Skip: step, After: true}))
+		operation = c.writeUntilCut(t, 0, 0)
+		c.losePower(t, losses(step))
+		c.restartWhole(t)
+	}
+}
+
+// Every start writes a new manifest.
+func TestPowerLossAtEachStepOfOpeningAStore(t *testing.T) {
+	c := start(t, 1, "--snapshot-entries", "20")
+	c.writeSome(t, 50, 0)
+	node := c.Nodes[0]
+	for step := range 3 * 4 {
+		localcluster.Kill(node)
+		must(t, c.disks[node].CutAt(faultdisk.Moment{Match: `^(create|remove) .*shard-0/store/(marker|MANIFEST)`, Skip: step % 3, After: true}))
+		must(t, node.Start())
+		c.awaitCut(t)
+		c.losePower(t, faultdisk.Loss{Keep: 0.5, Seed: uint64(step)})
+		c.restartWhole(t)
+	}
 }
 
 func TestPowerLossInACompaction(t *testing.T) {
