@@ -72,7 +72,7 @@ test: nats-server kafka
 test-bench:
 	go test -C bench ./...
 
-# Run nothing else meanwhile. BENCHFLAGS='-only soak' is the ten minutes at saturation.
+# Run nothing else meanwhile. BENCHFLAGS='-only soak' is the half hour at saturation.
 bench: nats-server
 	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go run -C bench . -plot ../docs/curve.svg $(BENCHFLAGS)

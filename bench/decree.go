@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"strconv"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,8 +19,10 @@ import (
 
 // shape is a cluster, and what it holds before a run. Zero is the default.
 type shape struct {
-	nodes, shards, accounts, names int
-	args                           []string
+	nodes, shards, accounts int
+	args                    []string
+	program                 string // in place of the lab's node
+	backup                  string // the file that it is restored from
 }
 
 // decree is a running cluster, and one client of all its nodes.
@@ -35,17 +37,23 @@ func (l *lab) startDecree(ctx context.Context, s shape) (_ *decree, err error) {
 		s.args = append(s.args, "--shards", strconv.Itoa(s.shards))
 	}
 	d := &decree{}
-	if d.Cluster, err = localcluster.New(localcluster.Options{Binary: l.node, Nodes: cmp.Or(s.nodes, 3), Args: s.args}); err != nil {
+	if d.Cluster, err = localcluster.New(localcluster.Options{Binary: cmp.Or(s.program, l.node), Nodes: cmp.Or(s.nodes, 3), Args: s.args}); err != nil {
 		return nil, err
 	}
 	if d.client, err = client.New(client.Config{Endpoints: d.Endpoints()}); err != nil {
 		return nil, errors.Join(err, d.Cluster.Close())
 	}
-	if err = d.Start(ctx); err == nil {
+	if s.backup != "" {
+		err = d.restore(ctx, s.backup)
+	}
+	if err == nil {
+		err = d.Start(ctx)
+	}
+	if err == nil {
 		d.bank, err = load.NewBank(ctx, d.client, s.accounts)
 	}
 	if err == nil {
-		err = errors.Join(d.bank.Open(ctx), d.useNames(ctx, s.names))
+		err = d.bank.Open(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -53,13 +61,12 @@ func (l *lab) startDecree(ctx context.Context, s shape) (_ *decree, err error) {
 	return d, nil
 }
 
-func (d *decree) useNames(ctx context.Context, count int) error {
-	all, ctx := errgroup.WithContext(ctx)
-	all.SetLimit(1024)
-	for i := range count {
+func (d *decree) restore(ctx context.Context, backup string) error {
+	var all errgroup.Group
+	for _, node := range d.Nodes {
 		all.Go(func() error {
-			if _, err := d.client.GiveUp(ctx, fmt.Sprint("earlier-", i), "unused"); !errors.Is(err, client.ErrAborted) {
-				return fmt.Errorf("consuming a name: %w", err)
+			if output, err := exec.CommandContext(ctx, node.Binary, append([]string{"restore", "--from", backup}, node.Args...)...).CombinedOutput(); err != nil {
+				return fmt.Errorf("restoring %s: %w: %s", node.Name, err, output)
 			}
 			return nil
 		})
@@ -67,20 +74,28 @@ func (d *decree) useNames(ctx context.Context, count int) error {
 	return all.Wait()
 }
 
+func caughtUp(ctx context.Context, via *client.Client) error {
+	status, err := via.Status(ctx)
+	return errors.Join(err, localcluster.CaughtUp(status))
+}
+
+func (d *decree) pids() (pids []int) {
+	for _, node := range d.Nodes {
+		pids = append(pids, node.PID())
+	}
+	return pids
+}
+
 func (d *decree) Close() error { return errors.Join(d.client.Close(), d.Cluster.Close()) }
 
 func (d *decree) subject(step load.Step) *subject {
-	s := &subject{step: step, audit: d.bank.Audit, close: d.Close, killLeader: func(ctx context.Context) error {
+	return &subject{step: step, pids: d.pids(), audit: d.bank.Audit, close: d.Close, killLeader: func(ctx context.Context) error {
 		leader, err := d.Leader(ctx, d.client, route.Coordinator)
 		if err == nil {
 			localcluster.Kill(leader)
 		}
 		return err
 	}}
-	for _, node := range d.Nodes {
-		s.pids = append(s.pids, node.PID())
-	}
-	return s
 }
 
 // work is what each client does.
@@ -102,14 +117,6 @@ func payments(accounts, shards int) work {
 			_, err := d.client.Do(ctx, load.Payment(d.bank.Pick(random, accounts, shards), load.Amount(random))...)
 			return err
 		}
-	}
-}
-
-func named(d *decree) load.Step {
-	var count atomic.Int64
-	return func(ctx context.Context, random *rand.Rand) error {
-		_, err := d.client.DoNamed(ctx, fmt.Sprint("order-", count.Add(1)), load.Payment(d.bank.Pick(random, 2, 2), load.Amount(random))...)
-		return err
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,13 +21,16 @@ import (
 
 // lab is what all runs share.
 type lab struct {
-	node     string // programs
-	etcd     func() (string, error)
-	duration time.Duration
-	rounds   int
-	plot     string
-	soak     time.Duration
-	samples  map[string][]sample // by arm
+	dir                   string // for files that last as long
+	node                  string // programs
+	etcd                  func() (string, error)
+	duration              time.Duration
+	rounds                int
+	plot                  string
+	long, soak, retention time.Duration
+	nameCount, keyCount   int
+	profiles              string
+	samples               map[string][]sample // by arm
 }
 
 func main() {
@@ -41,19 +45,24 @@ func run() (err error) {
 		return serveBareRaft(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "peers,curve,failover,size,outbox", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,failover,size,data,scans,outbox", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
-	flag.DurationVar(&l.soak, "soak", 10*time.Minute, "how long the soak lasts")
+	flag.DurationVar(&l.long, "long", 40*time.Second, "how long each run of names is measured, which should span several snapshots")
+	flag.IntVar(&l.nameCount, "names", 10_000_000, "how many names are remembered")
+	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans writes a tenth")
+	flag.DurationVar(&l.soak, "soak", 30*time.Minute, "how long the soak lasts")
+	flag.DurationVar(&l.retention, "retention", 5*time.Minute, "how long the soak's names are remembered")
+	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last named run, which that slows; a -node needs -tags faults")
 	flag.StringVar(&l.node, "node", "", "a decree-node `FILE` (default build one)")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
 	if i := slices.IndexFunc(chosen, func(name string) bool { return parts[name] == nil }); i >= 0 {
 		return fmt.Errorf("there is no part %q; choose from %s", chosen[i], strings.Join(partNames(), ", "))
 	}
-	if l.rounds < 1 || l.duration <= 0 || l.soak <= 0 {
-		return errors.New("-rounds, -duration and -soak must be above 0")
+	if err := l.check(); err != nil {
+		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -62,9 +71,14 @@ func run() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	l.dir = dir
 	l.etcd = sync.OnceValues(func() (string, error) { return build(ctx, dir, "etcd", "go.etcd.io/etcd/server/v3") })
 	if l.node == "" {
-		l.node, err = build(ctx, dir, "decree-node", "./cmd/node", "-C", "..")
+		flags := []string{"-C", ".."}
+		if l.profiles != "" {
+			flags = append(flags, "-tags", "faults")
+		}
+		l.node, err = build(ctx, dir, "decree-node", "./cmd/node", flags...)
 	}
 	for _, name := range chosen {
 		if err == nil {
@@ -72,6 +86,20 @@ func run() (err error) {
 		}
 	}
 	return err
+}
+
+func (l *lab) check() error {
+	switch {
+	case l.rounds < 1 || l.duration <= 0 || l.long <= 0 || l.retention <= 0:
+		return errors.New("-rounds, -duration, -long and -retention must be above 0")
+	case l.soak < (settledAfter+1)*l.retention:
+		return fmt.Errorf("-soak must be at least %d times -retention, or it ends before memory and disk can be flat", settledAfter+1)
+	case l.nameCount < 10:
+		return errors.New("-names must be at least 10")
+	case l.keyCount < 1000 || strings.TrimRight(strconv.Itoa(l.keyCount), "0") != "1":
+		return errors.New("-keys must be a power of ten, from 1000")
+	}
+	return nil
 }
 
 func build(ctx context.Context, dir, name, source string, flags ...string) (string, error) {

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/decree/decree/internal/observe/load"
 	"github.com/decree/decree/internal/pace"
 )
@@ -19,12 +17,14 @@ const warmUp = time.Second
 // sample is what one run measured.
 type sample struct {
 	load.Reading
+	// Processor is the servers' time for one request.
+	Processor time.Duration
 	// Time and Bytes are set by the runs that measure just that.
 	Time  time.Duration
 	Bytes int
 }
 
-// arm is one system under one load. Each run starts the system afresh.
+// arm is one system under one load. Most start the system afresh for each run.
 type arm struct {
 	name string
 	run  func(context.Context) (sample, error)
@@ -57,49 +57,44 @@ func with(ctx context.Context, open opener, use func(*subject) (sample, error)) 
 	return result, err
 }
 
-// steady measures a closed loop of clients, none of whose requests may fail.
 func (l *lab) steady(name string, clients int, open opener) arm {
+	return steadyFor(l.duration, name, clients, open)
+}
+
+func steadyFor(duration time.Duration, name string, clients int, open opener) arm {
 	return arm{fmt.Sprintf("%s, %d clients", name, clients), func(ctx context.Context) (sample, error) {
-		return with(ctx, open, func(s *subject) (sample, error) {
-			running := load.Start(ctx, clients, s.step)
-			defer running.Stop()
-			pace.Pause(ctx, warmUp)
-			meter, servers, own := running.Reset(), processorTime(s.pids...), processorTime(os.Getpid())
-			pace.Pause(ctx, l.duration)
-			r := meter.Read()
-			each := func(total time.Duration) time.Duration {
-				return (total / time.Duration(max(1, r.Done))).Round(time.Microsecond)
-			}
-			fmt.Fprintf(os.Stderr, "processor time for each: %v in servers, %v in clients; ",
-				each(processorTime(s.pids...)-servers), each(processorTime(os.Getpid())-own))
-			return sample{Reading: r}, r.Failure
-		})
+		return with(ctx, open, func(s *subject) (sample, error) { return s.measure(ctx, clients, duration) })
 	}}
 }
 
-func stats(pids []int) (all []procfs.ProcStat) {
-	for _, pid := range pids {
-		if process, err := procfs.NewProc(pid); err == nil { // one that has died uses nothing
-			stat, _ := process.Stat()
-			all = append(all, stat)
-		}
+// measure runs a closed loop of clients, none of whose requests may fail.
+func (s *subject) measure(ctx context.Context, clients int, duration time.Duration) (sample, error) {
+	running := load.Start(ctx, clients, s.step)
+	defer running.Stop()
+	pace.Pause(ctx, warmUp)
+	meter, servers, own := running.Reset(), processorTime(s.pids...), processorTime(os.Getpid())
+	pace.Pause(ctx, duration)
+	r := meter.Read()
+	each := func(total time.Duration) time.Duration {
+		return (total / time.Duration(max(1, r.Done))).Round(time.Microsecond)
 	}
-	return all
+	result := sample{Reading: r, Processor: each(processorTime(s.pids...) - servers)}
+	fmt.Fprintf(os.Stderr, "processor time for each: %v in servers, %v in clients; ", result.Processor, each(processorTime(os.Getpid())-own))
+	return result, errors.Join(r.Failure, ctx.Err())
 }
 
-func processorTime(pids ...int) (total time.Duration) {
-	for _, stat := range stats(pids) {
-		total += time.Duration(stat.CPUTime() * float64(time.Second))
-	}
-	return total
+// record makes an arm of what has been measured already.
+func (l *lab) record(name string, samples ...sample) arm {
+	l.samples[name] = samples
+	return arm{name: name}
 }
 
-// resident is the memory of the largest process.
-func resident(pids []int) (most int) {
-	for _, stat := range stats(pids) {
-		most = max(most, stat.ResidentMemory())
+func (s sample) String() string {
+	if s.Done == 0 {
+		return max(s.Time, s.Processor).Round(time.Millisecond).String()
 	}
-	return most
+	return fmt.Sprintf("%d done, p50 %v, p99 %v, longest pause %v",
+		s.Done, s.P50.Round(time.Microsecond), s.P99.Round(time.Microsecond), s.Pause.Round(time.Millisecond))
 }
 
 // interleave runs the arms in turn, round after round, so that the machine's moods strike all alike.
@@ -115,7 +110,7 @@ func (l *lab) interleave(ctx context.Context, rounds int, arms ...arm) error {
 				return fmt.Errorf("%s: %w", a.name, err)
 			}
 			l.samples[a.name] = append(l.samples[a.name], s)
-			fmt.Fprintf(os.Stderr, "%d done, p50 %v, p99 %v\n", s.Done, s.P50.Round(time.Microsecond), s.P99.Round(time.Microsecond))
+			fmt.Fprintln(os.Stderr, s)
 		}
 	}
 	return nil

@@ -9,7 +9,8 @@ import (
 
 var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
-	"quick": (*lab).quick, "outbox": (*lab).outbox,
+	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
+	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans,
 }
 
 func partNames() []string { return slices.Sorted(maps.Keys(parts)) }
@@ -29,20 +30,28 @@ func (l *lab) etcdTransfers(clients, accounts int) arm {
 	return l.steady(fmt.Sprintf("etcd, %d accounts", accounts), clients, l.openEtcd(accounts))
 }
 
+func (l *lab) transferRows() []row {
+	busy, etcdBusy := l.transfers(256, manyAccounts), l.etcdTransfers(256, manyAccounts)
+	return []row{
+		{"100,000 accounts, 64 clients; etcd", rate, l.transfers(64, manyAccounts), l.etcdTransfers(64, manyAccounts), 2.3},
+		{"The same, 256 clients", rate, busy, etcdBusy, 2.3},
+		{"Their p99", p99, busy, etcdBusy, 1},
+		{"10 hot accounts, 64 clients; etcd", rate, l.transfers(64, hotAccounts), l.etcdTransfers(64, hotAccounts), 20}}
+}
+
+// transfersAlone is the first rows of peers.
+func (l *lab) transfersAlone(ctx context.Context) error {
+	return l.compare(ctx, l.rounds, "Peer", l.transferRows()...)
+}
+
 func (l *lab) peers(ctx context.Context) error {
-	usual := shape{accounts: manyAccounts}
-	busy, etcdBusy, round := l.transfers(256, manyAccounts), l.etcdTransfers(256, manyAccounts), l.bareRaft(1)
-	return l.compare(ctx, l.rounds, "Peer",
-		row{"100,000 accounts, 64 clients; etcd", rate, l.transfers(64, manyAccounts), l.etcdTransfers(64, manyAccounts), 1.2},
-		row{"The same, 256 clients", rate, busy, etcdBusy, 2},
-		row{"Their p99", p99, busy, etcdBusy, 1},
-		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), etcdBusy, 1},
-		row{"10 hot accounts, 64 clients; etcd", rate, l.transfers(64, hotAccounts), l.etcdTransfers(64, hotAccounts), 10},
+	usual, round := shape{accounts: manyAccounts}, l.bareRaft(1)
+	return l.compare(ctx, l.rounds, "Peer", append(l.transferRows(),
+		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), l.etcdTransfers(256, manyAccounts), 1},
 		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
 		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
 		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6},
-		row{"Two-step sagas, 64 clients; bare coalesced Raft", rate, l.steady("sagas", 64, l.openSagas), l.bareRaft(64), 1.0 / 6},
-		row{"A node's memory with a million values; etcd", memory, l.decreeMemory(), l.etcdMemory(), 1})
+		row{"Two-step sagas, 64 clients; bare coalesced Raft", rate, l.steady("sagas", 64, l.openSagas), l.bareRaft(64), 1.0 / 6})...)
 }
 
 // quick is Decree alone, for tuning.
@@ -76,7 +85,5 @@ func (l *lab) size(ctx context.Context) error {
 		row{"A million keys, not 100,000", rate, sized("a million keys", shape{accounts: 10 * manyAccounts}, payments(2, 2)), base, 0},
 		row{"20 operations, not 2", rate, sized("20 operations", shape{}, payments(20, 2)), base, 0.1},
 		// Both are within what a node admits. The soak goes past that.
-		row{"2,000 clients, not 200", rate, l.transfers(2000, manyAccounts), l.transfers(200, manyAccounts), 0},
-		row{"Named requests, with 200,000 names remembered, not 20,000", rate,
-			sized("200,000 names", shape{names: 200_000}, named), sized("20,000 names", shape{names: 20_000}, named), 0})
+		row{"2,000 clients, not 200", rate, l.transfers(2000, manyAccounts), l.transfers(200, manyAccounts), 0})
 }

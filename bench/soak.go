@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -16,34 +14,77 @@ import (
 
 const (
 	soakClients = 256
-	soakRows    = 10
+	// soakRows is the least; a long soak has one a minute.
+	soakRows = 10
+	// looksPerRow is enough to see memory and disk at all points between two collections or snapshots.
+	looksPerRow = 10
+	// settledAfter so many retentions, names expire as fast as they come, and the sweep has begun.
+	settledAfter = 2
+	// flat is how much larger the second half of the time since then may be than the first.
+	flat = 1.1
 	// floodClients is twelve times what a node admits.
 	floodClients = 25_000
 )
 
-// soakTest holds a cluster at saturation, and then floods it.
+// soakTest holds a cluster at saturation while its names expire, and then floods it.
 func (l *lab) soakTest(ctx context.Context) (err error) {
-	d, err := l.startDecree(ctx, shape{accounts: manyAccounts})
+	d, err := l.startDecree(ctx, shape{accounts: manyAccounts, args: []string{"--name-retention", l.retention.String()}})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
-	pids, elections := d.subject(nil).pids, d.elections()
-	running := load.Start(ctx, soakClients, d.bank.Transfer)
-	fmt.Println("\n| After | Transfers | p99 | Longest pause | Failed | Elections | Largest node's memory | Its disk |\n" + strings.Repeat("| --- ", 8) + "|")
-	for row := 1; row <= soakRows && ctx.Err() == nil; row++ {
+	d.bank.Named = true
+	pids, elections := d.pids(), d.elections()
+	whole := load.NewMeter() // a pause may span two rows
+	running := load.Start(ctx, soakClients, func(ctx context.Context, random *rand.Rand) error {
+		began := time.Now()
+		err := d.bank.Transfer(ctx, random)
+		whole.Note(began, err)
+		return err
+	})
+	defer running.Stop()
+	fmt.Println("\n| After | Named transfers | p99 | Longest pause | Failed | Elections | Names | Largest node's memory | Its disk |\n" + strings.Repeat("| --- ", 9) + "|")
+	var memories, disks []sample
+	names, each := 0, min(time.Minute, l.soak/soakRows)
+	for after := each; after <= l.soak; after += each {
 		meter := running.Reset()
-		pace.Pause(ctx, l.soak/soakRows)
-		r := meter.Read()
-		fmt.Printf("| %v | %.0f/s | %.0f ms | %.0f ms | %d | %d | %d MiB | %d MiB |\n", l.soak/soakRows*time.Duration(row),
-			r.PerSecond(), ms(r.P99), ms(r.Pause), r.Failed, d.elections()-elections, resident(pids)>>20, d.disk()>>20)
+		for range looksPerRow {
+			if !pace.Pause(ctx, each/looksPerRow) {
+				return ctx.Err()
+			}
+			if after > settledAfter*l.retention {
+				memories, disks = append(memories, sample{Bytes: resident(pids)}), append(disks, sample{Bytes: d.disk("")})
+			}
+		}
+		r, remembered := meter.Read(), "unknown" // as in an election, which should not end the soak
+		if count, err := d.rememberedNames(ctx); err == nil {
+			names, remembered = count, number(count)
+		}
+		fmt.Printf("| %v | %.0f/s | %.0f ms | %.0f ms | %d | %d | %s | %d MiB | %d MiB |\n", after,
+			r.PerSecond(), ms(r.P99), ms(r.Pause), r.Failed, d.elections()-elections, remembered, resident(pids)>>20, d.disk("")>>20)
 	}
+	all := whole.Read()
 	running.Stop()
+	l.table("Before", l.flatness("memory", memories), l.flatness("disk", disks),
+		row{label: "Longest pause", metric: seconds, own: l.record("the soak's pause", sample{Time: all.Pause}), goal: 0.5})
+	if all.Failure != nil {
+		fmt.Printf("\n%d transfers failed, the first with: %v\n", all.Failed, all.Failure)
+	}
+	// A third of them, at most, are from the last retention, if the rate is even.
+	if names == 0 || int64(names) > all.Done*2/3 {
+		return fmt.Errorf("names did not come and expire: %d are left of %d", names, all.Done)
+	}
 	if err := d.flood(ctx, l.duration); err != nil {
 		return err
 	}
 	fmt.Printf("After that: %d elections, %d MiB.\n", d.elections()-elections, resident(pids)>>20)
 	return d.bank.Audit(ctx)
+}
+
+func (l *lab) flatness(of string, looks []sample) row {
+	half := len(looks) / 2
+	return row{fmt.Sprintf("The largest node's %s after %v: the second half, not the first", of, settledAfter*l.retention), memory,
+		l.record("later "+of, looks[half:]...), l.record("earlier "+of, looks[:half]...), flat}
 }
 
 // flood times the requests that fail, beside those that commit.
@@ -72,19 +113,4 @@ func (d *decree) elections() (count int) {
 		count += strings.Count(node.Log(), "msg=leading")
 	}
 	return count
-}
-
-func (d *decree) disk() (most int64) {
-	for _, node := range d.Nodes {
-		var total int64
-		// Files come and go meanwhile.
-		_ = filepath.Walk(node.Dir, func(_ string, info fs.FileInfo, err error) error {
-			if err == nil {
-				total += info.Size()
-			}
-			return nil
-		})
-		most = max(most, total)
-	}
-	return most
 }

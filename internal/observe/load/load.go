@@ -27,6 +27,9 @@ type Meter struct {
 	last    time.Duration // when the latest request succeeded
 }
 
+// NewMeter returns a meter whose time starts now.
+func NewMeter() *Meter { return &Meter{start: time.Now()} }
+
 // Latencies fall into buckets that are 1% wide, from a microsecond to several minutes.
 const (
 	bucketCount = 2000
@@ -114,7 +117,7 @@ func Start(ctx context.Context, clients int, step Step) *Load {
 
 // Reset starts measuring anew, and returns the new meter.
 func (l *Load) Reset() *Meter {
-	m := &Meter{start: time.Now()}
+	m := NewMeter()
 	l.meter.Store(m)
 	return m
 }
