@@ -126,7 +126,7 @@ func TestExpiredNamesAreSweptAsFastAsTheyCome(t *testing.T) {
 		}
 		return count
 	}
-	for now := 1; now <= 4*retention; now++ {
+	for now := 1; now <= 4*retention+1; now++ {
 		for n := range perSecond {
 			if now < 3*retention {
 				id := &wire.Id{Expires: seconds(int64(now)), High: uint64(n)}
@@ -134,7 +134,8 @@ func TestExpiredNamesAreSweptAsFastAsTheyCome(t *testing.T) {
 			}
 		}
 		twin.Apply(parse("tick %d", now).command())
-		if live := int(twin.Machine.Survey().GetNames()); rows() > live+live/staleShare || live > perSecond*retention || now == 2*retention && live != perSecond*(retention-1) {
+		// At the end of the table the sweep waits for the next tick.
+		if live := int(twin.Machine.Survey().GetNames()); rows() > live+live/staleShare+perSecond || live > perSecond*retention || now == 2*retention && live != perSecond*(retention-1) {
 			t.Fatalf("at %d s it has %d names in %d rows", now, live, rows())
 		}
 	}
