@@ -25,7 +25,7 @@ type Store interface {
 	Ascend(from, to string) iter.Seq2[string, []byte]
 	// Snapshot freezes the rows that are in memory, in time that does not grow with them.
 	Snapshot() iter.Seq[*wire.Chunk]
-	// Reset drops those.
+	// Reset empties the store, for a Restore.
 	Reset()
 }
 

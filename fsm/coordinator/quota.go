@@ -12,7 +12,7 @@ import (
 // Outcomes and operators' commands ask for no room.
 
 const (
-	// memoryBytes stands in for a quota, for the kinds of state that are not in the store.
+	// memoryBytes bounds each kind of state that is not in the store, whatever the quota.
 	memoryBytes = 2 << 30
 	// spareShare of the quota, as its inverse, is sagas.Env.Spare.
 	spareShare = 8
@@ -27,10 +27,7 @@ func (c *common) used() (bytes int64) {
 
 // room is for a kind of state that has own bytes, of which so many are in memory.
 func (c *common) room(own, inMemory int64) int64 {
-	if c.settings.GetQuota() == 0 {
-		return memoryBytes - inMemory
-	}
-	return fsm.Room(c.settings.GetQuota(), c.used(), own)
+	return min(memoryBytes-inMemory, fsm.Room(c.settings.GetQuota(), c.used(), own))
 }
 
 func (c *common) roomForName() bool {
@@ -57,7 +54,7 @@ func (c *common) limits() *wire.Limits {
 
 func (c *common) fullRefusal() *wire.Refusal {
 	why := fsm.WhyFull(c.limits(), c.used())
-	if !c.shortOfDisk && c.settings.GetQuota() == 0 {
+	if !c.shortOfDisk && fsm.Room(c.settings.GetQuota(), c.used(), c.used()) > 0 {
 		why = "it has as many transactions on record as it keeps in memory"
 	}
 	return &wire.Refusal{Cause: api.Cause_quota, Reason: "the coordinator is full: " + why}

@@ -123,3 +123,15 @@ func TestConflictAgreesWithTheLocks(t *testing.T) {
 		}
 	}
 }
+
+func TestChecksOfScansReadOnlySoMuchFromTheDisk(t *testing.T) {
+	for level, want := range map[uint32]api.Cause{fsm.Level1: api.Cause_none, fsm.Level2: api.Cause_too_large} {
+		s := fsmtest.New(t, New, &wire.Plan{Quota: 1 << 30, Features: level}).Machine
+		mustApply(t, s, executeCommand(1, []*wire.Op{{Kind: wire.Op_PUT, Key: "k", Value: make([]byte, api.MaxValueBytes)}}))
+		mustApply(t, s, executeCommand(2, opsOf("put other 1")))
+		checks := slices.Repeat(opsOf("scan_version k 2"), maxCheckedBytes/api.MaxValueBytes)
+		if within, past := s.Read(&wire.Read{Ops: checks[1:]}), s.Read(&wire.Read{Ops: checks}); within.GetRefusal() != nil || past.GetRefusal().GetCause() != want {
+			t.Errorf("at level %d checks within the limit get %v, and past it %v", level, within.GetRefusal(), past.GetRefusal())
+		}
+	}
+}

@@ -109,7 +109,7 @@ func (s *State) raise(level uint32) error {
 		for key, value := range fsm.RowsOf(s.data.rows.Snapshot()) {
 			s.raised.Set(key, value)
 		}
-		s.data.rows, s.outbox.rows = s.raised, s.raised
+		s.data.rows, s.outbox.rows, s.data.checkable = s.raised, s.raised, maxCheckedBytes
 		s.limits = &wire.Limits{Quota: fsm.RaisedQuota(s.limits.GetQuota())}
 	}
 	s.level = max(s.level, fsm.StoredLevel(level))

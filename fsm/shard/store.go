@@ -3,6 +3,7 @@ package shard
 import (
 	"encoding/binary"
 	"iter"
+	"math"
 	"strings"
 
 	"github.com/tidwall/btree"
@@ -17,6 +18,8 @@ const (
 	// maxTombstoneBytes keeps the last 30,000 or so deletions of short keys. A
 	// version older than all of them is taken for stale, which is safe.
 	maxTombstoneBytes = 4 << 20
+	// maxCheckedBytes is what one request's checks of scans may read from the disk, while the log waits.
+	maxCheckedBytes = 256 << 20
 )
 
 // store holds the committed keys, and knows when each last changed.
@@ -28,6 +31,8 @@ type store struct {
 	version uint64 // of the latest commit; starts at 1, since 0 means none
 	rows    fsm.Store
 	bytes   int64
+	// checkable is maxCheckedBytes from level 2.
+	checkable int64
 
 	tombstones     *btree.Map[string, uint64]
 	tombstoneOrder *btree.BTreeG[tombstone]
@@ -58,6 +63,7 @@ func newStore(rows fsm.Store) store {
 	older := func(a, b tombstone) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
 	return store{
 		version:        1,
+		checkable:      math.MaxInt64,
 		rows:           rows,
 		tombstones:     btree.NewMap[string, uint64](0),
 		tombstoneOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
@@ -167,13 +173,13 @@ func (s *store) lastDeletion(r span) uint64 {
 	return newest
 }
 
-// changedSince reports whether anything under a prefix may have changed after a version.
-func (s *store) changedSince(prefix string, version uint64) bool {
+// changedSince reports whether anything under a prefix may have changed after a version. It gives up once it has spent its allowance of bytes.
+func (s *store) changedSince(prefix string, version uint64, allowance *int64) bool {
 	if version >= s.version {
 		return version > s.version
 	}
-	for _, it := range s.within(span{prefix: prefix}) {
-		if it.version > version {
+	for key, it := range s.within(span{prefix: prefix}) {
+		if *allowance -= itemBytes(key, len(it.value)); it.version > version || *allowance < 0 {
 			return true
 		}
 	}

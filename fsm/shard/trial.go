@@ -19,12 +19,13 @@ type trial struct {
 	events     []*api.Event
 	found      []*wire.Found
 	foundBytes int
+	checkable  int64
 	newest     uint64 // the last change to anything looked at
 	refusal    *wire.Refusal
 }
 
 func (s *store) evaluate(ops []*wire.Op) *trial {
-	t := &trial{store: s}
+	t := &trial{store: s, checkable: s.checkable}
 	for _, op := range ops {
 		if t.run(op); t.refusal != nil {
 			break
@@ -66,7 +67,9 @@ func (t *trial) run(op *wire.Op) {
 	case wire.Op_VERSION:
 		t.checkVersion(op)
 	case wire.Op_SCAN_VERSION:
-		if t.store.changedSince(op.GetKey(), op.GetVersion()) {
+		if changed := t.store.changedSince(op.GetKey(), op.GetVersion(), &t.checkable); t.checkable < 0 {
+			t.refuse(op, api.Cause_too_large, fmt.Sprintf("the checks of scans cover more than the limit of %d MiB on one shard", maxCheckedBytes>>20))
+		} else if changed {
 			t.refuse(op, api.Cause_stale_read, "keys with this prefix have changed since that version")
 		}
 	case wire.Op_AT_LEAST, wire.Op_AT_MOST, wire.Op_ABOVE, wire.Op_BELOW:

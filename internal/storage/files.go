@@ -45,7 +45,11 @@ func (f files) syncBeforeMarker(path string) error {
 	if !strings.HasPrefix(filepath.Base(path), "marker.") {
 		return nil
 	}
-	dir, err := f.OpenDir(filepath.Dir(path))
+	return f.syncDir(filepath.Dir(path))
+}
+
+func (f files) syncDir(path string) error {
+	dir, err := f.OpenDir(path)
 	if err != nil {
 		return err
 	}

@@ -39,8 +39,8 @@ func (t *tables) Scrub(with Scrubber) error {
 			return t.describe(fmt.Errorf("%s is damaged: %w", filepath.Base(path), err))
 		}
 	}
-	// A record that is being written looks damaged too, so a second look follows a pause. A stopped node's may be torn.
-	if err == nil && !t.ReadOnly && t.checkManifest(with) != nil {
+	// A record that is being written looks damaged too, so a second look follows a pause.
+	if err == nil && t.checkManifest(with) != nil {
 		err = cmp.Or(with.Pace(tableBytes), t.checkManifest(with))
 	}
 	if err != nil {
@@ -98,8 +98,14 @@ func (t *tables) checkTable(path string, with Scrubber) error {
 // checkManifest is stricter than Pebble, which takes any damage there for the end.
 func (t *tables) checkManifest(with Scrubber) error {
 	found, err := pebble.Peek(t.Dir, vfs.Default)
+	if err == nil && t.ReadOnly {
+		return nil // it is as a start would find it
+	}
 	if err != nil || !found.Exists || found.FormatMajorVersion != format {
 		return errors.Join(err, errors.New("it is damaged: a marker is missing"))
+	}
+	if found.ManifestFilename == t.torn {
+		return nil
 	}
 	file, err := with.Open(found.ManifestFilename)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -111,14 +117,40 @@ func (t *tables) checkManifest(with Scrubber) error {
 		return err
 	}
 	defer file.Close()
-	for records := record.NewReader(file, 0); err == nil; {
-		var each io.Reader
-		if each, err = records.Next(); err == nil {
+	if err := readRecords(file); err != nil {
+		return fmt.Errorf("%s is damaged: %w", filepath.Base(found.ManifestFilename), err)
+	}
+	return nil
+}
+
+func readRecords(manifest io.Reader) error {
+	for records := record.NewReader(manifest, 0); ; {
+		each, err := records.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
 			_, err = io.Copy(io.Discard, each)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil
+}
+
+// settleManifest comes before Pebble opens the store. A process that was killed may have left its last record
+// unsynced, and Pebble deletes at once the tables which that record replaces.
+func (t *tables) settleManifest() error {
+	found, err := pebble.Peek(t.Dir, vfs.Default)
+	if err != nil || !found.Exists {
+		return err
 	}
-	return fmt.Errorf("%s is damaged: %w", filepath.Base(found.ManifestFilename), err)
+	file, err := os.Open(found.ManifestFilename)
+	if err != nil {
+		return err
+	}
+	if readRecords(file) != nil {
+		t.torn = found.ManifestFilename
+	}
+	return errors.Join(file.Sync(), file.Close(), files{vfs.Default}.syncDir(t.Dir))
 }

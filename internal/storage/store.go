@@ -43,7 +43,17 @@ type Store struct {
 	// The list is replaced, never changed.
 	layers []*layer
 	base   *version // nil until there are rows on disk
-	recent rowCache
+	// restoring hides the base, from Reset to Absorb. A machine that restores itself must find the store empty, as it would one in memory.
+	restoring bool
+	recent    rowCache
+}
+
+// hold returns what a read goes by. The caller has the lock.
+func (s *Store) hold() ([]*layer, *version) {
+	if s.restoring {
+		return s.layers, nil
+	}
+	return s.layers, s.base.hold()
 }
 
 // layer is changes. A deletion's value is nil.
@@ -79,7 +89,7 @@ func (s *Store) Get(key string) []byte {
 		s.mu.Unlock()
 		return value
 	}
-	layers, base := s.layers, s.base.hold()
+	layers, base := s.hold()
 	s.mu.Unlock()
 	defer base.release()
 
@@ -111,7 +121,7 @@ func (s *Store) Set(key string, value []byte) {
 func (s *Store) Ascend(from, to string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		s.mu.Lock()
-		layers, base := s.layers, s.base.hold()
+		layers, base := s.hold()
 		s.mu.Unlock()
 		defer base.release()
 		present(stack(layers, from, to, base.ascend(from, to)))(yield)
@@ -147,7 +157,7 @@ func (s *Store) changes(layers []*layer) iter.Seq[*wire.Chunk] {
 func (s *Store) Reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.layers, s.recent = []*layer{newLayer()}, rowCache{}
+	s.layers, s.recent, s.restoring = []*layer{newLayer()}, rowCache{}, s.base != nil
 }
 
 // Pressure is the changes since Seal, in multiples of what should gather before the next. That is this
@@ -161,16 +171,21 @@ func (s *Store) Pressure(least int64) float64 {
 // Absorb makes the disk have the rows of the snapshot at an index, unless it has. They are the last Seal's, or
 // a snapshot's that is restored after a Reset. A crash leaves all of them there, or none, and so does a chunk that is not rows.
 func (s *Store) Absorb(index uint64, chunks iter.Seq[*wire.Chunk]) error {
-	if index == s.Index() {
-		return nil
-	}
-	next, err := s.ingest(s.Index(), index, chunks)
-	if err != nil {
-		return s.describe(err)
+	stands, next := s.Index(), (*version)(nil)
+	if index != stands {
+		var err error
+		if next, err = s.ingest(stands, index, chunks); err != nil {
+			return s.describe(err)
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.base.release()
-	s.layers, s.base = []*layer{s.layers[0]}, next
+	if s.restoring || s.base == nil { // it has found rows missing that are there now
+		s.restoring, s.recent = false, rowCache{}
+	}
+	if index != stands {
+		s.base.release()
+		s.layers, s.base = []*layer{s.layers[0]}, next
+	}
 	return nil
 }

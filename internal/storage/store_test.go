@@ -121,6 +121,9 @@ func (h *history) Install(t *rapid.T) {
 		h.model.Set(key, []byte("peer's"))
 	}
 	h.store.Reset()
+	if key := anyKey.Draw(t, "key"); h.store.Get(key) != nil || text(h.store.Ascend("", lastKey)) != "" {
+		t.Fatalf("a machine that restores itself sees old rows")
+	}
 	h.sealed, h.sealedModel = h.model.Snapshot(), h.model.Snapshot()
 	h.Absorb(t)
 }
@@ -300,6 +303,22 @@ func TestDamageNeverGivesWrongRows(t *testing.T) {
 	if noticed < 50 {
 		t.Errorf("only %d harms to %d files mattered", noticed, len(files))
 	}
+}
+
+func TestAManifestThatACrashHasTornIsNoDamage(t *testing.T) {
+	config := configIn(t, t.TempDir())
+	s, want := filled(t, config)
+	must(t, s.Close())
+	manifests, _ := filepath.Glob(filepath.Join(config.Dir, "MANIFEST-*"))
+	file, err := os.OpenFile(slices.Max(manifests), os.O_WRONLY|os.O_APPEND, 0)
+	must(t, err)
+	_, err = file.WriteString("half a rec")
+	must(t, errors.Join(err, file.Close()))
+	s = open(t, config)
+	if err := s.Scrub(unpaced); err != nil || text(s.Ascend("", lastKey)) != want {
+		t.Error(err)
+	}
+	must(t, s.Close())
 }
 
 func TestAScrubFindsADamagedManifest(t *testing.T) {

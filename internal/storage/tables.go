@@ -29,6 +29,7 @@ type tables struct {
 	Config
 	options *pebble.Options
 	db      atomic.Pointer[pebble.DB] // nil until there are rows
+	torn    string                    // a manifest that was found so, which stays until Pebble next writes one
 	failure atomic.Pointer[error]
 	// halted is closed when Pebble has stopped one of its goroutines for good, perhaps with its lock held.
 	halted chan struct{}
@@ -92,6 +93,9 @@ func (t *tables) await(work func() error) error {
 func (t *tables) open() (*version, error) {
 	if _, err := os.Stat(t.Dir); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	}
+	if err := t.settleManifest(); err != nil {
+		return nil, err
 	}
 	if err := t.create(); errors.Is(err, pebble.ErrDBDoesNotExist) {
 		return nil, nil // a crash has cut its making short

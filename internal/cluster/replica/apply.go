@@ -21,7 +21,7 @@ import (
 type applier struct {
 	machine Machine
 	rows    *storage.Store // nil unless the machine keeps its rows there
-	latest  func() uint64  // the index of the latest snapshot
+	latest  func() *storedSnapshot
 	// installed is set while the latest snapshot has all rows, and so takes their room a second time.
 	installed bool
 	// saving is held while a snapshot is written.
@@ -189,7 +189,12 @@ func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	if err := sink.Close(); err != nil || s.rows == nil {
 		return err
 	}
-	if err := s.rows.Absorb(s.latest(), s.changes); err != nil {
+	// A leader's later snapshot may be in place, whose install has failed. These rows would pass for its own.
+	latest := s.latest()
+	if latest.ID != sink.ID() {
+		return s.halt(errors.New("a snapshot is half installed; a restart fixes that"))
+	}
+	if err := s.rows.Absorb(latest.Index, s.changes); err != nil {
 		return s.halt(unlessEnvironment(err))
 	}
 	return nil

@@ -130,7 +130,10 @@ func Open(config Config) (*Group, error) {
 	g.life, g.end = context.WithCancel(context.Background())
 	g.store.replica.Store(g)
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
-	g.applier.rows, g.applier.latest = config.Rows, func() uint64 { return g.store.snapshots.latest.Load().index() }
+	g.applier.rows, g.applier.latest = config.Rows, g.store.snapshots.latest.Load
+	if state, guardable := config.Machine.(interface{ guard(func() error) }); guardable {
+		state.guard(g.applier.rowsErr)
+	}
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.newRaft(g.settings()); err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Group, cmp.Or(g.applier.failure(), g.store.snapshots.unreadable, err))

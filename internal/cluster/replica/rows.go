@@ -13,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/storage"
 	"github.com/decree/decree/internal/wire"
@@ -49,7 +51,7 @@ func (a *applier) restore(source io.Reader) error {
 		})
 		defer stop()
 		if taken && a.rows != nil {
-			rowsErr, a.installed = a.rows.Absorb(a.latest(), rows), first != nil && first.GetRows().GetSince() == 0
+			rowsErr, a.installed = a.rows.Absorb(a.latest().index(), rows), first != nil && first.GetRows().GetSince() == 0
 		}
 	})
 	if rowsErr != nil && reader.err == nil {
@@ -88,13 +90,18 @@ func (i Image) WriteTo(w io.Writer) (int64, error) {
 // Discard frees the disk that it holds. It must be called once.
 func (i Image) Discard() { i.pinned.Release() }
 
-// whole passes send the latest snapshot as a peer needs it. The library has opened it, with this size, and checked it.
-func (s *store) whole(index uint64, size int64, state io.Reader, send func(int64, io.Reader) error) error {
+// whole passes send the latest snapshot as a peer needs it. The library has opened it, and checked it.
+func (g *Group) whole(to Member, request *raft.InstallSnapshotRequest, state io.Reader, send func(int64, io.Reader) error) error {
+	s, index, size := g.store, request.LastLogIndex, request.Size
 	pinned := s.rows.Pin()
 	if pinned == nil {
 		return send(size, state)
 	}
 	defer pinned.Release()
+	// The library tries a follower that is down every few seconds, and each try would read all rows.
+	if _, accepted := g.heartbeat(to, request.Term); !accepted {
+		return errors.New("the follower does not answer")
+	}
 	latest := s.snapshots.latest.Load()
 	file, err := os.Open(filepath.Join(latest.dir, stateFile))
 	if err != nil {
@@ -106,8 +113,10 @@ func (s *store) whole(index uint64, size int64, state io.Reader, send func(int64
 	}
 	write := func(w io.Writer) (int64, error) {
 		reader := chunkReader{source: bufio.NewReader(io.NewSectionReader(file, 0, size))}
-		written, err := Image{pinned.Whole(reader.chunks, index), pinned}.WriteTo(w)
-		return written, cmp.Or(reader.err, err)
+		written, err := Image{func(yield func(*wire.Chunk) bool) {
+			pinned.Whole(reader.chunks, index)(func(chunk *wire.Chunk) bool { return g.life.Err() == nil && yield(chunk) })
+		}, pinned}.WriteTo(w)
+		return written, cmp.Or(g.life.Err(), reader.err, err)
 	}
 	// The library wants the size first. This pass also finds any damage before a byte is sent.
 	total, err := write(io.Discard)

@@ -155,6 +155,9 @@ func TestARowThatCannotBeReadStopsItsReplica(t *testing.T) {
 	if result, err := group.Propose(t.Context(), check); !errors.Is(err, ErrDamaged) {
 		t.Errorf("a check of the key gives %v, %v", result, err)
 	}
+	if n.has("key1") || Local(n.state, (*shard.State).Survey).GetUsed() != 0 {
+		t.Error("a reader sees the state that the failed read has led to")
+	}
 	image := imageOf(n.state, group.config.Rows)
 	defer image.Discard()
 	_, imageErr := image.WriteTo(io.Discard)

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"sync"
 
@@ -21,6 +23,7 @@ type State[M fsm.Machine] struct {
 	mu      sync.RWMutex
 	machine M
 	changed chan struct{}
+	failed  func() error // tells whether a read of the machine's rows has; may be nil
 }
 
 // NewState guards a state machine.
@@ -56,14 +59,23 @@ func (s *State[M]) Apply(commands []*wire.Command) ([]*wire.Result, error) {
 	s.mu.Lock()
 	defer s.unlockChanged()
 	results := make([]*wire.Result, len(commands))
+	var err error
 	for i, command := range commands {
-		var err error
 		if results[i], err = s.machine.Apply(command); err != nil {
-			return nil, err
+			break
 		}
+	}
+	if s.failed != nil {
+		err = cmp.Or(s.failed(), err)
+	}
+	if err != nil {
+		// A leader's work must not act on a commit that only this replica has made. Nothing is due in an empty state.
+		return nil, errors.Join(err, s.machine.Restore(fsm.Concat[*wire.Chunk]()))
 	}
 	return results, nil
 }
+
+func (s *State[M]) guard(failed func() error) { s.failed = failed }
 
 // Snapshot freezes the state.
 func (s *State[M]) Snapshot() iter.Seq[*wire.Chunk] {

@@ -84,7 +84,7 @@ func (t transport) InstallSnapshot(to raft.ServerID, _ raft.ServerAddress,
 ) error {
 	var reply *wire.RaftReply
 	done := t.group.keepLogFor(memberOf(to), request.LastLogIndex)
-	err := t.group.store.whole(request.LastLogIndex, request.Size, body, func(size int64, body io.Reader) (err error) {
+	err := t.group.whole(memberOf(to), request, body, func(size int64, body io.Reader) (err error) {
 		reply, err = t.group.config.Network.sendSnapshot(memberOf(to), t.addressed(memberOf(to), &wire.RaftCall{Kind: wire.RaftCall_SNAPSHOT,
 			Term: request.Term, LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Snapshot: &wire.RaftCall_Snapshot{
 				Version: int32(request.SnapshotVersion), Size: size, Configuration: request.Configuration,
