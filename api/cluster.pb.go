@@ -124,6 +124,106 @@ func (Member_State) EnumDescriptor() ([]byte, []int) {
 	return file_api_cluster_proto_rawDescGZIP(), []int{5, 0}
 }
 
+type ResourceEntry_Source int32
+
+const (
+	// The name is bound, but the answering node has no URL for it.
+	ResourceEntry_none ResourceEntry_Source = 0
+	ResourceEntry_log  ResourceEntry_Source = 1
+	ResourceEntry_flag ResourceEntry_Source = 2
+)
+
+// Enum value maps for ResourceEntry_Source.
+var (
+	ResourceEntry_Source_name = map[int32]string{
+		0: "none",
+		1: "log",
+		2: "flag",
+	}
+	ResourceEntry_Source_value = map[string]int32{
+		"none": 0,
+		"log":  1,
+		"flag": 2,
+	}
+)
+
+func (x ResourceEntry_Source) Enum() *ResourceEntry_Source {
+	p := new(ResourceEntry_Source)
+	*p = x
+	return p
+}
+
+func (x ResourceEntry_Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ResourceEntry_Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_cluster_proto_enumTypes[2].Descriptor()
+}
+
+func (ResourceEntry_Source) Type() protoreflect.EnumType {
+	return &file_api_cluster_proto_enumTypes[2]
+}
+
+func (x ResourceEntry_Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ResourceEntry_Source.Descriptor instead.
+func (ResourceEntry_Source) EnumDescriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{16, 0}
+}
+
+type ServiceEntry_Source int32
+
+const (
+	ServiceEntry_log  ServiceEntry_Source = 0
+	ServiceEntry_flag ServiceEntry_Source = 1
+	// The node has no --allow-service and listens only on loopback, so it may call every loopback address.
+	ServiceEntry_loopback ServiceEntry_Source = 2
+)
+
+// Enum value maps for ServiceEntry_Source.
+var (
+	ServiceEntry_Source_name = map[int32]string{
+		0: "log",
+		1: "flag",
+		2: "loopback",
+	}
+	ServiceEntry_Source_value = map[string]int32{
+		"log":      0,
+		"flag":     1,
+		"loopback": 2,
+	}
+)
+
+func (x ServiceEntry_Source) Enum() *ServiceEntry_Source {
+	p := new(ServiceEntry_Source)
+	*p = x
+	return p
+}
+
+func (x ServiceEntry_Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ServiceEntry_Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_cluster_proto_enumTypes[3].Descriptor()
+}
+
+func (ServiceEntry_Source) Type() protoreflect.EnumType {
+	return &file_api_cluster_proto_enumTypes[3]
+}
+
+func (x ServiceEntry_Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ServiceEntry_Source.Descriptor instead.
+func (ServiceEntry_Source) EnumDescriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{21, 0}
+}
+
 type ListMembersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -786,6 +886,509 @@ func (x *Setting) GetMeaning() string {
 	return ""
 }
 
+type ListResourcesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListResourcesRequest) Reset() {
+	*x = ListResourcesRequest{}
+	mi := &file_api_cluster_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListResourcesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListResourcesRequest) ProtoMessage() {}
+
+func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListResourcesRequest.ProtoReflect.Descriptor instead.
+func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{12}
+}
+
+type AddResourceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// It holds no password, but may refer to one with password_file or password_env.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// Log it even if a node cannot use it.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddResourceRequest) Reset() {
+	*x = AddResourceRequest{}
+	mi := &file_api_cluster_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddResourceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddResourceRequest) ProtoMessage() {}
+
+func (x *AddResourceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddResourceRequest.ProtoReflect.Descriptor instead.
+func (*AddResourceRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *AddResourceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddResourceRequest) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *AddResourceRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type SetResourceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in AddResourceRequest.
+	Url           string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	Force         bool   `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetResourceRequest) Reset() {
+	*x = SetResourceRequest{}
+	mi := &file_api_cluster_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetResourceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetResourceRequest) ProtoMessage() {}
+
+func (x *SetResourceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetResourceRequest.ProtoReflect.Descriptor instead.
+func (*SetResourceRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SetResourceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetResourceRequest) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *SetResourceRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+type ResourceList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resources     []*ResourceEntry       `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceList) Reset() {
+	*x = ResourceList{}
+	mi := &file_api_cluster_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceList) ProtoMessage() {}
+
+func (x *ResourceList) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceList.ProtoReflect.Descriptor instead.
+func (*ResourceList) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResourceList) GetResources() []*ResourceEntry {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+type ResourceEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A flag's is shown without its password, and without parameters that could hold one.
+	Url    string               `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	Source ResourceEntry_Source `protobuf:"varint,3,opt,name=source,proto3,enum=decree.v1.ResourceEntry_Source" json:"source,omitempty"`
+	// The database that the name is bound to. It is empty until a node has reached one.
+	Identity      string `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceEntry) Reset() {
+	*x = ResourceEntry{}
+	mi := &file_api_cluster_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceEntry) ProtoMessage() {}
+
+func (x *ResourceEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceEntry.ProtoReflect.Descriptor instead.
+func (*ResourceEntry) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResourceEntry) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResourceEntry) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *ResourceEntry) GetSource() ResourceEntry_Source {
+	if x != nil {
+		return x.Source
+	}
+	return ResourceEntry_none
+}
+
+func (x *ResourceEntry) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+type ListServicesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListServicesRequest) Reset() {
+	*x = ListServicesRequest{}
+	mi := &file_api_cluster_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListServicesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListServicesRequest) ProtoMessage() {}
+
+func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
+func (*ListServicesRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{17}
+}
+
+type AllowServiceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HOST or *.DOMAIN, with or without :PORT.
+	Host          string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllowServiceRequest) Reset() {
+	*x = AllowServiceRequest{}
+	mi := &file_api_cluster_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllowServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllowServiceRequest) ProtoMessage() {}
+
+func (x *AllowServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllowServiceRequest.ProtoReflect.Descriptor instead.
+func (*AllowServiceRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *AllowServiceRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+type DenyServiceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in AllowServiceRequest.
+	Host          string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DenyServiceRequest) Reset() {
+	*x = DenyServiceRequest{}
+	mi := &file_api_cluster_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DenyServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DenyServiceRequest) ProtoMessage() {}
+
+func (x *DenyServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DenyServiceRequest.ProtoReflect.Descriptor instead.
+func (*DenyServiceRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DenyServiceRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+type ServiceList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Services      []*ServiceEntry        `protobuf:"bytes,1,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceList) Reset() {
+	*x = ServiceList{}
+	mi := &file_api_cluster_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceList) ProtoMessage() {}
+
+func (x *ServiceList) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceList.ProtoReflect.Descriptor instead.
+func (*ServiceList) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ServiceList) GetServices() []*ServiceEntry {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+type ServiceEntry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Host          string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Denied        bool                   `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
+	Source        ServiceEntry_Source    `protobuf:"varint,3,opt,name=source,proto3,enum=decree.v1.ServiceEntry_Source" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceEntry) Reset() {
+	*x = ServiceEntry{}
+	mi := &file_api_cluster_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceEntry) ProtoMessage() {}
+
+func (x *ServiceEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceEntry.ProtoReflect.Descriptor instead.
+func (*ServiceEntry) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ServiceEntry) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *ServiceEntry) GetDenied() bool {
+	if x != nil {
+		return x.Denied
+	}
+	return false
+}
+
+func (x *ServiceEntry) GetSource() ServiceEntry_Source {
+	if x != nil {
+		return x.Source
+	}
+	return ServiceEntry_log
+}
+
 var File_api_cluster_proto protoreflect.FileDescriptor
 
 const file_api_cluster_proto_rawDesc = "" +
@@ -840,7 +1443,42 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\aSetting\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x18\n" +
-	"\ameaning\x18\x03 \x01(\tR\ameaning2\xcb\x03\n" +
+	"\ameaning\x18\x03 \x01(\tR\ameaning\"\x16\n" +
+	"\x14ListResourcesRequest\"P\n" +
+	"\x12AddResourceRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"P\n" +
+	"\x12SetResourceRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"F\n" +
+	"\fResourceList\x126\n" +
+	"\tresources\x18\x01 \x03(\v2\x18.decree.v1.ResourceEntryR\tresources\"\xb1\x01\n" +
+	"\rResourceEntry\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x127\n" +
+	"\x06source\x18\x03 \x01(\x0e2\x1f.decree.v1.ResourceEntry.SourceR\x06source\x12\x1a\n" +
+	"\bidentity\x18\x04 \x01(\tR\bidentity\"%\n" +
+	"\x06Source\x12\b\n" +
+	"\x04none\x10\x00\x12\a\n" +
+	"\x03log\x10\x01\x12\b\n" +
+	"\x04flag\x10\x02\"\x15\n" +
+	"\x13ListServicesRequest\")\n" +
+	"\x13AllowServiceRequest\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\"(\n" +
+	"\x12DenyServiceRequest\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\"B\n" +
+	"\vServiceList\x123\n" +
+	"\bservices\x18\x01 \x03(\v2\x17.decree.v1.ServiceEntryR\bservices\"\x9d\x01\n" +
+	"\fServiceEntry\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
+	"\x06denied\x18\x02 \x01(\bR\x06denied\x126\n" +
+	"\x06source\x18\x03 \x01(\x0e2\x1e.decree.v1.ServiceEntry.SourceR\x06source\")\n" +
+	"\x06Source\x12\a\n" +
+	"\x03log\x10\x00\x12\b\n" +
+	"\x04flag\x10\x01\x12\f\n" +
+	"\bloopback\x10\x022\xfa\x06\n" +
 	"\aCluster\x12@\n" +
 	"\vListMembers\x12\x1d.decree.v1.ListMembersRequest\x1a\x12.decree.v1.Members\x12<\n" +
 	"\tAddMember\x12\x1b.decree.v1.AddMemberRequest\x1a\x12.decree.v1.Members\x12B\n" +
@@ -848,7 +1486,13 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\rReplaceMember\x12\x1f.decree.v1.ReplaceMemberRequest\x1a\x12.decree.v1.Members\x12<\n" +
 	"\x06Backup\x12\x18.decree.v1.BackupRequest\x1a\x16.decree.v1.BackupPiece0\x01\x12;\n" +
 	"\tGetConfig\x12\x1b.decree.v1.GetConfigRequest\x1a\x11.decree.v1.Config\x12;\n" +
-	"\tSetConfig\x12\x1b.decree.v1.SetConfigRequest\x1a\x11.decree.v1.ConfigB%Z#github.com/decree/decree/apib\x06proto3"
+	"\tSetConfig\x12\x1b.decree.v1.SetConfigRequest\x1a\x11.decree.v1.Config\x12I\n" +
+	"\rListResources\x12\x1f.decree.v1.ListResourcesRequest\x1a\x17.decree.v1.ResourceList\x12E\n" +
+	"\vAddResource\x12\x1d.decree.v1.AddResourceRequest\x1a\x17.decree.v1.ResourceList\x12E\n" +
+	"\vSetResource\x12\x1d.decree.v1.SetResourceRequest\x1a\x17.decree.v1.ResourceList\x12F\n" +
+	"\fListServices\x12\x1e.decree.v1.ListServicesRequest\x1a\x16.decree.v1.ServiceList\x12F\n" +
+	"\fAllowService\x12\x1e.decree.v1.AllowServiceRequest\x1a\x16.decree.v1.ServiceList\x12D\n" +
+	"\vDenyService\x12\x1d.decree.v1.DenyServiceRequest\x1a\x16.decree.v1.ServiceListB%Z#github.com/decree/decree/apib\x06proto3"
 
 var (
 	file_api_cluster_proto_rawDescOnce sync.Once
@@ -862,48 +1506,76 @@ func file_api_cluster_proto_rawDescGZIP() []byte {
 	return file_api_cluster_proto_rawDescData
 }
 
-var file_api_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_api_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_api_cluster_proto_goTypes = []any{
 	(AddMemberRequest_Duty)(0),   // 0: decree.v1.AddMemberRequest.Duty
 	(Member_State)(0),            // 1: decree.v1.Member.State
-	(*ListMembersRequest)(nil),   // 2: decree.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),     // 3: decree.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),  // 4: decree.v1.RemoveMemberRequest
-	(*ReplaceMemberRequest)(nil), // 5: decree.v1.ReplaceMemberRequest
-	(*Members)(nil),              // 6: decree.v1.Members
-	(*Member)(nil),               // 7: decree.v1.Member
-	(*BackupRequest)(nil),        // 8: decree.v1.BackupRequest
-	(*BackupPiece)(nil),          // 9: decree.v1.BackupPiece
-	(*GetConfigRequest)(nil),     // 10: decree.v1.GetConfigRequest
-	(*SetConfigRequest)(nil),     // 11: decree.v1.SetConfigRequest
-	(*Config)(nil),               // 12: decree.v1.Config
-	(*Setting)(nil),              // 13: decree.v1.Setting
+	(ResourceEntry_Source)(0),    // 2: decree.v1.ResourceEntry.Source
+	(ServiceEntry_Source)(0),     // 3: decree.v1.ServiceEntry.Source
+	(*ListMembersRequest)(nil),   // 4: decree.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),     // 5: decree.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),  // 6: decree.v1.RemoveMemberRequest
+	(*ReplaceMemberRequest)(nil), // 7: decree.v1.ReplaceMemberRequest
+	(*Members)(nil),              // 8: decree.v1.Members
+	(*Member)(nil),               // 9: decree.v1.Member
+	(*BackupRequest)(nil),        // 10: decree.v1.BackupRequest
+	(*BackupPiece)(nil),          // 11: decree.v1.BackupPiece
+	(*GetConfigRequest)(nil),     // 12: decree.v1.GetConfigRequest
+	(*SetConfigRequest)(nil),     // 13: decree.v1.SetConfigRequest
+	(*Config)(nil),               // 14: decree.v1.Config
+	(*Setting)(nil),              // 15: decree.v1.Setting
+	(*ListResourcesRequest)(nil), // 16: decree.v1.ListResourcesRequest
+	(*AddResourceRequest)(nil),   // 17: decree.v1.AddResourceRequest
+	(*SetResourceRequest)(nil),   // 18: decree.v1.SetResourceRequest
+	(*ResourceList)(nil),         // 19: decree.v1.ResourceList
+	(*ResourceEntry)(nil),        // 20: decree.v1.ResourceEntry
+	(*ListServicesRequest)(nil),  // 21: decree.v1.ListServicesRequest
+	(*AllowServiceRequest)(nil),  // 22: decree.v1.AllowServiceRequest
+	(*DenyServiceRequest)(nil),   // 23: decree.v1.DenyServiceRequest
+	(*ServiceList)(nil),          // 24: decree.v1.ServiceList
+	(*ServiceEntry)(nil),         // 25: decree.v1.ServiceEntry
 }
 var file_api_cluster_proto_depIdxs = []int32{
 	0,  // 0: decree.v1.AddMemberRequest.duty:type_name -> decree.v1.AddMemberRequest.Duty
-	7,  // 1: decree.v1.Members.members:type_name -> decree.v1.Member
+	9,  // 1: decree.v1.Members.members:type_name -> decree.v1.Member
 	1,  // 2: decree.v1.Member.state:type_name -> decree.v1.Member.State
-	13, // 3: decree.v1.Config.settings:type_name -> decree.v1.Setting
-	2,  // 4: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
-	3,  // 5: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
-	4,  // 6: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
-	5,  // 7: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
-	8,  // 8: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
-	10, // 9: decree.v1.Cluster.GetConfig:input_type -> decree.v1.GetConfigRequest
-	11, // 10: decree.v1.Cluster.SetConfig:input_type -> decree.v1.SetConfigRequest
-	6,  // 11: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
-	6,  // 12: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
-	6,  // 13: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
-	6,  // 14: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
-	9,  // 15: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
-	12, // 16: decree.v1.Cluster.GetConfig:output_type -> decree.v1.Config
-	12, // 17: decree.v1.Cluster.SetConfig:output_type -> decree.v1.Config
-	11, // [11:18] is the sub-list for method output_type
-	4,  // [4:11] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	15, // 3: decree.v1.Config.settings:type_name -> decree.v1.Setting
+	20, // 4: decree.v1.ResourceList.resources:type_name -> decree.v1.ResourceEntry
+	2,  // 5: decree.v1.ResourceEntry.source:type_name -> decree.v1.ResourceEntry.Source
+	25, // 6: decree.v1.ServiceList.services:type_name -> decree.v1.ServiceEntry
+	3,  // 7: decree.v1.ServiceEntry.source:type_name -> decree.v1.ServiceEntry.Source
+	4,  // 8: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
+	5,  // 9: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
+	6,  // 10: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
+	7,  // 11: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
+	10, // 12: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
+	12, // 13: decree.v1.Cluster.GetConfig:input_type -> decree.v1.GetConfigRequest
+	13, // 14: decree.v1.Cluster.SetConfig:input_type -> decree.v1.SetConfigRequest
+	16, // 15: decree.v1.Cluster.ListResources:input_type -> decree.v1.ListResourcesRequest
+	17, // 16: decree.v1.Cluster.AddResource:input_type -> decree.v1.AddResourceRequest
+	18, // 17: decree.v1.Cluster.SetResource:input_type -> decree.v1.SetResourceRequest
+	21, // 18: decree.v1.Cluster.ListServices:input_type -> decree.v1.ListServicesRequest
+	22, // 19: decree.v1.Cluster.AllowService:input_type -> decree.v1.AllowServiceRequest
+	23, // 20: decree.v1.Cluster.DenyService:input_type -> decree.v1.DenyServiceRequest
+	8,  // 21: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
+	8,  // 22: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
+	8,  // 23: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
+	8,  // 24: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
+	11, // 25: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
+	14, // 26: decree.v1.Cluster.GetConfig:output_type -> decree.v1.Config
+	14, // 27: decree.v1.Cluster.SetConfig:output_type -> decree.v1.Config
+	19, // 28: decree.v1.Cluster.ListResources:output_type -> decree.v1.ResourceList
+	19, // 29: decree.v1.Cluster.AddResource:output_type -> decree.v1.ResourceList
+	19, // 30: decree.v1.Cluster.SetResource:output_type -> decree.v1.ResourceList
+	24, // 31: decree.v1.Cluster.ListServices:output_type -> decree.v1.ServiceList
+	24, // 32: decree.v1.Cluster.AllowService:output_type -> decree.v1.ServiceList
+	24, // 33: decree.v1.Cluster.DenyService:output_type -> decree.v1.ServiceList
+	21, // [21:34] is the sub-list for method output_type
+	8,  // [8:21] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_api_cluster_proto_init() }
@@ -916,8 +1588,8 @@ func file_api_cluster_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_cluster_proto_rawDesc), len(file_api_cluster_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   12,
+			NumEnums:      4,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,12 @@ const (
 	Cluster_Backup_FullMethodName        = "/decree.v1.Cluster/Backup"
 	Cluster_GetConfig_FullMethodName     = "/decree.v1.Cluster/GetConfig"
 	Cluster_SetConfig_FullMethodName     = "/decree.v1.Cluster/SetConfig"
+	Cluster_ListResources_FullMethodName = "/decree.v1.Cluster/ListResources"
+	Cluster_AddResource_FullMethodName   = "/decree.v1.Cluster/AddResource"
+	Cluster_SetResource_FullMethodName   = "/decree.v1.Cluster/SetResource"
+	Cluster_ListServices_FullMethodName  = "/decree.v1.Cluster/ListServices"
+	Cluster_AllowService_FullMethodName  = "/decree.v1.Cluster/AllowService"
+	Cluster_DenyService_FullMethodName   = "/decree.v1.Cluster/DenyService"
 )
 
 // ClusterClient is the client API for Cluster service.
@@ -51,6 +57,18 @@ type ClusterClient interface {
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*Config, error)
 	// SetConfig changes one. It answers once the groups and nodes that are up go by it.
 	SetConfig(ctx context.Context, in *SetConfigRequest, opts ...grpc.CallOption) (*Config, error)
+	// ListResources lists the SQL databases that the log has, and those in the answering node's flags.
+	ListResources(ctx context.Context, in *ListResourcesRequest, opts ...grpc.CallOption) (*ResourceList, error)
+	// AddResource logs a database's URL, once each node that is up has tried it.
+	AddResource(ctx context.Context, in *AddResourceRequest, opts ...grpc.CallOption) (*ResourceList, error)
+	// SetResource changes the URL of a resource, also of one in the nodes' flags. The name stays bound to its database.
+	SetResource(ctx context.Context, in *SetResourceRequest, opts ...grpc.CallOption) (*ResourceList, error)
+	// ListServices lists the hosts that the log allows or denies, and those in the answering node's flags.
+	ListServices(ctx context.Context, in *ListServicesRequest, opts ...grpc.CallOption) (*ServiceList, error)
+	// AllowService lets sagas, TCC and relays call a host.
+	AllowService(ctx context.Context, in *AllowServiceRequest, opts ...grpc.CallOption) (*ServiceList, error)
+	// DenyService stops calls to a host, whatever has allowed them.
+	DenyService(ctx context.Context, in *DenyServiceRequest, opts ...grpc.CallOption) (*ServiceList, error)
 }
 
 type clusterClient struct {
@@ -140,6 +158,66 @@ func (c *clusterClient) SetConfig(ctx context.Context, in *SetConfigRequest, opt
 	return out, nil
 }
 
+func (c *clusterClient) ListResources(ctx context.Context, in *ListResourcesRequest, opts ...grpc.CallOption) (*ResourceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResourceList)
+	err := c.cc.Invoke(ctx, Cluster_ListResources_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) AddResource(ctx context.Context, in *AddResourceRequest, opts ...grpc.CallOption) (*ResourceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResourceList)
+	err := c.cc.Invoke(ctx, Cluster_AddResource_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) SetResource(ctx context.Context, in *SetResourceRequest, opts ...grpc.CallOption) (*ResourceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResourceList)
+	err := c.cc.Invoke(ctx, Cluster_SetResource_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ListServices(ctx context.Context, in *ListServicesRequest, opts ...grpc.CallOption) (*ServiceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServiceList)
+	err := c.cc.Invoke(ctx, Cluster_ListServices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) AllowService(ctx context.Context, in *AllowServiceRequest, opts ...grpc.CallOption) (*ServiceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServiceList)
+	err := c.cc.Invoke(ctx, Cluster_AllowService_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) DenyService(ctx context.Context, in *DenyServiceRequest, opts ...grpc.CallOption) (*ServiceList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServiceList)
+	err := c.cc.Invoke(ctx, Cluster_DenyService_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServer is the server API for Cluster service.
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
@@ -163,6 +241,18 @@ type ClusterServer interface {
 	GetConfig(context.Context, *GetConfigRequest) (*Config, error)
 	// SetConfig changes one. It answers once the groups and nodes that are up go by it.
 	SetConfig(context.Context, *SetConfigRequest) (*Config, error)
+	// ListResources lists the SQL databases that the log has, and those in the answering node's flags.
+	ListResources(context.Context, *ListResourcesRequest) (*ResourceList, error)
+	// AddResource logs a database's URL, once each node that is up has tried it.
+	AddResource(context.Context, *AddResourceRequest) (*ResourceList, error)
+	// SetResource changes the URL of a resource, also of one in the nodes' flags. The name stays bound to its database.
+	SetResource(context.Context, *SetResourceRequest) (*ResourceList, error)
+	// ListServices lists the hosts that the log allows or denies, and those in the answering node's flags.
+	ListServices(context.Context, *ListServicesRequest) (*ServiceList, error)
+	// AllowService lets sagas, TCC and relays call a host.
+	AllowService(context.Context, *AllowServiceRequest) (*ServiceList, error)
+	// DenyService stops calls to a host, whatever has allowed them.
+	DenyService(context.Context, *DenyServiceRequest) (*ServiceList, error)
 	mustEmbedUnimplementedClusterServer()
 }
 
@@ -193,6 +283,24 @@ func (UnimplementedClusterServer) GetConfig(context.Context, *GetConfigRequest) 
 }
 func (UnimplementedClusterServer) SetConfig(context.Context, *SetConfigRequest) (*Config, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetConfig not implemented")
+}
+func (UnimplementedClusterServer) ListResources(context.Context, *ListResourcesRequest) (*ResourceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListResources not implemented")
+}
+func (UnimplementedClusterServer) AddResource(context.Context, *AddResourceRequest) (*ResourceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddResource not implemented")
+}
+func (UnimplementedClusterServer) SetResource(context.Context, *SetResourceRequest) (*ResourceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetResource not implemented")
+}
+func (UnimplementedClusterServer) ListServices(context.Context, *ListServicesRequest) (*ServiceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListServices not implemented")
+}
+func (UnimplementedClusterServer) AllowService(context.Context, *AllowServiceRequest) (*ServiceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method AllowService not implemented")
+}
+func (UnimplementedClusterServer) DenyService(context.Context, *DenyServiceRequest) (*ServiceList, error) {
+	return nil, status.Error(codes.Unimplemented, "method DenyService not implemented")
 }
 func (UnimplementedClusterServer) mustEmbedUnimplementedClusterServer() {}
 func (UnimplementedClusterServer) testEmbeddedByValue()                 {}
@@ -334,6 +442,114 @@ func _Cluster_SetConfig_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_ListResources_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListResourcesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ListResources(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ListResources_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ListResources(ctx, req.(*ListResourcesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_AddResource_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddResourceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).AddResource(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_AddResource_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).AddResource(ctx, req.(*AddResourceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_SetResource_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetResourceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).SetResource(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_SetResource_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).SetResource(ctx, req.(*SetResourceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ListServices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListServicesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ListServices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ListServices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ListServices(ctx, req.(*ListServicesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_AllowService_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AllowServiceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).AllowService(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_AllowService_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).AllowService(ctx, req.(*AllowServiceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_DenyService_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DenyServiceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).DenyService(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_DenyService_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).DenyService(ctx, req.(*DenyServiceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Cluster_ServiceDesc is the grpc.ServiceDesc for Cluster service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -364,6 +580,30 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetConfig",
 			Handler:    _Cluster_SetConfig_Handler,
+		},
+		{
+			MethodName: "ListResources",
+			Handler:    _Cluster_ListResources_Handler,
+		},
+		{
+			MethodName: "AddResource",
+			Handler:    _Cluster_AddResource_Handler,
+		},
+		{
+			MethodName: "SetResource",
+			Handler:    _Cluster_SetResource_Handler,
+		},
+		{
+			MethodName: "ListServices",
+			Handler:    _Cluster_ListServices_Handler,
+		},
+		{
+			MethodName: "AllowService",
+			Handler:    _Cluster_AllowService_Handler,
+		},
+		{
+			MethodName: "DenyService",
+			Handler:    _Cluster_DenyService_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -33,3 +33,9 @@ http:
     - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/member/replace, body: "*"}
     - {selector: decree.v1.Cluster.GetConfig, get: /v1/config/get}
     - {selector: decree.v1.Cluster.SetConfig, post: /v1/config/set, body: "*"}
+    - {selector: decree.v1.Cluster.ListResources, get: /v1/resource/list}
+    - {selector: decree.v1.Cluster.AddResource, post: /v1/resource/add, body: "*"}
+    - {selector: decree.v1.Cluster.SetResource, post: /v1/resource/set, body: "*"}
+    - {selector: decree.v1.Cluster.ListServices, get: /v1/service/list}
+    - {selector: decree.v1.Cluster.AllowService, post: /v1/service/allow, body: "*"}
+    - {selector: decree.v1.Cluster.DenyService, post: /v1/service/deny, body: "*"}

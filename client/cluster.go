@@ -46,7 +46,7 @@ func (c *Client) FinishHeld(ctx context.Context, transaction string, commit bool
 	return err
 }
 
-// ForgetResource frees a resource's name for another database, unless a transaction may still need the old one.
+// ForgetResource frees a resource's name for another database and drops its logged URL, unless a transaction may still need the old one.
 // With force it goes ahead though no node can look whether a branch is prepared there.
 func (c *Client) ForgetResource(ctx context.Context, resource string, force bool) error {
 	_, err := change(ctx, c, api.DecreeClient.ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force})

@@ -67,7 +67,7 @@ func (a *app) outboxAdd() *cobra.Command {
 		return nil
 	}
 	flags := command.Flags()
-	flags.StringVar(&request.Resource, "resource", "", "the `RESOURCE` that has the table, as in the nodes' --resource")
+	flags.StringVar(&request.Resource, "resource", "", "the `RESOURCE` that has the table, as in decree resource list")
 	flags.StringVar(&request.Table, "table", "", "the table, as `[SCHEMA.]NAME` (default outbox)")
 	flags.BoolVar(&shards, "shards", false, "relay what transactions on the shards emit")
 	flags.StringVar(&request.Sink, "sink", "", "an http, https, nats or kafka `URL`; a broker's password goes in by ?password_file=PATH")

@@ -138,7 +138,8 @@ func securityFlags(flags *pflag.FlagSet, config *node.Config) {
 func serviceFlags(flags *pflag.FlagSet, services *callout.Config) {
 	flags.StringSliceVar(&services.Allow, "allow-service", nil, "a `HOST[:PORT]` that sagas, TCC and relays may call, or *.DOMAIN for the hosts under it; repeatable (default loopback, if the node listens only there)")
 	flags.StringArrayVar(&services.Headers, "service-header", nil, "a header for the calls to one service, as `'HOST[:PORT]=NAME: VALUE'`; repeatable")
-	flags.StringArrayVar(&services.Secrets, "allow-secret", nil, "a secret that a sink's URL may refer to, and where it may be sent, as `HOST[:PORT],...=file:PATH` or =env:NAME; repeatable")
+	flags.StringArrayVar(&services.Secrets, "allow-secret", nil, "a secret that the URL of a sink or of an added resource may refer to, and where it may be sent, as `HOST[:PORT],...=file:PATH` or =env:NAME; repeatable")
+	flags.StringVar(&services.SecretsDir, "secrets-dir", "", "the `DIR` whose files such a URL may refer to by name, for any host (default secrets in --data)")
 	flags.StringVar(&services.KeyFile, "service-key-file", "", "sign every call to a service with the key in `FILE`")
 	flags.StringVar(&services.TLSCert, "service-tls-cert", "", "present the certificate in `FILE` to services and brokers that ask for one")
 	flags.StringVar(&services.TLSKey, "service-tls-key", "", "the `FILE` with that certificate's key")

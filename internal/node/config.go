@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -60,6 +61,13 @@ type Config struct {
 
 	// Reload has the node read its files again.
 	Reload <-chan os.Signal
+}
+
+// services fills in what the flags leave to the node.
+func (c Config) services() callout.Config {
+	services := c.Services
+	services.SecretsDir, services.AwaitRules = cmp.Or(services.SecretsDir, filepath.Join(c.Data, secretsDir)), true
+	return services
 }
 
 func (c Config) checkLimits() error {

@@ -31,6 +31,8 @@ const (
 	identityFile = "identity.json"
 	lockFile     = "lock"
 	groupsDir    = "groups"
+	// secretsDir is the operator's. The node never writes there, and a repair leaves it alone.
+	secretsDir = "secrets"
 	// seedFile is a backup, from its restore until the bootstrap.
 	seedFile = "backup"
 	// damageFile has the cause of damage that a start might not find again, until that is repaired.

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/cluster/capacity"
 	"github.com/decree/decree/internal/cluster/replica"
@@ -22,8 +21,6 @@ import (
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/rm/mysql"
-	"github.com/decree/decree/rm/postgres"
 )
 
 // member is a node of a bootstrapped cluster: its replicas, and its way to the others.
@@ -32,7 +29,7 @@ type member struct {
 	router        *route.Router
 	store         *kv.Store
 	catalog       *database.Catalog
-	databases     dburl.Databases
+	databases     dburl.Databases // those of the flags
 	caller        *callout.Caller
 	budget        *budget.Budget
 	logger        *slog.Logger
@@ -47,8 +44,9 @@ type member struct {
 
 	settings  atomic.Pointer[wire.Settings]
 	room      *capacity.Watcher
-	scrubbing chan struct{} // holds a token while a replica is scrubbed
-	resources route.Local
+	scrubbing chan struct{}        // holds a token while a replica is scrubbed
+	heard     chan struct{}        // closed once the node knows the settings, or that its level has none
+	resources map[string]*resource // only for useResources, whose calls never overlap
 	// These two maps are replaced, never changed, and only by whoever holds changing.
 	hosted   atomic.Pointer[map[string]*hosted]
 	peers    atomic.Pointer[map[string]*peer]
@@ -62,7 +60,7 @@ type member struct {
 func (n *node) startMember(ctx context.Context, databases dburl.Databases, caller *callout.Caller) (*member, error) {
 	identity := n.dir.identity.Load()
 	clusterConfig := identity.GetClusterConfig()
-	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, resources: route.Local{}, scrubbing: make(chan struct{}, 1),
+	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, heard: make(chan struct{}), scrubbing: make(chan struct{}, 1),
 		node: n.config.ID, cluster: clusterConfig.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
@@ -78,16 +76,21 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.dialer.dial, m.disk)
 	m.router = route.New(clusterConfig.GetPlan(), nil, route.NewClock(rand.Uint64))
-	m.store, m.catalog = kv.NewStore(clusterConfig.GetPlan(), m.router), database.NewCatalog(m.router, m.serveResources())
+	m.store, m.catalog = kv.NewStore(clusterConfig.GetPlan(), m.router), database.NewCatalog(m.router, nil)
 	m.service = service.New(m.life, service.Config{Node: m.node, ClusterConfig: clusterConfig, Router: m.router, Store: m.store, Catalog: m.catalog,
-		Caller: caller, Describe: m.describe})
+		Caller: caller, Databases: databases, Describe: m.describe})
 	m.room = &capacity.Watcher{Dir: m.dir.path, Router: m.router, Describe: m.describe, Settings: m.settings.Load, Surveys: m.surveys, Logger: m.logger}
 	n.closers = append(n.closers, m)
 	if err := m.adopt(identity.GetRoster()); err != nil {
 		return nil, err
 	}
+	if m.router.Level() < fsm.Level2 {
+		m.useSettings(nil)
+	} else {
+		m.useResources(nil) // for decree doctor; see serveResource
+	}
 	m.workers.Go(func() { m.router.KeepTime(m.life) })
-	m.workers.Go(func() { m.catalog.Run(m.life, m.logger) })
+	m.workers.Go(func() { m.catalog.Run(m.life) })
 	m.workers.Go(m.followCoordinator)
 	m.workers.Go(m.rewrite)
 	m.workers.Go(m.followSettings)
@@ -95,25 +98,15 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	return m, nil
 }
 
-func (m *member) serveResources() map[string]*database.Agent {
-	agents := map[string]*database.Agent{}
-	for name, db := range m.databases {
-		var dialect database.Dialect = postgres.Dialect{}
-		if db.Kind == api.Database_mysql {
-			dialect = &mysql.Dialect{}
-		}
-		agents[name] = database.NewAgent(m.cluster, name, db, dialect, m.router.Clock())
-		m.resources[name] = route.Replica{Server: agents[name], Leader: func() string { return "" }}
-	}
-	return agents
-}
-
 // Call implements route.Node.
 func (m *member) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	if h := (*m.hosted.Load())[call.GetGroup()]; h != nil {
 		return h.local.Call(ctx, call)
 	}
-	return m.resources.Call(ctx, call)
+	if probe := call.GetProbe(); probe != nil {
+		return &wire.Result{Report: m.probe(ctx, probe)}, nil
+	}
+	return m.serveResource(ctx, call)
 }
 
 func (m *member) describe(ctx context.Context, node string) (*wire.Description, error) {

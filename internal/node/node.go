@@ -129,7 +129,7 @@ func (n *node) run(ctx context.Context) error {
 		return fmt.Errorf("--resource: %w", err)
 	}
 	n.closers = append(n.closers, databases)
-	caller, err := callout.New(n.config.Services, private(n.config.Listen, n.config.HTTP, peerListen))
+	caller, err := callout.New(n.config.services(), private(n.config.Listen, n.config.HTTP, peerListen))
 	if err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (n *node) run(ctx context.Context) error {
 		n.logger.Info("serving", "node", m.node, "cluster", m.cluster, "listen", ports.grpc.Addr().String(), "http", ports.http.Addr().String())
 		m.announce(addresses[m.node])
 	})
-	n.server.Admit(ctx, server.Backend{Decree: m.service, Cluster: m.service.Cluster(), ClusterID: m.cluster, Connected: m.router.Clock().Fresh, Warnings: m.room.Warnings})
+	n.server.Admit(ctx, server.Backend{Decree: m.service, Cluster: m.service.Cluster(), ClusterID: m.cluster, Connected: m.connected, Warnings: m.room.Warnings})
 	return nil
 }
 

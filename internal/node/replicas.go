@@ -100,7 +100,7 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 
 	relays := outbox.NewRunner(h.group, state, m.logger)
 	h.workers.Go(func() {
-		relays.Run(h.life, outbox.Dependencies{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Databases: m.databases, Caller: m.caller})
+		relays.Run(h.life, outbox.Dependencies{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Caller: m.caller})
 	})
 	return route.Mux{Default: leader, Handlers: []route.Handler{reservations, sagas, relays, membership.Server{Log: h.group, State: state}}}
 }

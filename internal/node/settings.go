@@ -10,12 +10,22 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// settingsPoll is how soon a node goes by a change of the settings.
-const settingsPoll = 500 * time.Millisecond
+const (
+	// settingsPoll is how soon a node goes by a change of the settings.
+	settingsPoll = 500 * time.Millisecond
+	// firstSettingsPoll is short, since calls to services and databases wait for the first answer.
+	firstSettingsPoll = 10 * time.Millisecond
+)
 
 // followSettings keeps m.settings current. They stay nil at level 1.
 func (m *member) followSettings() {
-	for ok := true; ok; ok = pace.Pause(m.life, settingsPoll) {
+	pause := func() time.Duration {
+		if m.hasHeard() {
+			return settingsPoll
+		}
+		return firstSettingsPoll
+	}
+	for ok := true; ok; ok = pace.Pause(m.life, pause()) {
 		if m.router.Level() < fsm.Level2 {
 			continue
 		}
@@ -35,5 +45,27 @@ func (m *member) adoptSettings(latest *wire.Settings) {
 			m.logger.Warn("a flag counts only at bootstrap, and the cluster has another value; see decree config", "flag", flag)
 		}
 	}
+	m.useSettings(latest)
 	m.settings.Store(latest)
 }
+
+// useSettings takes nil for a level that has none. The databases come first, since relays wait only for the rules.
+func (m *member) useSettings(settings *wire.Settings) {
+	m.useResources(settings.GetResources())
+	m.caller.SetRules(settings.GetServices())
+	if !m.hasHeard() {
+		close(m.heard)
+	}
+}
+
+func (m *member) hasHeard() bool {
+	select {
+	case <-m.heard:
+		return true
+	default:
+		return false
+	}
+}
+
+// connected reports whether the node has from the coordinator what it needs to serve.
+func (m *member) connected() bool { return m.hasHeard() && m.router.Clock().Fresh() }

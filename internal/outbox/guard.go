@@ -28,7 +28,7 @@ func (m Dependencies) admit(ctx context.Context, plan *wire.RelayPlan, existing 
 	if slices.ContainsFunc(existing, func(other *wire.RelayPlan) bool { return proto.Equal(other, plan) }) {
 		return others // it runs already, and nothing changes
 	}
-	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
+	table, err := source.OpenTable(plan, m.Catalog)
 	if err != nil {
 		return findings
 	}

@@ -53,7 +53,7 @@ func (m Dependencies) sources(plan *wire.RelayPlan) ([]source.Source, error) {
 	if plan.GetResource() == "" {
 		return source.Shards(m.Router, m.Store), nil
 	}
-	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
+	table, err := source.OpenTable(plan, m.Catalog)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (m Dependencies) diagnose(ctx context.Context, plan *wire.RelayPlan, existi
 }
 
 func (m Dependencies) diagnoseTable(ctx context.Context, plan *wire.RelayPlan) []*api.Finding {
-	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
+	table, err := source.OpenTable(plan, m.Catalog)
 	if err != nil {
 		return []*api.Finding{database.Finding("table", false, err.Error(), "")}
 	}
@@ -114,7 +114,7 @@ func (m Dependencies) diagnoseRivals(ctx context.Context, plan *wire.RelayPlan, 
 
 // place is empty for a table that cannot be reached, which its own relay reports.
 func (m Dependencies) place(ctx context.Context, plan *wire.RelayPlan) string {
-	table, err := source.OpenTable(plan, m.Databases, m.Catalog)
+	table, err := source.OpenTable(plan, m.Catalog)
 	if err != nil {
 		return ""
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/internal/outbox/sink"
 	"github.com/decree/decree/internal/outbox/source"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 const (
@@ -27,7 +28,8 @@ const (
 // relay is one that runs here: a pump for its table, or for each shard.
 type relay struct {
 	plan   *wire.RelayPlan
-	sink   string // as it may be shown
+	agent  *database.Agent // whose URL it reads from, or nil
+	sink   string          // as it may be shown
 	pumps  []*pump
 	gauges []*gauge // one for each pump
 	// unfit is why this node cannot run it at all.
@@ -37,7 +39,7 @@ type relay struct {
 
 func (r *Runner) start(plan *wire.RelayPlan) *relay {
 	ctx, stop := context.WithCancel(r.term)
-	started, logger := &relay{plan: plan, stop: stop}, r.logger.With("relay", plan.GetName())
+	started, logger := &relay{plan: plan, agent: r.with.Catalog.Agent(plan.GetResource()), stop: stop}, r.logger.With("relay", plan.GetName())
 	var sources []source.Source
 	target, err := sink.Parse(plan)
 	if err == nil {
@@ -50,7 +52,12 @@ func (r *Runner) start(plan *wire.RelayPlan) *relay {
 	for _, from := range sources {
 		p := newPump(from, max(1, r.with.Caller.Calls()/2/len(sources)), logger,
 			func(ctx context.Context) (sink.Sink, error) { return target.Open(ctx, r.with.Caller) },
-			func(ctx context.Context) error { return r.confirm(ctx, plan) })
+			func(ctx context.Context) error {
+				if !r.current(started) {
+					return errMoved
+				}
+				return r.confirm(ctx, plan)
+			})
 		started.pumps, started.gauges = append(started.pumps, p), append(started.gauges, newGauge(ctx, from))
 		r.workers.Go(func() { p.run(ctx) })
 		if table, ok := from.(*source.Table); ok {

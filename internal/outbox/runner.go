@@ -22,7 +22,6 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
-	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/rm/database"
@@ -34,12 +33,11 @@ const planPoll = 50 * time.Millisecond
 
 // Dependencies are what a node reaches outboxes and sinks with.
 type Dependencies struct {
-	Node      string
-	Router    *route.Router
-	Store     *kv.Store
-	Catalog   *database.Catalog
-	Databases dburl.Databases
-	Caller    *callout.Caller
+	Node    string
+	Router  *route.Router
+	Store   *kv.Store
+	Catalog *database.Catalog
+	Caller  *callout.Caller
 }
 
 // Runner serves the calls about relays, and runs them, while its replica leads.
@@ -90,7 +88,7 @@ func (r *Runner) reconcile() (wanted []*relay, leading bool) {
 	defer r.mu.Unlock()
 	if leading = r.term != nil && r.term.Err() == nil; leading {
 		for _, plan := range r.plans() {
-			if at := slices.IndexFunc(r.running, func(each *relay) bool { return proto.Equal(each.plan, plan) }); at >= 0 {
+			if at := slices.IndexFunc(r.running, func(each *relay) bool { return proto.Equal(each.plan, plan) && r.current(each) }); at >= 0 {
 				wanted = append(wanted, r.running[at])
 			} else {
 				wanted = append(wanted, r.start(plan))
@@ -106,7 +104,15 @@ func (r *Runner) reconcile() (wanted []*relay, leading bool) {
 	return wanted, leading
 }
 
-var errRemoved = errors.New("the relay was removed")
+// current reports whether a relay was started with the URL that its resource has now.
+func (r *Runner) current(each *relay) bool {
+	return each.agent == r.with.Catalog.Agent(each.plan.GetResource())
+}
+
+var (
+	errRemoved = errors.New("the relay was removed")
+	errMoved   = errors.New("the resource's URL has changed")
+)
 
 // confirm returns nil if this node ran the relay at some moment since the call.
 // So an event that commits after a relay's removal never goes to that relay's sink.

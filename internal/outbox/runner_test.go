@@ -10,6 +10,7 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/database"
 )
 
 // laggingLog applies what has been committed only at a barrier.
@@ -36,7 +37,7 @@ func (*laggingLog) Propose(context.Context, *wire.Command) (*wire.Result, error)
 func TestARelayGoesByTheLatestOfTheLog(t *testing.T) {
 	log := &laggingLog{state: replica.NewState[coordinator.Machine](coordinator.New())}
 	r := NewRunner(log, log.state, slog.New(slog.DiscardHandler))
-	r.term = t.Context()
+	r.term, r.with.Catalog = t.Context(), database.NewCatalog(nil, nil)
 	// The node lacks the resource, so these have no pumps.
 	old := &wire.RelayPlan{Name: "r", Resource: "shop", Table: "outbox", Sink: "http://127.0.0.1/old", Topic: "t"}
 	changed := proto.CloneOf(old)

@@ -574,7 +574,11 @@ type Settings struct {
 	Quota         int64 `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
 	NameRetention int64 `protobuf:"varint,3,opt,name=name_retention,json=nameRetention,proto3" json:"name_retention,omitempty"`
 	// The bytes that should stay free on each node's disk, or 0 for a share of that disk.
-	DiskReserve   int64 `protobuf:"varint,4,opt,name=disk_reserve,json=diskReserve,proto3" json:"disk_reserve,omitempty"`
+	DiskReserve int64 `protobuf:"varint,4,opt,name=disk_reserve,json=diskReserve,proto3" json:"disk_reserve,omitempty"`
+	// By name. Each takes the place of a node's --resource of that name.
+	Resources []*ResourceUrl `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
+	// By host.
+	Services      []*ServiceRule `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -637,6 +641,126 @@ func (x *Settings) GetDiskReserve() int64 {
 	return 0
 }
 
+func (x *Settings) GetResources() []*ResourceUrl {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Settings) GetServices() []*ServiceRule {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+// ResourceUrl is where the nodes reach a SQL database. It holds no secret.
+type ResourceUrl struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Url           string                 `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceUrl) Reset() {
+	*x = ResourceUrl{}
+	mi := &file_internal_wire_common_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceUrl) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceUrl) ProtoMessage() {}
+
+func (x *ResourceUrl) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_common_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceUrl.ProtoReflect.Descriptor instead.
+func (*ResourceUrl) Descriptor() ([]byte, []int) {
+	return file_internal_wire_common_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ResourceUrl) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResourceUrl) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+// ServiceRule allows or denies calls to HOST[:PORT], which may start with "*.".
+type ServiceRule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Host          string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Denied        bool                   `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceRule) Reset() {
+	*x = ServiceRule{}
+	mi := &file_internal_wire_common_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceRule) ProtoMessage() {}
+
+func (x *ServiceRule) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_common_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceRule.ProtoReflect.Descriptor instead.
+func (*ServiceRule) Descriptor() ([]byte, []int) {
+	return file_internal_wire_common_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ServiceRule) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *ServiceRule) GetDenied() bool {
+	if x != nil {
+		return x.Denied
+	}
+	return false
+}
+
 // Limits is when a group refuses new data. Its leader logs them, from level 2.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -651,7 +775,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_internal_wire_common_proto_msgTypes[9]
+	mi := &file_internal_wire_common_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +787,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_common_proto_msgTypes[9]
+	mi := &file_internal_wire_common_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +800,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_internal_wire_common_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_common_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Limits) GetVersion() uint64 {
@@ -743,12 +867,20 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\rClusterConfig\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12 \n" +
-	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\x84\x01\n" +
+	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\xf2\x01\n" +
 	"\bSettings\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12%\n" +
 	"\x0ename_retention\x18\x03 \x01(\x03R\rnameRetention\x12!\n" +
-	"\fdisk_reserve\x18\x04 \x01(\x03R\vdiskReserve\"\\\n" +
+	"\fdisk_reserve\x18\x04 \x01(\x03R\vdiskReserve\x126\n" +
+	"\tresources\x18\x05 \x03(\v2\x18.decree.wire.ResourceUrlR\tresources\x124\n" +
+	"\bservices\x18\x06 \x03(\v2\x18.decree.wire.ServiceRuleR\bservices\"3\n" +
+	"\vResourceUrl\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\"9\n" +
+	"\vServiceRule\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
+	"\x06denied\x18\x02 \x01(\bR\x06denied\"\\\n" +
 	"\x06Limits\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\"\n" +
@@ -766,7 +898,7 @@ func file_internal_wire_common_proto_rawDescGZIP() []byte {
 	return file_internal_wire_common_proto_rawDescData
 }
 
-var file_internal_wire_common_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_wire_common_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_internal_wire_common_proto_goTypes = []any{
 	(*Id)(nil),            // 0: decree.wire.Id
 	(*BranchId)(nil),      // 1: decree.wire.BranchId
@@ -777,12 +909,14 @@ var file_internal_wire_common_proto_goTypes = []any{
 	(*Placement)(nil),     // 6: decree.wire.Placement
 	(*ClusterConfig)(nil), // 7: decree.wire.ClusterConfig
 	(*Settings)(nil),      // 8: decree.wire.Settings
-	(*Limits)(nil),        // 9: decree.wire.Limits
-	(api.Cause)(0),        // 10: decree.v1.Cause
+	(*ResourceUrl)(nil),   // 9: decree.wire.ResourceUrl
+	(*ServiceRule)(nil),   // 10: decree.wire.ServiceRule
+	(*Limits)(nil),        // 11: decree.wire.Limits
+	(api.Cause)(0),        // 12: decree.v1.Cause
 }
 var file_internal_wire_common_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.BranchId.attempt:type_name -> decree.wire.Id
-	10, // 1: decree.wire.Refusal.cause:type_name -> decree.v1.Cause
+	12, // 1: decree.wire.Refusal.cause:type_name -> decree.v1.Cause
 	0,  // 2: decree.wire.Decision.attempt:type_name -> decree.wire.Id
 	2,  // 3: decree.wire.Decision.refusal:type_name -> decree.wire.Refusal
 	0,  // 4: decree.wire.RequestRecord.request:type_name -> decree.wire.Id
@@ -790,11 +924,13 @@ var file_internal_wire_common_proto_depIdxs = []int32{
 	6,  // 6: decree.wire.Plan.coordinator:type_name -> decree.wire.Placement
 	6,  // 7: decree.wire.Plan.shards:type_name -> decree.wire.Placement
 	5,  // 8: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	9,  // 9: decree.wire.Settings.resources:type_name -> decree.wire.ResourceUrl
+	10, // 10: decree.wire.Settings.services:type_name -> decree.wire.ServiceRule
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_common_proto_init() }
@@ -808,7 +944,7 @@ func file_internal_wire_common_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_common_proto_rawDesc), len(file_internal_wire_common_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

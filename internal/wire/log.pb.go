@@ -1106,8 +1106,10 @@ type ResourceTask_Report struct {
 	Server   string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
 	Position string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	// Set if that server is not the primary.
-	Failover      *Failover `protobuf:"bytes,9,opt,name=failover,proto3" json:"failover,omitempty"`
-	Heartbeat     uint64    `protobuf:"varint,10,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Failover  *Failover `protobuf:"bytes,9,opt,name=failover,proto3" json:"failover,omitempty"`
+	Heartbeat uint64    `protobuf:"varint,10,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	// The database that a probe has reached.
+	Identity      string `protobuf:"bytes,11,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1212,6 +1214,13 @@ func (x *ResourceTask_Report) GetHeartbeat() uint64 {
 	return 0
 }
 
+func (x *ResourceTask_Report) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
 type ResourceTask_Audits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Audits        []*Audit               `protobuf:"bytes,1,rep,name=audits,proto3" json:"audits,omitempty"`
@@ -1307,7 +1316,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
-	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xda\x05\n" +
+	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xf6\x05\n" +
 	"\fResourceTask\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12.\n" +
 	"\aprimary\x18\a \x01(\v2\x14.decree.wire.PrimaryR\aprimary\x12\x1c\n" +
@@ -1316,7 +1325,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x128\n" +
 	"\x05audit\x18\x04 \x01(\v2 .decree.wire.ResourceTask.AuditsH\x00R\x05audit\x12\x14\n" +
 	"\x04role\x18\x05 \x01(\bH\x00R\x04role\x12\x1c\n" +
-	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xee\x02\n" +
+	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\x8a\x03\n" +
 	"\x06Report\x127\n" +
 	"\bprepared\x18\x01 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x122\n" +
@@ -1330,7 +1339,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\bposition\x18\b \x01(\tR\bposition\x121\n" +
 	"\bfailover\x18\t \x01(\v2\x15.decree.wire.FailoverR\bfailover\x12\x1c\n" +
 	"\theartbeat\x18\n" +
-	" \x01(\x04R\theartbeat\x1a4\n" +
+	" \x01(\x04R\theartbeat\x12\x1a\n" +
+	"\bidentity\x18\v \x01(\tR\bidentity\x1a4\n" +
 	"\x06Audits\x12*\n" +
 	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
 	"\x04kind\"\xae\x01\n" +

@@ -623,6 +623,7 @@ type Call struct {
 	//	*Call_Outcomes_
 	//	*Call_Roster
 	//	*Call_Cut
+	//	*Call_Probe
 	//	*Call_Saga
 	//	*Call_Outbox
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
@@ -769,6 +770,15 @@ func (x *Call) GetCut() *Cut {
 	return nil
 }
 
+func (x *Call) GetProbe() *Probe {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Probe); ok {
+			return x.Probe
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetSaga() *SagaCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_Saga); ok {
@@ -827,6 +837,10 @@ type Call_Cut struct {
 	Cut *Cut `protobuf:"bytes,12,opt,name=cut,proto3,oneof"`
 }
 
+type Call_Probe struct {
+	Probe *Probe `protobuf:"bytes,13,opt,name=probe,proto3,oneof"`
+}
+
 type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -852,6 +866,8 @@ func (*Call_Outcomes_) isCall_Kind() {}
 func (*Call_Roster) isCall_Kind() {}
 
 func (*Call_Cut) isCall_Kind() {}
+
+func (*Call_Probe) isCall_Kind() {}
 
 func (*Call_Saga) isCall_Kind() {}
 
@@ -1175,6 +1191,68 @@ func (x *Receipt) GetBranches() []*BranchVote {
 	return nil
 }
 
+// Probe has one node try a resource's URL before that is logged. From level 2.
+type Probe struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource *ResourceUrl           `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The database and the server that the log knows under the name, if it is bound.
+	Identity      string   `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	Primary       *Primary `protobuf:"bytes,3,opt,name=primary,proto3" json:"primary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Probe) Reset() {
+	*x = Probe{}
+	mi := &file_internal_wire_peer_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Probe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Probe) ProtoMessage() {}
+
+func (x *Probe) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_peer_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Probe.ProtoReflect.Descriptor instead.
+func (*Probe) Descriptor() ([]byte, []int) {
+	return file_internal_wire_peer_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Probe) GetResource() *ResourceUrl {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *Probe) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *Probe) GetPrimary() *Primary {
+	if x != nil {
+		return x.Primary
+	}
+	return nil
+}
+
 type Space_Group struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Used          int64                  `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
@@ -1186,7 +1264,7 @@ type Space_Group struct {
 
 func (x *Space_Group) Reset() {
 	*x = Space_Group{}
-	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	mi := &file_internal_wire_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1276,7 @@ func (x *Space_Group) String() string {
 func (*Space_Group) ProtoMessage() {}
 
 func (x *Space_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[17]
+	mi := &file_internal_wire_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1321,7 @@ type Call_Empty struct {
 
 func (x *Call_Empty) Reset() {
 	*x = Call_Empty{}
-	mi := &file_internal_wire_peer_proto_msgTypes[19]
+	mi := &file_internal_wire_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1333,7 @@ func (x *Call_Empty) String() string {
 func (*Call_Empty) ProtoMessage() {}
 
 func (x *Call_Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[19]
+	mi := &file_internal_wire_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1359,7 @@ type Call_Outcomes struct {
 
 func (x *Call_Outcomes) Reset() {
 	*x = Call_Outcomes{}
-	mi := &file_internal_wire_peer_proto_msgTypes[20]
+	mi := &file_internal_wire_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1371,7 @@ func (x *Call_Outcomes) String() string {
 func (*Call_Outcomes) ProtoMessage() {}
 
 func (x *Call_Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_peer_proto_msgTypes[20]
+	mi := &file_internal_wire_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1460,7 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1c\n" +
-	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xe2\x05\n" +
+	"\tinherited\x18\x03 \x01(\bR\tinherited\"\x8e\x06\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -1396,7 +1474,8 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\boutcomes\x18\n" +
 	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x121\n" +
 	"\x06roster\x18\v \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06roster\x12$\n" +
-	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12+\n" +
+	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12*\n" +
+	"\x05probe\x18\r \x01(\v2\x12.decree.wire.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x1a\a\n" +
 	"\x05Empty\x1aM\n" +
@@ -1427,7 +1506,11 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\areplies\x18\x01 \x03(\v2\x12.decree.wire.ReplyR\areplies\"i\n" +
 	"\aReceipt\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x123\n" +
-	"\bbranches\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\bbranches2\xc5\x01\n" +
+	"\bbranches\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\bbranches\"\x89\x01\n" +
+	"\x05Probe\x124\n" +
+	"\bresource\x18\x01 \x01(\v2\x18.decree.wire.ResourceUrlR\bresource\x12\x1a\n" +
+	"\bidentity\x18\x02 \x01(\tR\bidentity\x12.\n" +
+	"\aprimary\x18\x03 \x01(\v2\x14.decree.wire.PrimaryR\aprimary2\xc5\x01\n" +
 	"\bFounding\x12E\n" +
 	"\tIntroduce\x12\x1d.decree.wire.IntroduceRequest\x1a\x19.decree.wire.Introduction\x127\n" +
 	"\x05Claim\x12\x13.decree.wire.Member\x1a\x19.decree.wire.RosterAnswer\x129\n" +
@@ -1449,7 +1532,7 @@ func file_internal_wire_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_internal_wire_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_internal_wire_peer_proto_goTypes = []any{
 	(Cut_Step)(0),            // 0: decree.wire.Cut.Step
 	(*IntroduceRequest)(nil), // 1: decree.wire.IntroduceRequest
@@ -1466,83 +1549,89 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*Reply)(nil),            // 12: decree.wire.Reply
 	(*Replies)(nil),          // 13: decree.wire.Replies
 	(*Receipt)(nil),          // 14: decree.wire.Receipt
-	nil,                      // 15: decree.wire.Identity.AssignmentsEntry
-	nil,                      // 16: decree.wire.Description.AppliedEntry
-	nil,                      // 17: decree.wire.Description.DigestsEntry
-	(*Space_Group)(nil),      // 18: decree.wire.Space.Group
-	nil,                      // 19: decree.wire.Space.GroupsEntry
-	(*Call_Empty)(nil),       // 20: decree.wire.Call.Empty
-	(*Call_Outcomes)(nil),    // 21: decree.wire.Call.Outcomes
-	(*Plan)(nil),             // 22: decree.wire.Plan
-	(*Witness)(nil),          // 23: decree.wire.Witness
-	(*ClusterConfig)(nil),    // 24: decree.wire.ClusterConfig
-	(*Roster)(nil),           // 25: decree.wire.Roster
-	(*Traffic)(nil),          // 26: decree.wire.Traffic
-	(*Command)(nil),          // 27: decree.wire.Command
-	(*Read)(nil),             // 28: decree.wire.Read
-	(*Lookup)(nil),           // 29: decree.wire.Lookup
-	(*ResourceTask)(nil),     // 30: decree.wire.ResourceTask
-	(*SagaCall)(nil),         // 31: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 32: decree.wire.OutboxCall
-	(*Result)(nil),           // 33: decree.wire.Result
-	(*Id)(nil),               // 34: decree.wire.Id
-	(*BranchVote)(nil),       // 35: decree.wire.BranchVote
-	(*Limits)(nil),           // 36: decree.wire.Limits
-	(*Finish)(nil),           // 37: decree.wire.Finish
-	(*Member)(nil),           // 38: decree.wire.Member
-	(*RosterAnswer)(nil),     // 39: decree.wire.RosterAnswer
+	(*Probe)(nil),            // 15: decree.wire.Probe
+	nil,                      // 16: decree.wire.Identity.AssignmentsEntry
+	nil,                      // 17: decree.wire.Description.AppliedEntry
+	nil,                      // 18: decree.wire.Description.DigestsEntry
+	(*Space_Group)(nil),      // 19: decree.wire.Space.Group
+	nil,                      // 20: decree.wire.Space.GroupsEntry
+	(*Call_Empty)(nil),       // 21: decree.wire.Call.Empty
+	(*Call_Outcomes)(nil),    // 22: decree.wire.Call.Outcomes
+	(*Plan)(nil),             // 23: decree.wire.Plan
+	(*Witness)(nil),          // 24: decree.wire.Witness
+	(*ClusterConfig)(nil),    // 25: decree.wire.ClusterConfig
+	(*Roster)(nil),           // 26: decree.wire.Roster
+	(*Traffic)(nil),          // 27: decree.wire.Traffic
+	(*Command)(nil),          // 28: decree.wire.Command
+	(*Read)(nil),             // 29: decree.wire.Read
+	(*Lookup)(nil),           // 30: decree.wire.Lookup
+	(*ResourceTask)(nil),     // 31: decree.wire.ResourceTask
+	(*SagaCall)(nil),         // 32: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 33: decree.wire.OutboxCall
+	(*Result)(nil),           // 34: decree.wire.Result
+	(*Id)(nil),               // 35: decree.wire.Id
+	(*BranchVote)(nil),       // 36: decree.wire.BranchVote
+	(*ResourceUrl)(nil),      // 37: decree.wire.ResourceUrl
+	(*Primary)(nil),          // 38: decree.wire.Primary
+	(*Limits)(nil),           // 39: decree.wire.Limits
+	(*Finish)(nil),           // 40: decree.wire.Finish
+	(*Member)(nil),           // 41: decree.wire.Member
+	(*RosterAnswer)(nil),     // 42: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
 	3,  // 1: decree.wire.Introduction.identity:type_name -> decree.wire.Identity
-	22, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
-	23, // 3: decree.wire.Introduction.witnesses:type_name -> decree.wire.Witness
-	24, // 4: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
-	25, // 5: decree.wire.Identity.roster:type_name -> decree.wire.Roster
-	15, // 6: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
-	22, // 7: decree.wire.Identity.restored:type_name -> decree.wire.Plan
-	16, // 8: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
-	26, // 9: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
-	17, // 10: decree.wire.Description.digests:type_name -> decree.wire.Description.DigestsEntry
+	23, // 2: decree.wire.Introduction.plan:type_name -> decree.wire.Plan
+	24, // 3: decree.wire.Introduction.witnesses:type_name -> decree.wire.Witness
+	25, // 4: decree.wire.Identity.cluster_config:type_name -> decree.wire.ClusterConfig
+	26, // 5: decree.wire.Identity.roster:type_name -> decree.wire.Roster
+	16, // 6: decree.wire.Identity.assignments:type_name -> decree.wire.Identity.AssignmentsEntry
+	23, // 7: decree.wire.Identity.restored:type_name -> decree.wire.Plan
+	17, // 8: decree.wire.Description.applied:type_name -> decree.wire.Description.AppliedEntry
+	27, // 9: decree.wire.Description.traffic:type_name -> decree.wire.Traffic
+	18, // 10: decree.wire.Description.digests:type_name -> decree.wire.Description.DigestsEntry
 	6,  // 11: decree.wire.Description.space:type_name -> decree.wire.Space
-	19, // 12: decree.wire.Space.groups:type_name -> decree.wire.Space.GroupsEntry
+	20, // 12: decree.wire.Space.groups:type_name -> decree.wire.Space.GroupsEntry
 	10, // 13: decree.wire.Call.patience:type_name -> decree.wire.Patience
-	27, // 14: decree.wire.Call.command:type_name -> decree.wire.Command
-	28, // 15: decree.wire.Call.read:type_name -> decree.wire.Read
-	29, // 16: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
-	20, // 17: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
-	20, // 18: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
-	30, // 19: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
-	21, // 20: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
-	20, // 21: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
+	28, // 14: decree.wire.Call.command:type_name -> decree.wire.Command
+	29, // 15: decree.wire.Call.read:type_name -> decree.wire.Read
+	30, // 16: decree.wire.Call.lookup:type_name -> decree.wire.Lookup
+	21, // 17: decree.wire.Call.survey:type_name -> decree.wire.Call.Empty
+	21, // 18: decree.wire.Call.clock:type_name -> decree.wire.Call.Empty
+	31, // 19: decree.wire.Call.resource_task:type_name -> decree.wire.ResourceTask
+	22, // 20: decree.wire.Call.outcomes:type_name -> decree.wire.Call.Outcomes
+	21, // 21: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
 	9,  // 22: decree.wire.Call.cut:type_name -> decree.wire.Cut
-	31, // 23: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	32, // 24: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	0,  // 25: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	8,  // 26: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	33, // 27: decree.wire.Reply.result:type_name -> decree.wire.Result
-	12, // 28: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	34, // 29: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	35, // 30: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	7,  // 31: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
-	36, // 32: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
-	18, // 33: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
-	37, // 34: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 35: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	38, // 36: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	38, // 37: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
-	4,  // 38: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	11, // 39: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 40: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	39, // 41: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	39, // 42: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
-	5,  // 43: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	13, // 44: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	40, // [40:45] is the sub-list for method output_type
-	35, // [35:40] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	15, // 23: decree.wire.Call.probe:type_name -> decree.wire.Probe
+	32, // 24: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	33, // 25: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	0,  // 26: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	8,  // 27: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	34, // 28: decree.wire.Reply.result:type_name -> decree.wire.Result
+	12, // 29: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	35, // 30: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	36, // 31: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	37, // 32: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
+	38, // 33: decree.wire.Probe.primary:type_name -> decree.wire.Primary
+	7,  // 34: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	39, // 35: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
+	19, // 36: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
+	40, // 37: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 38: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	41, // 39: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	41, // 40: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 41: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	11, // 42: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 43: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	42, // 44: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	42, // 45: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 46: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	13, // 47: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	43, // [43:48] is the sub-list for method output_type
+	38, // [38:43] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1569,6 +1658,7 @@ func file_internal_wire_peer_proto_init() {
 		(*Call_Outcomes_)(nil),
 		(*Call_Roster)(nil),
 		(*Call_Cut)(nil),
+		(*Call_Probe)(nil),
 		(*Call_Saga)(nil),
 		(*Call_Outbox)(nil),
 	}
@@ -1578,7 +1668,7 @@ func file_internal_wire_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_peer_proto_rawDesc), len(file_internal_wire_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -54,6 +54,21 @@ func (a *Agent) Binding(ctx context.Context) (*wire.Binding, error) {
 	return &wire.Binding{Resource: a.name, Database: a.db.Kind, Identity: conn.identity}, err
 }
 
+// Probe returns the identity of the database, unless the agent could not serve there. bound is empty for a name that is free.
+func (a *Agent) Probe(ctx context.Context, bound string, primary *wire.Primary) (identity string, _ error) {
+	if bound == "" {
+		binding, err := a.Binding(ctx)
+		return binding.GetIdentity(), err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*taskTimeout)
+	defer cancel()
+	conn, err := a.Conn(ctx, bound, primary)
+	if err != nil {
+		return "", err
+	}
+	return bound, conn.Close()
+}
+
 // Serve runs one task. An error sends the task to another node.
 func (a *Agent) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)

@@ -62,7 +62,7 @@ func TestAnotherDatabaseGivesNoListing(t *testing.T) {
 		if listed, err := wrong.Prepared(ctx); err == nil {
 			t.Errorf("the wrong database listed %v, on which a commit would be forgotten", listed)
 		}
-		expectFinding(t, wrong.Resource, "identity", "point this node's --resource at that database")
+		expectFinding(t, wrong.Resource, "identity", "point the URL at that database, with decree resource set")
 	})
 }
 

@@ -33,16 +33,23 @@ var ErrUnknownResource = errors.New("the cluster knows no such resource")
 // Catalog is the cluster's resources, as one node knows them.
 type Catalog struct {
 	router *route.Router
-	agents map[string]*Agent
-	bound  atomic.Pointer[[]Resource] // as last heard
+	agents atomic.Pointer[map[string]*Agent] // replaced, never changed
+	bound  atomic.Pointer[[]Resource]        // as last heard
 }
 
 // NewCatalog returns the catalog of a node that has these agents.
 func NewCatalog(router *route.Router, agents map[string]*Agent) *Catalog {
-	c := &Catalog{router: router, agents: agents}
+	c := &Catalog{router: router}
+	c.SetAgents(agents)
 	c.bound.Store(new([]Resource))
 	return c
 }
+
+// SetAgents replaces this node's agents. The caller must not change the map afterwards.
+func (c *Catalog) SetAgents(agents map[string]*Agent) { c.agents.Store(&agents) }
+
+// Agent is this node's for a resource, or nil. A resource gets a new one when its URL changes.
+func (c *Catalog) Agent(name string) *Agent { return (*c.agents.Load())[name] }
 
 // Database implements rm.Resources.
 func (c *Catalog) Database(binding *wire.Binding, primary *wire.Primary) rm.Database {
@@ -51,9 +58,9 @@ func (c *Catalog) Database(binding *wire.Binding, primary *wire.Primary) rm.Data
 
 // OpenPool returns further connections to one of this node's resources, which the caller closes.
 func (c *Catalog) OpenPool(name string, size int) (*Pool, error) {
-	agent := c.agents[name]
+	agent := c.Agent(name)
 	if agent == nil {
-		return nil, fmt.Errorf("the node has no resource %s; start every node with --resource %[1]s=URL", name)
+		return nil, fmt.Errorf("the node has no resource %s; run decree resource add %[1]s=URL", name)
 	}
 	db := agent.db
 	db.DB = db.Another()
@@ -115,10 +122,10 @@ func (c *Catalog) Bound() []Resource { return slices.Clip(*c.bound.Load()) }
 
 // All is Bound, and this node's resources that are not, with no identity.
 func (c *Catalog) All() []Resource {
-	resources := c.Bound()
-	for _, name := range slices.Sorted(maps.Keys(c.agents)) {
+	resources, agents := c.Bound(), *c.agents.Load()
+	for _, name := range slices.Sorted(maps.Keys(agents)) {
 		if _, bound := c.Known(name); !bound {
-			resources = append(resources, Resource{Binding: &wire.Binding{Resource: name, Database: c.agents[name].db.Kind}, Router: c.router})
+			resources = append(resources, Resource{Binding: &wire.Binding{Resource: name, Database: agents[name].Kind()}, Router: c.router})
 		}
 	}
 	return resources
@@ -142,7 +149,7 @@ func (c *Catalog) Find(ctx context.Context, name string) (Resource, error) {
 	if resource, bound := c.Known(name); bound {
 		return resource, nil
 	}
-	agent := c.agents[name]
+	agent := c.Agent(name)
 	if agent == nil {
 		return Resource{}, ErrUnknownResource
 	}
@@ -156,21 +163,19 @@ func (c *Catalog) Find(ctx context.Context, name string) (Resource, error) {
 	return c.Find(ctx, name)
 }
 
-// Run keeps the catalog current and this node's resources bound, until the context ends.
-func (c *Catalog) Run(ctx context.Context, logger *slog.Logger) {
-	var tenders sync.WaitGroup
-	for name, agent := range c.agents {
-		tenders.Go(func() { c.tend(ctx, agent, logger.With("resource", name)) })
-		tenders.Go(func() { agent.reserve.run(ctx) })
-	}
+// Run keeps the catalog current, until the context ends.
+func (c *Catalog) Run(ctx context.Context) {
 	for ok := true; ok; ok = pace.Pause(ctx, catalogPoll) {
 		_ = c.update(ctx) // it fails only when the context ends
 	}
-	tenders.Wait()
 }
 
-// tend binds a resource whenever its name is free, and reports at the start what is wrong with it.
-func (c *Catalog) tend(ctx context.Context, agent *Agent, logger *slog.Logger) {
+// Tend keeps an agent's reserve, and binds its resource whenever the name is free, until the context ends.
+// It reports at the start what is wrong with the database.
+func (c *Catalog) Tend(ctx context.Context, agent *Agent, logger *slog.Logger) {
+	var reserving sync.WaitGroup
+	defer reserving.Wait()
+	reserving.Go(func() { agent.reserve.run(ctx) })
 	for first := true; first || pace.Pause(ctx, catalogPoll); first = false {
 		resource, bound := c.Known(agent.name)
 		if !bound {

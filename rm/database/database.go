@@ -164,7 +164,7 @@ func (r Resource) Diagnose(ctx context.Context, node string) []*api.Finding {
 	findings := result.GetReport().GetFindings()
 	if redirect, ok := errors.AsType[*route.Redirect](err); ok && redirect.Reason == route.NotHosted {
 		findings = append(findings, Finding("configured", false, "this node cannot finish its branches if the others are down",
-			"start it with --resource "+r.Name()+"=URL"))
+			"decree resource add "+r.Name()+"=URL"))
 	} else if err != nil {
 		findings = append(findings, Finding("node", false, err.Error(), "start the node"))
 	}

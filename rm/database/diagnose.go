@@ -16,7 +16,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 	}
 	if err != nil {
 		return []*api.Finding{Finding("reachable", false, strings.Join(strings.Fields(err.Error()), " "),
-			"start the database, or have one of its servers take writes, or fix this node's --resource URL or password")}
+			"start the database, or have one of its servers take writes, or fix its password, or its URL with decree resource set")}
 	}
 	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
 	writable := false
@@ -36,14 +36,14 @@ func (a *Agent) checkIdentity(conn *Conn, bound string) *api.Finding {
 		return Finding("identity", false, "the name is not bound to a database yet", "mend the other checks; the node then binds it")
 	case conn.identity != bound:
 		return Finding("identity", false, conn.check(bound).Error(),
-			"point this node's --resource at that database; if it was replaced for good, run decree resource forget --force "+a.name)
+			"point the URL at that database, with decree resource set; if it was replaced for good, run decree resource forget --force "+a.name)
 	default:
 		return Finding("identity", true, bound, "")
 	}
 }
 
 func (a *Agent) checkPrimary(ctx context.Context, conn *Conn, primary string) *api.Finding {
-	const fix = "point --resource at the primary, or at a list of hosts that has it"
+	const fix = "point the URL at the primary, or at a list of hosts that has it, with decree resource set"
 	if conn.flaw.NotPrimary() {
 		return Finding("primary", false, conn.flaw.Error(), fix)
 	}

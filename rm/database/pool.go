@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
@@ -42,6 +43,9 @@ func newPool(name string, db dburl.Database, dialect Dialect, size int) *Pool {
 	db.SetConnMaxLifetime(connectionLife)
 	return &Pool{name: name, db: db, dialect: dialect, size: size}
 }
+
+// Kind is that of the database.
+func (p *Pool) Kind() api.Database { return p.db.Kind }
 
 // Close closes the connections.
 func (p *Pool) Close() error { return p.db.Close() }

@@ -95,7 +95,7 @@ func (r *reserve) check(ctx context.Context, conn *sql.Conn) []*api.Finding {
 		finding.Mend = "for this node to keep one too, give the pool two connections for each node"
 	default:
 		finding.Ok, finding.Detail = false, "the pooler has no server connection to spare for recovery, so blocked sessions could hold a branch for ever"
-		finding.Mend = "set PgBouncer's pool_size to 3 or more, in transaction mode, or point --resource at PostgreSQL itself"
+		finding.Mend = "set PgBouncer's pool_size to 3 or more, in transaction mode, or point the resource's URL at PostgreSQL itself"
 	}
 	return []*api.Finding{finding}
 }

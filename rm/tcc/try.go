@@ -30,6 +30,13 @@ type Reservation struct {
 	Result string
 }
 
+// Ready returns nil once the node knows which hosts it may call.
+func (s Services) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, api.DefaultTimeout)
+	defer cancel()
+	return s.caller.AwaitRules(ctx)
+}
+
 // Reserve checks a request, and calls nothing yet.
 func (s Services) Reserve(request *api.TryRequest) (*Reservation, error) {
 	r := &Reservation{services: s, try: request.GetTry(), confirm: request.GetConfirm(), cancel: request.GetCancel(),

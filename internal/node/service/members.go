@@ -15,17 +15,25 @@ import (
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/backup"
 	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/rm/database"
 )
 
 // Cluster implements api.ClusterServer.
 type Cluster struct {
 	api.UnimplementedClusterServer
 	*base
+	catalog *database.Catalog
+	caller  *callout.Caller
+	flagged dburl.Databases
 }
 
 // Cluster returns the operators' side of the API.
-func (s *Service) Cluster() Cluster { return Cluster{base: s.base} }
+func (s *Service) Cluster() Cluster {
+	return Cluster{base: s.base, catalog: s.Catalog, caller: s.Caller, flagged: s.Databases}
+}
 
 // Backup implements api.ClusterServer.
 func (c Cluster) Backup(_ *api.BackupRequest, stream api.Cluster_BackupServer) error {

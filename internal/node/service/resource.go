@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -44,7 +45,7 @@ func (s *resources) describeResource(ctx context.Context, name string) (*api.Res
 	}
 	resource, err := s.catalog.Find(ctx, name)
 	if errors.Is(err, database.ErrUnknownResource) {
-		return nil, status.Errorf(codes.NotFound, "the cluster knows no resource %q; start the nodes with --resource %s=URL", name, name)
+		return nil, status.Errorf(codes.NotFound, "the cluster knows no resource %q; run decree resource add %s=URL", name, name)
 	}
 	var description *api.Resource
 	if err == nil {
@@ -87,7 +88,61 @@ func (s *resources) ForgetResource(ctx context.Context, request *api.ForgetResou
 	if err := s.checkVacant(ctx, request); err != nil {
 		return nil, err
 	}
-	return &api.ForgetResourceResponse{}, s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}})
+	ctx, done, err := s.admit(ctx, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	settings, err := s.settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if logged := loggedURL(settings, request.GetResource()); logged != nil {
+		return &api.ForgetResourceResponse{}, s.forgetLogged(ctx, logged)
+	}
+	return &api.ForgetResourceResponse{}, s.unbind(ctx, request.GetResource())
+}
+
+func (s *resources) unbind(ctx context.Context, name string) error {
+	return s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: name}}})
+}
+
+// forgetLogged frees the name twice. The first time shows that no transaction needs the URL any more.
+// But until a node hears that the URL is gone, it may bind the name again.
+func (s *resources) forgetLogged(ctx context.Context, logged *wire.ResourceUrl) error {
+	if err := s.free(ctx, logged.GetName()); err != nil {
+		return err
+	}
+	_, err := s.configure(ctx, loggingURLs, func(settings *wire.Settings) error {
+		settings.Resources = slices.DeleteFunc(settings.Resources, func(each *wire.ResourceUrl) bool { return each.GetName() == logged.GetName() })
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	refusal := s.free(ctx, logged.GetName())
+	if status.Code(refusal) != codes.FailedPrecondition {
+		return refusal
+	}
+	// An application has used it meanwhile, and recovery needs the URL.
+	_, err = s.configure(ctx, loggingURLs, func(settings *wire.Settings) error {
+		if loggedURL(settings, logged.GetName()) != nil {
+			return nil
+		}
+		return putURL(settings, logged)
+	})
+	return cmp.Or(err, refusal)
+}
+
+// free is unbind for a name that need not be bound.
+func (s *resources) free(ctx context.Context, name string) error {
+	if _, err := s.catalog.Refresh(ctx); err != nil {
+		return unsettled(err)
+	}
+	if _, bound := s.catalog.Known(name); !bound {
+		return nil
+	}
+	return s.unbind(ctx, name)
 }
 
 // checkVacant looks for what the log does not know of: branches that have not voted, or have aborted.

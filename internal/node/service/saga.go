@@ -87,6 +87,9 @@ func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (s
 		return nil, err
 	}
 	defer done()
+	if err := s.caller.AwaitRules(ctx); err != nil {
+		return nil, unavailable(err)
+	}
 	parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.caller.Check})
 	if err != nil {
 		return nil, invalid(fmt.Errorf("the definition: %w", err))

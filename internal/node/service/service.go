@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/rm/database"
@@ -29,6 +30,8 @@ type Config struct {
 	Store         *kv.Store
 	Catalog       *database.Catalog
 	Caller        *callout.Caller
+	// Databases is those of the node's flags.
+	Databases dburl.Databases
 	// Describe asks a node how far its replicas have got.
 	Describe func(ctx context.Context, node string) (*wire.Description, error)
 }

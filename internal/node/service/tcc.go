@@ -19,6 +19,9 @@ func (s *transactions) Try(ctx context.Context, request *api.TryRequest) (respon
 	ctx, o := observe(ctx, metrics.CallTry, spanPrefix+"Try")
 	defer func() { o.end(response.GetEnded(), err, false) }()
 
+	if err := s.services.Ready(ctx); err != nil {
+		return nil, unavailable(err)
+	}
 	reservation, err := s.services.Reserve(request)
 	if err != nil {
 		return nil, invalid(err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -48,9 +49,12 @@ type kafka struct {
 	topic  topic
 	caller *callout.Caller
 	gate   *gate
+	// brokers has as its keys each HOST:PORT that was dialled.
+	brokers *sync.Map
 }
 
 func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
+	brokers := new(sync.Map)
 	options := []kgo.Opt{kgo.SeedBrokers(t.hosts...), kgo.ClientID("decree"), kgo.AllowAutoTopicCreation(),
 		// An idempotent send that gets no answer never returns. And its sequence numbers start anew after a
 		// purge, so that the broker may take a new event for a duplicate. Order rests on acknowledgements anyway.
@@ -60,6 +64,7 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 			if err := caller.Permit(host); err != nil {
 				return nil, err
 			}
+			brokers.Store(host, nil)
 			return t.dial(ctx, caller, host)
 		})}
 	if t.secret.part != "" {
@@ -77,9 +82,16 @@ func openKafka(t *Target, caller *callout.Caller) (Sink, error) {
 		batched.Close()
 		return nil, err
 	}
-	k := &kafka{batched: batched, alone: alone, turn: semaphore.NewWeighted(1), topic: t.topic, caller: caller}
+	k := &kafka{batched: batched, alone: alone, turn: semaphore.NewWeighted(1), topic: t.topic, caller: caller, brokers: brokers}
 	k.gate = &gate{check: k.checkTopic, results: map[string]gateResult{}}
 	return k, nil
+}
+
+func (k *kafka) dialled() (hosts []string) {
+	for host := range k.brokers.Range {
+		hosts = append(hosts, host.(string))
+	}
+	return hosts
 }
 
 func (k *kafka) Send(ctx context.Context, event *api.Event) error {

@@ -3,14 +3,16 @@
 // Invariants:
 //   - It connects only to hosts that the operator allowed.
 //   - An event's text never ends a header, nor adds a token or a wildcard to a topic.
-//   - It sends a secret only to the hosts that the operator paired it with.
+//   - It sends a secret only to the hosts that the operator paired it with, unless it is in the secrets directory.
 //   - No error or description holds a credential.
 package sink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -46,14 +48,14 @@ type diagnoser interface {
 
 // Open connects to the sink.
 func (t *Target) Open(ctx context.Context, caller *callout.Caller) (Sink, error) {
-	if err := t.permitted(caller); err != nil {
+	if err := cmp.Or(caller.AwaitRules(ctx), t.permitted(caller)); err != nil {
 		return nil, err
 	}
 	opened, err := t.kind.open(t, caller)
 	if err != nil {
 		return nil, t.unreachable(err)
 	}
-	s := timed{opened, t}
+	s := guarded{opened, t, caller}
 	if err := s.Ping(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -72,13 +74,42 @@ func refusedLogin(err error) bool {
 	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism)
 }
 
-// timed bounds a sink's pings, and words their failures.
-type timed struct {
-	Sink
-	target *Target
+// roamer is a sink that also connects to hosts which its URL does not list.
+type roamer interface {
+	dialled() []string
 }
 
-func (s timed) Ping(ctx context.Context) error {
+// guarded keeps an open sink from a host that has been denied since. It also bounds the pings, and words their failures.
+type guarded struct {
+	Sink
+	target *Target
+	caller *callout.Caller
+}
+
+func (s guarded) permitted() error {
+	hosts := s.target.hosts
+	if r, ok := s.Sink.(roamer); ok {
+		hosts = slices.Concat(hosts, r.dialled())
+	}
+	for _, host := range hosts {
+		if err := s.caller.Permit(host); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s guarded) Send(ctx context.Context, event *api.Event) error {
+	if err := s.permitted(); err != nil {
+		return err
+	}
+	return s.Sink.Send(ctx, event)
+}
+
+func (s guarded) Ping(ctx context.Context) error {
+	if err := s.permitted(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	if err := s.Sink.Ping(ctx); err != nil {
@@ -109,7 +140,7 @@ func (t *Target) Diagnose(ctx context.Context, caller *callout.Caller) []*api.Fi
 }
 
 func (t *Target) diagnose(ctx context.Context, caller *callout.Caller) []*api.Finding {
-	if err := t.permitted(caller); err != nil {
+	if err := cmp.Or(caller.AwaitRules(ctx), t.permitted(caller)); err != nil {
 		return []*api.Finding{database.Finding("sink", false, err.Error(), "")}
 	}
 	opened, err := t.Open(ctx, caller)
@@ -121,7 +152,7 @@ func (t *Target) diagnose(ctx context.Context, caller *callout.Caller) []*api.Fi
 	}
 	defer opened.Close()
 	findings := []*api.Finding{database.Finding("sink", true, t.String(), "")}
-	if broker, ok := opened.(timed).Sink.(diagnoser); ok {
+	if broker, ok := opened.(guarded).Sink.(diagnoser); ok {
 		findings = append(findings, broker.diagnose(ctx)...)
 	}
 	return findings

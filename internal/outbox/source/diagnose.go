@@ -40,7 +40,7 @@ func (t *Table) Diagnose(ctx context.Context) (findings []*api.Finding) {
 	if f, ok := errors.AsType[fault](err); ok {
 		faults = append(faults, f)
 	} else if err != nil {
-		faults = append(faults, fault{check: "table", detail: err.Error(), fix: "see that the node's --resource " + t.resource + "=URL leads to a running primary"})
+		faults = append(faults, fault{check: "table", detail: err.Error(), fix: "see that the URL of " + t.resource + " in decree resource list leads to a running primary"})
 	}
 	for _, f := range faults {
 		findings = append(findings, database.Finding(f.check, false, f.detail, f.fix))

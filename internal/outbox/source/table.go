@@ -2,13 +2,13 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/outbox/eventtable"
-	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
 )
@@ -34,21 +34,20 @@ type Table struct {
 }
 
 // OpenTable returns a relay's table. It connects when it is first used.
-func OpenTable(plan *wire.RelayPlan, databases dburl.Databases, catalog *database.Catalog) (*Table, error) {
-	db, configured := databases[plan.GetResource()]
-	if !configured {
-		return nil, fmt.Errorf("the node has no resource %s; start every node with --resource %[1]s=URL", plan.GetResource())
-	}
-	table, err := eventtable.Parse(db.Kind, plan.GetTable())
+func OpenTable(plan *wire.RelayPlan, catalog *database.Catalog) (*Table, error) {
+	db, err := catalog.OpenPool(plan.GetResource(), tableConnections)
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{resource: plan.GetResource(), table: table, dialect: postgres{table}, catalog: catalog, limit: 1}
-	if db.Kind == api.Database_mysql {
+	table, err := eventtable.Parse(db.Kind(), plan.GetTable())
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	t := &Table{resource: plan.GetResource(), table: table, dialect: postgres{table}, db: db, catalog: catalog, limit: 1}
+	if db.Kind() == api.Database_mysql {
 		t.dialect = mysql{table}
 	}
-	t.db, err = catalog.OpenPool(t.resource, tableConnections)
-	return t, err
+	return t, nil
 }
 
 // Close implements Source.

@@ -15,7 +15,6 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/outbox/eventtable"
 	"github.com/decree/decree/internal/outbox/source"
-	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
@@ -93,7 +92,7 @@ func (f *fixture) open(t *testing.T) *source.Table {
 	catalog := database.NewCatalog(routerTo(route.Coordinator, func(*wire.Call) (*wire.Result, error) {
 		return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Bindings: []*wire.Binding{f.binding}, Primaries: []*wire.Primary{f.primary}}}, nil
 	}), map[string]*database.Agent{"shop": agent})
-	table, err := source.OpenTable(&wire.RelayPlan{Resource: "shop", Table: "outbox"}, dburl.Databases{"shop": f.tap.Database}, catalog)
+	table, err := source.OpenTable(&wire.RelayPlan{Resource: "shop", Table: "outbox"}, catalog)
 	must(t, err)
 	table.Use(agent.Pool)
 	return table

@@ -1,11 +1,12 @@
-// Package dburl opens the databases that flags name as NAME=URL. No error from
-// here holds any part of a URL, since that may hold a password.
+// Package dburl opens the databases that flags or the log name as NAME=URL. No error
+// from here holds any part of a URL, since that may hold a password.
 package dburl
 
 import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -18,7 +19,9 @@ import (
 // Database is a pool that connects when it is first used.
 type Database struct {
 	*sql.DB
-	Kind  api.Database
+	Kind api.Database
+	// Shown is the URL without what could be a secret.
+	Shown string
 	hosts *hostList
 }
 
@@ -38,10 +41,9 @@ type Databases map[string]Database
 func OpenAll(flags []string) (Databases, error) {
 	all := Databases{}
 	for _, flag := range flags {
-		name, address, found := strings.Cut(flag, "=")
-		err := errors.New("expected NAME=URL")
-		if found && !strings.ContainsAny(name, ":/@") {
-			err = all.open(strings.TrimSpace(name), strings.TrimSpace(address))
+		name, address, err := Split(flag)
+		if err == nil {
+			err = all.open(name, address)
 		}
 		if err != nil {
 			return nil, errors.Join(err, all.Close())
@@ -50,10 +52,27 @@ func OpenAll(flags []string) (Databases, error) {
 	return all, nil
 }
 
-func (all Databases) open(name, address string) error {
-	if err := xa.CheckResourceName(name); err != nil {
-		return err
+var errNoName = errors.New("expected NAME=URL")
+
+// Split takes NAME=URL apart, and checks the name.
+func Split(text string) (name, address string, _ error) {
+	name, address, found := strings.Cut(text, "=")
+	if !found {
+		return "", "", errNoName
 	}
+	name = strings.TrimSpace(name)
+	return name, strings.TrimSpace(address), CheckName(name)
+}
+
+// CheckName is xa.CheckResourceName for what may be the start of a URL, which that would quote.
+func CheckName(name string) error {
+	if strings.ContainsAny(name, ":/@") {
+		return errNoName
+	}
+	return xa.CheckResourceName(name)
+}
+
+func (all Databases) open(name, address string) error {
 	if _, twice := all[name]; twice {
 		return fmt.Errorf("%s is given twice", name)
 	}
@@ -76,32 +95,65 @@ func (all Databases) Close() error {
 
 // Open opens a postgres:// or mysql:// URL, which may list several hosts.
 func Open(address string) (Database, error) {
-	u, ok := parse(address)
-	if !ok {
-		return Database{}, errors.New("the URL is malformed; write @ / ? # % and spaces in a password or parameter as %40 %2F %3F %23 %25 and %20")
+	u, kind, err := check(address)
+	if err != nil {
+		return Database{}, err
 	}
-	if hosts := strings.Split(u.Host, ","); len(hosts) > 1 && slices.Contains(hosts, "") {
-		return Database{}, errors.New("the URL's list of hosts has an empty one; expected HOST:PORT,HOST:PORT")
-	}
+	shown := show(u, kind)
 	secret, err := takePassword(u)
 	if err != nil {
 		return Database{}, err
 	}
-	db := Database{hosts: &hostList{password: secret}}
-	switch u.Scheme {
-	case "postgres", "postgresql":
-		db.Kind, err = api.Database_postgres, db.hosts.addPostgres(u)
-	case "mysql", "mariadb":
-		db.Kind, err = api.Database_mysql, db.hosts.addMySQL(u)
-	default:
-		err = errors.New("the URL must start with postgres:// or mysql://")
+	return Database{Kind: kind, Shown: shown, hosts: &hostList{password: secret}}.open(u)
+}
+
+func (db Database) open(u *url.URL) (Database, error) {
+	add := db.hosts.addPostgres
+	if db.Kind == api.Database_mysql {
+		add = db.hosts.addMySQL
 	}
-	if err != nil {
+	if err := add(u); err != nil {
 		return Database{}, err
 	}
 	db.DB = sql.OpenDB(db.hosts)
 	return db, nil
 }
+
+var errMalformed = errors.New("the URL is malformed; write @ / ? # % and spaces in a password or parameter as %40 %2F %3F %23 %25 and %20")
+
+func check(address string) (*url.URL, api.Database, error) {
+	u, ok := parse(address)
+	if !ok {
+		return nil, 0, errMalformed
+	}
+	if hosts := strings.Split(u.Host, ","); len(hosts) > 1 && slices.Contains(hosts, "") {
+		return nil, 0, errors.New("the URL's list of hosts has an empty one; expected HOST:PORT,HOST:PORT")
+	}
+	switch u.Scheme {
+	case "postgres", "postgresql":
+		return u, api.Database_postgres, nil
+	case "mysql", "mariadb":
+		return u, api.Database_mysql, nil
+	default:
+		return nil, 0, errors.New("the URL must start with postgres:// or mysql://")
+	}
+}
+
+// show keeps only the parameters that are known to hold no secret.
+func show(u *url.URL, kind api.Database) string {
+	shown, query := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}, u.Query()
+	if u.User != nil {
+		shown.User = url.User(u.User.Username())
+	}
+	maps.DeleteFunc(query, func(name string, _ []string) bool {
+		return !slices.Contains(loggable[kind], name) && !slices.Contains([]string{"host", "port", "socket"}, name)
+	})
+	shown.RawQuery = strings.ReplaceAll(encode(query), "%2F", "/")
+	return shown.String()
+}
+
+// encode writes no space as +, which libpq's syntax does not know.
+func encode(query url.Values) string { return strings.ReplaceAll(query.Encode(), "+", "%20") }
 
 var aroundHosts = regexp.MustCompile(`(?s)^([^/?#]*//(?:[^/?#]*@)?)([^/?#]*)(.*)$`)
 

@@ -31,7 +31,9 @@ type hostList struct {
 	hosts    []host
 	driver   driver.Driver
 	password *passwordFile
-	order    atomic.Pointer[order] // nil until a host has worked
+	// certificates is nil unless the URL is a logged one.
+	certificates *certificates
+	order        atomic.Pointer[order] // nil until a host has worked
 }
 
 // order says where to start. It is replaced whole, so that a connection that was begun before
@@ -72,6 +74,9 @@ func (o order) turns(n int) (turns []int, reluctant bool) {
 
 func (l *hostList) Connect(ctx context.Context) (conn driver.Conn, err error) {
 	password, doubt := l.password.current()
+	if password == "" && l.password.only {
+		return nil, doubt
+	}
 	if len(l.hosts) == 1 {
 		conn, err = l.hosts[0].connect(ctx, password)
 	} else {

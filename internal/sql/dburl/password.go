@@ -14,7 +14,9 @@ import (
 
 // passwordFile is a password that may be rotated. The zero value stands for one that cannot.
 type passwordFile struct {
-	path string
+	read func() (string, error)
+	// only means that the URL has no password to fall back on.
+	only bool
 	mu   sync.Mutex
 	last string
 }
@@ -31,7 +33,7 @@ func takePassword(u *url.URL) (*passwordFile, error) {
 		u.User = url.UserPassword(u.User.Username(), password)
 		// A pipe, such as a shell's <(...), can be read only once.
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
-			rotating.path = file
+			rotating.read = func() (string, error) { return readPassword(file) }
 		}
 	case variable != "":
 		password, set := os.LookupEnv(variable)
@@ -44,19 +46,19 @@ func takePassword(u *url.URL) (*passwordFile, error) {
 	}
 	query.Del("password_file")
 	query.Del("password_env")
-	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	u.RawQuery = encode(query)
 	return rotating, nil
 }
 
 // current returns the newest password, or "" for the URL's. A file is missing or empty for a moment
 // while it is rewritten, so the password from before stands then. The error is what may explain a refused login.
 func (f *passwordFile) current() (string, error) {
-	if f.path == "" {
+	if f.read == nil {
 		return "", nil
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	password, err := readPassword(f.path)
+	password, err := f.read()
 	if password != "" {
 		f.last = password
 	}

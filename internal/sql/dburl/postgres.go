@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"maps"
 	"net/url"
 	"slices"
 
@@ -23,30 +24,56 @@ func noteWarning(conn *pgconn.PgConn, notice *pgconn.Notice) {
 }
 
 func (l *hostList) addPostgres(u *url.URL) error {
+	config, err := l.postgresConfig(u)
+	if err != nil {
+		return err
+	}
+	l.driver = stdlib.GetDefaultDriver()
+	for i, ways := range byHost(config) {
+		_, address := pgconn.NetworkAddress(ways[0].Host, ways[0].Port)
+		l.hosts = append(l.hosts, host{address, func(ctx context.Context, password string) (driver.Conn, error) {
+			if l.certificates == nil {
+				return connectPostgres(ctx, *config, ways, password)
+			}
+			// A copy would not do: pgx verifies against the very tls.Config that it made.
+			own, err := l.postgresConfig(u)
+			if err != nil {
+				return nil, err
+			}
+			ways := byHost(own)[i]
+			if err := l.certificates.load(ways); err != nil {
+				return nil, err
+			}
+			return connectPostgres(ctx, *own, ways, password)
+		}})
+	}
+	return nil
+}
+
+func (l *hostList) postgresConfig(u *url.URL) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(u.String())
 	if err != nil {
-		return errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
+		return nil, errors.New("the URL has a port or a parameter that PostgreSQL's driver refuses")
+	}
+	query := u.Query()
+	if l.certificates != nil { // PGOPTIONS and the like are not for hosts that a caller of the API picks
+		maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return !query.Has(name) })
 	}
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // named statements break behind PgBouncer
 	config.OnNotice = noteWarning
 	if config.RuntimeParams["client_encoding"] == "" {
 		config.RuntimeParams["client_encoding"], config.AfterConnect = "UTF8", passUnknownBytes
 	}
-	hosts := byHost(config)
-	if len(hosts) > 1 && config.ValidateConnect == nil && !u.Query().Has("target_session_attrs") {
+	if len(byHost(config)) > 1 && config.ValidateConnect == nil && !query.Has("target_session_attrs") {
 		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	l.driver = stdlib.GetDefaultDriver()
-	for _, ways := range hosts {
-		_, address := pgconn.NetworkAddress(ways[0].Host, ways[0].Port)
-		l.hosts = append(l.hosts, host{address, func(ctx context.Context, password string) (driver.Conn, error) {
-			one := *config
-			one.Host, one.Port, one.TLSConfig, one.Fallbacks = ways[0].Host, ways[0].Port, ways[0].TLSConfig, ways[1:]
-			one.Password = cmp.Or(password, one.Password)
-			return stdlib.GetConnector(one).Connect(ctx)
-		}})
-	}
-	return nil
+	return config, nil
+}
+
+func connectPostgres(ctx context.Context, config pgx.ConnConfig, ways []*pgconn.FallbackConfig, password string) (driver.Conn, error) {
+	config.Host, config.Port, config.TLSConfig, config.Fallbacks = ways[0].Host, ways[0].Port, ways[0].TLSConfig, ways[1:]
+	config.Password = cmp.Or(password, config.Password)
+	return stdlib.GetConnector(config).Connect(ctx)
 }
 
 // byHost groups pgx's ways to connect. Under sslmode=prefer a host has two, with and without TLS.

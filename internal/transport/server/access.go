@@ -34,6 +34,8 @@ var permits = []permit{
 	{security.Read, api.Multiplexer_Exchange_FullMethodName, nil}, // and each call in it its own
 	{security.Read, api.Cluster_ListMembers_FullMethodName, nil},
 	{security.Read, api.Cluster_GetConfig_FullMethodName, nil},
+	{security.Read, api.Cluster_ListResources_FullMethodName, nil},
+	{security.Read, api.Cluster_ListServices_FullMethodName, nil},
 	{security.Read, api.Decree_GetClock_FullMethodName, nil},
 	{security.Read, api.Decree_GetStatus_FullMethodName, nil},
 	{security.Read, api.Decree_GetOutcome_FullMethodName, nil},

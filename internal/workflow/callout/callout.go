@@ -37,8 +37,8 @@ func New(config Config, private bool) (*Caller, error) {
 	if config.Dial == nil {
 		config.Dial = new(net.Dialer).DialContext
 	}
-	return &Caller{policy: policy, pool: pool{calls: config.Calls, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}},
-		posts: pool{calls: postFactor * config.Calls, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}}}, err
+	return &Caller{policy: policy, pool: pool{calls: config.Calls, permit: policy.permit, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}},
+		posts: pool{calls: postFactor * config.Calls, permit: policy.permit, tls: policy.TLS, tcp: config.Dial, lines: map[origin]*line{}}}, err
 }
 
 // Calls is how many calls one service gets at a time. More wait for a connection.
@@ -83,6 +83,9 @@ func (r Request) query() string {
 
 // Call makes one try, and returns its report with no turn.
 func (c *Caller) Call(ctx context.Context, r Request) *wire.SagaReport {
+	if err := c.AwaitRules(ctx); err != nil {
+		return unsent(err.Error())
+	}
 	u, err := c.parse(r.URL)
 	if err != nil {
 		return unsent(err.Error())

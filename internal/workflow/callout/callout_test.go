@@ -79,7 +79,7 @@ func TestOnlyAllowedHostsAreCalledAndNoRedirectIsFollowed(t *testing.T) {
 		t.Errorf("a redirect gave %v", report)
 	}
 	call := caller(t, callout.Config{Allow: []string{allowed}})
-	for url, says := range map[string]string{other: "--allow-service " + other, allowed + "@" + other: "a user or a password",
+	for url, says := range map[string]string{other: "decree service allow " + other, allowed + "@" + other: "a user or a password",
 		allowed + "/?op=action": "parameters that the node adds", allowed + "/#x": "a # or a space"} {
 		if report := call(url); !strings.Contains(report.GetError(), says) {
 			t.Errorf("%s gave %v", url, report)

@@ -34,7 +34,7 @@ func CheckHeader(name, value string) error {
 	}
 	switch name = http.CanonicalHeaderKey(name); {
 	case name == "Host":
-		return errors.New("a step's Host would lead past --allow-service; use the nodes' --service-header")
+		return errors.New("a step's Host would lead past the allowed hosts; use the nodes' --service-header")
 	case name == "Authorization" || name == "Proxy-Authorization" || name == "Cookie" || name == "X-Api-Key":
 		return fmt.Errorf("%s is a secret, which the log would store; use the nodes' --service-header", name)
 	case !httpguts.ValidHeaderFieldValue(value):

@@ -28,8 +28,12 @@ type Config struct {
 	Allow []string
 	// Headers is HOST[:PORT]=NAME: VALUE for each header to add.
 	Headers []string
-	// Secrets is HOST[:PORT],...=file:PATH or =env:NAME for each secret that a sink's URL may refer to.
+	// Secrets is HOST[:PORT],...=file:PATH or =env:NAME for each secret that a logged URL may refer to.
 	Secrets []string
+	// SecretsDir has the files that any logged URL may refer to by their names. Empty means none.
+	SecretsDir string
+	// AwaitRules holds all calls back until the first SetRules.
+	AwaitRules bool
 	// KeyFile holds the key to sign with, if calls are signed.
 	KeyFile string
 	// TLSCert and TLSKey are the files of a client certificate. TLSCA has authorities to trust beside the system's.
@@ -50,6 +54,9 @@ type policy struct {
 	loopback bool
 	headers  []header
 	grants   []grant
+	logged   *loggedRules
+
+	secretsDir string
 
 	authorities *reloadable[x509.CertPool]
 	certificate *reloadable[tls.Certificate]
@@ -60,7 +67,10 @@ func (c Config) policy(private bool) (p policy, err error) {
 	if c.Calls < 1 {
 		return p, fmt.Errorf("--service-calls %d: the least is 1", c.Calls)
 	}
-	p.loopback = private && len(c.Allow) == 0
+	p.loopback, p.logged, p.secretsDir = private && len(c.Allow) == 0, newLoggedRules(), c.SecretsDir
+	if !c.AwaitRules {
+		p.SetRules(nil)
+	}
 	for _, text := range c.Allow {
 		allowed, err := parsePattern(text)
 		if err != nil {
@@ -150,8 +160,16 @@ func parseURL(address string) (*url.URL, error) {
 func (p policy) Permit(address string) error { return p.permit(serviceOf(&url.URL{Host: address})) }
 
 func (p policy) permit(to service) error {
-	if p.loopback && Loopback(to.host) || slices.ContainsFunc(p.allowed, func(s service) bool { return s.covers(to) }) {
+	logged := p.logged.current.Load()
+	if logged == nil {
+		return errNoRules
+	}
+	if denial, denied := logged.denial(to); denied {
+		return fmt.Errorf("the host %s is not allowed, since decree service deny %s; to lift that, run decree service allow %[1]s", to, denial.pattern())
+	}
+	covers := func(s service) bool { return s.covers(to) }
+	if p.loopback && Loopback(to.host) || slices.ContainsFunc(p.allowed, covers) || slices.ContainsFunc(logged.allowed, covers) {
 		return nil
 	}
-	return fmt.Errorf("the host %s is not allowed; start every node with --allow-service %[1]s", to)
+	return fmt.Errorf("the host %s is not allowed; run decree service allow %[1]s", to)
 }

@@ -28,9 +28,10 @@ type origin struct {
 //   - cuts a request off 50 ms after a 2xx (TestAReplyBeforeALargeRequestIsRead);
 //   - passes each call through two more goroutines (BenchmarkPool).
 type pool struct {
-	calls int // to one origin at a time
-	tls   func() *tls.Config
-	tcp   func(ctx context.Context, network, address string) (net.Conn, error)
+	calls  int // to one origin at a time
+	permit func(service) error
+	tls    func() *tls.Config
+	tcp    func(ctx context.Context, network, address string) (net.Conn, error)
 
 	mu    sync.Mutex
 	lines map[origin]*line
@@ -52,6 +53,9 @@ func (p *pool) send(ctx context.Context, request *http.Request) (reply, error) {
 		return reply{}, err
 	}
 	defer l.slots.Release(1)
+	if err := p.permit(to.service); err != nil { // it may have been denied during the wait
+		return reply{}, err
+	}
 	c, err := p.connect(ctx, l, to)
 	if err != nil {
 		return reply{}, err

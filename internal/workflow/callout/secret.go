@@ -3,8 +3,10 @@ package callout
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,7 +19,10 @@ import (
 // SecretRef says where each node keeps a secret, as file:PATH or env:NAME. It is no secret itself.
 type SecretRef string
 
-var validSecretRef = regexp.MustCompile(`^(file:\PC+|env:[A-Za-z_]\w*)$`)
+var (
+	validSecretRef = regexp.MustCompile(`^(file:\PC+|env:[A-Za-z_]\w*)$`)
+	plainFile      = regexp.MustCompile(`^file:(\w[\w.-]*)$`)
+)
 
 // Valid reports whether it has the form of a path, or of a variable's name.
 func (r SecretRef) Valid() bool { return validSecretRef.MatchString(string(r)) }
@@ -46,12 +51,17 @@ func parseGrants(texts []string) (grants []grant, _ error) {
 //
 // A caller of the API picks both the reference and the hosts. So the operator must have paired them, or that caller
 // could have the node's TLS key, or one service's password, sent to another. Nothing is opened before that check,
-// and so a refusal does not tell whether a file exists.
-func (p policy) Secret(ref SecretRef, hosts []string) (string, error) {
-	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(host string) bool { return !p.granted(ref, host) }) {
-		return "", fmt.Errorf("this node may not send that secret there; start every node with --allow-secret %s", ref.Grant(hosts))
+// and so a refusal does not tell whether a file exists. What the operator puts into the secrets directory may go anywhere.
+func (p policy) Secret(ref SecretRef, hosts []string) (secret string, err error) {
+	switch name := plainFile.FindStringSubmatch(string(ref)); {
+	case len(hosts) > 0 && !slices.ContainsFunc(hosts, func(host string) bool { return !p.granted(ref, host) }):
+		secret, err = ref.read()
+	case name != nil && p.secretsDir != "":
+		secret, err = readWithin(p.secretsDir, name[1])
+	default:
+		return "", fmt.Errorf("this node may not send that secret there; put it into a file in every node's --secrets-dir and refer to that by its name alone, "+
+			"or start every node with --allow-secret %s", ref.Grant(hosts))
 	}
-	secret, err := ref.read()
 	if err == nil && secret == "" {
 		err = errors.New("it is empty, or not set")
 	}
@@ -76,5 +86,19 @@ func (r SecretRef) read() (string, error) {
 		return os.Getenv(strings.TrimPrefix(string(r), "env:")), nil
 	}
 	text, err := textfile.ReadFile(path, 1)
+	return strings.TrimRight(text, "\r\n"), err
+}
+
+// readWithin follows only the links that stay in the directory, as those of a Kubernetes volume do.
+func readWithin(dir, name string) (string, error) {
+	file, err := os.OpenInRoot(dir, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("there is no %s; put the secret into that file on every node", filepath.Join(dir, name))
+	}
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := textfile.Read(file, 1)
 	return strings.TrimRight(text, "\r\n"), err
 }

@@ -1,6 +1,7 @@
 package callout
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -26,11 +27,22 @@ func (s service) covers(other service) bool {
 	return s.host == other.host
 }
 
+// pattern is how an operator writes it.
+func (s service) pattern() string { return strings.TrimSuffix(s.String(), ":") }
+
+// includes is covers for another pattern: it covers all that the other does.
+func (s service) includes(other service) bool {
+	if strings.HasPrefix(s.host, "*") {
+		other.host = strings.Replace(other.host, "*", "any", 1)
+	}
+	return s.covers(other)
+}
+
 // domainName has no number as its last label, which would make it an address.
 var domainName = regexp.MustCompile(`^([a-z0-9_-]+\.)*[a-z][a-z0-9_-]*$`)
 
 func serviceOf(u *url.URL) service {
-	s := service{strings.ToLower(u.Hostname()), u.Port()}
+	s := service{strings.ToLower(u.Hostname()), portOf(u)}
 	if s.port == "" {
 		if s.port = "80"; u.Scheme == "https" {
 			s.port = "443"
@@ -45,11 +57,14 @@ func parsePattern(text string) (service, error) {
 	if err == nil && u.Host == text && u.Hostname() != "" && validPort(u.Port()) {
 		host := strings.ToLower(u.Hostname())
 		if domain, wild := strings.CutPrefix(host, "*."); wild && domainName.MatchString(domain) || !strings.Contains(host, "*") {
-			return service{host, u.Port()}, nil
+			return service{host, portOf(u)}, nil
 		}
 	}
 	return service{}, fmt.Errorf("%.80q is not HOST or *.DOMAIN, with or without :PORT", text)
 }
+
+// portOf has one spelling for each port, so that :080 does not get past a denial of :80.
+func portOf(u *url.URL) string { return cmp.Or(strings.TrimLeft(u.Port(), "0"), u.Port()) }
 
 func validPort(port string) bool {
 	number, err := strconv.ParseUint(port, 10, 16)

@@ -71,7 +71,7 @@ func TestABadDefinitionIsRefusedWithItsPlaceAndCause(t *testing.T) {
 		first + "{name: b, action: http://shop, headers: {a: 1, A: 2}}":                                        `"A" is given twice`,
 		first + "{name: b, action: http://shop, headers: {a b: 1}}":                                            `"a b" is not a header's name`,
 		first + `{name: b, action: http://shop, headers: {a: "1\r\nB: 2"}}`:                                    `has a line break`,
-		first + "{name: b, action: http://shop, headers: {host: bank}}":                                        `would lead past --allow-service`,
+		first + "{name: b, action: http://shop, headers: {host: bank}}":                                        `would lead past the allowed hosts`,
 		first + "{name: b, action: http://shop, headers: {authorization: x}}":                                  `Authorization is a secret`,
 		first + "{name: b, action: http://shop, headers: {ce-id: x}}":                                          `Ce-Id is the node's to set`,
 		first + "{name: b, action: http://shop, headers: {a: " + strings.Repeat("x", 8<<10) + "}}":             `the limit of 8 KiB`,

@@ -89,7 +89,7 @@ func TestEachBrokerThatKafkaNamesMustBeAllowed(t *testing.T) {
 	must(t, err)
 	defer fake.Close()
 	brokers := fake.ListenAddrs()
-	scene{Cluster: clustertest.Start(t, 1, "--shards", "1", "--allow-service", brokers[0])}.refuses(t, "kafka://"+brokers[0], "--allow-service "+brokers[1])
+	scene{Cluster: clustertest.Start(t, 1, "--shards", "1", "--allow-service", brokers[0])}.refuses(t, "kafka://"+brokers[0], "decree service allow "+brokers[1])
 }
 
 func TestKafkaIsReachedPastASilentBroker(t *testing.T) {
