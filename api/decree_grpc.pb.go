@@ -83,6 +83,7 @@ type DecreeClient interface {
 	FinishHeld(ctx context.Context, in *FinishHeldRequest, opts ...grpc.CallOption) (*FinishHeldResponse, error)
 	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
+	// It also drops the resource's logged URL.
 	ForgetResource(ctx context.Context, in *ForgetResourceRequest, opts ...grpc.CallOption) (*ForgetResourceResponse, error)
 	// Try reserves at a service, in an open transaction, and votes as it answers.
 	Try(ctx context.Context, in *TryRequest, opts ...grpc.CallOption) (*TryResponse, error)
@@ -429,6 +430,7 @@ type DecreeServer interface {
 	FinishHeld(context.Context, *FinishHeldRequest) (*FinishHeldResponse, error)
 	// ForgetResource frees a resource's name for another database, unless a
 	// transaction may still need the old one.
+	// It also drops the resource's logged URL.
 	ForgetResource(context.Context, *ForgetResourceRequest) (*ForgetResourceResponse, error)
 	// Try reserves at a service, in an open transaction, and votes as it answers.
 	Try(context.Context, *TryRequest) (*TryResponse, error)

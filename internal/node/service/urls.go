@@ -169,7 +169,7 @@ func (c Cluster) probe(ctx context.Context, resource *wire.ResourceUrl) error {
 	}
 	probes.Wait()
 	if objections := objectionsOf(nodes, reports); len(objections) > 0 {
-		return status.Errorf(codes.FailedPrecondition, "the nodes cannot use that URL for %s, so it was not logged; --force logs it anyway\n%s",
+		return status.Errorf(codes.FailedPrecondition, "the nodes cannot use that URL for %s, so it was not logged (--force logs it anyway):\n%s",
 			resource.GetName(), strings.Join(objections, "\n"))
 	}
 	return nil
