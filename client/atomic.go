@@ -103,10 +103,10 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if answer.GetCause() == api.Cause_wrong_resource {
 		c.resources.Clear()
 	}
-	if idle && answer != nil {
-		answer.Reads, answer.Shards = nil, nil
+	if result, err = conclude(answer, options.Name, err); idle {
+		result = withoutFiller(result)
 	}
-	return conclude(answer, options.Name, err)
+	return result, err
 }
 
 func commitAlone(b *Branch) (Result, error) {

@@ -23,7 +23,7 @@ var (
 	ErrCheckFailed = errors.New("check failed")
 	// ErrConflict means that other transactions were in the way. It is worth trying again.
 	ErrConflict = errors.New("conflict")
-	// ErrFull means that a group has reached its quota.
+	// ErrFull means that a group has reached its quota, or that most of its nodes are short of disk.
 	ErrFull = errors.New("quota reached")
 	// ErrWrongResource means that the cluster does not know a resource, or knows
 	// another database under that name, or could not finish this role's branches.

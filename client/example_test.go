@@ -91,6 +91,29 @@ func ExampleClient_Transact() {
 	// third sold out
 }
 
+// A retry gets the first call's ticket, and its function does not run.
+func ExampleClient_TransactNamed() {
+	c, ctx := connect(), context.Background()
+	defer c.Close()
+
+	for range 2 {
+		result, err := c.TransactNamed(ctx, "entry-17", func(tx *client.Tx) error {
+			sold, err := tx.Scan("ticket/")
+			if err != nil {
+				return err
+			}
+			ticket := fmt.Sprint("ticket/", len(sold)+1)
+			tx.Put(ticket, "sold")
+			tx.Respond(ticket)
+			return nil
+		})
+		fmt.Println(result.Response, result.Replayed, err)
+	}
+	// Output:
+	// ticket/1 false <nil>
+	// ticket/1 true <nil>
+}
+
 // The order service owns the transaction, and the stock service takes part.
 func ExampleClient_Begin() {
 	orders, stock, ctx := connect(), connect(), context.Background()

@@ -89,6 +89,14 @@ func responded(result Result, response string) Result {
 	return result
 }
 
+// withoutFiller hides the read that stood in for a function's empty work. A replay's reads are another call's, and stay.
+func withoutFiller(result Result) Result {
+	if result.Shards = nil; !result.Replayed {
+		result.Reads = nil
+	}
+	return result
+}
+
 // conclude turns what came of a call into a result and its error.
 func conclude(answer *api.Answer, name string, err error) (Result, error) {
 	if errors.Is(err, errMaybeSent) {

@@ -107,7 +107,7 @@ func (tx *Tx) commit(name string) (Result, error) {
 	respond(request, tx.response)
 	result, err := tx.client.execute(tx.ctx, request)
 	if idle {
-		result.Reads, result.Shards = nil, nil
+		result = withoutFiller(result)
 	}
 	return result, err
 }

@@ -99,18 +99,24 @@ func TestAFailedCheckOnStaleReadsDoesNotUseTheNameUp(t *testing.T) {
 }
 
 func TestNamedTransactReplaysThoughItsFunctionNowFails(t *testing.T) {
-	for _, replayed := range []bool{false, true} {
-		result, err := shared.Client.TransactNamed(t.Context(), t.Name(), func(tx *client.Tx) error {
-			order, err := tx.Get("order/once")
-			if order.Found {
-				return errors.New("it exists")
-			}
-			tx.Put(order.Key, "placed")
-			return err
-		})
-		if err != nil || result.Replayed != replayed {
-			t.Errorf("got %+v, %v; want a commit with Replayed %t", result, err, replayed)
+	place := func(tx *client.Tx) error {
+		order, err := tx.Get("order/once")
+		if order.Found {
+			return errors.New("it exists")
 		}
+		tx.Put(order.Key, "placed")
+		tx.Respond("placed")
+		return err
+	}
+	// Another call commits after this one has found the name free.
+	result, err := shared.Client.TransactNamed(t.Context(), t.Name(), func(tx *client.Tx) error {
+		if first, err := shared.Client.TransactNamed(t.Context(), t.Name(), place); err != nil || first.Replayed {
+			t.Errorf("got %+v, %v; want a commit", first, err)
+		}
+		return place(tx)
+	})
+	if err != nil || !result.Replayed || result.Response != "placed" {
+		t.Errorf("got %+v, %v; want a replay", result, err)
 	}
 }
 

@@ -290,7 +290,7 @@ func TestANamedFailureSaysWhatTheClusterHasLogged(t *testing.T) {
 		for name, failure := range failures {
 			withUnits(t, func(ctx context.Context, n *nodes) {
 				n.on("Abort", reply)
-				n.on("GetOutcome", reply)
+				n.on("GetOutcome", &api.Answer{}, reply) // the name is free until the function has run
 				want := want
 				if name == "own" && errors.Is(want, client.ErrUnknown) {
 					want = errOwn
@@ -305,6 +305,36 @@ func TestANamedFailureSaysWhatTheClusterHasLogged(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAFunctionRunsOnlyUnderANameThatIsKnownToBeFree(t *testing.T) {
+	for reply, want := range map[any]error{
+		committed: nil, aborted(api.Cause_refused): client.ErrAborted, refusal(codes.AlreadyExists): client.ErrNameReused,
+		lost: client.ErrUnavailable, unreachable: client.ErrUnavailable,
+	} {
+		withUnits(t, func(ctx context.Context, n *nodes) {
+			n.on("GetOutcome", reply)
+			ran := func() error { t.Errorf("a function ran after %v", reply); return errOwn }
+			_, unitErr := n.AtomicWith(ctx, client.AtomicOptions{Name: "n"}, func(context.Context, *client.Unit) error { return ran() })
+			_, txErr := n.TransactNamed(ctx, "n", func(*client.Tx) error { return ran() })
+			if !means(unitErr, want) || !means(txErr, want) || len(n.got("Execute", "Abort")) > 0 {
+				t.Errorf("a look-up that met %v gave %v and %v; want %v, and no other call", reply, unitErr, txErr, want)
+			}
+		})
+	}
+}
+
+func TestAnIdleFunctionThatIsOvertakenGetsTheFirstAnswer(t *testing.T) {
+	withUnits(t, func(ctx context.Context, n *nodes) {
+		n.on("Execute", &api.Answer{Outcome: api.Outcome_committed, Replayed: true, Reads: []*api.Read{{Key: "alice"}}, Reply: &api.Answer_Response{Response: "first"}})
+		ofUnit, unitErr := n.AtomicWith(ctx, client.AtomicOptions{Name: "n"}, func(_ context.Context, u *client.Unit) error { u.Respond("own"); return nil })
+		ofTx, txErr := n.TransactNamed(ctx, "n", func(tx *client.Tx) error { tx.Respond("own"); return nil })
+		for _, result := range []client.Result{ofUnit, ofTx} {
+			if unitErr != nil || txErr != nil || result.Response != "first" || len(result.Reads) != 1 {
+				t.Errorf("got %+v, %v, %v", result, unitErr, txErr)
+			}
+		}
+	})
 }
 
 func TestAJoinThatFailsAbortsTheTransaction(t *testing.T) {
@@ -458,7 +488,7 @@ func TestASlowPrepareKeepsALeaseUntilItsVotesAreIn(t *testing.T) {
 
 func TestAUnitThatTimesOutHasTimeLeftForItsOutcome(t *testing.T) {
 	withUnits(t, func(ctx context.Context, n *nodes) {
-		n.on("GetOutcome", committed)
+		n.on("GetOutcome", &api.Answer{}, committed)
 		conn := newConn(mysql)
 		result, err := n.AtomicWith(ctx, client.AtomicOptions{Name: "n"}, func(ctx context.Context, u *client.Unit) error {
 			err := updating(conn)(ctx, u)

@@ -88,11 +88,17 @@ func renumber(result client.Result, s script.Script) client.Result {
 		result.Operation = s.Positions[n-1]
 		result.Reason = strings.Replace(result.Reason, fmt.Sprintf("operation %d ", n), fmt.Sprintf("operation %d ", result.Operation), 1)
 	}
+	position := func(operation int) int {
+		if operation > len(s.Positions) {
+			return operation // a replay of a function, which had operations of its own
+		}
+		return s.Positions[operation-1]
+	}
 	for i, read := range result.Reads {
-		result.Reads[i].Operation = s.Positions[read.Operation-1]
+		result.Reads[i].Operation = position(read.Operation)
 	}
 	for i, page := range result.Pages {
-		result.Pages[i].Operation = s.Positions[page.Operation-1]
+		result.Pages[i].Operation = position(page.Operation)
 	}
 	return result
 }

@@ -15,7 +15,7 @@ func count(ctx context.Context, call *wire.Call, result *wire.Result) error {
 		return nil
 	}
 	if lease := budget.From(ctx); lease != nil {
-		if cost := budget.OfResult(result); cost > 0 {
+		if cost := budget.OfResult(result) + budget.OfPacked(result.GetCoordinator().GetDecision().GetReply()); cost > 0 {
 			return lease.CoverPart(call.GetGroup(), cost)
 		}
 	}

@@ -139,7 +139,7 @@ func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteR
 	if request.GetName() != "" && !request.GetOptimistic() {
 		body = kv.BodyHash(request.GetOperations())
 	}
-	return s.manager.Commit(ctx, s.named(txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
+	return s.manager.Commit(ctx, s.named(ctx, txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
 }
 
 // read tries without locks first. With them it finishes under any load of writes.

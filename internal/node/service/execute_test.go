@@ -159,6 +159,8 @@ func (r *trial) judge(mustCommit bool) {
 		reads := 0
 		if answer.GetOutcome() == api.Outcome_committed && !answer.GetReplayed() {
 			fresh, reads = fresh+1, 1
+		} else if answer.GetOutcome() == api.Outcome_committed && r.name != "" {
+			reads = 1 // the first send's
 		}
 		if got := answer.GetReads(); len(got) != reads || reads == 1 && got[0].GetValue() != "1" {
 			r.t.Errorf("%s came with the reads %v", told(answer, nil), got)

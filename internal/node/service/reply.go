@@ -11,6 +11,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/transport/budget"
+	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/txnmgr"
 )
@@ -53,14 +55,30 @@ func (j *job) reply(request *api.ExecuteRequest) *api.Answer {
 }
 
 // named adds to a request for the coordinator what a name needs from level 2 on.
-func (s *transactions) named(r txnmgr.Request, j *job, request *api.ExecuteRequest) txnmgr.Request {
+func (s *transactions) named(ctx context.Context, r txnmgr.Request, j *job, request *api.ExecuteRequest) txnmgr.Request {
 	if r.Name == "" || s.router.Level() < fsm.Level2 {
 		return r
 	}
 	ops := request.GetOperations()
+	r.Review = func() *wire.Refusal {
+		if refusal := j.review(); refusal != nil {
+			return refusal
+		}
+		return coverReply(ctx, j.reply(request))
+	}
 	r.Reply = func() []byte { return fsm.Pack(nil, j.reply(request)) }
 	r.Frees = j.Writes() && !slices.ContainsFunc(ops, func(op *api.Operation) bool { return op.Writes() && op.GetDelete() == nil })
 	return r
+}
+
+// coverReply charges the call for logging its reply, which may be far larger than the request.
+func coverReply(ctx context.Context, reply *api.Answer) *wire.Refusal {
+	if lease, size := budget.From(ctx), proto.Size(reply); lease != nil && size > budget.Slight {
+		if err := lease.CoverPart("reply", budget.OfLogged(size)); err != nil {
+			return rm.Unavailable(err)
+		}
+	}
+	return nil
 }
 
 func answerOf(result rm.Result, name string) *api.Answer {

@@ -109,7 +109,7 @@ func (s *transactions) commitVoted(ctx context.Context, j *job, request *api.Exe
 	}
 	s.verify(ctx, j, id, request.GetBranches())
 	j.unprepared = spare(j.unprepared, request.GetName() != "")
-	result, verdict := s.manager.CommitVoted(ctx, s.named(txnmgr.Request{Work: j.work(), ID: id,
+	result, verdict := s.manager.CommitVoted(ctx, s.named(ctx, txnmgr.Request{Work: j.work(), ID: id,
 		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())}, j, request))
 	return result, verdict, nil
 }

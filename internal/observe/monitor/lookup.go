@@ -56,11 +56,12 @@ func (m *Monitor) Lookup(ctx context.Context, name string) (_ Named, recalled bo
 		func(s coordinator.Machine) Named { return recallName(s, name) })
 }
 
-// onRecord is nil for an answer that tells nothing.
+// onRecord is nil for an answer that tells nothing. It drops the stored reads and response, which may be megabytes that no viewer shows.
 func onRecord(answer *api.Answer) *api.Answer {
 	if answer.GetCause() == api.Cause_no_record && answer.GetOutcome() == api.Outcome_unknown && answer.GetLatestAttempt() == nil {
 		return nil
 	}
+	answer.Reads, answer.Pages, answer.Reply = nil, nil, nil
 	return answer
 }
 

@@ -131,6 +131,24 @@ func OfResult(result proto.Message) int {
 	return 2*size + countElements(result.ProtoReflect())*elementBytes
 }
 
+// OfLogged is the cost of passing so many bytes through a log.
+func OfLogged(bytes int) int { return copies * bytes }
+
+// OfPacked is what OfResult misses of a message that a result carries as bytes: its lists, once they are decoded.
+func OfPacked(data []byte) (bytes int) {
+	if len(data) <= Slight {
+		return 0
+	}
+	for len(data) > 0 {
+		_, _, n := protowire.ConsumeField(data)
+		if n < 0 {
+			break
+		}
+		data, bytes = data[n:], bytes+elementBytes
+	}
+	return bytes
+}
+
 func countElements(message protoreflect.Message) (count int) {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
