@@ -43,15 +43,22 @@ type Watcher struct {
 	Surveys func() map[string]*wire.Survey
 	Logger  *slog.Logger
 
-	own atomic.Pointer[wire.Space]
-	all atomic.Pointer[map[string]*wire.Description] // the last of each member that has ever answered
+	own      atomic.Pointer[wire.Space]                   // with the default reserve
+	all      atomic.Pointer[map[string]*wire.Description] // the last of each member that has ever answered
+	warnings atomic.Pointer[[]string]
 
 	disk   trend
 	groups map[string]*trend
 }
 
-// Space is this node's, or nil until it is known.
-func (w *Watcher) Space() *wire.Space { return w.own.Load() }
+// Space is this node's, or nil until it is known. Its reserve follows the settings at once.
+func (w *Watcher) Space() *wire.Space {
+	space := proto.CloneOf(w.own.Load())
+	if space != nil {
+		space.Reserve = cmp.Or(w.Settings().GetDiskReserve(), space.GetReserve())
+	}
+	return space
+}
 
 func (w *Watcher) known() map[string]*wire.Description {
 	if all := w.all.Load(); all != nil {
@@ -61,28 +68,33 @@ func (w *Watcher) known() map[string]*wire.Description {
 }
 
 // Warnings asks no other node.
-func (w *Watcher) Warnings() []string { return Assess(w.Router.Roster(), w.known()).Warnings }
+func (w *Watcher) Warnings() []string {
+	if warnings := w.warnings.Load(); warnings != nil {
+		return *warnings
+	}
+	return nil
+}
 
 // Run keeps the view current, until the context ends.
 func (w *Watcher) Run(ctx context.Context) {
-	warned := 0
 	for ok := true; ok; ok = pace.Pause(ctx, pollPause) {
 		w.measure()
 		members := w.Router.Roster()
 		asking, cancel := context.WithTimeout(ctx, pollPause)
 		all := membership.DescribeAll(asking, members, w.Describe)
 		cancel()
+		// Of those that have answered, or a node that is down would be warned of for good.
+		warnings := Assess(members, all).Warnings
+		if len(warnings) > len(w.Warnings()) {
+			w.Logger.Warn("the cluster is running out of room", "because", warnings)
+		}
+		w.warnings.Store(&warnings)
 		for _, member := range members.GetMembers() {
 			if last := w.known()[member.GetNode()]; all[member.GetNode()].GetSpace() == nil && last != nil && last.GetDirectory() == member.GetDirectory() {
 				all[member.GetNode()] = last
 			}
 		}
 		w.all.Store(&all)
-		warnings := w.Warnings()
-		if len(warnings) > warned {
-			w.Logger.Warn("the cluster is running out of room", "because", warnings)
-		}
-		warned = len(warnings)
 	}
 }
 
@@ -92,7 +104,7 @@ func (w *Watcher) measure() {
 		return // the node's next write tells what is wrong
 	}
 	free, size := int64(disk.Bavail)*int64(disk.Bsize), int64(disk.Blocks)*int64(disk.Bsize) //nolint:unconvert // their types differ by system
-	space := &wire.Space{Free: free, Reserve: cmp.Or(w.Settings().GetDiskReserve(), min(defaultReserve, size/reserveShare)),
+	space := &wire.Space{Free: free, Reserve: min(defaultReserve, size/reserveShare),
 		Rate: -w.disk.add(free), Steady: len(w.disk) >= steadyPolls, Groups: map[string]*wire.Space_Group{}}
 	trends := map[string]*trend{}
 	for group, survey := range w.Surveys() {
@@ -136,6 +148,19 @@ func (w *Watcher) Limit(ctx context.Context, group string, log replica.Log, surv
 			}
 		}
 	})
+}
+
+// InForce reports whether the members that answered show their groups going by a version of the settings.
+func InForce(version uint64, members *wire.Roster, all map[string]*wire.Description) bool {
+	for _, group := range members.GetGroups() {
+		for _, node := range roster.Nodes(group.GetWanted()) {
+			space := all[node].GetSpace().GetGroups()[group.GetGroup()]
+			if limits := space.GetLimits(); space != nil && (limits.GetVersion() < version || limits.GetShortOfDisk() != shortOfDisk(group, all)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func shortOfDisk(group *wire.ReplicaSet, all map[string]*wire.Description) bool {

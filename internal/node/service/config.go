@@ -13,6 +13,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/cluster/capacity"
+	"github.com/decree/decree/internal/cluster/membership"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -132,5 +135,23 @@ func (c Cluster) SetConfig(ctx context.Context, request *api.SetConfigRequest) (
 	if err != nil {
 		return nil, err
 	}
+	c.awaitRoom(ctx, settings.GetVersion())
 	return configOf(settings), nil
+}
+
+// awaitRoom lets the groups draw their conclusions, and the nodes measure them, so that the next
+// write is not refused for the old reserve, and the next status does not warn of the old quota.
+func (c Cluster) awaitRoom(ctx context.Context, version uint64) {
+	deadline, _ := ctx.Deadline()
+	ctx, cancel := context.WithTimeout(ctx, min(spreadTimeout, time.Until(deadline)/2))
+	defer cancel()
+	inForce := func() bool {
+		asking, cancel := context.WithTimeout(ctx, surveyTimeout)
+		defer cancel()
+		members := c.router.Roster()
+		return capacity.InForce(version, members, membership.DescribeAll(asking, members, c.describe))
+	}
+	for ctx.Err() == nil && !inForce() {
+		pace.Pause(ctx, spreadPoll)
+	}
 }
