@@ -36,13 +36,13 @@ groups:
           summary: "A fail-over of {{ $labels.resource }} has brought back a branch whose outcome is forgotten"
           description: It holds its locks. decree txns names it; find its outcome, and run decree heuristic commit or rollback.
 
-      - alert: DecreeQuotaFull
-        expr: max by (job, group) (decree_group_used_bytes / decree_group_quota_bytes) > 0.98
+      - alert: DecreeFull
+        expr: max by (job, group) (decree_group_full) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.group }} is full"
-          description: It refuses new data, and still takes outcomes, deletes and reads.
+          description: It refuses new data, and still takes outcomes, deletes and reads. decree status says whether its quota or the disks ran out.
 
       - alert: DecreeQuotaFilling
         expr: max by (job, group) (decree_group_used_bytes / decree_group_quota_bytes) > 0.8
@@ -50,7 +50,39 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }} has used {{ $value | humanizePercentage }} of its quota"
-          description: On a shard, delete keys. On the coordinator, give sagas a shorter retention.
+          description: Run decree config set quota. Or delete keys from a shard, or shorten name-retention for the coordinator.
+
+      - alert: DecreeQuotaRunningOut
+        expr: min by (job, group) (decree_group_left_seconds) < 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} reaches its quota in {{ $value | humanizeDuration }} at the present rate"
+          description: Run decree config set quota. Or delete keys from a shard, or shorten name-retention for the coordinator.
+
+      - alert: DecreeDiskShort
+        expr: min by (job, node) (decree_disk_free_bytes - decree_disk_reserve_bytes) < 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} has less free disk than its reserve"
+          description: A group refuses new data once most of its nodes do, and a node stops when its disk is full. Add disk, or delete data.
+
+      - alert: DecreeDiskFilling
+        expr: min by (job, node) (decree_disk_free_bytes / decree_disk_reserve_bytes) < 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The free disk of {{ $labels.node }} is down to {{ $value | humanize }} times its reserve"
+          description: Add disk, delete keys, or shorten name-retention.
+
+      - alert: DecreeDiskRunningOut
+        expr: min by (job, node) (decree_disk_left_seconds) < 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is short of disk in {{ $value | humanizeDuration }} at the present rate"
+          description: Add disk, delete keys, or shorten name-retention.
 
       - alert: DecreeNodeNotScraped
         expr: up{job=~"decree.*"} == 0

@@ -29,8 +29,6 @@ var (
 var (
 	nodeUp      = describe("decree_node_up", "1 if this node reaches that one.", "node")
 	hasLeader   = describe("decree_group_has_leader", "1 if a majority confirmed a leader during this scrape.", "group")
-	usedBytes   = describe("decree_group_used_bytes", "The state that counts toward the group's quota.", "group")
-	quotaBytes  = describe("decree_group_quota_bytes", "The state from which the group refuses new data.", "group")
 	lag         = describe("decree_replica_lag_entries", "How far a replica is behind the most advanced one.", "group", "node")
 	resourceUp  = describe("decree_resource_up", "1 if some node reaches the database.", "resource")
 	inDoubt     = describe("decree_in_doubt_branches", "Branches that are prepared and have not applied an outcome.", "participant")
@@ -86,6 +84,7 @@ func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	survey.collectGroups(out)
+	survey.collectRoom(out)
 	survey.collectDoubt(out)
 	survey.collectFailovers(out)
 	for state, count := range survey.Sagas {
@@ -111,10 +110,6 @@ func (s *Survey) collectGroups(out sink) {
 	for _, group := range s.Status.GetGroups() {
 		name, led := group.GetName(), group.GetLeader() != ""
 		out.flag(hasLeader, led, name)
-		out.gauge(quotaBytes, float64(group.GetQuotaBytes()), name)
-		if led {
-			out.gauge(usedBytes, float64(group.GetUsedBytes()), name)
-		}
 		if led && name == route.Coordinator {
 			out.gauge(heuristics, float64(s.Status.GetHeuristics()))
 		}

@@ -57,7 +57,7 @@ func TestDashboardShowsAWorkingClusterAndRetriesASaga(t *testing.T) {
 	leader := c.LeaderOf(t, "coordinator")
 	b.open("http://" + c.Others(leader)[0].HTTP)
 	b.expect("#verdict", "^All is well")
-	b.expect("#groups", `3 of 3 up.* coordinator( lag \d+)* leader( lag \d+)* .* of 2 GiB shard-0 .* shard-3`)
+	b.expect("#groups", `3 of 3 up.* coordinator( lag \d+)* leader( lag \d+)* [\d.]+ K?i?B shard-0 .* shard-3`)
 	b.expect("#sagas", "No saga is on record")
 	b.photograph("idle")
 

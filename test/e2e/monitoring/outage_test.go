@@ -55,6 +55,9 @@ func TestDashboardSaysWhatAnOutageStops(t *testing.T) {
 	t.Parallel()
 	b, c := startBrowser(t), clustertest.Start(t, 3, "--shards", "1", "--replicas", "1", "--shard-nodes", "n3", "--quota", "1MiB")
 	b.open("http://" + c.Nodes[0].HTTP)
+	b.expect("#verdict", "^All is well")
+	c.Do(t, client.Put("most", strings.Repeat("x", 850<<10)))
+	b.expect("#verdict .warn", "^Running out of room. shard-0 has used 85. KiB of 1.0 MiB")
 	for i, size := 0, 512<<10; size >= 1<<10; i++ {
 		if _, err := c.Client.Do(t.Context(), client.Put(fmt.Sprint(i), strings.Repeat("x", size))); errors.Is(err, client.ErrFull) {
 			size /= 2
@@ -62,7 +65,8 @@ func TestDashboardSaysWhatAnOutageStops(t *testing.T) {
 			must(t, err)
 		}
 	}
-	b.expect("#verdict .bad", "^Needs an operator now. shard-0 is full, and refuses new data.$")
+	b.expect("#verdict .bad", "^Needs an operator now. shard-0 is full, at .* of 1.0 MiB; delete data or run decree config set quota.$")
+	b.expect("#groups", "of 1 MiB full$")
 	localcluster.Kill(c.Nodes[2])
 	b.expect("#verdict .bad", "^Outage: keys on shard-0 cannot be read or written. .* n3 is unreachable. One more failure can stop coordinator.$")
 	b.photograph("shard-lost")

@@ -3,9 +3,10 @@
 
 /**
  * @typedef {{node: string, reachable: boolean, lag: number}} Replica
- * @typedef {{name: string, leader: string, replicas: Replica[], used_bytes: string, quota_bytes: string}} Group
+ * @typedef {{name: string, leader: string, replicas: Replica[], used_bytes: string, quota_bytes: string,
+ *   full: boolean}} Group
  * @typedef {{name: string, database: string, reachable: boolean, in_doubt: number, oldest_ms: number}} Resource
- * @typedef {{cluster: string, node: string, groups: Group[], resources: Resource[], heuristics: number}} Status
+ * @typedef {{cluster: string, node: string, groups: Group[], resources: Resource[], heuristics: number, warnings: string[]}} Status
  * @typedef {{id: string, name: string, state: string, age_ms: number, in_doubt: string[], waits_for: string[]}} Transaction
  * @typedef {{transaction: string, name: string, resource: string, outcome: string, kind: "by_hand" | "lost" | "maybe_lost"}} Heuristic
  * @typedef {{name: string, resource: string, table: string, sink: string, backlog: number, oldest_ms: number, error: string,

@@ -10,7 +10,7 @@ import { badge, heading, muted, row, table } from "./parts.js";
 
 // As in deploy/alerts.yml.
 export const alarmingLag = 1000;
-export const alarmingShare = 0.8;
+const alarmingShare = 0.8;
 
 /**
  * Whether each node is reachable, in the order of their names.
@@ -22,9 +22,6 @@ export function nodesOf(status) {
     .sort(new Intl.Collator("en", { numeric: true }).compare)
     .map((name) => ({ name, up: replicas.some(({ node, reachable }) => node === name && reachable) }));
 }
-
-/** @param {Group} group */
-export const shareUsed = (group) => Number(group.used_bytes) / Number(group.quota_bytes);
 
 /** @type {(group: Group, node: string) => Element} */
 function replicaCell(group, node) {
@@ -38,13 +35,15 @@ function replicaCell(group, node) {
 }
 
 /** @param {Group} group */
-function quotaCell(group) {
+function usedCell(group) {
   if (!group.leader) return badge("no leader", "bad");
-  const share = shareUsed(group);
+  const [used, quota] = [Number(group.used_bytes), Number(group.quota_bytes)];
+  const full = group.full ? [badge("full", "bad")] : [];
+  if (quota === 0) return h("span", { class: "quota" }, muted(bytes(used)), ...full);
   return h("span", { class: "quota" },
     svg("svg", { class: "meter", "aria-hidden": "true" },
-      svg("rect", { class: share > alarmingShare ? "bad" : "busy", width: percent(Math.min(1, share)), height: "100%" })),
-    muted(`${bytes(Number(group.used_bytes))} of ${bytes(Number(group.quota_bytes))}`));
+      svg("rect", { class: used / quota > alarmingShare ? "bad" : "busy", width: percent(Math.min(1, used / quota)), height: "100%" })),
+    muted(`${bytes(used)} of ${bytes(quota)}`), ...full);
 }
 
 /** @param {Status} status */
@@ -53,8 +52,8 @@ export function groups(status) {
   const columns = nodes.map(({ name, up }) => h("span", { class: `node ${up ? "good" : "bad"}`, title: up ? "up" : "unreachable" }, name));
   return [
     heading("Nodes and groups", muted(`${nodes.filter(({ up }) => up).length} of ${nodes.length} up · lag in log entries`)),
-    table(["Group", ...columns, "Quota"],
-      status.groups.map((group) => row(group.name, group.name, ...nodes.map(({ name }) => replicaCell(group, name)), quotaCell(group)))),
+    table(["Group", ...columns, "Used"],
+      status.groups.map((group) => row(group.name, group.name, ...nodes.map(({ name }) => replicaCell(group, name)), usedCell(group)))),
   ];
 }
 

@@ -1,7 +1,7 @@
 // @ts-check
 // The banner that says in words what is wrong, the worst first.
 
-import { alarmingLag, alarmingShare, nodesOf, shareUsed } from "./cluster.js";
+import { alarmingLag, nodesOf } from "./cluster.js";
 import { h } from "./dom.js";
 import { counted, duration, listed } from "./format.js";
 import { isFailing } from "./relays.js";
@@ -12,8 +12,6 @@ import { isFailing } from "./relays.js";
 const alarmingAgeMs = 30_000;
 // As in deploy/alerts.yml.
 const alarmingBacklogMs = 5 * 60_000;
-// A group refuses the write that would pass its quota, so it stops a little short.
-const fullShare = 0.99;
 
 /** @type {(tone: string, headline: string, details: string[]) => Element} */
 export const banner = (tone, headline, details) =>
@@ -47,7 +45,6 @@ function failures({ status, held }) {
     status.heuristics > 0 && `${counted(status.heuristics, "heuristic outcome")} to fix.`,
     held > 0 && "A branch is held, with its locks, until an operator decides it.",
     about(silent, "does not answer, so nothing can commit in it", "do not answer, so nothing can commit in them"),
-    about(namesOf(status.groups.filter((group) => shareUsed(group) >= fullShare)), "is full, and refuses new data", "are full, and refuse new data"),
   ]);
 }
 
@@ -58,7 +55,6 @@ function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, rel
   const stuck = sagas?.stuck ?? 0;
   return those([
     brittle.length > 0 && `One more failure can stop ${which(brittle, groups, "every group")}.`,
-    about(namesOf(groups.filter((group) => shareUsed(group) > alarmingShare && shareUsed(group) < fullShare)), "is nearly full", "are nearly full"),
     about([...new Set(lagging)], "lags", "lag"),
     oldestMs > alarmingAgeMs && `A transaction has been in doubt for ${duration(oldestMs)}.`,
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
@@ -96,9 +92,11 @@ export function verdict(overview) {
   const { status } = overview;
   const failing = failures(overview);
   const down = about(namesOf(nodesOf(status).filter(({ up }) => !up)), "is unreachable", "are unreachable");
-  const details = those([...failing, down, ...warnings(overview)]);
+  const room = status.warnings.map((warning) => `${warning}.`);
+  const details = those([...failing, ...room, down, ...warnings(overview)]);
   if (status.groups.some(({ leader }) => !leader)) return outage(status.groups, details);
-  if (failing.length > 0) return banner("bad", "Needs an operator now.", details);
+  if (failing.length > 0 || status.groups.some(({ full }) => full)) return banner("bad", "Needs an operator now.", details);
+  if (room.length > 0) return banner("warn", "Running out of room.", details);
   if (details.length > 0) return banner("warn", down ? "Degraded, but serving." : "Serving, but needs a look.", details);
   return banner("good", "All is well.", ["Every node is up, and every group has a leader."]);
 }
