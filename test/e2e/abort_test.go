@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -37,16 +35,6 @@ func TestEndingOpenTransactions(t *testing.T) {
 			c.Do(t, client.Add(key, 1)) // which "locked" would fail
 		}
 	}
-	decree := func(t *testing.T, status int, pattern string, args ...string) {
-		t.Helper()
-		binary, err := clustertest.ClientBinary()
-		must(t, err)
-		command := exec.CommandContext(clustertest.Context(t), binary, append([]string{"--endpoints", strings.Join(c.Endpoints(), ",")}, args...)...)
-		output, _ := command.CombinedOutput() // the status tells
-		if command.ProcessState.ExitCode() != status || !regexp.MustCompile(pattern).Match(output) {
-			t.Errorf("decree %q: %v: %s; want status %d and %s", args, command.ProcessState, output, status, pattern)
-		}
-	}
 
 	t.Run("by name, all that is open under it", func(t *testing.T) {
 		first, second, other := lock(t, "twice", "a"), lock(t, "twice", "b"), lock(t, "twice-over", "c")
@@ -70,41 +58,41 @@ func TestEndingOpenTransactions(t *testing.T) {
 			t.Errorf("the rival heard %+v, %v", result, err)
 		}
 		asCurl(t).call("POST /v1/abort", `{"name": "raced"}`, 200, `"outcome":"committed"`)
-		decree(t, 1, `^committed raced.*\n.*already committed`, "abort", "raced")
-		decree(t, 1, `already committed`, "abort", winner.ID())
+		decree(t, c, 1, `^committed raced.*\n.*already committed`, "abort", "raced")
+		decree(t, c, 1, `already committed`, "abort", winner.ID())
 		c.Expect(t, "d", "locked")
 	})
 
 	t.Run("the command line", func(t *testing.T) {
 		byID := lock(t, "order", "f")
-		decree(t, 4, `^unknown order: a transaction is still open`, "outcome", "order")
-		decree(t, 1, `not one that Begin returned`, "abort", strings.Split(byID.ID(), ".")[0])
+		decree(t, c, 4, `^unknown order: a transaction is still open`, "outcome", "order")
+		decree(t, c, 1, `not one that Begin returned`, "abort", strings.Split(byID.ID(), ".")[0])
 		attempt, age, _ := strings.Cut(byID.ID(), ".")
-		decree(t, 4, `no such transaction is on record`, "abort", attempt[:len(attempt)-12]+"000000000000."+age)
-		decree(t, 4, `the transaction is still open`, "outcome", byID.ID())
-		decree(t, 0, `^aborted: it hangs\n$`, "abort", "--reason", "it hangs", byID.ID()+" ")
+		decree(t, c, 4, `no such transaction is on record`, "abort", attempt[:len(attempt)-12]+"000000000000."+age)
+		decree(t, c, 4, `the transaction is still open`, "outcome", byID.ID())
+		decree(t, c, 0, `^aborted: it hangs\n$`, "abort", "--reason", "it hangs", byID.ID()+" ")
 		expectFree(t, "f")
-		decree(t, 4, `^unknown order: its last attempt aborted \(cancelled: it hangs\); the name is still free`, "outcome", "order")
-		decree(t, 4, `"latest_attempt":.*"open":false,"cause":"cancelled"`, "--json", "outcome", "order")
+		decree(t, c, 4, `^unknown order: its last attempt aborted \(cancelled: it hangs\); the name is still free`, "outcome", "order")
+		decree(t, c, 4, `"latest_attempt":.*"open":false,"cause":"cancelled"`, "--json", "outcome", "order")
 
-		decree(t, 3, `^aborted order: it hangs`, "outcome", byID.ID())
+		decree(t, c, 3, `^aborted order: it hangs`, "outcome", byID.ID())
 
 		_, err := c.Client.StartSaga(t.Context(), "trip", client.SagaText(`steps: [{name: approve, signal: approved}]`))
 		must(t, err)
-		decree(t, 1, `"trip" is a saga.*decree saga cancel`, "abort", "trip")
-		decree(t, 4, `so it is free`, "outcome", "trip")
+		decree(t, c, 1, `"trip" is a saga.*decree saga cancel`, "abort", "trip")
+		decree(t, c, 4, `so it is free`, "outcome", "trip")
 
 		lock(t, "order", "g")
-		decree(t, 0, `^no transaction was open under "ordre"`, "abort", "ordre")
-		decree(t, 0, `^aborted order: an operator aborted it\n$`, "abort", "order ")
+		decree(t, c, 0, `^no transaction was open under "ordre"`, "abort", "ordre")
+		decree(t, c, 0, `^aborted order: an operator aborted it\n$`, "abort", "order ")
 		expectFree(t, "g")
-		decree(t, 0, `^aborted order \(replayed\)`, "abort", "order")
-		decree(t, 3, `^aborted order: an operator aborted it`, "outcome", "order")
+		decree(t, c, 0, `^aborted order \(replayed\)`, "abort", "order")
+		decree(t, c, 3, `^aborted order: an operator aborted it`, "outcome", "order")
 
 		lock(t, byID.ID(), "h")
-		decree(t, 0, `^aborted `, "abort", "--name", byID.ID())
+		decree(t, c, 0, `^aborted `, "abort", "--name", byID.ID())
 		expectFree(t, "h")
-		decree(t, 2, `expected decree abort NAME\|ID`, "abort", "")
+		decree(t, c, 2, `expected decree abort NAME\|ID`, "abort", "")
 	})
 
 	t.Run("a time-out is on record, and leaves the name free", func(t *testing.T) {
@@ -119,13 +107,13 @@ func TestEndingOpenTransactions(t *testing.T) {
 		w.call("GET /v1/outcome?name=slow", "", 200, `"outcome":"unknown".*"cause":"no_record".*still open at its time-out.*still free`)
 		_, err := c.Client.DoNamed(t.Context(), "slow", client.Put("i", "1"))
 		must(t, err)
-		decree(t, 0, `^committed slow\n$`, "outcome", "slow")
+		decree(t, c, 0, `^committed slow\n$`, "outcome", "slow")
 	})
 
 	t.Run("with no majority the outcome is unknown", func(t *testing.T) {
 		open := lock(t, "stranded", "j")
 		localcluster.Kill(c.Nodes[1], c.Nodes[2])
-		decree(t, 4, `unknown`, "--timeout", "1s", "abort", "stranded")
-		decree(t, 4, `unknown`, "--timeout", "1s", "abort", open.ID())
+		decree(t, c, 4, `unknown`, "--timeout", "1s", "abort", "stranded")
+		decree(t, c, 4, `unknown`, "--timeout", "1s", "abort", open.ID())
 	})
 }

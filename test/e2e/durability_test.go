@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -215,7 +216,7 @@ func TestDamagedDataIsRefused(t *testing.T) {
 		want    string
 	}{
 		"a flipped value in the log":     {"groups/shard-0/log.db", flip("precious"), "checksum"},
-		"a flipped value in the journal": {"groups/journal-0", flip("recent"), "checksum"},
+		"a flipped value in the journal": {"groups/journal-?", flip("recent"), "checksum"},
 		"a cut journal":                  {"groups/journal-1", func(b []byte) []byte { return b[:len(b)/2] }, "cut short"},
 		"a cut log":                      {"groups/shard-0/log.db", func(b []byte) []byte { return b[:3*os.Getpagesize()] }, "cut short"},
 		"an overwritten log":             {"groups/shard-0/log.db", func(b []byte) []byte { clear(b[2*os.Getpagesize():]); return b }, "overwritten"},
@@ -236,7 +237,7 @@ func TestDamagedDataIsRefused(t *testing.T) {
 			}
 			var files []string
 			clustertest.Eventually(t, func() (err error) {
-				if files, err = filepath.Glob(filepath.Join(node.Dir, each.pattern)); len(files) != 1 || strings.Contains(files[0], ".tmp") {
+				if files, err = filepath.Glob(filepath.Join(node.Dir, each.pattern)); len(files) != 1+strings.Count(each.pattern, "?") || strings.Contains(files[0], ".tmp") {
 					return errors.Join(err, fmt.Errorf("%s matches %v", each.pattern, files))
 				}
 				return nil
@@ -247,12 +248,17 @@ func TestDamagedDataIsRefused(t *testing.T) {
 			c.Do(t, client.Put("other", "recent"))
 			c.Do(t, client.Put("other", "a write that was under way may be torn, but not the one before"))
 			localcluster.Kill(node)
-			if files, _ = filepath.Glob(filepath.Join(node.Dir, each.pattern)); len(files) == 0 {
-				t.Fatal("the file is gone")
+			// The journal's two files take turns, so either may have the value.
+			files, _ = filepath.Glob(filepath.Join(node.Dir, each.pattern))
+			if !slices.ContainsFunc(files, func(file string) bool {
+				data, err := os.ReadFile(file)
+				must(t, err)
+				damaged := each.damage(slices.Clone(data))
+				must(t, os.WriteFile(file, damaged, 0o600))
+				return !slices.Equal(damaged, data)
+			}) {
+				t.Fatalf("there is nothing to damage in %v", files)
 			}
-			data, err := os.ReadFile(files[0])
-			must(t, err)
-			must(t, os.WriteFile(files[0], each.damage(data), 0o600))
 			refuses(t, node, each.want)
 			if words := node.LastWords(); !strings.Contains(words, "decree member replace n1") && !strings.Contains(words, "run a newer one") {
 				t.Errorf("no way out is named in %q", words)

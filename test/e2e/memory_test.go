@@ -191,6 +191,9 @@ func TestMemoryIsBoundedWhenCallersDoNotRead(t *testing.T) {
 			put := &api.Put{Key: fmt.Sprint("small/", i), Content: &api.Put_Value{}}
 			return &api.ExecuteRequest{Operations: []*api.Operation{scanBig, {Kind: &api.Operation_Put{Put: put}}}}
 		}),
+		"named scans": overGRPC(api.Decree_Execute_FullMethodName, func(i int) proto.Message {
+			return &api.ExecuteRequest{Name: fmt.Sprint("scan-", i), Operations: justScan.GetOperations()}
+		}),
 		"a shared stream": func(t *testing.T, node *localcluster.Node) {
 			t.Helper()
 			request, err := proto.Marshal(justScan)

@@ -56,13 +56,18 @@ func TestCommits(t *testing.T) {
 
 func (s shop) nameAppliesOnce(t *testing.T) {
 	named := client.AtomicOptions{Name: "order-17", Body: "two books"}
-	// The second time its statement trips over the first's row, and the third time it does not.
-	for i, work := range []work{inTurn(s.transfer(1), on("orders", s.orders, "INSERT INTO accounts VALUES (17, 0)")),
-		inTurn(s.transfer(1), on("orders", s.orders, "INSERT INTO accounts VALUES (17, 0)")), s.transfer(1)} {
-		if result, err := s.Client.AtomicWith(t.Context(), named, work); err != nil || result.Replayed != (i > 0) {
-			t.Fatalf("send %d gave %+v, %v", i+1, result, err)
+	send := func(replayed bool, w work) work {
+		return func(context.Context, *client.Unit) error {
+			if result, err := s.Client.AtomicWith(t.Context(), named, w); err != nil || result.Replayed != replayed {
+				t.Errorf("got %+v, %v; want a commit with Replayed %t", result, err, replayed)
+			}
+			return nil
 		}
 	}
+	// Each send is overtaken by the one inside it. The second's statement trips over the first's row, and the third's does not.
+	order := inTurn(s.transfer(1), on("orders", s.orders, "INSERT INTO accounts VALUES (17, 0)"))
+	second := send(true, inTurn(send(false, order), order))
+	must(t, send(true, inTurn(second, s.transfer(1)))(t.Context(), nil))
 	named.Body = "three books"
 	if _, err := s.Client.AtomicWith(t.Context(), named, s.transfer(1)); !errors.Is(err, client.ErrNameReused) {
 		t.Errorf("with another body: %v", err)
