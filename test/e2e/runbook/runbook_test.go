@@ -61,7 +61,7 @@ func TestRunbook(t *testing.T) {
 
 	stageStuckSaga(t, c)
 	p.next(t, "A stuck saga", `^order-17 +stuck`, `503`, `completed`)
-	p.next(t, "Backups", `^monday.backup: .* checksum [0-9a-f]{64}`)
+	p.next(t, "Backups", `^monday.backup: .* checksum [0-9a-f]{64}`, `^monday.backup is sound`)
 	p.run(t, "if decree backup decree.toml; then exit 1; fi; grep -q peers decree.toml")
 
 	p.run(t, "decree put alice 5; for host in n2 n3; do ssh $host 'systemctl kill decree && rm -r /var/lib/decree/*'; done")
@@ -75,8 +75,7 @@ func TestRunbook(t *testing.T) {
 	if err := errors.Join(fill(1), fill(2), fill(3)); !errors.Is(err, client.ErrFull) {
 		t.Fatalf("filling a shard gave %v", err)
 	}
-	p.next(t, "A full quota", `8\d\d KiB of 1.0 MiB`, `8\d\d KiB of 4.0 GiB`)
-	c = p.connect(t)
+	p.next(t, "A full cluster", `8\d\d KiB of 1.0 MiB`, `^committed`, `8\d\d KiB of 4.0 GiB`)
 	must(t, fill(3))
 
 	traffic := load.Start(t.Context(), 4, func(ctx context.Context, _ *rand.Rand) error {

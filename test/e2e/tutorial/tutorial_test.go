@@ -34,7 +34,7 @@ var varying = []*regexp.Regexp{
 	regexp.MustCompile(`txn-\w{20}`),                                                  // a generated idempotency key
 	regexp.MustCompile(`\d+-[0-9a-f]+-[0-9a-f]+\.[0-9a-f]+`),                          // a transaction's id
 	regexp.MustCompile(`\b[\d.]+m?s\b`),                                               // its age
-	regexp.MustCompile(`[\d.]+ (B|KiB) of`),                                           // a group's size
+	regexp.MustCompile(`(?m)[\d.]+ (B|KiB)$`),                                         // a group's size
 	regexp.MustCompile(`  n\d  `),                                                     // its leader
 	regexp.MustCompile(`n1 \(down\), n2, n3|n1, n2 \(down\), n3|n1, n2, n3 \(down\)`), // the one that was killed
 	regexp.MustCompile(` +`),                                                          // the width of a column
