@@ -1404,7 +1404,9 @@ type Answer struct {
 	//
 	//	*Answer_Response
 	//	*Answer_BinaryResponse
-	Reply         isAnswer_Reply `protobuf_oneof:"reply"`
+	Reply isAnswer_Reply `protobuf_oneof:"reply"`
+	// In a replay: the first answer had reads, but more than the 2 MiB that a name keeps.
+	ReadsDropped  bool `protobuf:"varint,14,opt,name=reads_dropped,json=readsDropped,proto3" json:"reads_dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1539,6 +1541,13 @@ func (x *Answer) GetBinaryResponse() []byte {
 		}
 	}
 	return nil
+}
+
+func (x *Answer) GetReadsDropped() bool {
+	if x != nil {
+		return x.ReadsDropped
+	}
+	return false
 }
 
 type isAnswer_Reply interface {
@@ -4315,7 +4324,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xf6\x03\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\x9b\x04\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -4330,7 +4339,8 @@ const file_api_decree_proto_rawDesc = "" +
 	" \x01(\x0e2\x12.decree.v1.VerdictH\x01R\averdict\x88\x01\x01\x129\n" +
 	"\x0elatest_attempt\x18\v \x01(\v2\x12.decree.v1.AttemptR\rlatestAttempt\x12\x1c\n" +
 	"\bresponse\x18\f \x01(\tH\x00R\bresponse\x12)\n" +
-	"\x0fbinary_response\x18\r \x01(\fH\x00R\x0ebinaryResponseB\a\n" +
+	"\x0fbinary_response\x18\r \x01(\fH\x00R\x0ebinaryResponse\x12#\n" +
+	"\rreads_dropped\x18\x0e \x01(\bR\freadsDroppedB\a\n" +
 	"\x05replyB\n" +
 	"\n" +
 	"\b_verdict\"\x7f\n" +

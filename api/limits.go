@@ -18,6 +18,8 @@ const (
 	MaxFingerprintBytes = 32
 	// MaxResponseBytes is what a caller may store under a name, beside its reads.
 	MaxResponseBytes = 64 << 10
+	// MaxKeptReadBytes is the most reads that a name keeps. They go through the log that every commit waits for.
+	MaxKeptReadBytes = 2 << 20
 	// MaxScans counts scans and checks of scans, each of which may walk a whole shard.
 	MaxScans = 256
 	// MaxPageBytes is shared among the scans of a request.

@@ -26,6 +26,8 @@ type Result struct {
 	Reads []Read
 	// Pages has one entry for each scan.
 	Pages []Page
+	// ReadsDropped means that a replay lacks its reads, since they were more than the 2 MiB that a name keeps.
+	ReadsDropped bool
 	// Response is what the function that committed has passed to [Tx.Respond] or [Unit.Respond].
 	Response string
 	// LatestAttempt is from [Client.Outcome], for a name that is free: a transaction
@@ -106,7 +108,7 @@ func conclude(answer *api.Answer, name string, err error) (Result, error) {
 	}
 	result := Result{Outcome: answer.GetOutcome(), Name: cmp.Or(answer.GetName(), name), Cause: answer.GetCause(),
 		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards(),
-		Response: answer.GetResponse() + string(answer.GetBinaryResponse()), LatestAttempt: answer.GetLatestAttempt()}
+		ReadsDropped: answer.GetReadsDropped(), Response: answer.GetResponse() + string(answer.GetBinaryResponse()), LatestAttempt: answer.GetLatestAttempt()}
 	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
 	if result.Outcome != api.Outcome_committed {
 		return result, &OutcomeError{Result: result}

@@ -94,6 +94,7 @@ type resultJSON struct {
 	Reads     []readJSON `json:"reads"`
 	Pages     []pageJSON `json:"pages"`
 
+	ReadsDropped   bool         `json:"reads_dropped,omitempty"`
 	Response       string       `json:"response,omitempty"`
 	BinaryResponse []byte       `json:"binary_response,omitempty"`
 	LatestAttempt  *attemptJSON `json:"latest_attempt,omitempty"`
@@ -137,7 +138,7 @@ func (p *printer) result(result client.Result, err error, committed func(client.
 
 func jsonOf(result client.Result) resultJSON {
 	object := resultJSON{result.Outcome.String(), result.Name, result.Cause.String(), result.Reason, result.Operation,
-		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, result.Response, nil, nil}
+		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, result.ReadsDropped, result.Response, nil, nil}
 	if !utf8.ValidString(result.Response) {
 		object.Response, object.BinaryResponse = "", []byte(result.Response)
 	}
@@ -174,6 +175,9 @@ func (p *printer) outcomeAndReads(result client.Result) {
 	p.printf("%s\n", line)
 	if p.reads(result); result.Response != "" {
 		p.printf("response: %s\n", show(result.Response))
+	}
+	if result.ReadsDropped {
+		fmt.Fprintln(p.errs, "the first answer's reads were too large to keep")
 	}
 	for _, page := range result.Pages {
 		if page.Next != "" {

@@ -133,7 +133,7 @@ func (w *writer) Read() []any {
 	one, other := w.ops(), w.ops()
 	locks := FootprintOf(one)
 	key, conflict := locks.Exclusive("a").Conflict(FootprintOf(other))
-	return []any{w.shard.Survey(), w.shard.Level(), key, conflict, IsWrite(one[0]), w.shard.Blocked(fsm.IDOf(w.id()), locks), w.shard.ScansOver(w.IntN(4), one),
+	return []any{w.shard.Survey(), w.shard.Level(), key, conflict, IsWrite(one[0]), w.shard.Blocked(fsm.IDOf(w.id()), locks), w.shard.ReadsOver(w.IntN(4), one),
 		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_SCAN)}, OmitItems: w.OneIn(4)}),
 		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_GET), w.op(wire.Op_EXISTS + wire.Op_Kind(w.IntN(10)))}}),
 		w.shard.Peek(&wire.OutboxCall_Peek{Limit: 1 + w.Uint32N(3), From: w.Int64N(4), Skip: []string{fsmtest.Pick(w.Random, "x", "z")}})}

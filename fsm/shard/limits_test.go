@@ -135,3 +135,30 @@ func TestChecksOfScansReadOnlySoMuchFromTheDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestAPeekPassesOverALargeBacklogAStretchAtATime(t *testing.T) {
+	s, payload := fsmtest.New(t, New, &wire.Plan{Features: fsm.Level2}).Machine, strings.Repeat("x", 1<<20)
+	for n := range int64(20) {
+		mustApply(t, s, executeCommand(n, []*wire.Op{{Kind: wire.Op_EMIT, Event: &api.Event{Aggregateid: "stuck", Payload: payload}}}))
+	}
+	mustApply(t, s, executeCommand(20, opsOf("emit free placed")))
+	peek, stretches := &wire.OutboxCall_Peek{Limit: 9, Skip: []string{"stuck"}}, 1
+	answer := s.Peek(peek)
+	for ; answer.GetResume() != 0; stretches++ {
+		peek.From = answer.GetResume()
+		answer = s.Peek(peek)
+	}
+	if got := tellEvents(answer); got != "of 21: 21=free/placed" || stretches != 3 {
+		t.Errorf("%d stretches give %s", stretches, got)
+	}
+}
+
+func TestLargeValuesMakeAReadBroad(t *testing.T) {
+	s := fsmtest.New(t, New, &wire.Plan{Quota: 1 << 30}).Machine
+	mustApply(t, s, executeCommand(1, append(opsOf("put small 1"), &wire.Op{Kind: wire.Op_PUT, Key: "large", Value: make([]byte, narrowBytes)})))
+	for ops, want := range map[string]bool{"get large": false, "scan small": false, "get large, get small": true, "scan l, scan s": true} {
+		if s.ReadsOver(9, opsOf(ops)) != want {
+			t.Errorf("%s is broad: %t", ops, !want)
+		}
+	}
+}

@@ -16,6 +16,9 @@ import (
 // eventOverhead is what an event counts toward the quota beside its own bytes.
 const eventOverhead = 256
 
+// maxSkippedBytes bounds how long a Peek keeps the log waiting, behind an aggregate that has a large backlog.
+const maxSkippedBytes = 8 << 20
+
 // AggregateLock is what an EMIT locks until its outcome. Without it, an event
 // could overtake an earlier one whose commit is still on its way to this shard.
 // A key of the same name shares the lock, which costs only time.
@@ -96,13 +99,16 @@ func (s *State) Peek(peek *wire.OutboxCall_Peek) *wire.OutboxAnswer {
 	for _, aggregate := range peek.GetSkip() {
 		skip[aggregate] = true
 	}
-	bytes := 0
+	bytes, skipped := 0, int64(0)
 	for pending := range s.outbox.from(peek.GetFrom()) {
 		if answer.More = len(answer.GetEvents()) == int(peek.GetLimit()) || bytes >= api.MaxPageBytes; answer.GetMore() {
 			break
 		}
 		if !skip[pending.GetEvent().GetAggregateid()] {
 			answer.Events, bytes = append(answer.Events, pending), bytes+pending.GetEvent().Bytes()
+		} else if skipped += eventBytes(pending.GetEvent()); skipped > maxSkippedBytes && s.Level() > fsm.Level1 {
+			answer.More, answer.Resume = true, pending.GetSequence()+1
+			break
 		}
 	}
 	return answer

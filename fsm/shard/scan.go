@@ -66,19 +66,27 @@ func (t *trial) scan(op *wire.Op) *wire.Found {
 	return page.Found
 }
 
-// ScansOver reports whether the scans among the operations would return more than so many committed keys.
-func (s *State) ScansOver(keys int, ops []*wire.Op) bool {
+// narrowBytes of values may be copied from the disk for any request.
+const narrowBytes = 128 << 10
+
+// ReadsOver reports whether the scans among the operations would return more than so many committed keys, or they and the gets large values.
+func (s *State) ReadsOver(keys int, ops []*wire.Op) bool {
+	bytes := 0
 	for _, op := range ops {
-		if op.GetKind() != wire.Op_SCAN {
-			continue
-		}
-		found := 0
-		for range s.data.within(span{prefix: op.GetKey(), after: op.GetAfter()}) {
-			if found++; found > keys || found == int(op.GetLimit()) {
-				break
+		switch op.GetKind() {
+		case wire.Op_GET:
+			it, _ := s.data.get(op.GetKey())
+			bytes += len(it.value)
+		case wire.Op_SCAN:
+			found := 0
+			for _, it := range s.data.within(span{prefix: op.GetKey(), after: op.GetAfter()}) {
+				if found, bytes = found+1, bytes+len(it.value); found > keys || found == int(op.GetLimit()) || bytes > narrowBytes {
+					break
+				}
 			}
+			keys -= found
 		}
-		if keys -= found; keys < 0 {
+		if keys < 0 || bytes > narrowBytes {
 			return true
 		}
 	}

@@ -76,13 +76,13 @@ func (l *Leader) admit(ctx context.Context, w *waiter, patience *wire.Patience, 
 	}
 }
 
-// inTurn has broad scans take turns, since a page is counted toward the budget only once it exists.
+// inTurn has broad reads take turns, since a page is counted toward the budget only once it exists.
 func (l *Leader) inTurn(ctx context.Context, ops []*wire.Op, try func() (*wire.Result, error)) func() (*wire.Result, error) {
-	if !slices.ContainsFunc(ops, func(op *wire.Op) bool { return op.GetKind() == wire.Op_SCAN }) {
+	if !slices.ContainsFunc(ops, func(op *wire.Op) bool { return op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_GET }) {
 		return try
 	}
 	return func() (*wire.Result, error) {
-		broad := replica.Local(l.state, func(s *shard.State) bool { return s.ScansOver(narrowScan, ops) })
+		broad := replica.Local(l.state, func(s *shard.State) bool { return s.ReadsOver(narrowScan, ops) })
 		if lease := budget.From(ctx); broad && lease != nil {
 			done, err := lease.Build(ctx)
 			if err != nil {

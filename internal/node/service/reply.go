@@ -59,16 +59,36 @@ func (s *transactions) named(ctx context.Context, r txnmgr.Request, j *job, requ
 	if r.Name == "" || s.router.Level() < fsm.Level2 {
 		return r
 	}
-	ops := request.GetOperations()
 	r.Review = func() *wire.Refusal {
 		if refusal := j.review(); refusal != nil {
 			return refusal
 		}
-		return coverReply(ctx, j.reply(request))
+		return coverReply(ctx, kept(j.reply(request)))
 	}
-	r.Reply = func() []byte { return fsm.Pack(nil, j.reply(request)) }
-	r.Frees = j.Writes() && !slices.ContainsFunc(ops, func(op *api.Operation) bool { return op.Writes() && op.GetDelete() == nil })
+	r.Reply = func() []byte { return fsm.Pack(nil, kept(j.reply(request))) }
+	r.Frees = frees(request.GetOperations())
 	return r
+}
+
+// kept is what a name stores of a reply.
+func kept(reply *api.Answer) *api.Answer {
+	if proto.Size(&api.Answer{Reads: reply.GetReads(), Pages: reply.GetPages()}) > api.MaxKeptReadBytes {
+		return &api.Answer{ReadsDropped: true, Reply: reply.GetReply()}
+	}
+	return reply
+}
+
+// frees reports whether operations only delete. They may read what they delete, and nothing else, since their name keeps that.
+func frees(operations []*api.Operation) bool {
+	deleted := map[string]bool{}
+	for _, op := range operations {
+		if op.GetDelete() != nil {
+			deleted[op.GetDelete().GetKey()] = true
+		} else if op.Writes() || op.GetScan() != nil {
+			return false
+		}
+	}
+	return len(deleted) > 0 && !slices.ContainsFunc(operations, func(op *api.Operation) bool { return op.GetGet() != nil && !deleted[op.GetGet().GetKey()] })
 }
 
 // coverReply charges the call for logging its reply, which may be far larger than the request.

@@ -31,8 +31,14 @@ func Shards(router *route.Router, store *kv.Store) (sources []Source) {
 }
 
 func (s shard) peek(ctx context.Context, peek *wire.OutboxCall_Peek) (*wire.OutboxAnswer, error) {
-	result, err := s.router.Call(ctx, &wire.Call{Group: s.name, Kind: &wire.Call_Outbox{Outbox: &wire.OutboxCall{Kind: &wire.OutboxCall_Peek_{Peek: peek}}}})
-	return result.GetOutbox(), err
+	for {
+		result, err := s.router.Call(ctx, &wire.Call{Group: s.name, Kind: &wire.Call_Outbox{Outbox: &wire.OutboxCall{Kind: &wire.OutboxCall_Peek_{Peek: peek}}}})
+		answer := result.GetOutbox()
+		if answer.GetResume() == 0 || len(answer.GetEvents()) > 0 {
+			return answer, err
+		}
+		peek = &wire.OutboxCall_Peek{Limit: peek.GetLimit(), Skip: peek.GetSkip(), From: answer.GetResume()}
+	}
 }
 
 func (s shard) Read(ctx context.Context, skip []string) (Batch, error) {
