@@ -158,14 +158,18 @@ func anAbortIsReplayedWithoutAResponse(t *testing.T, c clustertest.Cluster) {
 	}
 }
 
-// On one node, since an entry of this size can cost a busy machine an election.
-func TestTheLargestReadsAreReplayed(t *testing.T) {
+func TestLargeReadsAreReplayedOrSaidToBeDropped(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--shards", "1")
 	c.Do(t, client.Put("large", strings.Repeat("x", api.MaxValueBytes)))
-	first, err := c.Client.DoNamed(t.Context(), "large", slices.Repeat([]client.Op{client.Get("large")}, 15)...)
-	must(t, err)
-	if got, err := c.Client.Outcome(t.Context(), "large"); err != nil || len(got.Reads) != 15 || !sameAnswer(got, first) {
-		t.Errorf("got %d reads, %v", len(got.Reads), err)
+	for name, count := range map[string]int{"kept": 1, "dropped": 3} {
+		first, err := c.Client.DoNamed(t.Context(), name, slices.Repeat([]client.Op{client.Get("large")}, count)...)
+		if must(t, err); len(first.Reads) != count || first.ReadsDropped {
+			t.Fatalf("the first answer has %d reads", len(first.Reads))
+		}
+		got, err := c.Client.Outcome(t.Context(), name)
+		if err != nil || got.ReadsDropped != (name == "dropped") || sameAnswer(got, first) == got.ReadsDropped {
+			t.Errorf("%s: got %d reads, dropped: %t, %v", name, len(got.Reads), got.ReadsDropped, err)
+		}
 	}
 }
