@@ -49,7 +49,7 @@ func (c *Cache) changeBytes() int64 { return c.bytes * 3 / 8 / max(1, c.stores.L
 func (c *Cache) rowBytes() int64 { return c.bytes / 4 / max(1, c.stores.Load()) }
 
 func rowBytes(key string, value []byte) int64 {
-	const overhead = 72 // two headers in a node or a bucket that is partly empty
+	const overhead = 88 // its headers, in tables that are partly empty
 	return int64(len(key) + cap(value) + overhead)
 }
 
@@ -72,7 +72,7 @@ func (c *rowCache) get(key string, limit int64) ([]byte, bool) {
 
 func (c *rowCache) add(key string, value []byte, limit int64) {
 	if c.young == nil || c.bytes > limit/2 {
-		c.old, c.young, c.bytes = c.young, map[string][]byte{}, 0
+		c.old, c.young, c.bytes = c.young, make(map[string][]byte, len(c.young)), 0
 	}
 	c.young[key] = value
 	c.bytes += rowBytes(key, value)

@@ -20,16 +20,7 @@ func noRows(func(string, []byte) bool) {}
 func stack(layers []*layer, from, to string, below rows) rows {
 	for _, l := range slices.Backward(layers) {
 		under := below
-		below = func(yield func(string, []byte) bool) {
-			cursor, started := l.rows.Iter(), false
-			overlay(func() (string, []byte, bool) {
-				more := started && cursor.Next() || !started && cursor.Seek(from)
-				if started = true; !more || cursor.Key() >= to {
-					return "", nil, false
-				}
-				return cursor.Key(), cursor.Value(), true
-			}, under)(yield)
-		}
+		below = func(yield func(string, []byte) bool) { overlay(l.cursor(from, to), under)(yield) }
 	}
 	return below
 }

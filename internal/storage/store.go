@@ -15,8 +15,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tidwall/btree"
-
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
@@ -39,9 +37,10 @@ type Store struct {
 	*tables
 
 	mu sync.Mutex
-	// The first layer takes the changes, and the others are sealed. Each hides those behind it, and all hide the base.
+	// The first layer takes the changes, and the others are frozen. Each hides those behind it, and all hide the base.
 	// The list is replaced, never changed.
 	layers []*layer
+	sealed int      // how many of the last the next Absorb has
 	base   *version // nil until there are rows on disk
 	// restoring hides the base, from Reset to Absorb. A machine that restores itself must find the store empty, as it would one in memory.
 	restoring bool
@@ -55,14 +54,6 @@ func (s *Store) hold() ([]*layer, *version) {
 	}
 	return s.layers, s.base.hold()
 }
-
-// layer is changes. A deletion's value is nil.
-type layer struct {
-	rows  *btree.Map[string, []byte]
-	bytes int64
-}
-
-func newLayer() *layer { return &layer{rows: btree.NewMap[string, []byte](0)} }
 
 // Open opens a store, which is empty if its directory is missing.
 func Open(config Config) (*Store, error) {
@@ -94,7 +85,7 @@ func (s *Store) Get(key string) []byte {
 	defer base.release()
 
 	for i := 0; i < len(layers) && !found; i++ {
-		value, found = layers[i].rows.Get(key)
+		value, found = layers[i].rows[key]
 	}
 	if !found {
 		value = base.get(key)
@@ -109,11 +100,7 @@ func (s *Store) Get(key string) []byte {
 func (s *Store) Set(key string, value []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	top := s.layers[0]
-	top.bytes += rowBytes(key, value)
-	if old, replaced := top.rows.Set(key, value); replaced {
-		top.bytes -= rowBytes(key, old)
-	}
+	s.layers[0].set(key, value)
 	s.recent.update(key, value, s.Cache.rowBytes())
 }
 
@@ -132,21 +119,23 @@ func (s *Store) Ascend(from, to string) iter.Seq2[string, []byte] {
 func (s *Store) Snapshot() iter.Seq[*wire.Chunk] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.changes(append([]*layer{{rows: s.layers[0].rows.Copy()}}, s.layers[1:]...))
+	return s.freeze()
 }
 
 // Seal is Snapshot for Absorb, which then drops those changes from memory. It counts as a write.
 func (s *Store) Seal() iter.Seq[*wire.Chunk] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.layers[0].rows.Len() > 0 {
-		s.layers = slices.Insert(slices.Clone(s.layers), 0, newLayer())
-	}
-	return s.changes(s.layers[1:])
+	changes := s.freeze()
+	s.sealed = len(s.layers) - 1
+	return changes
 }
 
-func (s *Store) changes(layers []*layer) iter.Seq[*wire.Chunk] {
-	rows := stack(layers, "", lastKey, noRows)
+func (s *Store) freeze() iter.Seq[*wire.Chunk] {
+	if len(s.layers[0].rows) > 0 {
+		s.layers = slices.Insert(slices.Clone(s.layers), 0, newLayer())
+	}
+	rows := stack(s.layers[1:], "", lastKey, noRows)
 	if s.base == nil {
 		rows = present(rows)
 	}
@@ -157,7 +146,7 @@ func (s *Store) changes(layers []*layer) iter.Seq[*wire.Chunk] {
 func (s *Store) Reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.layers, s.recent, s.restoring = []*layer{newLayer()}, rowCache{}, s.base != nil
+	s.layers, s.sealed, s.recent, s.restoring = []*layer{newLayer()}, 0, rowCache{}, s.base != nil
 }
 
 // Pressure is the changes since Seal, in multiples of what should gather before the next. That is this
@@ -165,7 +154,12 @@ func (s *Store) Reset() {
 func (s *Store) Pressure(least int64) float64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return float64(s.layers[0].bytes) / float64(max(least, s.Cache.changeBytes()))
+	const manyLayers = 16 // each backup and digest adds one, which a read may have to look into
+	since, bytes := s.layers[:len(s.layers)-s.sealed], int64(0)
+	for _, l := range since {
+		bytes += l.bytes
+	}
+	return max(float64(bytes)/float64(max(least, s.Cache.changeBytes())), float64(len(since)-1)/manyLayers)
 }
 
 // Absorb makes the disk have the rows of the snapshot at an index, unless it has. They are the last Seal's, or
@@ -185,7 +179,7 @@ func (s *Store) Absorb(index uint64, chunks iter.Seq[*wire.Chunk]) error {
 	}
 	if index != stands {
 		s.base.release()
-		s.layers, s.base = []*layer{s.layers[0]}, next
+		s.layers, s.sealed, s.base = slices.Clone(s.layers[:len(s.layers)-s.sealed]), 0, next
 	}
 	return nil
 }

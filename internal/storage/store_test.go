@@ -250,7 +250,7 @@ func TestChangesFillTheirShareOfTheCache(t *testing.T) {
 	for i := range 5000 {
 		s.Get(fmt.Sprint("k", i))
 	}
-	if rows := len(s.recent.young) + len(s.recent.old); s.Pressure(0) != 0 || len(s.layers) != 1 || rows > MinCacheBytes/72 {
+	if rows := len(s.recent.young) + len(s.recent.old); s.Pressure(0) != 0 || len(s.layers) != 1 || rows > MinCacheBytes/88 {
 		t.Errorf("it keeps %d layers and %d rows", len(s.layers), rows)
 	}
 	must(t, s.Close())
