@@ -2,7 +2,6 @@ package txnmgr
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -61,7 +60,7 @@ func (p *poll) askRest(ctx context.Context) {
 	var others sync.WaitGroup
 	for part := first + 1; part < len(p.votes); part++ {
 		if p.votes[part] == nil {
-			others.Go(func() { growStack(); ask(part) })
+			others.Go(func() { ask(part) })
 		}
 	}
 	ask(first)
@@ -95,13 +94,4 @@ func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser
 		votes[0].Value = wire.BranchVote_REFUSED
 	}
 	return votes, refusal, -1
-}
-
-// growStack gives a new goroutine at once the stack that a prepare needs. Growing it
-// step by step, with a deep stack to copy each time, takes 4% of a busy leader's time.
-//
-//go:noinline
-func growStack() {
-	var frame [6 << 10]byte
-	runtime.KeepAlive(&frame)
 }
