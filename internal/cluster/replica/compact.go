@@ -79,7 +79,7 @@ func (g *growth) reset() (trailing int, due bool) {
 		return 0, false
 	}
 	// Snapshots may come closer together than that.
-	all := append(g.trailing, g.sizes...)
+	all := slices.Concat(g.trailing, g.sizes)
 	for bytes := 0; trailing < min(len(all), g.maxEntries) && bytes < trailingBytes; trailing++ {
 		bytes += all[len(all)-1-trailing]
 	}
