@@ -68,7 +68,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 	return h, nil
 }
 
-// checked gives no answer that may rest on a row which could not be read.
+// checked gives no answer that may rest on a broken state.
 type checked struct {
 	route.Server
 	group *replica.Group

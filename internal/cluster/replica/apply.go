@@ -2,12 +2,14 @@ package replica
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
@@ -30,6 +32,8 @@ type applier struct {
 	growth *growth
 	sync   func() error // of the log
 	toHash chan frozenState
+	// unsound is set before anyone can read what a failed entry has left.
+	unsound atomic.Pointer[error]
 
 	mu       sync.Mutex
 	index    uint64 // of the last command or configuration applied
@@ -110,6 +114,24 @@ func (a *applier) rowsErr() error {
 		return nil
 	}
 	return unlessEnvironment(a.rows.Err())
+}
+
+// judge is for State.guard.
+func (a *applier) judge(err error) error {
+	if err = cmp.Or(a.rowsErr(), err); err != nil {
+		var unsound error = damage{err}
+		a.unsound.Store(&unsound)
+	}
+	return err
+}
+
+// stateErr says why the machine's state is not the group's.
+func (a *applier) stateErr() error {
+	err := a.rowsErr()
+	if unsound := a.unsound.Load(); err == nil && unsound != nil {
+		return *unsound
+	}
+	return err
 }
 
 // relieve has a snapshot taken when the changes have filled their share of memory. If the disk cannot keep up with them, entries wait.

@@ -104,6 +104,11 @@ func TestADeposedLeaderWhoseLogReachesPastTheSnapshotGoesOn(t *testing.T) {
 	c.until("the deposed leader catches up", func() bool { return deposed.has("later") })
 }
 
+// unclosable ends a snapshot just before it would count.
+type unclosable struct{ raft.DiscardSnapshotSink }
+
+func (*unclosable) Close() error { return os.ErrClosed }
+
 func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
 	c := newTrio(t)
 	n := c.nodes[0]
@@ -116,7 +121,9 @@ func TestASnapshotWaitsForTheLogAndAnUnfinishedOneIsRemoved(t *testing.T) {
 	group := n.group.Load()
 	c.must(group.store.StoreLog(placeholder(3, 1)))
 	frozen, err := group.applier.Snapshot()
-	c.must(errors.Join(err, frozen.Persist(&raft.DiscardSnapshotSink{})))
+	if c.must(err); !errors.Is(frozen.Persist(&unclosable{}), os.ErrClosed) {
+		t.Fatal("the snapshot is not written")
+	}
 	if !group.store.disk.journal.Synced(group.store.position(3)) {
 		t.Error("the snapshot may be ahead of the log")
 	}

@@ -131,8 +131,8 @@ func Open(config Config) (*Group, error) {
 	g.store.replica.Store(g)
 	g.applier = newApplier(config.Machine, config.SnapshotEntries, g.store.disk.sync, fail)
 	g.applier.rows, g.applier.latest = config.Rows, g.store.snapshots.latest.Load
-	if state, guardable := config.Machine.(interface{ guard(func() error) }); guardable {
-		state.guard(g.applier.rowsErr)
+	if state, guardable := config.Machine.(interface{ guard(func(error) error) }); guardable {
+		state.guard(g.applier.judge)
 	}
 	g.transport, g.inbox = transport{g, make(chan raft.RPC)}, make(chan incoming, inboxCalls)
 	if g.raft, err = g.newRaft(g.settings()); err != nil {
@@ -192,8 +192,8 @@ func (g *Group) Leader() string {
 	return memberOf(id).Node
 }
 
-// Err is set once the machine has failed to read a row. Nothing that it says from then on may be passed on.
-func (g *Group) Err() error { return g.applier.rowsErr() }
+// Err is set once the machine has failed to read a row or to apply an entry. Nothing that it says from then on may be passed on.
+func (g *Group) Err() error { return g.applier.stateErr() }
 
 // Applied is the index of the last entry handed to the state machine.
 func (g *Group) Applied() uint64 { return g.raft.AppliedIndex() }

@@ -114,6 +114,10 @@ func (g *Group) submit(ctx context.Context, delay time.Duration, commands ...*wi
 	if !g.Leading() {
 		return nil, ErrNotLeader
 	}
+	// The followers would apply what was concluded from a broken state, such as that no commit is unfinished.
+	if err := g.Err(); err != nil {
+		return nil, err
+	}
 	data, err := EncodeCommand(commands...)
 	if err != nil {
 		return nil, err

@@ -190,3 +190,32 @@ func TestTheLogIsKeptForAFollowerWhileItGains(t *testing.T) {
 		t.Errorf("the follower falls behind, and the log is kept from %d", through)
 	}
 }
+
+// failing is a machine that cannot apply a deletion.
+type failing struct{ *shard.State }
+
+func (f failing) Apply(command *wire.Command) (*wire.Result, error) {
+	if ops := command.GetExecute().GetOps(); len(ops) > 0 && ops[0].GetKind() == wire.Op_DELETE {
+		return nil, fsm.ErrUnreadable
+	}
+	return f.State.Apply(command)
+}
+
+// Recovery would otherwise report, from the empty state, that every commit is finished.
+func TestNothingIsProposedOnceTheStateIsEmptied(t *testing.T) {
+	c := newStoring(t, 1)
+	n := c.nodes[0]
+	c.start(n)
+	group := c.put("kept").group.Load()
+	state, deletion := NewState(failing{shard.New()}), c.write("kept")
+	state.guard(group.applier.judge)
+	deletion.GetExecute().Ops[0].Kind = wire.Op_DELETE
+	// As between a failed entry and the halt that follows it.
+	if _, err := state.Apply([]*wire.Command{deletion}); err == nil {
+		t.Fatal("the entry applies")
+	}
+	last := group.raft.LastIndex()
+	if _, err := group.Propose(t.Context(), c.write("late")); !errors.Is(err, ErrDamaged) || !errors.Is(group.Err(), ErrDamaged) || group.raft.LastIndex() != last {
+		t.Errorf("a proposal gives %v, and the group %v", err, group.Err())
+	}
+}

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -23,12 +22,13 @@ type State[M fsm.Machine] struct {
 	mu      sync.RWMutex
 	machine M
 	changed chan struct{}
-	failed  func() error // tells whether a read of the machine's rows has; may be nil
+	// judge is told how an entry went, before any reader can see its effects. It may know worse.
+	judge func(error) error
 }
 
 // NewState guards a state machine.
 func NewState[M fsm.Machine](machine M) *State[M] {
-	return &State[M]{machine: machine, changed: make(chan struct{})}
+	return &State[M]{machine: machine, changed: make(chan struct{}), judge: func(err error) error { return err }}
 }
 
 // View lets read see the state between two entries. The channel that it
@@ -65,17 +65,15 @@ func (s *State[M]) Apply(commands []*wire.Command) ([]*wire.Result, error) {
 			break
 		}
 	}
-	if s.failed != nil {
-		err = cmp.Or(s.failed(), err)
-	}
-	if err != nil {
-		// A leader's work must not act on a commit that only this replica has made. Nothing is due in an empty state.
+	if err = s.judge(err); err != nil {
+		// A leader's work must not act on a commit that only this replica has made. Nothing is due in an
+		// empty state, and Group.Err keeps what is absent from it out of the log and out of answers.
 		return nil, errors.Join(err, s.machine.Restore(fsm.Concat[*wire.Chunk]()))
 	}
 	return results, nil
 }
 
-func (s *State[M]) guard(failed func() error) { s.failed = failed }
+func (s *State[M]) guard(judge func(error) error) { s.judge = judge }
 
 // Snapshot freezes the state.
 func (s *State[M]) Snapshot() iter.Seq[*wire.Chunk] {
