@@ -38,7 +38,7 @@ func (s step) place() {
 func (s step) databaseCommand() *wire.Command {
 	switch s.verb {
 	case "bind":
-		return &wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: database, Identity: s.identity()}}}
+		return &wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: database, Identity: s.identity(), Url: s.settings["url"]}}}
 	case "unbind":
 		return &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: database}}}
 	case "dismiss":

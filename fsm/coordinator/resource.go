@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
@@ -31,7 +33,12 @@ func (rs *resources) apply(command *wire.Command) (*wire.Result, error) {
 	answer := &wire.CoordinatorAnswer{}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bind:
-		answer.Bindings = []*wire.Binding{rs.bind(kind.Bind)}
+		// A node that has not heard of an Unbind would bind the name to a database that no node will reach.
+		if name := kind.Bind.GetResource(); kind.Bind.GetUrl() != LoggedURL(rs.settings, name).GetUrl() {
+			answer.Objection = "this node has not heard of the latest change to the resource " + name
+		} else {
+			answer.Bindings = []*wire.Binding{rs.bind(&wire.Binding{Resource: name, Database: kind.Bind.GetDatabase(), Identity: kind.Bind.GetIdentity()})}
+		}
 	case *wire.Command_Unbind:
 		answer.Objection = rs.unbind(kind.Unbind.GetResource())
 	case *wire.Command_Audited:
@@ -81,8 +88,20 @@ func (rs *resources) misplaced(attempt *wire.Attempt, votes []*wire.BranchVote) 
 	return nil
 }
 
+// LoggedURL is nil for a resource that has none.
+func LoggedURL(settings *wire.Settings, name string) *wire.ResourceUrl {
+	for _, each := range settings.GetResources() {
+		if each.GetName() == name {
+			return each
+		}
+	}
+	return nil
+}
+
+// unbind drops the URL in the same step, so that recovery has it for as long as the name is bound.
 func (rs *resources) unbind(resource string) (objection string) {
-	if rs.bindings[resource] == nil {
+	logged := LoggedURL(rs.settings, resource)
+	if rs.bindings[resource] == nil && logged == nil {
 		return fmt.Sprintf("the cluster knows no resource %q", resource)
 	}
 	for attempt := range values(rs.attempts.open, rs.attempts.decided, rs.attempts.overdue) {
@@ -93,9 +112,16 @@ func (rs *resources) unbind(resource string) (objection string) {
 			}
 		}
 	}
-	// Its last sweep stays: that is how the commits so far are known to be finished.
-	delete(rs.bindings, resource)
-	rs.byName[resource].abandon()
+	if logged != nil {
+		rs.settings = proto.CloneOf(rs.settings)
+		rs.settings.Resources = slices.DeleteFunc(rs.settings.Resources, func(each *wire.ResourceUrl) bool { return each.GetName() == resource })
+		rs.settings.Version++
+	}
+	if rs.bindings[resource] != nil {
+		// Its last sweep stays: that is how the commits so far are known to be finished.
+		delete(rs.bindings, resource)
+		rs.byName[resource].abandon()
+	}
 	return ""
 }
 

@@ -89,8 +89,11 @@ func (s step) command() *wire.Command {
 		}
 		return &wire.Command{Kind: &wire.Command_Swept{Swept: report}}
 	case "configure":
-		return &wire.Command{Kind: &wire.Command_Configure{Configure: &wire.Settings{Version: uint64(s.number),
-			Quota: integer(s.settings["quota"]), NameRetention: seconds(integer(s.settings["retention"]))}}}
+		settings := &wire.Settings{Version: uint64(s.number), Quota: integer(s.settings["quota"]), NameRetention: seconds(integer(s.settings["retention"]))}
+		if url := s.settings["url"]; url != "" {
+			settings.Resources = []*wire.ResourceUrl{{Name: database, Url: url}}
+		}
+		return &wire.Command{Kind: &wire.Command_Configure{Configure: settings}}
 	case "short":
 		return &wire.Command{Kind: &wire.Command_Limit{Limit: &wire.Limits{ShortOfDisk: s.number != 0}}}
 	case "quota":
@@ -119,10 +122,16 @@ func TestScenarios(t *testing.T) {
 			case "audits":
 				return tellDatabase(twin.Machine)
 			case "bind", "unbind", "failover", "restart", "audited", "dismiss":
-				return cmp.Or(twin.Apply(s.databaseCommand()).GetCoordinator().GetObjection(), tellDatabase(twin.Machine))
+				if objection := twin.Apply(s.databaseCommand()).GetCoordinator().GetObjection(); objection != "" {
+					return objection
+				}
+				return tellDatabase(twin.Machine)
 			case "configure":
 				now := twin.Apply(s.command()).GetCoordinator().GetSettings()
 				return fmt.Sprintf("version %d: %d bytes, %v", now.GetVersion(), now.GetQuota(), time.Duration(now.GetNameRetention()))
+			case "url":
+				now := twin.Machine.Settings()
+				return fmt.Sprintf("version %d: %q", now.GetVersion(), LoggedURL(now, database).GetUrl())
 			case "rows":
 				tables := ""
 				for key := range twin.Machine.rows.Ascend("", "\xff") {

@@ -752,10 +752,12 @@ func (x *Swept) GetIdentity() string {
 
 // Binding ties a resource's name to a database. As a command, the first for a name stands.
 type Binding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	Database      api.Database           `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
-	Identity      string                 `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Resource string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Database api.Database           `protobuf:"varint,2,opt,name=database,proto3,enum=decree.v1.Database" json:"database,omitempty"`
+	Identity string                 `protobuf:"bytes,3,opt,name=identity,proto3" json:"identity,omitempty"`
+	// Only in a command: the logged URL that led to the database, or empty for a flag's.
+	Url           string `protobuf:"bytes,4,opt,name=url,proto3" json:"url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,7 +813,14 @@ func (x *Binding) GetIdentity() string {
 	return ""
 }
 
-// Unbind drops a binding, unless an attempt may still need that database.
+func (x *Binding) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+// Unbind drops a binding and its logged URL, unless an attempt may still need that database.
 type Unbind struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
@@ -2286,11 +2295,12 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
 	"unfinished\x18\x03 \x03(\v2\x0f.decree.wire.IdR\n" +
 	"unfinished\x12\x1a\n" +
-	"\bidentity\x18\x04 \x01(\tR\bidentity\"r\n" +
+	"\bidentity\x18\x04 \x01(\tR\bidentity\"\x84\x01\n" +
 	"\aBinding\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12/\n" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1a\n" +
-	"\bidentity\x18\x03 \x01(\tR\bidentity\"$\n" +
+	"\bidentity\x18\x03 \x01(\tR\bidentity\x12\x10\n" +
+	"\x03url\x18\x04 \x01(\tR\x03url\"$\n" +
 	"\x06Unbind\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\"\xd2\x01\n" +
 	"\aPrimary\x12\x1a\n" +

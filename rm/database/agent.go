@@ -51,7 +51,7 @@ func (a *Agent) Binding(ctx context.Context) (*wire.Binding, error) {
 	if err == nil && conn.flaw != "" {
 		err = conn.flaw
 	}
-	return &wire.Binding{Resource: a.name, Database: a.db.Kind, Identity: conn.identity}, err
+	return &wire.Binding{Resource: a.name, Database: a.db.Kind, Identity: conn.identity, Url: a.db.Logged}, err
 }
 
 // Probe returns the identity of the database, unless the agent could not serve there. bound is empty for a name that is free.

@@ -157,8 +157,12 @@ func (c *Catalog) Find(ctx context.Context, name string) (Resource, error) {
 	if err != nil {
 		return Resource{}, fmt.Errorf("the nodes cannot use %s yet: %w", name, err)
 	}
-	if _, err := c.router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_Bind{Bind: binding}}); err != nil {
+	result, err := c.router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_Bind{Bind: binding}})
+	if err != nil {
 		return Resource{}, err
+	}
+	if objection := result.GetCoordinator().GetObjection(); objection != "" {
+		return Resource{}, errors.New(objection)
 	}
 	return c.Find(ctx, name)
 }

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -93,56 +92,13 @@ func (s *resources) ForgetResource(ctx context.Context, request *api.ForgetResou
 		return nil, err
 	}
 	defer done()
-	settings, err := s.settings(ctx)
-	if err != nil {
+	if err := s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: request.GetResource()}}}); err != nil {
 		return nil, err
 	}
-	if logged := loggedURL(settings, request.GetResource()); logged != nil {
-		return &api.ForgetResourceResponse{}, s.forgetLogged(ctx, logged)
+	if settings, err := s.settings(ctx); err == nil && settings.GetVersion() > 0 {
+		s.awaitSpread(ctx, settings.GetVersion())
 	}
-	return &api.ForgetResourceResponse{}, s.unbind(ctx, request.GetResource())
-}
-
-func (s *resources) unbind(ctx context.Context, name string) error {
-	return s.administer(ctx, &wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: name}}})
-}
-
-// forgetLogged frees the name twice. The first time shows that no transaction needs the URL any more.
-// But until a node hears that the URL is gone, it may bind the name again.
-func (s *resources) forgetLogged(ctx context.Context, logged *wire.ResourceUrl) error {
-	if err := s.free(ctx, logged.GetName()); err != nil {
-		return err
-	}
-	_, err := s.configure(ctx, loggingURLs, func(settings *wire.Settings) error {
-		settings.Resources = slices.DeleteFunc(settings.Resources, func(each *wire.ResourceUrl) bool { return each.GetName() == logged.GetName() })
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	refusal := s.free(ctx, logged.GetName())
-	if status.Code(refusal) != codes.FailedPrecondition {
-		return refusal
-	}
-	// An application has used it meanwhile, and recovery needs the URL.
-	_, err = s.configure(ctx, loggingURLs, func(settings *wire.Settings) error {
-		if loggedURL(settings, logged.GetName()) != nil {
-			return nil
-		}
-		return putURL(settings, logged)
-	})
-	return cmp.Or(err, refusal)
-}
-
-// free is unbind for a name that need not be bound.
-func (s *resources) free(ctx context.Context, name string) error {
-	if _, err := s.catalog.Refresh(ctx); err != nil {
-		return unsettled(err)
-	}
-	if _, bound := s.catalog.Known(name); !bound {
-		return nil
-	}
-	return s.unbind(ctx, name)
+	return &api.ForgetResourceResponse{}, nil
 }
 
 // checkVacant looks for what the log does not know of: branches that have not voted, or have aborted.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 )
@@ -28,17 +29,8 @@ const (
 	loggingURLs = "a change of the resources, other than by --resource,"
 )
 
-func loggedURL(settings *wire.Settings, name string) *wire.ResourceUrl {
-	for _, each := range settings.GetResources() {
-		if each.GetName() == name {
-			return each
-		}
-	}
-	return nil
-}
-
 func putURL(settings *wire.Settings, resource *wire.ResourceUrl) error {
-	if logged := loggedURL(settings, resource.GetName()); logged != nil {
+	if logged := coordinator.LoggedURL(settings, resource.GetName()); logged != nil {
 		logged.Url = resource.GetUrl()
 		return nil
 	}
@@ -128,17 +120,16 @@ func (c Cluster) logURL(ctx context.Context, resource *wire.ResourceUrl, force b
 	if err != nil {
 		return nil, err
 	}
-	logged := loggedURL(settings, name)
-	if err := object(logged); err != nil {
+	if err := object(coordinator.LoggedURL(settings, name)); err != nil {
 		return nil, err
 	}
-	if !force && logged.GetUrl() != resource.GetUrl() {
+	if !force {
 		if err := c.probe(ctx, resource); err != nil {
 			return nil, err
 		}
 	}
 	settings, err = c.configure(ctx, loggingURLs, func(settings *wire.Settings) error {
-		if err := object(loggedURL(settings, name)); err != nil {
+		if err := object(coordinator.LoggedURL(settings, name)); err != nil {
 			return err
 		}
 		return putURL(settings, resource)

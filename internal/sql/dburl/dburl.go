@@ -22,7 +22,9 @@ type Database struct {
 	Kind api.Database
 	// Shown is the URL without what could be a secret.
 	Shown string
-	hosts *hostList
+	// Logged is the URL as the log has it, or empty if it is not from there.
+	Logged string
+	hosts  *hostList
 }
 
 // Another returns a second pool to the same database, which the caller closes.

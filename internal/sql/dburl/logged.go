@@ -74,7 +74,7 @@ func OpenLogged(address string, read SecretReader) (Database, error) {
 		}
 	}
 	// The driver gets only what was checked, since its parser may read the original otherwise.
-	return Database{Kind: kind, Shown: address, hosts: list}.open(
+	return Database{Kind: kind, Shown: address, Logged: address, hosts: list}.open(
 		&url.URL{Scheme: u.Scheme, User: u.User, Host: strings.Join(hosts, ","), Path: u.Path, RawQuery: encode(query)})
 }
 
