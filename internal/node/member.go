@@ -70,7 +70,8 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	if m.disk, err = replica.OpenDisk(disk); err != nil {
 		return nil, err
 	}
-	if err := m.hearWitnesses(ctx); err != nil {
+	level, err := m.hearWitnesses(ctx)
+	if err != nil {
 		return nil, errors.Join(err, m.disk.Close())
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
@@ -84,7 +85,7 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	if err := m.adopt(identity.GetRoster()); err != nil {
 		return nil, err
 	}
-	if m.router.Level() < fsm.Level2 {
+	if level < fsm.Level2 { // not its own alone: the node may have missed the raise
 		m.useSettings(nil)
 	} else {
 		m.useResources(nil) // for decree doctor; see serveResource

@@ -27,12 +27,14 @@ func (d *dataDir) witnessesOf(directory string) ([]*wire.Witness, error) {
 
 // hearWitnesses asks every peer whether this directory has gone back in time, before a replica runs.
 // The replicas would be told too, but might by then have elected a leader with peers that know no better.
-func (m *member) hearWitnesses(ctx context.Context) error {
+// It also returns the highest feature level that a roster shows.
+func (m *member) hearWitnesses(ctx context.Context) (level uint32, _ error) {
 	peers, err := m.dialer.connectOthers(m.node)
 	defer closeAll(peers)
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(witnessWait*float64(m.config.ElectionTimeout)))
 	defer cancel()
 	me := m.dir.identity.Load()
+	level = roster.Level(me.GetRoster())
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	for name, conn := range peers {
@@ -41,6 +43,7 @@ func (m *member) hearWitnesses(ctx context.Context) error {
 			answer, _ := wire.NewFoundingClient(conn).Introduce(ctx, request, grpc.WaitForReady(true))
 			mu.Lock()
 			defer mu.Unlock()
+			level = max(level, roster.Level(answer.GetIdentity().GetRoster()))
 			for _, record := range answer.GetWitnesses() {
 				if err == nil && !givenUp(me, record) {
 					err = m.disk.Confront(name, record)
@@ -52,7 +55,7 @@ func (m *member) hearWitnesses(ctx context.Context) error {
 		})
 	}
 	calls.Wait()
-	return err
+	return level, err
 }
 
 // givenUp reports whether a directory knows of a replica, and that it is no longer to run it.
