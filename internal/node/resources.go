@@ -2,6 +2,8 @@ package node
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -110,7 +112,9 @@ func (m *member) probe(ctx context.Context, probe *wire.Probe) *wire.ResourceTas
 	agent, err := m.newAgent(probe.GetResource().GetName(), probe.GetResource().GetUrl())
 	if err == nil {
 		defer agent.Close()
-		report.Identity, err = agent.Probe(ctx, probe.GetIdentity(), probe.GetPrimary())
+		if report.Identity, err = agent.Probe(ctx, probe.GetIdentity(), probe.GetPrimary()); errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("no %s server answers at that host and port in time", agent.Kind())
+		}
 	}
 	if err != nil {
 		report.Refusal = strings.Join(strings.Fields(strings.ToValidUTF8(err.Error(), "?")), " ")

@@ -18,7 +18,7 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 		return []*api.Finding{Finding("reachable", false, strings.Join(strings.Fields(err.Error()), " "),
 			"start the database, or have one of its servers take writes, or fix its password, or its URL with decree resource set")}
 	}
-	findings := []*api.Finding{Finding("reachable", true, a.db.Kind.String(), "")}
+	findings := []*api.Finding{a.checkConnecting(ctx)}
 	writable := false
 	if conn, err := a.inspect(ctx, raw); err != nil {
 		findings = append(findings, Finding("identity", false, err.Error(), "mend the other checks"))
@@ -28,6 +28,19 @@ func (a *Agent) diagnose(ctx context.Context, bound string, primary *wire.Primar
 	}
 	findings = append(findings, a.reserve.check(ctx, raw)...)
 	return append(findings, a.dialect.Diagnose(ctx, raw, writable)...)
+}
+
+// checkConnecting shows now what the connections in the pool hide until they end, such as a rotation gone wrong.
+func (a *Agent) checkConnecting(ctx context.Context) *api.Finding {
+	if a.reserve == nil || !a.reserve.poolIsFull() {
+		fresh := a.db.Another()
+		defer fresh.Close()
+		if err := fresh.PingContext(ctx); err != nil {
+			return Finding("reachable", false, "open connections work, but a new one fails: "+strings.Join(strings.Fields(err.Error()), " "),
+				"fix its password, or its URL with decree resource set, or let the database take more connections")
+		}
+	}
+	return Finding("reachable", true, a.db.Kind.String(), "")
 }
 
 func (a *Agent) checkIdentity(conn *Conn, bound string) *api.Finding {

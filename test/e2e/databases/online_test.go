@@ -140,6 +140,22 @@ func TestRecoveryFollowsANewURL(t *testing.T) {
 	s.expectTransfer(t)
 }
 
+func TestABadRotationShowsBeforeAConnectionEnds(t *testing.T) {
+	s := bareShop(t)
+	s.Cluster = clustertest.Start(t, 1, "--shards", "1")
+	clustertest.PutSecret(t, "orders", s.orders.Server.Password, s.Nodes...)
+	url := s.orders.LoggedURL("password_file=orders")
+	_, err := s.Client.AddResource(t.Context(), "orders", url, false)
+	must(t, err)
+	clustertest.PutSecret(t, "orders", "wrong", s.Nodes...)
+	if diagnosis, err := s.Client.Diagnose(t.Context()); !strings.Contains(diagnosis.String(), "password authentication failed") {
+		t.Errorf("the doctor finds %v; %v", diagnosis, err)
+	}
+	if _, err := s.Client.SetResource(t.Context(), "orders", url, false); !errors.Is(err, client.ErrWrongState) {
+		t.Errorf("setting the same URL gives %v", err)
+	}
+}
+
 func TestResourceCommands(t *testing.T) {
 	s := bareShop(t)
 	other := dbtest.Create(t, s.orders.Server)
