@@ -90,9 +90,9 @@ func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (s
 	if err := s.caller.AwaitRules(ctx); err != nil {
 		return nil, unavailable(err)
 	}
-	parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.caller.Check})
+	parsed, err := s.parse(ctx, request)
 	if err != nil {
-		return nil, invalid(fmt.Errorf("the definition: %w", err))
+		return nil, err
 	}
 	if s.router.Level() < fsm.Level2 {
 		if feature := s.level2Feature(parsed); feature != "" {
@@ -117,6 +117,24 @@ func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (s
 		started.Replayed = started.GetId() != start.GetId()
 	}
 	return started, err
+}
+
+// parse refuses a host only in a new saga. A caller who repeats a start would take a refusal to mean that it never ran.
+func (s *sagas) parse(ctx context.Context, request *api.StartSagaRequest) (definition.Definition, error) {
+	parsed, refusal := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: s.caller.Check})
+	if refusal == nil {
+		return parsed, nil
+	}
+	if parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: callout.CheckURL}); err == nil {
+		answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}})
+		if err != nil {
+			return parsed, unavailable(err)
+		}
+		if answer.GetObjection() != wire.SagaAnswer_NO_SUCH_SAGA {
+			return parsed, nil
+		}
+	}
+	return parsed, invalid(fmt.Errorf("the definition: %w", refusal))
 }
 
 // startExpiry checks the caller's expiry, or makes one that outlasts the router's resends.

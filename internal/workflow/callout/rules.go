@@ -70,13 +70,13 @@ func (p policy) AwaitRules(ctx context.Context) error {
 	}
 }
 
-var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_.-]{1,253}$`)
+var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-][a-z0-9_.-]{0,252}$`)
 
 // NewRule checks a pattern, and gives it one spelling. Its error does not quote what may be a URL with a password.
 func NewRule(text string, denied bool) (*wire.ServiceRule, error) {
 	s, err := parsePattern(text)
 	if address, _ := netip.ParseAddr(s.host); err != nil || !hostName.MatchString(s.host) && (!address.IsValid() || address.Zone() != "") {
-		return nil, errors.New("expected one HOST or *.DOMAIN, with or without :PORT, such as stock.internal:8080; leave a URL's scheme and path out")
+		return nil, errors.New("expected one HOST or *.DOMAIN, with or without a :PORT up to 65535, such as stock.internal:8080 or [::1], and no scheme or path")
 	}
 	return &wire.ServiceRule{Host: s.pattern(), Denied: denied}, nil
 }
@@ -86,13 +86,13 @@ func patternOf(rule *wire.ServiceRule) service {
 	return s
 }
 
-// WithRule adds a rule to a list, which it changes. A denial replaces all rules within it. An allowance
-// replaces only those for the same host, so that a wildcard does not lift a denial by accident.
+// WithRule adds a rule to a list, which it changes. A denial replaces all rules within it. An allowance lifts
+// only the denial that is spelled the same, so that a wildcard or a host without its port lifts none by accident.
 func WithRule(logged []*wire.ServiceRule, rule *wire.ServiceRule) ([]*wire.ServiceRule, error) {
 	added := patternOf(rule)
 	logged = slices.DeleteFunc(logged, func(other *wire.ServiceRule) bool {
 		old := patternOf(other)
-		return added.includes(old) && (rule.GetDenied() || added.host == old.host)
+		return added.includes(old) && (rule.GetDenied() || added == old || added.host == old.host && !other.GetDenied())
 	})
 	if len(logged) >= maxRules {
 		return nil, fmt.Errorf("the log has %d hosts, which is the limit; to replace several with one, deny a *.DOMAIN that covers them, and allow it if need be", maxRules)

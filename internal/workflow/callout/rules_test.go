@@ -31,7 +31,9 @@ func TestWhatTheRulesPermit(t *testing.T) {
 		{"", "-127.0.0.1:80 -[::1]", "127.0.0.1:81", "127.0.0.1:80 127.0.0.1:080 [::1]:1"},
 		{"a.x b.x", "-a.x", "b.x:1", "a.x:1"},
 		{"*.x", "-a.x:1 -b.x +b.x", "a.x:2 b.x:1", "a.x:1"},
-		{"", "-a.x:1 +a.x", "a.x:1", ""},
+		{"", "-a.x:1 +a.x", "a.x:2", "a.x:1"},
+		{"", "-a.x:1 +a.x +a.x:1", "a.x:1", ""},
+		{"", "-a.x +a.x:1 +a.x", "a.x:1 a.x:2", ""},
 		{"", "-a.x +a.x:1", "a.x:1", "a.x:2"},
 		{"", "-a.x +*.x", "b.x:1", "a.x:1"},
 		{"b.x", "+a.x +*.y.x -*.x", "", "a.x:1 b.x:1 c.y.x:1"},
@@ -54,7 +56,7 @@ func TestWhatTheRulesPermit(t *testing.T) {
 }
 
 func TestBadRulesAreRefused(t *testing.T) {
-	for _, text := range []string{"", "*", "a,b", "a b", "::1", "a:0", "a:65536", "*.1", "a.*", "[::1%25z]", "http://u:hunter2@a/", strings.Repeat("a", 254)} {
+	for _, text := range []string{"", "*", ".x", "a,b", "a b", "::1", "a:0", "a:65536", "*.1", "a.*", "[::1%25z]", "http://u:hunter2@a/", strings.Repeat("a", 254)} {
 		if rule, err := NewRule(text, false); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gives %v, %v", text, rule, err)
 		}

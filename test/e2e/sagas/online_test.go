@@ -42,6 +42,9 @@ func TestHostsAreAllowedAndDeniedInARunningCluster(t *testing.T) {
 	must(t, err)
 	awaitDenial(t, c, "running")
 	calls := len(flagged.seen())
+	if again, err := c.Client.StartSaga(t.Context(), "running", saga); !again.GetReplayed() {
+		t.Errorf("the same start gives %v, %v", again, err)
+	}
 
 	localcluster.Kill(c.Nodes...)
 	c.Revive(t)
