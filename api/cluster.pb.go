@@ -782,8 +782,10 @@ func (x *SetConfigRequest) GetValue() string {
 }
 
 type Config struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Settings      []*Setting             `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Settings []*Setting             `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty"`
+	// After a change: what is full with the new value, or soon will be.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,6 +823,13 @@ func (*Config) Descriptor() ([]byte, []int) {
 func (x *Config) GetSettings() []*Setting {
 	if x != nil {
 		return x.Settings
+	}
+	return nil
+}
+
+func (x *Config) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1437,9 +1446,10 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\x10GetConfigRequest\":\n" +
 	"\x10SetConfigRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"8\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"T\n" +
 	"\x06Config\x12.\n" +
-	"\bsettings\x18\x01 \x03(\v2\x12.decree.v1.SettingR\bsettings\"K\n" +
+	"\bsettings\x18\x01 \x03(\v2\x12.decree.v1.SettingR\bsettings\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"K\n" +
 	"\aSetting\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x18\n" +

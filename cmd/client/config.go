@@ -48,4 +48,7 @@ func (p *printer) settings(config *api.Config) {
 		rows = append(rows, []string{each.GetKey(), each.GetValue(), each.GetMeaning()})
 	}
 	p.table(rows)
+	for _, warning := range config.GetWarnings() {
+		p.printf("warning: %s\n", warning)
+	}
 }

@@ -160,8 +160,8 @@ func shapeFlags(flags *pflag.FlagSet, shape *node.Shape) {
 func sizeFlag(size *int64) func(string) error {
 	return func(text string) error {
 		bytes, err := humanize.ParseBytes(text)
-		if *size = int64(bytes); err != nil || *size <= 0 {
-			return errors.New("expected a size such as 512MiB")
+		if *size = int64(bytes); err != nil || *size <= 0 || strings.Contains(text, ",") { // the library takes 1,5GiB for 15GiB
+			return errors.New("expected a size such as 512MiB or 1.5GiB")
 		}
 		return nil
 	}

@@ -164,7 +164,7 @@ func (s *State) start(start *wire.SagaStart, env Env) *wire.SagaAnswer {
 
 // Full is the answer to a start that has no room.
 func Full() *wire.SagaAnswer {
-	return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL, Reason: "the coordinator is full; it has room again as ended sagas and names expire"}
+	return &wire.SagaAnswer{Objection: wire.SagaAnswer_FULL, Reason: "the coordinator is full, by its quota or its nodes' disks; decree status says which"}
 }
 
 // Report takes the result of a try and logs the next, unless its turn is over.

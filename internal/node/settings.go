@@ -45,6 +45,9 @@ func (m *member) adoptSettings(latest *wire.Settings) {
 			m.logger.Warn("a flag counts only at bootstrap, and the cluster has another value; see decree config", "flag", flag)
 		}
 	}
+	if m.settings.Load() != nil {
+		m.logger.Info("the settings have changed", "settings", latest) // they hold no secret
+	}
 	m.useSettings(latest)
 	m.settings.Store(latest)
 }

@@ -26,6 +26,9 @@ func Verify(path string) (_ *wire.Identity, _ []replica.Verified, err error) {
 	if identity == nil && err == nil {
 		err = fmt.Errorf("%s is no data directory: it has no %s", path, identityFile)
 	}
+	if identity.GetRestored() != nil && !identity.GetBootstrapped() && err == nil {
+		return identity, nil, fmt.Errorf("%s is restored but has no replica until its node starts; decree backup verify checks the backup", path)
+	}
 	if !identity.GetBootstrapped() {
 		return identity, nil, cmp.Or(err, fmt.Errorf("%s holds no replica: its node has not joined a cluster with it", path))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -28,6 +29,8 @@ type Assessment struct {
 	Groups   map[string]*api.Group
 	Disks    []*api.Disk
 	Warnings []string
+	// Gravity rises with each warning, and again when a group is full.
+	Gravity int
 }
 
 // Assess goes by what the members say of themselves.
@@ -61,13 +64,20 @@ func (a *Assessment) addGroup(name string, space *wire.Space_Group, steady bool)
 	}
 	switch {
 	case space.GetLimits().GetShortOfDisk():
-		a.warn("%s is full, since most of its nodes are short of disk; delete data or add disk", name)
+		a.warn("%s is full, since most of its nodes are short of disk; delete data, add disk or lower disk-reserve", name)
 	case quota > 0 && share >= fullShare:
-		a.warn("%s is full, at %s of %s; delete data or run decree config set quota", name, size(used), size(quota))
+		remedy := "delete data"
+		if name == route.Coordinator {
+			remedy = "shorten name-retention"
+		}
+		a.warn("%s is full, at %s of %s; %s or run decree config set quota", name, size(used), size(quota), remedy)
 	default:
 		if group.Full = false; quota > 0 && share >= warnShare || steady && soon(group.SecondsLeft) {
 			a.warn("%s has used %s of %s%s", name, size(used), size(quota), forecast(group.SecondsLeft))
 		}
+	}
+	if group.GetFull() {
+		a.Gravity++
 	}
 }
 
@@ -78,12 +88,13 @@ func (a *Assessment) addDisk(node string, space *wire.Space) {
 	if free < reserve {
 		a.warn("%s is short of disk, with %s free of a reserve of %s", node, size(free), size(reserve))
 	} else if free/warnReserves < reserve || space.GetSteady() && soon(disk.SecondsLeft) {
-		a.warn("%s has %s of disk left above its reserve%s", node, size(free-reserve), forecast(disk.SecondsLeft))
+		a.warn("%s has only %s of disk left above its reserve%s", node, size(free-reserve), forecast(disk.SecondsLeft))
 	}
 }
 
 func (a *Assessment) warn(format string, args ...any) {
 	a.Warnings = append(a.Warnings, fmt.Sprintf(format, args...))
+	a.Gravity++
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

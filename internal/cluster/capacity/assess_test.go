@@ -50,7 +50,7 @@ func TestAGroupWarnsBeforeItIsFull(t *testing.T) {
 		"shrinking":      {limits: quota, used: 90 * mib, rate: -mib, warning: "shard-0 has used 90 MiB of 100 MiB"},
 		"all but full":   {limits: quota, used: 99 * mib, full: true, warning: "shard-0 is full, at 99 MiB of 100 MiB; delete data or run decree config set quota"},
 		"past its quota": {limits: quota, used: 120 * mib, rate: mib, full: true, warning: "shard-0 is full, at 120 MiB of 100 MiB; delete data or run decree config set quota"},
-		"short of disk":  {limits: &wire.Limits{ShortOfDisk: true}, full: true, warning: "shard-0 is full, since most of its nodes are short of disk; delete data or add disk"},
+		"short of disk":  {limits: &wire.Limits{ShortOfDisk: true}, full: true, warning: "shard-0 is full, since most of its nodes are short of disk; delete data, add disk or lower disk-reserve"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			node := roomy(1, &wire.Space_Group{Limits: each.limits, Used: each.used, Rate: each.rate})
@@ -67,9 +67,9 @@ func TestAGroupWarnsBeforeItIsFull(t *testing.T) {
 func TestADiskWarnsBeforeItIsShort(t *testing.T) {
 	for want, space := range map[string]*wire.Space{
 		"": {Free: 10 * gib, Rate: gib},
-		"n2 has 1.0 GiB of disk left above its reserve":                                             {Free: 2 * gib},
-		"n2 has 9.0 GiB of disk left above its reserve, and is full in 2 hours at the present rate": {Free: 10 * gib, Rate: mib, Steady: true},
-		"n2 is short of disk, with 512 MiB free of a reserve of 1.0 GiB":                            {Free: gib / 2, Rate: mib},
+		"n2 has only 1.0 GiB of disk left above its reserve":                                             {Free: 2 * gib},
+		"n2 has only 9.0 GiB of disk left above its reserve, and is full in 2 hours at the present rate": {Free: 10 * gib, Rate: mib, Steady: true},
+		"n2 is short of disk, with 512 MiB free of a reserve of 1.0 GiB":                                 {Free: gib / 2, Rate: mib},
 	} {
 		space.Reserve = gib
 		expectWarnings(t, Assess(threeNodes(), map[string]*wire.Description{"n2": {Space: space}}), want)

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -77,6 +78,7 @@ func (w *Watcher) Warnings() []string {
 
 // Run keeps the view current, until the context ends.
 func (w *Watcher) Run(ctx context.Context) {
+	gravity := 0
 	for ok := true; ok; ok = pace.Pause(ctx, pollPause) {
 		w.measure()
 		members := w.Router.Roster()
@@ -84,11 +86,12 @@ func (w *Watcher) Run(ctx context.Context) {
 		all := membership.DescribeAll(asking, members, w.Describe)
 		cancel()
 		// Of those that have answered, or a node that is down would be warned of for good.
-		warnings := Assess(members, all).Warnings
-		if len(warnings) > len(w.Warnings()) {
-			w.Logger.Warn("the cluster is running out of room", "because", warnings)
+		room := Assess(members, all)
+		if room.Gravity > gravity {
+			w.Logger.Warn("the cluster is running out of room", "because", strings.Join(room.Warnings, ". "))
 		}
-		w.warnings.Store(&warnings)
+		gravity = room.Gravity
+		w.warnings.Store(&room.Warnings)
 		for _, member := range members.GetMembers() {
 			if last := w.known()[member.GetNode()]; all[member.GetNode()].GetSpace() == nil && last != nil && last.GetDirectory() == member.GetDirectory() {
 				all[member.GetNode()] = last

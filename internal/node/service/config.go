@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +24,7 @@ const (
 	MinNameRetention = time.Second
 	maxNameRetention = 366 * day
 	minDiskReserve   = 1 << 20
+	maxSize          = 1 << 60
 
 	day = 24 * time.Hour
 )
@@ -50,8 +50,9 @@ func sizeSetting(key, meaning, zero string, least int64, field func(*wire.Settin
 			return 0, nil
 		}
 		bytes, err := humanize.ParseBytes(text)
-		if err != nil || bytes < uint64(least) || bytes > math.MaxInt64/2 {
-			return 0, fmt.Errorf("give a size of at least %s, such as 20GiB, or %s", showSize(least), zero)
+		// The library drops commas, and so would take 1,5GiB for 15GiB.
+		if err != nil || strings.Contains(text, ",") || bytes < uint64(least) || bytes > maxSize {
+			return 0, fmt.Errorf("give a size from %s to %s with no comma, such as 20GiB or 1.5TiB, or %s", showSize(least), showSize(maxSize), zero)
 		}
 		return int64(bytes), nil
 	}
@@ -65,13 +66,20 @@ func sizeSetting(key, meaning, zero string, least int64, field func(*wire.Settin
 
 // showSize is exact, so that what is shown can be set again.
 func showSize(bytes int64) string {
-	unit := ""
-	for _, larger := range [...]string{"KiB", "MiB", "GiB", "TiB"} {
-		if bytes%1024 == 0 {
-			bytes, unit = bytes/1024, larger
+	in := func(step int64, units ...string) string {
+		count, unit := bytes, ""
+		for _, larger := range units {
+			if count%step == 0 {
+				count, unit = count/step, larger
+			}
 		}
+		return fmt.Sprint(count, unit)
 	}
-	return fmt.Sprint(bytes, unit)
+	binary, decimal := in(1024, "KiB", "MiB", "GiB", "TiB", "PiB"), in(1000, "kB", "MB", "GB", "TB", "PB")
+	if len(decimal)+1 < len(binary) {
+		return decimal
+	}
+	return binary
 }
 
 func parseRetention(text string) (int64, error) {
@@ -135,13 +143,14 @@ func (c Cluster) SetConfig(ctx context.Context, request *api.SetConfigRequest) (
 	if err != nil {
 		return nil, err
 	}
-	c.awaitRoom(ctx, settings.GetVersion())
-	return configOf(settings), nil
+	changed := configOf(settings)
+	changed.Warnings = c.awaitRoom(ctx, settings.GetVersion())
+	return changed, nil
 }
 
 // awaitRoom lets the groups draw their conclusions, and the nodes measure them, so that the next
 // write is not refused for the old reserve, and the next status does not warn of the old quota.
-func (c Cluster) awaitRoom(ctx context.Context, version uint64) {
+func (c Cluster) awaitRoom(ctx context.Context, version uint64) (warnings []string) {
 	deadline, _ := ctx.Deadline()
 	ctx, cancel := context.WithTimeout(ctx, min(spreadTimeout, time.Until(deadline)/2))
 	defer cancel()
@@ -149,9 +158,12 @@ func (c Cluster) awaitRoom(ctx context.Context, version uint64) {
 		asking, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
 		members := c.router.Roster()
-		return capacity.InForce(version, members, membership.DescribeAll(asking, members, c.describe))
+		all := membership.DescribeAll(asking, members, c.describe)
+		warnings = capacity.Assess(members, all).Warnings
+		return capacity.InForce(version, members, all)
 	}
 	for ctx.Err() == nil && !inForce() {
 		pace.Pause(ctx, spreadPoll)
 	}
+	return warnings
 }

@@ -111,7 +111,7 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	answer.Shards, answer.Verdict = j.Shards(), verdict
 	if result.Outcome == api.Outcome_committed && !result.Replayed {
 		own := j.reply(request)
-		answer.Reads, answer.Pages, answer.Reply = own.GetReads(), own.GetPages(), own.GetReply()
+		answer.Reads, answer.Pages, answer.Reply, answer.ReadsDropped = own.GetReads(), own.GetPages(), own.GetReply(), false
 	}
 	return answer, nil
 }
