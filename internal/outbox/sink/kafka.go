@@ -106,10 +106,17 @@ func (k *kafka) Send(ctx context.Context, event *api.Event) error {
 		return err
 	}
 	// The send may create the topic, and its acknowledgement counts only if that passes.
-	if err := k.send(ctx, topic, event); err != nil {
+	switch err := k.send(ctx, topic, event); {
+	case errors.Is(err, errUnacknowledged): // the client gives up on a topic quickly only the first time
+		return noTopic(topic)
+	case err != nil:
 		return err
 	}
 	return k.gate.admit(ctx, topic)
+}
+
+func noTopic(topic string) error {
+	return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
 }
 
 func (k *kafka) send(ctx context.Context, topic string, event *api.Event) error {
@@ -137,7 +144,7 @@ func (k *kafka) produce(ctx context.Context, client *kgo.Client, topic string, e
 	return within(ctx, func(ctx context.Context) error {
 		err := client.ProduceSync(ctx, record).FirstErr()
 		if errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return fmt.Errorf("the broker has no topic %s, and does not create it", topic)
+			return noTopic(topic)
 		}
 		if errors.Is(err, kerr.UnknownTopicID) { // it was made anew, and the client would keep its old id for ever
 			k.gate.forget(topic)

@@ -118,13 +118,15 @@ func (s guarded) Ping(ctx context.Context) error {
 	return nil
 }
 
+var errUnacknowledged = fmt.Errorf("the sink did not acknowledge it within %v", sendTimeout)
+
 // within gives one send its time.
 func within(ctx context.Context, send func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	err := send(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("the sink did not acknowledge it within %v", sendTimeout)
+		return errUnacknowledged
 	}
 	return err
 }

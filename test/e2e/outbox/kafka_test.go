@@ -215,6 +215,7 @@ func (k kafka) losesNothingWithABrokerKilled(t *testing.T) {
 	unknown := ofType("unknown", event("b/1"))
 	s.emit(t, unknown...)
 	s.await(t, func(r *api.Relay) bool {
-		return r.GetFailingCount() == 1 && strings.Contains(r.GetFailing()[0].GetError(), "no topic outbox.event.unknown")
+		// A later try ends otherwise than the first, inside the client.
+		return r.GetFailingCount() == 1 && r.GetFailing()[0].GetTries() > 1 && strings.Contains(r.GetFailing()[0].GetError(), "no topic outbox.event.unknown")
 	})
 }
