@@ -2,10 +2,13 @@ package storage
 
 import (
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/decree/decree/fsm"
 )
 
 const (
@@ -59,6 +62,9 @@ type rowCache struct {
 	young, old map[string][]byte
 	bytes      int64 // of the young
 }
+
+// worthCaching leaves out names, most of which are read once.
+func worthCaching(key string) bool { return !strings.HasPrefix(key, fsm.NameTable) }
 
 func (c *rowCache) get(key string, limit int64) ([]byte, bool) {
 	value, found := c.young[key]

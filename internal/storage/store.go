@@ -75,10 +75,13 @@ func (s *Store) Index() uint64 {
 // Get implements fsm.Store.
 func (s *Store) Get(key string) []byte {
 	s.mu.Lock()
-	value, found := s.recent.get(key, s.Cache.rowBytes())
-	if found {
-		s.mu.Unlock()
-		return value
+	var value []byte
+	found := false
+	if worthCaching(key) {
+		if value, found = s.recent.get(key, s.Cache.rowBytes()); found {
+			s.mu.Unlock()
+			return value
+		}
 	}
 	layers, base := s.hold()
 	s.mu.Unlock()
@@ -90,9 +93,11 @@ func (s *Store) Get(key string) []byte {
 	if !found {
 		value = base.get(key)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.recent.add(key, value, s.Cache.rowBytes())
+	if worthCaching(key) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.recent.add(key, value, s.Cache.rowBytes())
+	}
 	return value
 }
 
@@ -100,8 +105,9 @@ func (s *Store) Get(key string) []byte {
 func (s *Store) Set(key string, value []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.layers[0].set(key, value)
-	s.recent.update(key, value, s.Cache.rowBytes())
+	if s.layers[0].set(key, value); worthCaching(key) {
+		s.recent.update(key, value, s.Cache.rowBytes())
+	}
 }
 
 // Ascend implements fsm.Store.

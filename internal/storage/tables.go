@@ -174,7 +174,7 @@ func (t *tables) Close() error {
 	return t.await(func() (err error) {
 		t.users.Wait()
 		for v := range t.versions {
-			err = errors.Join(err, v.snapshot.Close())
+			err = errors.Join(err, v.close())
 		}
 		return errors.Join(err, db.Close())
 	})

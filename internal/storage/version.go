@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -19,7 +21,14 @@ type version struct {
 	index    uint64
 	snapshot *pebble.Snapshot
 	holders  atomic.Int32
+
+	// seeker is kept between reads, since making one costs as much as a look-up that misses.
+	seeker  *pebble.Iterator
+	seeking sync.Mutex
 }
+
+// seekerLife bounds how long a seeker keeps tables on disk that a compaction has replaced.
+const seekerLife = time.Second
 
 func (v *version) at() uint64 {
 	if v == nil {
@@ -44,9 +53,22 @@ func (v *version) release() {
 			v.lives.Lock()
 			delete(v.versions, v)
 			v.lives.Unlock()
-			return v.snapshot.Close()
+			return v.close()
 		})
 	}()
+}
+
+func (v *version) close() error {
+	v.dropSeeker()
+	return v.snapshot.Close()
+}
+
+func (v *version) dropSeeker() {
+	v.seeking.Lock()
+	defer v.seeking.Unlock()
+	if v.seeker != nil {
+		_, v.seeker = v.seeker.Close(), nil // a read has reported any error
+	}
 }
 
 func (v *version) get(key string) []byte {
@@ -60,10 +82,26 @@ func (v *version) get(key string) []byte {
 
 // read does without Pebble's Get, which takes the row to exist and so skips the filters of the largest level.
 func (v *version) read(key string) (value []byte, _ error) {
-	err := v.iterate(&pebble.IterOptions{UseL6Filters: true}, func(at *pebble.Iterator) {
+	options := pebble.IterOptions{UseL6Filters: true}
+	seek := func(at *pebble.Iterator) {
 		if at.SeekPrefixGE([]byte(key)) {
 			value = bytes.Clone(at.Value())
 		}
+	}
+	if !v.seeking.TryLock() { // its holder may be waiting for the disk
+		err := v.iterate(new(options), seek)
+		return value, err
+	}
+	defer v.seeking.Unlock()
+	err := v.use(func() (err error) {
+		if v.seeker == nil {
+			if v.seeker, err = v.snapshot.NewIter(new(options)); err != nil {
+				return err
+			}
+			time.AfterFunc(seekerLife, func() { _ = v.use(func() error { v.dropSeeker(); return nil }) }) // or else Close has
+		}
+		seek(v.seeker)
+		return v.seeker.Error()
 	})
 	return value, err
 }
