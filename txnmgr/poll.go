@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )
@@ -60,7 +61,7 @@ func (p *poll) askRest(ctx context.Context) {
 	var others sync.WaitGroup
 	for part := first + 1; part < len(p.votes); part++ {
 		if p.votes[part] == nil {
-			others.Go(func() { ask(part) })
+			others.Go(func() { pace.GrowStack(); ask(part) })
 		}
 	}
 	ask(first)

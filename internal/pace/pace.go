@@ -1,4 +1,4 @@
-// Package pace is the wait in every loop that polls or tries again.
+// Package pace is the wait in every loop that polls or tries again, and what else paces goroutines.
 package pace
 
 import (

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -31,6 +32,7 @@ func (s *Shard) Tell(ctx context.Context, timeout time.Duration, branch fsm.Bran
 	}
 	// The timer lets all that are due now come first under simulated time, and the yield under real time.
 	time.AfterFunc(time.Nanosecond, func() {
+		pace.GrowStack()
 		runtime.Gosched()
 		o.mu.Lock()
 		all := o.pending
