@@ -91,6 +91,9 @@ func (g *group) choose(e *entry) {
 	if g.cluster.feature == withOutbox {
 		g.cluster.sink.observe(g.name)
 	}
+	if unbind := e.command.GetUnbind(); unbind != nil && e.want.GetCoordinator().GetObjection() == "" {
+		g.cluster.note(Unbound, unbind.GetResource())
+	}
 	if e.command.GetMemberChange() != nil {
 		g.cluster.checkVoters()
 	}

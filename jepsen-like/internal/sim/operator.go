@@ -24,9 +24,8 @@ func (c *client) operate(ctx context.Context) {
 
 func (c *client) moveName(force bool) {
 	c.cluster.locked(func() { c.cluster.databases.wanted = pick(c.luck, identities...) })
-	if _, err := send(c, (*service.Service).ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force}); err == nil {
-		c.cluster.locked(func() { c.cluster.note(Unbound, resource) })
-	}
+	// The log shows whether it worked. An answer often does not arrive.
+	_, _ = ask(c, (*service.Service).ForgetResource, &api.ForgetResourceRequest{Resource: resource, Force: force})
 }
 
 // giveUpOnDatabase loses the database at its next vote, and forces the name away.

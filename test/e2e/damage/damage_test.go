@@ -2,6 +2,7 @@ package damage
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
@@ -29,15 +30,19 @@ func start(t *testing.T, nodes int, args ...string) clustertest.Cluster {
 	return clustertest.Start(t, nodes, append([]string{"--shards", "1", "--snapshot-entries", "16"}, args...)...)
 }
 
-// fill writes until a node has a snapshot of the shard.
+// fill writes until a node has a snapshot of the shard with one of these writes. An older one may hold other rows only.
 func fill(t *testing.T, c clustertest.Cluster, node *localcluster.Node) {
 	t.Helper()
+	mark := rand.Text()
 	clustertest.Eventually(t, func() error {
-		c.Do(t, client.Put("filler", "precious"))
-		if files, _ := filepath.Glob(filepath.Join(node.Dir, "groups/shard-0/snapshots/*[0-9]/state.bin")); files == nil {
-			return errors.New("there is no snapshot")
+		c.Do(t, client.Put("filler", "precious"), client.Put("mark", mark))
+		files, _ := filepath.Glob(filepath.Join(node.Dir, "groups/shard-0/snapshots/*[0-9]/state.bin"))
+		for _, file := range files {
+			if data, _ := os.ReadFile(file); bytes.Contains(data, []byte(mark)) {
+				return nil
+			}
 		}
-		return nil
+		return errors.New("there is no such snapshot")
 	})
 }
 
