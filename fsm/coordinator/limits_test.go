@@ -138,6 +138,11 @@ func TestExpiredNamesAreSweptAsFastAsTheyCome(t *testing.T) {
 		if live := int(twin.Machine.Survey().GetNames()); rows() > live+live/staleShare+perSecond || live > perSecond*retention || now == 2*retention && live != perSecond*(retention-1) {
 			t.Fatalf("at %d s it has %d names in %d rows", now, live, rows())
 		}
+		for n := range perSecond {
+			if name := fmt.Sprint(now-retention/2, "-", n); now > retention && now < 3*retention && twin.Machine.requests.names.get(name) == nil {
+				t.Fatalf("at %d s the name %s is free", now, name)
+			}
+		}
 	}
 	if rows() != 0 || twin.Machine.requests.names.bytes != 0 {
 		t.Errorf("%d rows and %d bytes are left", rows(), twin.Machine.requests.names.bytes)
