@@ -120,8 +120,8 @@ func (t *tables) create() error {
 					t.fail(err) // Pebble would try again without a pause
 				}
 			}}}
-	// Every new name is a look-up that misses.
-	const bitsPerKey = 10
+	// Every new name is a look-up that misses, and each false positive reads a block from the disk.
+	const bitsPerKey = 14
 	t.options.Levels[0] = pebble.LevelOptions{FilterPolicy: bloom.FilterPolicy(bitsPerKey), BlockSize: 8 << 10}
 	t.options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	t.options.EnsureDefaults()

@@ -22,13 +22,33 @@ type version struct {
 	snapshot *pebble.Snapshot
 	holders  atomic.Int32
 
-	// seeker is kept between reads, since making one costs as much as a look-up that misses.
-	seeker  *pebble.Iterator
-	seeking sync.Mutex
+	seekers [128]seeker
+}
+
+// seeker is an iterator that is kept between reads, since making one costs as much as a look-up that misses. So does
+// its move to another file, and names come in no order. So each has a narrow range of keys, which one file a level covers.
+type seeker struct {
+	sync.Mutex
+	at *pebble.Iterator
 }
 
 // seekerLife bounds how long a seeker keeps tables on disk that a compaction has replaced.
-const seekerLife = time.Second
+const seekerLife = 2 * time.Second
+
+// seekerFor goes by a key's table and the next twelve bits. For a name, that is 16 slots.
+func (v *version) seekerFor(key string) *seeker {
+	var start [3]byte
+	copy(start[:], key)
+	return &v.seekers[(int(start[0])<<6+int(start[1])<<4+int(start[2]>>4))%len(v.seekers)]
+}
+
+func (s *seeker) drop() {
+	s.Lock()
+	defer s.Unlock()
+	if s.at != nil {
+		_, s.at = s.at.Close(), nil // a read has reported any error
+	}
+}
 
 func (v *version) at() uint64 {
 	if v == nil {
@@ -59,16 +79,10 @@ func (v *version) release() {
 }
 
 func (v *version) close() error {
-	v.dropSeeker()
-	return v.snapshot.Close()
-}
-
-func (v *version) dropSeeker() {
-	v.seeking.Lock()
-	defer v.seeking.Unlock()
-	if v.seeker != nil {
-		_, v.seeker = v.seeker.Close(), nil // a read has reported any error
+	for i := range v.seekers {
+		v.seekers[i].drop()
 	}
+	return v.snapshot.Close()
 }
 
 func (v *version) get(key string) []byte {
@@ -88,20 +102,21 @@ func (v *version) read(key string) (value []byte, _ error) {
 			value = bytes.Clone(at.Value())
 		}
 	}
-	if !v.seeking.TryLock() { // its holder may be waiting for the disk
+	s := v.seekerFor(key)
+	if !s.TryLock() { // its holder may be waiting for the disk
 		err := v.iterate(new(options), seek)
 		return value, err
 	}
-	defer v.seeking.Unlock()
+	defer s.Unlock()
 	err := v.use(func() (err error) {
-		if v.seeker == nil {
-			if v.seeker, err = v.snapshot.NewIter(new(options)); err != nil {
+		if s.at == nil {
+			if s.at, err = v.snapshot.NewIter(new(options)); err != nil {
 				return err
 			}
-			time.AfterFunc(seekerLife, func() { _ = v.use(func() error { v.dropSeeker(); return nil }) }) // or else Close has
+			time.AfterFunc(seekerLife, func() { _ = v.use(func() error { s.drop(); return nil }) }) // or else Close has
 		}
-		seek(v.seeker)
-		return v.seeker.Error()
+		seek(s.at)
+		return s.at.Error()
 	})
 	return value, err
 }
