@@ -13,6 +13,7 @@ func TestABackupIsVerifiedWithoutACluster(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1, "--shards", "2")
 	decree(t, c, 0, `^committed`, "txn", "put alice 1", "put bob 2")
+	c.Settle(t) // a branch that is still prepared is in the backup, but its keys are not counted
 	sound := c.Backup(t)
 	localcluster.Kill(c.Nodes...)
 
