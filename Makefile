@@ -18,7 +18,7 @@ export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox nats-server kafka test test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox demo-workflow nats-server kafka test test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -52,6 +52,11 @@ demo-outbox: build nats-server
 	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo outbox
+
+demo-workflow: build
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
+	go build -o bin/decree-demo ./examples/demo
+	bin/decree-demo workflow
 
 # Builds the pinned broker into Go's cache, so that no test's time goes on that.
 nats-server:

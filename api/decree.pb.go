@@ -112,6 +112,8 @@ const (
 	// The cluster does not know the resource, or knows another database under
 	// that name, or could not finish this role's branches.
 	Cause_wrong_resource Cause = 16
+	// A worker no longer holds its run, or the run has moved on.
+	Cause_fenced Cause = 17
 )
 
 // Enum value maps for Cause.
@@ -134,6 +136,7 @@ var (
 		14: "name_reused",
 		15: "refused",
 		16: "wrong_resource",
+		17: "fenced",
 	}
 	Cause_value = map[string]int32{
 		"none":           0,
@@ -153,6 +156,7 @@ var (
 		"name_reused":    14,
 		"refused":        15,
 		"wrong_resource": 16,
+		"fenced":         17,
 	}
 )
 
@@ -347,6 +351,7 @@ type Operation struct {
 	//	*Operation_Delete
 	//	*Operation_Add
 	//	*Operation_Emit
+	//	*Operation_Workflow
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -452,6 +457,15 @@ func (x *Operation) GetEmit() *Event {
 	return nil
 }
 
+func (x *Operation) GetWorkflow() *WorkflowOperation {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Workflow); ok {
+			return x.Workflow
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -485,6 +499,10 @@ type Operation_Emit struct {
 	Emit *Event `protobuf:"bytes,7,opt,name=emit,proto3,oneof"`
 }
 
+type Operation_Workflow struct {
+	Workflow *WorkflowOperation `protobuf:"bytes,8,opt,name=workflow,proto3,oneof"`
+}
+
 func (*Operation_Get) isOperation_Kind() {}
 
 func (*Operation_Scan) isOperation_Kind() {}
@@ -498,6 +516,8 @@ func (*Operation_Delete) isOperation_Kind() {}
 func (*Operation_Add) isOperation_Kind() {}
 
 func (*Operation_Emit) isOperation_Kind() {}
+
+func (*Operation_Workflow) isOperation_Kind() {}
 
 type Get struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4246,7 +4266,7 @@ var File_api_decree_proto protoreflect.FileDescriptor
 
 const file_api_decree_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/decree.proto\x12\tdecree.v1\x1a\x10api/outbox.proto\x1a\x0eapi/saga.proto\"\xa5\x02\n" +
+	"\x10api/decree.proto\x12\tdecree.v1\x1a\x10api/outbox.proto\x1a\x0eapi/saga.proto\x1a\x12api/workflow.proto\"\xe1\x02\n" +
 	"\tOperation\x12\"\n" +
 	"\x03get\x18\x01 \x01(\v2\x0e.decree.v1.GetH\x00R\x03get\x12%\n" +
 	"\x04scan\x18\x02 \x01(\v2\x0f.decree.v1.ScanH\x00R\x04scan\x12(\n" +
@@ -4254,7 +4274,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03put\x18\x04 \x01(\v2\x0e.decree.v1.PutH\x00R\x03put\x12+\n" +
 	"\x06delete\x18\x05 \x01(\v2\x11.decree.v1.DeleteH\x00R\x06delete\x12\"\n" +
 	"\x03add\x18\x06 \x01(\v2\x0e.decree.v1.AddH\x00R\x03add\x12&\n" +
-	"\x04emit\x18\a \x01(\v2\x10.decree.v1.EventH\x00R\x04emitB\x06\n" +
+	"\x04emit\x18\a \x01(\v2\x10.decree.v1.EventH\x00R\x04emit\x12:\n" +
+	"\bworkflow\x18\b \x01(\v2\x1c.decree.v1.WorkflowOperationH\x00R\bworkflowB\x06\n" +
 	"\x04kind\"\x17\n" +
 	"\x03Get\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"J\n" +
@@ -4543,7 +4564,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\aOutcome\x12\v\n" +
 	"\aunknown\x10\x00\x12\r\n" +
 	"\tcommitted\x10\x01\x12\v\n" +
-	"\aaborted\x10\x02*\x8d\x02\n" +
+	"\aaborted\x10\x02*\x99\x02\n" +
 	"\x05Cause\x12\b\n" +
 	"\x04none\x10\x00\x12\x10\n" +
 	"\fcheck_failed\x10\x01\x12\x11\n" +
@@ -4563,7 +4584,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tno_record\x10\r\x12\x0f\n" +
 	"\vname_reused\x10\x0e\x12\v\n" +
 	"\arefused\x10\x0f\x12\x12\n" +
-	"\x0ewrong_resource\x10\x10*.\n" +
+	"\x0ewrong_resource\x10\x10\x12\n" +
+	"\n" +
+	"\x06fenced\x10\x11*.\n" +
 	"\aVerdict\x12\b\n" +
 	"\x04wait\x10\x00\x12\n" +
 	"\n" +
@@ -4572,7 +4595,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xa2\x0e\n" +
+	"\x05mysql\x10\x022\xaa\x13\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -4591,7 +4614,15 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tStartSaga\x12\x1b.decree.v1.StartSagaRequest\x1a\x0f.decree.v1.Saga\x125\n" +
 	"\aGetSaga\x12\x19.decree.v1.GetSagaRequest\x1a\x0f.decree.v1.Saga\x129\n" +
 	"\tSteerSaga\x12\x1b.decree.v1.SteerSagaRequest\x1a\x0f.decree.v1.Saga\x12F\n" +
-	"\tListSagas\x12\x1b.decree.v1.ListSagasRequest\x1a\x1c.decree.v1.ListSagasResponse\x12C\n" +
+	"\tListSagas\x12\x1b.decree.v1.ListSagasRequest\x1a\x1c.decree.v1.ListSagasResponse\x12E\n" +
+	"\rStartWorkflow\x12\x1f.decree.v1.StartWorkflowRequest\x1a\x13.decree.v1.Workflow\x12A\n" +
+	"\vGetWorkflow\x12\x1d.decree.v1.GetWorkflowRequest\x1a\x13.decree.v1.Workflow\x12E\n" +
+	"\rSteerWorkflow\x12\x1f.decree.v1.SteerWorkflowRequest\x1a\x13.decree.v1.Workflow\x12V\n" +
+	"\x12GetWorkflowHistory\x12$.decree.v1.GetWorkflowHistoryRequest\x1a\x1a.decree.v1.WorkflowHistory\x12R\n" +
+	"\rListWorkflows\x12\x1f.decree.v1.ListWorkflowsRequest\x1a .decree.v1.ListWorkflowsResponse\x12R\n" +
+	"\rPollWorkflows\x12\x1f.decree.v1.PollWorkflowsRequest\x1a .decree.v1.PollWorkflowsResponse\x12U\n" +
+	"\x0eRenewWorkflows\x12 .decree.v1.RenewWorkflowsRequest\x1a!.decree.v1.RenewWorkflowsResponse\x12^\n" +
+	"\x11FinishTransaction\x12#.decree.v1.FinishTransactionRequest\x1a$.decree.v1.FinishTransactionResponse\x12C\n" +
 	"\bAddRelay\x12\x1a.decree.v1.AddRelayRequest\x1a\x1b.decree.v1.AddRelayResponse\x12L\n" +
 	"\vRemoveRelay\x12\x1d.decree.v1.RemoveRelayRequest\x1a\x1e.decree.v1.RemoveRelayResponse\x12I\n" +
 	"\n" +
@@ -4678,22 +4709,37 @@ var file_api_decree_proto_goTypes = []any{
 	(*GetClockRequest)(nil),           // 55: decree.v1.GetClockRequest
 	(*Clock)(nil),                     // 56: decree.v1.Clock
 	(*Event)(nil),                     // 57: decree.v1.Event
-	(*StartSagaRequest)(nil),          // 58: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),            // 59: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),          // 60: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),          // 61: decree.v1.ListSagasRequest
-	(*AddRelayRequest)(nil),           // 62: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 63: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 64: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 65: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 66: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 67: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 68: decree.v1.ListSagasResponse
-	(*AddRelayResponse)(nil),          // 69: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 70: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 71: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 72: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 73: decree.v1.DeadLetterEventResponse
+	(*WorkflowOperation)(nil),         // 58: decree.v1.WorkflowOperation
+	(*StartSagaRequest)(nil),          // 59: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 60: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 61: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 62: decree.v1.ListSagasRequest
+	(*StartWorkflowRequest)(nil),      // 63: decree.v1.StartWorkflowRequest
+	(*GetWorkflowRequest)(nil),        // 64: decree.v1.GetWorkflowRequest
+	(*SteerWorkflowRequest)(nil),      // 65: decree.v1.SteerWorkflowRequest
+	(*GetWorkflowHistoryRequest)(nil), // 66: decree.v1.GetWorkflowHistoryRequest
+	(*ListWorkflowsRequest)(nil),      // 67: decree.v1.ListWorkflowsRequest
+	(*PollWorkflowsRequest)(nil),      // 68: decree.v1.PollWorkflowsRequest
+	(*RenewWorkflowsRequest)(nil),     // 69: decree.v1.RenewWorkflowsRequest
+	(*FinishTransactionRequest)(nil),  // 70: decree.v1.FinishTransactionRequest
+	(*AddRelayRequest)(nil),           // 71: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 72: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 73: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 74: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 75: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 76: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 77: decree.v1.ListSagasResponse
+	(*Workflow)(nil),                  // 78: decree.v1.Workflow
+	(*WorkflowHistory)(nil),           // 79: decree.v1.WorkflowHistory
+	(*ListWorkflowsResponse)(nil),     // 80: decree.v1.ListWorkflowsResponse
+	(*PollWorkflowsResponse)(nil),     // 81: decree.v1.PollWorkflowsResponse
+	(*RenewWorkflowsResponse)(nil),    // 82: decree.v1.RenewWorkflowsResponse
+	(*FinishTransactionResponse)(nil), // 83: decree.v1.FinishTransactionResponse
+	(*AddRelayResponse)(nil),          // 84: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 85: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 86: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 87: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 88: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4703,98 +4749,115 @@ var file_api_decree_proto_depIdxs = []int32{
 	10, // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
 	11, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
 	57, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
-	5,  // 7: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
-	14, // 8: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
-	13, // 9: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
-	0,  // 10: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
-	1,  // 11: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	17, // 12: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	18, // 13: decree.v1.Answer.pages:type_name -> decree.v1.Page
-	2,  // 14: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
-	16, // 15: decree.v1.Answer.latest_attempt:type_name -> decree.v1.Attempt
-	1,  // 16: decree.v1.Attempt.cause:type_name -> decree.v1.Cause
-	15, // 17: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	5,  // 18: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	13, // 19: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
-	17, // 20: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	18, // 21: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	15, // 22: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	15, // 23: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	14, // 24: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
-	15, // 25: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 26: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 27: decree.v1.Resource.database:type_name -> decree.v1.Database
-	13, // 28: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	35, // 29: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	2,  // 30: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
-	46, // 31: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	45, // 32: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 33: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	4,  // 34: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
-	51, // 35: decree.v1.Status.groups:type_name -> decree.v1.Group
-	50, // 36: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	49, // 37: decree.v1.Status.disks:type_name -> decree.v1.Disk
-	3,  // 38: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	52, // 39: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	12, // 40: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	19, // 41: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	21, // 42: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	25, // 43: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	27, // 44: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	28, // 45: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	29, // 46: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	31, // 47: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	33, // 48: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	36, // 49: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	38, // 50: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
-	40, // 51: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	23, // 52: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	58, // 53: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	59, // 54: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	60, // 55: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	61, // 56: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	62, // 57: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	63, // 58: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	64, // 59: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	65, // 60: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	66, // 61: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	42, // 62: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	43, // 63: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	47, // 64: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	53, // 65: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	55, // 66: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	15, // 67: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	20, // 68: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	22, // 69: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	26, // 70: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	15, // 71: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	15, // 72: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	30, // 73: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	32, // 74: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	34, // 75: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	37, // 76: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	39, // 77: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
-	41, // 78: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	24, // 79: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	67, // 80: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	67, // 81: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	67, // 82: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	68, // 83: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	69, // 84: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	70, // 85: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	71, // 86: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	72, // 87: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	73, // 88: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	15, // 89: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	44, // 90: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	48, // 91: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	54, // 92: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	56, // 93: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	67, // [67:94] is the sub-list for method output_type
-	40, // [40:67] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	58, // 7: decree.v1.Operation.workflow:type_name -> decree.v1.WorkflowOperation
+	5,  // 8: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
+	14, // 9: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
+	13, // 10: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
+	0,  // 11: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
+	1,  // 12: decree.v1.Answer.cause:type_name -> decree.v1.Cause
+	17, // 13: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	18, // 14: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	2,  // 15: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
+	16, // 16: decree.v1.Answer.latest_attempt:type_name -> decree.v1.Attempt
+	1,  // 17: decree.v1.Attempt.cause:type_name -> decree.v1.Cause
+	15, // 18: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	5,  // 19: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	13, // 20: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	17, // 21: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	18, // 22: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	15, // 23: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	15, // 24: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14, // 25: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
+	15, // 26: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,  // 27: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,  // 28: decree.v1.Resource.database:type_name -> decree.v1.Database
+	13, // 29: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	35, // 30: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	2,  // 31: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
+	46, // 32: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	45, // 33: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,  // 34: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	4,  // 35: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
+	51, // 36: decree.v1.Status.groups:type_name -> decree.v1.Group
+	50, // 37: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	49, // 38: decree.v1.Status.disks:type_name -> decree.v1.Disk
+	3,  // 39: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	52, // 40: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	12, // 41: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	19, // 42: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	21, // 43: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	25, // 44: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	27, // 45: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	28, // 46: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	29, // 47: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	31, // 48: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	33, // 49: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	36, // 50: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	38, // 51: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
+	40, // 52: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	23, // 53: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	59, // 54: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	60, // 55: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	61, // 56: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	62, // 57: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	63, // 58: decree.v1.Decree.StartWorkflow:input_type -> decree.v1.StartWorkflowRequest
+	64, // 59: decree.v1.Decree.GetWorkflow:input_type -> decree.v1.GetWorkflowRequest
+	65, // 60: decree.v1.Decree.SteerWorkflow:input_type -> decree.v1.SteerWorkflowRequest
+	66, // 61: decree.v1.Decree.GetWorkflowHistory:input_type -> decree.v1.GetWorkflowHistoryRequest
+	67, // 62: decree.v1.Decree.ListWorkflows:input_type -> decree.v1.ListWorkflowsRequest
+	68, // 63: decree.v1.Decree.PollWorkflows:input_type -> decree.v1.PollWorkflowsRequest
+	69, // 64: decree.v1.Decree.RenewWorkflows:input_type -> decree.v1.RenewWorkflowsRequest
+	70, // 65: decree.v1.Decree.FinishTransaction:input_type -> decree.v1.FinishTransactionRequest
+	71, // 66: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	72, // 67: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	73, // 68: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	74, // 69: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	75, // 70: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	42, // 71: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	43, // 72: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	47, // 73: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	53, // 74: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	55, // 75: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15, // 76: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	20, // 77: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	22, // 78: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	26, // 79: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15, // 80: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15, // 81: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	30, // 82: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	32, // 83: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	34, // 84: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	37, // 85: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	39, // 86: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	41, // 87: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	24, // 88: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	76, // 89: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	76, // 90: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	76, // 91: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	77, // 92: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	78, // 93: decree.v1.Decree.StartWorkflow:output_type -> decree.v1.Workflow
+	78, // 94: decree.v1.Decree.GetWorkflow:output_type -> decree.v1.Workflow
+	78, // 95: decree.v1.Decree.SteerWorkflow:output_type -> decree.v1.Workflow
+	79, // 96: decree.v1.Decree.GetWorkflowHistory:output_type -> decree.v1.WorkflowHistory
+	80, // 97: decree.v1.Decree.ListWorkflows:output_type -> decree.v1.ListWorkflowsResponse
+	81, // 98: decree.v1.Decree.PollWorkflows:output_type -> decree.v1.PollWorkflowsResponse
+	82, // 99: decree.v1.Decree.RenewWorkflows:output_type -> decree.v1.RenewWorkflowsResponse
+	83, // 100: decree.v1.Decree.FinishTransaction:output_type -> decree.v1.FinishTransactionResponse
+	84, // 101: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	85, // 102: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	86, // 103: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	87, // 104: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	88, // 105: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15, // 106: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	44, // 107: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	48, // 108: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	54, // 109: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	56, // 110: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	76, // [76:111] is the sub-list for method output_type
+	41, // [41:76] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4804,6 +4867,7 @@ func file_api_decree_proto_init() {
 	}
 	file_api_outbox_proto_init()
 	file_api_saga_proto_init()
+	file_api_workflow_proto_init()
 	file_api_decree_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Get)(nil),
 		(*Operation_Scan)(nil),
@@ -4812,6 +4876,7 @@ func file_api_decree_proto_init() {
 		(*Operation_Delete)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Emit)(nil),
+		(*Operation_Workflow)(nil),
 	}
 	file_api_decree_proto_msgTypes[3].OneofWrappers = []any{
 		(*Check_Exists)(nil),

@@ -19,44 +19,52 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Decree_Execute_FullMethodName           = "/decree.v1.Decree/Execute"
-	Decree_Begin_FullMethodName             = "/decree.v1.Decree/Begin"
-	Decree_Prepare_FullMethodName           = "/decree.v1.Decree/Prepare"
-	Decree_Renew_FullMethodName             = "/decree.v1.Decree/Renew"
-	Decree_Commit_FullMethodName            = "/decree.v1.Decree/Commit"
-	Decree_Abort_FullMethodName             = "/decree.v1.Decree/Abort"
-	Decree_GetResource_FullMethodName       = "/decree.v1.Decree/GetResource"
-	Decree_Enlist_FullMethodName            = "/decree.v1.Decree/Enlist"
-	Decree_Diagnose_FullMethodName          = "/decree.v1.Decree/Diagnose"
-	Decree_DismissHeuristics_FullMethodName = "/decree.v1.Decree/DismissHeuristics"
-	Decree_FinishHeld_FullMethodName        = "/decree.v1.Decree/FinishHeld"
-	Decree_ForgetResource_FullMethodName    = "/decree.v1.Decree/ForgetResource"
-	Decree_Try_FullMethodName               = "/decree.v1.Decree/Try"
-	Decree_StartSaga_FullMethodName         = "/decree.v1.Decree/StartSaga"
-	Decree_GetSaga_FullMethodName           = "/decree.v1.Decree/GetSaga"
-	Decree_SteerSaga_FullMethodName         = "/decree.v1.Decree/SteerSaga"
-	Decree_ListSagas_FullMethodName         = "/decree.v1.Decree/ListSagas"
-	Decree_AddRelay_FullMethodName          = "/decree.v1.Decree/AddRelay"
-	Decree_RemoveRelay_FullMethodName       = "/decree.v1.Decree/RemoveRelay"
-	Decree_ListRelays_FullMethodName        = "/decree.v1.Decree/ListRelays"
-	Decree_RetryEvents_FullMethodName       = "/decree.v1.Decree/RetryEvents"
-	Decree_DeadLetterEvent_FullMethodName   = "/decree.v1.Decree/DeadLetterEvent"
-	Decree_GetOutcome_FullMethodName        = "/decree.v1.Decree/GetOutcome"
-	Decree_ListTransactions_FullMethodName  = "/decree.v1.Decree/ListTransactions"
-	Decree_GetStatus_FullMethodName         = "/decree.v1.Decree/GetStatus"
-	Decree_Locate_FullMethodName            = "/decree.v1.Decree/Locate"
-	Decree_GetClock_FullMethodName          = "/decree.v1.Decree/GetClock"
+	Decree_Execute_FullMethodName            = "/decree.v1.Decree/Execute"
+	Decree_Begin_FullMethodName              = "/decree.v1.Decree/Begin"
+	Decree_Prepare_FullMethodName            = "/decree.v1.Decree/Prepare"
+	Decree_Renew_FullMethodName              = "/decree.v1.Decree/Renew"
+	Decree_Commit_FullMethodName             = "/decree.v1.Decree/Commit"
+	Decree_Abort_FullMethodName              = "/decree.v1.Decree/Abort"
+	Decree_GetResource_FullMethodName        = "/decree.v1.Decree/GetResource"
+	Decree_Enlist_FullMethodName             = "/decree.v1.Decree/Enlist"
+	Decree_Diagnose_FullMethodName           = "/decree.v1.Decree/Diagnose"
+	Decree_DismissHeuristics_FullMethodName  = "/decree.v1.Decree/DismissHeuristics"
+	Decree_FinishHeld_FullMethodName         = "/decree.v1.Decree/FinishHeld"
+	Decree_ForgetResource_FullMethodName     = "/decree.v1.Decree/ForgetResource"
+	Decree_Try_FullMethodName                = "/decree.v1.Decree/Try"
+	Decree_StartSaga_FullMethodName          = "/decree.v1.Decree/StartSaga"
+	Decree_GetSaga_FullMethodName            = "/decree.v1.Decree/GetSaga"
+	Decree_SteerSaga_FullMethodName          = "/decree.v1.Decree/SteerSaga"
+	Decree_ListSagas_FullMethodName          = "/decree.v1.Decree/ListSagas"
+	Decree_StartWorkflow_FullMethodName      = "/decree.v1.Decree/StartWorkflow"
+	Decree_GetWorkflow_FullMethodName        = "/decree.v1.Decree/GetWorkflow"
+	Decree_SteerWorkflow_FullMethodName      = "/decree.v1.Decree/SteerWorkflow"
+	Decree_GetWorkflowHistory_FullMethodName = "/decree.v1.Decree/GetWorkflowHistory"
+	Decree_ListWorkflows_FullMethodName      = "/decree.v1.Decree/ListWorkflows"
+	Decree_PollWorkflows_FullMethodName      = "/decree.v1.Decree/PollWorkflows"
+	Decree_RenewWorkflows_FullMethodName     = "/decree.v1.Decree/RenewWorkflows"
+	Decree_FinishTransaction_FullMethodName  = "/decree.v1.Decree/FinishTransaction"
+	Decree_AddRelay_FullMethodName           = "/decree.v1.Decree/AddRelay"
+	Decree_RemoveRelay_FullMethodName        = "/decree.v1.Decree/RemoveRelay"
+	Decree_ListRelays_FullMethodName         = "/decree.v1.Decree/ListRelays"
+	Decree_RetryEvents_FullMethodName        = "/decree.v1.Decree/RetryEvents"
+	Decree_DeadLetterEvent_FullMethodName    = "/decree.v1.Decree/DeadLetterEvent"
+	Decree_GetOutcome_FullMethodName         = "/decree.v1.Decree/GetOutcome"
+	Decree_ListTransactions_FullMethodName   = "/decree.v1.Decree/ListTransactions"
+	Decree_GetStatus_FullMethodName          = "/decree.v1.Decree/GetStatus"
+	Decree_Locate_FullMethodName             = "/decree.v1.Decree/Locate"
+	Decree_GetClock_FullMethodName           = "/decree.v1.Decree/GetClock"
 )
 
 // DecreeClient is the client API for Decree service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Decree is the transactions, sagas and relays. Any node takes any request.
+// Decree is the transactions, workflows, sagas and relays. Any node takes any request.
 //
 // An outcome, also "aborted" and "unknown", is an Answer. An error status from
 // a node means that this send changed nothing. The exception is DEADLINE_EXCEEDED:
-// a change to a saga, a relay, a resource or the members may yet take effect.
+// a change to a workflow, a saga, a relay, a resource or the members may yet take effect.
 type DecreeClient interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*Answer, error)
@@ -95,6 +103,22 @@ type DecreeClient interface {
 	SteerSaga(ctx context.Context, in *SteerSagaRequest, opts ...grpc.CallOption) (*Saga, error)
 	// ListSagas returns one page of the sagas.
 	ListSagas(ctx context.Context, in *ListSagasRequest, opts ...grpc.CallOption) (*ListSagasResponse, error)
+	// StartWorkflow starts a run, for a worker of its type to take.
+	StartWorkflow(ctx context.Context, in *StartWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error)
+	// GetWorkflow tells how a run stands.
+	GetWorkflow(ctx context.Context, in *GetWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error)
+	// SteerWorkflow signals, cancels, retries or resolves a run.
+	SteerWorkflow(ctx context.Context, in *SteerWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error)
+	// GetWorkflowHistory returns one page of a run's events.
+	GetWorkflowHistory(ctx context.Context, in *GetWorkflowHistoryRequest, opts ...grpc.CallOption) (*WorkflowHistory, error)
+	// ListWorkflows returns one page of the runs.
+	ListWorkflows(ctx context.Context, in *ListWorkflowsRequest, opts ...grpc.CallOption) (*ListWorkflowsResponse, error)
+	// PollWorkflows leases runs to a worker, which logs their events through Execute.
+	PollWorkflows(ctx context.Context, in *PollWorkflowsRequest, opts ...grpc.CallOption) (*PollWorkflowsResponse, error)
+	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
+	RenewWorkflows(ctx context.Context, in *RenewWorkflowsRequest, opts ...grpc.CallOption) (*RenewWorkflowsResponse, error)
+	// FinishTransaction returns once the SQL databases of a committed transaction show it.
+	FinishTransaction(ctx context.Context, in *FinishTransactionRequest, opts ...grpc.CallOption) (*FinishTransactionResponse, error)
 	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
 	AddRelay(ctx context.Context, in *AddRelayRequest, opts ...grpc.CallOption) (*AddRelayResponse, error)
 	// RemoveRelay stops a relay, and leaves its outbox as it is.
@@ -295,6 +319,86 @@ func (c *decreeClient) ListSagas(ctx context.Context, in *ListSagasRequest, opts
 	return out, nil
 }
 
+func (c *decreeClient) StartWorkflow(ctx context.Context, in *StartWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Workflow)
+	err := c.cc.Invoke(ctx, Decree_StartWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) GetWorkflow(ctx context.Context, in *GetWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Workflow)
+	err := c.cc.Invoke(ctx, Decree_GetWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) SteerWorkflow(ctx context.Context, in *SteerWorkflowRequest, opts ...grpc.CallOption) (*Workflow, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Workflow)
+	err := c.cc.Invoke(ctx, Decree_SteerWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) GetWorkflowHistory(ctx context.Context, in *GetWorkflowHistoryRequest, opts ...grpc.CallOption) (*WorkflowHistory, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WorkflowHistory)
+	err := c.cc.Invoke(ctx, Decree_GetWorkflowHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) ListWorkflows(ctx context.Context, in *ListWorkflowsRequest, opts ...grpc.CallOption) (*ListWorkflowsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListWorkflowsResponse)
+	err := c.cc.Invoke(ctx, Decree_ListWorkflows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) PollWorkflows(ctx context.Context, in *PollWorkflowsRequest, opts ...grpc.CallOption) (*PollWorkflowsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PollWorkflowsResponse)
+	err := c.cc.Invoke(ctx, Decree_PollWorkflows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) RenewWorkflows(ctx context.Context, in *RenewWorkflowsRequest, opts ...grpc.CallOption) (*RenewWorkflowsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewWorkflowsResponse)
+	err := c.cc.Invoke(ctx, Decree_RenewWorkflows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) FinishTransaction(ctx context.Context, in *FinishTransactionRequest, opts ...grpc.CallOption) (*FinishTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishTransactionResponse)
+	err := c.cc.Invoke(ctx, Decree_FinishTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) AddRelay(ctx context.Context, in *AddRelayRequest, opts ...grpc.CallOption) (*AddRelayResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AddRelayResponse)
@@ -399,11 +503,11 @@ func (c *decreeClient) GetClock(ctx context.Context, in *GetClockRequest, opts .
 // All implementations must embed UnimplementedDecreeServer
 // for forward compatibility.
 //
-// Decree is the transactions, sagas and relays. Any node takes any request.
+// Decree is the transactions, workflows, sagas and relays. Any node takes any request.
 //
 // An outcome, also "aborted" and "unknown", is an Answer. An error status from
 // a node means that this send changed nothing. The exception is DEADLINE_EXCEEDED:
-// a change to a saga, a relay, a resource or the members may yet take effect.
+// a change to a workflow, a saga, a relay, a resource or the members may yet take effect.
 type DecreeServer interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(context.Context, *ExecuteRequest) (*Answer, error)
@@ -442,6 +546,22 @@ type DecreeServer interface {
 	SteerSaga(context.Context, *SteerSagaRequest) (*Saga, error)
 	// ListSagas returns one page of the sagas.
 	ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error)
+	// StartWorkflow starts a run, for a worker of its type to take.
+	StartWorkflow(context.Context, *StartWorkflowRequest) (*Workflow, error)
+	// GetWorkflow tells how a run stands.
+	GetWorkflow(context.Context, *GetWorkflowRequest) (*Workflow, error)
+	// SteerWorkflow signals, cancels, retries or resolves a run.
+	SteerWorkflow(context.Context, *SteerWorkflowRequest) (*Workflow, error)
+	// GetWorkflowHistory returns one page of a run's events.
+	GetWorkflowHistory(context.Context, *GetWorkflowHistoryRequest) (*WorkflowHistory, error)
+	// ListWorkflows returns one page of the runs.
+	ListWorkflows(context.Context, *ListWorkflowsRequest) (*ListWorkflowsResponse, error)
+	// PollWorkflows leases runs to a worker, which logs their events through Execute.
+	PollWorkflows(context.Context, *PollWorkflowsRequest) (*PollWorkflowsResponse, error)
+	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
+	RenewWorkflows(context.Context, *RenewWorkflowsRequest) (*RenewWorkflowsResponse, error)
+	// FinishTransaction returns once the SQL databases of a committed transaction show it.
+	FinishTransaction(context.Context, *FinishTransactionRequest) (*FinishTransactionResponse, error)
 	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
 	AddRelay(context.Context, *AddRelayRequest) (*AddRelayResponse, error)
 	// RemoveRelay stops a relay, and leaves its outbox as it is.
@@ -522,6 +642,30 @@ func (UnimplementedDecreeServer) SteerSaga(context.Context, *SteerSagaRequest) (
 }
 func (UnimplementedDecreeServer) ListSagas(context.Context, *ListSagasRequest) (*ListSagasResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSagas not implemented")
+}
+func (UnimplementedDecreeServer) StartWorkflow(context.Context, *StartWorkflowRequest) (*Workflow, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartWorkflow not implemented")
+}
+func (UnimplementedDecreeServer) GetWorkflow(context.Context, *GetWorkflowRequest) (*Workflow, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetWorkflow not implemented")
+}
+func (UnimplementedDecreeServer) SteerWorkflow(context.Context, *SteerWorkflowRequest) (*Workflow, error) {
+	return nil, status.Error(codes.Unimplemented, "method SteerWorkflow not implemented")
+}
+func (UnimplementedDecreeServer) GetWorkflowHistory(context.Context, *GetWorkflowHistoryRequest) (*WorkflowHistory, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetWorkflowHistory not implemented")
+}
+func (UnimplementedDecreeServer) ListWorkflows(context.Context, *ListWorkflowsRequest) (*ListWorkflowsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) PollWorkflows(context.Context, *PollWorkflowsRequest) (*PollWorkflowsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PollWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) RenewWorkflows(context.Context, *RenewWorkflowsRequest) (*RenewWorkflowsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) FinishTransaction(context.Context, *FinishTransactionRequest) (*FinishTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishTransaction not implemented")
 }
 func (UnimplementedDecreeServer) AddRelay(context.Context, *AddRelayRequest) (*AddRelayResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddRelay not implemented")
@@ -880,6 +1024,150 @@ func _Decree_ListSagas_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_StartWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).StartWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_StartWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).StartWorkflow(ctx, req.(*StartWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_GetWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).GetWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_GetWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).GetWorkflow(ctx, req.(*GetWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_SteerWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SteerWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).SteerWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_SteerWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).SteerWorkflow(ctx, req.(*SteerWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_GetWorkflowHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetWorkflowHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).GetWorkflowHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_GetWorkflowHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).GetWorkflowHistory(ctx, req.(*GetWorkflowHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_ListWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListWorkflowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).ListWorkflows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_ListWorkflows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).ListWorkflows(ctx, req.(*ListWorkflowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_PollWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PollWorkflowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).PollWorkflows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_PollWorkflows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).PollWorkflows(ctx, req.(*PollWorkflowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_RenewWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewWorkflowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).RenewWorkflows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_RenewWorkflows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).RenewWorkflows(ctx, req.(*RenewWorkflowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_FinishTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).FinishTransaction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_FinishTransaction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).FinishTransaction(ctx, req.(*FinishTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_AddRelay_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AddRelayRequest)
 	if err := dec(in); err != nil {
@@ -1134,6 +1422,38 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSagas",
 			Handler:    _Decree_ListSagas_Handler,
+		},
+		{
+			MethodName: "StartWorkflow",
+			Handler:    _Decree_StartWorkflow_Handler,
+		},
+		{
+			MethodName: "GetWorkflow",
+			Handler:    _Decree_GetWorkflow_Handler,
+		},
+		{
+			MethodName: "SteerWorkflow",
+			Handler:    _Decree_SteerWorkflow_Handler,
+		},
+		{
+			MethodName: "GetWorkflowHistory",
+			Handler:    _Decree_GetWorkflowHistory_Handler,
+		},
+		{
+			MethodName: "ListWorkflows",
+			Handler:    _Decree_ListWorkflows_Handler,
+		},
+		{
+			MethodName: "PollWorkflows",
+			Handler:    _Decree_PollWorkflows_Handler,
+		},
+		{
+			MethodName: "RenewWorkflows",
+			Handler:    _Decree_RenewWorkflows_Handler,
+		},
+		{
+			MethodName: "FinishTransaction",
+			Handler:    _Decree_FinishTransaction_Handler,
 		},
 		{
 			MethodName: "AddRelay",

@@ -1,5 +1,5 @@
-# The HTTP route of each method in decree.proto and cluster.proto. Those of sagas take
-# documents as their bodies, and are in internal/node/saga.go.
+# The HTTP route of each method in decree.proto and cluster.proto. Those that take
+# documents as their bodies, of sagas and workflows, are in internal/transport/server/documents.go.
 type: google.api.Service
 config_version: 3
 http:
@@ -17,6 +17,10 @@ http:
     - {selector: decree.v1.Decree.DismissHeuristics, post: /v1/heuristic/dismiss, body: "*"}
     - {selector: decree.v1.Decree.FinishHeld, post: /v1/heuristic/finish, body: "*"}
     - {selector: decree.v1.Decree.ForgetResource, post: /v1/resource/forget, body: "*"}
+    - {selector: decree.v1.Decree.GetWorkflowHistory, get: /v1/workflow/history}
+    - {selector: decree.v1.Decree.PollWorkflows, post: /v1/workflow/poll, body: "*"}
+    - {selector: decree.v1.Decree.RenewWorkflows, post: /v1/workflow/renew, body: "*"}
+    - {selector: decree.v1.Decree.FinishTransaction, post: /v1/finish, body: "*"}
     - {selector: decree.v1.Decree.AddRelay, post: /v1/outbox/add, body: "*"}
     - {selector: decree.v1.Decree.RemoveRelay, post: /v1/outbox/remove, body: "*"}
     - {selector: decree.v1.Decree.ListRelays, get: /v1/outbox/list}

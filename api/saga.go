@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 )
@@ -65,10 +64,7 @@ func (x *Saga) MarshalJSON() ([]byte, error) {
 			json.RawMessage(cmp.Or(s.GetResult(), "null")), s.GetError(), s.GetResolved(),
 			s.GetBeganMs(), s.GetEndedMs(), s.GetCompensationBeganMs(), s.GetCompensationEndedMs()})
 	}
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(struct {
+	return marshalPlainly(struct {
 		Name          string            `json:"name"`
 		ID            string            `json:"id"`
 		State         string            `json:"state"`
@@ -87,7 +83,6 @@ func (x *Saga) MarshalJSON() ([]byte, error) {
 		Steps         []step            `json:"steps,omitempty"`
 	}{x.GetName(), x.GetId(), x.GetState(), x.GetStep(), x.GetFailedStep(), x.GetReason(), x.GetError(),
 		x.GetReplayed(), x.GetAgeMs(), x.GetCallback(), x.GetNextTryMs(), x.GetAwaitedSignal(), x.GetCannotCancel(), x.GetCannotFail(), x.GetLabels(), steps})
-	return text.Bytes(), err
 }
 
 // MarshalJSON has each saga in the form of [Saga.MarshalJSON].

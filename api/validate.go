@@ -73,8 +73,10 @@ func (x *Operation) validate() (int, error) {
 		return kind.Check.validate()
 	case *Operation_Emit:
 		return kind.Emit.validateOperation()
+	case *Operation_Workflow:
+		return proto.Size(kind.Workflow), kind.Workflow.Validate()
 	default:
-		return 0, errors.New("it is none of get, scan, check, put, delete, add and emit")
+		return 0, errors.New("it is none of get, scan, check, put, delete, add, emit and workflow")
 	}
 }
 
@@ -143,7 +145,7 @@ func ValidateName(name string) error {
 	return nil
 }
 
-// Writes reports whether the operation may change a key, or emits an event.
+// Writes reports whether the operation may change a key or a run, or emits an event.
 func (x *Operation) Writes() bool {
-	return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil || x.GetEmit() != nil
+	return x.GetPut() != nil || x.GetDelete() != nil || x.GetAdd() != nil || x.GetEmit() != nil || x.GetWorkflow() != nil
 }

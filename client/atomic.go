@@ -106,6 +106,9 @@ func (c *Client) AtomicWith(ctx context.Context, options AtomicOptions, fn func(
 	if result, err = conclude(answer, options.Name, err); idle {
 		result = withoutFiller(result)
 	}
+	if answer.GetVerdict() == api.Verdict_commit && u.unfinished.Load() {
+		result.Unfinished = transactionOf(id)
+	}
 	return result, err
 }
 

@@ -181,7 +181,10 @@ func (b *Branch) end(ctx context.Context, verdict api.Verdict) {
 		_ = b.conn.Exec(ctx, b.id.End()) // it fails after a deadlock, and the rollback still works
 		fallthrough
 	case b.state != active:
-		if err = b.conn.Exec(ctx, b.id.Finish(b.database, commit)); b.state == prepared && xa.Gone(err) {
+		if err = b.conn.Exec(ctx, b.id.Finish(b.database, commit)); err != nil {
+			b.unit.unfinished.Store(true)
+		}
+		if b.state == prepared && xa.Gone(err) {
 			err = nil
 		}
 	case commit:

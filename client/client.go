@@ -8,6 +8,7 @@
 //   - [Client.Begin] opens a transaction that other processes can take part in.
 //
 // For services that cannot prepare, there are [Transaction.Try] and [Client.RunSaga].
+// Package workflow runs functions that outlive their process.
 //
 // A nil error means committed. [ErrAborted] means that it has not committed
 // and never will, and [ErrUnknown] that it may have. Any other error means that

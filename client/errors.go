@@ -41,7 +41,7 @@ var (
 	ErrDenied = errors.New("denied")
 	// ErrNameReused means that the name belongs to a request with other operations.
 	ErrNameReused = errors.New("name reused")
-	// ErrNotFound means that no saga or relay has the name. A saga may be past its retention.
+	// ErrNotFound means that no run, saga or relay has the name. A run or a saga may be past its retention.
 	ErrNotFound = errors.New("not found")
 	// ErrWrongState means that the request is well formed, but does not fit what it is about as that stands.
 	ErrWrongState = errors.New("wrong state")
@@ -60,6 +60,12 @@ type OutcomeError struct {
 func (e *OutcomeError) Unwrap() error { return e.Err }
 
 func (e *OutcomeError) Error() string { return e.Outcome.String() + ": " + e.Reason }
+
+// Permanent reports whether the abort is the data's answer to the work, which trying again would
+// not change: a check, a violated constraint, a bad value, a RAISE or SIGNAL, a count of rows.
+func (e *OutcomeError) Permanent() bool {
+	return e.Outcome == api.Outcome_aborted && e.Cause != api.Cause_quota && (&failure{cause: e.Cause, err: e.Err}).inWork()
+}
 
 // Is lets errors.Is match the outcome and its cause.
 func (e *OutcomeError) Is(target error) bool {

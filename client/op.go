@@ -17,7 +17,7 @@ func operationsOf(ops []Op) []*api.Operation {
 	return operations
 }
 
-// Writes reports whether the operation may change a key, or emits an event.
+// Writes reports whether the operation may change a key or a run, or emits an event.
 func (op Op) Writes() bool { return op.operation.Writes() }
 
 // Get reads a key.

@@ -30,6 +30,9 @@ type Result struct {
 	ReadsDropped bool
 	// Response is what the function that committed has passed to [Tx.Respond] or [Unit.Respond].
 	Response string
+	// Unfinished is from [Client.AtomicWith], if a database may not show the commit yet. The cluster sees
+	// to that; to wait for it, pass this to [Client.FinishTransaction].
+	Unfinished string
 	// LatestAttempt is from [Client.Outcome], for a name that is free: a transaction
 	// that is open under it, or else the last attempt that aborted. It may be nil.
 	LatestAttempt *api.Attempt

@@ -62,7 +62,7 @@ func (c *Client) deliver(ctx context.Context, e delivery) error {
 			return final
 		}
 		// What the node objects to may be the work of an earlier send, and no other would tell.
-		settled := refused && (failure.Code() == codes.NotFound || failure.Code() == codes.FailedPrecondition)
+		settled := refused && (failure.Code() == codes.NotFound || failure.Code() == codes.FailedPrecondition || failure.Code() == codes.Aborted)
 		maybeSent = maybeSent || e.changes && arrived && !refused
 		if failures[current] == "" || ctx.Err() == nil {
 			failures[current] = c.endpoints[current].address + ": " + explain(failure, refused)
@@ -156,6 +156,8 @@ var finalKinds = map[codes.Code]error{
 	codes.PermissionDenied:   ErrDenied,
 	codes.NotFound:           ErrNotFound,
 	codes.AlreadyExists:      ErrNameReused,
+	// Its id has this outcome for good.
+	codes.Aborted: ErrUnavailable,
 	// Other nodes would pass it to the same leaders, and trying on would only add to the load.
 	codes.ResourceExhausted: ErrUnavailable,
 }

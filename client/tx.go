@@ -123,7 +123,7 @@ func (tx *Tx) Apply(ops ...Op) {
 		operation := op.operation
 		tx.pending = append(tx.pending, operation)
 		switch key := operation.GetPut().GetKey() + operation.GetDelete().GetKey() + operation.GetAdd().GetKey(); {
-		case operation.GetEmit() != nil:
+		case operation.GetEmit() != nil || operation.GetWorkflow() != nil:
 		case operation.GetAdd() != nil:
 			tx.writes[key] = append(tx.writes[key], operation)
 		case operation.Writes():

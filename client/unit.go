@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -24,6 +25,8 @@ type Unit struct {
 	working context.Context // ends with the unit's function, and so frees a connection from rows left open
 	cluster string
 	attempt [xa.AttemptBytes]byte
+
+	unfinished atomic.Bool // a branch may still be prepared after its end
 
 	mu       sync.Mutex
 	branches []*Branch

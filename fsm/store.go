@@ -48,6 +48,27 @@ const (
 	SagaTable = "s"
 	// SagaExpiryTable has such a saga's expiry and name; one byte.
 	SagaExpiryTable = "x"
+
+	// The rest are a shard's, for workflows. The first three have the slot first, and the others are made from them.
+
+	// RunTable has a run's slot and name; a wire.Run.
+	RunTable = "w"
+	// HistoryTable has a slot, a history's serial number and a record's number; a wire.RunEvents.
+	HistoryTable = "h"
+	// InboxTable has a run's slot and name, and a message's number; an api.WorkflowEvent.
+	InboxTable = "i"
+	// QueueTable has whether a run has diverged, its type and its serial number; its name.
+	QueueTable = "q"
+	// TimerTable has the time at which a run wakes, and its name; one byte.
+	TimerTable = "d"
+	// EndingTable has the cluster time at which a run ended, and its name; one byte.
+	EndingTable = "z"
+	// StateTable has a run's state, type, start and name; one byte.
+	StateTable = "y"
+	// LabelTable has a label, and a run's start and name; one byte.
+	LabelTable = "l"
+	// TrashTable has the slot and serial number of a history that no run has; how many of its records are left.
+	TrashTable = "g"
 )
 
 // After returns the least key behind all that have a prefix, which must begin with a table.

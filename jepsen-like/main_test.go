@@ -83,6 +83,17 @@ func TestSQLSlice(t *testing.T) {
 	}
 }
 
+func TestWorkflowSlice(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts clusters")
+	}
+	dbtest.Require(t, dbtest.Kinds...)
+	out, err := jepsen(t, "--workload", "workflow", "--faults", "kill,client,database", "--duration", "6s", "--clients", "4", "--out", t.TempDir())
+	if t.Log(out); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func forgeAudit(t *testing.T, path string) {
 	t.Helper()
 	ops, err := history.Load(path)

@@ -62,6 +62,9 @@ func printRestored(out io.Writer, config node.Config, r *node.Restored) {
 			}
 		}
 	}
+	if r.Runs > 0 {
+		fmt.Fprintf(out, "\nRuns of workflows that were under way, and are held as stuck until you retry, resolve or cancel them: %d\n", r.Runs)
+	}
 	if len(r.Sagas) > 0 {
 		fmt.Fprintf(out, "\nSagas that were under way, and are held as stuck until you retry or cancel them: %d\n", len(r.Sagas))
 	}

@@ -63,7 +63,8 @@ func run() (err error) {
 }
 
 // shows are the demos, by the argument that picks them.
-var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga, "outbox": showOutbox}
+var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga, "outbox": showOutbox,
+	"workflow": showWorkflow, "worker 1": work(1), "worker 2": work(2)}
 
 // perform lays three nodes out, and plays acts on them.
 func (s *stage) perform(ctx context.Context, node string, args []string, acts ...func(context.Context) error) (err error) {

@@ -28,8 +28,17 @@ type side struct {
 	url     string // with no password in it, so that it can be shown
 }
 
-func showSQL(ctx context.Context, base stage) (err error) {
+func showSQL(ctx context.Context, base stage) error {
 	s := &sqlStage{stage: base}
+	return s.withDatabases(ctx, func(resources []string) error {
+		return s.perform(ctx, "decree-node-faults", resources, s.start, s.commitAndAbort,
+			s.killBoth("before the commit point", faults.AllPrepared, "order-18", 70, 130),
+			s.killBoth("after the commit point", faults.Decided, "order-19", 40, 160))
+	})
+}
+
+// withDatabases gives show the nodes' flags for them.
+func (s *sqlStage) withDatabases(ctx context.Context, show func(resources []string) error) (err error) {
 	heading("Two databases")
 	var resources []string
 	for i, name := range []string{"orders", "billing"} {
@@ -43,9 +52,7 @@ func showSQL(ctx context.Context, base stage) (err error) {
 		}
 		resources = append(resources, "--resource", name+"="+s.sides[i].url)
 	}
-	return s.perform(ctx, "decree-node-faults", resources, s.start, s.commitAndAbort,
-		s.killBoth("before the commit point", faults.AllPrepared, "order-18", 70, 130),
-		s.killBoth("after the commit point", faults.Decided, "order-19", 40, 160))
+	return show(resources)
 }
 
 func (s *sqlStage) open(ctx context.Context, server *localdb.Server, name string) error {

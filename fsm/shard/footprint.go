@@ -47,7 +47,7 @@ func FootprintOf(ops []*wire.Op) Footprint {
 			continue
 		case wire.Op_ADD:
 			need = modeAdd
-		case wire.Op_PUT, wire.Op_DELETE, wire.Op_EMIT:
+		case wire.Op_PUT, wire.Op_DELETE, wire.Op_EMIT, wire.Op_RUN:
 			need = modeExclusive
 		}
 		if len(f.keys) == 0 || f.keys[len(f.keys)-1].key != op.GetKey() {

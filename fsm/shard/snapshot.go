@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -40,6 +41,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		fsm.Map(fsm.Batches(allFinished, func(*wire.BranchId) int { return fsm.RecordBytes }), func(b []*wire.BranchId) *chunk { return &chunk{Finished: b} }),
 		fsm.Map(requests, func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} }),
 		fsm.Map(allEvents, func(b []*wire.Pending) *chunk { return &chunk{Events: b} }),
+		s.runs.Snapshot(),
 	)
 	return fsm.Concat(fsm.Map(chunks, func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Shard{Shard: c}} }), rows)
 }
@@ -90,6 +92,9 @@ func readable(key string, row []byte) (ok bool) {
 		_, ok = itemOf(row)
 		return ok
 	}
+	if key[:1] != fsm.EventTable {
+		return workflow.Readable(key, row)
+	}
 	pending, ok := pendingOf(row)
 	return ok && key == eventKey(pending.GetSequence())
 }
@@ -126,11 +131,11 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 		s.finished.Set(fsm.BranchIDOf(id), struct{}{})
 	}
 	s.requests.Restore(chunk.GetRequests())
-	return nil
+	return s.runs.Restore(chunk)
 }
 
 func (b *branch) wire() *wire.ShardChunk_Branch {
-	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Writes: b.writes, Events: b.events}
+	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Writes: b.writes, Events: b.events, Runs: b.runs}
 	for _, l := range b.locks.keys {
 		each := &wire.ShardChunk_Lock{Key: l.key, Mode: uint32(l.mode)}
 		if l.mode == modeAdd {
@@ -145,7 +150,7 @@ func (b *branch) wire() *wire.ShardChunk_Branch {
 }
 
 func branchOf(stored *wire.ShardChunk_Branch) (*branch, error) {
-	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), writes: stored.GetWrites(), events: stored.GetEvents()}
+	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), writes: stored.GetWrites(), events: stored.GetEvents(), runs: stored.GetRuns()}
 	for _, l := range stored.GetLocks() {
 		switch m := mode(l.GetMode()); m {
 		case modePrefix:

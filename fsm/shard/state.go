@@ -1,5 +1,5 @@
 // Package shard is the state machine of one shard: its keys, its locks, its
-// prepared branches and its outbox.
+// prepared branches, its outbox and its workflows' runs.
 //
 // Invariants:
 //   - A prepared branch keeps its locks, the shared ones too, until Finish. No
@@ -8,7 +8,7 @@
 //   - A finished branch never prepares again, and a decided request never
 //     applies again: each is remembered until its id expires, and refused after.
 //   - A command that is blocked or refused changes no key and takes no lock.
-//   - An event enters the outbox with its transaction's writes, and only then.
+//   - An event enters the outbox with its transaction's writes, and only then. So does a change to a run.
 package shard
 
 import (
@@ -19,6 +19,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -31,6 +32,7 @@ type State struct {
 	raised   fsm.Store // has the rows from level 2 on; until then they are in memory, and in the release's snapshots
 	data     store
 	outbox   outbox
+	runs     *workflow.State
 	branches map[fsm.BranchID]*branch
 	locks    lockTable // derived from branches
 	reserved int64     // derived: the bytes that branches have staged
@@ -45,6 +47,7 @@ type branch struct {
 	locks  Footprint
 	writes []*wire.Item // to the keys that it locks exclusively, sorted
 	events []*api.Event
+	runs   []*wire.RunChange
 }
 
 // New returns a shard in memory that waits for its cluster configuration.
@@ -52,13 +55,14 @@ func New() *State { return On(fsm.NewMemoryStore()) }
 
 // On is New with a store of the caller's.
 func On(store fsm.Store) *State {
-	rows := fsm.NewMemoryStore()
+	rows, locks := fsm.NewMemoryStore(), newLockTable()
 	return &State{
+		runs:     workflow.On(store, func(name string) bool { return len(locks.keys[RunLock(name)]) > 0 }),
 		raised:   store,
 		data:     newStore(rows),
 		outbox:   outbox{rows: rows},
 		branches: map[fsm.BranchID]*branch{},
-		locks:    newLockTable(),
+		locks:    locks,
 		finished: fsm.NewMemory[fsm.BranchID, struct{}](),
 		requests: fsm.NewRequests(),
 	}
@@ -75,6 +79,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Bootstrap:
 		err := s.raise(kind.Bootstrap.GetPlan().GetFeatures())
 		s.limits = &wire.Limits{Quota: kind.Bootstrap.GetPlan().GetQuota()}
+		s.parkRuns()
 		return &wire.Result{}, err
 	case *wire.Command_Limit:
 		if kind.Limit.GetVersion() >= s.limits.GetVersion() {
@@ -99,6 +104,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Delivered:
 		s.outbox.drop(kind.Delivered.GetSequences())
 		return &wire.Result{}, nil
+	case *wire.Command_RunClaim:
+		return &wire.Result{Run: &wire.RunAnswer{Claimed: s.runs.Claim(kind.RunClaim)}}, nil
+	case *wire.Command_RunTick:
+		return &wire.Result{Run: &wire.RunAnswer{More: s.runs.Tick(kind.RunTick)}}, nil
 	default:
 		return nil, fmt.Errorf("a shard's command %T is %w", kind, fsm.ErrUnreadable)
 	}
@@ -121,7 +130,7 @@ func (s *State) Level() uint32 { return max(s.level, fsm.Level1) }
 
 func checkKinds(ops []*wire.Op) error {
 	for _, op := range ops {
-		if kind := op.GetKind(); kind < wire.Op_GET || kind > wire.Op_EMIT {
+		if kind := op.GetKind(); kind < wire.Op_GET || kind > wire.Op_RUN {
 			return fmt.Errorf("operation kind %d is %w", kind, fsm.ErrUnreadable)
 		}
 	}
@@ -142,12 +151,12 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 	if blocked := s.Blocked(id.Attempt, locks); blocked != nil {
 		return &wire.Evaluation{Blocked: blocked}
 	}
-	trial := s.data.evaluate(command.GetOps())
+	trial := s.try(command.GetOps())
 	if s.checkQuota(trial); trial.refusal == nil {
 		staged := slices.DeleteFunc(trial.sortedWrites(), func(write *wire.Item) bool {
 			return locks.on(write.GetKey()).mode == modeAdd
 		})
-		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged, trial.events})
+		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged, trial.events, trial.runChanges()})
 	}
 	return trial.evaluation()
 }
@@ -160,12 +169,10 @@ func (s *State) finish(id fsm.BranchID, commit bool) {
 	if b == nil {
 		return
 	}
-	delete(s.branches, id)
-	s.locks.release(b)
-	s.reserved -= b.bytes()
-	if commit {
+	if s.unstage(b); commit {
 		s.data.commit(append(s.data.sums(b.locks), b.writes...))
 		s.outbox.commit(b.events, s.now)
+		s.commitRuns(b)
 	}
 }
 
@@ -182,13 +189,16 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 		if blocked := s.Blocked(fsm.ID{}, FootprintOf(command.GetOps())); blocked != nil {
 			return &wire.Evaluation{Blocked: blocked}
 		}
-		trial := s.data.evaluate(command.GetOps())
+		trial := s.try(command.GetOps())
 		if !command.GetPastQuota() {
 			s.checkQuota(trial)
 		}
 		if result = trial.evaluation(); trial.refusal == nil {
 			s.data.commit(trial.sortedWrites())
 			s.outbox.commit(trial.events, s.now)
+			for _, change := range trial.runChanges() {
+				s.runs.Commit(change, "", s.now)
+			}
 		}
 	}
 	result.Decision = &wire.Decision{Refusal: result.GetRefusal()}
@@ -216,6 +226,12 @@ func (s *State) stage(b *branch) {
 	s.branches[b.id] = b
 	s.locks.take(b)
 	s.reserved += b.bytes()
+}
+
+func (s *State) unstage(b *branch) {
+	delete(s.branches, b.id)
+	s.locks.release(b)
+	s.reserved -= b.bytes()
 }
 
 // Survey lists the prepared branches and tells how full the shard is.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -17,6 +18,7 @@ type trial struct {
 	store      *store
 	writes     map[string]*wire.Item
 	events     []*api.Event
+	runs       *workflow.Draft // nil until it has one
 	found      []*wire.Found
 	foundBytes int
 	checkable  int64
@@ -37,7 +39,7 @@ func (s *store) evaluate(ops []*wire.Op) *trial {
 // reread repeats the reads of operations that passed before. It skips the
 // checks, since old tombstones may have gone meanwhile.
 func (s *store) reread(ops []*wire.Op) *trial {
-	return s.evaluate(slices.DeleteFunc(slices.Clone(ops), isCheck))
+	return s.evaluate(slices.DeleteFunc(slices.Clone(ops), func(op *wire.Op) bool { return isCheck(op) || op.GetKind() == wire.Op_RUN }))
 }
 
 // isCheck reports whether an operation only tests something.
@@ -45,9 +47,9 @@ func isCheck(op *wire.Op) bool {
 	return op.GetKind() >= wire.Op_EXISTS && op.GetKind() <= wire.Op_SCAN_VERSION
 }
 
-// IsWrite reports whether an operation may change its key, or the outbox.
+// IsWrite reports whether an operation may change its key, the outbox or a run.
 func IsWrite(op *wire.Op) bool {
-	return op.GetKind() >= wire.Op_PUT && op.GetKind() <= wire.Op_ADD || op.GetKind() == wire.Op_EMIT
+	return op.GetKind() >= wire.Op_PUT && op.GetKind() <= wire.Op_ADD || op.GetKind() == wire.Op_EMIT || op.GetKind() == wire.Op_RUN
 }
 
 func (t *trial) run(op *wire.Op) {

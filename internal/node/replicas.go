@@ -14,6 +14,7 @@ import (
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -46,7 +47,7 @@ func (m *member) open(name string, since uint64) (_ *hosted, err error) {
 		config.Machine, serve = state, func() route.Mux { return m.coordinate(h, state) }
 	} else {
 		state := replica.NewState(shard.On(config.Rows))
-		config.Machine, serve = state, func() route.Mux { return route.Mux{Default: kv.NewLeader(h.group, state)} }
+		config.Machine, serve = state, func() route.Mux { return m.serveShard(h, state) }
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
 		h.survey = func() *wire.Survey { return replica.Local(state, (*shard.State).Fullness) }
 		config.PreferredLeader = m.coordinatorLeader // a commit that is driven there takes no hop
@@ -81,6 +82,13 @@ func (c checked) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return nil, failed
 	}
 	return result, err
+}
+
+// serveShard starts the work of a shard's replica, and returns the servers of its calls.
+func (m *member) serveShard(h *hosted, state *replica.State[*shard.State]) route.Mux {
+	workflows := &runs.Leader{Log: h.group, State: state, Clock: m.router.Clock(), Settings: m.settings.Load}
+	h.workers.Go(func() { workflows.Run(h.life) })
+	return route.Mux{Default: kv.NewLeader(h.group, state), Handlers: []route.Handler{workflows}}
 }
 
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.

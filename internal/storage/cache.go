@@ -63,8 +63,10 @@ type rowCache struct {
 	bytes      int64 // of the young
 }
 
-// worthCaching leaves out names, most of which are read once.
-func worthCaching(key string) bool { return !strings.HasPrefix(key, fsm.NameTable) }
+// worthCaching leaves out names and histories, most of which are read once.
+func worthCaching(key string) bool {
+	return !strings.HasPrefix(key, fsm.NameTable) && !strings.HasPrefix(key, fsm.HistoryTable)
+}
 
 func (c *rowCache) get(key string, limit int64) ([]byte, bool) {
 	value, found := c.young[key]

@@ -177,6 +177,8 @@ type Command struct {
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
 	//	*Command_Delivered
+	//	*Command_RunClaim
+	//	*Command_RunTick
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -442,6 +444,24 @@ func (x *Command) GetDelivered() *Delivered {
 	return nil
 }
 
+func (x *Command) GetRunClaim() *RunClaim {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunClaim); ok {
+			return x.RunClaim
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRunTick() *RunTick {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunTick); ok {
+			return x.RunTick
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -542,6 +562,14 @@ type Command_Delivered struct {
 	Delivered *Delivered `protobuf:"bytes,42,opt,name=delivered,proto3,oneof"`
 }
 
+type Command_RunClaim struct {
+	RunClaim *RunClaim `protobuf:"bytes,50,opt,name=run_claim,json=runClaim,proto3,oneof"`
+}
+
+type Command_RunTick struct {
+	RunTick *RunTick `protobuf:"bytes,51,opt,name=run_tick,json=runTick,proto3,oneof"`
+}
+
 func (*Command_Bootstrap) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -590,6 +618,10 @@ func (*Command_RemoveRelay) isCommand_Kind() {}
 
 func (*Command_Delivered) isCommand_Kind() {}
 
+func (*Command_RunClaim) isCommand_Kind() {}
+
+func (*Command_RunTick) isCommand_Kind() {}
+
 // Result answers a command or a query.
 type Result struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -602,6 +634,7 @@ type Result struct {
 	Piece         []byte        `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
 	Saga          *SagaAnswer   `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
 	Outbox        *OutboxAnswer `protobuf:"bytes,40,opt,name=outbox,proto3" json:"outbox,omitempty"`
+	Run           *RunAnswer    `protobuf:"bytes,50,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -688,6 +721,13 @@ func (x *Result) GetSaga() *SagaAnswer {
 func (x *Result) GetOutbox() *OutboxAnswer {
 	if x != nil {
 		return x.Outbox
+	}
+	return nil
+}
+
+func (x *Result) GetRun() *RunAnswer {
+	if x != nil {
+		return x.Run
 	}
 	return nil
 }
@@ -1269,7 +1309,7 @@ var File_internal_wire_log_proto protoreflect.FileDescriptor
 
 const file_internal_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\"Q\n" +
+	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1cinternal/wire/workflow.proto\"Q\n" +
 	"\x05Entry\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\bR\x06digest\"_\n" +
@@ -1277,7 +1317,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xb0\t\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\x99\n" +
+	"\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
 	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
@@ -1304,8 +1345,10 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
-	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdeliveredB\x06\n" +
-	"\x04kind\"\x93\x03\n" +
+	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdelivered\x124\n" +
+	"\trun_claim\x182 \x01(\v2\x15.decree.wire.RunClaimH\x00R\brunClaim\x121\n" +
+	"\brun_tick\x183 \x01(\v2\x14.decree.wire.RunTickH\x00R\arunTickB\x06\n" +
+	"\x04kind\"\xbd\x03\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
@@ -1316,7 +1359,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
-	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\"\xf6\x05\n" +
+	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\x12(\n" +
+	"\x03run\x182 \x01(\v2\x16.decree.wire.RunAnswerR\x03run\"\xf6\x05\n" +
 	"\fResourceTask\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12.\n" +
 	"\aprimary\x18\a \x01(\v2\x14.decree.wire.PrimaryR\aprimary\x12\x1c\n" +
@@ -1407,17 +1451,20 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*SagaCommand)(nil),         // 30: decree.wire.SagaCommand
 	(*RelayPlan)(nil),           // 31: decree.wire.RelayPlan
 	(*Delivered)(nil),           // 32: decree.wire.Delivered
-	(*Evaluation)(nil),          // 33: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 34: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 35: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 36: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 37: decree.wire.OutboxAnswer
-	(*Primary)(nil),             // 38: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 39: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 40: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 41: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 42: decree.wire.Audit
-	(*api.Finding)(nil),         // 43: decree.v1.Finding
+	(*RunClaim)(nil),            // 33: decree.wire.RunClaim
+	(*RunTick)(nil),             // 34: decree.wire.RunTick
+	(*Evaluation)(nil),          // 35: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 36: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 37: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 38: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 39: decree.wire.OutboxAnswer
+	(*RunAnswer)(nil),           // 40: decree.wire.RunAnswer
+	(*Primary)(nil),             // 41: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 42: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 43: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 44: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 45: decree.wire.Audit
+	(*api.Finding)(nil),         // 46: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1444,31 +1491,34 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	30, // 21: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
 	31, // 22: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
 	32, // 23: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	33, // 24: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	34, // 25: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 26: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	8,  // 27: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	35, // 28: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	36, // 29: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	37, // 30: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	38, // 31: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	12, // 32: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	9,  // 33: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	39, // 34: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 35: decree.wire.Survey.limits:type_name -> decree.wire.Limits
-	40, // 36: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	41, // 37: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	7,  // 38: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
-	39, // 39: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	42, // 40: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	43, // 41: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	27, // 42: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	42, // 43: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	33, // 24: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
+	34, // 25: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
+	35, // 26: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	36, // 27: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 28: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 29: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	37, // 30: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	38, // 31: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	39, // 32: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	40, // 33: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
+	41, // 34: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 35: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 36: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	42, // 37: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 38: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	43, // 39: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	44, // 40: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 41: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	42, // 42: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	45, // 43: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	46, // 44: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 45: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	45, // 46: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1482,6 +1532,7 @@ func file_internal_wire_log_proto_init() {
 	file_internal_wire_roster_proto_init()
 	file_internal_wire_saga_proto_init()
 	file_internal_wire_shard_proto_init()
+	file_internal_wire_workflow_proto_init()
 	file_internal_wire_log_proto_msgTypes[2].OneofWrappers = []any{
 		(*Command_Bootstrap)(nil),
 		(*Command_Prepare)(nil),
@@ -1507,6 +1558,8 @@ func file_internal_wire_log_proto_init() {
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),
 		(*Command_Delivered)(nil),
+		(*Command_RunClaim)(nil),
+		(*Command_RunTick)(nil),
 	}
 	file_internal_wire_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*ResourceTask_List)(nil),

@@ -626,6 +626,7 @@ type Call struct {
 	//	*Call_Probe
 	//	*Call_Saga
 	//	*Call_Outbox
+	//	*Call_Run
 	Kind          isCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -797,6 +798,15 @@ func (x *Call) GetOutbox() *OutboxCall {
 	return nil
 }
 
+func (x *Call) GetRun() *RunCall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Run); ok {
+			return x.Run
+		}
+	}
+	return nil
+}
+
 type isCall_Kind interface {
 	isCall_Kind()
 }
@@ -849,6 +859,10 @@ type Call_Outbox struct {
 	Outbox *OutboxCall `protobuf:"bytes,40,opt,name=outbox,proto3,oneof"`
 }
 
+type Call_Run struct {
+	Run *RunCall `protobuf:"bytes,50,opt,name=run,proto3,oneof"`
+}
+
 func (*Call_Command) isCall_Kind() {}
 
 func (*Call_Read) isCall_Kind() {}
@@ -872,6 +886,8 @@ func (*Call_Probe) isCall_Kind() {}
 func (*Call_Saga) isCall_Kind() {}
 
 func (*Call_Outbox) isCall_Kind() {}
+
+func (*Call_Run) isCall_Kind() {}
 
 // Cut is one step in taking a group's part of a backup.
 type Cut struct {
@@ -1405,7 +1421,7 @@ var File_internal_wire_peer_proto protoreflect.FileDescriptor
 
 const file_internal_wire_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x18internal/wire/peer.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x17internal/wire/log.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x18internal/wire/raft.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1binternal/wire/traffic.proto\"\x87\x01\n" +
+	"\x18internal/wire/peer.proto\x12\vdecree.wire\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x17internal/wire/log.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x18internal/wire/raft.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1binternal/wire/traffic.proto\x1a\x1cinternal/wire/workflow.proto\"\x87\x01\n" +
 	"\x10IntroduceRequest\x12!\n" +
 	"\froster_after\x18\x01 \x01(\x04R\vrosterAfter\x12-\n" +
 	"\x06caller\x18\x02 \x01(\v2\x15.decree.wire.IdentityR\x06caller\x12!\n" +
@@ -1460,7 +1476,7 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1c\n" +
-	"\tinherited\x18\x03 \x01(\bR\tinherited\"\x8e\x06\n" +
+	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xb8\x06\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -1477,7 +1493,8 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12*\n" +
 	"\x05probe\x18\r \x01(\v2\x12.decree.wire.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
-	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x1a\a\n" +
+	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x12(\n" +
+	"\x03run\x182 \x01(\v2\x14.decree.wire.RunCallH\x00R\x03run\x1a\a\n" +
 	"\x05Empty\x1aM\n" +
 	"\bOutcomes\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12/\n" +
@@ -1568,15 +1585,16 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*ResourceTask)(nil),     // 31: decree.wire.ResourceTask
 	(*SagaCall)(nil),         // 32: decree.wire.SagaCall
 	(*OutboxCall)(nil),       // 33: decree.wire.OutboxCall
-	(*Result)(nil),           // 34: decree.wire.Result
-	(*Id)(nil),               // 35: decree.wire.Id
-	(*BranchVote)(nil),       // 36: decree.wire.BranchVote
-	(*ResourceUrl)(nil),      // 37: decree.wire.ResourceUrl
-	(*Primary)(nil),          // 38: decree.wire.Primary
-	(*Limits)(nil),           // 39: decree.wire.Limits
-	(*Finish)(nil),           // 40: decree.wire.Finish
-	(*Member)(nil),           // 41: decree.wire.Member
-	(*RosterAnswer)(nil),     // 42: decree.wire.RosterAnswer
+	(*RunCall)(nil),          // 34: decree.wire.RunCall
+	(*Result)(nil),           // 35: decree.wire.Result
+	(*Id)(nil),               // 36: decree.wire.Id
+	(*BranchVote)(nil),       // 37: decree.wire.BranchVote
+	(*ResourceUrl)(nil),      // 38: decree.wire.ResourceUrl
+	(*Primary)(nil),          // 39: decree.wire.Primary
+	(*Limits)(nil),           // 40: decree.wire.Limits
+	(*Finish)(nil),           // 41: decree.wire.Finish
+	(*Member)(nil),           // 42: decree.wire.Member
+	(*RosterAnswer)(nil),     // 43: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
@@ -1605,33 +1623,34 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	15, // 23: decree.wire.Call.probe:type_name -> decree.wire.Probe
 	32, // 24: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
 	33, // 25: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	0,  // 26: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	8,  // 27: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	34, // 28: decree.wire.Reply.result:type_name -> decree.wire.Result
-	12, // 29: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	35, // 30: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	36, // 31: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	37, // 32: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
-	38, // 33: decree.wire.Probe.primary:type_name -> decree.wire.Primary
-	7,  // 34: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
-	39, // 35: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
-	19, // 36: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
-	40, // 37: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 38: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	41, // 39: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	41, // 40: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
-	4,  // 41: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	11, // 42: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 43: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	42, // 44: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	42, // 45: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
-	5,  // 46: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	13, // 47: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	43, // [43:48] is the sub-list for method output_type
-	38, // [38:43] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	34, // 26: decree.wire.Call.run:type_name -> decree.wire.RunCall
+	0,  // 27: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	8,  // 28: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	35, // 29: decree.wire.Reply.result:type_name -> decree.wire.Result
+	12, // 30: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	36, // 31: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	37, // 32: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	38, // 33: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
+	39, // 34: decree.wire.Probe.primary:type_name -> decree.wire.Primary
+	7,  // 35: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	40, // 36: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
+	19, // 37: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
+	41, // 38: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 39: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	42, // 40: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	42, // 41: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 42: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	11, // 43: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 44: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	43, // 45: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	43, // 46: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 47: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	13, // 48: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	44, // [44:49] is the sub-list for method output_type
+	39, // [39:44] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1648,6 +1667,7 @@ func file_internal_wire_peer_proto_init() {
 	file_internal_wire_saga_proto_init()
 	file_internal_wire_shard_proto_init()
 	file_internal_wire_traffic_proto_init()
+	file_internal_wire_workflow_proto_init()
 	file_internal_wire_peer_proto_msgTypes[7].OneofWrappers = []any{
 		(*Call_Command)(nil),
 		(*Call_Read)(nil),
@@ -1661,6 +1681,7 @@ func file_internal_wire_peer_proto_init() {
 		(*Call_Probe)(nil),
 		(*Call_Saga)(nil),
 		(*Call_Outbox)(nil),
+		(*Call_Run)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -42,6 +42,8 @@ const (
 	Op_VERSION      Op_Kind = 14
 	Op_SCAN_VERSION Op_Kind = 15
 	Op_EMIT         Op_Kind = 16
+	// From level 2.
+	Op_RUN Op_Kind = 17
 )
 
 // Enum value maps for Op_Kind.
@@ -64,6 +66,7 @@ var (
 		14: "VERSION",
 		15: "SCAN_VERSION",
 		16: "EMIT",
+		17: "RUN",
 	}
 	Op_Kind_value = map[string]int32{
 		"UNSPECIFIED":  0,
@@ -83,6 +86,7 @@ var (
 		"VERSION":      14,
 		"SCAN_VERSION": 15,
 		"EMIT":         16,
+		"RUN":          17,
 	}
 )
 
@@ -119,7 +123,7 @@ type Op struct {
 	Kind  Op_Kind                `protobuf:"varint,1,opt,name=kind,proto3,enum=decree.wire.Op_Kind" json:"kind,omitempty"`
 	// The place in the request, from 1.
 	Position uint32 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	// A prefix, for SCAN and SCAN_VERSION. The aggregate's lock, for EMIT.
+	// A prefix, for SCAN and SCAN_VERSION. The aggregate's lock, for EMIT, and the run's, for RUN.
 	Key   string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	Value []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
 	// The delta of ADD, or what a numeric check compares with.
@@ -132,6 +136,7 @@ type Op struct {
 	Limit         uint32     `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
 	PageBytes     uint32     `protobuf:"varint,11,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
 	Event         *api.Event `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
+	Run           *RunOp     `protobuf:"bytes,13,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +251,13 @@ func (x *Op) GetPageBytes() uint32 {
 func (x *Op) GetEvent() *api.Event {
 	if x != nil {
 		return x.Event
+	}
+	return nil
+}
+
+func (x *Op) GetRun() *RunOp {
+	if x != nil {
+		return x.Run
 	}
 	return nil
 }
@@ -885,11 +897,14 @@ type ShardChunk struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Header *ShardChunk_Header     `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
 	// The tombstones of deleted keys. At level 1 the keys are here too, and the events below; later they are rows.
-	Items         []*Item              `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
-	Branches      []*ShardChunk_Branch `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
-	Finished      []*BranchId          `protobuf:"bytes,4,rep,name=finished,proto3" json:"finished,omitempty"`
-	Requests      []*RequestRecord     `protobuf:"bytes,5,rep,name=requests,proto3" json:"requests,omitempty"`
-	Events        []*Pending           `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
+	Items    []*Item              `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
+	Branches []*ShardChunk_Branch `protobuf:"bytes,3,rep,name=branches,proto3" json:"branches,omitempty"`
+	Finished []*BranchId          `protobuf:"bytes,4,rep,name=finished,proto3" json:"finished,omitempty"`
+	Requests []*RequestRecord     `protobuf:"bytes,5,rep,name=requests,proto3" json:"requests,omitempty"`
+	Events   []*Pending           `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
+	// From level 2, once there has been a run.
+	Runs          *RunTotals  `protobuf:"bytes,7,opt,name=runs,proto3" json:"runs,omitempty"`
+	Leases        []*RunLease `protobuf:"bytes,8,rep,name=leases,proto3" json:"leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -962,6 +977,20 @@ func (x *ShardChunk) GetRequests() []*RequestRecord {
 func (x *ShardChunk) GetEvents() []*Pending {
 	if x != nil {
 		return x.Events
+	}
+	return nil
+}
+
+func (x *ShardChunk) GetRuns() *RunTotals {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *ShardChunk) GetLeases() []*RunLease {
+	if x != nil {
+		return x.Leases
 	}
 	return nil
 }
@@ -1221,6 +1250,7 @@ type ShardChunk_Branch struct {
 	Locks         []*ShardChunk_Lock     `protobuf:"bytes,3,rep,name=locks,proto3" json:"locks,omitempty"`
 	Writes        []*Item                `protobuf:"bytes,4,rep,name=writes,proto3" json:"writes,omitempty"`
 	Events        []*api.Event           `protobuf:"bytes,5,rep,name=events,proto3" json:"events,omitempty"`
+	Runs          []*RunChange           `protobuf:"bytes,6,rep,name=runs,proto3" json:"runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1290,11 +1320,18 @@ func (x *ShardChunk_Branch) GetEvents() []*api.Event {
 	return nil
 }
 
+func (x *ShardChunk_Branch) GetRuns() []*RunChange {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
 var File_internal_wire_shard_proto protoreflect.FileDescriptor
 
 const file_internal_wire_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\"\xac\x04\n" +
+	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1cinternal/wire/workflow.proto\"\xdb\x04\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.decree.wire.Op.KindR\x04kind\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12\x10\n" +
@@ -1309,7 +1346,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	" \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
 	"page_bytes\x18\v \x01(\rR\tpageBytes\x12&\n" +
-	"\x05event\x18\f \x01(\v2\x10.decree.v1.EventR\x05event\"\xd4\x01\n" +
+	"\x05event\x18\f \x01(\v2\x10.decree.v1.EventR\x05event\x12$\n" +
+	"\x03run\x18\r \x01(\v2\x12.decree.wire.RunOpR\x03run\"\xdd\x01\n" +
 	"\x04Kind\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\a\n" +
 	"\x03GET\x10\x01\x12\b\n" +
@@ -1331,7 +1369,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x05BELOW\x10\r\x12\v\n" +
 	"\aVERSION\x10\x0e\x12\x10\n" +
 	"\fSCAN_VERSION\x10\x0f\x12\b\n" +
-	"\x04EMIT\x10\x10B\x06\n" +
+	"\x04EMIT\x10\x10\x12\a\n" +
+	"\x03RUN\x10\x11B\x06\n" +
 	"\x04_minB\x06\n" +
 	"\x04_max\"m\n" +
 	"\aPrepare\x12-\n" +
@@ -1381,7 +1420,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12!\n" +
-	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\x8a\b\n" +
+	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\x91\t\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -1389,7 +1428,9 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\bbranches\x18\x03 \x03(\v2\x1e.decree.wire.ShardChunk.BranchR\bbranches\x121\n" +
 	"\bfinished\x18\x04 \x03(\v2\x15.decree.wire.BranchIdR\bfinished\x126\n" +
 	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
-	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x1a\x8d\x02\n" +
+	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x12*\n" +
+	"\x04runs\x18\a \x01(\v2\x16.decree.wire.RunTotalsR\x04runs\x12-\n" +
+	"\x06leases\x18\b \x03(\v2\x15.decree.wire.RunLeaseR\x06leases\x1a\x8d\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
@@ -1412,13 +1453,14 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x14\n" +
 	"\x05delta\x18\x03 \x01(\x12R\x05delta\x12\x10\n" +
 	"\x03low\x18\x04 \x01(\x12R\x03low\x12\x12\n" +
-	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\xca\x01\n" +
+	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\xf6\x01\n" +
 	"\x06Branch\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x122\n" +
 	"\x05locks\x18\x03 \x03(\v2\x1c.decree.wire.ShardChunk.LockR\x05locks\x12)\n" +
 	"\x06writes\x18\x04 \x03(\v2\x11.decree.wire.ItemR\x06writes\x12(\n" +
-	"\x06events\x18\x05 \x03(\v2\x10.decree.v1.EventR\x06eventsB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x06events\x18\x05 \x03(\v2\x10.decree.v1.EventR\x06events\x12*\n" +
+	"\x04runs\x18\x06 \x03(\v2\x16.decree.wire.RunChangeR\x04runsB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_shard_proto_rawDescOnce sync.Once
@@ -1452,47 +1494,55 @@ var file_internal_wire_shard_proto_goTypes = []any{
 	(*ShardChunk_Lock)(nil),   // 14: decree.wire.ShardChunk.Lock
 	(*ShardChunk_Branch)(nil), // 15: decree.wire.ShardChunk.Branch
 	(*api.Event)(nil),         // 16: decree.v1.Event
-	(*BranchId)(nil),          // 17: decree.wire.BranchId
-	(*Id)(nil),                // 18: decree.wire.Id
-	(*Refusal)(nil),           // 19: decree.wire.Refusal
-	(*Decision)(nil),          // 20: decree.wire.Decision
-	(*RequestRecord)(nil),     // 21: decree.wire.RequestRecord
-	(*Pending)(nil),           // 22: decree.wire.Pending
-	(*Limits)(nil),            // 23: decree.wire.Limits
+	(*RunOp)(nil),             // 17: decree.wire.RunOp
+	(*BranchId)(nil),          // 18: decree.wire.BranchId
+	(*Id)(nil),                // 19: decree.wire.Id
+	(*Refusal)(nil),           // 20: decree.wire.Refusal
+	(*Decision)(nil),          // 21: decree.wire.Decision
+	(*RequestRecord)(nil),     // 22: decree.wire.RequestRecord
+	(*Pending)(nil),           // 23: decree.wire.Pending
+	(*RunTotals)(nil),         // 24: decree.wire.RunTotals
+	(*RunLease)(nil),          // 25: decree.wire.RunLease
+	(*Limits)(nil),            // 26: decree.wire.Limits
+	(*RunChange)(nil),         // 27: decree.wire.RunChange
 }
 var file_internal_wire_shard_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.Op.kind:type_name -> decree.wire.Op.Kind
 	16, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
-	17, // 2: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
-	1,  // 3: decree.wire.Prepare.ops:type_name -> decree.wire.Op
-	17, // 4: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
-	18, // 5: decree.wire.Execute.request:type_name -> decree.wire.Id
-	1,  // 6: decree.wire.Execute.ops:type_name -> decree.wire.Op
-	19, // 7: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
-	1,  // 8: decree.wire.Read.ops:type_name -> decree.wire.Op
-	7,  // 9: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
-	19, // 10: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
-	20, // 11: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
-	8,  // 12: decree.wire.Evaluation.found:type_name -> decree.wire.Found
-	9,  // 13: decree.wire.Found.items:type_name -> decree.wire.Item
-	17, // 14: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
-	12, // 15: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
-	9,  // 16: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
-	15, // 17: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
-	17, // 18: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
-	21, // 19: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
-	22, // 20: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
-	13, // 21: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
-	23, // 22: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
-	17, // 23: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
-	14, // 24: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
-	9,  // 25: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
-	16, // 26: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	17, // 2: decree.wire.Op.run:type_name -> decree.wire.RunOp
+	18, // 3: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
+	1,  // 4: decree.wire.Prepare.ops:type_name -> decree.wire.Op
+	18, // 5: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
+	19, // 6: decree.wire.Execute.request:type_name -> decree.wire.Id
+	1,  // 7: decree.wire.Execute.ops:type_name -> decree.wire.Op
+	20, // 8: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
+	1,  // 9: decree.wire.Read.ops:type_name -> decree.wire.Op
+	7,  // 10: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
+	20, // 11: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
+	21, // 12: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
+	8,  // 13: decree.wire.Evaluation.found:type_name -> decree.wire.Found
+	9,  // 14: decree.wire.Found.items:type_name -> decree.wire.Item
+	18, // 15: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
+	12, // 16: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
+	9,  // 17: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
+	15, // 18: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
+	18, // 19: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
+	22, // 20: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
+	23, // 21: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
+	24, // 22: decree.wire.ShardChunk.runs:type_name -> decree.wire.RunTotals
+	25, // 23: decree.wire.ShardChunk.leases:type_name -> decree.wire.RunLease
+	13, // 24: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
+	26, // 25: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
+	18, // 26: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
+	14, // 27: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
+	9,  // 28: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
+	16, // 29: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
+	27, // 30: decree.wire.ShardChunk.Branch.runs:type_name -> decree.wire.RunChange
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_shard_proto_init() }
@@ -1502,6 +1552,7 @@ func file_internal_wire_shard_proto_init() {
 	}
 	file_internal_wire_common_proto_init()
 	file_internal_wire_outbox_proto_init()
+	file_internal_wire_workflow_proto_init()
 	file_internal_wire_shard_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -40,6 +40,8 @@ func compile(operation *api.Operation) (op *wire.Op, version string) {
 		event := proto.CloneOf(kind.Emit)
 		event.Id = cmp.Or(event.GetId(), api.NewEventID())
 		return &wire.Op{Kind: wire.Op_EMIT, Key: shard.AggregateLock(event.GetAggregateid()), Event: event}, ""
+	case *api.Operation_Workflow:
+		return runOp(CompileRun(kind.Workflow)), ""
 	default:
 		return compileCheck(operation.GetCheck())
 	}
@@ -116,6 +118,9 @@ func BodyHash(operations []*api.Operation) []byte {
 		texts := []string{op.GetKey(), string(op.GetValue()), op.GetAfter(), version}
 		if event := operation.GetEmit(); event != nil {
 			texts = append(texts, event.GetId(), event.GetAggregatetype(), event.GetType(), event.GetPayload())
+		}
+		if op.GetRun() != nil {
+			texts = append(texts, runTexts(op.GetRun())...)
 		}
 		for _, text := range texts {
 			record = append(binary.AppendUvarint(record, uint64(len(text))), text...)

@@ -56,7 +56,7 @@ func (s *Store) holding(op *wire.Op) []*Shard {
 	if _, tagged := fsm.TagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
 		return s.shards
 	}
-	slot := fsm.Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetKey()))
+	slot := fsm.Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetRun().GetOperation().GetName(), op.GetKey()))
 	return s.slots[slot : slot+1]
 }
 

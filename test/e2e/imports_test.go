@@ -21,7 +21,7 @@ var layers = []string{
 	"internal/node/service",
 	"internal/cluster/membership internal/cluster/backup internal/cluster/capacity",
 	"internal/outbox",
-	"internal/workflow/saga",
+	"internal/workflow/saga internal/workflow/runs",
 	"rm/tcc",
 	"internal/workflow/dispatch internal/workflow/definition internal/workflow/callout",
 	"txnmgr",

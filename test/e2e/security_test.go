@@ -77,8 +77,9 @@ func expectedRole(name string) security.Role {
 	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || name == "POST /v1/txn" ||
 		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
-	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga"}, word) ||
-		strings.HasPrefix(name, "POST /v1/saga/") && slices.Contains([]string{"start", "retry", "cancel", "signal"}, word):
+	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga",
+		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "finishtransaction"}, word) || name == "POST /v1/finish" ||
+		regexp.MustCompile(`^POST /v1/(saga|workflow)/(start|retry|cancel|signal|poll)$`).MatchString(name):
 		return security.Write
 	default:
 		return security.Admin
@@ -106,7 +107,7 @@ func servedMethods(ctx context.Context, t *testing.T, conn *grpc.ClientConn) (me
 // servedRoutes takes every path that the source of the node's HTTP side names.
 func servedRoutes(t *testing.T) (routes []string) {
 	t.Helper()
-	paths := []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal", "/v1/saga/resolve", "/v1/unheard-of", "/"}
+	paths := []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal", "/v1/saga/resolve", "/v1/workflow/resolve", "/v1/workflow/end-completed", "/v1/unheard-of", "/"}
 	for _, pattern := range []string{"../../api/routes.yaml", "../../internal/node/*.go", "../../internal/transport/server/*.go", "../../internal/observe/dashboard/*.go"} {
 		files, err := filepath.Glob(pattern)
 		must(t, err)
@@ -228,6 +229,11 @@ func TestRolesWithinAMethodAndTokensThatChange(t *testing.T) {
 	denied(client.Result{}, err)
 	_, err = writer.ResolveAsFailed(t.Context(), "order", "")
 	denied(client.Result{}, err)
+	for action := api.SteerWorkflowRequest_resolve; action <= api.SteerWorkflowRequest_end_compensated; action++ {
+		_, err = writer.SteerWorkflow(t.Context(), &api.SteerWorkflowRequest{Name: "order", Action: action})
+		denied(client.Result{}, err)
+	}
+	denied(reader.Do(t.Context(), client.SignalWorkflow("order", "approved", "")))
 	c.Expect(t, "alice", "100")
 
 	path := c.Set.Config("n1").Tokens

@@ -20,6 +20,8 @@ type Contents struct {
 	// Resources is the SQL databases that its cluster knew.
 	Resources   []*wire.Binding
 	Keys, Names uint64
+	// Runs is the workflows' runs that have not ended.
+	Runs uint64
 }
 
 // Verify decodes each group's state as a restore would, and keeps none of its rows.
@@ -28,10 +30,11 @@ func (f *File) Verify() (*Contents, error) {
 	for _, group := range Groups(f.GetClusterConfig()) {
 		rows := &passingRows{}
 		if group != route.Coordinator {
-			if err := f.load(group, shard.On(rows)); err != nil {
+			state := shard.On(rows)
+			if err := f.load(group, state); err != nil {
 				return nil, err
 			}
-			contents.Keys += rows.keys
+			contents.Keys, contents.Runs = contents.Keys+rows.keys, contents.Runs+state.Runs().Unfinished()
 			continue
 		}
 		state := coordinator.On(rows)

@@ -73,7 +73,7 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
-	if err := s.checkResponse(ctx, request); err != nil {
+	if err := cmp.Or(s.checkResponse(ctx, request), s.checkRunOperations(ctx, request.GetOperations())); err != nil {
 		return nil, err
 	}
 	validations := 0
@@ -128,18 +128,25 @@ func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteR
 		return rm.Result{}, err
 	}
 	age := s.age(request.GetAgeNs())
-	work := j.work()
-	if len(work.Parts) == 1 && request.GetName() == "" {
-		defer metrics.PhaseOneShard.Since(time.Now())
-		result := j.CommitAlone(ctx, id, age)
-		j.review() // the shard has held the reads to the same limit
-		return result, nil
+	if request.GetName() == "" {
+		return s.commitUnnamed(ctx, j, id, age), nil
 	}
 	body := request.GetFingerprint()
-	if request.GetName() != "" && !request.GetOptimistic() {
+	if !request.GetOptimistic() {
 		body = kv.BodyHash(request.GetOperations())
 	}
-	return s.manager.Commit(ctx, s.named(ctx, txnmgr.Request{Work: work, ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
+	return s.manager.Commit(ctx, s.named(ctx, txnmgr.Request{Work: j.work(), ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
+}
+
+func (s *transactions) commitUnnamed(ctx context.Context, j *job, id fsm.ID, age time.Duration) rm.Result {
+	work := j.work()
+	if len(work.Parts) > 1 {
+		return s.manager.Commit(ctx, txnmgr.Request{Work: work, ID: id, Age: age})
+	}
+	defer metrics.PhaseOneShard.Since(time.Now())
+	result := j.CommitAlone(ctx, id, age)
+	j.review() // the shard has held the reads to the same limit
+	return result
 }
 
 // read tries without locks first. With them it finishes under any load of writes.

@@ -42,6 +42,7 @@ type Service struct {
 	*base
 	transactions
 	resources
+	workflows
 	sagas
 	relays
 	overviews
@@ -54,8 +55,10 @@ func New(life context.Context, config Config) *Service {
 		describe: config.Describe, admission: semaphore.NewWeighted(admissionBytes)}
 	services := tcc.New(config.Router, config.Caller)
 	manager := txnmgr.New(life, config.Router, config.Store.Participants(), services.Among(config.Catalog))
+	commits := transactions{b, manager, config.Store, config.Catalog, services}
 	return &Service{Config: config, base: b,
-		transactions: transactions{b, manager, config.Store, config.Catalog, services},
+		transactions: commits,
+		workflows:    newWorkflows(b, &commits),
 		resources:    resources{b, manager, config.Catalog},
 		sagas:        sagas{b, config.Caller},
 		relays:       relays{b, config.Store},

@@ -42,6 +42,9 @@ var permits = []permit{
 	{security.Read, api.Decree_GetResource_FullMethodName, nil},
 	{security.Read, api.Decree_GetSaga_FullMethodName, nil},
 	{security.Read, api.Decree_ListSagas_FullMethodName, nil},
+	{security.Read, api.Decree_GetWorkflow_FullMethodName, nil},
+	{security.Read, api.Decree_GetWorkflowHistory_FullMethodName, nil},
+	{security.Read, api.Decree_ListWorkflows_FullMethodName, nil},
 	{security.Read, api.Decree_ListRelays_FullMethodName, nil},
 	{security.Read, api.Decree_ListTransactions_FullMethodName, nil},
 	{security.Read, api.Decree_Locate_FullMethodName, nil},
@@ -54,6 +57,11 @@ var permits = []permit{
 	{security.Write, api.Decree_Renew_FullMethodName, []string{"/v1/renew"}},
 	{security.Write, api.Decree_Commit_FullMethodName, []string{"/v1/commit"}},
 	{security.Write, api.Decree_Abort_FullMethodName, []string{"/v1/abort"}},
+	{security.Write, api.Decree_FinishTransaction_FullMethodName, []string{"/v1/finish"}},
+	{security.Write, api.Decree_StartWorkflow_FullMethodName, []string{"/v1/workflow/start"}},
+	{security.Write, api.Decree_PollWorkflows_FullMethodName, []string{"/v1/workflow/poll"}},
+	{security.Write, api.Decree_RenewWorkflows_FullMethodName, []string{"/v1/workflow/renew"}},
+	{security.Write, api.Decree_SteerWorkflow_FullMethodName, []string{"/v1/workflow/retry", "/v1/workflow/cancel", "/v1/workflow/signal"}}, // see Server.SteerWorkflow
 	{security.Write, api.Decree_StartSaga_FullMethodName, []string{"/v1/saga/start"}},
 	{security.Write, api.Decree_SteerSaga_FullMethodName, []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal"}}, // see Server.SteerSaga
 }
@@ -136,6 +144,16 @@ func (s *Server) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (
 		return nil, err
 	}
 	return s.DecreeServer.SteerSaga(ctx, request)
+}
+
+// SteerWorkflow leaves it to an admin to overrule a workflow's code.
+func (s *Server) SteerWorkflow(ctx context.Context, request *api.SteerWorkflowRequest) (*api.Workflow, error) {
+	if request.GetAction() > api.SteerWorkflowRequest_retry {
+		if err := allow(RoleOf(ctx), security.Admin); err != nil {
+			return nil, err
+		}
+	}
+	return s.DecreeServer.SteerWorkflow(ctx, request)
 }
 
 // bodyTypes are those that a page cannot send elsewhere unasked.

@@ -148,6 +148,14 @@ func (s *Server) StartSaga(ctx context.Context, request *api.StartSagaRequest) (
 	return s.DecreeServer.StartSaga(ctx, request)
 }
 
+// StartWorkflow counts the parsing of an input.
+func (s *Server) StartWorkflow(ctx context.Context, request *api.StartWorkflowRequest) (*api.Workflow, error) {
+	if err := parse(ctx, request); err != nil {
+		return nil, err
+	}
+	return s.DecreeServer.StartWorkflow(ctx, request)
+}
+
 // Try counts the parsing of a payload.
 func (s *Server) Try(ctx context.Context, request *api.TryRequest) (*api.TryResponse, error) {
 	if err := parse(ctx, request); err != nil {

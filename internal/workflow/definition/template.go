@@ -162,5 +162,8 @@ func operationOf(v document.Value) (*api.Operation, error) {
 	if err := protojson.Unmarshal(v.AppendJSON(nil), &operation); err != nil {
 		return nil, errors.New(protoPlace.ReplaceAllString(err.Error(), ""))
 	}
+	if operation.GetWorkflow() != nil {
+		return nil, errors.New("a saga's step cannot act on a workflow")
+	}
 	return &operation, nil
 }

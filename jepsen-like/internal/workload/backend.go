@@ -66,11 +66,9 @@ func noHeuristics(ctx context.Context, w *Worker) error {
 
 func (b *backend) startApplications(w *Worker) error {
 	for i := range b.applications {
-		process, err := w.Partner.Sibling()
-		if err != nil {
+		if err := b.applications[i].start(w.Partner); err != nil {
 			return err
 		}
-		b.applications[i].process.Store(process)
 	}
 	return nil
 }

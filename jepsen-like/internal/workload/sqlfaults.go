@@ -43,15 +43,26 @@ func databaseFaults(servers []*server) (faults []fault.Fault) {
 type application struct {
 	process atomic.Pointer[remote.Process]
 	busy    atomic.Int32 // transactions under way
+	// begin, unless nil, readies each new process.
+	begin func(*remote.Process) error
 }
 
-func (a *application) kill() error {
-	successor, err := a.process.Load().Sibling()
-	if err == nil {
-		a.process.Swap(successor).Kill()
+// start replaces the process, if there is one, with a sibling of another.
+func (a *application) start(other *remote.Process) error {
+	successor, err := other.Sibling()
+	if err != nil {
+		return err
 	}
-	return err
+	if old := a.process.Swap(successor); old != nil {
+		old.Kill()
+	}
+	if a.begin == nil {
+		return nil
+	}
+	return a.begin(successor)
 }
+
+func (a *application) kill() error { return a.start(a.process.Load()) }
 
 func applicationFaults(all []application) []fault.Fault {
 	on := func(harm func(context.Context, *fault.Scene, *application) error) strike {

@@ -44,7 +44,7 @@ type Instance struct {
 type Task func(context.Context, *Worker) error
 
 // All lists the workloads.
-var All = []Workload{bankWorkload, appendWorkload, registerWorkload, namesWorkload, skewWorkload, phantomWorkload, sqlBankWorkload, sagaWorkload, tccWorkload, outboxWorkload}
+var All = []Workload{bankWorkload, appendWorkload, registerWorkload, namesWorkload, skewWorkload, phantomWorkload, sqlBankWorkload, sagaWorkload, tccWorkload, outboxWorkload, workflowWorkload}
 
 // Names lists the workloads' names.
 func Names() (names []string) {

@@ -1,0 +1,75 @@
+package shard
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/workflow"
+	"github.com/decree/decree/internal/wire"
+)
+
+// RunLock is what an operation on a workflow's run locks until its outcome. A key of the same name shares the lock, which costs only time.
+func RunLock(name string) string { return "workflow:" + name }
+
+// Runs is the shard's workflows, for reading.
+func (s *State) Runs() *workflow.State { return s.runs }
+
+// try evaluates operations that may write.
+func (s *State) try(ops []*wire.Op) *trial {
+	t := &trial{store: &s.data, checkable: s.data.checkable}
+	for _, op := range ops {
+		if op.GetKind() != wire.Op_RUN {
+			t.run(op)
+		} else if t.refusal = s.draft(t, op.GetRun()); t.refusal != nil {
+			t.refusal.Operation = op.GetPosition()
+		}
+		if t.refusal != nil {
+			break
+		}
+	}
+	return t
+}
+
+func (s *State) draft(t *trial, op *wire.RunOp) *wire.Refusal {
+	if s.level == 0 { // groups are raised one by one
+		return &wire.Refusal{Cause: api.Cause_unavailable, Reason: "the shard is not at feature level 2 yet"}
+	}
+	if t.runs == nil {
+		t.runs = s.runs.Draft()
+	}
+	return t.runs.Run(op)
+}
+
+func (t *trial) runChanges() []*wire.RunChange {
+	if t.runs == nil {
+		return nil
+	}
+	return t.runs.Changes
+}
+
+func (t *trial) runGrowth() int64 {
+	if t.runs == nil {
+		return 0
+	}
+	return t.runs.Growth
+}
+
+func (s *State) commitRuns(b *branch) {
+	for _, change := range b.runs {
+		s.runs.Commit(proto.CloneOf(change), b.id.Attempt.String(), s.now) // a snapshot may still be reading the branch
+	}
+}
+
+// parkRuns is for a state from a backup.
+func (s *State) parkRuns() {
+	s.runs.ParkAll()
+	for _, b := range s.sortedBranches() {
+		parked := *b
+		parked.runs = nil
+		for _, change := range b.runs {
+			parked.runs = append(parked.runs, workflow.Parked(change))
+		}
+		s.unstage(b)
+		s.stage(&parked)
+	}
+}

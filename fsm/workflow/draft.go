@@ -1,0 +1,173 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Draft runs one transaction's operations in order, without changing the state.
+type Draft struct {
+	state  *State
+	byName map[string]*wire.RunChange
+	// Changes is for Commit, unless an operation was refused.
+	Changes []*wire.RunChange
+	// Growth is the bytes of new runs and signals. What workers log does not count, nor do children: a full shard must let its runs end.
+	Growth int64
+}
+
+// Draft returns an empty one.
+func (s *State) Draft() *Draft { return &Draft{state: s, byName: map[string]*wire.RunChange{}} }
+
+func refuse(cause api.Cause, format string, args ...any) *wire.Refusal {
+	return &wire.Refusal{Cause: cause, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Run adds a valid operation, or says why not.
+func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
+	if d.state.parking != "" {
+		return refuse(api.Cause_unavailable, "the runs of the backup are still being restored")
+	}
+	operation := op.GetOperation()
+	name := operation.GetName()
+	earlier := d.byName[name]
+	c := change{earlier, op.GetAtMs()}
+	if earlier == nil {
+		c.RunChange = &wire.RunChange{Run: d.state.run(name)}
+	}
+	switch {
+	case operation.GetStart() != nil:
+		refusal = d.start(c, op)
+	case c.Run == nil && (operation.GetReport() != nil || operation.GetCancel().GetIfPossible()):
+		return nil
+	case c.Run == nil && operation.GetRecord() != nil:
+		return refuse(api.Cause_fenced, "there is no run %q any more", name)
+	case c.Run == nil || op.GetId() != "" && op.GetId() != c.Run.GetWorkflow().GetId():
+		return refuse(api.Cause_no_record, "there is no run %q; it may be past its retention", name)
+	case operation.GetSignal() != nil:
+		d.Growth += int64(proto.Size(operation))
+		refusal = c.signal(operation.GetSignal())
+	case operation.GetCancel() != nil:
+		refusal = c.cancel(operation.GetCancel())
+	case operation.GetReport() != nil:
+		c.report(operation.GetReport())
+	case operation.GetRecord() != nil:
+		refusal = c.record(operation.GetRecord())
+	default:
+		refusal = c.steer(op.GetSteer())
+	}
+	if refusal == nil && earlier == nil {
+		d.byName[name], d.Changes = c.RunChange, append(d.Changes, c.RunChange)
+	}
+	return refusal
+}
+
+// change is a run as the operations so far have left it, and the time of the next.
+type change struct {
+	*wire.RunChange
+	at int64
+}
+
+func (d *Draft) start(c change, op *wire.RunOp) *wire.Refusal {
+	name, start := op.GetOperation().GetName(), op.GetOperation().GetStart()
+	switch {
+	case c.Run != nil && (!bytes.Equal(c.Run.GetDigest(), op.GetDigest()) || !proto.Equal(c.Run.GetWorkflow().GetParent(), start.GetParent())):
+		return refuse(api.Cause_check_failed, "the name %q belongs to a run of another type or input", name)
+	case c.Run != nil:
+		return nil
+	case d.state.types[start.GetType()] == nil && len(d.state.types)+len(d.Changes) >= api.MaxWorkflowTypes && d.countTypes() >= api.MaxWorkflowTypes:
+		return refuse(api.Cause_too_large, "the shard has runs of %d types, which is the limit", api.MaxWorkflowTypes)
+	}
+	c.Run = &wire.Run{Digest: op.GetDigest(), Workflow: &api.Workflow{Name: name, Type: start.GetType(), Id: op.GetId(),
+		Labels: start.GetLabels(), Parent: start.GetParent(), StartedMs: max(0, c.at)}}
+	c.Restarts = true
+	c.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_started, Value: start.GetInput(), AtMs: c.at})
+	if start.GetParent() == nil {
+		d.Growth += int64(runOverhead + proto.Size(op))
+	}
+	return nil
+}
+
+func (d *Draft) countTypes() int {
+	fresh := map[string]bool{}
+	for _, each := range d.Changes {
+		if kind := each.GetRun().GetWorkflow().GetType(); d.state.types[kind] == nil {
+			fresh[kind] = true
+		}
+	}
+	return len(d.state.types) + len(fresh)
+}
+
+func (c change) log(events ...*api.WorkflowEvent) {
+	row := fsm.Pack(nil, &wire.RunEvents{Events: events})
+	c.Records = append(c.Records, row)
+	c.Run.Records++
+	c.Run.HistoryBytes += int64(len(row))
+	c.Run.Workflow.Events += uint32(len(events))
+}
+
+// send puts a message in the inbox.
+func (c change) send(message *api.WorkflowEvent) {
+	message.AtMs = c.at
+	row := fsm.Pack(nil, message)
+	c.Messages = append(c.Messages, row)
+	c.Run.Received++
+	if c.Run.InboxBytes += int64(len(row)); c.Run.GetPhase() == wire.Run_SUSPENDED {
+		c.Run.Phase = wire.Run_READY
+	}
+}
+
+func (c change) ended() *wire.Refusal {
+	if c.Run.GetPhase() != wire.Run_ENDED {
+		return nil
+	}
+	show(c.Run)
+	return refuse(api.Cause_check_failed, "the run %q has ended: it is %s", c.Run.GetWorkflow().GetName(), c.Run.GetWorkflow().GetState())
+}
+
+func (c change) pending() uint64 { return c.Run.GetReceived() - c.Run.GetAccepted() }
+
+func (c change) signal(signal *api.WorkflowOperation_Signal) *wire.Refusal {
+	switch w := c.Run.GetWorkflow(); {
+	case c.ended() != nil:
+		return c.ended()
+	case c.pending() >= api.MaxPendingSignals:
+		return refuse(api.Cause_too_large, "the run %q has %d signals that no worker has taken up, which is the limit", w.GetName(), api.MaxPendingSignals)
+	case w.GetEvents() >= api.MaxHistoryEvents || c.Run.GetHistoryBytes()+c.Run.GetInboxBytes() >= api.MaxHistoryBytes:
+		return refuse(api.Cause_too_large, "the history of %q has reached the limit of %d events or %d MiB", w.GetName(), api.MaxHistoryEvents, api.MaxHistoryBytes>>20)
+	}
+	c.send(&api.WorkflowEvent{Kind: api.WorkflowEvent_signal, Name: signal.GetName(), Value: signal.GetValue()})
+	return nil
+}
+
+func (c change) cancel(cancel *api.WorkflowOperation_Cancel) (refusal *wire.Refusal) {
+	switch w := c.Run.GetWorkflow(); {
+	case c.Run.GetCompensating():
+	case c.ended() != nil:
+		refusal = c.ended()
+	case w.GetCannotCancel():
+		refusal = refuse(api.Cause_check_failed, "the run %q has passed its point of no return", w.GetName())
+	default:
+		w.Cancel = cmp.Or(w.GetCancel(), cancel.GetReason(), "somebody cancelled it")
+		if phase := c.Run.GetPhase(); phase == wire.Run_SUSPENDED || phase == wire.Run_STUCK {
+			c.Run.Phase, c.Run.Lapses = wire.Run_READY, 0
+		}
+	}
+	if cancel.GetIfPossible() {
+		return nil
+	}
+	return refusal
+}
+
+// report is never refused, or the child could not end.
+func (c change) report(report *api.WorkflowOperation_Report) {
+	if w := c.Run.GetWorkflow(); c.ended() == nil && w.GetId() == report.GetId() && w.GetGeneration() == report.GetGeneration() {
+		c.send(proto.CloneOf(report.GetEvent()))
+	}
+}

@@ -1,0 +1,143 @@
+package workflow
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// The tables are described in package fsm. Names, types and labels have no control characters, so a zero byte ends them.
+
+// present is the value of a row whose key says all.
+var present = []byte{1}
+
+func number[N int64 | uint64](n N) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(n)))
+}
+
+const numberBytes = 8
+
+// splitNumber undoes number(n) + rest.
+func splitNumber(key string) (n int64, rest string) {
+	return int64(binary.BigEndian.Uint64([]byte(key[:numberBytes]))), key[numberBytes:]
+}
+
+func slotOf(name string) string {
+	return string(binary.BigEndian.AppendUint16(nil, uint16(fsm.Slot(name))))
+}
+
+func runKey(name string) string { return fsm.RunTable + slotOf(name) + name }
+
+func historyOf(run *wire.Run) string {
+	return slotOf(run.GetWorkflow().GetName()) + number(run.GetHistory())
+}
+
+func recordKey(history string, record uint32) string {
+	return string(binary.BigEndian.AppendUint32([]byte(fsm.HistoryTable+history), record))
+}
+
+func messageKey(name string, message uint64) string {
+	return fsm.InboxTable + slotOf(name) + name + "\x00" + number(message)
+}
+
+func queuePrefix(kind string, diverged bool) string {
+	if diverged {
+		return fsm.QueueTable + "d" + kind + "\x00"
+	}
+	return fsm.QueueTable + "r" + kind + "\x00"
+}
+
+func statePrefix(state int, kind string) string {
+	return fsm.StateTable + string(rune(state)) + kind + "\x00"
+}
+
+func labelPrefix(key, value string) string { return fsm.LabelTable + key + "=" + value + "\x00" }
+
+// Position is a run's place in a list. Positions sort as the list does.
+func Position(w *api.Workflow) string { return number(w.GetStartedMs()) + w.GetName() }
+
+// scheduleKey is the row by which a run is found when its turn comes, or empty.
+func scheduleKey(run *wire.Run) string {
+	switch w, phase := run.GetWorkflow(), run.GetPhase(); {
+	case run == nil:
+	case phase == wire.Run_READY || phase == wire.Run_DIVERGED:
+		return queuePrefix(w.GetType(), phase == wire.Run_DIVERGED) + number(run.GetSerial())
+	case phase == wire.Run_SUSPENDED && w.GetWakeMs() != 0:
+		return fsm.TimerTable + number(w.GetWakeMs()) + w.GetName()
+	case phase == wire.Run_ENDED:
+		return fsm.EndingTable + number(run.GetEnded()) + w.GetName()
+	}
+	return ""
+}
+
+// index replaces the rows that lead to a run. Either may be nil.
+func (s *State) index(old, run *wire.Run) {
+	was, is := old.GetWorkflow(), run.GetWorkflow()
+	if before, after := scheduleKey(old), scheduleKey(run); before != after {
+		if before != "" {
+			s.rows.Set(before, nil)
+		}
+		s.schedule(after, run)
+	}
+	if was.GetState() != is.GetState() {
+		s.list(was, nil, old == nil || run == nil)
+		s.list(is, present, old == nil || run == nil)
+	}
+}
+
+func (s *State) schedule(key string, run *wire.Run) {
+	switch {
+	case strings.HasPrefix(key, fsm.QueueTable):
+		s.rows.Set(key, []byte(run.GetWorkflow().GetName()))
+		s.touched.queued++
+	case strings.HasPrefix(key, fsm.TimerTable):
+		s.rows.Set(key, present)
+		s.firstTimer = earlier(s.firstTimer, run.GetWorkflow().GetWakeMs())
+	case strings.HasPrefix(key, fsm.EndingTable):
+		s.rows.Set(key, present)
+		s.firstEnding = earlier(s.firstEnding, run.GetEnded())
+	}
+}
+
+// earlier takes 0 for never.
+func earlier(first, other int64) int64 {
+	if first == 0 {
+		return other
+	}
+	return min(first, other)
+}
+
+// list sets or deletes the rows by which a search finds a run. Its labels never change.
+func (s *State) list(w *api.Workflow, row []byte, withLabels bool) {
+	if w == nil {
+		return
+	}
+	s.rows.Set(statePrefix(stateNumber(w.GetState()), w.GetType())+Position(w), row)
+	if withLabels {
+		for _, key := range slices.Sorted(maps.Keys(w.GetLabels())) {
+			s.rows.Set(labelPrefix(key, w.GetLabels()[key])+Position(w), row)
+		}
+	}
+}
+
+// Readable reports whether a row is one of this package's, and sound.
+func Readable(key string, row []byte) bool {
+	switch key[:1] {
+	case fsm.RunTable:
+		w := decode[wire.Run](row).GetWorkflow()
+		return key == runKey(w.GetName()) && stateNumber(w.GetState()) >= 0
+	case fsm.HistoryTable:
+		return decode[wire.RunEvents](row) != nil
+	case fsm.InboxTable:
+		return decode[api.WorkflowEvent](row) != nil
+	case fsm.QueueTable, fsm.TimerTable, fsm.EndingTable, fsm.StateTable, fsm.LabelTable, fsm.TrashTable:
+		return len(key) > numberBytes
+	default:
+		return false
+	}
+}

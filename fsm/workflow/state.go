@@ -1,0 +1,200 @@
+// Package workflow is the part of a shard's state machine that keeps workflows' runs.
+//
+// It knows nothing of their code. A run is a history to which only the worker that holds it can add, and an inbox for
+// what others have to tell it. Both change through operations in transactions, so a step's record can commit with its work.
+//
+// Invariants:
+//   - A run has at most one lease. Each lease has a greater fence than all before it.
+//   - Events are logged only under the present lease, and at the end of the history.
+//   - An operation is checked when it is drafted, and never when it is committed. In between the shard holds the run's
+//     lock, and nothing else changes the run: no claim, timer or lapsed lease.
+//   - Once a cancel is accepted, nothing is logged until the history has it, and the run cannot complete.
+//   - A run with a message or a cancel that its history lacks is not suspended.
+package workflow
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/wire"
+)
+
+// runOverhead is what a run counts toward the quota for its rows' keys and its indexes.
+const runOverhead = 256
+
+// State is one shard's runs. Its readers may run together, but not beside anything else.
+type State struct {
+	rows   fsm.Store
+	locked func(name string) bool
+
+	serial uint64 // the last one given
+	bytes  int64
+	types  map[string]*wire.RunTotals_Type
+	leases *btree.Map[string, uint64] // derived: the fence of each run that has one
+	// A store is slow to pass over deleted rows, so these say where the live ones begin. See wire.RunTotals.
+	firstTimer, firstEnding int64
+	trash                   uint64
+	parking                 string
+
+	touched feed
+}
+
+// On returns a state without runs. Locked tells whether a prepared branch holds a run.
+func On(rows fsm.Store, locked func(name string) bool) *State {
+	return &State{rows: rows, locked: locked, types: map[string]*wire.RunTotals_Type{}, leases: btree.NewMap[string, uint64](0)}
+}
+
+// Bytes is what the runs count toward the quota.
+func (s *State) Bytes() int64 { return s.bytes }
+
+// Unfinished counts the runs that have not ended.
+func (s *State) Unfinished() (count uint64) {
+	for _, totals := range s.types {
+		for state, runs := range totals.GetStates() {
+			if name := api.WorkflowStates[state]; name != api.SagaCompleted && name != api.SagaCompensated {
+				count += runs
+			}
+		}
+	}
+	return count
+}
+
+// run returns nil if there is none. The caller may change it.
+func (s *State) run(name string) *wire.Run { return decode[wire.Run](s.rows.Get(runKey(name))) }
+
+// decode returns nil for no row. The store has checked the bytes.
+func decode[T any, P interface {
+	*T
+	proto.Message
+}](row []byte) P {
+	if message := P(new(T)); row != nil && proto.Unmarshal(row, message) == nil {
+		return message
+	}
+	return nil
+}
+
+// Commit applies a change that a Draft has made, and takes it over. The transaction's id is empty if it lies on this shard alone.
+func (s *State) Commit(change *wire.RunChange, transaction string, now time.Duration) {
+	run := change.GetRun()
+	name := run.GetWorkflow().GetName()
+	old := s.run(name)
+	if change.GetRestarts() {
+		s.discardHistory(old)
+		run.History = s.nextSerial()
+	}
+	for i, record := range change.GetRecords() {
+		s.rows.Set(recordKey(historyOf(run), run.GetRecords()-uint32(len(change.GetRecords())-i)), record)
+		run.Transaction = transaction
+	}
+	sender := fsm.Pack(nil, &api.WorkflowEvent{Transaction: transaction})
+	for i, message := range change.GetMessages() {
+		message = append(slices.Clip(message), sender...) // encoded messages, joined, are merged
+		run.InboxBytes += int64(len(sender))
+		s.rows.Set(messageKey(name, run.GetReceived()-uint64(len(change.GetMessages())-i)), message)
+	}
+	if run.GetPhase() == wire.Run_ENDED && old.GetPhase() != wire.Run_ENDED {
+		run.Accepted, run.Ended = run.GetReceived(), max(1, int64(now))
+	}
+	for number := old.GetAccepted(); number < run.GetAccepted(); number++ {
+		key := messageKey(name, number)
+		run.InboxBytes -= int64(len(s.rows.Get(key)))
+		s.rows.Set(key, nil)
+	}
+	s.put(old, run)
+}
+
+func (s *State) nextSerial() uint64 {
+	s.serial++
+	return s.serial
+}
+
+// update changes a run outside of any transaction.
+func (s *State) update(old *wire.Run, change func(*wire.Run)) *wire.Run {
+	run := proto.CloneOf(old)
+	change(run)
+	s.put(old, run)
+	return run
+}
+
+// put replaces a run and all that is made from it. Either may be nil.
+func (s *State) put(old, run *wire.Run) {
+	if run != nil {
+		if old == nil || old.GetPhase() != run.GetPhase() {
+			run.Serial = s.nextSerial()
+		} else {
+			run.Serial = old.GetSerial()
+		}
+		show(run)
+	}
+	s.index(old, run)
+	s.count(old, -1)
+	s.count(run, 1)
+	name := old.GetWorkflow().GetName()
+	if old.GetPhase() == wire.Run_LEASED {
+		s.leases.Delete(name)
+	}
+	var row []byte
+	if run != nil {
+		name, row = run.GetWorkflow().GetName(), fsm.Pack(nil, run)
+	}
+	if run.GetPhase() == wire.Run_LEASED {
+		s.leases.Set(name, run.GetSerial())
+	}
+	s.rows.Set(runKey(name), row)
+	s.touched.add(name)
+}
+
+// show fills in what follows from the phase.
+func show(run *wire.Run) {
+	w, phase := run.GetWorkflow(), run.GetPhase()
+	switch {
+	case phase == wire.Run_STUCK:
+		w.State = api.SagaStuck
+	case phase == wire.Run_DIVERGED:
+		w.State = api.WorkflowDiverged
+	case phase == wire.Run_ENDED && run.GetCompensating():
+		w.State = api.SagaCompensated
+	case phase == wire.Run_ENDED:
+		w.State = api.SagaCompleted
+	case run.GetCompensating():
+		w.State = api.SagaCompensating
+	default:
+		w.State = api.SagaRunning
+	}
+	if w.Queued = phase == wire.Run_READY; phase != wire.Run_LEASED {
+		w.Worker = ""
+	}
+	if phase != wire.Run_SUSPENDED {
+		w.WakeMs = 0
+	}
+}
+
+func (s *State) count(run *wire.Run, by int) {
+	if run == nil {
+		return
+	}
+	kind := run.GetWorkflow().GetType()
+	totals := s.types[kind]
+	if totals == nil {
+		totals = &wire.RunTotals_Type{Type: kind, States: make([]uint64, len(api.WorkflowStates))}
+		s.types[kind] = totals
+	}
+	totals.States[stateNumber(run.GetWorkflow().GetState())] += uint64(by)
+	if run.GetPhase() == wire.Run_READY {
+		totals.Ready += uint64(by)
+	}
+	if slices.Max(totals.GetStates()) == 0 {
+		delete(s.types, kind)
+	}
+	s.bytes += int64(by) * (int64(runOverhead+proto.Size(run)) + run.GetHistoryBytes() + run.GetInboxBytes())
+}
+
+func stateNumber(state string) int { return slices.Index(api.WorkflowStates, state) }
+
+func (s *State) typeNames() []string { return slices.Sorted(maps.Keys(s.types)) }

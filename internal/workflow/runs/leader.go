@@ -1,0 +1,88 @@
+// Package runs is what a shard's leader does for workflows: it gives runs to workers, notices when those fall
+// silent, fires timers, and holds the calls that wait.
+//
+// None of it is needed for safety, which rests on the fences of package fsm/workflow. So each term starts
+// afresh, and gives every lease its full time again.
+package runs
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
+	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/wire"
+)
+
+// Leader implements route.Handler.
+type Leader struct {
+	Log   replica.Log
+	State *replica.State[*shard.State]
+	Clock *route.Clock
+	// Settings gives the latest that this node has heard of, or nil.
+	Settings func() *wire.Settings
+
+	term atomic.Pointer[term]
+}
+
+// term is one spell as leader.
+type term struct {
+	*Leader
+	over     <-chan struct{}
+	leases   leases
+	watchers watchers
+	// claiming lets one poll at a time choose runs, so that none logs a claim in vain. It guards places.
+	claiming chan struct{}
+	places   map[workflow.Queue]uint64
+}
+
+// Run leads whenever the replica does, until the context ends.
+func (l *Leader) Run(ctx context.Context) {
+	replica.WhileLeading(ctx, l.Log, func(ctx context.Context) {
+		t := &term{Leader: l, over: ctx.Done(), claiming: make(chan struct{}, 1), places: map[workflow.Queue]uint64{},
+			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]chan struct{}{}, joined: make(chan struct{}, 1)}}
+		l.term.Store(t)
+		defer l.term.Store(nil)
+		go t.follow()
+		t.tick(ctx)
+	})
+}
+
+// view returns a channel that is closed at the shard's next change.
+func (l *Leader) view(read func(*workflow.State)) <-chan struct{} {
+	return l.State.View(func(s *shard.State) { read(s.Runs()) })
+}
+
+// Takes implements route.Handler.
+func (*Leader) Takes(call *wire.Call) bool { return call.GetRun() != nil }
+
+// Serve implements route.Handler.
+func (l *Leader) Serve(ctx context.Context, call *wire.Call) (_ *wire.Result, err error) {
+	t, answer := l.term.Load(), &wire.RunAnswer{}
+	if t == nil {
+		return nil, replica.ErrNotLeader
+	}
+	switch kind := call.GetRun().GetKind().(type) {
+	case *wire.RunCall_Get_:
+		answer.Workflow, answer.Locked, err = t.get(ctx, kind.Get)
+	case *wire.RunCall_History:
+		answer.History, err = query(ctx, l, (*workflow.State).History, kind.History)
+	case *wire.RunCall_List:
+		answer.List, err = query(ctx, l, (*workflow.State).List, kind.List)
+	case *wire.RunCall_Poll:
+		answer.Poll, err = t.poll(ctx, kind.Poll)
+	case *wire.RunCall_Renew:
+		answer.Renew, err = t.renew(ctx, kind.Renew)
+	default:
+		err = fmt.Errorf("a shard does not serve %T", kind)
+	}
+	return &wire.Result{Run: answer}, err
+}
+
+func query[Request, Response any](ctx context.Context, l *Leader, read func(*workflow.State, Request) Response, request Request) (Response, error) {
+	return replica.Query(ctx, l.Log, l.State, func(s *shard.State) Response { return read(s.Runs(), request) })
+}

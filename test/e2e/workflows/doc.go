@@ -1,0 +1,2 @@
+// Package workflows tests workflows on real nodes, workers and databases.
+package workflows
