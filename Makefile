@@ -97,6 +97,7 @@ explore:
 
 simulate:
 	go test ./jepsen-like/internal/sim -count=1 -v -timeout=0 -run Promises -seeds $(SEEDS)
+	go test ./jepsen-like/internal/sim -count=1 -v -timeout=0 -run Workflows -seeds $(SEEDS)
 	go test ./jepsen-like/internal/raftsim -count=1 -v -timeout=0 -run Promises -seeds $(RAFT_SEEDS)
 
 # Plants protocol bugs one at a time, and fails unless each is caught.

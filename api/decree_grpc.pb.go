@@ -41,6 +41,10 @@ const (
 	Decree_SteerWorkflow_FullMethodName      = "/decree.v1.Decree/SteerWorkflow"
 	Decree_GetWorkflowHistory_FullMethodName = "/decree.v1.Decree/GetWorkflowHistory"
 	Decree_ListWorkflows_FullMethodName      = "/decree.v1.Decree/ListWorkflows"
+	Decree_SummarizeWorkflows_FullMethodName = "/decree.v1.Decree/SummarizeWorkflows"
+	Decree_SetSchedule_FullMethodName        = "/decree.v1.Decree/SetSchedule"
+	Decree_RemoveSchedule_FullMethodName     = "/decree.v1.Decree/RemoveSchedule"
+	Decree_ListSchedules_FullMethodName      = "/decree.v1.Decree/ListSchedules"
 	Decree_PollWorkflows_FullMethodName      = "/decree.v1.Decree/PollWorkflows"
 	Decree_RenewWorkflows_FullMethodName     = "/decree.v1.Decree/RenewWorkflows"
 	Decree_FinishTransaction_FullMethodName  = "/decree.v1.Decree/FinishTransaction"
@@ -113,6 +117,14 @@ type DecreeClient interface {
 	GetWorkflowHistory(ctx context.Context, in *GetWorkflowHistoryRequest, opts ...grpc.CallOption) (*WorkflowHistory, error)
 	// ListWorkflows returns one page of the runs.
 	ListWorkflows(ctx context.Context, in *ListWorkflowsRequest, opts ...grpc.CallOption) (*ListWorkflowsResponse, error)
+	// SummarizeWorkflows counts the runs by type, and lists the live workers.
+	SummarizeWorkflows(ctx context.Context, in *SummarizeWorkflowsRequest, opts ...grpc.CallOption) (*WorkflowSummary, error)
+	// SetSchedule adds or replaces a schedule. One that is as before keeps its next time.
+	SetSchedule(ctx context.Context, in *SetScheduleRequest, opts ...grpc.CallOption) (*Schedule, error)
+	// RemoveSchedule leaves its runs as they are.
+	RemoveSchedule(ctx context.Context, in *RemoveScheduleRequest, opts ...grpc.CallOption) (*RemoveScheduleResponse, error)
+	// ListSchedules returns one page of the schedules.
+	ListSchedules(ctx context.Context, in *ListSchedulesRequest, opts ...grpc.CallOption) (*ListSchedulesResponse, error)
 	// PollWorkflows leases runs to a worker, which logs their events through Execute.
 	PollWorkflows(ctx context.Context, in *PollWorkflowsRequest, opts ...grpc.CallOption) (*PollWorkflowsResponse, error)
 	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
@@ -369,6 +381,46 @@ func (c *decreeClient) ListWorkflows(ctx context.Context, in *ListWorkflowsReque
 	return out, nil
 }
 
+func (c *decreeClient) SummarizeWorkflows(ctx context.Context, in *SummarizeWorkflowsRequest, opts ...grpc.CallOption) (*WorkflowSummary, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WorkflowSummary)
+	err := c.cc.Invoke(ctx, Decree_SummarizeWorkflows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) SetSchedule(ctx context.Context, in *SetScheduleRequest, opts ...grpc.CallOption) (*Schedule, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Schedule)
+	err := c.cc.Invoke(ctx, Decree_SetSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) RemoveSchedule(ctx context.Context, in *RemoveScheduleRequest, opts ...grpc.CallOption) (*RemoveScheduleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveScheduleResponse)
+	err := c.cc.Invoke(ctx, Decree_RemoveSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) ListSchedules(ctx context.Context, in *ListSchedulesRequest, opts ...grpc.CallOption) (*ListSchedulesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSchedulesResponse)
+	err := c.cc.Invoke(ctx, Decree_ListSchedules_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) PollWorkflows(ctx context.Context, in *PollWorkflowsRequest, opts ...grpc.CallOption) (*PollWorkflowsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PollWorkflowsResponse)
@@ -556,6 +608,14 @@ type DecreeServer interface {
 	GetWorkflowHistory(context.Context, *GetWorkflowHistoryRequest) (*WorkflowHistory, error)
 	// ListWorkflows returns one page of the runs.
 	ListWorkflows(context.Context, *ListWorkflowsRequest) (*ListWorkflowsResponse, error)
+	// SummarizeWorkflows counts the runs by type, and lists the live workers.
+	SummarizeWorkflows(context.Context, *SummarizeWorkflowsRequest) (*WorkflowSummary, error)
+	// SetSchedule adds or replaces a schedule. One that is as before keeps its next time.
+	SetSchedule(context.Context, *SetScheduleRequest) (*Schedule, error)
+	// RemoveSchedule leaves its runs as they are.
+	RemoveSchedule(context.Context, *RemoveScheduleRequest) (*RemoveScheduleResponse, error)
+	// ListSchedules returns one page of the schedules.
+	ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error)
 	// PollWorkflows leases runs to a worker, which logs their events through Execute.
 	PollWorkflows(context.Context, *PollWorkflowsRequest) (*PollWorkflowsResponse, error)
 	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
@@ -657,6 +717,18 @@ func (UnimplementedDecreeServer) GetWorkflowHistory(context.Context, *GetWorkflo
 }
 func (UnimplementedDecreeServer) ListWorkflows(context.Context, *ListWorkflowsRequest) (*ListWorkflowsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) SummarizeWorkflows(context.Context, *SummarizeWorkflowsRequest) (*WorkflowSummary, error) {
+	return nil, status.Error(codes.Unimplemented, "method SummarizeWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) SetSchedule(context.Context, *SetScheduleRequest) (*Schedule, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSchedule not implemented")
+}
+func (UnimplementedDecreeServer) RemoveSchedule(context.Context, *RemoveScheduleRequest) (*RemoveScheduleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveSchedule not implemented")
+}
+func (UnimplementedDecreeServer) ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSchedules not implemented")
 }
 func (UnimplementedDecreeServer) PollWorkflows(context.Context, *PollWorkflowsRequest) (*PollWorkflowsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PollWorkflows not implemented")
@@ -1114,6 +1186,78 @@ func _Decree_ListWorkflows_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_SummarizeWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SummarizeWorkflowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).SummarizeWorkflows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_SummarizeWorkflows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).SummarizeWorkflows(ctx, req.(*SummarizeWorkflowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_SetSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).SetSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_SetSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).SetSchedule(ctx, req.(*SetScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_RemoveSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).RemoveSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_RemoveSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).RemoveSchedule(ctx, req.(*RemoveScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_ListSchedules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSchedulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).ListSchedules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_ListSchedules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).ListSchedules(ctx, req.(*ListSchedulesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_PollWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PollWorkflowsRequest)
 	if err := dec(in); err != nil {
@@ -1442,6 +1586,22 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListWorkflows",
 			Handler:    _Decree_ListWorkflows_Handler,
+		},
+		{
+			MethodName: "SummarizeWorkflows",
+			Handler:    _Decree_SummarizeWorkflows_Handler,
+		},
+		{
+			MethodName: "SetSchedule",
+			Handler:    _Decree_SetSchedule_Handler,
+		},
+		{
+			MethodName: "RemoveSchedule",
+			Handler:    _Decree_RemoveSchedule_Handler,
+		},
+		{
+			MethodName: "ListSchedules",
+			Handler:    _Decree_ListSchedules_Handler,
 		},
 		{
 			MethodName: "PollWorkflows",

@@ -18,6 +18,10 @@ http:
     - {selector: decree.v1.Decree.FinishHeld, post: /v1/heuristic/finish, body: "*"}
     - {selector: decree.v1.Decree.ForgetResource, post: /v1/resource/forget, body: "*"}
     - {selector: decree.v1.Decree.GetWorkflowHistory, get: /v1/workflow/history}
+    - {selector: decree.v1.Decree.SummarizeWorkflows, get: /v1/workflow/summary}
+    - {selector: decree.v1.Decree.SetSchedule, post: /v1/schedule/set, body: "*"}
+    - {selector: decree.v1.Decree.RemoveSchedule, post: /v1/schedule/remove, body: "*"}
+    - {selector: decree.v1.Decree.ListSchedules, get: /v1/schedule/list}
     - {selector: decree.v1.Decree.PollWorkflows, post: /v1/workflow/poll, body: "*"}
     - {selector: decree.v1.Decree.RenewWorkflows, post: /v1/workflow/renew, body: "*"}
     - {selector: decree.v1.Decree.FinishTransaction, post: /v1/finish, body: "*"}

@@ -27,6 +27,11 @@ const (
 	MaxRenewedLeases = 10_000
 	MaxListedRuns    = 1000
 	MaxPollWait      = time.Minute
+	// MaxSchedules is for a shard.
+	MaxSchedules          = 1000
+	MaxScheduleInputBytes = 16 << 10
+	MaxListedSchedules    = 100
+	MaxListedWorkers      = 256
 	// WorkflowLease is the silence after which a worker loses a run.
 	WorkflowLease = 2 * time.Second
 )
@@ -34,12 +39,33 @@ const (
 // WorkflowDiverged is the state of a run whose history does not match its worker's code. The others are a saga's.
 const WorkflowDiverged = "diverged"
 
+// A scheduled run has these labels: its schedule's name, and its time as in RFC 3339.
+const (
+	ScheduleLabel = "schedule"
+	DueLabel      = "due"
+)
+
 // WorkflowStates lists the states that a run can be in. Shards store places in this list.
 var WorkflowStates = []string{SagaRunning, SagaCompensating, SagaCompleted, SagaCompensated, SagaStuck, WorkflowDiverged}
 
 // Ended reports whether the run is completed or compensated.
 func (x *Workflow) Ended() bool {
 	return x.GetState() == SagaCompleted || x.GetState() == SagaCompensated
+}
+
+// Operation checks a request, and returns the start that it asks for.
+func (x *StartWorkflowRequest) Operation() (*WorkflowOperation, error) {
+	labels, err := ParseLabels(x.GetLabel())
+	start := &WorkflowOperation{Name: x.GetName(), Kind: &WorkflowOperation_Start_{
+		Start: &WorkflowOperation_Start{Type: x.GetType(), Input: x.GetInput(), Labels: labels, Key: x.GetKey()}}}
+	return start, cmp.Or(err, start.Validate())
+}
+
+// Start is the request that a schedule makes at a time.
+func (x *Schedule) Start(ms int64) *StartWorkflowRequest {
+	due := time.UnixMilli(ms).UTC().Format(time.RFC3339)
+	return &StartWorkflowRequest{Name: x.GetName() + "@" + due, Type: x.GetType(), Input: x.GetInput(), Key: x.GetKey(),
+		Label: append([]string{ScheduleLabel + "=" + x.GetName(), DueLabel + "=" + due}, x.GetLabel()...)}
 }
 
 // ReportEnd returns what tells a run's parent of the event that ends the run, or nil if it has no parent.
@@ -77,13 +103,15 @@ func (x *Workflow) MarshalJSON() ([]byte, error) {
 		WakeMs        int64             `json:"wake_ms"`
 		Worker        string            `json:"worker"`
 		Queued        bool              `json:"queued"`
+		Key           string            `json:"key"`
+		AwaitedTurn   string            `json:"awaited_turn"`
 		Generation    uint32            `json:"generation"`
 		Events        uint32            `json:"events"`
 		Parent        string            `json:"parent,omitempty"`
 		Replayed      bool              `json:"replayed"`
 	}{x.GetName(), x.GetType(), x.GetId(), x.GetState(), json.RawMessage(cmp.Or(x.GetResult(), "null")), json.RawMessage(cmp.Or(x.GetStatus(), "null")),
 		x.GetStep(), x.GetAwaitedSignal(), x.GetError(), x.GetReason(), x.GetCancel(), x.GetCannotCancel(), x.GetLabels(), x.GetStartedMs(),
-		x.GetEndedMs(), x.GetWakeMs(), x.GetWorker(), x.GetQueued(), x.GetGeneration(), x.GetEvents(), x.GetParent().GetName(), x.GetReplayed()})
+		x.GetEndedMs(), x.GetWakeMs(), x.GetWorker(), x.GetQueued(), x.GetKey(), x.GetAwaitedTurn(), x.GetGeneration(), x.GetEvents(), x.GetParent().GetName(), x.GetReplayed()})
 }
 
 // MarshalJSON has each run in the form of [Workflow.MarshalJSON].

@@ -368,7 +368,13 @@ type Workflow struct {
 	Events uint32          `protobuf:"varint,20,opt,name=events,proto3" json:"events,omitempty"`
 	Parent *WorkflowParent `protobuf:"bytes,21,opt,name=parent,proto3" json:"parent,omitempty"`
 	// In the answer to a start: the name had been started before.
-	Replayed      bool `protobuf:"varint,22,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	Replayed bool `protobuf:"varint,22,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// Of the runs that have one key, one is under way at a time.
+	Key string `protobuf:"bytes,23,opt,name=key,proto3" json:"key,omitempty"`
+	// "key" or "limit", while it waits for its turn under that.
+	AwaitedTurn string `protobuf:"bytes,24,opt,name=awaited_turn,json=awaitedTurn,proto3" json:"awaited_turn,omitempty"`
+	// The W3C traceparent of its start, if that was sampled.
+	Trace         string `protobuf:"bytes,25,opt,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -555,6 +561,27 @@ func (x *Workflow) GetReplayed() bool {
 		return x.Replayed
 	}
 	return false
+}
+
+func (x *Workflow) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Workflow) GetAwaitedTurn() string {
+	if x != nil {
+		return x.AwaitedTurn
+	}
+	return ""
+}
+
+func (x *Workflow) GetTrace() string {
+	if x != nil {
+		return x.Trace
+	}
+	return ""
 }
 
 // WorkflowParent is the operation that waits for a child.
@@ -908,8 +935,10 @@ type StartWorkflowRequest struct {
 	// 10 s by default, 5 minutes at most.
 	TimeoutMs uint32 `protobuf:"varint,6,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	// The two fields of a RequestId, which make the request safe to send again. The node makes one if they are absent.
-	ExpiresNs     int64  `protobuf:"varint,7,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
-	Nonce         []byte `protobuf:"bytes,8,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	ExpiresNs int64  `protobuf:"varint,7,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	Nonce     []byte `protobuf:"bytes,8,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// As in Workflow.
+	Key           string `protobuf:"bytes,9,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -998,6 +1027,13 @@ func (x *StartWorkflowRequest) GetNonce() []byte {
 		return x.Nonce
 	}
 	return nil
+}
+
+func (x *StartWorkflowRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
 }
 
 type GetWorkflowRequest struct {
@@ -1291,7 +1327,9 @@ type ListWorkflowsRequest struct {
 	// The "next" of the page before.
 	After string `protobuf:"bytes,6,opt,name=after,proto3" json:"after,omitempty"`
 	// The most to return: 1,000 by default, and at most.
-	Limit         uint32 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
+	// This narrows the list too.
+	Key           string `protobuf:"bytes,8,opt,name=key,proto3" json:"key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1375,6 +1413,13 @@ func (x *ListWorkflowsRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *ListWorkflowsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 type ListWorkflowsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
@@ -1450,7 +1495,9 @@ type PollWorkflowsRequest struct {
 	// The most runs to take, up to 64. With 0 the answer only says whether there are any.
 	Limit uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	// How long to wait for one, up to a minute.
-	WaitMs        uint32 `protobuf:"varint,6,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	WaitMs uint32 `protobuf:"varint,6,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	// By type: how many runs may be under way in the whole cluster. One that has not begun first waits for its turn.
+	Limits        map[string]uint32 `protobuf:"bytes,7,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1525,6 +1572,13 @@ func (x *PollWorkflowsRequest) GetWaitMs() uint32 {
 		return x.WaitMs
 	}
 	return 0
+}
+
+func (x *PollWorkflowsRequest) GetLimits() map[string]uint32 {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 type PollWorkflowsResponse struct {
@@ -1699,7 +1753,9 @@ type RenewWorkflowsRequest struct {
 	// Up to 10,000.
 	Leases []*RenewWorkflowsRequest_Lease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
 	// With a single lease: how long to wait for news, up to a minute.
-	WaitMs        uint32 `protobuf:"varint,3,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	WaitMs uint32 `protobuf:"varint,3,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	// As in a poll, if these are all its leases in the partition. A worker that is too busy to poll then still shows.
+	Worker        string `protobuf:"bytes,4,opt,name=worker,proto3" json:"worker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1753,6 +1809,13 @@ func (x *RenewWorkflowsRequest) GetWaitMs() uint32 {
 		return x.WaitMs
 	}
 	return 0
+}
+
+func (x *RenewWorkflowsRequest) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
 }
 
 type RenewWorkflowsResponse struct {
@@ -1960,20 +2023,491 @@ func (*FinishTransactionResponse) Descriptor() ([]byte, []int) {
 	return file_api_workflow_proto_rawDescGZIP(), []int{18}
 }
 
+type SummarizeWorkflowsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SummarizeWorkflowsRequest) Reset() {
+	*x = SummarizeWorkflowsRequest{}
+	mi := &file_api_workflow_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SummarizeWorkflowsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SummarizeWorkflowsRequest) ProtoMessage() {}
+
+func (x *SummarizeWorkflowsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SummarizeWorkflowsRequest.ProtoReflect.Descriptor instead.
+func (*SummarizeWorkflowsRequest) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{19}
+}
+
+type WorkflowSummary struct {
+	state protoimpl.MessageState  `protogen:"open.v1"`
+	Types []*WorkflowSummary_Type `protobuf:"bytes,1,rep,name=types,proto3" json:"types,omitempty"`
+	// Those that were heard in the last 5 s, or the first 256 of them.
+	Workers       []*WorkflowSummary_Worker `protobuf:"bytes,2,rep,name=workers,proto3" json:"workers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkflowSummary) Reset() {
+	*x = WorkflowSummary{}
+	mi := &file_api_workflow_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkflowSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkflowSummary) ProtoMessage() {}
+
+func (x *WorkflowSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkflowSummary.ProtoReflect.Descriptor instead.
+func (*WorkflowSummary) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *WorkflowSummary) GetTypes() []*WorkflowSummary_Type {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *WorkflowSummary) GetWorkers() []*WorkflowSummary_Worker {
+	if x != nil {
+		return x.Workers
+	}
+	return nil
+}
+
+// Schedule starts a run at each of its times. The run's name is the schedule's, an @, and that time.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Five fields, as in a crontab, or the like of "@daily" or "@every 90s".
+	Cron string `protobuf:"bytes,2,opt,name=cron,proto3" json:"cron,omitempty"`
+	// Such as "Europe/Berlin". The default is UTC.
+	TimeZone string `protobuf:"bytes,3,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// These four are its runs'.
+	Type  string   `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	Input string   `protobuf:"bytes,5,opt,name=input,proto3" json:"input,omitempty"`
+	Label []string `protobuf:"bytes,6,rep,name=label,proto3" json:"label,omitempty"`
+	Key   string   `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
+	// The rest is the cluster's to fill in. The next time is 0 if there is none, and after a restore.
+	NextMs int64 `protobuf:"varint,8,opt,name=next_ms,json=nextMs,proto3" json:"next_ms,omitempty"`
+	LastMs int64 `protobuf:"varint,9,opt,name=last_ms,json=lastMs,proto3" json:"last_ms,omitempty"`
+	// Why it has started no run for that last time, or for some after it.
+	Error         string `protobuf:"bytes,10,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_api_workflow_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Schedule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Schedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Schedule) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *Schedule) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Schedule) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
+func (x *Schedule) GetLabel() []string {
+	if x != nil {
+		return x.Label
+	}
+	return nil
+}
+
+func (x *Schedule) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Schedule) GetNextMs() int64 {
+	if x != nil {
+		return x.NextMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetLastMs() int64 {
+	if x != nil {
+		return x.LastMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type SetScheduleRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Schedule *Schedule              `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// The two fields of a RequestId, which make the request safe to send again. The node makes one if they are absent.
+	ExpiresNs     int64  `protobuf:"varint,2,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	Nonce         []byte `protobuf:"bytes,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetScheduleRequest) Reset() {
+	*x = SetScheduleRequest{}
+	mi := &file_api_workflow_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetScheduleRequest) ProtoMessage() {}
+
+func (x *SetScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetScheduleRequest.ProtoReflect.Descriptor instead.
+func (*SetScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SetScheduleRequest) GetSchedule() *Schedule {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *SetScheduleRequest) GetExpiresNs() int64 {
+	if x != nil {
+		return x.ExpiresNs
+	}
+	return 0
+}
+
+func (x *SetScheduleRequest) GetNonce() []byte {
+	if x != nil {
+		return x.Nonce
+	}
+	return nil
+}
+
+type RemoveScheduleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in SetScheduleRequest.
+	ExpiresNs     int64  `protobuf:"varint,2,opt,name=expires_ns,json=expiresNs,proto3" json:"expires_ns,omitempty"`
+	Nonce         []byte `protobuf:"bytes,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveScheduleRequest) Reset() {
+	*x = RemoveScheduleRequest{}
+	mi := &file_api_workflow_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveScheduleRequest) ProtoMessage() {}
+
+func (x *RemoveScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveScheduleRequest.ProtoReflect.Descriptor instead.
+func (*RemoveScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RemoveScheduleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RemoveScheduleRequest) GetExpiresNs() int64 {
+	if x != nil {
+		return x.ExpiresNs
+	}
+	return 0
+}
+
+func (x *RemoveScheduleRequest) GetNonce() []byte {
+	if x != nil {
+		return x.Nonce
+	}
+	return nil
+}
+
+type RemoveScheduleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveScheduleResponse) Reset() {
+	*x = RemoveScheduleResponse{}
+	mi := &file_api_workflow_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveScheduleResponse) ProtoMessage() {}
+
+func (x *RemoveScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveScheduleResponse.ProtoReflect.Descriptor instead.
+func (*RemoveScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{24}
+}
+
+type ListSchedulesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The "next" of the page before.
+	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSchedulesRequest) Reset() {
+	*x = ListSchedulesRequest{}
+	mi := &file_api_workflow_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSchedulesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSchedulesRequest) ProtoMessage() {}
+
+func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
+func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListSchedulesRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+type ListSchedulesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Schedules []*Schedule `protobuf:"bytes,1,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// If not empty, more may follow.
+	Next          string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSchedulesResponse) Reset() {
+	*x = ListSchedulesResponse{}
+	mi := &file_api_workflow_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSchedulesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSchedulesResponse) ProtoMessage() {}
+
+func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
+func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+func (x *ListSchedulesResponse) GetNext() string {
+	if x != nil {
+		return x.Next
+	}
+	return ""
+}
+
 // Start does nothing if the name has a run of this type and input, and fails its check if it has another.
 type WorkflowOperation_Start struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Type          string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
-	Input         string                 `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Parent        *WorkflowParent        `protobuf:"bytes,4,opt,name=parent,proto3" json:"parent,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Type   string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	Input  string                 `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	Labels map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Parent *WorkflowParent        `protobuf:"bytes,4,opt,name=parent,proto3" json:"parent,omitempty"`
+	// As in Workflow. The node fills the trace in.
+	Key           string `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
+	Trace         string `protobuf:"bytes,6,opt,name=trace,proto3" json:"trace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkflowOperation_Start) Reset() {
 	*x = WorkflowOperation_Start{}
-	mi := &file_api_workflow_proto_msgTypes[20]
+	mi := &file_api_workflow_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2519,7 @@ func (x *WorkflowOperation_Start) String() string {
 func (*WorkflowOperation_Start) ProtoMessage() {}
 
 func (x *WorkflowOperation_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[20]
+	mi := &file_api_workflow_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,6 +2563,20 @@ func (x *WorkflowOperation_Start) GetParent() *WorkflowParent {
 	return nil
 }
 
+func (x *WorkflowOperation_Start) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *WorkflowOperation_Start) GetTrace() string {
+	if x != nil {
+		return x.Trace
+	}
+	return ""
+}
+
 // Signal is kept until the run awaits it. It aborts with no_record if there is no such run.
 type WorkflowOperation_Signal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2040,7 +2588,7 @@ type WorkflowOperation_Signal struct {
 
 func (x *WorkflowOperation_Signal) Reset() {
 	*x = WorkflowOperation_Signal{}
-	mi := &file_api_workflow_proto_msgTypes[21]
+	mi := &file_api_workflow_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2600,7 @@ func (x *WorkflowOperation_Signal) String() string {
 func (*WorkflowOperation_Signal) ProtoMessage() {}
 
 func (x *WorkflowOperation_Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[21]
+	mi := &file_api_workflow_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2642,7 @@ type WorkflowOperation_Cancel struct {
 
 func (x *WorkflowOperation_Cancel) Reset() {
 	*x = WorkflowOperation_Cancel{}
-	mi := &file_api_workflow_proto_msgTypes[22]
+	mi := &file_api_workflow_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2654,7 @@ func (x *WorkflowOperation_Cancel) String() string {
 func (*WorkflowOperation_Cancel) ProtoMessage() {}
 
 func (x *WorkflowOperation_Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[22]
+	mi := &file_api_workflow_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2707,7 @@ type WorkflowOperation_Record struct {
 
 func (x *WorkflowOperation_Record) Reset() {
 	*x = WorkflowOperation_Record{}
-	mi := &file_api_workflow_proto_msgTypes[23]
+	mi := &file_api_workflow_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2171,7 +2719,7 @@ func (x *WorkflowOperation_Record) String() string {
 func (*WorkflowOperation_Record) ProtoMessage() {}
 
 func (x *WorkflowOperation_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[23]
+	mi := &file_api_workflow_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2811,7 @@ type WorkflowOperation_Report struct {
 
 func (x *WorkflowOperation_Report) Reset() {
 	*x = WorkflowOperation_Report{}
-	mi := &file_api_workflow_proto_msgTypes[24]
+	mi := &file_api_workflow_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2823,7 @@ func (x *WorkflowOperation_Report) String() string {
 func (*WorkflowOperation_Report) ProtoMessage() {}
 
 func (x *WorkflowOperation_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[24]
+	mi := &file_api_workflow_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2874,7 @@ type RenewWorkflowsRequest_Lease struct {
 
 func (x *RenewWorkflowsRequest_Lease) Reset() {
 	*x = RenewWorkflowsRequest_Lease{}
-	mi := &file_api_workflow_proto_msgTypes[27]
+	mi := &file_api_workflow_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2886,7 @@ func (x *RenewWorkflowsRequest_Lease) String() string {
 func (*RenewWorkflowsRequest_Lease) ProtoMessage() {}
 
 func (x *RenewWorkflowsRequest_Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[27]
+	mi := &file_api_workflow_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2382,11 +2930,195 @@ func (x *RenewWorkflowsRequest_Lease) GetCancelled() bool {
 	return false
 }
 
+type WorkflowSummary_Type struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// How many runs are in each state.
+	Counts map[string]uint64 `protobuf:"bytes,2,rep,name=counts,proto3" json:"counts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many wait for a worker, and for their turn.
+	Queued       uint64 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
+	AwaitingTurn uint64 `protobuf:"varint,4,opt,name=awaiting_turn,json=awaitingTurn,proto3" json:"awaiting_turn,omitempty"`
+	// For how long a queue has been seen with the same run at its head.
+	StalledMs uint64 `protobuf:"varint,5,opt,name=stalled_ms,json=stalledMs,proto3" json:"stalled_ms,omitempty"`
+	// The age of the oldest run that has not ended.
+	OldestMs uint64 `protobuf:"varint,6,opt,name=oldest_ms,json=oldestMs,proto3" json:"oldest_ms,omitempty"`
+	// How many have ever ended so.
+	Completed   uint64 `protobuf:"varint,7,opt,name=completed,proto3" json:"completed,omitempty"`
+	Compensated uint64 `protobuf:"varint,8,opt,name=compensated,proto3" json:"compensated,omitempty"`
+	// How many live workers serve it.
+	Workers       uint32 `protobuf:"varint,9,opt,name=workers,proto3" json:"workers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkflowSummary_Type) Reset() {
+	*x = WorkflowSummary_Type{}
+	mi := &file_api_workflow_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkflowSummary_Type) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkflowSummary_Type) ProtoMessage() {}
+
+func (x *WorkflowSummary_Type) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkflowSummary_Type.ProtoReflect.Descriptor instead.
+func (*WorkflowSummary_Type) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{20, 0}
+}
+
+func (x *WorkflowSummary_Type) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *WorkflowSummary_Type) GetCounts() map[string]uint64 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *WorkflowSummary_Type) GetQueued() uint64 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetAwaitingTurn() uint64 {
+	if x != nil {
+		return x.AwaitingTurn
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetStalledMs() uint64 {
+	if x != nil {
+		return x.StalledMs
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetOldestMs() uint64 {
+	if x != nil {
+		return x.OldestMs
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetCompleted() uint64 {
+	if x != nil {
+		return x.Completed
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetCompensated() uint64 {
+	if x != nil {
+		return x.Compensated
+	}
+	return 0
+}
+
+func (x *WorkflowSummary_Type) GetWorkers() uint32 {
+	if x != nil {
+		return x.Workers
+	}
+	return 0
+}
+
+type WorkflowSummary_Worker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Build string                 `protobuf:"bytes,2,opt,name=build,proto3" json:"build,omitempty"`
+	// The first 16.
+	Types []string `protobuf:"bytes,3,rep,name=types,proto3" json:"types,omitempty"`
+	// How many it holds.
+	Runs          uint32 `protobuf:"varint,4,opt,name=runs,proto3" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkflowSummary_Worker) Reset() {
+	*x = WorkflowSummary_Worker{}
+	mi := &file_api_workflow_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkflowSummary_Worker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkflowSummary_Worker) ProtoMessage() {}
+
+func (x *WorkflowSummary_Worker) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkflowSummary_Worker.ProtoReflect.Descriptor instead.
+func (*WorkflowSummary_Worker) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{20, 1}
+}
+
+func (x *WorkflowSummary_Worker) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WorkflowSummary_Worker) GetBuild() string {
+	if x != nil {
+		return x.Build
+	}
+	return ""
+}
+
+func (x *WorkflowSummary_Worker) GetTypes() []string {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *WorkflowSummary_Worker) GetRuns() uint32 {
+	if x != nil {
+		return x.Runs
+	}
+	return 0
+}
+
 var File_api_workflow_proto protoreflect.FileDescriptor
 
 const file_api_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x12api/workflow.proto\x12\tdecree.v1\"\xac\x05\n" +
+	"\x12api/workflow.proto\x12\tdecree.v1\"\xf7\x05\n" +
 	"\bWorkflow\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x0e\n" +
@@ -2413,7 +3145,10 @@ const file_api_workflow_proto_rawDesc = "" +
 	"generation\x12\x16\n" +
 	"\x06events\x18\x14 \x01(\rR\x06events\x121\n" +
 	"\x06parent\x18\x15 \x01(\v2\x19.decree.v1.WorkflowParentR\x06parent\x12\x1a\n" +
-	"\breplayed\x18\x16 \x01(\bR\breplayed\x1a9\n" +
+	"\breplayed\x18\x16 \x01(\bR\breplayed\x12\x10\n" +
+	"\x03key\x18\x17 \x01(\tR\x03key\x12!\n" +
+	"\fawaited_turn\x18\x18 \x01(\tR\vawaitedTurn\x12\x14\n" +
+	"\x05trace\x18\x19 \x01(\tR\x05trace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"d\n" +
@@ -2473,19 +3208,21 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\arefused\x10\x01\x12\r\n" +
 	"\texhausted\x10\x02\x12\r\n" +
 	"\tcancelled\x10\x03\x12\r\n" +
-	"\ttimed_out\x10\x04\"\xaa\t\n" +
+	"\ttimed_out\x10\x04\"\xd2\t\n" +
 	"\x11WorkflowOperation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\x05start\x18\x02 \x01(\v2\".decree.v1.WorkflowOperation.StartH\x00R\x05start\x12=\n" +
 	"\x06signal\x18\x03 \x01(\v2#.decree.v1.WorkflowOperation.SignalH\x00R\x06signal\x12=\n" +
 	"\x06cancel\x18\x04 \x01(\v2#.decree.v1.WorkflowOperation.CancelH\x00R\x06cancel\x12=\n" +
 	"\x06record\x18\x05 \x01(\v2#.decree.v1.WorkflowOperation.RecordH\x00R\x06record\x12=\n" +
-	"\x06report\x18\x06 \x01(\v2#.decree.v1.WorkflowOperation.ReportH\x00R\x06report\x1a\xe7\x01\n" +
+	"\x06report\x18\x06 \x01(\v2#.decree.v1.WorkflowOperation.ReportH\x00R\x06report\x1a\x8f\x02\n" +
 	"\x05Start\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\tR\x05input\x12F\n" +
 	"\x06labels\x18\x03 \x03(\v2..decree.v1.WorkflowOperation.Start.LabelsEntryR\x06labels\x121\n" +
-	"\x06parent\x18\x04 \x01(\v2\x19.decree.v1.WorkflowParentR\x06parent\x1a9\n" +
+	"\x06parent\x18\x04 \x01(\v2\x19.decree.v1.WorkflowParentR\x06parent\x12\x10\n" +
+	"\x03key\x18\x05 \x01(\tR\x03key\x12\x14\n" +
+	"\x05trace\x18\x06 \x01(\tR\x05trace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a2\n" +
@@ -2518,7 +3255,7 @@ const file_api_workflow_proto_rawDesc = "" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12.\n" +
 	"\x05event\x18\x03 \x01(\v2\x18.decree.v1.WorkflowEventR\x05eventB\x06\n" +
-	"\x04kind\"\xd2\x01\n" +
+	"\x04kind\"\xe4\x01\n" +
 	"\x14StartWorkflowRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2529,7 +3266,8 @@ const file_api_workflow_proto_rawDesc = "" +
 	"timeout_ms\x18\x06 \x01(\rR\ttimeoutMs\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\a \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\b \x01(\fR\x05nonce\"[\n" +
+	"\x05nonce\x18\b \x01(\fR\x05nonce\x12\x10\n" +
+	"\x03key\x18\t \x01(\tR\x03key\"[\n" +
 	"\x12GetWorkflowRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x1d\n" +
@@ -2563,7 +3301,7 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\x0fWorkflowHistory\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x120\n" +
 	"\x06events\x18\x02 \x03(\v2\x18.decree.v1.WorkflowEventR\x06events\x12\x1b\n" +
-	"\tnext_page\x18\x03 \x01(\rR\bnextPage\"\xd8\x01\n" +
+	"\tnext_page\x18\x03 \x01(\rR\bnextPage\"\xea\x01\n" +
 	"\x14ListWorkflowsRequest\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -2571,21 +3309,26 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\x11started_before_ms\x18\x04 \x01(\x03R\x0fstartedBeforeMs\x12(\n" +
 	"\x10started_since_ms\x18\x05 \x01(\x03R\x0estartedSinceMs\x12\x14\n" +
 	"\x05after\x18\x06 \x01(\tR\x05after\x12\x14\n" +
-	"\x05limit\x18\a \x01(\rR\x05limit\"\xdf\x01\n" +
+	"\x05limit\x18\a \x01(\rR\x05limit\x12\x10\n" +
+	"\x03key\x18\b \x01(\tR\x03key\"\xdf\x01\n" +
 	"\x15ListWorkflowsResponse\x121\n" +
 	"\tworkflows\x18\x01 \x03(\v2\x13.decree.v1.WorkflowR\tworkflows\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\x12D\n" +
 	"\x06counts\x18\x03 \x03(\v2,.decree.v1.ListWorkflowsResponse.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa7\x02\n" +
 	"\x14PollWorkflowsRequest\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x12\x14\n" +
 	"\x05build\x18\x03 \x01(\tR\x05build\x12\x14\n" +
 	"\x05types\x18\x04 \x03(\tR\x05types\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\rR\x05limit\x12\x17\n" +
-	"\await_ms\x18\x06 \x01(\rR\x06waitMs\"\x9b\x01\n" +
+	"\await_ms\x18\x06 \x01(\rR\x06waitMs\x12C\n" +
+	"\x06limits\x18\a \x03(\v2+.decree.v1.PollWorkflowsRequest.LimitsEntryR\x06limits\x1a9\n" +
+	"\vLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x9b\x01\n" +
 	"\x15PollWorkflowsResponse\x12-\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x17.decree.v1.WorkflowTaskR\x05tasks\x12\x1c\n" +
 	"\tavailable\x18\x02 \x01(\bR\tavailable\x12\x1e\n" +
@@ -2600,11 +3343,12 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\tnext_page\x18\x04 \x01(\rR\bnextPage\x12\x1a\n" +
 	"\baccepted\x18\x05 \x01(\x04R\baccepted\x12\x1a\n" +
 	"\breceived\x18\x06 \x01(\x04R\breceived\x12 \n" +
-	"\vtransaction\x18\a \x01(\tR\vtransaction\"\xfb\x01\n" +
+	"\vtransaction\x18\a \x01(\tR\vtransaction\"\x93\x02\n" +
 	"\x15RenewWorkflowsRequest\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\rR\tpartition\x12>\n" +
 	"\x06leases\x18\x02 \x03(\v2&.decree.v1.RenewWorkflowsRequest.LeaseR\x06leases\x12\x17\n" +
-	"\await_ms\x18\x03 \x01(\rR\x06waitMs\x1ak\n" +
+	"\await_ms\x18\x03 \x01(\rR\x06waitMs\x12\x16\n" +
+	"\x06worker\x18\x04 \x01(\tR\x06worker\x1ak\n" +
 	"\x05Lease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05fence\x18\x02 \x01(\x04R\x05fence\x12\x1a\n" +
@@ -2620,7 +3364,58 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\askipped\x18\x05 \x01(\x04R\askipped\"<\n" +
 	"\x18FinishTransactionRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x1b\n" +
-	"\x19FinishTransactionResponseB%Z#github.com/decree/decree/apib\x06proto3"
+	"\x19FinishTransactionResponse\"\x1b\n" +
+	"\x19SummarizeWorkflowsRequest\"\xd3\x04\n" +
+	"\x0fWorkflowSummary\x125\n" +
+	"\x05types\x18\x01 \x03(\v2\x1f.decree.v1.WorkflowSummary.TypeR\x05types\x12;\n" +
+	"\aworkers\x18\x02 \x03(\v2!.decree.v1.WorkflowSummary.WorkerR\aworkers\x1a\xed\x02\n" +
+	"\x04Type\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12C\n" +
+	"\x06counts\x18\x02 \x03(\v2+.decree.v1.WorkflowSummary.Type.CountsEntryR\x06counts\x12\x16\n" +
+	"\x06queued\x18\x03 \x01(\x04R\x06queued\x12#\n" +
+	"\rawaiting_turn\x18\x04 \x01(\x04R\fawaitingTurn\x12\x1d\n" +
+	"\n" +
+	"stalled_ms\x18\x05 \x01(\x04R\tstalledMs\x12\x1b\n" +
+	"\toldest_ms\x18\x06 \x01(\x04R\boldestMs\x12\x1c\n" +
+	"\tcompleted\x18\a \x01(\x04R\tcompleted\x12 \n" +
+	"\vcompensated\x18\b \x01(\x04R\vcompensated\x12\x18\n" +
+	"\aworkers\x18\t \x01(\rR\aworkers\x1a9\n" +
+	"\vCountsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1a\\\n" +
+	"\x06Worker\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05build\x18\x02 \x01(\tR\x05build\x12\x14\n" +
+	"\x05types\x18\x03 \x03(\tR\x05types\x12\x12\n" +
+	"\x04runs\x18\x04 \x01(\rR\x04runs\"\xe9\x01\n" +
+	"\bSchedule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04cron\x18\x02 \x01(\tR\x04cron\x12\x1b\n" +
+	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x12\x14\n" +
+	"\x05input\x18\x05 \x01(\tR\x05input\x12\x14\n" +
+	"\x05label\x18\x06 \x03(\tR\x05label\x12\x10\n" +
+	"\x03key\x18\a \x01(\tR\x03key\x12\x17\n" +
+	"\anext_ms\x18\b \x01(\x03R\x06nextMs\x12\x17\n" +
+	"\alast_ms\x18\t \x01(\x03R\x06lastMs\x12\x14\n" +
+	"\x05error\x18\n" +
+	" \x01(\tR\x05error\"z\n" +
+	"\x12SetScheduleRequest\x12/\n" +
+	"\bschedule\x18\x01 \x01(\v2\x13.decree.v1.ScheduleR\bschedule\x12\x1d\n" +
+	"\n" +
+	"expires_ns\x18\x02 \x01(\x03R\texpiresNs\x12\x14\n" +
+	"\x05nonce\x18\x03 \x01(\fR\x05nonce\"`\n" +
+	"\x15RemoveScheduleRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"expires_ns\x18\x02 \x01(\x03R\texpiresNs\x12\x14\n" +
+	"\x05nonce\x18\x03 \x01(\fR\x05nonce\"\x18\n" +
+	"\x16RemoveScheduleResponse\",\n" +
+	"\x14ListSchedulesRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\"^\n" +
+	"\x15ListSchedulesResponse\x121\n" +
+	"\tschedules\x18\x01 \x03(\v2\x13.decree.v1.ScheduleR\tschedules\x12\x12\n" +
+	"\x04next\x18\x02 \x01(\tR\x04nextB%Z#github.com/decree/decree/apib\x06proto3"
 
 var (
 	file_api_workflow_proto_rawDescOnce sync.Once
@@ -2635,7 +3430,7 @@ func file_api_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_api_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_api_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_api_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_api_workflow_proto_goTypes = []any{
 	(WorkflowEvent_Kind)(0),             // 0: decree.v1.WorkflowEvent.Kind
 	(WorkflowEvent_Failure)(0),          // 1: decree.v1.WorkflowEvent.Failure
@@ -2660,47 +3455,65 @@ var file_api_workflow_proto_goTypes = []any{
 	(*WorkflowNews)(nil),                // 20: decree.v1.WorkflowNews
 	(*FinishTransactionRequest)(nil),    // 21: decree.v1.FinishTransactionRequest
 	(*FinishTransactionResponse)(nil),   // 22: decree.v1.FinishTransactionResponse
-	nil,                                 // 23: decree.v1.Workflow.LabelsEntry
-	(*WorkflowOperation_Start)(nil),     // 24: decree.v1.WorkflowOperation.Start
-	(*WorkflowOperation_Signal)(nil),    // 25: decree.v1.WorkflowOperation.Signal
-	(*WorkflowOperation_Cancel)(nil),    // 26: decree.v1.WorkflowOperation.Cancel
-	(*WorkflowOperation_Record)(nil),    // 27: decree.v1.WorkflowOperation.Record
-	(*WorkflowOperation_Report)(nil),    // 28: decree.v1.WorkflowOperation.Report
-	nil,                                 // 29: decree.v1.WorkflowOperation.Start.LabelsEntry
-	nil,                                 // 30: decree.v1.ListWorkflowsResponse.CountsEntry
-	(*RenewWorkflowsRequest_Lease)(nil), // 31: decree.v1.RenewWorkflowsRequest.Lease
+	(*SummarizeWorkflowsRequest)(nil),   // 23: decree.v1.SummarizeWorkflowsRequest
+	(*WorkflowSummary)(nil),             // 24: decree.v1.WorkflowSummary
+	(*Schedule)(nil),                    // 25: decree.v1.Schedule
+	(*SetScheduleRequest)(nil),          // 26: decree.v1.SetScheduleRequest
+	(*RemoveScheduleRequest)(nil),       // 27: decree.v1.RemoveScheduleRequest
+	(*RemoveScheduleResponse)(nil),      // 28: decree.v1.RemoveScheduleResponse
+	(*ListSchedulesRequest)(nil),        // 29: decree.v1.ListSchedulesRequest
+	(*ListSchedulesResponse)(nil),       // 30: decree.v1.ListSchedulesResponse
+	nil,                                 // 31: decree.v1.Workflow.LabelsEntry
+	(*WorkflowOperation_Start)(nil),     // 32: decree.v1.WorkflowOperation.Start
+	(*WorkflowOperation_Signal)(nil),    // 33: decree.v1.WorkflowOperation.Signal
+	(*WorkflowOperation_Cancel)(nil),    // 34: decree.v1.WorkflowOperation.Cancel
+	(*WorkflowOperation_Record)(nil),    // 35: decree.v1.WorkflowOperation.Record
+	(*WorkflowOperation_Report)(nil),    // 36: decree.v1.WorkflowOperation.Report
+	nil,                                 // 37: decree.v1.WorkflowOperation.Start.LabelsEntry
+	nil,                                 // 38: decree.v1.ListWorkflowsResponse.CountsEntry
+	nil,                                 // 39: decree.v1.PollWorkflowsRequest.LimitsEntry
+	(*RenewWorkflowsRequest_Lease)(nil), // 40: decree.v1.RenewWorkflowsRequest.Lease
+	(*WorkflowSummary_Type)(nil),        // 41: decree.v1.WorkflowSummary.Type
+	(*WorkflowSummary_Worker)(nil),      // 42: decree.v1.WorkflowSummary.Worker
+	nil,                                 // 43: decree.v1.WorkflowSummary.Type.CountsEntry
 }
 var file_api_workflow_proto_depIdxs = []int32{
-	23, // 0: decree.v1.Workflow.labels:type_name -> decree.v1.Workflow.LabelsEntry
+	31, // 0: decree.v1.Workflow.labels:type_name -> decree.v1.Workflow.LabelsEntry
 	5,  // 1: decree.v1.Workflow.parent:type_name -> decree.v1.WorkflowParent
 	0,  // 2: decree.v1.WorkflowEvent.kind:type_name -> decree.v1.WorkflowEvent.Kind
 	1,  // 3: decree.v1.WorkflowEvent.failure:type_name -> decree.v1.WorkflowEvent.Failure
-	24, // 4: decree.v1.WorkflowOperation.start:type_name -> decree.v1.WorkflowOperation.Start
-	25, // 5: decree.v1.WorkflowOperation.signal:type_name -> decree.v1.WorkflowOperation.Signal
-	26, // 6: decree.v1.WorkflowOperation.cancel:type_name -> decree.v1.WorkflowOperation.Cancel
-	27, // 7: decree.v1.WorkflowOperation.record:type_name -> decree.v1.WorkflowOperation.Record
-	28, // 8: decree.v1.WorkflowOperation.report:type_name -> decree.v1.WorkflowOperation.Report
+	32, // 4: decree.v1.WorkflowOperation.start:type_name -> decree.v1.WorkflowOperation.Start
+	33, // 5: decree.v1.WorkflowOperation.signal:type_name -> decree.v1.WorkflowOperation.Signal
+	34, // 6: decree.v1.WorkflowOperation.cancel:type_name -> decree.v1.WorkflowOperation.Cancel
+	35, // 7: decree.v1.WorkflowOperation.record:type_name -> decree.v1.WorkflowOperation.Record
+	36, // 8: decree.v1.WorkflowOperation.report:type_name -> decree.v1.WorkflowOperation.Report
 	3,  // 9: decree.v1.SteerWorkflowRequest.action:type_name -> decree.v1.SteerWorkflowRequest.Action
 	4,  // 10: decree.v1.WorkflowHistory.workflow:type_name -> decree.v1.Workflow
 	6,  // 11: decree.v1.WorkflowHistory.events:type_name -> decree.v1.WorkflowEvent
 	4,  // 12: decree.v1.ListWorkflowsResponse.workflows:type_name -> decree.v1.Workflow
-	30, // 13: decree.v1.ListWorkflowsResponse.counts:type_name -> decree.v1.ListWorkflowsResponse.CountsEntry
-	17, // 14: decree.v1.PollWorkflowsResponse.tasks:type_name -> decree.v1.WorkflowTask
-	4,  // 15: decree.v1.WorkflowTask.workflow:type_name -> decree.v1.Workflow
-	6,  // 16: decree.v1.WorkflowTask.events:type_name -> decree.v1.WorkflowEvent
-	31, // 17: decree.v1.RenewWorkflowsRequest.leases:type_name -> decree.v1.RenewWorkflowsRequest.Lease
-	20, // 18: decree.v1.RenewWorkflowsResponse.news:type_name -> decree.v1.WorkflowNews
-	6,  // 19: decree.v1.WorkflowNews.messages:type_name -> decree.v1.WorkflowEvent
-	29, // 20: decree.v1.WorkflowOperation.Start.labels:type_name -> decree.v1.WorkflowOperation.Start.LabelsEntry
-	5,  // 21: decree.v1.WorkflowOperation.Start.parent:type_name -> decree.v1.WorkflowParent
-	6,  // 22: decree.v1.WorkflowOperation.Record.events:type_name -> decree.v1.WorkflowEvent
-	2,  // 23: decree.v1.WorkflowOperation.Record.then:type_name -> decree.v1.WorkflowOperation.Record.Then
-	6,  // 24: decree.v1.WorkflowOperation.Report.event:type_name -> decree.v1.WorkflowEvent
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	38, // 13: decree.v1.ListWorkflowsResponse.counts:type_name -> decree.v1.ListWorkflowsResponse.CountsEntry
+	39, // 14: decree.v1.PollWorkflowsRequest.limits:type_name -> decree.v1.PollWorkflowsRequest.LimitsEntry
+	17, // 15: decree.v1.PollWorkflowsResponse.tasks:type_name -> decree.v1.WorkflowTask
+	4,  // 16: decree.v1.WorkflowTask.workflow:type_name -> decree.v1.Workflow
+	6,  // 17: decree.v1.WorkflowTask.events:type_name -> decree.v1.WorkflowEvent
+	40, // 18: decree.v1.RenewWorkflowsRequest.leases:type_name -> decree.v1.RenewWorkflowsRequest.Lease
+	20, // 19: decree.v1.RenewWorkflowsResponse.news:type_name -> decree.v1.WorkflowNews
+	6,  // 20: decree.v1.WorkflowNews.messages:type_name -> decree.v1.WorkflowEvent
+	41, // 21: decree.v1.WorkflowSummary.types:type_name -> decree.v1.WorkflowSummary.Type
+	42, // 22: decree.v1.WorkflowSummary.workers:type_name -> decree.v1.WorkflowSummary.Worker
+	25, // 23: decree.v1.SetScheduleRequest.schedule:type_name -> decree.v1.Schedule
+	25, // 24: decree.v1.ListSchedulesResponse.schedules:type_name -> decree.v1.Schedule
+	37, // 25: decree.v1.WorkflowOperation.Start.labels:type_name -> decree.v1.WorkflowOperation.Start.LabelsEntry
+	5,  // 26: decree.v1.WorkflowOperation.Start.parent:type_name -> decree.v1.WorkflowParent
+	6,  // 27: decree.v1.WorkflowOperation.Record.events:type_name -> decree.v1.WorkflowEvent
+	2,  // 28: decree.v1.WorkflowOperation.Record.then:type_name -> decree.v1.WorkflowOperation.Record.Then
+	6,  // 29: decree.v1.WorkflowOperation.Report.event:type_name -> decree.v1.WorkflowEvent
+	43, // 30: decree.v1.WorkflowSummary.Type.counts:type_name -> decree.v1.WorkflowSummary.Type.CountsEntry
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_api_workflow_proto_init() }
@@ -2721,7 +3534,7 @@ func file_api_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_workflow_proto_rawDesc), len(file_api_workflow_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   28,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -84,7 +84,8 @@ func (x *WorkflowOperation) Validate() error {
 	case *WorkflowOperation_Start_:
 		start := kind.Start
 		return cmp.Or(validateFields(start), ValidateWorkflowText("workflow's type", start.GetType()), validateLabels(start.GetLabels()),
-			ValidateWorkflowValue("input", start.GetInput(), MaxWorkflowValueBytes), start.GetParent().validate())
+			ValidateWorkflowValue("input", start.GetInput(), MaxWorkflowValueBytes), start.GetParent().validate(),
+			validateLine("key", start.GetKey(), MaxWorkflowTextBytes), validateLine("trace", start.GetTrace(), MaxWorkflowTextBytes))
 	case *WorkflowOperation_Signal_:
 		return cmp.Or(validateFields(kind.Signal), ValidateWorkflowText("signal's name", kind.Signal.GetName()),
 			ValidateWorkflowValue("signal's value", kind.Signal.GetValue(), MaxWorkflowValueBytes))
@@ -184,7 +185,24 @@ func (x *ListWorkflowsRequest) Validate() error {
 		return fmt.Errorf("the limit is %d; it may be at most %d", x.GetLimit(), MaxListedRuns)
 	}
 	_, err := ParseLabels(x.GetLabel())
-	return cmp.Or(err, validateFields(x), validateLine("workflow's type", x.GetType(), MaxWorkflowTextBytes))
+	return cmp.Or(err, validateFields(x), validateLine("workflow's type", x.GetType(), MaxWorkflowTextBytes), validateLine("key", x.GetKey(), MaxWorkflowTextBytes))
+}
+
+// Validate checks all but what the cron expression and the time zone mean.
+func (x *Schedule) Validate() error {
+	const maxName = MaxWorkflowTextBytes - len("@2006-01-02T15:04:05Z")
+	if x == nil {
+		return errors.New("the request has no schedule")
+	}
+	if err := cmp.Or(validateFields(x), ValidateWorkflowText("schedule's name", x.GetName()), validateLine("schedule's name", x.GetName(), maxName),
+		ValidateWorkflowText("cron expression", x.GetCron()), validateLine("time zone", x.GetTimeZone(), MaxWorkflowTextBytes),
+		ValidateWorkflowValue("input", x.GetInput(), MaxScheduleInputBytes)); err != nil {
+		return err
+	}
+	if _, err := x.Start(0).Operation(); err != nil {
+		return fmt.Errorf("a run of it, which also gets the labels %q and %q: %w", ScheduleLabel, DueLabel, err)
+	}
+	return nil
 }
 
 // Validate checks a request against the limits.
@@ -195,6 +213,11 @@ func (x *PollWorkflowsRequest) Validate() error {
 	for _, each := range x.GetTypes() {
 		if err := ValidateWorkflowText("workflow's type", each); err != nil {
 			return err
+		}
+	}
+	for kind := range x.GetLimits() {
+		if !slices.Contains(x.GetTypes(), kind) {
+			return fmt.Errorf("there is a limit for %.40q, which is none of the worker's types", kind)
 		}
 	}
 	if x.GetLimit() > MaxPolledRuns {
@@ -213,7 +236,7 @@ func (x *RenewWorkflowsRequest) Validate() error {
 			return err
 		}
 	}
-	return cmp.Or(validateFields(x), validateWait(x.GetWaitMs()))
+	return cmp.Or(validateFields(x), validateWait(x.GetWaitMs()), validateLine("worker", x.GetWorker(), MaxWorkflowTextBytes))
 }
 
 func validateWait(ms uint32) error {

@@ -29,16 +29,11 @@ func SignalWorkflow(name, signal, value string) Op {
 }
 
 // StartWorkflow starts a run. If the name was started before, nothing new runs and the run is marked as replayed;
-// with another type or input that is ErrNameReused. After ErrUnknown, start it again. If the request says to wait,
+// with another type, input or key that is ErrNameReused. After ErrUnknown, start it again. If the request says to wait,
 // it goes on as [Client.WaitWorkflow].
 func (c *Client) StartWorkflow(ctx context.Context, request *api.StartWorkflowRequest) (*api.Workflow, error) {
 	request = proto.CloneOf(request)
-	labels, err := api.ParseLabels(request.GetLabel())
-	if err == nil {
-		err = (&api.WorkflowOperation{Name: request.GetName(), Kind: &api.WorkflowOperation_Start_{
-			Start: &api.WorkflowOperation_Start{Type: request.GetType(), Input: request.GetInput(), Labels: labels}}}).Validate()
-	}
-	if err != nil {
+	if _, err := request.Operation(); err != nil {
 		return nil, invalid(err)
 	}
 	starting, cancel := context.WithTimeout(ctx, min(c.timeout, api.MaxTimeout))
@@ -111,15 +106,26 @@ func (c *Client) SteerWorkflow(ctx context.Context, request *api.SteerWorkflowRe
 	if err := request.Validate(); err != nil {
 		return nil, invalid(err)
 	}
+	request = proto.CloneOf(request)
+	return changeOnce(ctx, c, api.DecreeClient.SteerWorkflow, request, &request.ExpiresNs, &request.Nonce)
+}
+
+// changeOnce gives a request its id.
+func changeOnce[Request, Response any](ctx context.Context, c *Client, call method[Request, Response], request Request, expires *int64, nonce *[]byte) (Response, error) {
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
 	clock, err := c.now(ctx)
 	if err != nil {
-		return nil, err
+		return *new(Response), err
 	}
-	request, id := proto.CloneOf(request), newRequestID(ctx, clock.now)
-	request.ExpiresNs, request.Nonce = id.GetExpiresNs(), id.GetNonce()
-	return change(ctx, c, api.DecreeClient.SteerWorkflow, request)
+	id := newRequestID(ctx, clock.now)
+	*expires, *nonce = id.GetExpiresNs(), id.GetNonce()
+	return change(ctx, c, call, request)
+}
+
+// SummarizeWorkflows counts the runs by type, and lists the live workers.
+func (c *Client) SummarizeWorkflows(ctx context.Context) (*api.WorkflowSummary, error) {
+	return ask(ctx, c, api.DecreeClient.SummarizeWorkflows, &api.SummarizeWorkflowsRequest{})
 }
 
 // WorkflowHistory returns a run with all its events.

@@ -210,3 +210,38 @@ groups:
         annotations:
           summary: "The relay {{ $labels.relay }} cannot deliver"
           description: decree outbox list says why. Mend the sink and retry, or move the event to the dead letters.
+
+      - alert: DecreeWorkflowParked
+        expr: max by (job, type, state) (decree_workflow_runs{state=~"stuck|diverged"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs of {{ $labels.type }} are {{ $labels.state }}: {{ $value }}"
+          description: See decree workflow list --state stuck, or --state diverged, or the dashboard.
+
+      - alert: DecreeWorkflowNotTaken
+        expr: max by (job, type) (decree_workflow_stalled_seconds) > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker has taken a waiting run of {{ $labels.type }} for {{ $value | humanizeDuration }}"
+          description: None serves that type, or all have their MaxRuns. See decree workflow status.
+
+      - alert: DecreeWorkflowCompensating
+        expr: >-
+          max by (job, type) (rate(decree_workflow_runs_ended_total{state="compensated"}[15m]))
+          > 0.25 * max by (job, type) (sum without (state) (rate(decree_workflow_runs_ended_total[15m])))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of the runs of {{ $labels.type }} end compensated"
+          description: decree workflow list --state compensated --newer-than 1h says why.
+
+      # Leave out the types that are meant to last, as in {type!="subscription"}.
+      - alert: DecreeWorkflowOld
+        expr: max by (job, type) (decree_workflow_oldest_seconds) > 7 * 24 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A run of {{ $labels.type }} has been under way for {{ $value | humanizeDuration }}"
+          description: See decree workflow list --state running --older-than 168h.

@@ -49,7 +49,7 @@ const (
 	// SagaExpiryTable has such a saga's expiry and name; one byte.
 	SagaExpiryTable = "x"
 
-	// The rest are a shard's, for workflows. The first three have the slot first, and the others are made from them.
+	// The rest are a shard's, for workflows. The first three have the slot first, and the next six are made from them.
 
 	// RunTable has a run's slot and name; a wire.Run.
 	RunTable = "w"
@@ -69,6 +69,14 @@ const (
 	LabelTable = "l"
 	// TrashTable has the slot and serial number of a history that no run has; how many of its records are left.
 	TrashTable = "g"
+	// GateTable has a gate's slot and name; a wire.Gate.
+	GateTable = "a"
+	// WaiterTable has a gate's slot and name, and a waiter's number; a wire.Turn.
+	WaiterTable = "b"
+	// UnsentTable has a serial number; a wire.Turn that this shard has yet to send.
+	UnsentTable = "u"
+	// ScheduleTable has a schedule's name; an api.Schedule.
+	ScheduleTable = "c"
 )
 
 // After returns the least key behind all that have a prefix, which must begin with a table.

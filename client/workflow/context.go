@@ -31,6 +31,14 @@ var (
 // Name is what the run was started under.
 func (w *Context) Name() string { return w.branch.Info().GetName() }
 
+// Due is the time for which a schedule has started the run or its parent, or else when it was started. It is in UTC.
+func (w *Context) Due() time.Time {
+	if due, err := time.Parse(time.RFC3339, w.branch.Info().GetLabels()[api.DueLabel]); err == nil {
+		return due.UTC()
+	}
+	return time.UnixMilli(w.branch.Info().GetStartedMs()).UTC()
+}
+
 // Logger is the worker's, with the run's name. It is silent in a replay.
 func (w *Context) Logger() *slog.Logger { return w.branch.Logger() }
 

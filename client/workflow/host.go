@@ -8,15 +8,37 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/workflow/internal/engine"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // host implements engine.Host on a cluster.
 type host struct {
 	client    *client.Client
+	tracer    trace.Tracer
 	partition uint32
 }
 
-func (h host) Try(ctx context.Context, try *engine.Try) (outcome engine.Outcome) {
+// Try gives a span no error's text, which may quote values.
+func (h host) Try(ctx context.Context, try *engine.Try) engine.Outcome {
+	if !trace.SpanContextFromContext(ctx).IsSampled() {
+		return h.try(ctx, try)
+	}
+	kind := "step "
+	if try.Undoes != "" {
+		kind = "undo "
+	}
+	ctx, span := h.tracer.Start(ctx, kind+try.Name, trace.WithAttributes(attribute.Int("decree.try", try.Number)))
+	defer span.End()
+	outcome := h.try(ctx, try)
+	if outcome.Err != nil {
+		span.SetStatus(codes.Error, "the try has failed")
+	}
+	return outcome
+}
+
+func (h host) try(ctx context.Context, try *engine.Try) (outcome engine.Outcome) {
 	if try.Transact == nil {
 		outcome.Value, outcome.Err = try.Do(ctx)
 		return outcome
@@ -59,7 +81,7 @@ func (h host) History(ctx context.Context, request *api.GetWorkflowHistoryReques
 }
 
 func (h host) News(ctx context.Context, lease *api.RenewWorkflowsRequest_Lease, wait time.Duration) (*api.WorkflowNews, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait+2*api.WorkflowLease)
+	ctx, cancel := context.WithTimeout(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), wait+2*api.WorkflowLease) // waits would only clutter a trace
 	defer cancel()
 	response, err := h.client.RenewWorkflows(ctx, &api.RenewWorkflowsRequest{Partition: h.partition,
 		Leases: []*api.RenewWorkflowsRequest_Lease{lease}, WaitMs: uint32(wait.Milliseconds())})

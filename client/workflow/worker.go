@@ -20,6 +20,10 @@ import (
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/workflow/internal/engine"
 	"github.com/decree/decree/internal/pace"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 )
 
 const (
@@ -44,6 +48,8 @@ type Worker struct {
 	Build string
 	// Logger is slog's default unless set.
 	Logger *slog.Logger
+	// TracerProvider makes the spans of the steps of runs whose start was traced. The default is OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
 }
 
 // Serve is [Worker.Serve] with the default settings.
@@ -54,7 +60,7 @@ func Serve(ctx context.Context, c *client.Client, workflows ...Definition) error
 // Serve runs workflows until the context ends. It then cancels the steps under way, hands their runs on, and returns nil.
 // It outlasts an outage of the cluster, and returns an error only if it is set up wrongly or its token is refused.
 func (w Worker) Serve(ctx context.Context, c *client.Client, workflows ...Definition) error {
-	s := &server{Worker: w, client: c, definitions: map[string]engine.Definition{}}
+	s := &server{Worker: w, client: c, definitions: map[string]engine.Definition{}, limits: map[string]uint32{}}
 	if err := s.setUp(workflows); err != nil {
 		return invalid(err)
 	}
@@ -74,6 +80,8 @@ type server struct {
 	Worker
 	client      *client.Client
 	definitions map[string]engine.Definition
+	limits      map[string]uint32
+	tracer      trace.Tracer
 	ctx         context.Context
 	fail        context.CancelCauseFunc
 	// slots has an element for each run that it holds, or has asked for.
@@ -89,7 +97,9 @@ func (s *server) setUp(workflows []Definition) error {
 		if _, twice := s.definitions[each.Type()]; twice || each.Engine().Body == nil {
 			return fmt.Errorf("the workflow %q is given twice, or has no function", each.Type())
 		}
-		s.definitions[each.Type()] = each.Engine()
+		if s.definitions[each.Type()] = each.Engine(); each.Engine().Limit > 0 {
+			s.limits[each.Type()] = each.Engine().Limit
+		}
 	}
 	if s.MaxRuns < 0 || s.MaxRuns > api.MaxRenewedLeases {
 		return fmt.Errorf("MaxRuns is %d; it may be at most %d", s.MaxRuns, api.MaxRenewedLeases)
@@ -99,6 +109,7 @@ func (s *server) setUp(workflows []Definition) error {
 	if s.Build == "" {
 		s.Build = ownBuild()
 	}
+	s.tracer = cmp.Or(s.TracerProvider, otel.GetTracerProvider()).Tracer("github.com/decree/decree/client/workflow")
 	s.slots = make(chan struct{}, cmp.Or(s.MaxRuns, defaultMaxRuns))
 	return s.request(0).Validate()
 }
@@ -119,7 +130,7 @@ var ownBuild = sync.OnceValue(func() string {
 })
 
 func (s *server) request(partition uint32) *api.PollWorkflowsRequest {
-	return &api.PollWorkflowsRequest{Partition: partition, Worker: s.Name, Build: s.Build, Types: slices.Collect(maps.Keys(s.definitions))}
+	return &api.PollWorkflowsRequest{Partition: partition, Worker: s.Name, Build: s.Build, Types: slices.Collect(maps.Keys(s.definitions)), Limits: s.limits}
 }
 
 // cover has so many partitions served, and returns how many are.
@@ -227,12 +238,14 @@ func (p *partition) take(request *api.PollWorkflowsRequest) (*api.PollWorkflowsR
 
 func (p *partition) begin(task *api.WorkflowTask, now func() int64) {
 	logger := p.Logger.With("workflow", task.GetWorkflow().GetType(), "run", task.GetWorkflow().GetName())
-	x := engine.New(p.ctx, engine.Config{Host: host{p.client, p.number}, Definition: p.definitions[task.GetWorkflow().GetType()],
+	ctx, span := p.spanOf(task.GetWorkflow())
+	x := engine.New(ctx, engine.Config{Host: host{p.client, p.tracer, p.number}, Definition: p.definitions[task.GetWorkflow().GetType()],
 		Task: task, Now: now, Linger: true, Logger: logger})
 	p.holding.Lock()
 	defer p.holding.Unlock()
 	p.held[task.GetFence()] = x
 	p.runs.Go(func() {
+		defer span.End()
 		defer p.free(1)
 		defer func() {
 			p.holding.Lock()
@@ -245,6 +258,16 @@ func (p *partition) begin(task *api.WorkflowTask, now func() int64) {
 	})
 }
 
+// spanOf begins the span of one lease, if the run is traced. Whatever span the worker's own context has is not the run's.
+func (s *server) spanOf(run *api.Workflow) (context.Context, trace.Span) {
+	ctx := trace.ContextWithSpanContext(s.ctx, trace.SpanContext{})
+	if run.GetTrace() == "" {
+		return ctx, trace.SpanFromContext(ctx)
+	}
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": run.GetTrace()})
+	return s.tracer.Start(ctx, "workflow "+run.GetType(), trace.WithAttributes(attribute.String("decree.run", run.GetName()), attribute.String("decree.worker", s.Name)))
+}
+
 func (p *partition) renew(ctx context.Context) {
 	p.holding.Lock()
 	held := maps.Clone(p.held)
@@ -253,7 +276,7 @@ func (p *partition) renew(ctx context.Context) {
 		p.failures.Store(0)
 		return
 	}
-	request := &api.RenewWorkflowsRequest{Partition: p.number}
+	request := &api.RenewWorkflowsRequest{Partition: p.number, Worker: p.Name}
 	for _, x := range held {
 		request.Leases = append(request.Leases, x.Lease())
 	}

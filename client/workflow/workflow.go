@@ -14,7 +14,6 @@ package workflow
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/decree/decree/api"
@@ -49,6 +48,14 @@ func Define[In, Out any](workflowType string, fn func(w *Context, input In) (Out
 	return d
 }
 
+// Limit returns the workflow with a limit on how many of its runs are under way at a time, on all workers together.
+// A run counts from its first step to its end, also while it waits. Serve what it returns.
+func (d *Workflow[In, Out]) Limit(runs uint32) *Workflow[In, Out] {
+	limited := *d
+	limited.definition.Limit = runs
+	return &limited
+}
+
 // Type implements Definition.
 func (d *Workflow[In, Out]) Type() string { return d.definition.Type }
 
@@ -74,41 +81,6 @@ func fitting[T any](b *engine.Branch, what, text string) T {
 }
 
 func invalid(err error) error { return fmt.Errorf("%w: %w", client.ErrInvalid, err) }
-
-// Start starts a run, for any worker of this type to take. The name is an idempotency key: if it has a run of this input,
-// that is returned, and with another input the error is client.ErrNameReused. After client.ErrUnknown, call it again.
-// Each label is KEY=VALUE.
-func (d *Workflow[In, Out]) Start(ctx context.Context, c *client.Client, name string, input In, labels ...string) (*Run[Out], error) {
-	if _, err := d.start(ctx, c, &api.StartWorkflowRequest{Name: name, Label: labels}, input); err != nil {
-		return nil, err
-	}
-	return d.Find(c, name), nil
-}
-
-// Run is Start and [Run.Result], in one round trip if the run is short.
-func (d *Workflow[In, Out]) Run(ctx context.Context, c *client.Client, name string, input In, labels ...string) (Out, error) {
-	return resultOf[Out](d.start(ctx, c, &api.StartWorkflowRequest{Name: name, Label: labels, Wait: true}, input))
-}
-
-func (d *Workflow[In, Out]) start(ctx context.Context, c *client.Client, request *api.StartWorkflowRequest, input In) (_ *api.Workflow, err error) {
-	if request.Input, err = engine.Encode("input", input, api.MaxWorkflowValueBytes); err != nil {
-		return nil, invalid(err)
-	}
-	request.Type = d.Type()
-	return c.StartWorkflow(ctx, request)
-}
-
-// StartOp is Start as an operation, so that a run starts if and only if the caller's own transaction commits.
-// A name that has a run of another input fails as a check does.
-func (d *Workflow[In, Out]) StartOp(name string, input In, labels ...string) (client.Op, error) {
-	text, err := engine.Encode("input", input, api.MaxWorkflowValueBytes)
-	parsed, labelErr := api.ParseLabels(labels)
-	if err := errors.Join(err, labelErr); err != nil {
-		return client.Op{}, invalid(err)
-	}
-	return client.OnWorkflow(&api.WorkflowOperation{Name: name,
-		Kind: &api.WorkflowOperation_Start_{Start: &api.WorkflowOperation_Start{Type: d.Type(), Input: text, Labels: parsed}}}), nil
-}
 
 // Find returns the run with a name. It does not ask whether there is one.
 func (d *Workflow[In, Out]) Find(c *client.Client, name string) *Run[Out] { return &Run[Out]{c, name} }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +13,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 )
+
+const keyHelp = "wait for the runs that were started before with this `KEY` to end"
 
 func (a *app) workflow() *cobra.Command {
 	type request = api.SteerWorkflowRequest
@@ -25,7 +25,7 @@ func (a *app) workflow() *cobra.Command {
 		})
 	cancel.Flags().StringVar(&reason, "reason", "", "say why, in `TEXT` that the run keeps")
 	return family(&cobra.Command{Use: "workflow", Short: "Start, find and steer the runs of workflows"},
-		a.workflowStart(), a.workflowShow(), a.workflowHistory(), a.workflowList(), cancel, a.workflowResolve(),
+		a.workflowStart(), a.workflowShow(), a.workflowHistory(), a.workflowList(), cancel, a.workflowResolve(), a.workflowStatus(), a.schedule(),
 		a.workflowSteer("retry NAME", "Have a stuck or diverged run go on, or end a step's back-off", "retry order-17", 1, 1,
 			func([]string) (*request, error) { return &request{Action: api.SteerWorkflowRequest_retry}, nil }),
 		a.workflowSteer("signal NAME SIGNAL [VALUE]", "Send a run a signal, which is kept until it awaits that; VALUE is JSON",
@@ -41,6 +41,7 @@ func (a *app) workflowStart() *cobra.Command {
 	command.Flags().StringVar(&request.Name, "name", "", "its idempotency key, as `NAME`")
 	command.Flags().StringVar(&request.Input, "input", "", "its input, as `JSON`")
 	command.Flags().StringArrayVar(&request.Label, "label", nil, "give it the label `KEY=VALUE`; repeatable")
+	command.Flags().StringVar(&request.Key, "key", "", keyHelp)
 	command.Flags().BoolVar(&request.Wait, "wait", false, waitHelp)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
 		if request.Type = args[0]; request.GetName() == "" {
@@ -89,6 +90,7 @@ func (a *app) workflowList() *cobra.Command {
 	command.Flags().StringVar(&request.Type, "type", "", "only those of `TYPE`")
 	command.Flags().StringVar(&request.State, "state", "", "only those in `STATE`: "+strings.Join(api.WorkflowStates, ", "))
 	command.Flags().StringArrayVar(&request.Label, "label", nil, "only those with the label `KEY=VALUE`; repeatable")
+	command.Flags().StringVar(&request.Key, "key", "", "only those with `KEY`")
 	command.Flags().DurationVar(&olderThan, "older-than", 0, "only those that were started longer ago than this")
 	command.Flags().DurationVar(&newerThan, "newer-than", 0, "only those that were started less long ago")
 	command.Flags().UintVar(&limit, "limit", api.MaxListedRuns, "list at most `N`, or all with 0")
@@ -114,6 +116,14 @@ func (a *app) workflowList() *cobra.Command {
 		return nil
 	})
 	return command
+}
+
+func (a *app) workflowStatus() *cobra.Command {
+	return &cobra.Command{Use: "status", Short: "Count the runs of each type, and list the live workers", Example: "  decree workflow status", Args: arguments(0, 0),
+		RunE: a.run(func(ctx context.Context, c *client.Client, _ []string) error {
+			summary, err := c.SummarizeWorkflows(ctx)
+			return a.reply(summary, err, func() { a.workflowSummary(summary) })
+		})}
 }
 
 // ago is 0 for no age.
@@ -163,71 +173,4 @@ func (a *app) workflowSteer(use, short, example string, least, most int, ask fun
 			run, err := c.SteerWorkflow(ctx, request)
 			return a.workflowResult(run, err, a.workflowLine)
 		})}
-}
-
-// workflowResult prints the run if there is one, and returns the error.
-func (p *printer) workflowResult(run *api.Workflow, err error, text func(*api.Workflow)) error {
-	if run != nil {
-		p.object(run, func() { text(run) })
-	}
-	return err
-}
-
-func (p *printer) workflowLine(run *api.Workflow) {
-	line := run.GetState() + " " + run.GetName()
-	if run.GetReplayed() {
-		line += " (replayed)"
-	}
-	if run.GetStep() != "" && run.GetStep() != run.GetAwaitedSignal() {
-		line += " at " + run.GetStep()
-	}
-	switch {
-	case run.GetQueued():
-		line += ", waiting for a worker of " + run.GetType()
-	case run.GetAwaitedSignal() != "":
-		line += ", waiting for the signal " + run.GetAwaitedSignal()
-	}
-	if why := slices.DeleteFunc([]string{run.GetError(), cmp.Or(run.GetReason(), run.GetCancel())}, func(text string) bool { return text == "" }); len(why) > 0 {
-		line += ": " + strings.Join(why, "; ")
-	}
-	p.printf("%s\n", line)
-}
-
-func (p *printer) workflowOutcome(run *api.Workflow) {
-	if p.workflowLine(run); run.GetResult() != "" {
-		p.printf("%s\n", show(run.GetResult()))
-	}
-}
-
-func (p *printer) workflowDetails(run *api.Workflow) {
-	p.workflowLine(run)
-	rows := [][]string{{"type", run.GetType()}, {"started", moment(run.GetStartedMs())}, {"ended", moment(run.GetEndedMs())}, {"wakes", moment(run.GetWakeMs())},
-		{"worker", run.GetWorker()}, {"parent", run.GetParent().GetName()}, {"events", fmt.Sprint(run.GetEvents())}, {"status", show(run.GetStatus())}, {"result", show(run.GetResult())}}
-	for _, key := range slices.Sorted(maps.Keys(run.GetLabels())) {
-		rows = append(rows, []string{"label", key + "=" + run.GetLabels()[key]})
-	}
-	p.table(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
-}
-
-func (p *printer) workflowEvents(events []*api.WorkflowEvent) {
-	rows := [][]string{{"EVENT", "TIME", "KIND", "NAME", "DETAIL"}}
-	for i, event := range events {
-		name, detail := event.GetName(), cmp.Or(event.GetError(), show(brief(event.GetValue())))
-		if op := int(event.GetOp()); name == "" && op > 0 && op < len(events) {
-			name = events[op].GetName()
-		}
-		if event.GetUntilMs() != 0 {
-			detail = strings.TrimSuffix("until "+moment(event.GetUntilMs())+": "+detail, ": ")
-		}
-		rows = append(rows, []string{fmt.Sprint(i), moment(event.GetAtMs()), event.GetKind().String(), orDash(name), orDash(detail)})
-	}
-	p.table(rows)
-}
-
-// moment is empty for 0.
-func moment(ms int64) string {
-	if ms == 0 {
-		return ""
-	}
-	return time.UnixMilli(ms).UTC().Format("2006-01-02T15:04:05.000Z")
 }

@@ -8,9 +8,6 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// RunLock is what an operation on a workflow's run locks until its outcome. A key of the same name shares the lock, which costs only time.
-func RunLock(name string) string { return "workflow:" + name }
-
 // Runs is the shard's workflows, for reading.
 func (s *State) Runs() *workflow.State { return s.runs }
 

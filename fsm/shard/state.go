@@ -57,7 +57,7 @@ func New() *State { return On(fsm.NewMemoryStore()) }
 func On(store fsm.Store) *State {
 	rows, locks := fsm.NewMemoryStore(), newLockTable()
 	return &State{
-		runs:     workflow.On(store, func(name string) bool { return len(locks.keys[RunLock(name)]) > 0 }),
+		runs:     workflow.On(store, func(name string) bool { return len(locks.keys[workflow.RunLock(name)]) > 0 }),
 		raised:   store,
 		data:     newStore(rows),
 		outbox:   outbox{rows: rows},

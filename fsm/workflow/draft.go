@@ -41,7 +41,11 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 	if earlier == nil {
 		c.RunChange = &wire.RunChange{Run: d.state.run(name)}
 	}
-	switch {
+	switch turn := op.GetTurn(); {
+	case turn.GetKind() == wire.Turn_GRANT && wants(c.Run, turn):
+		c.grant()
+	case turn != nil || op.GetSent() != 0 || op.GetSchedule() != nil:
+		return d.aside(op)
 	case operation.GetStart() != nil:
 		refusal = d.start(c, op)
 	case c.Run == nil && (operation.GetReport() != nil || operation.GetCancel().GetIfPossible()):
@@ -68,6 +72,41 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 	return refusal
 }
 
+// aside adds an operation that changes no run.
+func (d *Draft) aside(op *wire.RunOp) (refusal *wire.Refusal) {
+	if op.GetSchedule() != nil {
+		op, refusal = d.schedule(op)
+	} else if op.GetSent() != 0 && d.state.rows.Get(unsentKey(op.GetSent())) == nil {
+		refusal = refuse(api.Cause_check_failed, "the turn has been sent already")
+	} else if asksForKey(op.GetTurn()) {
+		d.Growth += int64(rowOverhead + proto.Size(op))
+	}
+	if refusal == nil {
+		d.Changes = append(d.Changes, &wire.RunChange{Op: op})
+	}
+	return refusal
+}
+
+// Lock is what an operation locks until its outcome. A key of the same name shares the lock, which costs only time.
+func Lock(op *wire.RunOp) string {
+	name, turn := op.GetOperation().GetName(), op.GetTurn()
+	switch {
+	case op.GetSchedule() != nil:
+		return "schedule:" + name
+	case op.GetSent() != 0:
+		return fmt.Sprint("workflow-sent:", op.GetSent())
+	case turn == nil || turn.GetKind() == wire.Turn_GRANT:
+		return RunLock(name)
+	case asksForKey(turn): // or a start could overtake one that has been acknowledged
+		return "workflow-" + name
+	default: // these commute
+		return "workflow-turn:" + turn.GetId()
+	}
+}
+
+// RunLock is the Lock of an operation on a run.
+func RunLock(name string) string { return "workflow:" + name }
+
 // change is a run as the operations so far have left it, and the time of the next.
 type change struct {
 	*wire.RunChange
@@ -77,15 +116,19 @@ type change struct {
 func (d *Draft) start(c change, op *wire.RunOp) *wire.Refusal {
 	name, start := op.GetOperation().GetName(), op.GetOperation().GetStart()
 	switch {
-	case c.Run != nil && (!bytes.Equal(c.Run.GetDigest(), op.GetDigest()) || !proto.Equal(c.Run.GetWorkflow().GetParent(), start.GetParent())):
-		return refuse(api.Cause_check_failed, "the name %q belongs to a run of another type or input", name)
+	case c.Run != nil && (!bytes.Equal(c.Run.GetDigest(), op.GetDigest()) || c.Run.GetWorkflow().GetKey() != start.GetKey() ||
+		!proto.Equal(c.Run.GetWorkflow().GetParent(), start.GetParent())):
+		return refuse(api.Cause_check_failed, "the name %q belongs to a run of another type, input or key", name)
 	case c.Run != nil:
 		return nil
-	case d.state.types[start.GetType()] == nil && len(d.state.types)+len(d.Changes) >= api.MaxWorkflowTypes && d.countTypes() >= api.MaxWorkflowTypes:
+	case !d.state.hasRuns(start.GetType()) && len(d.state.types)+len(d.Changes) >= api.MaxWorkflowTypes && d.countTypes() >= api.MaxWorkflowTypes:
 		return refuse(api.Cause_too_large, "the shard has runs of %d types, which is the limit", api.MaxWorkflowTypes)
 	}
 	c.Run = &wire.Run{Digest: op.GetDigest(), Workflow: &api.Workflow{Name: name, Type: start.GetType(), Id: op.GetId(),
-		Labels: start.GetLabels(), Parent: start.GetParent(), StartedMs: max(0, c.at)}}
+		Labels: start.GetLabels(), Parent: start.GetParent(), Key: start.GetKey(), Trace: start.GetTrace(), StartedMs: max(0, c.at)}}
+	if start.GetKey() != "" {
+		c.Run.Asked = keyGate + ":" + start.GetKey() // see Expand
+	}
 	c.Restarts = true
 	c.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_started, Value: start.GetInput(), AtMs: c.at})
 	if start.GetParent() == nil {
@@ -95,13 +138,16 @@ func (d *Draft) start(c change, op *wire.RunOp) *wire.Refusal {
 }
 
 func (d *Draft) countTypes() int {
-	fresh := map[string]bool{}
-	for _, each := range d.Changes {
-		if kind := each.GetRun().GetWorkflow().GetType(); d.state.types[kind] == nil {
-			fresh[kind] = true
+	used := map[string]bool{}
+	for kind := range d.state.types {
+		if d.state.hasRuns(kind) {
+			used[kind] = true
 		}
 	}
-	return len(d.state.types) + len(fresh)
+	for _, each := range d.byName {
+		used[each.GetRun().GetWorkflow().GetType()] = true
+	}
+	return len(used)
 }
 
 func (c change) log(events ...*api.WorkflowEvent) {

@@ -6,9 +6,10 @@ const feedLength = 4096
 // feed is the names of the runs that have changed lately, for a leader to wake those who wait for them.
 // It is no part of the replicated state.
 type feed struct {
-	names  []string // a ring
-	count  uint64
-	queued uint64
+	names []string // a ring
+	count uint64
+	// These count the runs that were queued, the turns that became unsent, and the changes to schedules.
+	queued, turns, schedules uint64
 }
 
 func (f *feed) add(name string) {
@@ -33,3 +34,9 @@ func (s *State) Touched(mark uint64, show func(name string)) (next uint64, compl
 
 // Queued changes whenever a run joins a queue.
 func (s *State) Queued() uint64 { return s.touched.queued }
+
+// Posted changes whenever there is a new turn to send.
+func (s *State) Posted() uint64 { return s.touched.turns }
+
+// Rescheduled changes whenever a schedule does.
+func (s *State) Rescheduled() uint64 { return s.touched.schedules }

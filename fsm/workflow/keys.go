@@ -61,8 +61,8 @@ func labelPrefix(key, value string) string { return fsm.LabelTable + key + "=" +
 // Position is a run's place in a list. Positions sort as the list does.
 func Position(w *api.Workflow) string { return number(w.GetStartedMs()) + w.GetName() }
 
-// scheduleKey is the row by which a run is found when its turn comes, or empty.
-func scheduleKey(run *wire.Run) string {
+// dueKey is the row by which a run is found when its turn comes, or empty.
+func dueKey(run *wire.Run) string {
 	switch w, phase := run.GetWorkflow(), run.GetPhase(); {
 	case run == nil:
 	case phase == wire.Run_READY || phase == wire.Run_DIVERGED:
@@ -78,11 +78,11 @@ func scheduleKey(run *wire.Run) string {
 // index replaces the rows that lead to a run. Either may be nil.
 func (s *State) index(old, run *wire.Run) {
 	was, is := old.GetWorkflow(), run.GetWorkflow()
-	if before, after := scheduleKey(old), scheduleKey(run); before != after {
+	if before, after := dueKey(old), dueKey(run); before != after {
 		if before != "" {
 			s.rows.Set(before, nil)
 		}
-		s.schedule(after, run)
+		s.enqueue(after, run)
 	}
 	if was.GetState() != is.GetState() {
 		s.list(was, nil, old == nil || run == nil)
@@ -90,7 +90,7 @@ func (s *State) index(old, run *wire.Run) {
 	}
 }
 
-func (s *State) schedule(key string, run *wire.Run) {
+func (s *State) enqueue(key string, run *wire.Run) {
 	switch {
 	case strings.HasPrefix(key, fsm.QueueTable):
 		s.rows.Set(key, []byte(run.GetWorkflow().GetName()))
@@ -119,10 +119,21 @@ func (s *State) list(w *api.Workflow, row []byte, withLabels bool) {
 	}
 	s.rows.Set(statePrefix(stateNumber(w.GetState()), w.GetType())+Position(w), row)
 	if withLabels {
-		for _, key := range slices.Sorted(maps.Keys(w.GetLabels())) {
-			s.rows.Set(labelPrefix(key, w.GetLabels()[key])+Position(w), row)
+		labels := withKey(w.GetLabels(), w.GetKey())
+		for _, key := range slices.Sorted(maps.Keys(labels)) {
+			s.rows.Set(labelPrefix(key, labels[key])+Position(w), row)
 		}
 	}
+}
+
+// withKey adds a run's key to its labels, under the one name that no label can have.
+func withKey(labels map[string]string, key string) map[string]string {
+	if key == "" {
+		return labels
+	}
+	all := map[string]string{"": key}
+	maps.Copy(all, labels)
+	return all
 }
 
 // Readable reports whether a row is one of this package's, and sound.
@@ -135,6 +146,12 @@ func Readable(key string, row []byte) bool {
 		return decode[wire.RunEvents](row) != nil
 	case fsm.InboxTable:
 		return decode[api.WorkflowEvent](row) != nil
+	case fsm.GateTable:
+		return decode[wire.Gate](row) != nil
+	case fsm.WaiterTable, fsm.UnsentTable:
+		return len(key) > numberBytes && decode[wire.Turn](row) != nil
+	case fsm.ScheduleTable:
+		return key == scheduleKey(decode[api.Schedule](row).GetName())
 	case fsm.QueueTable, fsm.TimerTable, fsm.EndingTable, fsm.StateTable, fsm.LabelTable, fsm.TrashTable:
 		return len(key) > numberBytes
 	default:

@@ -51,7 +51,7 @@ func (s *State) Claim(claim *wire.RunClaim) (claimed []*wire.RunLease) {
 	for _, name := range claim.GetNames() {
 		old := s.run(name)
 		waits := old.GetPhase() == wire.Run_READY || old.GetPhase() == wire.Run_DIVERGED && !slices.Contains(old.GetMismatched(), claim.GetBuild())
-		if old == nil || !waits || s.locked(name) || s.parking != "" {
+		if old == nil || !waits || s.locked(name) || s.parking != "" || s.askUnderLimit(old, claim.GetLimits()[old.GetWorkflow().GetType()]) {
 			continue
 		}
 		run := s.update(old, func(run *wire.Run) {

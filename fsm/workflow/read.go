@@ -66,6 +66,7 @@ func ParseCursor(cursor string) (position string, _ error) {
 func (s *State) List(request *api.ListWorkflowsRequest) *api.ListWorkflowsResponse {
 	page := &api.ListWorkflowsResponse{Counts: map[string]uint64{}}
 	labels, _ := api.ParseLabels(request.GetLabel())
+	labels = withKey(labels, request.GetKey())
 	var prefixes []string
 	matching := uint64(0)
 	for _, kind := range s.typeNames() {
@@ -98,8 +99,9 @@ func (s *State) List(request *api.ListWorkflowsRequest) *api.ListWorkflowsRespon
 }
 
 func matches(w *api.Workflow, request *api.ListWorkflowsRequest, labels map[string]string) bool {
+	own := withKey(w.GetLabels(), w.GetKey())
 	for key, value := range labels {
-		if has, found := w.GetLabels()[key]; !found || has != value {
+		if has, found := own[key]; !found || has != value {
 			return false
 		}
 	}

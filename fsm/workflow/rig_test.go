@@ -44,7 +44,7 @@ func (r *rig) id() *wire.Id {
 
 func opsOf(runs []*wire.RunOp) (ops []*wire.Op) {
 	for i, run := range runs {
-		ops = append(ops, &wire.Op{Kind: wire.Op_RUN, Key: shard.RunLock(run.GetOperation().GetName()), Run: run, Position: uint32(i + 1)})
+		ops = append(ops, &wire.Op{Kind: wire.Op_RUN, Key: workflow.Lock(run), Run: run, Position: uint32(i + 1)})
 	}
 	return ops
 }

@@ -12,12 +12,13 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// Snapshot freezes what is not in the rows. It has no chunk until there has been a run.
+// Snapshot freezes what is not in the rows. It has no chunk until there has been a run or a schedule.
 func (s *State) Snapshot() iter.Seq[*wire.ShardChunk] {
-	if s.serial == 0 {
+	if s.serial == 0 && s.bytes == 0 {
 		return fsm.Concat[*wire.ShardChunk]()
 	}
-	totals := &wire.RunTotals{Serial: s.serial, Bytes: s.bytes, FirstTimerMs: s.firstTimer, FirstEnding: s.firstEnding, Trash: s.trash, Parking: []byte(s.parking)}
+	totals := &wire.RunTotals{Serial: s.serial, Bytes: s.bytes, FirstTimerMs: s.firstTimer, FirstEnding: s.firstEnding, Trash: s.trash, Parking: []byte(s.parking),
+		Unsent: s.unsent, Schedules: s.schedules}
 	for _, kind := range s.typeNames() {
 		totals.Types = append(totals.Types, proto.CloneOf(s.types[kind]))
 	}
@@ -39,7 +40,7 @@ func (s *State) Restore(chunk *wire.ShardChunk) error {
 		return nil
 	}
 	s.serial, s.bytes, s.trash, s.parking = totals.GetSerial(), totals.GetBytes(), totals.GetTrash(), string(totals.GetParking())
-	s.firstTimer, s.firstEnding = totals.GetFirstTimerMs(), totals.GetFirstEnding()
+	s.firstTimer, s.firstEnding, s.unsent, s.schedules = totals.GetFirstTimerMs(), totals.GetFirstEnding(), totals.GetUnsent(), totals.GetSchedules()
 	for _, each := range totals.GetTypes() {
 		if len(each.GetStates()) != len(api.WorkflowStates) {
 			return fmt.Errorf("the count of the runs of %q is %w", each.GetType(), fsm.ErrUnreadable)

@@ -10,6 +10,7 @@
 //     lock, and nothing else changes the run: no claim, timer or lapsed lease.
 //   - Once a cancel is accepted, nothing is logged until the history has it, and the run cannot complete.
 //   - A run with a message or a cancel that its history lacks is not suspended.
+//   - No worker calls the function of a run that has asked a gate, until that has granted its turn. The run keeps it until it ends.
 package workflow
 
 import (
@@ -41,6 +42,8 @@ type State struct {
 	firstTimer, firstEnding int64
 	trash                   uint64
 	parking                 string
+	unsent                  uint64
+	schedules               uint32
 
 	touched feed
 }
@@ -82,6 +85,10 @@ func decode[T any, P interface {
 // Commit applies a change that a Draft has made, and takes it over. The transaction's id is empty if it lies on this shard alone.
 func (s *State) Commit(change *wire.RunChange, transaction string, now time.Duration) {
 	run := change.GetRun()
+	if run == nil {
+		s.act(change.GetOp())
+		return
+	}
 	name := run.GetWorkflow().GetName()
 	old := s.run(name)
 	if change.GetRestarts() {
@@ -100,6 +107,12 @@ func (s *State) Commit(change *wire.RunChange, transaction string, now time.Dura
 	}
 	if run.GetPhase() == wire.Run_ENDED && old.GetPhase() != wire.Run_ENDED {
 		run.Accepted, run.Ended = run.GetReceived(), max(1, int64(now))
+		s.leaveGates(run)
+		if totals := s.totals(run.GetWorkflow().GetType()); run.GetCompensating() {
+			totals.Compensated++
+		} else {
+			totals.Completed++
+		}
 	}
 	for number := old.GetAccepted(); number < run.GetAccepted(); number++ {
 		key := messageKey(name, number)
@@ -107,6 +120,19 @@ func (s *State) Commit(change *wire.RunChange, transaction string, now time.Dura
 		s.rows.Set(key, nil)
 	}
 	s.put(old, run)
+}
+
+// act commits an operation that changes no run.
+func (s *State) act(op *wire.RunOp) {
+	switch {
+	case op.GetTurn() != nil:
+		s.receive(proto.CloneOf(op.GetTurn()))
+	case op.GetSent() != 0:
+		s.set(unsentKey(op.GetSent()), nil)
+		s.unsent--
+	default:
+		s.setSchedule(op.GetOperation().GetName(), op.GetSchedule().GetSchedule())
+	}
 }
 
 func (s *State) nextSerial() uint64 {
@@ -125,7 +151,7 @@ func (s *State) update(old *wire.Run, change func(*wire.Run)) *wire.Run {
 // put replaces a run and all that is made from it. Either may be nil.
 func (s *State) put(old, run *wire.Run) {
 	if run != nil {
-		if old == nil || old.GetPhase() != run.GetPhase() {
+		if holdBack(run); old == nil || old.GetPhase() != run.GetPhase() {
 			run.Serial = s.nextSerial()
 		} else {
 			run.Serial = old.GetSerial()
@@ -179,20 +205,29 @@ func (s *State) count(run *wire.Run, by int) {
 	if run == nil {
 		return
 	}
-	kind := run.GetWorkflow().GetType()
-	totals := s.types[kind]
-	if totals == nil {
-		totals = &wire.RunTotals_Type{Type: kind, States: make([]uint64, len(api.WorkflowStates))}
-		s.types[kind] = totals
-	}
+	totals := s.totals(run.GetWorkflow().GetType())
 	totals.States[stateNumber(run.GetWorkflow().GetState())] += uint64(by)
-	if run.GetPhase() == wire.Run_READY {
+	if phase := run.GetPhase(); phase == wire.Run_READY {
 		totals.Ready += uint64(by)
-	}
-	if slices.Max(totals.GetStates()) == 0 {
-		delete(s.types, kind)
+	} else if phase == wire.Run_WAITING {
+		totals.Waiting += uint64(by)
 	}
 	s.bytes += int64(by) * (int64(runOverhead+proto.Size(run)) + run.GetHistoryBytes() + run.GetInboxBytes())
+}
+
+// totals keeps a type that has no run until its place is needed, so that its counts of ends only grow.
+func (s *State) totals(kind string) *wire.RunTotals_Type {
+	if s.types[kind] == nil {
+		if len(s.types) >= api.MaxWorkflowTypes {
+			maps.DeleteFunc(s.types, func(other string, _ *wire.RunTotals_Type) bool { return !s.hasRuns(other) })
+		}
+		s.types[kind] = &wire.RunTotals_Type{Type: kind, States: make([]uint64, len(api.WorkflowStates))}
+	}
+	return s.types[kind]
+}
+
+func (s *State) hasRuns(kind string) bool {
+	return slices.ContainsFunc(s.types[kind].GetStates(), func(runs uint64) bool { return runs > 0 })
 }
 
 func stateNumber(state string) int { return slices.Index(api.WorkflowStates, state) }

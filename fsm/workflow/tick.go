@@ -2,6 +2,7 @@ package workflow
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -113,18 +114,24 @@ func (s *State) emptyTrash() {
 	}
 }
 
-// ParkAll is for a state from a backup. The old cluster may have taken its unfinished runs further, so each gets stuck.
+// ParkAll is for a state from a backup. The old cluster may have taken its unfinished runs further, so each gets stuck, and its schedules pause.
 // That takes some ticks, until which no run changes. What prepared branches have staged must go through Parked.
 func (s *State) ParkAll() {
 	if s.Unfinished() > 0 {
 		s.parking = fsm.RunTable
+	}
+	for _, schedule := range slices.Collect(s.Schedules("")) {
+		pause(schedule)
+		s.setSchedule(schedule.GetName(), schedule)
 	}
 }
 
 // Parked is a staged change as ParkAll would leave its run.
 func Parked(change *wire.RunChange) *wire.RunChange {
 	change = proto.CloneOf(change)
-	park(change.GetRun())
+	if pause(change.GetOp().GetSchedule().GetSchedule()); change.GetRun() != nil {
+		park(change.GetRun())
+	}
 	return change
 }
 

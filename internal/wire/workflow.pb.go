@@ -34,6 +34,8 @@ const (
 	// In its type's other queue.
 	Run_DIVERGED Run_Phase = 4
 	Run_ENDED    Run_Phase = 5
+	// For its turn at a gate.
+	Run_WAITING Run_Phase = 6
 )
 
 // Enum value maps for Run_Phase.
@@ -45,6 +47,7 @@ var (
 		3: "STUCK",
 		4: "DIVERGED",
 		5: "ENDED",
+		6: "WAITING",
 	}
 	Run_Phase_value = map[string]int32{
 		"READY":     0,
@@ -53,6 +56,7 @@ var (
 		"STUCK":     3,
 		"DIVERGED":  4,
 		"ENDED":     5,
+		"WAITING":   6,
 	}
 )
 
@@ -81,6 +85,57 @@ func (x Run_Phase) Number() protoreflect.EnumNumber {
 // Deprecated: Use Run_Phase.Descriptor instead.
 func (Run_Phase) EnumDescriptor() ([]byte, []int) {
 	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{0, 0}
+}
+
+type Turn_Kind int32
+
+const (
+	// For the gate, which answers each with one GRANT.
+	Turn_ASK Turn_Kind = 0
+	// For the run, which answers each with one LEAVE: when it ends, or at once if it has no use for it.
+	Turn_GRANT Turn_Kind = 1
+	Turn_LEAVE Turn_Kind = 2
+)
+
+// Enum value maps for Turn_Kind.
+var (
+	Turn_Kind_name = map[int32]string{
+		0: "ASK",
+		1: "GRANT",
+		2: "LEAVE",
+	}
+	Turn_Kind_value = map[string]int32{
+		"ASK":   0,
+		"GRANT": 1,
+		"LEAVE": 2,
+	}
+)
+
+func (x Turn_Kind) Enum() *Turn_Kind {
+	p := new(Turn_Kind)
+	*p = x
+	return p
+}
+
+func (x Turn_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Turn_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_wire_workflow_proto_enumTypes[1].Descriptor()
+}
+
+func (Turn_Kind) Type() protoreflect.EnumType {
+	return &file_internal_wire_workflow_proto_enumTypes[1]
+}
+
+func (x Turn_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Turn_Kind.Descriptor instead.
+func (Turn_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{2, 0}
 }
 
 // Run is a workflow's run, as its shard stores it.
@@ -112,7 +167,10 @@ type Run struct {
 	// The transaction across groups that logged the latest record, if one did.
 	Transaction string `protobuf:"bytes,16,opt,name=transaction,proto3" json:"transaction,omitempty"`
 	// In cluster time.
-	Ended         int64 `protobuf:"varint,17,opt,name=ended,proto3" json:"ended,omitempty"`
+	Ended int64 `protobuf:"varint,17,opt,name=ended,proto3" json:"ended,omitempty"`
+	// The gates that have let it through, and the one that it has asked, if any.
+	Passed        []string `protobuf:"bytes,19,rep,name=passed,proto3" json:"passed,omitempty"`
+	Asked         string   `protobuf:"bytes,20,opt,name=asked,proto3" json:"asked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +331,223 @@ func (x *Run) GetEnded() int64 {
 	return 0
 }
 
+func (x *Run) GetPassed() []string {
+	if x != nil {
+		return x.Passed
+	}
+	return nil
+}
+
+func (x *Run) GetAsked() string {
+	if x != nil {
+		return x.Asked
+	}
+	return ""
+}
+
+// Gate lets so many runs be under way at a time. There is one for each key, and for each type with a limit, while any run needs it.
+type Gate struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Limit   uint32                 `protobuf:"varint,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	Holders uint32                 `protobuf:"varint,2,opt,name=holders,proto3" json:"holders,omitempty"`
+	// Its waiters have the numbers from head up to tail.
+	Head          uint64 `protobuf:"varint,3,opt,name=head,proto3" json:"head,omitempty"`
+	Tail          uint64 `protobuf:"varint,4,opt,name=tail,proto3" json:"tail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gate) Reset() {
+	*x = Gate{}
+	mi := &file_internal_wire_workflow_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gate) ProtoMessage() {}
+
+func (x *Gate) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_workflow_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gate.ProtoReflect.Descriptor instead.
+func (*Gate) Descriptor() ([]byte, []int) {
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Gate) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *Gate) GetHolders() uint32 {
+	if x != nil {
+		return x.Holders
+	}
+	return 0
+}
+
+func (x *Gate) GetHead() uint64 {
+	if x != nil {
+		return x.Head
+	}
+	return 0
+}
+
+func (x *Gate) GetTail() uint64 {
+	if x != nil {
+		return x.Tail
+	}
+	return 0
+}
+
+// Turn is a message between a run and a gate, which may lie on different shards.
+type Turn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Turn_Kind              `protobuf:"varint,1,opt,name=kind,proto3,enum=decree.wire.Turn_Kind" json:"kind,omitempty"`
+	Gate  string                 `protobuf:"bytes,2,opt,name=gate,proto3" json:"gate,omitempty"`
+	Run   string                 `protobuf:"bytes,3,opt,name=run,proto3" json:"run,omitempty"`
+	Id    string                 `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	// With ASK. The gate goes by the latest.
+	Limit         uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_internal_wire_workflow_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_workflow_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Turn) GetKind() Turn_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Turn_ASK
+}
+
+func (x *Turn) GetGate() string {
+	if x != nil {
+		return x.Gate
+	}
+	return ""
+}
+
+func (x *Turn) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *Turn) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Turn) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// ScheduleChange sets, advances or removes a schedule.
+type ScheduleChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent to remove it.
+	Schedule *api.Schedule `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// If set, the change is refused unless the schedule is just this.
+	Expected      *api.Schedule `protobuf:"bytes,2,opt,name=expected,proto3" json:"expected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleChange) Reset() {
+	*x = ScheduleChange{}
+	mi := &file_internal_wire_workflow_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleChange) ProtoMessage() {}
+
+func (x *ScheduleChange) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_workflow_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleChange.ProtoReflect.Descriptor instead.
+func (*ScheduleChange) Descriptor() ([]byte, []int) {
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ScheduleChange) GetSchedule() *api.Schedule {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *ScheduleChange) GetExpected() *api.Schedule {
+	if x != nil {
+		return x.Expected
+	}
+	return nil
+}
+
 // RunEvents is a row of a history.
 type RunEvents struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -283,7 +558,7 @@ type RunEvents struct {
 
 func (x *RunEvents) Reset() {
 	*x = RunEvents{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[1]
+	mi := &file_internal_wire_workflow_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -295,7 +570,7 @@ func (x *RunEvents) String() string {
 func (*RunEvents) ProtoMessage() {}
 
 func (x *RunEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[1]
+	mi := &file_internal_wire_workflow_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -308,7 +583,7 @@ func (x *RunEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEvents.ProtoReflect.Descriptor instead.
 func (*RunEvents) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{1}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RunEvents) GetEvents() []*api.WorkflowEvent {
@@ -318,7 +593,7 @@ func (x *RunEvents) GetEvents() []*api.WorkflowEvent {
 	return nil
 }
 
-// RunChange is what a transaction makes of one run. It has passed every check.
+// RunChange is what a transaction makes of one run, or else has only an op. It has passed every check.
 type RunChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its serial numbers are still the old ones.
@@ -328,14 +603,16 @@ type RunChange struct {
 	// Each is a RunEvents.
 	Records [][]byte `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
 	// Each is a decree.v1.WorkflowEvent. The last has the number before run.received.
-	Messages      [][]byte `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages [][]byte `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	// One that acts at the commit, on the state as it is then.
+	Op            *RunOp `protobuf:"bytes,5,opt,name=op,proto3" json:"op,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunChange) Reset() {
 	*x = RunChange{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[2]
+	mi := &file_internal_wire_workflow_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +624,7 @@ func (x *RunChange) String() string {
 func (*RunChange) ProtoMessage() {}
 
 func (x *RunChange) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[2]
+	mi := &file_internal_wire_workflow_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +637,7 @@ func (x *RunChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunChange.ProtoReflect.Descriptor instead.
 func (*RunChange) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RunChange) GetRun() *Run {
@@ -391,24 +668,35 @@ func (x *RunChange) GetMessages() [][]byte {
 	return nil
 }
 
+func (x *RunChange) GetOp() *RunOp {
+	if x != nil {
+		return x.Op
+	}
+	return nil
+}
+
 // RunOp is an operation on a run, with what the driving node adds.
 type RunOp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// With a steer, it has only the name.
+	// With a steer, or any of the last three, it has only the name by which the shard is found.
 	Operation *api.WorkflowOperation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// An operator's action, other than a signal or a cancel.
 	Steer *api.SteerWorkflowRequest `protobuf:"bytes,2,opt,name=steer,proto3" json:"steer,omitempty"`
 	AtMs  int64                     `protobuf:"varint,3,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
 	// The id that a start gives its run, or that the run of a steer must have.
-	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
-	Digest        []byte `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
+	Id     string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	Digest []byte `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
+	Turn   *Turn  `protobuf:"bytes,6,opt,name=turn,proto3" json:"turn,omitempty"`
+	// Takes the turn with this serial number from those that the shard has yet to send.
+	Sent          uint64          `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
+	Schedule      *ScheduleChange `protobuf:"bytes,8,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunOp) Reset() {
 	*x = RunOp{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[3]
+	mi := &file_internal_wire_workflow_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +708,7 @@ func (x *RunOp) String() string {
 func (*RunOp) ProtoMessage() {}
 
 func (x *RunOp) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[3]
+	mi := &file_internal_wire_workflow_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +721,7 @@ func (x *RunOp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunOp.ProtoReflect.Descriptor instead.
 func (*RunOp) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunOp) GetOperation() *api.WorkflowOperation {
@@ -471,19 +759,42 @@ func (x *RunOp) GetDigest() []byte {
 	return nil
 }
 
+func (x *RunOp) GetTurn() *Turn {
+	if x != nil {
+		return x.Turn
+	}
+	return nil
+}
+
+func (x *RunOp) GetSent() uint64 {
+	if x != nil {
+		return x.Sent
+	}
+	return 0
+}
+
+func (x *RunOp) GetSchedule() *ScheduleChange {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
 // RunClaim leases runs to a worker: those of the names that still wait for one.
 type RunClaim struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Worker        string                 `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
-	Build         string                 `protobuf:"bytes,2,opt,name=build,proto3" json:"build,omitempty"`
-	Names         []string               `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Worker string                 `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
+	Build  string                 `protobuf:"bytes,2,opt,name=build,proto3" json:"build,omitempty"`
+	Names  []string               `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	// As in PollWorkflowsRequest.
+	Limits        map[string]uint32 `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunClaim) Reset() {
 	*x = RunClaim{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[4]
+	mi := &file_internal_wire_workflow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +806,7 @@ func (x *RunClaim) String() string {
 func (*RunClaim) ProtoMessage() {}
 
 func (x *RunClaim) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[4]
+	mi := &file_internal_wire_workflow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +819,7 @@ func (x *RunClaim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunClaim.ProtoReflect.Descriptor instead.
 func (*RunClaim) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunClaim) GetWorker() string {
@@ -532,6 +843,13 @@ func (x *RunClaim) GetNames() []string {
 	return nil
 }
 
+func (x *RunClaim) GetLimits() map[string]uint32 {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 type RunLease struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -542,7 +860,7 @@ type RunLease struct {
 
 func (x *RunLease) Reset() {
 	*x = RunLease{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[5]
+	mi := &file_internal_wire_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +872,7 @@ func (x *RunLease) String() string {
 func (*RunLease) ProtoMessage() {}
 
 func (x *RunLease) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[5]
+	mi := &file_internal_wire_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +885,7 @@ func (x *RunLease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunLease.ProtoReflect.Descriptor instead.
 func (*RunLease) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunLease) GetName() string {
@@ -598,7 +916,7 @@ type RunTick struct {
 
 func (x *RunTick) Reset() {
 	*x = RunTick{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[6]
+	mi := &file_internal_wire_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -610,7 +928,7 @@ func (x *RunTick) String() string {
 func (*RunTick) ProtoMessage() {}
 
 func (x *RunTick) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[6]
+	mi := &file_internal_wire_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -623,7 +941,7 @@ func (x *RunTick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTick.ProtoReflect.Descriptor instead.
 func (*RunTick) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunTick) GetNowMs() int64 {
@@ -660,13 +978,15 @@ type RunTotals struct {
 	Trash uint64 `protobuf:"varint,6,opt,name=trash,proto3" json:"trash,omitempty"`
 	// Set until every unfinished run of a backup is stuck: the row at which that goes on.
 	Parking       []byte `protobuf:"bytes,7,opt,name=parking,proto3" json:"parking,omitempty"`
+	Unsent        uint64 `protobuf:"varint,8,opt,name=unsent,proto3" json:"unsent,omitempty"`
+	Schedules     uint32 `protobuf:"varint,9,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunTotals) Reset() {
 	*x = RunTotals{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[7]
+	mi := &file_internal_wire_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +998,7 @@ func (x *RunTotals) String() string {
 func (*RunTotals) ProtoMessage() {}
 
 func (x *RunTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[7]
+	mi := &file_internal_wire_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +1011,7 @@ func (x *RunTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTotals.ProtoReflect.Descriptor instead.
 func (*RunTotals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunTotals) GetSerial() uint64 {
@@ -743,6 +1063,20 @@ func (x *RunTotals) GetParking() []byte {
 	return nil
 }
 
+func (x *RunTotals) GetUnsent() uint64 {
+	if x != nil {
+		return x.Unsent
+	}
+	return 0
+}
+
+func (x *RunTotals) GetSchedules() uint32 {
+	if x != nil {
+		return x.Schedules
+	}
+	return 0
+}
+
 // RunCall is for a shard's leader.
 type RunCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -753,6 +1087,9 @@ type RunCall struct {
 	//	*RunCall_List
 	//	*RunCall_Poll
 	//	*RunCall_Renew
+	//	*RunCall_Summary
+	//	*RunCall_Schedules
+	//	*RunCall_Schedule
 	Kind          isRunCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -760,7 +1097,7 @@ type RunCall struct {
 
 func (x *RunCall) Reset() {
 	*x = RunCall{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	mi := &file_internal_wire_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +1109,7 @@ func (x *RunCall) String() string {
 func (*RunCall) ProtoMessage() {}
 
 func (x *RunCall) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	mi := &file_internal_wire_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +1122,7 @@ func (x *RunCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCall.ProtoReflect.Descriptor instead.
 func (*RunCall) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RunCall) GetKind() isRunCall_Kind {
@@ -840,6 +1177,33 @@ func (x *RunCall) GetRenew() *api.RenewWorkflowsRequest {
 	return nil
 }
 
+func (x *RunCall) GetSummary() *api.SummarizeWorkflowsRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*RunCall_Summary); ok {
+			return x.Summary
+		}
+	}
+	return nil
+}
+
+func (x *RunCall) GetSchedules() *api.ListSchedulesRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*RunCall_Schedules); ok {
+			return x.Schedules
+		}
+	}
+	return nil
+}
+
+func (x *RunCall) GetSchedule() string {
+	if x != nil {
+		if x, ok := x.Kind.(*RunCall_Schedule); ok {
+			return x.Schedule
+		}
+	}
+	return ""
+}
+
 type isRunCall_Kind interface {
 	isRunCall_Kind()
 }
@@ -864,6 +1228,19 @@ type RunCall_Renew struct {
 	Renew *api.RenewWorkflowsRequest `protobuf:"bytes,5,opt,name=renew,proto3,oneof"`
 }
 
+type RunCall_Summary struct {
+	Summary *api.SummarizeWorkflowsRequest `protobuf:"bytes,6,opt,name=summary,proto3,oneof"`
+}
+
+type RunCall_Schedules struct {
+	Schedules *api.ListSchedulesRequest `protobuf:"bytes,7,opt,name=schedules,proto3,oneof"`
+}
+
+type RunCall_Schedule struct {
+	// The name of one schedule.
+	Schedule string `protobuf:"bytes,8,opt,name=schedule,proto3,oneof"`
+}
+
 func (*RunCall_Get_) isRunCall_Kind() {}
 
 func (*RunCall_History) isRunCall_Kind() {}
@@ -873,6 +1250,12 @@ func (*RunCall_List) isRunCall_Kind() {}
 func (*RunCall_Poll) isRunCall_Kind() {}
 
 func (*RunCall_Renew) isRunCall_Kind() {}
+
+func (*RunCall_Summary) isRunCall_Kind() {}
+
+func (*RunCall_Schedules) isRunCall_Kind() {}
+
+func (*RunCall_Schedule) isRunCall_Kind() {}
 
 type RunAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -887,14 +1270,16 @@ type RunAnswer struct {
 	// A RunTick has left work for the next.
 	More bool `protobuf:"varint,7,opt,name=more,proto3" json:"more,omitempty"`
 	// The run of a Get stayed locked.
-	Locked        bool `protobuf:"varint,8,opt,name=locked,proto3" json:"locked,omitempty"`
+	Locked        bool                 `protobuf:"varint,8,opt,name=locked,proto3" json:"locked,omitempty"`
+	Summary       *api.WorkflowSummary `protobuf:"bytes,9,opt,name=summary,proto3" json:"summary,omitempty"`
+	Schedules     []*api.Schedule      `protobuf:"bytes,10,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunAnswer) Reset() {
 	*x = RunAnswer{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[9]
+	mi := &file_internal_wire_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1291,7 @@ func (x *RunAnswer) String() string {
 func (*RunAnswer) ProtoMessage() {}
 
 func (x *RunAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[9]
+	mi := &file_internal_wire_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1304,7 @@ func (x *RunAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunAnswer.ProtoReflect.Descriptor instead.
 func (*RunAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunAnswer) GetWorkflow() *api.Workflow {
@@ -978,19 +1363,37 @@ func (x *RunAnswer) GetLocked() bool {
 	return false
 }
 
+func (x *RunAnswer) GetSummary() *api.WorkflowSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+func (x *RunAnswer) GetSchedules() []*api.Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
 type RunTotals_Type struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
 	// In the order of api.WorkflowStates.
-	States        []uint64 `protobuf:"varint,2,rep,packed,name=states,proto3" json:"states,omitempty"`
-	Ready         uint64   `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
+	States  []uint64 `protobuf:"varint,2,rep,packed,name=states,proto3" json:"states,omitempty"`
+	Ready   uint64   `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
+	Waiting uint64   `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// These two only grow.
+	Completed     uint64 `protobuf:"varint,5,opt,name=completed,proto3" json:"completed,omitempty"`
+	Compensated   uint64 `protobuf:"varint,6,opt,name=compensated,proto3" json:"compensated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunTotals_Type) Reset() {
 	*x = RunTotals_Type{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[10]
+	mi := &file_internal_wire_workflow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1405,7 @@ func (x *RunTotals_Type) String() string {
 func (*RunTotals_Type) ProtoMessage() {}
 
 func (x *RunTotals_Type) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[10]
+	mi := &file_internal_wire_workflow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1418,7 @@ func (x *RunTotals_Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTotals_Type.ProtoReflect.Descriptor instead.
 func (*RunTotals_Type) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{7, 0}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *RunTotals_Type) GetType() string {
@@ -1039,6 +1442,27 @@ func (x *RunTotals_Type) GetReady() uint64 {
 	return 0
 }
 
+func (x *RunTotals_Type) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *RunTotals_Type) GetCompleted() uint64 {
+	if x != nil {
+		return x.Completed
+	}
+	return 0
+}
+
+func (x *RunTotals_Type) GetCompensated() uint64 {
+	if x != nil {
+		return x.Compensated
+	}
+	return 0
+}
+
 type RunCall_Get struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1052,7 +1476,7 @@ type RunCall_Get struct {
 
 func (x *RunCall_Get) Reset() {
 	*x = RunCall_Get{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[11]
+	mi := &file_internal_wire_workflow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1488,7 @@ func (x *RunCall_Get) String() string {
 func (*RunCall_Get) ProtoMessage() {}
 
 func (x *RunCall_Get) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[11]
+	mi := &file_internal_wire_workflow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1501,7 @@ func (x *RunCall_Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCall_Get.ProtoReflect.Descriptor instead.
 func (*RunCall_Get) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{8, 0}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *RunCall_Get) GetName() string {
@@ -1105,7 +1529,7 @@ var File_internal_wire_workflow_proto protoreflect.FileDescriptor
 
 const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\"\x93\x05\n" +
+	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\"\xce\x05\n" +
 	"\x03Run\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x12,\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x16.decree.wire.Run.PhaseR\x05phase\x12\x16\n" +
@@ -1128,7 +1552,9 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"mismatched\x12\x16\n" +
 	"\x06lapses\x18\x0f \x01(\rR\x06lapses\x12 \n" +
 	"\vtransaction\x18\x10 \x01(\tR\vtransaction\x12\x14\n" +
-	"\x05ended\x18\x11 \x01(\x03R\x05ended\"Q\n" +
+	"\x05ended\x18\x11 \x01(\x03R\x05ended\x12\x16\n" +
+	"\x06passed\x18\x13 \x03(\tR\x06passed\x12\x14\n" +
+	"\x05asked\x18\x14 \x01(\tR\x05asked\"^\n" +
 	"\x05Phase\x12\t\n" +
 	"\x05READY\x10\x00\x12\n" +
 	"\n" +
@@ -1136,31 +1562,58 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\tSUSPENDED\x10\x02\x12\t\n" +
 	"\x05STUCK\x10\x03\x12\f\n" +
 	"\bDIVERGED\x10\x04\x12\t\n" +
-	"\x05ENDED\x10\x05\"=\n" +
+	"\x05ENDED\x10\x05\x12\v\n" +
+	"\aWAITING\x10\x06\"^\n" +
+	"\x04Gate\x12\x14\n" +
+	"\x05limit\x18\x01 \x01(\rR\x05limit\x12\x18\n" +
+	"\aholders\x18\x02 \x01(\rR\aholders\x12\x12\n" +
+	"\x04head\x18\x03 \x01(\x04R\x04head\x12\x12\n" +
+	"\x04tail\x18\x04 \x01(\x04R\x04tail\"\xa5\x01\n" +
+	"\x04Turn\x12*\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x16.decree.wire.Turn.KindR\x04kind\x12\x12\n" +
+	"\x04gate\x18\x02 \x01(\tR\x04gate\x12\x10\n" +
+	"\x03run\x18\x03 \x01(\tR\x03run\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\rR\x05limit\"%\n" +
+	"\x04Kind\x12\a\n" +
+	"\x03ASK\x10\x00\x12\t\n" +
+	"\x05GRANT\x10\x01\x12\t\n" +
+	"\x05LEAVE\x10\x02\"r\n" +
+	"\x0eScheduleChange\x12/\n" +
+	"\bschedule\x18\x01 \x01(\v2\x13.decree.v1.ScheduleR\bschedule\x12/\n" +
+	"\bexpected\x18\x02 \x01(\v2\x13.decree.v1.ScheduleR\bexpected\"=\n" +
 	"\tRunEvents\x120\n" +
-	"\x06events\x18\x01 \x03(\v2\x18.decree.v1.WorkflowEventR\x06events\"\x81\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x18.decree.v1.WorkflowEventR\x06events\"\xa5\x01\n" +
 	"\tRunChange\x12\"\n" +
 	"\x03run\x18\x01 \x01(\v2\x10.decree.wire.RunR\x03run\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\bR\brestarts\x12\x18\n" +
 	"\arecords\x18\x03 \x03(\fR\arecords\x12\x1a\n" +
-	"\bmessages\x18\x04 \x03(\fR\bmessages\"\xb7\x01\n" +
+	"\bmessages\x18\x04 \x03(\fR\bmessages\x12\"\n" +
+	"\x02op\x18\x05 \x01(\v2\x12.decree.wire.RunOpR\x02op\"\xab\x02\n" +
 	"\x05RunOp\x12:\n" +
 	"\toperation\x18\x01 \x01(\v2\x1c.decree.v1.WorkflowOperationR\toperation\x125\n" +
 	"\x05steer\x18\x02 \x01(\v2\x1f.decree.v1.SteerWorkflowRequestR\x05steer\x12\x13\n" +
 	"\x05at_ms\x18\x03 \x01(\x03R\x04atMs\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\x16\n" +
-	"\x06digest\x18\x05 \x01(\fR\x06digest\"N\n" +
+	"\x06digest\x18\x05 \x01(\fR\x06digest\x12%\n" +
+	"\x04turn\x18\x06 \x01(\v2\x11.decree.wire.TurnR\x04turn\x12\x12\n" +
+	"\x04sent\x18\a \x01(\x04R\x04sent\x127\n" +
+	"\bschedule\x18\b \x01(\v2\x1b.decree.wire.ScheduleChangeR\bschedule\"\xc4\x01\n" +
 	"\bRunClaim\x12\x16\n" +
 	"\x06worker\x18\x01 \x01(\tR\x06worker\x12\x14\n" +
 	"\x05build\x18\x02 \x01(\tR\x05build\x12\x14\n" +
-	"\x05names\x18\x03 \x03(\tR\x05names\"4\n" +
+	"\x05names\x18\x03 \x03(\tR\x05names\x129\n" +
+	"\x06limits\x18\x04 \x03(\v2!.decree.wire.RunClaim.LimitsEntryR\x06limits\x1a9\n" +
+	"\vLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"4\n" +
 	"\bRunLease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05fence\x18\x02 \x01(\x04R\x05fence\"t\n" +
 	"\aRunTick\x12\x15\n" +
 	"\x06now_ms\x18\x01 \x01(\x03R\x05nowMs\x12#\n" +
 	"\rforget_before\x18\x02 \x01(\x03R\fforgetBefore\x12-\n" +
-	"\x06lapsed\x18\x03 \x03(\v2\x15.decree.wire.RunLeaseR\x06lapsed\"\xaf\x02\n" +
+	"\x06lapsed\x18\x03 \x03(\v2\x15.decree.wire.RunLeaseR\x06lapsed\"\xc0\x03\n" +
 	"\tRunTotals\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x121\n" +
@@ -1168,22 +1621,30 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x0efirst_timer_ms\x18\x04 \x01(\x03R\ffirstTimerMs\x12!\n" +
 	"\ffirst_ending\x18\x05 \x01(\x03R\vfirstEnding\x12\x14\n" +
 	"\x05trash\x18\x06 \x01(\x04R\x05trash\x12\x18\n" +
-	"\aparking\x18\a \x01(\fR\aparking\x1aH\n" +
+	"\aparking\x18\a \x01(\fR\aparking\x12\x16\n" +
+	"\x06unsent\x18\b \x01(\x04R\x06unsent\x12\x1c\n" +
+	"\tschedules\x18\t \x01(\rR\tschedules\x1a\xa2\x01\n" +
 	"\x04Type\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06states\x18\x02 \x03(\x04R\x06states\x12\x14\n" +
-	"\x05ready\x18\x03 \x01(\x04R\x05ready\"\xf2\x02\n" +
+	"\x05ready\x18\x03 \x01(\x04R\x05ready\x12\x18\n" +
+	"\awaiting\x18\x04 \x01(\x04R\awaiting\x12\x1c\n" +
+	"\tcompleted\x18\x05 \x01(\x04R\tcompleted\x12 \n" +
+	"\vcompensated\x18\x06 \x01(\x04R\vcompensated\"\x93\x04\n" +
 	"\aRunCall\x12,\n" +
 	"\x03get\x18\x01 \x01(\v2\x18.decree.wire.RunCall.GetH\x00R\x03get\x12@\n" +
 	"\ahistory\x18\x02 \x01(\v2$.decree.v1.GetWorkflowHistoryRequestH\x00R\ahistory\x125\n" +
 	"\x04list\x18\x03 \x01(\v2\x1f.decree.v1.ListWorkflowsRequestH\x00R\x04list\x125\n" +
 	"\x04poll\x18\x04 \x01(\v2\x1f.decree.v1.PollWorkflowsRequestH\x00R\x04poll\x128\n" +
-	"\x05renew\x18\x05 \x01(\v2 .decree.v1.RenewWorkflowsRequestH\x00R\x05renew\x1aG\n" +
+	"\x05renew\x18\x05 \x01(\v2 .decree.v1.RenewWorkflowsRequestH\x00R\x05renew\x12@\n" +
+	"\asummary\x18\x06 \x01(\v2$.decree.v1.SummarizeWorkflowsRequestH\x00R\asummary\x12?\n" +
+	"\tschedules\x18\a \x01(\v2\x1f.decree.v1.ListSchedulesRequestH\x00R\tschedules\x12\x1c\n" +
+	"\bschedule\x18\b \x01(\tH\x00R\bschedule\x1aG\n" +
 	"\x03Get\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\x03R\x04wait\x12\x18\n" +
 	"\astarted\x18\x03 \x01(\tR\astartedB\x06\n" +
-	"\x04kind\"\xf4\x02\n" +
+	"\x04kind\"\xdd\x03\n" +
 	"\tRunAnswer\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x124\n" +
 	"\ahistory\x18\x02 \x01(\v2\x1a.decree.v1.WorkflowHistoryR\ahistory\x124\n" +
@@ -1192,7 +1653,10 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x05renew\x18\x05 \x01(\v2!.decree.v1.RenewWorkflowsResponseR\x05renew\x12/\n" +
 	"\aclaimed\x18\x06 \x03(\v2\x15.decree.wire.RunLeaseR\aclaimed\x12\x12\n" +
 	"\x04more\x18\a \x01(\bR\x04more\x12\x16\n" +
-	"\x06locked\x18\b \x01(\bR\x06lockedB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x06locked\x18\b \x01(\bR\x06locked\x124\n" +
+	"\asummary\x18\t \x01(\v2\x1a.decree.v1.WorkflowSummaryR\asummary\x121\n" +
+	"\tschedules\x18\n" +
+	" \x03(\v2\x13.decree.v1.ScheduleR\tschedulesB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_workflow_proto_rawDescOnce sync.Once
@@ -1206,60 +1670,80 @@ func file_internal_wire_workflow_proto_rawDescGZIP() []byte {
 	return file_internal_wire_workflow_proto_rawDescData
 }
 
-var file_internal_wire_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_internal_wire_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_internal_wire_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_wire_workflow_proto_goTypes = []any{
 	(Run_Phase)(0),                        // 0: decree.wire.Run.Phase
-	(*Run)(nil),                           // 1: decree.wire.Run
-	(*RunEvents)(nil),                     // 2: decree.wire.RunEvents
-	(*RunChange)(nil),                     // 3: decree.wire.RunChange
-	(*RunOp)(nil),                         // 4: decree.wire.RunOp
-	(*RunClaim)(nil),                      // 5: decree.wire.RunClaim
-	(*RunLease)(nil),                      // 6: decree.wire.RunLease
-	(*RunTick)(nil),                       // 7: decree.wire.RunTick
-	(*RunTotals)(nil),                     // 8: decree.wire.RunTotals
-	(*RunCall)(nil),                       // 9: decree.wire.RunCall
-	(*RunAnswer)(nil),                     // 10: decree.wire.RunAnswer
-	(*RunTotals_Type)(nil),                // 11: decree.wire.RunTotals.Type
-	(*RunCall_Get)(nil),                   // 12: decree.wire.RunCall.Get
-	(*api.Workflow)(nil),                  // 13: decree.v1.Workflow
-	(*api.WorkflowEvent)(nil),             // 14: decree.v1.WorkflowEvent
-	(*api.WorkflowOperation)(nil),         // 15: decree.v1.WorkflowOperation
-	(*api.SteerWorkflowRequest)(nil),      // 16: decree.v1.SteerWorkflowRequest
-	(*api.GetWorkflowHistoryRequest)(nil), // 17: decree.v1.GetWorkflowHistoryRequest
-	(*api.ListWorkflowsRequest)(nil),      // 18: decree.v1.ListWorkflowsRequest
-	(*api.PollWorkflowsRequest)(nil),      // 19: decree.v1.PollWorkflowsRequest
-	(*api.RenewWorkflowsRequest)(nil),     // 20: decree.v1.RenewWorkflowsRequest
-	(*api.WorkflowHistory)(nil),           // 21: decree.v1.WorkflowHistory
-	(*api.ListWorkflowsResponse)(nil),     // 22: decree.v1.ListWorkflowsResponse
-	(*api.PollWorkflowsResponse)(nil),     // 23: decree.v1.PollWorkflowsResponse
-	(*api.RenewWorkflowsResponse)(nil),    // 24: decree.v1.RenewWorkflowsResponse
+	(Turn_Kind)(0),                        // 1: decree.wire.Turn.Kind
+	(*Run)(nil),                           // 2: decree.wire.Run
+	(*Gate)(nil),                          // 3: decree.wire.Gate
+	(*Turn)(nil),                          // 4: decree.wire.Turn
+	(*ScheduleChange)(nil),                // 5: decree.wire.ScheduleChange
+	(*RunEvents)(nil),                     // 6: decree.wire.RunEvents
+	(*RunChange)(nil),                     // 7: decree.wire.RunChange
+	(*RunOp)(nil),                         // 8: decree.wire.RunOp
+	(*RunClaim)(nil),                      // 9: decree.wire.RunClaim
+	(*RunLease)(nil),                      // 10: decree.wire.RunLease
+	(*RunTick)(nil),                       // 11: decree.wire.RunTick
+	(*RunTotals)(nil),                     // 12: decree.wire.RunTotals
+	(*RunCall)(nil),                       // 13: decree.wire.RunCall
+	(*RunAnswer)(nil),                     // 14: decree.wire.RunAnswer
+	nil,                                   // 15: decree.wire.RunClaim.LimitsEntry
+	(*RunTotals_Type)(nil),                // 16: decree.wire.RunTotals.Type
+	(*RunCall_Get)(nil),                   // 17: decree.wire.RunCall.Get
+	(*api.Workflow)(nil),                  // 18: decree.v1.Workflow
+	(*api.Schedule)(nil),                  // 19: decree.v1.Schedule
+	(*api.WorkflowEvent)(nil),             // 20: decree.v1.WorkflowEvent
+	(*api.WorkflowOperation)(nil),         // 21: decree.v1.WorkflowOperation
+	(*api.SteerWorkflowRequest)(nil),      // 22: decree.v1.SteerWorkflowRequest
+	(*api.GetWorkflowHistoryRequest)(nil), // 23: decree.v1.GetWorkflowHistoryRequest
+	(*api.ListWorkflowsRequest)(nil),      // 24: decree.v1.ListWorkflowsRequest
+	(*api.PollWorkflowsRequest)(nil),      // 25: decree.v1.PollWorkflowsRequest
+	(*api.RenewWorkflowsRequest)(nil),     // 26: decree.v1.RenewWorkflowsRequest
+	(*api.SummarizeWorkflowsRequest)(nil), // 27: decree.v1.SummarizeWorkflowsRequest
+	(*api.ListSchedulesRequest)(nil),      // 28: decree.v1.ListSchedulesRequest
+	(*api.WorkflowHistory)(nil),           // 29: decree.v1.WorkflowHistory
+	(*api.ListWorkflowsResponse)(nil),     // 30: decree.v1.ListWorkflowsResponse
+	(*api.PollWorkflowsResponse)(nil),     // 31: decree.v1.PollWorkflowsResponse
+	(*api.RenewWorkflowsResponse)(nil),    // 32: decree.v1.RenewWorkflowsResponse
+	(*api.WorkflowSummary)(nil),           // 33: decree.v1.WorkflowSummary
 }
 var file_internal_wire_workflow_proto_depIdxs = []int32{
-	13, // 0: decree.wire.Run.workflow:type_name -> decree.v1.Workflow
+	18, // 0: decree.wire.Run.workflow:type_name -> decree.v1.Workflow
 	0,  // 1: decree.wire.Run.phase:type_name -> decree.wire.Run.Phase
-	14, // 2: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
-	1,  // 3: decree.wire.RunChange.run:type_name -> decree.wire.Run
-	15, // 4: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
-	16, // 5: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
-	6,  // 6: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
-	11, // 7: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
-	12, // 8: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
-	17, // 9: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
-	18, // 10: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
-	19, // 11: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
-	20, // 12: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
-	13, // 13: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
-	21, // 14: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
-	22, // 15: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
-	23, // 16: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
-	24, // 17: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
-	6,  // 18: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	1,  // 2: decree.wire.Turn.kind:type_name -> decree.wire.Turn.Kind
+	19, // 3: decree.wire.ScheduleChange.schedule:type_name -> decree.v1.Schedule
+	19, // 4: decree.wire.ScheduleChange.expected:type_name -> decree.v1.Schedule
+	20, // 5: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
+	2,  // 6: decree.wire.RunChange.run:type_name -> decree.wire.Run
+	8,  // 7: decree.wire.RunChange.op:type_name -> decree.wire.RunOp
+	21, // 8: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
+	22, // 9: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
+	4,  // 10: decree.wire.RunOp.turn:type_name -> decree.wire.Turn
+	5,  // 11: decree.wire.RunOp.schedule:type_name -> decree.wire.ScheduleChange
+	15, // 12: decree.wire.RunClaim.limits:type_name -> decree.wire.RunClaim.LimitsEntry
+	10, // 13: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
+	16, // 14: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
+	17, // 15: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
+	23, // 16: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
+	24, // 17: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
+	25, // 18: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
+	26, // 19: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
+	27, // 20: decree.wire.RunCall.summary:type_name -> decree.v1.SummarizeWorkflowsRequest
+	28, // 21: decree.wire.RunCall.schedules:type_name -> decree.v1.ListSchedulesRequest
+	18, // 22: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
+	29, // 23: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
+	30, // 24: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
+	31, // 25: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
+	32, // 26: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
+	10, // 27: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
+	33, // 28: decree.wire.RunAnswer.summary:type_name -> decree.v1.WorkflowSummary
+	19, // 29: decree.wire.RunAnswer.schedules:type_name -> decree.v1.Schedule
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_workflow_proto_init() }
@@ -1267,20 +1751,23 @@ func file_internal_wire_workflow_proto_init() {
 	if File_internal_wire_workflow_proto != nil {
 		return
 	}
-	file_internal_wire_workflow_proto_msgTypes[8].OneofWrappers = []any{
+	file_internal_wire_workflow_proto_msgTypes[11].OneofWrappers = []any{
 		(*RunCall_Get_)(nil),
 		(*RunCall_History)(nil),
 		(*RunCall_List)(nil),
 		(*RunCall_Poll)(nil),
 		(*RunCall_Renew)(nil),
+		(*RunCall_Summary)(nil),
+		(*RunCall_Schedules)(nil),
+		(*RunCall_Schedule)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_workflow_proto_rawDesc), len(file_internal_wire_workflow_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   12,
+			NumEnums:      2,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

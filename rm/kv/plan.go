@@ -48,7 +48,9 @@ func (s *Store) Plan(operations []*api.Operation, validations int) (*Plan, error
 		if op.GetKind() == wire.Op_SCAN {
 			scans = append(scans, op)
 		}
-		if err := p.assign(op, version, s.holding(op)); err != nil {
+		if op.GetKind() == wire.Op_RUN {
+			s.assignRun(p, op)
+		} else if err := p.assign(op, version, s.holding(op)); err != nil {
 			return nil, &api.OperationError{Position: i + 1, Err: err}
 		}
 	}

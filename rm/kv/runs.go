@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -26,7 +26,7 @@ func CompileRun(operation *api.WorkflowOperation) *wire.RunOp {
 }
 
 func runOp(op *wire.RunOp) *wire.Op {
-	return &wire.Op{Kind: wire.Op_RUN, Key: shard.RunLock(op.GetOperation().GetName()), Run: op}
+	return &wire.Op{Kind: wire.Op_RUN, Key: workflow.Lock(op), Run: op}
 }
 
 // PlanRuns is Plan for valid operations on runs, an operator's too.
@@ -36,10 +36,18 @@ func (s *Store) PlanRuns(ops ...*wire.RunOp) *Plan {
 		op := runOp(each)
 		op.Position = uint32(i + 1)
 		p.ops = append(p.ops, op)
-		_ = p.assign(op, "", s.holding(op)) // only a version can be at fault
+		s.assignRun(p, op)
 	}
 	p.parts = slices.DeleteFunc(p.parts, func(each *part) bool { return each == nil })
 	return p
+}
+
+func (s *Store) assignRun(p *Plan, op *wire.Op) {
+	for _, each := range workflow.Expand(op.GetRun()) {
+		share := runOp(each)
+		share.Position = op.GetPosition()
+		_ = p.assign(share, "", s.holding(share)) // only a version can be at fault
+	}
 }
 
 // startDigest is the same for inputs that differ only in spacing and in the order of their fields.
@@ -57,7 +65,7 @@ func startDigest(start *api.WorkflowOperation_Start) []byte {
 // runTexts is what tells one operation on a run from another, for BodyHash.
 func runTexts(op *wire.RunOp) []string {
 	o := op.GetOperation()
-	texts := []string{string(op.GetDigest()), o.GetSignal().GetName(), o.GetSignal().GetValue(), o.GetCancel().GetReason(), o.GetReport().GetId(),
+	texts := []string{string(op.GetDigest()), o.GetSignal().GetName(), o.GetSignal().GetValue(), o.GetCancel().GetReason(), o.GetReport().GetId(), o.GetStart().GetKey(),
 		fmt.Sprint(o.GetCancel() != nil, o.GetCancel().GetIfPossible(), o.GetRecord().GetFence(), o.GetRecord().GetPosition(), o.GetReport().GetEvent().GetOp())}
 	labels := o.GetStart().GetLabels()
 	for _, key := range slices.Sorted(maps.Keys(labels)) {

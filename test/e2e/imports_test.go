@@ -23,7 +23,7 @@ var layers = []string{
 	"internal/outbox",
 	"internal/workflow/saga internal/workflow/runs",
 	"rm/tcc",
-	"internal/workflow/dispatch internal/workflow/definition internal/workflow/callout",
+	"internal/workflow/dispatch internal/workflow/definition internal/workflow/callout internal/workflow/calendar",
 	"txnmgr",
 	"rm",
 	"internal/cluster/route",

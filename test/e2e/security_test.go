@@ -75,10 +75,11 @@ func expectedRole(name string) security.Role {
 	case name == "/grpc.health.v1.Health/Check" || slices.Contains([]string{"GET /", "GET /health", "GET /live", "GET /ready"}, name):
 		return security.Nobody
 	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || name == "POST /v1/txn" ||
-		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|locate|diagnose|execute|exchange)$`).MatchString(word):
+		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|summarize.*|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
 	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga",
-		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "finishtransaction"}, word) || name == "POST /v1/finish" ||
+		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "finishtransaction", "setschedule", "removeschedule"}, word) ||
+		name == "POST /v1/finish" || name == "POST /v1/schedule/set" || name == "POST /v1/schedule/remove" ||
 		regexp.MustCompile(`^POST /v1/(saga|workflow)/(start|retry|cancel|signal|poll)$`).MatchString(name):
 		return security.Write
 	default:

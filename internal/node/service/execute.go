@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
@@ -73,7 +74,7 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
-	if err := cmp.Or(s.checkResponse(ctx, request), s.checkRunOperations(ctx, request.GetOperations())); err != nil {
+	if err := cmp.Or(s.checkResponse(ctx, request), s.admitRunOperations(ctx, request.GetOperations())); err != nil {
 		return nil, err
 	}
 	validations := 0

@@ -100,7 +100,7 @@ func (s *transactions) Prepare(ctx context.Context, request *api.PrepareRequest)
 	ctx, o := observe(ctx, metrics.CallPrepare, spanPrefix+"Prepare")
 	defer func() { o.end(response.GetEnded(), err, false) }()
 
-	if err := s.checkRunOperations(ctx, request.GetOperations()); err != nil {
+	if err := s.admitRunOperations(ctx, request.GetOperations()); err != nil {
 		return nil, err
 	}
 	j, err := s.plan(request.GetOperations(), request.GetBranches(), 0)

@@ -16,6 +16,8 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/workflow"
+	"github.com/decree/decree/internal/observe/metrics"
+	"github.com/decree/decree/internal/observe/tracing"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
@@ -47,11 +49,17 @@ func (s *base) needLevel2(ctx context.Context) error {
 	return s.tooEarly(ctx, "a workflow")
 }
 
-func (s *base) checkRunOperations(ctx context.Context, operations []*api.Operation) error {
-	if slices.ContainsFunc(operations, func(o *api.Operation) bool { return o.GetWorkflow() != nil }) {
-		return s.needLevel2(ctx)
+// admitRunOperations checks the level if any is a workflow's, and gives each start the call's trace.
+func (s *base) admitRunOperations(ctx context.Context, operations []*api.Operation) error {
+	if !slices.ContainsFunc(operations, func(o *api.Operation) bool { return o.GetWorkflow() != nil }) {
+		return nil
 	}
-	return nil
+	for _, operation := range operations {
+		if start := operation.GetWorkflow().GetStart(); start != nil {
+			start.Trace = tracing.Parent(ctx)
+		}
+	}
+	return s.needLevel2(ctx)
 }
 
 // check takes what is wrong with a request, or nil.
@@ -124,22 +132,25 @@ func (s *workflows) idOf(ctx context.Context, expires int64, nonce []byte) (fsm.
 	return s.requestID(ctx, &api.RequestId{ExpiresNs: expires, Nonce: nonce})
 }
 
-// unshown is for a change that has been made. A caller that sends it again hears the same, and gets the run.
+// unshown is for a change that has been made. A caller that sends it again hears the same, and gets what has changed.
 func unshown(err error) error {
 	if err == nil {
 		return nil
 	}
-	return status.Errorf(codes.DeadlineExceeded, "the change is made, but the run cannot be shown: %s", status.Convert(err).Message())
+	return status.Errorf(codes.DeadlineExceeded, "the change is made, but cannot be shown: %s", status.Convert(err).Message())
 }
 
 // StartWorkflow implements api.DecreeServer.
-func (s *workflows) StartWorkflow(caller context.Context, request *api.StartWorkflowRequest) (*api.Workflow, error) {
-	labels, err := api.ParseLabels(request.GetLabel())
-	start := &api.WorkflowOperation{Name: request.GetName(), Kind: &api.WorkflowOperation_Start_{
-		Start: &api.WorkflowOperation_Start{Type: request.GetType(), Input: request.GetInput(), Labels: labels}}}
-	if err := s.check(caller, cmp.Or(err, start.Validate())); err != nil {
+func (s *workflows) StartWorkflow(caller context.Context, request *api.StartWorkflowRequest) (_ *api.Workflow, err error) {
+	caller, o := observe(caller, metrics.CallStartWorkflow, spanPrefix+"StartWorkflow")
+	defer func() { o.end(nil, err, false) }()
+	start, err := request.Operation()
+	if err := s.check(caller, err); err != nil {
 		return nil, err
 	}
+	o.Set("decree.workflow", request.GetType())
+	o.Set("decree.run", request.GetName())
+	start.GetStart().Trace = tracing.Parent(caller)
 	ctx, done, err := s.admit(caller, request.GetTimeoutMs(), len(request.GetInput()))
 	if err != nil {
 		return nil, err
@@ -245,23 +256,41 @@ func (s *workflows) ListWorkflows(ctx context.Context, request *api.ListWorkflow
 	if err := s.check(ctx, cmp.Or(err, request.Validate())); err != nil {
 		return nil, err
 	}
+	pages, err := askAll(ctx, s, &wire.RunCall{Kind: &wire.RunCall_List{List: request}}, (*wire.RunAnswer).GetList)
+	if err != nil {
+		return nil, err
+	}
+	return workflow.MergeLists(request, pages), nil
+}
+
+// SummarizeWorkflows implements api.DecreeServer.
+func (s *workflows) SummarizeWorkflows(ctx context.Context, _ *api.SummarizeWorkflowsRequest) (*api.WorkflowSummary, error) {
+	if s.router.Level() < fsm.Level2 { // there are none yet
+		return &api.WorkflowSummary{}, nil
+	}
+	parts, err := askAll(ctx, s, &wire.RunCall{Kind: &wire.RunCall_Summary{Summary: &api.SummarizeWorkflowsRequest{}}}, (*wire.RunAnswer).GetSummary)
+	if err != nil {
+		return nil, err
+	}
+	return workflow.MergeSummaries(parts), nil
+}
+
+// askAll admits a call, and returns a part of each shard's answer.
+func askAll[Part any](ctx context.Context, s *workflows, call *wire.RunCall, part func(*wire.RunAnswer) Part) ([]Part, error) {
 	ctx, done, err := s.admit(ctx, 0, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 	shards := s.commits.store.Participants()
-	pages := make([]*api.ListWorkflowsResponse, len(shards))
+	parts := make([]Part, len(shards))
 	var all errgroup.Group
 	for i, shard := range shards {
 		all.Go(func() error {
-			answer, err := s.ask(ctx, shard.Name(), &wire.RunCall{Kind: &wire.RunCall_List{List: request}})
-			pages[i] = answer.GetList()
+			answer, err := s.ask(ctx, shard.Name(), call)
+			parts[i] = part(answer)
 			return err
 		})
 	}
-	if err := all.Wait(); err != nil {
-		return nil, err
-	}
-	return workflow.MergeLists(request, pages), nil
+	return parts, all.Wait()
 }

@@ -30,6 +30,7 @@ func Mount(mux *http.ServeMux, m *monitor.Monitor, roleOf func(context.Context) 
 		return overviewOf(r.Context(), m, roleOf(r.Context()))
 	}))
 	mux.Handle("GET /v1/dashboard/sagas", route(m, sagasOf))
+	mux.Handle("GET /v1/dashboard/runs", route(m, runsOf))
 	mux.Handle("GET /v1/dashboard/lookup", route(m, lookupOf))
 }
 

@@ -58,6 +58,7 @@ type overview struct {
 	TransactionCount int                `json:"transaction_count"`
 	Recalled         []string           `json:"recalled"`
 	Sagas            map[string]uint64  `json:"sagas"`
+	Workflows        message            `json:"workflows"`
 	Relays           []message          `json:"relays"`
 	Unrelayed        message            `json:"unrelayed"`
 	Traffic          map[string]message `json:"traffic"`
@@ -73,7 +74,7 @@ func overviewOf(ctx context.Context, m *monitor.Monitor, role security.Role) (*o
 	}
 	all, heuristics := survey.Transactions.GetTransactions(), survey.Transactions.GetHeuristics()
 	o := &overview{Status: message{survey.Status}, Role: role.String(), TransactionCount: len(all), Recalled: append([]string{}, survey.Recalled...),
-		Sagas: survey.Sagas, Relays: []message{}, Unrelayed: message{survey.Unrelayed}, Traffic: map[string]message{},
+		Sagas: survey.Sagas, Workflows: message{survey.Workflows}, Relays: []message{}, Unrelayed: message{survey.Unrelayed}, Traffic: map[string]message{},
 		Transactions: message{&api.ListTransactionsResponse{Transactions: all[:min(len(all), maxTransactions)],
 			Unreachable: survey.Transactions.GetUnreachable(), Heuristics: heuristics[:min(len(heuristics), maxTransactions)]}}}
 	for _, t := range all {

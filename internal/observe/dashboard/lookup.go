@@ -21,6 +21,8 @@ type lookup struct {
 	Name        string    `json:"name"`
 	Transaction message   `json:"transaction"`
 	Saga        *api.Saga `json:"saga"`
+	Run         *run      `json:"run"`
+	RunUnknown  bool      `json:"run_unknown"`
 	// UnderWay is what is open or in doubt under the name, however far down the whole list.
 	UnderWay []message `json:"under_way"`
 	Recalled bool      `json:"recalled"`
@@ -64,5 +66,5 @@ func find(ctx context.Context, m *monitor.Monitor, pasted, trimmed string) (*loo
 		name = trimmed
 		named, recalled, err = m.Lookup(ctx, name)
 	}
-	return &lookup{name, message{named.Transaction}, named.Saga, []message{}, recalled}, err
+	return &lookup{name, message{named.Transaction}, named.Saga, runOf(named.Run), named.RunUnknown, []message{}, recalled}, err
 }

@@ -86,14 +86,15 @@ func call(name string) Call { return Call{name, timer(callTimes, name)} }
 
 // The calls that do a client's work.
 var (
-	CallWrite     = call("write")
-	CallRead      = call("read")
-	CallBegin     = call("begin")
-	CallPrepare   = call("prepare")
-	CallTry       = call("try")
-	CallCommit    = call("commit")
-	CallAbort     = call("abort")
-	CallStartSaga = call("start_saga")
+	CallWrite         = call("write")
+	CallRead          = call("read")
+	CallBegin         = call("begin")
+	CallPrepare       = call("prepare")
+	CallTry           = call("try")
+	CallCommit        = call("commit")
+	CallAbort         = call("abort")
+	CallStartSaga     = call("start_saga")
+	CallStartWorkflow = call("start_workflow")
 )
 
 // Answered records a call. One that was refused is not timed, or an overload would look fast.

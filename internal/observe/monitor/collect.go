@@ -87,6 +87,7 @@ func (m *Monitor) Collect(metrics chan<- prometheus.Metric) {
 	survey.collectRoom(out)
 	survey.collectDoubt(out)
 	survey.collectFailovers(out)
+	survey.collectWorkflows(out)
 	for state, count := range survey.Sagas {
 		out.gauge(sagaCount, float64(count), state)
 	}

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -40,20 +41,30 @@ func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *
 		func(s coordinator.Machine) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
 }
 
-// Named is what goes by one name, or by a transaction's id. A transaction and a saga may share a name; each is nil if there is none.
+// Named is what goes by one name, or by a transaction's id. A transaction, a saga and a run may share a name; each is nil if there is none.
 type Named struct {
 	Transaction *api.Answer
 	Saga        *api.Saga
+	// Run has the first page of its history. RunUnknown means that its shard has not answered.
+	Run        *api.WorkflowHistory
+	RunUnknown bool
 }
 
 // Found reports whether anything is on record.
-func (n Named) Found() bool { return n.Transaction != nil || n.Saga != nil }
+func (n Named) Found() bool { return n.Transaction != nil || n.Saga != nil || n.Run != nil }
 
 // Lookup finds what is on record under a name, or else under that text as a transaction's id.
-func (m *Monitor) Lookup(ctx context.Context, name string) (_ Named, recalled bool, _ error) {
-	return consult(ctx, m,
-		func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
-		func(s coordinator.Machine) Named { return recallName(s, name) })
+func (m *Monitor) Lookup(ctx context.Context, name string) (named Named, recalled bool, err error) {
+	var calls sync.WaitGroup
+	calls.Go(func() {
+		named, recalled, err = consult(ctx, m,
+			func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
+			func(s coordinator.Machine) Named { return recallName(s, name) })
+	})
+	run, runErr := m.run(ctx, name)
+	calls.Wait()
+	named.Run, named.RunUnknown = run, runErr != nil
+	return named, recalled, err
 }
 
 // onRecord is nil for an answer that tells nothing. It drops the stored reads and response, which may be megabytes that no viewer shows.

@@ -59,6 +59,8 @@ type Survey struct {
 	Recalled     []string
 	// Sagas counts them by state. It is nil if neither a leader nor a replica here could tell.
 	Sagas map[string]uint64
+	// Workflows is nil unless every shard's leader answered.
+	Workflows *api.WorkflowSummary
 	// Relays is empty unless the coordinator's leader, which runs them, answered.
 	Relays []*api.Relay
 	// Unrelayed is nil unless the shards are known to hold events that no relay drains.
@@ -86,6 +88,11 @@ func (m *Monitor) survey() (*Survey, error) {
 	calls.Go(func() {
 		list, _, _ := m.Sagas(ctx, &api.ListSagasRequest{Limit: 1})
 		s.Sagas = list.GetCounts()
+	})
+	calls.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
+		defer cancel()
+		s.Workflows, _ = node.Service.SummarizeWorkflows(ctx, &api.SummarizeWorkflowsRequest{})
 	})
 	calls.Go(func() {
 		if m.healthy() {

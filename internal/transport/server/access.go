@@ -45,6 +45,8 @@ var permits = []permit{
 	{security.Read, api.Decree_GetWorkflow_FullMethodName, nil},
 	{security.Read, api.Decree_GetWorkflowHistory_FullMethodName, nil},
 	{security.Read, api.Decree_ListWorkflows_FullMethodName, nil},
+	{security.Read, api.Decree_SummarizeWorkflows_FullMethodName, nil},
+	{security.Read, api.Decree_ListSchedules_FullMethodName, nil},
 	{security.Read, api.Decree_ListRelays_FullMethodName, nil},
 	{security.Read, api.Decree_ListTransactions_FullMethodName, nil},
 	{security.Read, api.Decree_Locate_FullMethodName, nil},
@@ -59,6 +61,8 @@ var permits = []permit{
 	{security.Write, api.Decree_Abort_FullMethodName, []string{"/v1/abort"}},
 	{security.Write, api.Decree_FinishTransaction_FullMethodName, []string{"/v1/finish"}},
 	{security.Write, api.Decree_StartWorkflow_FullMethodName, []string{"/v1/workflow/start"}},
+	{security.Write, api.Decree_SetSchedule_FullMethodName, []string{"/v1/schedule/set"}},
+	{security.Write, api.Decree_RemoveSchedule_FullMethodName, []string{"/v1/schedule/remove"}},
 	{security.Write, api.Decree_PollWorkflows_FullMethodName, []string{"/v1/workflow/poll"}},
 	{security.Write, api.Decree_RenewWorkflows_FullMethodName, []string{"/v1/workflow/renew"}},
 	{security.Write, api.Decree_SteerWorkflow_FullMethodName, []string{"/v1/workflow/retry", "/v1/workflow/cancel", "/v1/workflow/signal"}}, // see Server.SteerWorkflow

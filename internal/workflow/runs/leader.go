@@ -1,5 +1,5 @@
 // Package runs is what a shard's leader does for workflows: it gives runs to workers, notices when those fall
-// silent, fires timers, and holds the calls that wait.
+// silent, fires timers and schedules, delivers turns, and holds the calls that wait.
 //
 // None of it is needed for safety, which rests on the fences of package fsm/workflow. So each term starts
 // afresh, and gives every lease its full time again.
@@ -8,6 +8,8 @@ package runs
 import (
 	"context"
 	"fmt"
+	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +18,8 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
+	"github.com/decree/decree/txnmgr"
 )
 
 // Leader implements route.Handler.
@@ -23,6 +27,10 @@ type Leader struct {
 	Log   replica.Log
 	State *replica.State[*shard.State]
 	Clock *route.Clock
+	// Store and Manager are for its own transactions.
+	Store   *kv.Store
+	Manager *txnmgr.Manager
+	Logger  *slog.Logger
 	// Settings gives the latest that this node has heard of, or nil.
 	Settings func() *wire.Settings
 
@@ -38,17 +46,26 @@ type term struct {
 	// claiming lets one poll at a time choose runs, so that none logs a claim in vain. It guards places.
 	claiming chan struct{}
 	places   map[workflow.Queue]uint64
+	census   census
+	// These two wake deliver and runSchedules. The latter has nothing to do before the time in nextSchedule, unless a schedule changes.
+	posted, rescheduled chan struct{}
+	nextSchedule        atomic.Int64
 }
 
 // Run leads whenever the replica does, until the context ends.
 func (l *Leader) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, l.Log, func(ctx context.Context) {
 		t := &term{Leader: l, over: ctx.Done(), claiming: make(chan struct{}, 1), places: map[workflow.Queue]uint64{},
-			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]chan struct{}{}, joined: make(chan struct{}, 1)}}
+			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]chan struct{}{}, joined: make(chan struct{}, 1)},
+			census: census{workers: map[string]*worker{}, heads: map[string]head{}}, posted: make(chan struct{}, 1), rescheduled: make(chan struct{}, 1)}
 		l.term.Store(t)
 		defer l.term.Store(nil)
-		go t.follow()
+		var work sync.WaitGroup
+		work.Go(t.follow)
+		work.Go(func() { t.deliver(ctx) })
+		work.Go(func() { t.runSchedules(ctx) })
 		t.tick(ctx)
+		work.Wait()
 	})
 }
 
@@ -77,6 +94,12 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (_ *wire.Result, er
 		answer.Poll, err = t.poll(ctx, kind.Poll)
 	case *wire.RunCall_Renew:
 		answer.Renew, err = t.renew(ctx, kind.Renew)
+	case *wire.RunCall_Summary:
+		answer.Summary, err = t.summarize(ctx)
+	case *wire.RunCall_Schedules:
+		answer.Schedules, err = query(ctx, l, schedulePage, kind.Schedules)
+	case *wire.RunCall_Schedule:
+		answer.Schedules, err = query(ctx, l, oneSchedule, kind.Schedule)
 	default:
 		err = fmt.Errorf("a shard does not serve %T", kind)
 	}

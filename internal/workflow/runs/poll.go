@@ -20,36 +20,36 @@ const (
 func (t *term) poll(ctx context.Context, request *api.PollWorkflowsRequest) (*api.PollWorkflowsResponse, error) {
 	queued, leave := t.watchers.watch(queues)
 	defer leave()
+	defer t.census.polling(request)()
 	until, response := time.Now().Add(time.Duration(request.GetWaitMs())*time.Millisecond), &api.PollWorkflowsResponse{}
 	for {
-		unreached, err := t.take(ctx, request, response)
+		pause, err := t.take(ctx, request, response)
 		if response.NowMs = time.Now().UnixMilli(); err != nil || len(response.GetTasks()) > 0 || response.GetAvailable() || !time.Now().Before(until) {
 			return response, err
 		}
-		next := until
-		if soon := time.Now().Add(lookAgain); unreached && soon.Before(until) {
-			next = soon
-		}
-		if err := t.await(ctx, queued, next); err != nil {
+		if err := t.await(ctx, queued, time.Now().Add(min(pause, time.Until(until)))); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// take fills the response in with the runs that wait now. It reports whether others may, which it could not take.
-func (t *term) take(ctx context.Context, request *api.PollWorkflowsRequest, response *api.PollWorkflowsResponse) (unreached bool, _ error) {
+// take fills the response in with the runs that wait now. It returns how soon there may be others, even if none joins a queue.
+func (t *term) take(ctx context.Context, request *api.PollWorkflowsRequest, response *api.PollWorkflowsResponse) (pause time.Duration, _ error) {
 	select {
 	case t.claiming <- struct{}{}:
 		defer func() { <-t.claiming }()
 	case <-ctx.Done():
-		return false, ctx.Err()
+		return 0, ctx.Err()
 	}
 	names, unreached := t.choose(request)
 	if response.Available = request.GetLimit() == 0 && len(names) > 0; response.GetAvailable() || len(names) == 0 {
-		return unreached, nil
+		if unreached {
+			return lookAgain, nil
+		}
+		return api.MaxPollWait, nil
 	}
 	result, err := t.Log.Propose(ctx, &wire.Command{Kind: &wire.Command_RunClaim{
-		RunClaim: &wire.RunClaim{Worker: request.GetWorker(), Build: request.GetBuild(), Names: names}}})
+		RunClaim: &wire.RunClaim{Worker: request.GetWorker(), Build: request.GetBuild(), Names: names, Limits: request.GetLimits()}}})
 	room := workflow.PageBytes
 	t.view(func(s *workflow.State) {
 		for _, lease := range result.GetRun().GetClaimed() {
@@ -58,7 +58,7 @@ func (t *term) take(ctx context.Context, request *api.PollWorkflowsRequest, resp
 			}
 		}
 	})
-	return true, err
+	return 0, err // those that it has not got now wait for their turn
 }
 
 // choose begins at any of the worker's queues, so that a long one does not starve the others.

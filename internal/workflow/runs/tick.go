@@ -58,6 +58,7 @@ func (l *leases) lapsed(s *workflow.State, passed time.Duration) (lapsed []*wire
 // tick logs what is due, until the term ends.
 func (t *term) tick(ctx context.Context) {
 	looked := time.Now()
+	var posted, rescheduled uint64
 	for pause := tickPause; pace.Pause(ctx, pause); {
 		tick, due := &wire.RunTick{NowMs: time.Now().UnixMilli()}, false
 		if settings := t.Settings(); settings != nil {
@@ -70,7 +71,12 @@ func (t *term) tick(ctx context.Context) {
 			if due, pause = len(tick.GetLapsed()) > 0 || s.Due(tick), tickPause; s.Idle() {
 				pause = idlePause
 			}
+			nudgeIfChanged(t.posted, &posted, s.Posted())
+			nudgeIfChanged(t.rescheduled, &rescheduled, s.Rescheduled())
 		})
+		if tick.GetNowMs() >= t.nextSchedule.Load() {
+			nudge(t.rescheduled)
+		}
 		if !due {
 			continue
 		}
@@ -84,6 +90,7 @@ func (t *term) tick(ctx context.Context) {
 // renew needs no confirmed leader: a lease that has ended in any state of the shard stays ended.
 func (t *term) renew(ctx context.Context, request *api.RenewWorkflowsRequest) (*api.RenewWorkflowsResponse, error) {
 	t.leases.renew(request.GetLeases())
+	t.census.renewing(request)
 	var touched <-chan struct{}
 	if request.GetWaitMs() > 0 && len(request.GetLeases()) == 1 {
 		var leave func()

@@ -33,6 +33,13 @@ func nudge(wake chan struct{}) {
 	}
 }
 
+func nudgeIfChanged(wake chan struct{}, seen *uint64, count uint64) {
+	if *seen != count {
+		*seen = count
+		nudge(wake)
+	}
+}
+
 // watch returns a channel that is nudged after each later change to a run.
 func (w *watchers) watch(name string) (_ <-chan struct{}, leave func()) {
 	wake := make(chan struct{}, 1)
@@ -70,12 +77,13 @@ func (w *watchers) wake(names []string, onlyThese bool) bool {
 
 // follow wakes the watchers until the term ends. With none, it does not look at the shard.
 func (t *term) follow() {
-	var mark, queued uint64
+	var mark, queued, posted uint64
 	var names []string
 	for {
 		complete := false
 		changed := t.view(func(s *workflow.State) {
 			names = names[:0]
+			nudgeIfChanged(t.posted, &posted, s.Posted()) // sooner than the next tick would
 			if mark, complete = s.Touched(mark, func(name string) { names = append(names, name) }); s.Queued() != queued {
 				names, queued = append(names, queues), s.Queued()
 			}

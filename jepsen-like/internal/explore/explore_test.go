@@ -29,3 +29,13 @@ func TestEveryOrderKeepsTheInvariants(t *testing.T) {
 	}
 	t.Logf("%d states in all", total)
 }
+
+func TestEveryOrderOfLeasesCommitsAStepOnce(t *testing.T) {
+	report, fenced, err := ExploreLeases()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if t.Logf("%d states, %d steps deep", report.States, report.Depth); fenced == 0 {
+		t.Error("no record was fenced")
+	}
+}

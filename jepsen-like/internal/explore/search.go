@@ -38,54 +38,71 @@ func (v *Violation) Error() string {
 	return text.String()
 }
 
-// visit is a state, and the step by which the search first came to it.
-type visit struct {
-	world        world
-	parent, step int32
-}
-
-// Explore visits every state of a case, breadth first. An error is a *Violation.
+// Explore visits every state of a case. An error is a *Violation.
 func Explore(c Case) (Report, error) {
 	s, err := newSystem(c)
 	if err != nil {
 		return Report{}, &Violation{Cause: err}
 	}
-	visits := []visit{{parent: -1}}
-	seen := map[world]struct{}{{}: {}}
-	var report Report
-	var next world
+	moves := make([]transition[world], len(s.steps))
+	for i := range s.steps {
+		step := &s.steps[i]
+		moves[i] = transition[world]{step.name, step.enabled, func(w *world) error { return s.take(step, w) }}
+	}
+	var reached Milestones
+	report, err := search(moves, func(w *world) error {
+		reached |= s.milestones(w)
+		return s.check(w)
+	})
+	report.Reached = reached
+	return report, err
+}
+
+// transition is a step among worlds of any kind.
+type transition[World any] struct {
+	name    string
+	enabled func(*World) bool // nil for always
+	take    func(*World) error
+}
+
+// visit is a state, and the step by which the search first came to it.
+type visit[World any] struct {
+	world        World
+	parent, step int32
+}
+
+// search checks every world that the zero one leads to, breadth first.
+func search[World comparable](steps []transition[World], check func(*World) error) (Report, error) {
+	var next World
+	visits, seen := []visit[World]{{parent: -1}}, map[World]struct{}{next: {}}
+	trace := func(at int32) (names []string) {
+		for ; visits[at].parent >= 0; at = visits[at].parent {
+			names = append(names, steps[visits[at].step].name)
+		}
+		slices.Reverse(names)
+		return names
+	}
 	for at := int32(0); int(at) < len(visits); at++ {
 		from := visits[at].world
-		for i := range s.steps {
-			step := &s.steps[i]
+		for i := range steps {
+			step := &steps[i]
 			next = from
 			if step.enabled != nil && !step.enabled(&next) {
 				continue
 			}
-			err := s.take(step, &next)
+			err := step.take(&next)
 			if err == nil {
 				if _, known := seen[next]; next == from || known {
 					continue
 				}
-				err = s.check(&next)
+				err = check(&next)
 			}
 			if err != nil {
-				return report, &Violation{err, append(s.trace(visits, at), step.name)}
+				return Report{}, &Violation{err, append(trace(at), step.name)}
 			}
 			seen[next] = struct{}{}
-			visits = append(visits, visit{next, at, int32(i)})
-			report.Reached |= s.milestones(&next)
+			visits = append(visits, visit[World]{next, at, int32(i)})
 		}
 	}
-	report.States, report.Depth = len(visits), len(s.trace(visits, int32(len(visits)-1)))
-	return report, nil
-}
-
-func (s *system) trace(visits []visit, at int32) []string {
-	var names []string
-	for ; visits[at].parent >= 0; at = visits[at].parent {
-		names = append(names, s.steps[visits[at].step].name)
-	}
-	slices.Reverse(names)
-	return names
+	return Report{States: len(visits), Depth: len(trace(int32(len(visits) - 1)))}, nil
 }

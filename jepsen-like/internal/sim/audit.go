@@ -9,6 +9,7 @@ import (
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
@@ -24,6 +25,7 @@ type audit struct {
 	commits            map[fsm.ID]uint64 // the sequence of each attempt's; never forgotten
 	members            map[branch]bool   // of those
 	applied            map[fsm.ID]bool   // requests
+	leases             leaseAudit
 	// overdue counts the commits that a branch applied after their ids had expired.
 	overdue int
 }
@@ -39,7 +41,8 @@ func (b branch) String() string {
 
 func newAudit(plan *wire.Plan) *audit {
 	a := &audit{coordinator: upgrade.NewCoordinator(), prepared: map[branch]bool{}, finished: map[branch]bool{},
-		commits: map[fsm.ID]uint64{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{}}
+		commits: map[fsm.ID]uint64{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{},
+		leases: leaseAudit{fences: map[string]uint64{}, keys: map[string]string{}}}
 	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
 	for _, placement := range plan.GetShards() {
 		a.machines[placement.GetGroup()], a.shards[placement.GetGroup()] = shard.New(), newIsolation()
@@ -79,9 +82,12 @@ func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error)
 			err = cmp.Or(err, checkVersions(a.machines[group].(*shard.State), key))
 		}
 		s.changed = nil
+		err = cmp.Or(err, a.leases.apply(a.runsOf(group), command, result))
 	}
 	return result, err
 }
+
+func (a *audit) runsOf(group string) *workflow.State { return a.machines[group].(*shard.State).Runs() }
 
 func passed(result *wire.Result) bool {
 	return result.GetEvaluation().GetBlocked() == nil && result.GetEvaluation().GetRefusal() == nil

@@ -51,9 +51,16 @@ const (
 	Joined                Event = "node joined"
 	Retired               Event = "node removed or replaced"
 	Reconfigured          Event = "change of voters"
+
+	RunCompleted Event = "run completed"
+	RunTakenOver Event = "run claimed again after its lease lapsed"
+	Fenced       Event = "record fenced"
 )
 
-// Events lists them all.
+// WorkflowEvents come about only from WorkflowSeeds on.
+var WorkflowEvents = []Event{RunCompleted, RunTakenOver, Fenced}
+
+// Events lists the others.
 var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
 	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
 	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,

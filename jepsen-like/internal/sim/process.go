@@ -19,6 +19,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
@@ -90,6 +91,12 @@ func (p *process) open(g *group, s *assignment, l luck) {
 		state := replica.NewState(shard.New())
 		m.machine, server.Default = state, kv.NewLeader(m, state)
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
+		if with := p.service.Config; p.cluster.feature == withWorkflows {
+			leader := &runs.Leader{Log: m, State: state, Clock: router.Clock(), Settings: func() *wire.Settings { return nil },
+				Store: with.Store, Manager: txnmgr.New(m.life, router, with.Store.Participants(), with.Catalog), Logger: discard}
+			server.Handlers = append(server.Handlers, leader)
+			m.start("the work for workflows", l, leader.Run)
+		}
 	}
 	s.member = m
 	m.restore(s.snapshot)
@@ -132,7 +139,7 @@ func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine
 		m.start("a relay", l, func(ctx context.Context) {
 			relays.Run(ctx, outbox.Dependencies{Node: with.Node, Router: with.Router, Store: with.Store, Catalog: with.Catalog, Caller: with.Caller})
 		})
-	case plain:
+	case plain, withWorkflows:
 	}
 	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, participants, with.Catalog, window) })
 	return server

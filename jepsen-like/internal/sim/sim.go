@@ -1,4 +1,4 @@
-// Package sim runs Decree's own service, routing, commit driver, recovery, sagas, relays,
+// Package sim runs Decree's own service, routing, commit driver, recovery, workflows, sagas, relays,
 // backups, membership and state machines on simulated logs, network and time.
 //
 // A run is a function of its seed. It has clients work while faults strike, then
@@ -29,6 +29,9 @@ const (
 	// drainLimit is far beyond the latest message and the longest call.
 	drainLimit = 2 * time.Minute
 )
+
+// WorkflowSeeds is the first of the seeds that run workflows beside their workload.
+const WorkflowSeeds = 1_000_000_000
 
 // Result is all that a run leaves.
 type Result struct {
@@ -69,7 +72,11 @@ func Run(t *testing.T, seed uint64) Result {
 		d := &dice{seed: seed, rolled: map[uint64]uint64{}}
 		l, kinds := d.roll("run", nil), uint64(len(workloads))
 		prefix := fmt.Sprintf("k%d/", l.IntN(100))
-		c := newCluster(d, l, feature(seed/kinds%uint64(features)))
+		with := feature(seed / kinds % uint64(features))
+		if seed >= WorkflowSeeds {
+			with = withWorkflows
+		}
+		c := newCluster(d, l, with)
 		teams = []*team{c.newTeam(workloads[seed%kinds](prefix), 2+l.IntN(4), l)}
 		if c.feature != plain {
 			teams = append(teams, c.newTeam(featureWorkloads[c.feature](prefix), 2, l))
@@ -83,6 +90,9 @@ func Run(t *testing.T, seed uint64) Result {
 	var names []string
 	for _, each := range teams {
 		names, result.History = append(names, each.name), append(result.History, each.record.ops...)
+		if each.check == nil { // it has no history, and its last look has judged it
+			continue
+		}
 		for _, anomaly := range each.check(each.record.ops) {
 			result.Problems = append(result.Problems, anomaly.String())
 		}

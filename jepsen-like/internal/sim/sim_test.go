@@ -36,6 +36,15 @@ func TestSeedsKeepThePromises(t *testing.T) {
 		judge(t, uint64(*oneSeed), result)
 		return
 	}
+	runSeeds(t, *first, *seeds, Events)
+}
+
+func TestSeedsWithWorkflowsCommitEachStepOnce(t *testing.T) {
+	runSeeds(t, WorkflowSeeds+*first, *seeds/5, WorkflowEvents)
+}
+
+func runSeeds(t *testing.T, first, seeds uint64, events []Event) {
+	t.Helper()
 	var mu sync.Mutex
 	var count uint64
 	total, start := Counts{}, time.Now()
@@ -45,10 +54,10 @@ func TestSeedsKeepThePromises(t *testing.T) {
 		for event, times := range last {
 			total[event] += times
 		}
-		if more = !t.Failed() && (*span == 0 && count < *seeds || time.Since(start) < *span); more {
+		if more = !t.Failed() && (*span == 0 && count < seeds || time.Since(start) < *span); more {
 			count++
 		}
-		return *first + count - 1, more
+		return first + count - 1, more
 	}
 	t.Run("workers", func(t *testing.T) {
 		for worker := range runtime.GOMAXPROCS(0) {
@@ -65,10 +74,10 @@ func TestSeedsKeepThePromises(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	t.Logf("%d seeds from %d kept every promise", count, *first)
-	for _, event := range Events {
+	t.Logf("%d seeds from %d kept every promise", count, first)
+	for _, event := range events {
 		t.Logf("%9d %s", total[event], event)
-		if total[event] == 0 && count >= enoughSeeds {
+		if total[event] == 0 && count >= uint64(min(enoughSeeds, 5*len(events))) {
 			t.Errorf("no seed brought this about: %s", event)
 		}
 	}

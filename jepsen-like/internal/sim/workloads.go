@@ -38,9 +38,11 @@ const (
 	withTCC
 	withOutbox
 	features
+	// withWorkflows is for the seeds from WorkflowSeeds on.
+	withWorkflows
 )
 
-var featureWorkloads = map[feature]func(prefix string) workload{withSagas: sagaRuns, withTCC: trips, withOutbox: emissions}
+var featureWorkloads = map[feature]func(prefix string) workload{withSagas: sagaRuns, withTCC: trips, withOutbox: emissions, withWorkflows: workflowRuns}
 
 func (w workload) open(c *client) {
 	opening := append(share{put("opened", 1)}, w.opening...)

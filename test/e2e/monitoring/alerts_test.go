@@ -44,7 +44,10 @@ func everySeries(t *testing.T) []string {
 	c := clustertest.Start(t, 1, "--resource", "orders="+orders.URL, "--quota", "1MiB")
 	must(t, c.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "events", Sink: startService(t).URL + "/ok"}))
 	expectMetrics(t, c.Nodes[0], samples{`decree_resource_up{resource="orders"}`: 1, `decree_relay_up{relay="events"}`: 1})
+	_, err := c.Client.StartWorkflow(t.Context(), &api.StartWorkflowRequest{Name: "order-1", Type: "order"})
+	must(t, err)
 	fillCoordinator(t, c)
+	expectMetrics(t, c.Nodes[0], samples{`decree_workflow_queued_runs{type="order"}`: 1})
 	return slices.Collect(maps.Keys(scrape(t, c.Nodes[0])))
 }
 

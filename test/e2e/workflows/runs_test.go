@@ -112,7 +112,7 @@ func children(t *testing.T, c clustertest.Cluster) {
 		return sum, err
 	})
 	serve(t, c.Client, workflow.Worker{}, part, whole)
-	run, err := whole.Start(ctx, c.Client, "whole", none{}, "team=blue")
+	run, err := whole.Start(ctx, c.Client, "whole", none{}, workflow.Label("team", "blue"))
 	must(t, err)
 	clustertest.Eventually(t, func() error {
 		for stuck, err := range c.Client.Workflows(ctx, &api.ListWorkflowsRequest{State: api.SagaStuck, Label: []string{"team=blue"}}) {

@@ -23,7 +23,9 @@ import (
 // Definition is a workflow whose values are JSON text.
 type Definition struct {
 	Type string
-	Body func(root *Branch, input string) (result string, _ error)
+	// Limit is for the cluster to hold to. 0 is none.
+	Limit uint32
+	Body  func(root *Branch, input string) (result string, _ error)
 }
 
 // run is the function's state. It has no I/O: an Execution feeds it.

@@ -24,6 +24,7 @@
  * @property {number} oldest_in_doubt_ms Likewise.
  * @property {string[]} recalled The groups whose part is from this node's own replica.
  * @property {Record<string, number> | null} sagas Counts by state.
+ * @property {{types: RunType[], workers: Worker[]} | null} workflows Null unless every shard answers.
  * @property {Relay[]} relays Empty while the coordinator has no leader, since none runs then.
  * @property {{backlog: number, oldest_ms: number} | null} unrelayed The events on the shards, if no relay drains them.
  * @property {Record<string, Traffic>} traffic By node.
@@ -36,7 +37,19 @@
  * @typedef {{page: {sagas: Omit<Saga, "steps">[], next: string, counts: Record<string, number>}, recalled: boolean}} SagaPage
  * @typedef {{transaction: string, open: boolean, cause: string, reason: string}} Attempt
  * @typedef {{outcome: string, name: string, cause: string, reason: string, latest_attempt?: Attempt}} Answer
- * @typedef {{name: string, transaction: Answer | null, saga: Saga | null, under_way: Transaction[], recalled: boolean}} Lookup
+ * @typedef {{name: string, transaction: Answer | null, saga: Saga | null, run: Run | null, run_unknown: boolean,
+ *   under_way: Transaction[], recalled: boolean}} Lookup
+ *
+ * @typedef {{type: string, counts: Record<string, string>, queued: string, awaiting_turn: string, stalled_ms: string, oldest_ms: string,
+ *   workers: number}} RunType
+ * @typedef {{name: string, build: string, types: string[], runs: number}} Worker
+ * @typedef {{name: string, type: string, state: string, status: unknown, step: string, awaited_signal: string, awaited_turn: string, key: string,
+ *   error: string, reason: string, cancel: string, cannot_cancel: boolean, labels?: Record<string, string>, started_ms: number, ended_ms: number,
+ *   wake_ms: number, worker: string, queued: boolean, parent?: string}} Workflow
+ * @typedef {{workflows: Workflow[], next: string, counts?: Record<string, number>}} RunPage
+ * @typedef {{number: number, kind: string, name: string, state: string, began_ms: number, ended_ms: number, tries: number, value: string,
+ *   error: string}} Span
+ * @typedef {{workflow: Workflow, input: string, result: string, spans: Span[], partial: boolean, now_ms: number}} Run
  */
 
 const tokenKey = "decree-token";
@@ -110,3 +123,9 @@ export const steerSaga = (action, query, value) => call("POST", `v1/saga/${actio
 
 /** @type {(subject: {transaction: string} | {name: string}) => Promise<Answer | Failure>} */
 export const abort = (subject) => call("POST", "v1/abort", {}, JSON.stringify({ ...subject, reason: "an operator aborted it" }));
+
+/** @type {(query: Record<string, string>) => Promise<RunPage | Failure>} */
+export const getRuns = (query) => call("GET", "v1/dashboard/runs", query);
+
+/** @type {(action: "retry" | "cancel" | "signal" | "resolve" | "resolve-failed", query: Record<string, string>, value?: string) => Promise<Workflow | Failure>} */
+export const steerRun = (action, query, value) => call("POST", `v1/workflow/${action}`, query, value);

@@ -11,6 +11,7 @@ import { byId, h, inputById, render } from "./dom.js";
  * @property {import("./api.js").Role} role The least that the node takes it from.
  * @property {string} deed Completes "This token may not".
  * @property {{question: string, effect: string, field?: string}} [confirm] Without it, a press acts at once.
+ * @property {boolean} [additive] It may take effect twice if it is sent twice.
  * @property {(value: string) => Promise<string | Failure>} send Resolves to a report.
  */
 
@@ -53,9 +54,10 @@ export function forgetControls() {
 export const failureOf = ({ key }) => failed?.key === key && failed.text;
 
 /** @type {(action: Action, failure: Failure) => string} */
-function explain({ deed }, { status, message }) {
+function explain({ deed, additive }, { status, message }) {
   if (status === 401 || status === 403) return `This token may not ${deed} (${status}): ${message}.`;
-  if (status === 0 || status >= 500) return `Not confirmed, so it may or may not have taken effect: ${message}. It is safe to try again.`;
+  const advice = additive ? "Look before you send it again." : "It is safe to try again.";
+  if (status === 0 || status >= 500) return `Not confirmed, so it may or may not have taken effect: ${message}. ${advice}`;
   return `Nothing changed: ${message}.`;
 }
 

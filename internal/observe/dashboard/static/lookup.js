@@ -1,5 +1,5 @@
 // @ts-check
-// The card for one name: a transaction's outcome, a saga's timeline, or both.
+// The card for one name: a transaction's outcome, and the timeline of a run or a saga.
 
 import { abortByName, cancel, resolveCompensation, resolveDone, resolveFailed, retry, signal } from "./actions.js";
 import { Failure } from "./api.js";
@@ -7,7 +7,8 @@ import { control, failureOf } from "./controls.js";
 import { h } from "./dom.js";
 import { transactionTable } from "./doubt.js";
 import { duration } from "./format.js";
-import { badge, empty, failure, heading, muted, nameLink, recalledNote } from "./parts.js";
+import { empty, failure, heading, line, muted, nameLink, note, recalledNote, title } from "./parts.js";
+import { runPart } from "./run.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("./api.js").Saga} Saga */
@@ -15,13 +16,6 @@ import { timeline } from "./timeline.js";
 
 // As api.ReservationPrefix. A reservation ends as its transaction does.
 const reservationPrefix = "tcc/";
-
-/** @type {(kind: string, name: string, state: string, ...aside: Child[]) => Element} */
-const title = (kind, name, state, ...aside) =>
-  h("div", { class: "heading", "data-key": kind }, h("h2", {}, muted(kind, " "), h("span", { class: "name" }, name), " ", badge(state)), ...aside);
-
-/** @type {(key: string, ...text: Child[]) => Element} */
-const line = (key, ...text) => h("p", { "data-key": key }, ...text);
 
 /** @type {(saga: Saga, recalled: boolean) => Element[]} */
 function steering(saga, recalled) {
@@ -87,7 +81,7 @@ function transactionPart({ name, transaction, under_way: underWay, recalled }) {
   ];
 }
 
-export const noLookup = () => [heading("Lookup"), empty("Choose a saga or a transaction, or look up a name above.")];
+export const noLookup = () => [heading("Lookup"), empty("Choose a run, a saga or a transaction, or look up a name above.")];
 
 /**
  * @param {string} asked
@@ -95,8 +89,9 @@ export const noLookup = () => [heading("Lookup"), empty("Choose a saga or a tran
  */
 export function lookup(asked, answer) {
   if (answer instanceof Failure) return [heading("Lookup"), failure(`“${asked}” cannot be looked up: ${answer.message}.`)];
-  const { name, saga, recalled } = answer;
-  const parts = [...(saga ? sagaPart(saga, recalled) : []), ...transactionPart(answer)];
+  const { name, run, saga, recalled } = answer;
+  const parts = [...(run ? runPart(run) : []), ...(saga ? sagaPart(saga, recalled) : []), ...transactionPart(answer)];
   const nothing = `Nothing is on record under “${name}”. Check its spelling; a request may also be under way, or no longer on record.`;
-  return [...(parts.some(Boolean) ? parts : [heading("Lookup"), empty(nothing)]), recalled && recalledNote()];
+  const unasked = answer.run_unknown && note("A run of that name would not show, since its shard does not answer.");
+  return [...(parts.some(Boolean) ? parts : [heading("Lookup"), empty(nothing), unasked]), recalled && recalledNote()];
 }

@@ -1,7 +1,7 @@
 // @ts-check
 // Feeds the cards, and takes the viewer's input.
 
-import { Failure, getOverview, getSagas, hasToken, lookUp, setToken } from "./api.js";
+import { Failure, getOverview, getRuns, getSagas, hasToken, lookUp, setToken } from "./api.js";
 import { groups, resources } from "./cluster.js";
 import { forgetControls, setRole, takePresses } from "./controls.js";
 import { byId, h, inputById, render, renderCard } from "./dom.js";
@@ -13,8 +13,10 @@ import { sagas } from "./sagas.js";
 import { latency, record, throughput } from "./traffic.js";
 import { banner, verdict } from "./verdict.js";
 import { linkTo, view } from "./view.js";
+import { runs, runsHeading, workflows } from "./workflows.js";
 
 const watchMs = 500;
+const runFilters = /** @type {const} */ (["type", "label", "key", "older"]);
 
 /** @type {import("./api.js").Overview | null} */
 let latest = null;
@@ -39,10 +41,16 @@ function showOverview(overview) {
   renderCard("resources", ...resources(status));
   renderCard("relays", ...relays(overview));
   if (first) sagaFeed.refresh();
+  // A cluster that has had no workflow shows nothing of them.
+  if (byId("runs").hidden && overview.workflows && overview.workflows.types.length + overview.workflows.workers.length > 0) {
+    byId("runs").hidden = false;
+    runFeed.refresh();
+  }
+  if (!byId("runs").hidden) renderCard("workflows", ...workflows(overview.workflows));
 }
 
 const overviewFeed = new Feed({
-  cards: ["throughput", "latency", "groups", "doubt", "resources", "relays"],
+  cards: ["throughput", "latency", "groups", "doubt", "workflows", "resources", "relays"],
   subject: () => "", load: getOverview, show: showOverview, loaded,
 });
 
@@ -68,7 +76,25 @@ const lookupFeed = new Feed({
   loaded,
 });
 
-const feeds = [overviewFeed, sagaFeed, lookupFeed];
+function runQuery() {
+  const { runs: state, type, label, key, older, from: after } = view();
+  return { state, type, label, key, older, after };
+}
+
+/** @type {Feed<import("./api.js").RunPage | null>} */
+const runFeed = new Feed({
+  cards: ["runs"],
+  subject: () => JSON.stringify(runQuery()),
+  load: async () => (byId("runs").hidden ? null : getRuns(runQuery())),
+  show(answer) {
+    if (!answer) return;
+    render(byId("runs-heading"), runsHeading(answer));
+    renderCard("run-list", ...runs(answer));
+  },
+  loaded,
+});
+
+const feeds = [overviewFeed, runFeed, sagaFeed, lookupFeed];
 
 function showVerdict() {
   const { failure, broken, stale, at } = overviewFeed;
@@ -124,6 +150,15 @@ byId("search").addEventListener("submit", (event) => {
   else location.hash = linkTo({ name });
 });
 
+function showRunSearch() {
+  for (const filter of runFilters) inputById(`run-${filter}`).value = view()[filter];
+}
+
+byId("run-search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  location.hash = linkTo({ ...Object.fromEntries(runFilters.map((filter) => [filter, inputById(`run-${filter}`).value.trim()])), from: "" });
+});
+
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   setToken(inputById("token").value.trim());
@@ -140,6 +175,8 @@ byId("main").addEventListener("click", ({ target }) => {
 });
 
 addEventListener("hashchange", () => {
+  showRunSearch();
+  runFeed.refresh();
   sagaFeed.refresh();
   if (view().name !== lookupFeed.subject) showLookup();
 });
@@ -148,4 +185,5 @@ document.addEventListener("visibilitychange", refreshAll);
 setInterval(showFreshness, watchMs);
 takePresses(refreshAll);
 inputById("name").value = view().name;
+showRunSearch();
 refreshAll();

@@ -11,7 +11,7 @@ const tones = {
   committed: "good", completed: "good", done: "good", reachable: "good", delivering: "good",
   running: "busy", open: "busy", undecided: "busy",
   compensating: "warn", compensated: "warn", aborted: "warn", "last attempt aborted": "warn", unknown: "warn",
-  stuck: "bad", held: "bad", failed: "bad", failing: "bad", unreachable: "bad",
+  stuck: "bad", diverged: "bad", held: "bad", failed: "bad", failing: "bad", unreachable: "bad",
 };
 
 /** @type {(word: string, tone?: string) => Element} */
@@ -54,3 +54,10 @@ export function table(columns, rows) {
     h("thead", {}, h("tr", {}, ...columns.map((column) => h("th", { scope: "col" }, column)))),
     h("tbody", {}, ...rows)));
 }
+
+/** @type {(kind: string, name: string, state: string, ...aside: Child[]) => Element} */
+export const title = (kind, name, state, ...aside) =>
+  h("div", { class: "heading", "data-key": kind }, h("h2", {}, muted(kind, " "), h("span", { class: "name" }, name), " ", badge(state)), ...aside);
+
+/** @type {(key: string, ...text: Child[]) => Element} */
+export const line = (key, ...text) => h("p", { "data-key": key }, ...text);

@@ -1,5 +1,5 @@
 // @ts-check
-// A saga's steps along its time.
+// Steps along their time: the parts, and a saga's.
 
 import { h, svg } from "./dom.js";
 import { duration, percent } from "./format.js";
@@ -16,22 +16,25 @@ const leastShare = 0.02;
 const length = (ms) => (ms < grainMs ? `< ${grainMs} ms` : duration(ms));
 
 /** @param {number} tries */
-const triesOf = (tries) => (tries > 1 ? `, ${tries} tries` : "");
+export const triesOf = (tries) => (tries > 1 ? `, ${tries} tries` : "");
 
 /** @param {Step} step */
 const isUndone = (step) => step.state === "compensating" || step.state === "compensated";
 
 /** @type {(from: number, to: number, spanMs: number, tone: string) => Element} */
-function bar(from, to, spanMs, tone) {
+export function bar(from, to, spanMs, tone) {
   const width = Math.max(leastShare, (to - from) / spanMs);
   return svg("rect", { class: tone, x: percent(Math.min(from / spanMs, 1 - width)), width: percent(width), height: "100%", rx: 3 });
 }
 
 /** @type {(label: string, summary: string, mark: Element | false) => Element[]} */
-const lane = (label, summary, mark) => [
+export const lane = (label, summary, mark) => [
   svg("svg", { class: "track", role: "img", "aria-label": label }, mark),
   h("span", { class: "summary muted" }, summary),
 ];
+
+/** @param {number} spanMs */
+export const scale = (spanMs) => h("li", { "aria-hidden": "true" }, h("span", { class: "scale" }, muted("start"), muted(duration(spanMs))));
 
 /** @type {(saga: Saga, step: Step, spanMs: number) => Element} */
 function stepRow(saga, step, spanMs) {
@@ -57,7 +60,5 @@ function stepRow(saga, step, spanMs) {
 /** @param {Saga} saga */
 export function timeline(saga) {
   const spanMs = Math.max(grainMs, ...saga.steps.flatMap((step) => [step.ended_ms, step.compensation_ended_ms]));
-  return h("ol", { class: "timeline" },
-    h("li", { "aria-hidden": "true" }, h("span", { class: "scale" }, muted("start"), muted(duration(spanMs)))),
-    ...saga.steps.map((step) => stepRow(saga, step, spanMs)));
+  return h("ol", { class: "timeline" }, scale(spanMs), ...saga.steps.map((step) => stepRow(saga, step, spanMs)));
 }

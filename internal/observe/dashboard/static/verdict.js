@@ -5,6 +5,7 @@ import { alarmingLag, nodesOf } from "./cluster.js";
 import { h } from "./dom.js";
 import { counted, duration, listed } from "./format.js";
 import { isFailing } from "./relays.js";
+import { isStalled, parked } from "./workflows.js";
 
 /** @typedef {import("./api.js").Overview} Overview */
 
@@ -49,15 +50,20 @@ function failures({ status, held }) {
 }
 
 /** @param {Overview} overview */
-function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, relays, unrelayed }) {
+function warnings({ status: { groups }, oldest_in_doubt_ms: oldestMs, sagas, workflows, relays, unrelayed }) {
   const lagging = groups.flatMap(({ replicas }) => replicas.filter(({ lag }) => lag > alarmingLag).map(({ node }) => node));
   const brittle = groups.filter((group) => margin(group) === 0 && group.replicas.some(({ reachable }) => !reachable));
   const stuck = sagas?.stuck ?? 0;
+  const types = workflows?.types ?? [];
+  const parkedRuns = types.reduce((sum, type) => sum + parked(type), 0);
+  const stalled = types.filter(isStalled).map(({ type }) => type);
   return those([
     brittle.length > 0 && `One more failure can stop ${which(brittle, groups, "every group")}.`,
     about([...new Set(lagging)], "lags", "lag"),
     oldestMs > alarmingAgeMs && `A transaction has been in doubt for ${duration(oldestMs)}.`,
     stuck > 0 && `${counted(stuck, "saga")} ${stuck === 1 ? "is" : "are"} stuck.`,
+    parkedRuns > 0 && `${counted(parkedRuns, "run")} ${parkedRuns === 1 ? "is" : "are"} stuck or diverged.`,
+    stalled.length > 0 && `No worker takes the runs of ${listed(stalled)}.`,
     ...relays.map((relay) => isFailing(relay) ? `The relay ${relay.name} is failing.`
       : relay.oldest_ms > alarmingBacklogMs && `The relay ${relay.name} is ${duration(relay.oldest_ms)} behind.`),
     unrelayed !== null && `No relay drains ${counted(unrelayed.backlog, "event")} on the shards.`,
