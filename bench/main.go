@@ -21,16 +21,16 @@ import (
 
 // lab is what all runs share.
 type lab struct {
-	dir                   string // for files that last as long
-	node                  string // programs
-	etcd                  func() (string, error)
-	duration              time.Duration
-	rounds                int
-	plot                  string
-	long, soak, retention time.Duration
-	nameCount, keyCount   int
-	profiles              string
-	samples               map[string][]sample // by arm
+	dir                           string // for files that last as long
+	node                          string // programs
+	etcd, restate                 func() (string, error)
+	duration                      time.Duration
+	rounds                        int
+	plot                          string
+	long, soak, retention         time.Duration
+	nameCount, keyCount, runCount int
+	profiles                      string
+	samples                       map[string][]sample // by arm
 }
 
 func main() {
@@ -44,14 +44,18 @@ func run() (err error) {
 	if len(os.Args) > 1 && os.Args[1] == bareRaftCommand {
 		return serveBareRaft(os.Args[2:])
 	}
+	if len(os.Args) > 1 && os.Args[1] == holdCommand {
+		return holdARun(os.Args[2:])
+	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "names,peers,curve,failover,size,data,scans,outbox", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,failover,size,data,scans,outbox,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
 	flag.DurationVar(&l.long, "long", 40*time.Second, "how long each run of names is measured, which should span several snapshots")
 	flag.IntVar(&l.nameCount, "names", 10_000_000, "how many names are remembered")
 	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans writes a tenth")
+	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")
 	flag.DurationVar(&l.soak, "soak", 30*time.Minute, "how long the soak lasts")
 	flag.DurationVar(&l.retention, "retention", 5*time.Minute, "how long the soak's names are remembered")
 	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last named run, which that slows; a -node needs -tags faults")
@@ -73,6 +77,7 @@ func run() (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	l.dir = dir
 	l.etcd = sync.OnceValues(func() (string, error) { return build(ctx, dir, "etcd", "go.etcd.io/etcd/server/v3") })
+	l.restate = sync.OnceValues(func() (string, error) { return fetchRestate(ctx, dir) })
 	if l.node == "" {
 		flags := []string{"-C", ".."}
 		if l.profiles != "" {
@@ -94,8 +99,8 @@ func (l *lab) check() error {
 		return errors.New("-rounds, -duration, -long and -retention must be above 0")
 	case l.soak < (settledAfter+1)*l.retention:
 		return fmt.Errorf("-soak must be at least %d times -retention, or it ends before memory and disk can be flat", settledAfter+1)
-	case l.nameCount < 10:
-		return errors.New("-names must be at least 10")
+	case l.nameCount < 10 || l.runCount < 10:
+		return errors.New("-names and -runs must be at least 10")
 	case l.keyCount < 1000 || strings.TrimRight(strconv.Itoa(l.keyCount), "0") != "1":
 		return errors.New("-keys must be a power of ten, from 1000")
 	}

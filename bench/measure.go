@@ -32,7 +32,8 @@ type arm struct {
 
 // subject is a running system with accounts in it.
 type subject struct {
-	step  load.Step
+	step load.Step
+	// audit is nil if each step checks its own result.
 	audit func(context.Context) error
 	// pids are its processes, as far as they are known.
 	pids []int
@@ -51,7 +52,7 @@ func with(ctx context.Context, open opener, use func(*subject) (sample, error)) 
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
 	result, err := use(s)
-	if err = errors.Join(err, ctx.Err()); err == nil {
+	if err = errors.Join(err, ctx.Err()); err == nil && s.audit != nil {
 		err = s.audit(ctx)
 	}
 	return result, err

@@ -21,13 +21,15 @@ func ms(d time.Duration) float64 { return float64(d) / float64(time.Millisecond)
 func number(n int) string { return humanize.Comma(int64(n)) }
 
 var (
-	rate      = metric{"%.0f", "/s", sample.PerSecond, false}
-	p50       = metric{"%.2f", " ms", func(s sample) float64 { return ms(s.P50) }, true}
-	p99       = metric{"%.1f", " ms", func(s sample) float64 { return ms(s.P99) }, true}
-	seconds   = metric{"%.2f", " s", func(s sample) float64 { return s.Time.Seconds() }, true}
-	memory    = metric{"%.0f", " MiB", func(s sample) float64 { return float64(s.Bytes) / (1 << 20) }, true}
-	byteCount = metric{"%.0f", " bytes", func(s sample) float64 { return float64(s.Bytes) }, true}
-	processor = metric{"%.2f", " ms", func(s sample) float64 { return ms(s.Processor) }, true}
+	rate         = metric{"%.0f", "/s", sample.PerSecond, false}
+	p50          = metric{"%.2f", " ms", func(s sample) float64 { return ms(s.P50) }, true}
+	p99          = metric{"%.1f", " ms", func(s sample) float64 { return ms(s.P99) }, true}
+	seconds      = metric{"%.2f", " s", func(s sample) float64 { return s.Time.Seconds() }, true}
+	memory       = metric{"%.0f", " MiB", func(s sample) float64 { return float64(s.Bytes) / (1 << 20) }, true}
+	byteCount    = metric{"%.0f", " bytes", func(s sample) float64 { return float64(s.Bytes) }, true}
+	count        = metric{"%.0f", "", func(s sample) float64 { return float64(s.Bytes) }, true}
+	milliseconds = metric{"%.1f", " ms", func(s sample) float64 { return ms(s.Time) }, true}
+	processor    = metric{"%.2f", " ms", func(s sample) float64 { return ms(s.Processor) }, true}
 )
 
 // row compares an arm with another. Its goal, unless 0, is for their ratio, or with no other arm for the figure itself.

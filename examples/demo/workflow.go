@@ -87,7 +87,7 @@ func (s *workflowStage) reach(ctx context.Context, name, step string) error {
 	})
 }
 
-func order(name string, price int) cue {
+func placeOrder(name string, price int) cue {
 	return cue{args: []string{"workflow", "start", "order", "--name", name, "--input", fmt.Sprintf(`{"item": "book", "price": %d}`, price)}}
 }
 
@@ -104,7 +104,7 @@ func (s *workflowStage) takeOrders(ctx context.Context) error {
 	if err := s.startWorker("1"); err != nil {
 		return err
 	}
-	if err := s.play(ctx, cue{args: []string{"txn", "put stock/book 5", "put couriers 5"}}, order("order-17", 30), order("order-18", 20), approve("order-17")); err != nil {
+	if err := s.play(ctx, cue{args: []string{"txn", "put stock/book 5", "put couriers 5"}}, placeOrder("order-17", 30), placeOrder("order-18", 20), approve("order-17")); err != nil {
 		return err
 	}
 	if err := errors.Join(s.reach(ctx, "order-18", "approved"), s.reach(ctx, "order-17", "cool-off")); err != nil {
@@ -134,7 +134,7 @@ func (s *workflowStage) killAndDeploy(ctx context.Context) error {
 
 func (s *workflowStage) compensate(ctx context.Context) error {
 	heading("An order that the account cannot pay gives its reservations back")
-	if err := s.play(ctx, order("order-19", 500), approve("order-19"), awaitOrder("order-19", exitAborted, "affected 0 rows"),
+	if err := s.play(ctx, placeOrder("order-19", 500), approve("order-19"), awaitOrder("order-19", exitAborted, "affected 0 rows"),
 		cue{args: []string{"get", "stock/book", "couriers"}, pieces: []string{"stock/book\t3", "couriers\t3"}}); err != nil {
 		return err
 	}
