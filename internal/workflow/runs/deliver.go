@@ -28,7 +28,7 @@ func (l *Leader) commit(ctx context.Context, ops []*wire.RunOp) rm.Result {
 	defer cancel()
 	plan, id, age := l.Store.PlanRuns(ops...), l.Clock.NewID(commitTimeout+api.IDMargin), l.Clock.Estimate()
 	if parts := plan.Parts(); len(parts) > 1 {
-		return l.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: parts}, ID: id, Age: age})
+		return l.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: parts, Review: func() *wire.Refusal { return nil }}, ID: id, Age: age})
 	}
 	return plan.CommitAlone(ctx, id, age)
 }
