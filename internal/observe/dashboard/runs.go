@@ -108,7 +108,9 @@ func (r *run) add(number int, event *api.WorkflowEvent) {
 	case api.WorkflowEvent_signal:
 		r.Spans = append(r.Spans, fresh)
 		r.matchSignal(event)
-	case api.WorkflowEvent_cancel, api.WorkflowEvent_retry, api.WorkflowEvent_no_return, api.WorkflowEvent_compensating, api.WorkflowEvent_version:
+	case api.WorkflowEvent_cancel:
+		fresh.Name, r.Spans = "", append(r.Spans, fresh) // its name is for replays
+	case api.WorkflowEvent_retry, api.WorkflowEvent_no_return, api.WorkflowEvent_compensating, api.WorkflowEvent_version:
 		r.Spans = append(r.Spans, fresh)
 	default:
 	}

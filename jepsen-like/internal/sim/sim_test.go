@@ -95,6 +95,9 @@ func TestASeedReplays(t *testing.T) {
 	var previous Result
 	for i := range *replays {
 		seed := *first + i*uint64(len(workloads)+1) // each has another workload, and another feature beside it
+		if i%5 == 4 {
+			seed += WorkflowSeeds
+		}
 		once, again := Run(t, seed), Run(t, seed)
 		if !reflect.DeepEqual(once, again) {
 			t.Fatalf("seed %d ran in two ways: %s", seed, firstDifference(transcript(once), transcript(again)))
