@@ -53,6 +53,14 @@ func (x *Workflow) Ended() bool {
 	return x.GetState() == SagaCompleted || x.GetState() == SagaCompensated
 }
 
+// TimeUp is the time whose passing has ended an operation, or 0.
+func (x *WorkflowEvent) TimeUp() int64 {
+	if x.GetKind() == WorkflowEvent_done || x.GetKind() == WorkflowEvent_failed {
+		return x.GetUntilMs()
+	}
+	return 0
+}
+
 // Operation checks a request, and returns the start that it asks for.
 func (x *StartWorkflowRequest) Operation() (*WorkflowOperation, error) {
 	labels, err := ParseLabels(x.GetLabel())

@@ -272,7 +272,7 @@ const (
 	SteerWorkflowRequest_resolve SteerWorkflowRequest_Action = 4
 	// Takes a stuck run's step as refused.
 	SteerWorkflowRequest_resolve_failed SteerWorkflowRequest_Action = 5
-	// These end a stuck or diverged run. No more of its code runs, and no undo.
+	// These end a run that is stuck, diverged or queued. No more of its code runs, and no undo.
 	SteerWorkflowRequest_end_completed   SteerWorkflowRequest_Action = 6
 	SteerWorkflowRequest_end_compensated SteerWorkflowRequest_Action = 7
 )
@@ -339,7 +339,7 @@ type Workflow struct {
 	State string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	// The step that it is at, as far as its worker has said.
 	Step string `protobuf:"bytes,5,opt,name=step,proto3" json:"step,omitempty"`
-	// The signal that it waits for, if any.
+	// The signal that it has waited for longest, if any.
 	AwaitedSignal string `protobuf:"bytes,6,opt,name=awaited_signal,json=awaitedSignal,proto3" json:"awaited_signal,omitempty"`
 	// Why the latest try failed, or why the run is stuck or has diverged.
 	Error string `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
@@ -662,7 +662,8 @@ type WorkflowEvent struct {
 	Op    uint32 `protobuf:"varint,3,opt,name=op,proto3" json:"op,omitempty"`
 	Value string `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
 	AtMs  int64  `protobuf:"varint,5,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
-	// When a timer, an await or a back-off ends. 0 is never.
+	// When a timer, an await or a back-off ends. 0 is never. The event that ends one because its time is up has that time too,
+	// and so has a fresh start that takes its place.
 	UntilMs int64                 `protobuf:"varint,6,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
 	Failure WorkflowEvent_Failure `protobuf:"varint,7,opt,name=failure,proto3,enum=decree.v1.WorkflowEvent_Failure" json:"failure,omitempty"`
 	Error   string                `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
@@ -2634,7 +2635,7 @@ func (x *WorkflowOperation_Signal) GetValue() string {
 type WorkflowOperation_Cancel struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Do nothing then, or if there is no such run.
+	// Instead, cancel it once that is possible, as after a fresh start. Do nothing if there is no such run.
 	IfPossible    bool `protobuf:"varint,2,opt,name=if_possible,json=ifPossible,proto3" json:"if_possible,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2685,7 +2686,7 @@ func (x *WorkflowOperation_Cancel) GetIfPossible() bool {
 }
 
 // Record is a worker's. It aborts as fenced unless the worker holds the run, and, if it has
-// events, unless they follow the history's last and take up any cancel.
+// events, unless they follow the history's last, take up any cancel, and let no time be up before the messages that came in it.
 type WorkflowOperation_Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`

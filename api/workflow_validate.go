@@ -37,7 +37,7 @@ func ValidateWorkflowValue(what, value string, limit int) error {
 	case !utf8.ValidString(value):
 		return fmt.Errorf("the %s is not UTF-8", what)
 	case value != "" && !json.Valid([]byte(value)):
-		return fmt.Errorf("the %s is not JSON: %w", what, json.Unmarshal([]byte(value), new(json.RawMessage)))
+		return fmt.Errorf("the %s is not JSON, in which text needs double quotes: %w", what, json.Unmarshal([]byte(value), new(json.RawMessage)))
 	}
 	return nil
 }

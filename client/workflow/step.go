@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,7 +103,7 @@ func Undo[F func(context.Context) error | func(context.Context, *client.Unit) er
 	return optionFunc(func(step *engine.Step) { step.Undo = work })
 }
 
-// Retry is an Option that says how often a step is tried. A field that is 0 has its default.
+// Retry is an Option that says how often a step is tried. A field that is 0 has what an earlier Retry gave, or else its default.
 type Retry struct {
 	// Attempts has no limit by default. A try that a crash cuts short does not count.
 	Attempts int
@@ -113,7 +114,8 @@ type Retry struct {
 }
 
 func (r Retry) apply(step *engine.Step) {
-	step.Attempts, step.UndoAttempts, step.Backoff, step.MaxBackoff = r.Attempts, r.UndoAttempts, r.Backoff, r.MaxBackoff
+	step.Attempts, step.UndoAttempts = cmp.Or(r.Attempts, step.Attempts), cmp.Or(r.UndoAttempts, step.UndoAttempts)
+	step.Backoff, step.MaxBackoff = cmp.Or(r.Backoff, step.Backoff), cmp.Or(r.MaxBackoff, step.MaxBackoff)
 }
 
 // Timeout ends the context of each try. The default is a minute, or none with a HeartbeatTimeout.

@@ -235,3 +235,90 @@ func TestACancelEndsALoopThatIgnoresItAndAWaitForASibling(t *testing.T) {
 	}
 	expectState(t, run, api.SagaCompensated)
 }
+
+// The parent's cancel comes while the child is past its point of no return. The child then begins afresh, and could be cancelled.
+func TestACancelReachesAChildThatHasBegunAfresh(t *testing.T) {
+	child := workflow.Define("subscription", func(w *workflow.Context, month int) (int, error) {
+		if err := errors.Join(w.Sleep("month", 30*24*time.Hour), w.NoReturn()); err != nil {
+			return 0, err
+		}
+		if err := errors.Join(do(w, "charge", nil), w.Sleep("settle", time.Hour)); err != nil {
+			return 0, err
+		}
+		return 0, workflow.Continue(month + 1)
+	})
+	parent := define(func(w *workflow.Context) (string, error) {
+		_, err := workflow.Child(w, "subscription", child, 0)
+		return "", err
+	})
+	env := workflowtest.New(t, parent, child)
+	run := workflowtest.Start(env, parent, "run", none{})
+	env.Advance(30*24*time.Hour + time.Minute)
+	if err := run.Cancel("the customer has left"); err != nil {
+		t.Fatal(err)
+	}
+	env.Advance(365 * 24 * time.Hour)
+	if got := run.Show(); got.GetState() == api.SagaRunning {
+		t.Errorf("a year after the cancel the run is %s, with %d charges", got.GetState(), len(env.Calls()))
+	}
+}
+
+func TestACancelEndsBranchesThatWaitForEachOther(t *testing.T) {
+	_, run := start(t, func(w *workflow.Context) (string, error) {
+		_ = do(w, "reserve", nil)
+		var a, b *workflow.Future[string]
+		a = workflow.Go(w, func(w *workflow.Context) (string, error) { return b.Get(w) })
+		b = workflow.Go(w, func(w *workflow.Context) (string, error) { return a.Get(w) })
+		return a.Get(w)
+	})
+	expectState(t, run, api.SagaStuck)
+	if err := run.Cancel("give up"); err != nil {
+		t.Fatal(err)
+	}
+	expectState(t, run, api.SagaCompensated)
+}
+
+// Both branches have ended by the time that the function comes to First.
+func TestAnAwaitThatHasLostBeforeFirstTakesNoSignal(t *testing.T) {
+	env, run := start(t, func(w *workflow.Context) (string, error) {
+		timer := workflow.Go(w, func(w *workflow.Context) (none, error) { return none{}, w.Sleep("remind", time.Hour) })
+		reply := workflow.Go(w, func(w *workflow.Context) (string, error) { return workflow.Await[string](w, "reply", 0) })
+		if err := w.Sleep("other work", 3*time.Hour); err != nil {
+			return "", err
+		}
+		if winner, err := workflow.First(w, timer, reply); winner != 0 || err != nil {
+			return "the timer has lost", err
+		}
+		return workflow.Await[string](w, "reply", time.Hour)
+	})
+	env.Advance(2 * time.Hour)
+	run.Signal("reply", "yes")
+	expectResult(t, run, "yes")
+}
+
+// Without that the shard could not refuse a time-out that passes over a signal.
+func TestAHistorySaysWhichTimeWasUp(t *testing.T) {
+	flow := workflow.Define("test", func(w *workflow.Context, again bool) (none, error) {
+		if _, _ = workflow.Await[string](w, "quit", time.Hour); again {
+			return none{}, workflow.Continue(false)
+		}
+		return none{}, w.Sleep("last", time.Hour)
+	})
+	env := workflowtest.New(t, flow)
+	began, run := env.Now(), workflowtest.Start(env, flow, "run", true)
+	run.Settle()
+	events := run.History().GetEvents()
+	for hours, got := range []int64{events[0].GetUntilMs(), events[2].TimeUp(), events[4].TimeUp()} {
+		if want := began.Add(time.Duration(hours+1) * time.Hour).UnixMilli(); got != want {
+			t.Errorf("got %d, want %d, in %v", got, want, events)
+		}
+	}
+}
+
+func TestRetriesAddUp(t *testing.T) {
+	env, run := start(t, func(w *workflow.Context) (string, error) {
+		return "", do(w, "call", errors.New("down"), workflow.Retry{Attempts: 2}, workflow.Retry{Backoff: time.Second})
+	})
+	expectState(t, run, api.SagaCompensated)
+	expectCalls(t, env, "call, call, undo call")
+}

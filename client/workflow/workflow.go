@@ -83,11 +83,14 @@ func fitting[T any](b *engine.Branch, what, text string) T {
 func invalid(err error) error { return fmt.Errorf("%w: %w", client.ErrInvalid, err) }
 
 // Find returns the run with a name. It does not ask whether there is one.
-func (d *Workflow[In, Out]) Find(c *client.Client, name string) *Run[Out] { return &Run[Out]{c, name} }
+func (d *Workflow[In, Out]) Find(c *client.Client, name string) *Run[Out] {
+	return &Run[Out]{c, d.Type(), name}
+}
 
 // Run is a run, as those outside of it see it.
 type Run[Out any] struct {
 	client *client.Client
+	kind   string
 	// Name is what it was started under.
 	Name string
 }
@@ -95,7 +98,11 @@ type Run[Out any] struct {
 // Result waits for the run's end, for as long as the context lasts. The error is client.ErrAborted if it
 // was compensated, and client.ErrUnknown if the context ends first; the run then goes on.
 func (r *Run[Out]) Result(ctx context.Context) (Out, error) {
-	return resultOf[Out](r.client.WaitWorkflow(ctx, r.Name))
+	run, err := r.client.WaitWorkflow(ctx, r.Name)
+	if run != nil && run.GetType() != r.kind {
+		err = fmt.Errorf("%w: the run %q is of the type %q, not %q", client.ErrNameReused, r.Name, run.GetType(), r.kind)
+	}
+	return resultOf[Out](run, err)
 }
 
 func resultOf[Out any](run *api.Workflow, err error) (Out, error) {

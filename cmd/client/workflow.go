@@ -156,7 +156,7 @@ func (a *app) workflowResolve() *cobra.Command {
 		})
 	command.Flags().StringVar(&step, "step", "", "resolve `STEP` (default the one that the run is at)")
 	command.Flags().BoolVar(&failed, "failed", false, "the step has not happened, and is to return a refusal")
-	command.Flags().StringVar(&end, "end", "", "end a stuck or diverged run in `STATE`, completed or compensated, and run no more of its code")
+	command.Flags().StringVar(&end, "end", "", "end a stuck, diverged or queued run in `STATE`, completed or compensated, and run no more of its code")
 	command.Flags().StringVar(&reason, "reason", "", "with --failed or --end compensated: say why, in `TEXT` that the run keeps")
 	return command
 }

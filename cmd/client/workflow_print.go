@@ -29,13 +29,17 @@ func (p *printer) workflowLine(run *api.Workflow) {
 	}
 	switch {
 	case run.GetQueued():
-		line += ", waiting for a worker of " + run.GetType()
+		line += ", queued for a worker of " + run.GetType()
 	case run.GetAwaitedTurn() != "":
-		line += ", waiting for its turn under its " + run.GetAwaitedTurn()
+		line += ", queued for its turn under its " + run.GetAwaitedTurn()
 	case run.GetAwaitedSignal() != "":
 		line += ", waiting for the signal " + run.GetAwaitedSignal()
 	}
-	if why := slices.DeleteFunc([]string{run.GetError(), cmp.Or(run.GetReason(), run.GetCancel())}, func(text string) bool { return text == "" }); len(why) > 0 {
+	reason := run.GetReason()
+	if reason == "" && run.GetCancel() != "" {
+		reason = "it is being cancelled: " + run.GetCancel()
+	}
+	if why := slices.DeleteFunc([]string{run.GetError(), reason}, func(text string) bool { return text == "" }); len(why) > 0 {
 		line += ": " + strings.Join(why, "; ")
 	}
 	p.printf("%s\n", line)

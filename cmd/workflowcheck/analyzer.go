@@ -104,6 +104,7 @@ func (c *checker) report(node ast.Node) bool {
 		for _, f := range c.findings(body) {
 			c.Reportf(f.at, "a workflow's function %s; %s", f.what, f.advice)
 		}
+		c.reportCaptures(node, body)
 	}
 	return true
 }
@@ -136,14 +137,17 @@ func (c *checker) findings(body *ast.BlockStmt) (all []finding) {
 				}
 			}
 		}
-		if what, advice := c.judge(node); what != "" {
-			if at := c.Fset.Position(node.Pos()); !c.ignored[place{at.Filename, at.Line}] {
-				all = append(all, finding{node.Pos(), what, advice})
-			}
+		if what, advice := c.judge(node); what != "" && !c.isIgnored(node) {
+			all = append(all, finding{node.Pos(), what, advice})
 		}
 		return true
 	})
 	return all
+}
+
+func (c *checker) isIgnored(node ast.Node) bool {
+	at := c.Fset.Position(node.Pos())
+	return c.ignored[place{at.Filename, at.Line}]
 }
 
 func (c *checker) callee(call *ast.CallExpr) *types.Func {
@@ -163,6 +167,10 @@ func (c *checker) nameOf(call *ast.CallExpr) string {
 
 func (c *checker) judge(node ast.Node) (what, advice string) {
 	switch n := node.(type) {
+	case *ast.AssignStmt, *ast.IncDecStmt:
+		if slices.ContainsFunc(c.assigned(n), func(v *types.Var) bool { return v.Parent() == c.Pkg.Scope() }) {
+			return "changes a variable of its package, and would again in each replay", useStep
+		}
 	case *ast.GoStmt:
 		return "starts a goroutine", useGo
 	case *ast.SelectStmt, *ast.SendStmt:

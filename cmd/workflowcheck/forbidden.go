@@ -14,7 +14,7 @@ const (
 const (
 	useGo    = "use workflow.Go"
 	useStep  = "do that in a step"
-	sortKeys = "sort the keys first"
+	sortKeys = "use slices.Sorted(maps.Keys(m))"
 )
 
 // isLibrary is for the packages of Decree's that a workflow calls, where they are in the module that is checked.

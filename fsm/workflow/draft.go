@@ -62,7 +62,7 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 	case operation.GetReport() != nil:
 		c.report(operation.GetReport())
 	case operation.GetRecord() != nil:
-		refusal = c.record(operation.GetRecord())
+		refusal = c.record(operation.GetRecord(), d.state.message(c.Run, operation.GetRecord().GetAccepted()))
 	default:
 		refusal = c.steer(op.GetSteer())
 	}
@@ -160,7 +160,8 @@ func (c change) log(events ...*api.WorkflowEvent) {
 
 // send puts a message in the inbox.
 func (c change) send(message *api.WorkflowEvent) {
-	message.AtMs = c.at
+	c.Run.MessageMs = max(c.at, c.Run.GetMessageMs())
+	message.AtMs = c.Run.GetMessageMs()
 	row := fsm.Pack(nil, message)
 	c.Messages = append(c.Messages, row)
 	c.Run.Received++
@@ -193,20 +194,27 @@ func (c change) signal(signal *api.WorkflowOperation_Signal) *wire.Refusal {
 }
 
 func (c change) cancel(cancel *api.WorkflowOperation_Cancel) (refusal *wire.Refusal) {
+	reason := cmp.Or(cancel.GetReason(), "no reason was given")
 	switch w := c.Run.GetWorkflow(); {
 	case c.Run.GetCompensating():
 	case c.ended() != nil:
 		refusal = c.ended()
 	case w.GetCannotCancel():
 		refusal = refuse(api.Cause_check_failed, "the run %q has passed its point of no return", w.GetName())
+	case c.resolving(): // the function would never come to that step, and so not undo it
+		refusal = c.unresolved()
 	default:
-		w.Cancel = cmp.Or(w.GetCancel(), cancel.GetReason(), "somebody cancelled it")
-		if phase := c.Run.GetPhase(); phase == wire.Run_SUSPENDED || phase == wire.Run_STUCK {
-			c.Run.Phase, c.Run.Lapses = wire.Run_READY, 0
+		w.Cancel = cmp.Or(w.GetCancel(), reason)
+		switch phase := c.Run.GetPhase(); {
+		// With nothing to undo and no parent to tell, it needs no worker. Its type may have none.
+		case phase != wire.Run_LEASED && w.GetEvents() == 1 && w.GetParent() == nil:
+			c.end(&api.WorkflowEvent{Kind: api.WorkflowEvent_compensated, Name: "before its first step", Error: "it was cancelled: " + w.GetCancel()})
+		case phase == wire.Run_SUSPENDED || phase == wire.Run_STUCK || phase == wire.Run_DIVERGED:
+			c.Run.Phase, c.Run.Lapses, c.Run.Mismatched = wire.Run_READY, 0, nil
 		}
 	}
-	if cancel.GetIfPossible() {
-		return nil
+	if refusal != nil && cancel.GetIfPossible() {
+		c.Run.CancelDue, refusal = reason, nil
 	}
 	return refusal
 }

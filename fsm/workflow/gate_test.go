@@ -58,12 +58,8 @@ func TestKeysAndLimitsHoldInAnyOrderOfTurns(t *testing.T) {
 			case 4, 5:
 				claim := &wire.RunClaim{Worker: "w", Names: []string{name}, Limits: map[string]uint32{"order": limit}}
 				for _, lease := range r.apply(&wire.Command{Kind: &wire.Command_RunClaim{RunClaim: claim}}).GetRun().GetClaimed() {
-					if run.GetCancel() != "" {
-						r.expect("ok", log(name, &record{Fence: lease.GetFence(), Position: 1}, api.WorkflowEvent_cancel, compensated))
-						continue
-					}
 					ahead := slices.ContainsFunc(started[:slices.Index(started, name)], func(other string) bool {
-						return run.GetKey() != "" && r.get(other).GetKey() == run.GetKey() && !r.get(other).Ended() && r.get(other).GetCancel() == ""
+						return run.GetKey() != "" && r.get(other).GetKey() == run.GetKey() && !r.get(other).Ended()
 					})
 					if fences[name] = lease.GetFence(); ahead || len(fences) > limit {
 						t.Fatalf("seed %d: %s begins beside %v; the order is %v", seed, name, fences, started)

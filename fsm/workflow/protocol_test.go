@@ -177,8 +177,9 @@ func TestADivergedRunIsOfferedOnceToEachBuild(t *testing.T) {
 	}
 	r.expect("check_failed", steer("a", api.SteerWorkflowRequest_resolve))
 	r.expect("ok", steer("a", api.SteerWorkflowRequest_retry))
+	fence = r.claim("a", "v1")
 	r.expect("check_failed", steer("a", api.SteerWorkflowRequest_end_completed))
-	r.expect("ok", log("a", &record{Fence: r.claim("a", "v1"), Then: diverged}))
+	r.expect("ok", log("a", &record{Fence: fence, Then: diverged}))
 	r.expect("ok", steer("a", api.SteerWorkflowRequest_end_compensated))
 	r.stands("a", "compensated compensated")
 }
@@ -259,4 +260,58 @@ func TestSignalsAndTypesHaveLimits(t *testing.T) {
 	r.expect("too_large", starts...)
 	r.expect("ok", starts[1:]...)
 	r.expect("ok", start("b"))
+}
+
+func TestARunCanBeEndedWithNoWorkerOfItsType(t *testing.T) {
+	r := newRig(t, 0)
+	r.expect("ok", start("fresh"), start("begun"), cancel("fresh"))
+	r.stands("fresh", "compensated compensated")
+
+	fence := r.claim("begun", "v1")
+	r.expect("check_failed", steer("begun", api.SteerWorkflowRequest_end_compensated))
+	r.expect("ok", log("begun", &record{Fence: fence, Position: 1, Then: diverged}, step))
+	r.expect("ok", cancel("begun"))
+	r.stands("begun", "running queued step")
+	r.expect("ok", steer("begun", api.SteerWorkflowRequest_end_compensated))
+	r.stands("begun", "compensated step compensated")
+}
+
+func TestATimeIsNotUpBeforeASignalThatCameInIt(t *testing.T) {
+	r, fence := held(t)
+	for _, at := range []int64{99, 50} { // from nodes whose clocks differ
+		sent := signal("a", "")
+		sent.AtMs = at
+		r.expect("ok", sent)
+	}
+	with := func(accepted uint64, events ...*api.WorkflowEvent) *wire.RunOp {
+		return log("a", &record{Fence: fence, Position: 1, Accepted: accepted, Events: events})
+	}
+	upAt := func(ms int64) *api.WorkflowEvent {
+		return &api.WorkflowEvent{Kind: api.WorkflowEvent_failed, UntilMs: ms}
+	}
+	heard := &api.WorkflowEvent{Kind: api.WorkflowEvent_signal, AtMs: 99}
+	r.expect("fenced", with(0, upAt(100)))
+	r.expect("fenced", with(1, heard, upAt(100)))
+	r.expect("fenced", with(2, heard, upAt(100), heard))
+	r.expect("fenced", with(0, &api.WorkflowEvent{Kind: api.WorkflowEvent_started, UntilMs: 100}))
+	r.expect("ok", with(1, upAt(99), heard))
+}
+
+func TestNothingOvertakesAResolve(t *testing.T) {
+	r, fence := held(t)
+	r.expect("ok", log("a", &record{Fence: fence, Then: stuck}), steer("a", api.SteerWorkflowRequest_resolve))
+	r.expect("check_failed", cancel("a"))
+	r.expect("ok", log("a", &record{Fence: r.claim("a", "v1"), Then: stuck}))
+	r.expect("check_failed", steer("a", api.SteerWorkflowRequest_resolve))
+
+	parents := cancel("a")
+	parents.GetOperation().GetCancel().IfPossible = true
+	r.expect("ok", parents, steer("a", api.SteerWorkflowRequest_retry))
+	if r.get("a").GetCancel() != "" {
+		t.Fatal("the parent's cancel has overtaken the resolve")
+	}
+	r.expect("ok", log("a", &record{Fence: r.claim("a", "v1"), Position: 1, Accepted: 2, Then: suspend}, step, api.WorkflowEvent_resolved))
+	if run := r.get("a"); run.GetCancel() == "" || !run.GetQueued() {
+		t.Fatalf("the parent's cancel is lost: %v", run)
+	}
 }

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/decree/decree/api"
@@ -14,8 +15,9 @@ const (
 	maxMismatched = 16
 )
 
-func (c change) record(record *api.WorkflowOperation_Record) *wire.Refusal {
-	if refusal := c.checkRecord(record); refusal != nil {
+// record also takes the first message that the record leaves in the inbox, or nil.
+func (c change) record(record *api.WorkflowOperation_Record, left *api.WorkflowEvent) *wire.Refusal {
+	if refusal := cmp.Or(c.checkRecord(record), checkTimes(record.GetEvents(), left)); refusal != nil {
 		return refusal
 	}
 	run, w := c.Run, c.Run.GetWorkflow()
@@ -35,6 +37,9 @@ func (c change) record(record *api.WorkflowOperation_Record) *wire.Refusal {
 		return refuse(api.Cause_too_large, "the history has no room left, even for undos")
 	}
 	if run.GetPhase() != wire.Run_ENDED {
+		if !w.GetCannotCancel() && !c.resolving() && !run.GetCompensating() {
+			w.Cancel = cmp.Or(w.GetCancel(), run.GetCancelDue())
+		}
 		c.follow(record)
 	}
 	return nil
@@ -59,6 +64,24 @@ func (c change) checkRecord(record *api.WorkflowOperation_Record) *wire.Refusal 
 		return refuse(api.Cause_fenced, "the run %q has been cancelled", w.GetName())
 	case run.GetCompensating() && has(api.WorkflowEvent_completed, api.WorkflowEvent_started):
 		return refuse(api.Cause_fenced, "the run %q is compensating", w.GetName())
+	}
+	return nil
+}
+
+// checkTimes refuses a worker that has let a time be up before it has heard of a message that came in that time.
+func checkTimes(events []*api.WorkflowEvent, left *api.WorkflowEvent) *wire.Refusal {
+	var passed int64
+	late := false
+	for _, event := range events {
+		passed = max(passed, event.TimeUp())
+		late = late || event.GetKind() == api.WorkflowEvent_signal && event.GetAtMs() < passed
+	}
+	// The signals that a fresh start keeps were heard in time.
+	if len(events) > 0 && events[0].GetKind() == api.WorkflowEvent_started {
+		passed = max(passed, events[0].GetUntilMs())
+	}
+	if late || left != nil && left.GetAtMs() < passed {
+		return refuse(api.Cause_fenced, "a message came before the time was up")
 	}
 	return nil
 }

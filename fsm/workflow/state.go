@@ -71,6 +71,14 @@ func (s *State) Unfinished() (count uint64) {
 // run returns nil if there is none. The caller may change it.
 func (s *State) run(name string) *wire.Run { return decode[wire.Run](s.rows.Get(runKey(name))) }
 
+// message returns nil if a run's inbox has none with that number.
+func (s *State) message(run *wire.Run, number uint64) *api.WorkflowEvent {
+	if number >= run.GetReceived() {
+		return nil
+	}
+	return decode[api.WorkflowEvent](s.rows.Get(messageKey(run.GetWorkflow().GetName(), number)))
+}
+
 // decode returns nil for no row. The store has checked the bytes.
 func decode[T any, P interface {
 	*T

@@ -169,8 +169,14 @@ type Run struct {
 	// In cluster time.
 	Ended int64 `protobuf:"varint,17,opt,name=ended,proto3" json:"ended,omitempty"`
 	// The gates that have let it through, and the one that it has asked, if any.
-	Passed        []string `protobuf:"bytes,19,rep,name=passed,proto3" json:"passed,omitempty"`
-	Asked         string   `protobuf:"bytes,20,opt,name=asked,proto3" json:"asked,omitempty"`
+	Passed []string `protobuf:"bytes,19,rep,name=passed,proto3" json:"passed,omitempty"`
+	Asked  string   `protobuf:"bytes,20,opt,name=asked,proto3" json:"asked,omitempty"`
+	// The reason of a parent's cancel, which takes effect as soon as one can.
+	CancelDue string `protobuf:"bytes,21,opt,name=cancel_due,json=cancelDue,proto3" json:"cancel_due,omitempty"`
+	// What received was after the latest resolve.
+	Resolved uint64 `protobuf:"varint,22,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	// The time of the latest message. None is earlier than the one before it.
+	MessageMs     int64 `protobuf:"varint,23,opt,name=message_ms,json=messageMs,proto3" json:"message_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +349,27 @@ func (x *Run) GetAsked() string {
 		return x.Asked
 	}
 	return ""
+}
+
+func (x *Run) GetCancelDue() string {
+	if x != nil {
+		return x.CancelDue
+	}
+	return ""
+}
+
+func (x *Run) GetResolved() uint64 {
+	if x != nil {
+		return x.Resolved
+	}
+	return 0
+}
+
+func (x *Run) GetMessageMs() int64 {
+	if x != nil {
+		return x.MessageMs
+	}
+	return 0
 }
 
 // Gate lets so many runs be under way at a time. There is one for each key, and for each type with a limit, while any run needs it.
@@ -1529,7 +1556,7 @@ var File_internal_wire_workflow_proto protoreflect.FileDescriptor
 
 const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\"\xce\x05\n" +
+	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\"\xa8\x06\n" +
 	"\x03Run\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x12,\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x16.decree.wire.Run.PhaseR\x05phase\x12\x16\n" +
@@ -1554,7 +1581,12 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\vtransaction\x18\x10 \x01(\tR\vtransaction\x12\x14\n" +
 	"\x05ended\x18\x11 \x01(\x03R\x05ended\x12\x16\n" +
 	"\x06passed\x18\x13 \x03(\tR\x06passed\x12\x14\n" +
-	"\x05asked\x18\x14 \x01(\tR\x05asked\"^\n" +
+	"\x05asked\x18\x14 \x01(\tR\x05asked\x12\x1d\n" +
+	"\n" +
+	"cancel_due\x18\x15 \x01(\tR\tcancelDue\x12\x1a\n" +
+	"\bresolved\x18\x16 \x01(\x04R\bresolved\x12\x1d\n" +
+	"\n" +
+	"message_ms\x18\x17 \x01(\x03R\tmessageMs\"^\n" +
 	"\x05Phase\x12\t\n" +
 	"\x05READY\x10\x00\x12\n" +
 	"\n" +

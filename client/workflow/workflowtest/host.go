@@ -75,6 +75,9 @@ func (h host) Try(ctx context.Context, try *engine.Try) (outcome engine.Outcome)
 	if outcome.Value, outcome.Err = work.Do(ctx); errors.Is(outcome.Err, engine.ErrHang) {
 		return outcome
 	}
+	if outcome.Err == nil && replaced && try.Fits != nil && try.Fits(outcome.Value) != nil {
+		outcome.Err = &engine.Parking{Err: e.fail(fmt.Errorf("the replacement of %q: %w", call, try.Fits(outcome.Value)))}
+	}
 	if outcome.Err == nil && try.Transact != nil {
 		var record *api.WorkflowOperation
 		if record, outcome.Err = try.Record(outcome.Value); outcome.Err == nil {

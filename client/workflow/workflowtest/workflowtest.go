@@ -56,6 +56,13 @@ func New(t testing.TB, workflows ...workflow.Definition) *Env {
 	e := &Env{t: t, state: runs.On(fsm.NewMemoryStore(), func(string) bool { return false }),
 		now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), replacements: map[string]engine.Work{}}
 	e.Deploy(workflows...)
+	t.Cleanup(func() {
+		for _, call := range slices.Sorted(maps.Keys(e.replacements)) {
+			if !slices.Contains(e.Calls(), call) {
+				t.Logf("no replacement of %q has returned; is that the name of a step?", call)
+			}
+		}
+	})
 	return e
 }
 

@@ -31,12 +31,17 @@ func Parse(expression, timeZone string) (Times, error) {
 	if strings.Contains(expression, "TZ=") {
 		return Times{}, errors.New("give the time zone by itself, and not in the cron expression")
 	}
-	schedule, err := parser.Parse(strings.ToLower(strings.TrimSpace(expression)))
+	plain := strings.ToLower(strings.Join(strings.Fields(expression), " "))
+	schedule, err := parser.Parse(plain)
 	if err != nil {
 		return Times{}, fmt.Errorf("the cron expression %q: %w", expression, err)
 	}
 	spec, byCalendar := schedule.(*cron.SpecSchedule)
 	if !byCalendar {
+		// The parser would round an interval, and has descriptors with no times at all.
+		if interval, err := time.ParseDuration(strings.TrimPrefix(plain, "@every ")); err != nil || interval%time.Second != 0 {
+			return Times{}, fmt.Errorf("the cron expression %q is no interval in whole seconds", expression)
+		}
 		return Times{schedule: schedule}, nil
 	}
 	const hours = 24
@@ -56,14 +61,16 @@ func (t Times) Next(afterMs int64) int64 {
 		return max(0, t.schedule.Next(after).UnixMilli())
 	}
 	const longestShift = 3 * time.Hour
-	for wall := t.schedule.Next(asWall(after.In(t.zone)).Add(-longestShift)); !wall.IsZero(); wall = t.schedule.Next(wall) {
+	var first time.Time
+	// One that comes late may be overtaken by the next.
+	for wall := t.schedule.Next(asWall(after.In(t.zone)).Add(-longestShift)); !wall.IsZero() && (first.IsZero() || wall.Before(asWall(first))); wall = t.schedule.Next(wall) {
 		next := time.Date(wall.Year(), wall.Month(), wall.Day(), wall.Hour(), wall.Minute(), 0, 0, t.zone)
 		// For a time that is skipped, Date may give one before the gap.
-		if next = next.Add(max(0, wall.Sub(asWall(next)))); next.After(after) {
-			return next.UnixMilli()
+		if next = next.Add(max(0, wall.Sub(asWall(next)))); next.After(after) && (first.IsZero() || next.Before(first)) {
+			first = next
 		}
 	}
-	return 0
+	return max(0, first.UnixMilli())
 }
 
 // asWall is the time in UTC that reads the same.

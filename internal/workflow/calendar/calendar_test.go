@@ -11,6 +11,7 @@ func TestTheTimesOfAnExpression(t *testing.T) {
 		{"UTC by default", "0 9 * * *", "", "2030-01-01T09:00:00Z 2030-01-02T09:00:00Z 2030-01-03T09:00:00Z"},
 		{"a skipped time comes late", "30 2 * * *", "Europe/Berlin", "2030-03-30T01:30:00Z 2030-03-31T01:30:00Z 2030-04-01T00:30:00Z"},
 		{"west of Greenwich too", "15,45 2 * * *", "America/New_York", "2030-03-09T07:45:00Z 2030-03-10T07:15:00Z 2030-03-10T07:45:00Z 2030-03-11T06:15:00Z"},
+		{"by half an hour", "15,35 2 * * *", "Australia/Lord_Howe", "2030-10-05T12:00:00Z 2030-10-05T15:35:00Z 2030-10-05T15:45:00Z"},
 		{"a repeated time comes once", "30 1 * * *", "America/New_York", "2030-11-02T05:30:00Z 2030-11-03T05:30:00Z 2030-11-04T06:30:00Z"},
 		{"a skipped midnight", "@daily", "America/Havana", "2030-03-09T05:00:00Z 2030-03-10T05:00:00Z 2030-03-11T04:00:00Z"},
 		{"every hour goes on through a repeated one", "0 * * * *", "Europe/Berlin", "2030-10-26T23:00:00Z 2030-10-27T00:00:00Z 2030-10-27T01:00:00Z 2030-10-27T02:00:00Z"},
@@ -40,7 +41,7 @@ func TestTheTimesOfAnExpression(t *testing.T) {
 
 func TestWhatIsRefused(t *testing.T) {
 	for _, each := range [][3]string{{"* * * *", "", "fields"}, {"0 * * * * *", "", "fields"}, {"61 * * * *", "", "61"}, {"@every 1ms", "", "1s"},
-		{"@reboot", "", "@reboot"}, {"TZ=UTC", "", "by itself"}, {"@daily", "Local", "unknown"}, {"@daily", "Berlin", "unknown"}, {"@daily", "../../etc/passwd", "unknown"}} {
+		{"@reboot", "", "@reboot"}, {"@triggered", "", "@triggered"}, {"@every 1500ms", "", "whole seconds"}, {"TZ=UTC", "", "by itself"}, {"@daily", "Local", "unknown"}, {"@daily", "Berlin", "unknown"}, {"@daily", "../../etc/passwd", "unknown"}} {
 		if _, err := Parse(each[0], each[1]); err == nil || !strings.Contains(err.Error(), each[2]) {
 			t.Errorf("%q in %q gives %v, which should name %q", each[0], each[1], err, each[2])
 		}

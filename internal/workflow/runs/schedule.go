@@ -2,7 +2,9 @@ package runs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"time"
 
@@ -11,7 +13,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/workflow"
-	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/calendar"
 	"github.com/decree/decree/rm/kv"
@@ -21,17 +22,21 @@ const (
 	// maxMissed is how many times a schedule makes up for. More are likelier a wrong clock than an outage.
 	maxMissed = 100
 	// maxFiring is how many schedules start their runs together.
-	maxFiring = 32
+	maxFiring  = 32
+	retryPause = 5 * time.Second
 )
 
 // runSchedules starts the runs that are due, until the term ends.
 func (t *term) runSchedules(ctx context.Context) {
+	// One that fails waits, and holds up no other.
+	retries := map[string]int64{}
 	for {
 		var due []*api.Schedule
 		now, next := time.Now().UnixMilli(), int64(math.MaxInt64)
+		maps.DeleteFunc(retries, func(_ string, at int64) bool { return at <= now })
 		t.view(func(s *workflow.State) {
 			for schedule := range s.Schedules("") {
-				if at := schedule.GetNextMs(); at > now {
+				if at := max(schedule.GetNextMs(), retries[schedule.GetName()]); at > now {
 					next = min(next, at)
 				} else if at != 0 {
 					due, next = append(due, schedule), now
@@ -39,14 +44,11 @@ func (t *term) runSchedules(ctx context.Context) {
 			}
 		})
 		t.nextSchedule.Store(next)
-		var firing errgroup.Group
-		firing.SetLimit(maxFiring)
-		for _, schedule := range due {
-			firing.Go(func() error { return t.fire(ctx, schedule, now) })
-		}
-		if err := firing.Wait(); err != nil && ctx.Err() == nil {
-			t.Logger.Warn("a schedule cannot start its run yet", "error", err)
-			pace.Pause(ctx, commitTimeout)
+		for i, err := range t.fireAll(ctx, due, now) {
+			if err != nil && ctx.Err() == nil {
+				t.Logger.Warn("a schedule cannot start its run yet", "schedule", due[i].GetName(), "error", err)
+				retries[due[i].GetName()] = time.Now().Add(retryPause).UnixMilli()
+			}
 		}
 		select {
 		case <-t.rescheduled:
@@ -56,11 +58,22 @@ func (t *term) runSchedules(ctx context.Context) {
 	}
 }
 
+func (t *term) fireAll(ctx context.Context, due []*api.Schedule, now int64) []error {
+	failures := make([]error, len(due))
+	var firing errgroup.Group
+	firing.SetLimit(maxFiring)
+	for i, schedule := range due {
+		firing.Go(func() error { failures[i] = t.fire(ctx, schedule, now); return nil })
+	}
+	_ = firing.Wait() // none returns an error
+	return failures
+}
+
 // fire starts a schedule's next run, and advances the schedule in the same transaction.
 func (t *term) fire(ctx context.Context, schedule *api.Schedule, now int64) error {
 	times, err := calendar.Parse(schedule.GetCron(), schedule.GetTimeZone())
 	if err != nil {
-		return fmt.Errorf("%s: %w", schedule.GetName(), err)
+		return err
 	}
 	start, _ := schedule.Start(schedule.GetNextMs()).Operation() // it was checked when it was set
 	advanced := advance(schedule, times, now)
@@ -75,7 +88,7 @@ func (t *term) fire(ctx context.Context, schedule *api.Schedule, now int64) erro
 	if result.Outcome == api.Outcome_committed || result.Refusal.GetCause() == api.Cause_check_failed { // it has changed meanwhile
 		return nil
 	}
-	return fmt.Errorf("%s: %s", schedule.GetName(), result.Refusal.GetReason())
+	return errors.New(result.Refusal.GetReason())
 }
 
 // advance returns a schedule as it is once its next run has started.

@@ -278,6 +278,24 @@ func overHTTP(t *testing.T, c clustertest.Cluster) {
 	call("GET", "/v1/workflow/show?name=nobody", "", 404)
 }
 
+func TestAFunctionThatBlocksIsParkedAndLetsItsWorkerStop(t *testing.T) {
+	clustertest.Parallel(t)
+	c, free := clustertest.Start(t, 1), make(chan none)
+	defer close(free)
+	blocking := workflow.Define("blocking", func(*workflow.Context, none) (none, error) { return <-free, nil })
+	stop := serve(t, c.Client, workflow.Worker{}, blocking)
+	_, err := blocking.Start(t.Context(), c.Client, "blocked", none{})
+	must(t, err)
+	if run := await(t, c, "blocked", in(api.SagaStuck)); !strings.Contains(run.GetError(), "blocked for 10s") {
+		t.Errorf("it is %v", run)
+	}
+	stop()
+	must(t, blocking.Find(c.Client, "blocked").Cancel(t.Context(), ""))
+	if _, err := order.Find(c.Client, "blocked").Result(t.Context()); !errors.Is(err, client.ErrNameReused) {
+		t.Errorf("as a run of another type it gives %v", err)
+	}
+}
+
 func TestTheCommandLine(t *testing.T) {
 	clustertest.Parallel(t)
 	c := clustertest.Start(t, 1)

@@ -157,9 +157,9 @@ func (b *Branch) refuse(step string) error {
 
 func (r *run) wakeJoining() { r.runnable, r.joining = append(r.runnable, r.joining...), nil }
 
-// leftAlone reports whether a cancelled branch would wait for one that is not, such as its sibling.
+// leftAlone reports whether a cancelled branch would wait for one that is not, such as its sibling, or for one that never ends.
 func (b *Branch) leftAlone(all []*Branch) bool {
-	return b.cancelled && slices.ContainsFunc(all, func(other *Branch) bool { return other.ended == 0 && !other.cancelled })
+	return b.cancelled && slices.ContainsFunc(all, func(other *Branch) bool { return other.ended == 0 && (!other.cancelled || b.run.deadlocked) })
 }
 
 func (b *Branch) end(err error) {
@@ -257,12 +257,17 @@ func (b *Branch) First(all []*Branch) (int, error) {
 	}
 	winner := earliest(all, false)
 	b.stopAll(all)
-	b.undo(func(by *Branch) bool {
+	raceOf := func(by *Branch) *Branch {
 		for by != nil && !slices.Contains(all, by) {
 			by = by.parent
 		}
-		return by != nil && by != winner
-	})
+		return by
+	}
+	lost := func(by *Branch) bool { return raceOf(by) != nil && raceOf(by) != winner }
+	if b.run.giveBack(lost); b.parent == nil { // the winner's are in no other race
+		b.run.taken = slices.DeleteFunc(b.run.taken, func(s signal) bool { return raceOf(s.taker) == winner })
+	}
+	b.undo(lost)
 	return slices.Index(all, winner), winner.err
 }
 
@@ -328,6 +333,9 @@ func (b *Branch) restart(input string) {
 		b.Diverge(fmt.Sprintf("the history has %s, and the code begins afresh", describe(r.history[0])))
 	}
 	carried, bytes := []*api.WorkflowEvent{{Kind: api.WorkflowEvent_started, Value: input}}, 0
+	for _, e := range r.unlogged {
+		carried[0].UntilMs = max(carried[0].GetUntilMs(), e.event.TimeUp())
+	}
 	for _, e := range slices.Backward(r.unlogged) {
 		if e.event.GetKind() == api.WorkflowEvent_published {
 			carried = append(carried, &api.WorkflowEvent{Kind: api.WorkflowEvent_published, Name: keptStatus, Value: e.event.GetValue()})

@@ -104,6 +104,22 @@ func (x *Execution) Hear(news *api.WorkflowNews) {
 	}
 }
 
+// Stretch numbers what the function is doing between two waits, and is 0 while it waits. It may be called from any goroutine, and so may Abandon.
+func (x *Execution) Stretch() uint64 {
+	switches := x.run.switches.Load()
+	return switches * (switches % 2)
+}
+
+// Abandon parks a run whose function does not give control back.
+func (x *Execution) Abandon(why string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.life), api.WorkflowLease)
+	defer cancel()
+	x.Hear(&api.WorkflowNews{Lost: true})
+	x.Logger.Error("a run is parked", "because", why)
+	_ = x.Host.Commit(ctx, []*api.WorkflowOperation{{Name: x.Task.GetWorkflow().GetName(), Kind: &api.WorkflowOperation_Record_{
+		Record: &api.WorkflowOperation_Record{Fence: x.Task.GetFence(), Then: api.WorkflowOperation_Record_stuck, Error: why}}}}) // or else the lease lapses
+}
+
 func (x *Execution) offer(m message) bool {
 	select {
 	case x.messages <- m:
@@ -196,7 +212,7 @@ func (x *Execution) absorb() error {
 
 // due returns the end of an operation that needs nothing more, or nil. It interrupts what is to be.
 func (x *Execution) due() *api.WorkflowEvent {
-	// A signal is in time if it was sent in time, however long no worker has looked.
+	// A signal is in time if it was sent in time, however long no worker has looked. The shard refuses the record if one is missing here.
 	through := x.Now()
 	if len(x.inbox) > 0 {
 		through = min(through, x.inbox[0].GetAtMs())
@@ -219,9 +235,9 @@ func (x *Execution) due() *api.WorkflowEvent {
 	case first == nil:
 		return nil
 	case first.began.GetKind() == api.WorkflowEvent_await:
-		return &api.WorkflowEvent{Kind: api.WorkflowEvent_failed, Op: first.number, Failure: api.WorkflowEvent_timed_out, Error: ErrTimeout.Error()}
+		return &api.WorkflowEvent{Kind: api.WorkflowEvent_failed, Op: first.number, Failure: api.WorkflowEvent_timed_out, Error: ErrTimeout.Error(), UntilMs: first.until}
 	default:
-		return &api.WorkflowEvent{Kind: api.WorkflowEvent_done, Op: first.number}
+		return &api.WorkflowEvent{Kind: api.WorkflowEvent_done, Op: first.number, UntilMs: first.until}
 	}
 }
 

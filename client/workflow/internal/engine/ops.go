@@ -51,6 +51,8 @@ type undo struct {
 type signal struct {
 	event  *api.WorkflowEvent
 	number int
+	// taker is set once an await has got it.
+	taker *Branch
 }
 
 // begin returns an error if the branch is cancelled.
@@ -96,7 +98,7 @@ func (r *run) find(number uint32) *op {
 func (r *run) apply(event *api.WorkflowEvent) {
 	switch o, kind := r.find(event.GetOp()), event.GetKind(); {
 	case kind == api.WorkflowEvent_signal:
-		r.signals[event.GetName()] = append(r.signals[event.GetName()], signal{event, r.length})
+		r.signals[event.GetName()] = append(r.signals[event.GetName()], signal{event: event, number: r.length})
 	case kind == api.WorkflowEvent_cancel:
 		r.cancelled, r.reason = true, event.GetError()
 		r.root.cancel()
@@ -160,8 +162,25 @@ func (r *run) matchSignal() bool {
 	}
 	kept := r.signals[taker.began.GetName()]
 	r.signals[taker.began.GetName()] = kept[1:]
+	if taken := kept[0]; taker.branch != r.root {
+		taken.taker = taker.branch
+		r.taken = append(r.taken, taken)
+	}
 	r.settle(taker, kept[0].event)
 	return true
+}
+
+// giveBack has the signals that some branches have taken kept again, each in its place.
+func (r *run) giveBack(of func(*Branch) bool) {
+	r.taken = slices.DeleteFunc(r.taken, func(s signal) bool {
+		if !of(s.taker) {
+			return false
+		}
+		kept := r.signals[s.event.GetName()]
+		at, _ := slices.BinarySearchFunc(kept, s, func(a, b signal) int { return cmp.Compare(a.number, b.number) })
+		r.signals[s.event.GetName()] = slices.Insert(kept, at, s)
+		return true
+	})
 }
 
 func (r *run) keptSignals() (all []signal) {

@@ -50,15 +50,19 @@ type run struct {
 	joining  []*Branch // they wait for others to end
 	current  atomic.Pointer[Branch]
 	ends     int
+	// switches is odd while the function runs.
+	switches atomic.Uint64
 
 	ops      []*op // under way, oldest first
 	signals  map[string][]signal
+	taken    []signal // by branches that may yet lose a race
 	undos    []undo
 	versions map[string]int
 	uses     map[string]int // of each step's name
 
-	cancelled, noReturn, over, closing bool
-	reason                             string // of the cancel
+	// deadlocked means that a cancel has found only branches that wait for each other.
+	cancelled, deadlocked, noReturn, over, closing bool
+	reason                                         string // of the cancel
 	// unmatched is why the last operator's resolve had no effect.
 	unmatched string
 	halt      *halt
@@ -116,6 +120,7 @@ func (r *run) replaying() bool { return len(r.history) > 0 && r.history[0] != r.
 func (r *run) pass() *api.WorkflowEvent {
 	event := r.history[0]
 	r.history[0], r.history = nil, r.history[1:]
+	r.switches.Add(2) // a long replay is not blocked
 	if r.quiet.Store(r.replaying()); event == r.early {
 		r.add(entry{event: event, heard: true})
 	} else {
@@ -146,13 +151,25 @@ func (r *run) hear(event *api.WorkflowEvent) {
 
 // advance runs the branches until all wait.
 func (r *run) advance() {
-	for r.halt == nil && (len(r.runnable) > 0 || r.matchSignal()) {
+	for r.halt == nil && (len(r.runnable) > 0 || r.matchSignal() || r.breakDeadlock()) {
 		b := r.runnable[0]
 		r.runnable = r.runnable[1:]
 		r.current.Store(b)
+		r.switches.Add(1)
 		b.resume()
+		r.switches.Add(1)
 		r.current.Store(nil)
 	}
+}
+
+// breakDeadlock is for when no branch can run, and reports whether some can now.
+func (r *run) breakDeadlock() bool {
+	if !r.cancelled || r.deadlocked || len(r.ops) > 0 || len(r.joining) == 0 {
+		return false
+	}
+	r.deadlocked = true
+	r.wakeJoining()
+	return true
 }
 
 // overLimit says why a run that goes forward cannot, or is empty.

@@ -17,8 +17,9 @@ import (
 )
 
 var (
-	db *sql.DB
-	c  *client.Client
+	db    *sql.DB
+	c     *client.Client
+	calls int
 )
 
 var wrong = workflow.Define("wrong", func(w *workflow.Context, stock map[string]int) (int, error) {
@@ -42,6 +43,15 @@ var wrong = workflow.Define("wrong", func(w *workflow.Context, stock map[string]
 	_ = sum(stock)                       // want `calls orders.sum, which depends on the order of a map`
 	workflow.Go(w, func(w *workflow.Context) (time.Time, error) {
 		return time.Now(), nil // want `reads the clock`
+	})
+	calls++ // want `changes a variable of its package`
+	workflow.Go(w, func(*workflow.Context) (any, error) {
+		return nil, w.Sleep("outer", 1) // want `a branch only its own`
+	})
+	_, _ = workflow.Step(w, "leak", func(context.Context) (own int, _ error) {
+		own, calls = len(w.Name()), 1
+		stock["book"]--               // want `return that as its result`
+		return own, w.Sleep("nap", 1) // want `a step may use none`
 	})
 	return part(w), nil
 })
