@@ -142,7 +142,8 @@ func (c *Client) WorkflowHistory(ctx context.Context, name string) (*api.Workflo
 			all = &api.WorkflowHistory{} // it has begun afresh meanwhile
 			continue
 		}
-		if page.Events, all = append(all.Events, page.GetEvents()...), page; all.GetNextPage() == 0 {
+		all.Events = append(all.Events, page.GetEvents()...)
+		if all.Workflow, all.NextPage = page.GetWorkflow(), page.GetNextPage(); all.GetNextPage() == 0 {
 			return all, nil
 		}
 	}

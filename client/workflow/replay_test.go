@@ -164,9 +164,10 @@ func program(w *workflow.Context, seed uint64, depth int) (trace string, _ error
 					return none{}, err
 				}))
 			}
-			if choice == 5 {
+			switch choice {
+			case 5:
 				err = workflow.All(w, all...)
-			} else if choice == 6 {
+			case 6:
 				_, err = workflow.First(w, all...)
 			}
 		}

@@ -74,11 +74,12 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 
 // aside adds an operation that changes no run.
 func (d *Draft) aside(op *wire.RunOp) (refusal *wire.Refusal) {
-	if op.GetSchedule() != nil {
+	switch {
+	case op.GetSchedule() != nil:
 		op, refusal = d.schedule(op)
-	} else if op.GetSent() != 0 && d.state.rows.Get(unsentKey(op.GetSent())) == nil {
+	case op.GetSent() != 0 && d.state.rows.Get(unsentKey(op.GetSent())) == nil:
 		refusal = refuse(api.Cause_check_failed, "the turn has been sent already")
-	} else if asksForKey(op.GetTurn()) {
+	case asksForKey(op.GetTurn()):
 		d.Growth += int64(rowOverhead + proto.Size(op))
 	}
 	if refusal == nil {

@@ -17,74 +17,87 @@ func keyed(name, id, key string) []*wire.RunOp {
 	return workflow.Expand(op)
 }
 
+const gateLimit, gateRuns = 2, 8
+
+// turnModel has runs that share keys and a limit.
+type turnModel struct {
+	*rig
+	*rand.Rand
+	started   []string
+	delivered [][]*wire.RunOp
+	fences    map[string]uint64 // of the runs whose function has been called, until they end
+}
+
 // Turns are delivered in any order, twice, and after roll-backs, while runs are started again, cancelled and ended.
 func TestKeysAndLimitsHoldInAnyOrderOfTurns(t *testing.T) {
-	const limit, count = 2, 8
 	waited := map[string]int{}
 	for seed := range uint64(40) {
-		r, random := newRig(t, 0), rand.New(rand.NewPCG(seed, 1))
-		r.Alone = seed >= 2
-		var started []string
-		var delivered [][]*wire.RunOp
-		fences := map[string]uint64{} // of the runs whose function has been called, until they end
-		keyOf := func(i int) string { return []string{"", "a", "a", "b"}[i%4] }
-		for step := 0; len(started) < count || r.runs().Unfinished() > 0 || step < 200; step++ {
+		m := &turnModel{rig: newRig(t, 0), Rand: rand.New(rand.NewPCG(seed, 1)), fences: map[string]uint64{}}
+		m.Alone = seed >= 2
+		for step := 0; len(m.started) < gateRuns || m.runs().Unfinished() > 0 || step < 200; step++ {
 			if step == 5000 {
-				t.Fatalf("seed %d: the runs do not end: %v", seed, r.runs().List(nil))
+				t.Fatalf("seed %d: the runs do not end: %v", seed, m.runs().List(nil))
 			}
-			i := random.IntN(count)
-			name := fmt.Sprint("run-", i)
-			run := r.get(name)
-			waited[run.GetAwaitedTurn()]++
-			switch serials, turns, _ := r.runs().Unsent(0, 100); random.IntN(8) {
-			case 0:
-				if run == nil {
-					started = append(started, name)
-				}
-				if run == nil || step < 100 {
-					r.expect("ok", keyed(name, fmt.Sprint("id-", step), keyOf(i))...)
-				}
-			case 1, 2, 3:
-				if len(turns) > 0 {
-					at := random.IntN(len(turns))
-					ops, commit := workflow.Delivery(serials[at], turns[at]), random.IntN(4) > 0
-					_, finish := r.prepare(ops...)
-					if finish(commit); commit {
-						delivered = append(delivered, ops)
-					}
-				} else if len(delivered) > 0 {
-					r.expect("check_failed", delivered[random.IntN(len(delivered))]...)
-				}
-			case 4, 5:
-				claim := &wire.RunClaim{Worker: "w", Names: []string{name}, Limits: map[string]uint32{"order": limit}}
-				for _, lease := range r.apply(&wire.Command{Kind: &wire.Command_RunClaim{RunClaim: claim}}).GetRun().GetClaimed() {
-					ahead := slices.ContainsFunc(started[:slices.Index(started, name)], func(other string) bool {
-						return run.GetKey() != "" && r.get(other).GetKey() == run.GetKey() && !r.get(other).Ended()
-					})
-					if fences[name] = lease.GetFence(); ahead || len(fences) > limit {
-						t.Fatalf("seed %d: %s begins beside %v; the order is %v", seed, name, fences, started)
-					}
-				}
-			case 6:
-				if fences[name] != 0 {
-					r.expect("ok", log(name, &record{Fence: fences[name], Position: 1}, completed))
-					delete(fences, name)
-				}
-			default:
-				if run != nil && !run.Ended() && fences[name] == 0 && random.IntN(6) == 0 {
-					r.expect("ok", cancel(name))
-				}
-			}
+			waited[m.act(step).GetAwaitedTurn()]++
 		}
-		for serials, turns, _ := r.runs().Unsent(0, 1); len(turns) > 0; serials, turns, _ = r.runs().Unsent(0, 1) {
-			r.expect("ok", workflow.Delivery(serials[0], turns[0])...)
+		for serials, turns, _ := m.runs().Unsent(0, 1); len(turns) > 0; serials, turns, _ = m.runs().Unsent(0, 1) {
+			m.expect("ok", workflow.Delivery(serials[0], turns[0])...)
 		}
-		if r.tick(&wire.RunTick{ForgetBefore: 1 << 60}); r.rows() != 0 || r.runs().Bytes() != 0 {
-			t.Fatalf("seed %d: %d rows and %d bytes are left", seed, r.rows(), r.runs().Bytes())
+		if m.tick(&wire.RunTick{ForgetBefore: 1 << 60}); m.rows() != 0 || m.runs().Bytes() != 0 {
+			t.Fatalf("seed %d: %d rows and %d bytes are left", seed, m.rows(), m.runs().Bytes())
 		}
 	}
 	if waited["key"] == 0 || waited["limit"] == 0 {
 		t.Errorf("the runs have waited for %v", waited)
+	}
+}
+
+// act returns the run that it has picked, as that was.
+func (m *turnModel) act(step int) *api.Workflow {
+	i := m.IntN(gateRuns)
+	name := fmt.Sprint("run-", i)
+	run := m.get(name)
+	switch choice := m.IntN(48); {
+	case choice < 6 && (run == nil || step < 100):
+		if m.expect("ok", keyed(name, fmt.Sprint("id-", step), []string{"", "a", "a", "b"}[i%4])...); run == nil {
+			m.started = append(m.started, name)
+		}
+	case choice < 28:
+		m.deliver()
+	case choice < 40:
+		m.begin(run)
+	case m.fences[name] != 0:
+		m.expect("ok", log(name, &record{Fence: m.fences[name], Position: 1}, completed))
+		delete(m.fences, name)
+	case choice == 47 && run != nil && !run.Ended():
+		m.expect("ok", cancel(name))
+	}
+	return run
+}
+
+func (m *turnModel) deliver() {
+	if serials, turns, _ := m.runs().Unsent(0, 100); len(turns) > 0 {
+		at := m.IntN(len(turns))
+		ops, commit := workflow.Delivery(serials[at], turns[at]), m.IntN(4) > 0
+		_, finish := m.prepare(ops...)
+		if finish(commit); commit {
+			m.delivered = append(m.delivered, ops)
+		}
+	} else if len(m.delivered) > 0 {
+		m.expect("check_failed", m.delivered[m.IntN(len(m.delivered))]...)
+	}
+}
+
+func (m *turnModel) begin(run *api.Workflow) {
+	name := run.GetName()
+	claim := &wire.RunClaim{Worker: "w", Names: []string{name}, Limits: map[string]uint32{"order": gateLimit}}
+	for _, lease := range m.apply(&wire.Command{Kind: &wire.Command_RunClaim{RunClaim: claim}}).GetRun().GetClaimed() {
+		ahead := slices.ContainsFunc(m.started[:slices.Index(m.started, name)], func(other string) bool {
+			return run.GetKey() != "" && m.get(other).GetKey() == run.GetKey() && !m.get(other).Ended()
+		})
+		if m.fences[name] = lease.GetFence(); ahead || len(m.fences) > gateLimit {
+			m.t.Fatalf("%s begins beside %v; the order is %v", name, m.fences, m.started)
+		}
 	}
 }
 

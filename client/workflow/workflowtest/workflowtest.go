@@ -51,15 +51,15 @@ type Env struct {
 }
 
 // New returns an Env whose worker has these workflows. Its time starts at midnight UTC on 1 January 2030.
-func New(t testing.TB, workflows ...workflow.Definition) *Env {
-	t.Helper()
-	e := &Env{t: t, state: runs.On(fsm.NewMemoryStore(), func(string) bool { return false }),
+func New(tb testing.TB, workflows ...workflow.Definition) *Env {
+	tb.Helper()
+	e := &Env{t: tb, state: runs.On(fsm.NewMemoryStore(), func(string) bool { return false }),
 		now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), replacements: map[string]engine.Work{}}
 	e.Deploy(workflows...)
-	t.Cleanup(func() {
+	tb.Cleanup(func() {
 		for _, call := range slices.Sorted(maps.Keys(e.replacements)) {
 			if !slices.Contains(e.Calls(), call) {
-				t.Logf("no replacement of %q has returned; is that the name of a step?", call)
+				tb.Logf("no replacement of %q has returned; is that the name of a step?", call)
 			}
 		}
 	})
@@ -172,7 +172,7 @@ func (e *Env) work() {
 		_ = engine.New(context.Background(), engine.Config{Host: host{e, lease}, Definition: e.definitions[task.GetWorkflow().GetType()],
 			Task: task, Now: func() int64 { return e.Now().UnixMilli() }, Logger: logger}).Drive()
 		if e.turns++; e.turns == maxTurns {
-			e.fail(fmt.Errorf("the runs have woken %d times, and go on; use Env.Advance for one that never ends", maxTurns))
+			e.t.Fatalf("the runs have woken %d times, and go on; use Env.Advance for one that never ends", maxTurns)
 		}
 		if err := e.fail(nil); err != nil {
 			e.t.Fatal(err)
@@ -207,10 +207,10 @@ func (e *Env) claim() *api.WorkflowTask {
 
 // Replay fails the test unless the workflows' code matches a history, as "decree workflow history NAME --json" has
 // written it to a file. It runs no step. Keep some histories of production, and replay them before each release.
-func Replay(t testing.TB, file string, workflows ...workflow.Definition) {
-	t.Helper()
+func Replay(tb testing.TB, file string, workflows ...workflow.Definition) {
+	tb.Helper()
 	if err := replay(file, workflows); err != nil {
-		t.Errorf("%s: %v", file, err)
+		tb.Errorf("%s: %v", file, err)
 	}
 }
 

@@ -31,7 +31,7 @@ func TestEveryOrderKeepsTheInvariants(t *testing.T) {
 }
 
 func TestEveryOrderOfLeasesCommitsAStepOnce(t *testing.T) {
-	report, fenced, err := ExploreLeases()
+	report, fenced, err := Leases()
 	if err != nil {
 		t.Fatal(err)
 	}

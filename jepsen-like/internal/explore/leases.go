@@ -66,8 +66,8 @@ type leases struct {
 	refusals int
 }
 
-// ExploreLeases visits every state of a leaseWorld, and counts the records that were fenced. An error is a *Violation.
-func ExploreLeases() (_ Report, fenced int, err error) {
+// Leases visits every state of a leaseWorld, and counts the records that were fenced. An error is a *Violation.
+func Leases() (_ Report, fenced int, err error) {
 	l := &leases{numbers: map[string]int{}}
 	if l.shard, err = newGroup("the shard", &wire.ClusterConfig{Plan: &wire.Plan{Features: fsm.Level2}}, shard.New, lookAtRun); err != nil {
 		return Report{}, 0, &Violation{Cause: err}
