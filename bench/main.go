@@ -58,7 +58,7 @@ func run() (err error) {
 	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")
 	flag.DurationVar(&l.soak, "soak", 30*time.Minute, "how long the soak lasts")
 	flag.DurationVar(&l.retention, "retention", 5*time.Minute, "how long the soak's names are remembered")
-	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last named run, which that slows; a -node needs -tags faults")
+	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last run of names or of workflows, which that slows; a -node needs -tags faults")
 	flag.StringVar(&l.node, "node", "", "a decree-node `FILE` (default build one)")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")

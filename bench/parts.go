@@ -10,7 +10,7 @@ import (
 var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
 	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
-	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "workflows": (*lab).workflows, "sleepers": (*lab).sleepers,
+	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
 }
 
 func partNames() []string { return slices.Sorted(maps.Keys(parts)) }

@@ -30,6 +30,12 @@ var counting = workflow.Define("counting", func(w *workflow.Context, steps int) 
 	return count, err
 })
 
+// quickRuns is Decree alone, for tuning.
+func (l *lab) quickRuns(ctx context.Context) error {
+	return l.compare(ctx, l.rounds, "Peer", row{label: "One client, p50", metric: p50, own: l.steady("Decree's runs", 1, l.openWorkflows)},
+		row{label: "64 clients", metric: rate, own: l.steady("Decree's runs", 64, l.openWorkflows)})
+}
+
 func (l *lab) workflows(ctx context.Context) error {
 	busy, alone := l.steady("Decree's runs", 64, l.openWorkflows), l.steady("Decree's runs", 1, l.openWorkflows)
 	return l.compare(ctx, l.rounds, "Peer",
@@ -74,8 +80,11 @@ func (l *lab) openWorkflows(ctx context.Context) (*subject, error) {
 	if err != nil {
 		return nil, err
 	}
-	stop := d.serve(ctx, counting)
-	return &subject{pids: d.pids(), close: func() error { return errors.Join(stop(), d.Close()) },
+	stop, profiled := d.serve(ctx, counting), func() error { return nil }
+	if l.profiles != "" {
+		profiled = d.profile(ctx, l.profiles, l.duration)
+	}
+	return &subject{pids: d.pids(), close: func() error { return errors.Join(profiled(), stop(), d.Close()) },
 		step: runsOf(func(ctx context.Context, name string) (int, error) {
 			return counting.Run(ctx, d.client, name, shortRun)
 		})}, nil
