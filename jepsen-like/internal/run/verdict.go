@@ -72,7 +72,7 @@ func (t Tally) String() string {
 
 func judge(record Record, ops []history.Op, kind workload.Workload) *Result {
 	r := &Result{Record: record, History: ops, Anomalies: kind.Check(ops), Tally: tally(ops, record.Blows)}
-	if least := max(1, int(leastWritesPerSecond*r.Calm.Seconds())); r.Tally.Writes < least {
+	if least := max(1, int(leastWritesPerSecond*r.Calm.Seconds())/max(1, kind.CommitsPerWrite)); r.Tally.Writes < least {
 		r.note(fmt.Errorf("only %d writes committed; a run of this length needs %d", r.Tally.Writes, least))
 	}
 	for _, family := range r.Families {

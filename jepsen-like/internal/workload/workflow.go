@@ -17,9 +17,10 @@ import (
 
 // The applications are the workers. The runs are started, signalled and cancelled from here.
 var workflowWorkload = Workload{
-	Name:  "workflow",
-	Open:  openWorkflows,
-	Check: func(ops []history.Op) []checker.Anomaly { return checker.Workflows(ops, remote.Entries) },
+	Name:            "workflow",
+	Open:            openWorkflows,
+	CommitsPerWrite: remote.Entries,
+	Check:           func(ops []history.Op) []checker.Anomaly { return checker.Workflows(ops, remote.Entries) },
 }
 
 type workflows struct{ backend }
@@ -61,8 +62,11 @@ func (b *workflows) order(ctx context.Context, w *Worker) {
 			}
 		})
 	}
-	for again := true; again; again = w.Random.IntN(5) == 0 {
-		_ = w.Record(ctx, history.Op{Via: "workflow", Name: name, Steps: counted(name)}, func(ctx context.Context, _ *history.Op) error {
+	// A client that left its run behind would start more than the workers can finish.
+	const maxSends = 20
+	var err error
+	for sends := 0; sends == 0 || sends < maxSends && ctx.Err() == nil && (errors.Is(err, client.ErrUnknown) || w.Random.IntN(5) == 0); sends++ {
+		err = w.Record(ctx, history.Op{Via: "workflow", Name: name, Steps: counted(name)}, func(ctx context.Context, _ *history.Op) error {
 			_, err := remote.Orders.Run(ctx, w.Client, name, order)
 			if errors.Is(err, client.ErrAborted) {
 				return fmt.Errorf("%w: %w", client.ErrCheckFailed, err) // unlike other failures, this one is final

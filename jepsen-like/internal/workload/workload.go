@@ -20,6 +20,8 @@ type Workload struct {
 	// were asked for, since some need more servers.
 	Open  func(ctx context.Context, faults []string, recorder *Recorder) (*Instance, error)
 	Check func([]history.Op) []checker.Anomaly
+	// CommitsPerWrite, unless 0, is how many transactions lie behind each write that a client hears of.
+	CommitsPerWrite int
 }
 
 // Instance is a workload in one run. Only Step is required.
