@@ -20,7 +20,7 @@ var sleeper = workflow.Define("sleeper", func(w *workflow.Context, _ any) (any, 
 // dormitory is what a cluster and its worker take, with so many runs asleep.
 type dormitory struct{ node, worker, goroutines, search, summary arm }
 
-// sleepers compares a cluster with its state at a fifth of the runs, by when its caches are full.
+// sleepers compares a cluster with its state at a fifth of the runs.
 func (l *lab) sleepers(ctx context.Context) (err error) {
 	d, err := l.startDecree(ctx, shape{})
 	if err != nil {
