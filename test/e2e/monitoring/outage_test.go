@@ -20,7 +20,7 @@ func TestDashboardMarksWhatIsNotCurrent(t *testing.T) {
 	beginWithoutLease(t, c, "payout-88", api.MaxTimeout)
 	b.open("http://" + node.HTTP + "/#name=payout-88")
 	b.expect("#lookup", "^Transaction payout-88 open")
-	const every = `[...document.querySelectorAll("main .card:not(:empty)")].every((card) => getComputedStyle(card, "::before").content.includes("Not current") === %t)`
+	const every = `[...document.querySelectorAll("main .card:not(:empty, [hidden])")].every((card) => getComputedStyle(card, "::before").content.includes("Not current") === %t)`
 	expectOutage := func() {
 		t.Helper()
 		b.await(fmt.Sprintf(every, true))
