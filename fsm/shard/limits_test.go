@@ -86,7 +86,7 @@ func TestAnswersAreBoundedAndNeverSilentlyCut(t *testing.T) {
 
 func TestWhatThisBuildDoesNotKnowStopsIt(t *testing.T) {
 	const level = fsm.Features + 1
-	unknown := append(opsOf("put a 1"), &wire.Op{Kind: wire.Op_EMIT + 1})
+	unknown := append(opsOf("put a 1"), &wire.Op{Kind: wire.Op_RUN + 1})
 	for _, command := range []*wire.Command{
 		{}, prepareCommand(1, unknown), executeCommand(1, unknown), executeCommand(1, []*wire.Op{{}}),
 		{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: level}}},

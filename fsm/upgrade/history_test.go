@@ -168,7 +168,8 @@ func (w *writer) request() *wire.Request {
 }
 
 func (w *writer) refusal() *wire.Refusal {
-	return &wire.Refusal{Cause: pick(w, api.Cause_conflict, api.Cause_check_failed, api.Cause_refused, api.Cause(w.IntN(len(api.Cause_name)))), Reason: "no"}
+	const causes = int(api.Cause_wrong_resource) + 1 // the first release's; one more would draw other logs
+	return &wire.Refusal{Cause: pick(w, api.Cause_conflict, api.Cause_check_failed, api.Cause_refused, api.Cause(w.IntN(causes))), Reason: "no"}
 }
 
 func (w *writer) begin() *wire.Command {
