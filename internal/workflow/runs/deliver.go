@@ -18,8 +18,8 @@ import (
 const (
 	// commitTimeout outlasts an election.
 	commitTimeout = 3 * time.Second
-	// maxSending is how many turns a shard has on their way.
-	maxSending = 128
+	// MaxSending is for a node's Leader.
+	MaxSending = 128
 )
 
 // commit runs a transaction of the leader's own.
@@ -42,7 +42,7 @@ func (t *term) deliver(ctx context.Context) {
 	for from := uint64(0); ; {
 		var serials []uint64
 		var turns []*wire.Turn
-		changed := t.view(func(s *workflow.State) { serials, turns, from = s.Unsent(from, maxSending) })
+		changed := t.view(func(s *workflow.State) { serials, turns, from = s.Unsent(from, t.Sending) })
 		maps.DeleteFunc(taken, func(serial uint64, _ bool) bool { _, listed := slices.BinarySearch(serials, serial); return !listed })
 		for i, serial := range serials {
 			if !taken[serial] {
@@ -50,7 +50,7 @@ func (t *term) deliver(ctx context.Context) {
 				sending.Go(func() { t.send(ctx, serial, turns[i], failed) })
 			}
 		}
-		if len(serials) < maxSending {
+		if len(serials) < t.Sending {
 			changed = nil // no other waits for a place
 		}
 		select {

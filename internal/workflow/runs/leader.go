@@ -30,6 +30,8 @@ type Leader struct {
 	// Store and Manager are for its own transactions.
 	Store   *kv.Store
 	Manager *txnmgr.Manager
+	// Sending is how many turns it has on their way at a time.
+	Sending int
 	Logger  *slog.Logger
 	// Settings gives the latest that this node has heard of, or nil.
 	Settings func() *wire.Settings

@@ -93,7 +93,8 @@ func (p *process) open(g *group, s *assignment, l luck) {
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
 		if with := p.service.Config; p.cluster.feature == withWorkflows {
 			leader := &runs.Leader{Log: m, State: state, Clock: router.Clock(), Settings: func() *wire.Settings { return nil },
-				Store: with.Store, Manager: txnmgr.New(m.life, router, with.Store.Participants(), with.Catalog), Logger: discard}
+				Store: with.Store, Manager: txnmgr.New(m.life, router, with.Store.Participants(), with.Catalog), Logger: discard,
+				Sending: 1} // two turns that left together would draw their ids in any order
 			server.Handlers = append(server.Handlers, leader)
 			m.start("the work for workflows", l, leader.Run)
 		}
