@@ -69,7 +69,7 @@ func (s *State) List(request *api.ListWorkflowsRequest) *api.ListWorkflowsRespon
 	labels = withKey(labels, request.GetKey())
 	var prefixes []string
 	matching := uint64(0)
-	for _, kind := range s.typeNames() {
+	for _, kind := range s.Types() {
 		for state, count := range s.types[kind].GetStates() {
 			if name := api.WorkflowStates[state]; count > 0 && cmp.Or(request.GetType(), kind) == kind {
 				if page.Counts[name] += count; cmp.Or(request.GetState(), name) == name {

@@ -19,7 +19,7 @@ func (s *State) Snapshot() iter.Seq[*wire.ShardChunk] {
 	}
 	totals := &wire.RunTotals{Serial: s.serial, Bytes: s.bytes, FirstTimerMs: s.firstTimer, FirstEnding: s.firstEnding, Trash: s.trash, Parking: []byte(s.parking),
 		Unsent: s.unsent, Schedules: s.schedules}
-	for _, kind := range s.typeNames() {
+	for _, kind := range s.Types() {
 		totals.Types = append(totals.Types, proto.CloneOf(s.types[kind]))
 	}
 	frozen := s.leases.Copy()

@@ -240,4 +240,5 @@ func (s *State) hasRuns(kind string) bool {
 
 func stateNumber(state string) int { return slices.Index(api.WorkflowStates, state) }
 
-func (s *State) typeNames() []string { return slices.Sorted(maps.Keys(s.types)) }
+// Types lists those that have, or have had, a run.
+func (s *State) Types() []string { return slices.Sorted(maps.Keys(s.types)) }

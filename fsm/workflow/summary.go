@@ -8,9 +8,6 @@ import (
 	"github.com/decree/decree/fsm"
 )
 
-// Types lists those that have, or have had, a run.
-func (s *State) Types() []string { return s.typeNames() }
-
 // Summarize has all of a type but what only a leader knows.
 func (s *State) Summarize(kind string, nowMs int64) *api.WorkflowSummary_Type {
 	totals := s.types[kind]
