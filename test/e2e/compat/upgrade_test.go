@@ -163,6 +163,7 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	r.during(t, func() { r.restart(t, n1, present) })
 	first := clustertest.Connect(t, n1)
 	expectLevel(t, first, 1, "n2", "n3")
+	expectNoWorkflows(t, first)
 	// The old nodes would stop at a new field, or run the saga otherwise.
 	for _, text := range []string{order, "labels: {a: b}\n" + template + order, "retention: 720h\n" + template + order,
 		"steps: [{name: a, action: '" + serviceURL + "', refuse_on: [402]}]"} {
@@ -277,5 +278,23 @@ func TestAnOldNodeMisreadsNothingFromTheSDK(t *testing.T) {
 		if _, err := c.Client.StartSaga(t.Context(), fmt.Sprint("gift-", i), client.Saga{Steps: steps}); !errors.Is(err, client.ErrInvalid) {
 			t.Errorf("the text %s was taken for a reference: %v", note, err)
 		}
+	}
+}
+
+// expectNoWorkflows tries each way into a shard's runs, at any of which the release's nodes would stop.
+func expectNoWorkflows(t *testing.T, c *client.Client) {
+	t.Helper()
+	ctx := t.Context()
+	_, start := c.StartWorkflow(ctx, &api.StartWorkflowRequest{Name: "early", Type: "order"})
+	_, signal := c.Do(ctx, client.SignalWorkflow("early", "go", ""))
+	_, schedule := c.SetSchedule(ctx, &api.Schedule{Name: "early", Type: "order", Cron: "@daily"})
+	_, poll := c.PollWorkflows(ctx, &api.PollWorkflowsRequest{Worker: "w", Build: "b", Types: []string{"order"}, Limit: 1})
+	for i, err := range []error{start, signal, schedule, poll} {
+		if err == nil || !strings.Contains(err.Error(), "level 2, which waits for n2, n3") {
+			t.Errorf("call %d gives %v", i, err)
+		}
+	}
+	if summary, err := c.SummarizeWorkflows(ctx); err != nil || len(summary.GetTypes()) > 0 {
+		t.Errorf("the summary is %v, %v", summary, err)
 	}
 }
