@@ -76,7 +76,10 @@ func TestARowThatCannotBeDeletedHoldsBackOnlyItsAggregate(t *testing.T) {
 				if _, err := s.Client.DeadLetterEvent(t.Context(), "r", uuid1); !strings.Contains(fmt.Sprint(err), h.says) {
 					t.Errorf("moving it gave %v", err)
 				}
-				s.emit(t, event("a/2"), event("b/2"))
+				second, other := event("a/2"), event("b/2")
+				// MariaDB's lock in the index of ids covers the gap below, where a random one may fall.
+				second.Id, other.Id = "f"+uuid1[1:], "e"+uuid1[1:]
+				s.emit(t, second, other)
 				hook.expect(t, "a/1", "b/1", "b/2", "c/1")
 				run(t, conn, h.release)
 				hook.expect(t, "a/1", "a/2", "b/1", "b/2", "c/1")
