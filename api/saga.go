@@ -39,6 +39,12 @@ var SagaStates = []string{SagaRunning, SagaCompensating, SagaCompleted, SagaComp
 // ReservationPrefix starts the names under which TCC reservations show among the sagas.
 const ReservationPrefix = "tcc/"
 
+// A declared saga is a workflow's run of the type SagaType, whose name is the saga's behind SagaPrefix.
+const (
+	SagaType   = "saga"
+	SagaPrefix = "saga/"
+)
+
 // Ended reports whether the saga is completed or compensated.
 func (x *Saga) Ended() bool { return x.GetState() == SagaCompleted || x.GetState() == SagaCompensated }
 

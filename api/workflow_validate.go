@@ -75,9 +75,20 @@ func validateLabels(labels map[string]string) error {
 	return nil
 }
 
+// ValidateRunName refuses the names of the runs that only the commands for sagas can change.
+func ValidateRunName(name string) error {
+	if strings.HasPrefix(name, SagaPrefix) {
+		return fmt.Errorf("names that start with %s are kept for declared sagas; start and steer those with decree saga", SagaPrefix)
+	}
+	return nil
+}
+
 // Validate checks an operation against the limits.
 func (x *WorkflowOperation) Validate() error {
 	if err := cmp.Or(ValidateWorkflowText("run's name", x.GetName()), validateFields(x)); err != nil {
+		return err
+	}
+	if err := ValidateRunName(x.GetName()); err != nil {
 		return err
 	}
 	switch kind := x.GetKind().(type) {

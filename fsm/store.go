@@ -44,12 +44,8 @@ const (
 	ReplyTable = "r"
 	// SecondTable has a second; the count and the bytes of the names that were consumed in it.
 	SecondTable = "t"
-	// SagaTable has an ended saga's name; its state and a wire.Saga.
-	SagaTable = "s"
-	// SagaExpiryTable has such a saga's expiry and name; one byte.
-	SagaExpiryTable = "x"
 
-	// The rest are a shard's, for workflows. The first three have the slot first, and the next six are made from them.
+	// The rest are a shard's, for workflows. Those that are no index have the slot first.
 
 	// RunTable has a run's slot and name; a wire.Run.
 	RunTable = "w"
@@ -77,6 +73,14 @@ const (
 	UnsentTable = "u"
 	// ScheduleTable has a schedule's name; an api.Schedule.
 	ScheduleTable = "c"
+	// DefinitionTable has the slot and name of a saga's run that has work left; a wire.SagaStart.
+	DefinitionTable = "p"
+	// AlarmTable has the next cluster time that such a run waits for, or else its expiry, and its name; one byte.
+	AlarmTable = "x"
+	// SagaTable has a saga's state and name; one byte.
+	SagaTable = "s"
+	// SagaLabelTable has a label and a saga's name; one byte.
+	SagaLabelTable = "m"
 )
 
 // After returns the least key behind all that have a prefix, which must begin with a table.

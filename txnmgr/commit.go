@@ -39,16 +39,10 @@ type Request struct {
 	// Reply, if set, gives what the name keeps for later sends, once the parts have voted. It and Frees need level 2; see wire.Request.
 	Reply func() []byte
 	Frees bool
-	// Step, if set, makes the request a saga's step. It gives the report that
-	// the commit logs, once the parts have voted.
-	Step func() *wire.SagaReport
-}
-
-func (r Request) step() *wire.SagaReport {
-	if r.Step == nil {
-		return nil
-	}
-	return r.Step()
+	// Last, if set, gives one more part once the others have said yes, so that it can depend on what they have read.
+	Last func() rm.Part
+	// MovedSagas is as in wire.Vote.
+	MovedSagas []string
 }
 
 // record is the request for an entry that has a refusal, or else may commit it.
@@ -101,6 +95,11 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 	id := d.newAttempt()
 	faults.At(faults.BeforePrepare)
 	votes, refusal, refuser := d.prepare(trying, id).tally()
+	if refusal == nil && d.Last != nil {
+		var last []*wire.BranchVote
+		last, refusal = d.prepareLast(trying, id)
+		votes = append(votes, last...)
+	}
 	for _, vote := range votes {
 		vote.Member = true
 	}
@@ -108,7 +107,7 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 		faults.At(faults.AllPrepared)
 	}
 	attempt, reply, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
-		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.record(refusal), Saga: d.step()}}})
+		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.record(refusal), MovedSagas: d.MovedSagas}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
 	}
@@ -160,6 +159,15 @@ func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
 	}
 	d.askLeased(ctx, p, d.window)
 	return p
+}
+
+// prepareLast makes a branch with a number of its own, since its participant may have one already.
+func (d *driver) prepareLast(ctx context.Context, id fsm.ID) ([]*wire.BranchVote, *wire.Refusal) {
+	p := newPoll(Work{Parts: []rm.Part{d.Last()}, Review: func() *wire.Refusal { return nil }},
+		rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id, Number: 1}, Age: d.Age})
+	d.askLeased(ctx, p, d.window)
+	votes, refusal, _ := p.tally()
+	return votes, refusal
 }
 
 // askLeased asks the remaining parts, and keeps recovery off while they are slow.

@@ -22,7 +22,7 @@ type attempts struct {
 	*common
 	requests  *requests
 	resources *resources
-	steps     *sagaPart
+	leaving   *sagaPart
 
 	commits uint64 // how many attempts have committed
 	// Each attempt is in at most one of these. Records are replaced, never changed.
@@ -36,9 +36,9 @@ type attempts struct {
 
 type records = fsm.Memory[fsm.ID, *wire.Attempt]
 
-func newAttempts(c *common, r *requests, steps *sagaPart) *attempts {
+func newAttempts(c *common, r *requests, leaving *sagaPart) *attempts {
 	none := fsm.NewMemory[fsm.ID, *wire.Attempt]
-	return &attempts{common: c, requests: r, steps: steps, open: none(), decided: none(), overdue: none(), openNames: newOpenNames(), sweeps: map[string]sweep{}}
+	return &attempts{common: c, requests: r, leaving: leaving, open: none(), decided: none(), overdue: none(), openNames: newOpenNames(), sweeps: map[string]sweep{}}
 }
 
 func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {

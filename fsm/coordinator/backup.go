@@ -36,7 +36,7 @@ func (s *State) AbandonUnfinished() (left Unfinished) {
 		delete(s.byName, name)
 		s.resource(name)
 	}
-	left.Sagas = s.sagas.machine.SuspendAll()
+	left.Sagas = s.sagas.suspendAll()
 	left.Reservations = s.tcc.machine.DropUndecided(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
 	// With no record, recovery rolls their branches on the shards back, and no name is consumed.
 	s.open, s.openNames = fsm.NewMemory[fsm.ID, *wire.Attempt](), newOpenNames()

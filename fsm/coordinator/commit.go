@@ -18,8 +18,8 @@ func (a *attempts) applyVote(command *wire.Vote) *wire.CoordinatorAnswer {
 	late := !Undecided(attempt)
 	switch {
 	case late:
-	case command.GetSaga() != nil:
-		attempt = a.voteOnStep(editable(attempt), command)
+	case command.GetSaga() != nil || len(command.GetMovedSagas()) > 0:
+		attempt = a.voteOnSagas(editable(attempt), command)
 	default:
 		attempt = a.vote(editable(attempt), command)
 	}

@@ -1,12 +1,13 @@
 package coordinator
 
 import (
+	"iter"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/roster"
-	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -31,10 +32,18 @@ type Machine interface {
 	Confirmed(resource string, branch fsm.BranchID) bool
 	Forgettable(resource string, window time.Duration) bool
 
-	Sagas() sagas.Reader
+	Sagas() Sagas
+	Leaving() iter.Seq[*wire.Saga]
 	Reservations() reservations.Reader
 	Relays() []*wire.RelayPlan
 	RelayObjection(*wire.RelayPlan) string
+}
+
+// Sagas is what the commands about sagas find in the coordinator.
+type Sagas interface {
+	// Get returns nil if there is none.
+	Get(name string) *wire.Saga
+	List(request *api.ListSagasRequest, now time.Duration) *api.ListSagasResponse
 }
 
 // Level is a machine's feature level.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -197,6 +196,6 @@ func readable(key string, row []byte) bool {
 	case fsm.SecondTable:
 		return len(key) == len(secondKey(0))
 	default:
-		return sagas.Readable(key, row)
+		return false
 	}
 }

@@ -1,22 +1,16 @@
 package coordinator
 
 import (
-	"cmp"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
-// Names, sagas and transactions each have a share of the quota that the others cannot take: see fsm.Room.
+// Names and transactions each have a share of the quota that the other cannot take: see fsm.Room.
 // Outcomes and operators' commands ask for no room.
 
-const (
-	// memoryBytes bounds each kind of state that is not in the store, whatever the quota.
-	memoryBytes = 2 << 30
-	// spareShare of the quota, as its inverse, is sagas.Env.Spare.
-	spareShare = 8
-)
+// memoryBytes bounds each kind of state that is not in the store, whatever the quota.
+const memoryBytes = 2 << 30
 
 func (c *common) used() (bytes int64) {
 	for _, p := range c.parts {
@@ -38,14 +32,6 @@ func (c *common) roomForName() bool {
 func (c *common) roomForTransaction() bool {
 	own := c.used() - c.state.requests.names.bytes - c.state.sagas.bytes()
 	return c.room(own, own) > 0
-}
-
-func (c *common) roomForSagas() (room, spare int64) {
-	all := c.state.sagas.machine
-	if room = c.room(all.Bytes(), all.MemoryBytes()); c.shortOfDisk {
-		room = min(room, 0)
-	}
-	return room, cmp.Or(c.settings.GetQuota(), memoryBytes) / spareShare
 }
 
 func (c *common) limits() *wire.Limits {

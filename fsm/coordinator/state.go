@@ -55,7 +55,7 @@ func On(rows fsm.Store) *State {
 
 func (s *State) reset(rows fsm.Store) {
 	c := &common{rows: rows, state: s}
-	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: newSagaPart(c)}
+	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: &sagaPart{common: c}}
 	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
 	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
 	s.tcc = newTCCPart(c, s.attempts)

@@ -51,7 +51,7 @@ func (p *tccPart) reserve(start *wire.SagaStart) *wire.SagaAnswer {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: "the transaction has ended"}
 	case p.machine.Get(start.GetName()) != nil:
 	case !p.roomForTransaction():
-		return sagas.Full()
+		return sagas.Full("the coordinator")
 	default:
 		p.machine.Reserve(start, p.now)
 	}

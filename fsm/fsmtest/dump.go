@@ -17,7 +17,7 @@ func dump(machine any) string {
 // spare reports whether a field is one that a restore need not bring back.
 func spare(owner reflect.Value, field string) bool {
 	switch field {
-	case "sizeCache", "touched": // the second is for a leader, to wake those who wait for runs
+	case "sizeCache", "recent", "touched": // the last is for a leader, to wake those who wait for runs
 		return true
 	case "state":
 		return owner.Field(0).Type().Name() == "MessageState"

@@ -9,20 +9,13 @@ import (
 // forever is the end of a pause that only an operator ends.
 const forever = math.MaxInt64
 
-// SuspendAll is for a state from a backup. It stops the sagas that are under way, since the old cluster may have taken them either way.
-func (s *State) SuspendAll() (names []string) {
-	for _, r := range s.byName.Values() {
-		if r.live == nil || Ended(r.live.GetProgress()) {
-			continue
-		}
-		m := s.move(r, Env{})
-		m.nextTurn()
-		m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.LeaderTerm = true, forever, 0, 0, 0
-		m.Stuck, m.Error = true, "it was under way in the backup, and may have gone on; see what its services did, then retry or cancel it"
-		m.save()
-		names = append(names, r.name)
-	}
-	return names
+// Suspend stops a saga from a backup that has not ended, since the old cluster may have taken it either way.
+func Suspend(saga *wire.Saga) *wire.Saga {
+	m := moveOf(saga, Env{})
+	m.nextTurn()
+	m.Inherited, m.PauseEnds, m.StepDeadline, m.Deadline, m.LeaderTerm = true, forever, 0, 0, 0
+	m.Stuck, m.Error = true, "it was under way in the backup, and may have gone on; see what its services did, then retry or cancel it"
+	return m.change().Saga
 }
 
 // suspended reports whether an inherited saga still waits for its operator.

@@ -1,16 +1,10 @@
 package sagas_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/decree/decree/api"
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -56,13 +50,7 @@ func (w *world) try(fate string) {
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	p := newPlayer(t)
-	p.Apply = func(command *wire.Command) *wire.Result { // without the snapshots, which would take ten times as long
-		result, err := p.Machine.Apply(command)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return result
-	}
+	p.shard.Alone, p.coordinator.Alone = true, true // the snapshots would take ten times as long
 	return &world{player: p, barred: map[int]bool{}}
 }
 
@@ -116,108 +104,5 @@ func TestEveryOrderOfEventsEndsInALegalShape(t *testing.T) {
 			}
 		}
 		explore(nil)
-	}
-}
-
-func start(t *testing.T, s *sagas.State, env sagas.Env, name string, words ...string) *wire.SagaAnswer {
-	t.Helper()
-	answer, err := s.Apply(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: name, Plan: planOf(words)}}}, env)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return answer
-}
-
-func TestSleepingSagasCostATickNothing(t *testing.T) {
-	const sleepers, ticks = 100_000, 10_000
-	s, env := sagas.New(fsm.NewMemoryStore()), sagas.Env{Retention: time.Hour, Room: 1}
-	began := time.Now()
-	for i := range sleepers {
-		start(t, s, env, fmt.Sprint("s", i), "sleep=3600")
-	}
-	starting := time.Since(began)
-	began = time.Now()
-	allocations := testing.AllocsPerRun(ticks, func() {
-		env.Now += 250 * time.Millisecond
-		s.Tick(env)
-	})
-	// Were each tick to look at each saga, this would be many times the cost of starting them.
-	if ticking := time.Since(began); allocations > 0 || ticking > starting {
-		t.Errorf("%d ticks took %v and %v allocations each; starting the sagas took %v", ticks, ticking, allocations, starting)
-	}
-
-	listed := 0
-	for request := (&api.ListSagasRequest{State: api.SagaRunning, After: "r"}); request.GetAfter() != ""; {
-		page := s.List(request, env.Now)
-		listed, request.After = listed+len(page.GetSagas()), page.GetNext()
-	}
-	if listed != sleepers {
-		t.Errorf("the pages have %d running sagas, want %d", listed, sleepers)
-	}
-	for range 100 {
-		env.Now += 5 * time.Minute
-		s.Tick(env)
-	}
-	if s.Bytes() != 0 {
-		t.Errorf("%d bytes are left after all have ended and expired", s.Bytes())
-	}
-}
-
-func TestAFullCoordinatorRefusesOnlyNewSagas(t *testing.T) {
-	s := sagas.New(fsm.NewMemoryStore())
-	start(t, s, sagas.Env{Room: 1}, "old", "call")
-	if answer := start(t, s, sagas.Env{}, "new", "call"); answer.GetObjection() != wire.SagaAnswer_FULL {
-		t.Errorf("a new saga got %v", answer)
-	}
-	if answer := start(t, s, sagas.Env{}, "old", "call"); answer != nil {
-		t.Errorf("one that had started got %v", answer)
-	}
-}
-
-func TestEndedSagasMoveToTheStoreAndStayWhatTheyWere(t *testing.T) {
-	rows := fsm.NewMemoryStore()
-	s, env := sagas.New(rows), sagas.Env{Retention: time.Minute, Room: 1}
-	until := func(now time.Duration) {
-		for ; env.Now < now; s.Tick(env) {
-			env.Now += time.Second
-		}
-	}
-	list := func(request *api.ListSagasRequest) (text string) {
-		for request.Limit = 2; ; {
-			page := s.List(request, env.Now)
-			for _, saga := range page.GetSagas() {
-				text += saga.GetName() + " "
-			}
-			if request.After = page.GetNext(); request.GetAfter() == "" {
-				return fmt.Sprint(text, "of ", page.GetCounts()[api.SagaCompleted])
-			}
-		}
-	}
-	for name, sleep := range map[string]string{"a": "sleep=99", "ab": "sleep=1", "ac": "sleep=8", "ad": "sleep=1", "b": "sleep=1", "c": "sleep=99"} {
-		start(t, s, env, name, sleep)
-	}
-	until(2 * time.Second)
-	ended, bytes := s.Get("ab"), s.Bytes()-s.MemoryBytes()
-	until(10 * time.Second)
-	if bytes != 0 || s.Bytes() == s.MemoryBytes() || !proto.Equal(ended, s.Get("ab")) {
-		t.Errorf("the store had %d bytes and has %d; the saga was %v and is %v", bytes, s.Bytes()-s.MemoryBytes(), ended, s.Get("ab"))
-	}
-	for want, request := range map[string]*api.ListSagasRequest{"a ab ac ad b c of 4": {}, "a ab ac ad of 4": {Prefix: "a"},
-		"ab ac ad b of 4": {State: api.SagaCompleted}, "a c of 4": {State: api.SagaRunning}, "of 4": {Prefix: "a", After: "b"}} {
-		if got := list(request); got != want {
-			t.Errorf("%v lists %q, want %q", request, got, want)
-		}
-	}
-	// A start that comes again runs nothing, and keeps the saga for as long as it may be resent.
-	again := &wire.SagaStart{Name: "ab", Plan: planOf([]string{"sleep=1"}), Expires: int64(90 * time.Second)}
-	if answer, err := s.Apply(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: again}}, env); answer != nil || err != nil {
-		t.Fatal(answer, err)
-	}
-	if until(89 * time.Second); list(&api.ListSagasRequest{}) != "a ab c of 1" {
-		t.Error(list(&api.ListSagasRequest{}))
-	}
-	until(200 * time.Second)
-	for key := range rows.Ascend("", "\xff") {
-		t.Errorf("the row %q is left", key)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/retry"
 	"github.com/decree/decree/internal/wire"
 )
@@ -17,47 +18,19 @@ const minRetention = 5 * time.Second
 type move struct {
 	*wire.SagaProgress
 	Env
-	state *State
-	start *wire.SagaStart
-	// startBytes is the length of start's encoding.
-	startBytes int
+	start  *wire.SagaStart
+	events []*api.WorkflowEvent
 }
 
-func (s *State) move(r *record, env Env) *move {
-	saga := r.saga()
-	return &move{copyOf(saga.GetProgress()), env, s, saga.GetStart(), r.startBytes}
+func moveOf(saga *wire.Saga, env Env) *move {
+	return &move{SagaProgress: copyOf(saga.GetProgress()), Env: env, start: saga.GetStart()}
 }
 
-// copyOf is proto.Clone without reflection, since every replica makes one for every move.
-func copyOf(p *wire.SagaProgress) *wire.SagaProgress {
-	marks, steps := make([]wire.SagaProgress_Step, len(p.GetSteps())), make([]*wire.SagaProgress_Step, len(p.GetSteps()))
-	for i, s := range p.GetSteps() {
-		marks[i] = wire.SagaProgress_Step{State: s.State, Tries: s.Tries, CompensationTries: s.CompensationTries, Result: s.Result,
-			Error: s.Error, Signalled: s.Signalled, Resolved: s.Resolved, BeganMs: s.BeganMs, EndedMs: s.EndedMs,
-			CompensationBeganMs: s.CompensationBeganMs, CompensationEndedMs: s.CompensationEndedMs}
-		steps[i] = &marks[i]
+func (m *move) change() Change {
+	if Final(m.SagaProgress) {
+		m.start = remains(m.start)
 	}
-	return &wire.SagaProgress{Phase: p.Phase, Step: p.Step, Steps: steps, Turn: p.Turn, Due: p.Due, LeaderTerm: p.LeaderTerm, Failures: p.Failures,
-		Error: p.Error, Stuck: p.Stuck, FailedStep: p.FailedStep, Reason: p.Reason, Started: p.Started, PauseEnds: p.PauseEnds,
-		StepDeadline: p.StepDeadline, Deadline: p.Deadline, Expires: p.Expires, KeepUntil: p.KeepUntil, WorkingSince: p.WorkingSince, Inherited: p.Inherited,
-		InertTries: p.InertTries, FailedBy: p.FailedBy, Acted: p.Acted, Rests: p.Rests}
-}
-
-func (m *move) save() {
-	start := m.start
-	if Ended(m.SagaProgress) && !owesCallback(m.SagaProgress) {
-		start, m.Rests = outline(start), int64(m.Now+minRetention)
-	}
-	m.state.put(recordOf(&wire.Saga{Start: start, Progress: m.SagaProgress}, m.startBytes))
-}
-
-// outline is what an ended saga still needs of its definition.
-func outline(start *wire.SagaStart) *wire.SagaStart {
-	plan := &wire.SagaPlan{Callback: start.GetPlan().GetCallback(), Labels: start.GetPlan().GetLabels()}
-	for _, step := range start.GetPlan().GetSteps() {
-		plan.Steps = append(plan.Steps, &wire.SagaPlan_Step{Name: step.GetName(), Signal: step.GetSignal()})
-	}
-	return &wire.SagaStart{Name: start.GetName(), Id: start.GetId(), Digest: start.GetDigest(), Plan: plan}
+	return Change{&wire.Saga{Start: m.start, Progress: m.SagaProgress}, m.events}
 }
 
 func (m *move) step() *wire.SagaPlan_Step { return m.start.GetPlan().GetSteps()[m.Step] }
@@ -65,14 +38,11 @@ func (m *move) step() *wire.SagaPlan_Step { return m.start.GetPlan().GetSteps()[
 func (m *move) mark() *wire.SagaProgress_Step { return m.Steps[m.Step] }
 
 // nextTurn makes any try that is under way count for nothing.
-func (m *move) nextTurn() {
-	m.state.turns++
-	m.Turn, m.Due, m.PauseEnds = m.state.turns, false, 0
-}
+func (m *move) nextTurn() { m.Turn, m.Due, m.PauseEnds = 0, false, 0 }
 
 func (m *move) enter(phase wire.SagaProgress_Phase) {
 	m.nextTurn()
-	m.Phase, m.LeaderTerm, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.state.runnerID, 0, "", false, 0
+	m.Phase, m.LeaderTerm, m.Failures, m.Error, m.Stuck, m.StepDeadline = phase, m.Runner, 0, "", false, 0
 	m.WorkingSince, m.InertTries, m.Acted = 0, 0, false
 }
 
@@ -82,7 +52,7 @@ func (m *move) try() {
 	switch m.Phase {
 	case wire.SagaProgress_FORWARD:
 		if m.InertTries == m.mark().GetTries() {
-			m.LeaderTerm = m.state.runnerID // a leader that came and went between two tries has sent nothing
+			m.LeaderTerm = m.Runner // a leader that came and went between two tries has sent nothing
 		}
 		m.mark().Tries++
 	case wire.SagaProgress_BACKWARD:
@@ -130,7 +100,8 @@ func (m *move) compensateNext() {
 
 func (m *move) end(phase wire.SagaProgress_Phase) {
 	m.enter(phase)
-	m.Step, m.LeaderTerm, m.Deadline = 0, 0, 0
+	m.logEnd()
+	m.Step, m.LeaderTerm, m.Deadline, m.Op = 0, 0, 0, 0
 	if m.Due = m.start.GetPlan().GetCallback() != ""; !m.Due {
 		m.retain()
 	}
@@ -155,7 +126,7 @@ func (m *move) succeed(result string) {
 	switch m.Phase {
 	case wire.SagaProgress_FORWARD:
 		m.become(wire.SagaProgress_Step_DONE)
-		m.mark().Result = result
+		m.mark().Result, m.mark().Record, m.events[len(m.events)-1].Value = result, 0, result
 		m.Step++
 		m.advance()
 	case wire.SagaProgress_BACKWARD:

@@ -13,7 +13,7 @@ func (m *move) hear(report *wire.SagaReport) {
 	policy, outcome, why := RetryOf(m.start, m.SagaProgress), report.GetOutcome(), report.GetError()
 	refused := outcome == wire.SagaReport_REFUSED && m.refusable()
 	// After a change of leader, the last one may have sent this same try.
-	if (report.GetInert() || outcome == wire.SagaReport_REFUSED) && m.LeaderTerm == m.state.runnerID {
+	if (report.GetInert() || outcome == wire.SagaReport_REFUSED) && m.LeaderTerm == m.Runner {
 		m.InertTries++
 	}
 	if refused && !report.GetFinal() && m.mayStand() {
@@ -36,7 +36,7 @@ func (m *move) hear(report *wire.SagaReport) {
 		m.pause(retry.Working(m.SagaProgress, policy, m.Now, Ended(m.SagaProgress) || m.reversible()), report)
 	case refused:
 		// An earlier try, or another leader's, may still be on its way.
-		m.compensate(why, m.mark().GetTries() > 1 || m.LeaderTerm != m.state.runnerID)
+		m.compensate(why, m.mark().GetTries() > 1 || m.LeaderTerm != m.Runner)
 	case m.Failures+1 == policy.GetTries() && m.reversible():
 		m.compensate(fmt.Sprintf("given up at try %d: %s", policy.GetTries(), why), true)
 	default:

@@ -11,40 +11,84 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/fsmtest"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
-// player drives the one saga "s" through the coordinator.
+// player drives the one saga "s" on a shard, or the one reservation in the coordinator.
 type player struct {
-	Machine  *coordinator.State
-	Apply    func(*wire.Command) *wire.Result
-	lastTurn uint64 // the one before the present
-	serial   uint64
+	shard       *fsmtest.Twin[*shard.State]
+	coordinator *fsmtest.Twin[*coordinator.State]
+	now         time.Duration
+	lastTurn    uint64 // the one before the present
+	serial      uint64
 }
 
-// newPlayer checks the snapshot at every command.
+const retention = int64(time.Minute)
+
+// newPlayer checks the snapshots at every command.
 func newPlayer(t *testing.T) *player {
 	t.Helper()
-	twin := fsmtest.New(t, coordinator.New, &wire.Plan{Quota: 1 << 20, NameRetention: int64(time.Minute)})
-	return &player{Machine: twin.Machine, Apply: twin.Apply}
+	plan := &wire.Plan{Quota: 1 << 20, NameRetention: retention, Features: fsm.Level2}
+	return &player{shard: fsmtest.New(t, shard.New, plan), coordinator: fsmtest.New(t, coordinator.New, plan)}
 }
 
-func (p *player) saga() *wire.Saga { return p.Machine.Sagas().Get("s") }
+func (p *player) runs() *workflow.State { return p.shard.Machine.Runs() }
+
+func (p *player) saga() *wire.Saga {
+	return cmp.Or(p.runs().Saga("s"), p.coordinator.Machine.Sagas().Get("s"))
+}
 
 func (p *player) apply(command *wire.Command) *wire.Result {
-	before := p.saga().GetProgress().GetTurn()
-	result := p.Apply(command)
-	if p.saga().GetProgress().GetTurn() != before {
-		p.lastTurn = before
-	}
-	return result
+	command.Now = int64(p.now)
+	return p.shard.Apply(command)
+}
+
+func opOf(name string, command *wire.SagaCommand) *wire.SagaOp {
+	return &wire.SagaOp{Name: name, Kind: &wire.SagaOp_Command{Command: command}, Retention: retention}
 }
 
 func (p *player) command(command *wire.SagaCommand) string {
-	return p.apply(&wire.Command{Kind: &wire.Command_Saga{Saga: command}}).GetSaga().GetReason()
+	if command.GetStart().GetReservation() != nil || command.GetVerdict() != nil || p.saga().GetStart().GetReservation() != nil {
+		return p.coordinator.Apply(&wire.Command{Kind: &wire.Command_Saga{Saga: command}}).GetSaga().GetReason()
+	}
+	answer := p.apply(&wire.Command{Kind: &wire.Command_RunSaga{RunSaga: opOf("s", command)}}).GetSaga()
+	if answer.GetObjection() == wire.SagaAnswer_LOCKED {
+		return "locked"
+	}
+	return answer.GetReason()
+}
+
+func (p *player) tick() {
+	for p.apply(&wire.Command{Kind: &wire.Command_RunTick{RunTick: &wire.RunTick{Retention: retention}}}).GetRun().GetMore() {
+		continue
+	}
+}
+
+// prepare has the branch of an attempt hold a change to the saga.
+func (p *player) prepare(op *wire.SagaOp) string {
+	run := workflow.SagaOp(op)
+	evaluation := p.apply(&wire.Command{Kind: &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: p.branch(),
+		Ops: []*wire.Op{{Kind: wire.Op_RUN, Key: workflow.Lock(run), Run: run}}}}}).GetEvaluation()
+	if evaluation.GetBlocked() != nil {
+		return "blocked"
+	}
+	return cmp.Or(evaluation.GetRefusal().GetReason(), "prepared")
+}
+
+func (p *player) branch() *wire.BranchId {
+	return &wire.BranchId{Attempt: &wire.Id{Expires: int64(time.Hour), High: p.serial}}
+}
+
+func (p *player) finish(commit bool) {
+	for _, branch := range p.shard.Machine.Survey().GetPrepared() {
+		p.apply(&wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch.GetId(), Commit: commit}}})
+	}
 }
 
 // planOf reads steps such as "call+undo+pivot+timeout=2", and settings such as "tries=2". Times are seconds.
@@ -95,6 +139,11 @@ func planOf(words []string) *wire.SagaPlan {
 func (p *player) play(words []string) (remark string) {
 	p.serial++
 	turn, argument := p.saga().GetProgress().GetTurn(), append(words, "", "")[1:]
+	defer func(before uint64) {
+		if p.saga().GetProgress().GetTurn() != before {
+			p.lastTurn = before
+		}
+	}(turn)
 	if words[0] == "late" {
 		turn, words = p.lastTurn, words[1:]
 	}
@@ -121,24 +170,33 @@ func (p *player) play(words []string) (remark string) {
 		}
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
 	case "decide":
-		p.apply(&wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: attempt}}})
+		p.coordinator.Apply(&wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: attempt}}})
 	case "verdict":
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{Verdict: &wire.SagaVerdict{Name: "s", Confirm: argument[0] == "confirm"}}})
 	case "restore": // from a backup, with the quota that is given
 		quota, _ := strconv.ParseInt(argument[0], 10, 64)
-		p.apply(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: fmt.Sprint(p.serial),
-			Plan: &wire.Plan{Quota: cmp.Or(quota, 1<<20), NameRetention: int64(time.Minute)}}}})
+		bootstrap := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Cluster: fmt.Sprint(p.serial),
+			Plan: &wire.Plan{Quota: cmp.Or(quota, 1<<20), NameRetention: retention, Features: fsm.Level2}}}}
+		p.coordinator.Apply(bootstrap)
+		p.apply(bootstrap)
+		p.tick()
 	case "elect":
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: p.serial}})
 	case "wait":
 		for seconds, _ := strconv.Atoi(argument[0]); seconds > 0; seconds-- {
-			p.apply(&wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(p.Machine.Now() + time.Second)}}})
+			p.now += time.Second
+			p.coordinator.Apply(&wire.Command{Kind: &wire.Command_Tick{Tick: &wire.Tick{To: int64(p.now)}}})
+			p.tick()
 		}
-	case "commit":
-		attempt.High = p.serial
-		return "the attempt is " + p.apply(&wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: attempt, Close: argument[0] != "unclosed",
-			Request: &wire.Request{Id: attempt}, Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE, Result: value},
-		}}}).GetCoordinator().GetAttempts()[0].GetState().String()
+	case "prepare", "commit": // a step on the shards
+		remark = p.prepare(opOf("s", &wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE, Result: value}}}))
+		if verb == "commit" && remark == "prepared" {
+			p.finish(true)
+			return "committed"
+		}
+		return remark
+	case "finish":
+		p.finish(argument[0] == "commit")
 	case "retry", "cancel", "signal", "resolve":
 		nonce, _ := strconv.ParseUint(argument[0], 10, 64)
 		return p.command(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: &api.SteerSagaRequest{Name: "s", Nonce: cmp.Or(nonce, p.serial),
@@ -168,7 +226,7 @@ func (p *player) describe() string {
 	} else if ends := saga.GetProgress().GetPauseEnds(); ends == math.MaxInt64 {
 		line += ", suspended"
 	} else if ends != 0 {
-		line += fmt.Sprint(", in ", (time.Duration(ends) - p.Machine.Now()).Round(10*time.Millisecond))
+		line += fmt.Sprint(", in ", (time.Duration(ends) - p.now).Round(10*time.Millisecond))
 	}
 	if description.GetCallback() != "" {
 		line += ", callback " + description.GetCallback()

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/decree/decree/api"
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -20,15 +19,14 @@ func OutOfPlace(name, objection string) *wire.SagaAnswer {
 	return &wire.SagaAnswer{Objection: wire.SagaAnswer_OUT_OF_PLACE, Reason: fmt.Sprintf("saga %q %s", name, objection)}
 }
 
-// steer does what a user asked. Asked again, each action changes nothing and objects to nothing.
-func (s *State) steer(request *api.SteerSagaRequest, env Env) (*wire.SagaAnswer, error) {
-	r, found := s.find(request.GetName())
-	if !found {
-		return NoSuchSaga(request.GetName()), nil
+// Steer does what a user has asked of a saga, which must have its results. Asked again, each action changes nothing and objects to nothing.
+func Steer(saga *wire.Saga, request *api.SteerSagaRequest, env Env) (Change, *wire.SagaAnswer) {
+	if saga == nil {
+		return Change{}, NoSuchSaga(request.GetName())
 	}
-	m := s.move(r, env)
+	m := moveOf(saga, env)
 	if answer := m.hindrance(request); answer != nil {
-		return answer, nil
+		return Change{}, answer
 	}
 	var objection string
 	switch request.GetAction() {
@@ -38,16 +36,14 @@ func (s *State) steer(request *api.SteerSagaRequest, env Env) (*wire.SagaAnswer,
 		objection = m.cancel()
 	case api.SteerSagaRequest_signal:
 		objection = m.signal(request.GetSignalName(), request.GetResult())
-	case api.SteerSagaRequest_resolve:
-		objection = m.resolve(request)
 	default:
-		return nil, fmt.Errorf("the action %d on a saga is %w", request.GetAction(), fsm.ErrUnreadable)
+		objection = m.resolve(request)
 	}
 	if objection != "" {
-		return OutOfPlace(r.name, objection), nil
+		return Change{}, OutOfPlace(request.GetName(), objection)
 	}
-	m.save()
-	return &wire.SagaAnswer{Saga: Describe(&wire.Saga{Start: m.start, Progress: m.SagaProgress}, env.Now)}, nil
+	change := m.change()
+	return change, &wire.SagaAnswer{Saga: Describe(change.Saga, env.Now)}
 }
 
 // hindrance objects to a request that may well pass later.
@@ -111,8 +107,9 @@ func (m *move) signal(name, result string) (objection string) {
 	case mark.GetSignalled():
 		return fmt.Sprintf("already got the signal %q, with another value", name)
 	case m.Phase != wire.SagaProgress_FORWARD || int(m.Step) > at:
-		return fmt.Sprintf("no longer waits for the signal %q; it is %s", name, stateOf(m.SagaProgress))
+		return fmt.Sprintf("no longer waits for the signal %q; it is %s", name, State(m.SagaProgress))
 	default:
+		m.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_signal, Name: name, Value: result})
 		if mark.Signalled, mark.Result = true, result; int(m.Step) == at && !m.suspended() {
 			m.advance()
 		}
@@ -134,7 +131,7 @@ func (m *move) pastPivot() bool {
 func ResolveObjection(saga *wire.Saga, request *api.SteerSagaRequest) string {
 	switch m := (&move{SagaProgress: saga.GetProgress(), start: saga.GetStart()}); {
 	case !m.failing():
-		return fmt.Sprintf("has no failing step to resolve; it is %s", stateOf(m.SagaProgress))
+		return fmt.Sprintf("has no failing step to resolve; it is %s", State(m.SagaProgress))
 	case request.GetStep() != "" && request.GetStep() != m.step().GetName():
 		return fmt.Sprintf("is at the step %q, not %q", m.step().GetName(), request.GetStep())
 	case m.Phase == wire.SagaProgress_BACKWARD && !request.GetCompensation():

@@ -13,6 +13,7 @@ func elapsedMs(p *wire.SagaProgress, now time.Duration) uint64 {
 
 // become puts the current step in a state, and notes when.
 func (m *move) become(state wire.SagaProgress_Step_State) {
+	m.logState(state)
 	mark, now := m.mark(), elapsedMs(m.SagaProgress, m.Now)
 	if mark.GetState() == wire.SagaProgress_Step_PENDING {
 		mark.BeganMs = now

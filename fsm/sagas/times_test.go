@@ -19,7 +19,7 @@ func (p *player) playAll(script string) {
 func TestStepsTellWhenTheyRan(t *testing.T) {
 	p := newPlayer(t)
 	p.playAll("wait 5; start call+undo signal=go call+undo call; signal go; wait 1; done; wait 2; done; wait 3; refused; wait 1; done; wait 4; failed")
-	saga := sagas.Describe(p.saga(), p.Machine.Now())
+	saga := sagas.Describe(p.saga(), p.now)
 	var got []string
 	for _, step := range saga.GetSteps() {
 		got = append(got, fmt.Sprint(step.GetBeganMs(), step.GetEndedMs(), step.GetCompensationBeganMs(), step.GetCompensationEndedMs()))
@@ -32,7 +32,7 @@ func TestStepsTellWhenTheyRan(t *testing.T) {
 func TestASleepIsNoBackOff(t *testing.T) {
 	p := newPlayer(t)
 	p.playAll("start sleep=9; wait 2")
-	if saga := sagas.Describe(p.saga(), p.Machine.Now()); saga.GetNextTryMs() != 0 || saga.GetSteps()[0].GetEndedMs() != 2000 {
+	if saga := sagas.Describe(p.saga(), p.now); saga.GetNextTryMs() != 0 || saga.GetSteps()[0].GetEndedMs() != 2000 {
 		t.Errorf("it is %v", saga)
 	}
 }
@@ -45,7 +45,7 @@ func TestCountsAndTheStuckListFollowASaga(t *testing.T) {
 	} {
 		p.playAll(step[0])
 		for _, state := range api.SagaStates {
-			page, want := p.Machine.Sagas().List(&api.ListSagasRequest{State: state}, 0), 0
+			page, want := p.runs().ListSagas(&api.ListSagasRequest{State: state}, 0), 0
 			if state == step[1] {
 				want = 1
 			}

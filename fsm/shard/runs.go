@@ -1,15 +1,47 @@
 package shard
 
 import (
+	"cmp"
 	"google.golang.org/protobuf/proto"
+	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
 
 // Runs is the shard's workflows, for reading.
 func (s *State) Runs() *workflow.State { return s.runs }
+
+// Now is the greatest cluster time that the shard has seen.
+func (s *State) Now() time.Duration { return s.now }
+
+// spareShare of the quota, as its inverse, is sagas.Env.Spare. Without a quota, only a short disk leaves no room.
+const spareShare, spareBytes = 8, 256 << 20
+
+func (s *State) env() sagas.Env {
+	quota := s.limits.GetQuota()
+	env := sagas.Env{Now: s.now, Room: fsm.Room(quota, s.used(), s.runs.Bytes()+s.reserved), Spare: cmp.Or(quota/spareShare, spareBytes)}
+	if s.limits.GetShortOfDisk() {
+		env.Room = min(env.Room, 0)
+	}
+	return env
+}
+
+// ChangesRuns reports whether a branch is prepared, and has a change to a run.
+func (s *State) ChangesRuns(id fsm.BranchID) bool {
+	return s.branches[id] != nil && len(s.branches[id].runs) > 0
+}
+
+// ListSagas is busy while the list may lack a saga that the coordinator has given up, or one from a backup may still be held.
+func (s *State) ListSagas(request *api.ListSagasRequest, now time.Duration) (_ *api.ListSagasResponse, busy bool) {
+	for _, b := range s.branches {
+		busy = busy || len(b.runs) > 0 && b.runs[0].GetDefinition() != nil
+	}
+	return s.runs.ListSagas(request, max(now, s.now)), busy || s.runs.Parking()
+}
 
 // try evaluates operations that may write.
 func (s *State) try(ops []*wire.Op) *trial {
@@ -32,7 +64,7 @@ func (s *State) draft(t *trial, op *wire.RunOp) *wire.Refusal {
 		return &wire.Refusal{Cause: api.Cause_unavailable, Reason: "the shard is not at feature level 2 yet"}
 	}
 	if t.runs == nil {
-		t.runs = s.runs.Draft()
+		t.runs = s.runs.Draft(s.env())
 	}
 	return t.runs.Run(op)
 }

@@ -107,7 +107,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_RunClaim:
 		return &wire.Result{Run: &wire.RunAnswer{Claimed: s.runs.Claim(kind.RunClaim)}}, nil
 	case *wire.Command_RunTick:
-		return &wire.Result{Run: &wire.RunAnswer{More: s.runs.Tick(kind.RunTick)}}, nil
+		return &wire.Result{Run: &wire.RunAnswer{More: s.runs.Tick(kind.RunTick, s.env())}}, nil
+	case *wire.Command_RunSaga:
+		answer, err := s.runs.ApplySaga(kind.RunSaga, s.env())
+		return &wire.Result{Saga: answer}, err
 	default:
 		return nil, fmt.Errorf("a shard's command %T is %w", kind, fsm.ErrUnreadable)
 	}

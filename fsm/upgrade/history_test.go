@@ -2,6 +2,7 @@ package upgrade_test
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -41,9 +42,9 @@ func TestARaiseGivesWhatItAlwaysDid(t *testing.T) {
 func TestALogAtLevel2GivesWhatItAlwaysDid(t *testing.T) {
 	h := histories(t, "level2.sum", 200, fsm.Level2, fsm.Level2)
 	h.Whole = []proto.Message{&wire.CoordinatorChunk{}, &wire.CoordinatorChunk_Header{}, &wire.SagaChunk{}, &wire.Attempt{}, &wire.BranchVote{},
-		&wire.NameRecord{}, &wire.SagaArchive{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{}}
+		&wire.NameRecord{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{}}
 	h.Unset = []protoreflect.Name{"identity", "server", // a vote is checked against them, and stored without
-		"names", "body"} // these are level 1's
+		"names", "body", "sagas", "turns", "leader_term"} // these are level 1's
 	h.Check(t)
 }
 
@@ -99,6 +100,8 @@ func (w *writer) Next() *wire.Command {
 		command = &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: w.last, RosterVersion: members.GetVersion() - pick[uint64](w, 0, 0, 1)}}}
 	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
 		command = w.configure()
+	case coordinator.Level(w.m) > w.first && w.OneIn(6):
+		command = w.moving()
 	case w.OneIn(12):
 		command = recent(w, 12, w.sent)
 		if command.GetBootstrap() != nil && coordinator.Level(w.m) > command.GetBootstrap().GetPlan().GetFeatures() {
@@ -436,11 +439,37 @@ func (w *writer) steer() *wire.Command {
 	return sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: w.steering()}})
 }
 
+type level1Sagas interface {
+	coordinator.Sagas
+	LeaderTerm() uint64
+	Turns() uint64
+	Awaits(turn uint64) bool
+	TurnsAfter(number uint64) iter.Seq[sagas.Turn]
+}
+
+// moving takes sagas to the shards, of which some may have left.
+func (w *writer) moving() *wire.Command {
+	command := w.oneShot()
+	command.GetVote().Request, command.GetVote().MovedSagas = &wire.Request{Id: w.id()}, []string{recent(w, 9, w.names), recent(w, 2, w.names)}[w.IntN(2):]
+	return command
+}
+
 func (w *writer) readSagas() (read []any) {
 	if len(w.names) == 0 {
 		return nil
 	}
-	all, tcc, request := w.m.Sagas(), w.m.Reservations(), w.steering()
+	tcc, request := w.m.Reservations(), w.steering()
+	all, kept := w.m.Sagas().(level1Sagas)
+	if !kept {
+		for saga := range w.m.Leaving() {
+			read = append(read, saga)
+		}
+		for each := range tcc.TurnsAfter(0) {
+			read = append(read, each.Number, each.Name, each.Due != nil, tcc.Awaits(each.Number))
+		}
+		return append(read, w.m.Sagas().Get(request.GetName()), &wire.SagaAnswer{Reservations: tcc.Reservations()},
+			w.m.Sagas().List(&api.ListSagasRequest{Limit: 1 + w.Uint32N(3), State: pick(w, "", api.SagaStuck)}, w.m.Now()))
+	}
 	if saga := all.Get(request.GetName()); saga != nil {
 		turn := saga.GetProgress().GetTurn()
 		read = append(read, sagas.Describe(saga, w.m.Now()), sagas.Reversible(saga), sagas.ResolvesAction(saga, request), all.Awaits(turn), tcc.Awaits(turn),

@@ -20,7 +20,6 @@ import (
 
 var (
 	reservationNames = []string{"tcc/1", "tcc/2", "tcc/3"}
-	sagaNames        = []string{"a", "b", "x", "y"}
 	retry            = &wire.SagaPlan_Retry{StuckAfter: 2, Backoff: int64(time.Second), MaxBackoff: int64(2 * time.Second)}
 	reworded         = strings.NewReplacer("has turned back", "is compensating")
 )
@@ -30,13 +29,10 @@ func draw(seed uint64, step int, m coordinator.Machine) *wire.Command {
 	random := rand.New(rand.NewPCG(seed, uint64(step)))
 	name, command := reservationNames[random.IntN(len(reservationNames))], &wire.SagaCommand{}
 	switch random.IntN(9) {
-	case 0:
+	case 0, 1:
 		task := &wire.SagaPlan_Task{Url: "u"}
 		command.Kind = &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: name, Reservation: &wire.BranchId{Attempt: &wire.Id{Expires: int64(time.Hour)}},
 			Plan: &wire.SagaPlan{Retry: retry, Steps: []*wire.SagaPlan_Step{{Name: "reservation", Action: task, Compensation: task}}}}}
-	case 1:
-		command.Kind = &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: sagaNames[random.IntN(len(sagaNames))],
-			Plan: &wire.SagaPlan{Retry: retry, Steps: []*wire.SagaPlan_Step{{Name: "wait", Sleep: int64(time.Hour)}}}}}
 	case 2:
 		command.Kind = &wire.SagaCommand_Verdict{Verdict: &wire.SagaVerdict{Name: name, Confirm: random.IntN(2) == 0}}
 	case 3, 4, 5:
@@ -51,7 +47,7 @@ func draw(seed uint64, step int, m coordinator.Machine) *wire.Command {
 	return &wire.Command{Kind: &wire.Command_Saga{Saga: command}}
 }
 
-// listed pages through the sagas and reservations.
+// listed pages through the reservations.
 func listed(m coordinator.Machine, request *api.ListSagasRequest) (text string) {
 	for request = proto.CloneOf(request); ; {
 		page := m.Sagas().List(request, m.Now())

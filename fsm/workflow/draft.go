@@ -9,12 +9,14 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
 // Draft runs one transaction's operations in order, without changing the state.
 type Draft struct {
 	state  *State
+	env    sagas.Env
 	byName map[string]*wire.RunChange
 	// Changes is for Commit, unless an operation was refused.
 	Changes []*wire.RunChange
@@ -22,8 +24,19 @@ type Draft struct {
 	Growth int64
 }
 
-// Draft returns an empty one.
-func (s *State) Draft() *Draft { return &Draft{state: s, byName: map[string]*wire.RunChange{}} }
+// Draft returns an empty one. The Env has the shard's time and room.
+func (s *State) Draft(env sagas.Env) *Draft { return &Draft{state: s, env: env} }
+
+// change returns nil for a run that no operation so far has changed.
+func (d *Draft) change(name string) *wire.RunChange {
+	if d.byName == nil && len(d.Changes) > 0 { // most transactions have one operation
+		d.byName = map[string]*wire.RunChange{}
+		for _, each := range d.Changes {
+			d.byName[each.GetRun().GetWorkflow().GetName()] = each
+		}
+	}
+	return d.byName[name]
+}
 
 func refuse(cause api.Cause, format string, args ...any) *wire.Refusal {
 	return &wire.Refusal{Cause: cause, Reason: fmt.Sprintf(format, args...)}
@@ -36,16 +49,20 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 	}
 	operation := op.GetOperation()
 	name := operation.GetName()
-	earlier := d.byName[name]
+	earlier := d.change(name)
 	c := change{earlier, op.GetAtMs()}
 	if earlier == nil {
-		c.RunChange = &wire.RunChange{Run: d.state.run(name)}
+		c.RunChange = &wire.RunChange{Run: copyOf(d.state.run(name))}
 	}
 	switch turn := op.GetTurn(); {
+	case op.GetSaga() != nil:
+		refusal = d.saga(c, op.GetSaga())
 	case turn.GetKind() == wire.Turn_GRANT && wants(c.Run, turn):
 		c.grant()
 	case turn != nil || op.GetSent() != 0 || op.GetSchedule() != nil:
 		return d.aside(op)
+	case isSaga(name):
+		return refuse(api.Cause_check_failed, "%v", api.ValidateRunName(name))
 	case operation.GetStart() != nil:
 		refusal = d.start(c, op)
 	case c.Run == nil && (operation.GetReport() != nil || operation.GetCancel().GetIfPossible()):
@@ -67,7 +84,9 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 		refusal = c.steer(op.GetSteer())
 	}
 	if refusal == nil && earlier == nil {
-		d.byName[name], d.Changes = c.RunChange, append(d.Changes, c.RunChange)
+		if d.Changes = append(d.Changes, c.RunChange); d.byName != nil {
+			d.byName[name] = c.RunChange
+		}
 	}
 	return refusal
 }
@@ -145,8 +164,10 @@ func (d *Draft) countTypes() int {
 			used[kind] = true
 		}
 	}
-	for _, each := range d.byName {
-		used[each.GetRun().GetWorkflow().GetType()] = true
+	for _, each := range d.Changes {
+		if each.GetRun() != nil {
+			used[each.GetRun().GetWorkflow().GetType()] = true
+		}
 	}
 	return len(used)
 }

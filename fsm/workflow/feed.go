@@ -6,28 +6,34 @@ const feedLength = 4096
 // feed is the names of the runs that have changed lately, for a leader to wake those who wait for them.
 // It is no part of the replicated state.
 type feed struct {
-	names []string // a ring
+	ring  []touch
 	count uint64
 	// These count the runs that were queued, the turns that became unsent, and the changes to schedules.
 	queued, turns, schedules uint64
 }
 
-func (f *feed) add(name string) {
-	if f.names == nil {
-		f.names = make([]string, feedLength)
+type touch struct {
+	name string
+	over bool
+}
+
+func (f *feed) add(name string, over bool) {
+	if f.ring == nil {
+		f.ring = make([]touch, feedLength)
 	}
-	f.names[f.count%feedLength] = name
+	f.ring[f.count%feedLength] = touch{name, over}
 	f.count++
 }
 
-// Touched shows each run that has changed since a mark, and returns the next mark. If that is too long ago, it shows none, and says so.
-func (s *State) Touched(mark uint64, show func(name string)) (next uint64, complete bool) {
+// Touched shows each run that has changed since a mark, and whether it had then ended or was gone. It returns the next mark. If that is too long ago, it shows none, and says so.
+func (s *State) Touched(mark uint64, show func(name string, over bool)) (next uint64, complete bool) {
 	f := &s.touched
 	if mark > f.count || f.count-mark > feedLength {
 		return f.count, false
 	}
 	for ; mark < f.count; mark++ {
-		show(f.names[mark%feedLength])
+		each := f.ring[mark%feedLength]
+		show(each.name, each.over)
 	}
 	return f.count, true
 }

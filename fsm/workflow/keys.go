@@ -8,6 +8,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -32,6 +33,8 @@ func slotOf(name string) string {
 }
 
 func runKey(name string) string { return fsm.RunTable + slotOf(name) + name }
+
+func definitionKey(name string) string { return fsm.DefinitionTable + slotOf(name) + name }
 
 func historyOf(run *wire.Run) string {
 	return slotOf(run.GetWorkflow().GetName()) + number(run.GetHistory())
@@ -58,6 +61,10 @@ func statePrefix(state int, kind string) string {
 
 func labelPrefix(key, value string) string { return fsm.LabelTable + key + "=" + value + "\x00" }
 
+func sagaStatePrefix(state string) string { return fsm.SagaTable + string(rune(stateNumber(state))) }
+
+func sagaLabelPrefix(label string) string { return fsm.SagaLabelTable + label + "\x00" }
+
 // Position is a run's place in a list. Positions sort as the list does.
 func Position(w *api.Workflow) string { return number(w.GetStartedMs()) + w.GetName() }
 
@@ -65,6 +72,10 @@ func Position(w *api.Workflow) string { return number(w.GetStartedMs()) + w.GetN
 func dueKey(run *wire.Run) string {
 	switch w, phase := run.GetWorkflow(), run.GetPhase(); {
 	case run == nil:
+	case run.GetSaga() != nil:
+		if alarm := sagas.Alarm(run.GetSaga().GetProgress()); alarm != 0 {
+			return fsm.AlarmTable + number(alarm) + w.GetName()
+		}
 	case phase == wire.Run_READY || phase == wire.Run_DIVERGED:
 		return queuePrefix(w.GetType(), phase == wire.Run_DIVERGED) + number(run.GetSerial())
 	case phase == wire.Run_SUSPENDED && w.GetWakeMs() != 0:
@@ -77,16 +88,15 @@ func dueKey(run *wire.Run) string {
 
 // index replaces the rows that lead to a run. Either may be nil.
 func (s *State) index(old, run *wire.Run) {
-	was, is := old.GetWorkflow(), run.GetWorkflow()
 	if before, after := dueKey(old), dueKey(run); before != after {
 		if before != "" {
 			s.rows.Set(before, nil)
 		}
 		s.enqueue(after, run)
 	}
-	if was.GetState() != is.GetState() {
-		s.list(was, nil, old == nil || run == nil)
-		s.list(is, present, old == nil || run == nil)
+	if old.GetWorkflow().GetState() != run.GetWorkflow().GetState() {
+		s.list(old, nil, old == nil || run == nil)
+		s.list(run, present, old == nil || run == nil)
 	}
 }
 
@@ -101,6 +111,9 @@ func (s *State) enqueue(key string, run *wire.Run) {
 	case strings.HasPrefix(key, fsm.EndingTable):
 		s.rows.Set(key, present)
 		s.firstEnding = earlier(s.firstEnding, run.GetEnded())
+	case strings.HasPrefix(key, fsm.AlarmTable):
+		s.rows.Set(key, present)
+		s.firstAlarm = earlier(s.firstAlarm, sagas.Alarm(run.GetSaga().GetProgress()))
 	}
 }
 
@@ -113,8 +126,16 @@ func earlier(first, other int64) int64 {
 }
 
 // list sets or deletes the rows by which a search finds a run. Its labels never change.
-func (s *State) list(w *api.Workflow, row []byte, withLabels bool) {
+func (s *State) list(run *wire.Run, row []byte, withLabels bool) {
+	w := run.GetWorkflow()
 	if w == nil {
+		return
+	}
+	if start := run.GetSaga().GetStart(); start != nil { // sagas are listed by name
+		s.rows.Set(sagaStatePrefix(w.GetState())+start.GetName(), row)
+		for i := 0; withLabels && i < len(start.GetPlan().GetLabels()); i++ {
+			s.rows.Set(sagaLabelPrefix(start.GetPlan().GetLabels()[i])+start.GetName(), row)
+		}
 		return
 	}
 	s.rows.Set(statePrefix(stateNumber(w.GetState()), w.GetType())+Position(w), row)
@@ -140,8 +161,13 @@ func withKey(labels map[string]string, key string) map[string]string {
 func Readable(key string, row []byte) bool {
 	switch key[:1] {
 	case fsm.RunTable:
-		w := decode[wire.Run](row).GetWorkflow()
-		return key == runKey(w.GetName()) && stateNumber(w.GetState()) >= 0
+		run := decode[wire.Run](row)
+		w, saga := run.GetWorkflow(), run.GetSaga()
+		return key == runKey(w.GetName()) && stateNumber(w.GetState()) >= 0 && isSaga(w.GetName()) == (saga != nil) && (saga == nil || sagas.Sound(saga))
+	case fsm.DefinitionTable:
+		return key == definitionKey(api.SagaPrefix+decode[wire.SagaStart](row).GetName())
+	case fsm.SagaTable, fsm.SagaLabelTable:
+		return len(key) > 1
 	case fsm.HistoryTable:
 		return decode[wire.RunEvents](row) != nil
 	case fsm.InboxTable:
@@ -152,7 +178,7 @@ func Readable(key string, row []byte) bool {
 		return len(key) > numberBytes && decode[wire.Turn](row) != nil
 	case fsm.ScheduleTable:
 		return key == scheduleKey(decode[api.Schedule](row).GetName())
-	case fsm.QueueTable, fsm.TimerTable, fsm.EndingTable, fsm.StateTable, fsm.LabelTable, fsm.TrashTable:
+	case fsm.QueueTable, fsm.TimerTable, fsm.EndingTable, fsm.AlarmTable, fsm.StateTable, fsm.LabelTable, fsm.TrashTable:
 		return len(key) > numberBytes
 	default:
 		return false

@@ -83,7 +83,7 @@ func (s *State) Task(lease *wire.RunLease, room *int) *api.WorkflowTask {
 	if run.GetPhase() != wire.Run_LEASED || run.GetSerial() != lease.GetFence() {
 		return nil
 	}
-	task := &api.WorkflowTask{Workflow: run.GetWorkflow(), Fence: lease.GetFence(),
+	task := &api.WorkflowTask{Workflow: shown(run), Fence: lease.GetFence(),
 		Accepted: run.GetAccepted(), Received: run.GetReceived(), Transaction: run.GetTransaction()}
 	task.Events, task.NextPage = s.page(run, 0, room)
 	return task

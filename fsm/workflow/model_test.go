@@ -127,7 +127,7 @@ func (m *model) checkIndexes() {
 		}
 		listed := m.runs().List(&api.ListWorkflowsRequest{State: run.GetState(), Type: run.GetType(), Label: []string{"k=" + run.GetLabels()["k"]}})
 		if slices.Contains(queued, name) != (run.GetQueued() && !busy) || slices.Contains(parked, name) != (run.GetState() == api.WorkflowDiverged && !busy) ||
-			leased != (run.GetWorker() != "") || run.GetWakeMs() != 0 && !m.runs().Due(&wire.RunTick{NowMs: run.GetWakeMs()}) ||
+			leased != (run.GetWorker() != "") || run.GetWakeMs() != 0 && !m.runs().Due(&wire.RunTick{NowMs: run.GetWakeMs()}, 0) ||
 			!slices.ContainsFunc(listed.GetWorkflows(), func(w *api.Workflow) bool { return w.GetName() == name }) {
 			m.t.Fatalf("%v: the queues are %v and %v, the list is %v, and it is leased: %t", run, queued, parked, listed, leased)
 		}

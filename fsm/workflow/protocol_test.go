@@ -238,7 +238,7 @@ func TestAFullShardLetsItsRunsEndAndThenForgetsThem(t *testing.T) {
 	}
 	r.Alone = false
 	tick := &wire.RunTick{ForgetBefore: int64(time.Second) + 1}
-	if r.tick(tick); r.rows() != 0 || r.runs().Bytes() != 0 || r.runs().Due(tick) {
+	if r.tick(tick); r.rows() != 0 || r.runs().Bytes() != 0 || r.runs().Due(tick, 0) {
 		t.Errorf("%d rows and %d bytes are left", r.rows(), r.runs().Bytes())
 	}
 	r.expect("ok", start("b"))

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/base64"
 	"errors"
+	"iter"
 	"maps"
 	"math"
 	"slices"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -24,7 +26,24 @@ const (
 
 // Get returns nil if there is no such run. Busy means that it is about to change, so that this may be stale.
 func (s *State) Get(name string) (_ *api.Workflow, busy bool) {
-	return s.run(name).GetWorkflow(), s.locked(name) || s.parking != ""
+	return shown(s.run(name)), s.Busy(name)
+}
+
+// Busy reports whether a prepared branch holds a run, or it may be from a backup and not yet parked.
+func (s *State) Busy(name string) bool { return s.locked(name) || s.parking != "" }
+
+// shown is a run as users see it, for the caller to keep. It is nil for none.
+func shown(run *wire.Run) *api.Workflow {
+	if run == nil {
+		return nil
+	}
+	w := copyOfWorkflow(run.GetWorkflow())
+	if run.GetSaga() != nil {
+		saga := sagas.Summarize(run.GetSaga(), 0)
+		w.Id, w.Step, w.AwaitedSignal, w.Error, w.Reason = saga.GetId(), saga.GetStep(), saga.GetAwaitedSignal(), saga.GetError(), saga.GetReason()
+		w.Labels, w.CannotCancel = saga.GetLabels(), saga.GetCannotCancel()
+	}
+	return w
 }
 
 // History returns nil if there is no such run.
@@ -33,7 +52,7 @@ func (s *State) History(request *api.GetWorkflowHistoryRequest) *api.WorkflowHis
 	if run == nil {
 		return nil
 	}
-	history := &api.WorkflowHistory{Workflow: run.GetWorkflow()}
+	history := &api.WorkflowHistory{Workflow: shown(run)}
 	history.Events, history.NextPage = s.page(run, request.GetPage(), &room)
 	return history
 }
@@ -82,16 +101,19 @@ func (s *State) List(request *api.ListWorkflowsRequest) *api.ListWorkflowsRespon
 	look := limit
 	if len(labels) > 0 {
 		if look = rowsPerView; matching > fewRuns {
-			prefixes = []string{s.rarest(labels)}
+			each := fsm.Map(slices.Values(slices.Sorted(maps.Keys(labels))), func(key string) string { return labelPrefix(key, labels[key]) })
+			prefixes = []string{s.rarest(each)}
 		}
 	}
-	positions := s.positions(request, prefixes, look+1)
+	after, _ := ParseCursor(request.GetAfter())
+	from, to := max(number(max(0, request.GetStartedSinceMs())), after+"\x00"), number(max(0, cmp.Or(request.GetStartedBeforeMs(), math.MaxInt64)))
+	positions := s.merged(prefixes, from, to, look+1)
 	for i, position := range positions {
 		if i == look || len(page.GetWorkflows()) == limit {
 			page.Next = Cursor(positions[i-1])
 			break
 		}
-		if w := s.run(position[numberBytes:]).GetWorkflow(); matches(w, request, labels) {
+		if w := shown(s.run(position[numberBytes:])); matches(w, request, labels) {
 			w.Result, page.Workflows = "", append(page.Workflows, w)
 		}
 	}
@@ -109,10 +131,10 @@ func matches(w *api.Workflow, request *api.ListWorkflowsRequest, labels map[stri
 }
 
 // rarest returns the prefix of the label that the fewest runs have, as far as a short look tells.
-func (s *State) rarest(labels map[string]string) (best string) {
+func (s *State) rarest(prefixes iter.Seq[string]) (best string) {
 	fewest := rowsPerView
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		prefix, count := labelPrefix(key, labels[key]), 0
+	for prefix := range prefixes {
+		count := 0
 		for range s.rows.Ascend(prefix, fsm.After(prefix)) {
 			if count++; count >= fewest {
 				break
@@ -125,11 +147,11 @@ func (s *State) rarest(labels map[string]string) (best string) {
 	return best
 }
 
-// positions merges the indexes with these prefixes, and returns the first so many within the request's bounds.
-func (s *State) positions(request *api.ListWorkflowsRequest, prefixes []string, limit int) (all []string) {
-	after, _ := ParseCursor(request.GetAfter())
-	from := max(number(max(0, request.GetStartedSinceMs())), after+"\x00")
-	to := number(max(0, cmp.Or(request.GetStartedBeforeMs(), math.MaxInt64)))
+// merged merges the indexes with these prefixes, and returns the first so many entries within the bounds.
+func (s *State) merged(prefixes []string, from, to string, limit int) (all []string) {
+	if from >= to {
+		return nil
+	}
 	for _, prefix := range prefixes {
 		enough := len(all) + limit
 		for key := range s.rows.Ascend(prefix+from, prefix+to) {

@@ -2,6 +2,7 @@
 //
 // It knows nothing of their code. A run is a history to which only the worker that holds it can add, and an inbox for
 // what others have to tell it. Both change through operations in transactions, so a step's record can commit with its work.
+// One type is built in: a declared saga's code is package sagas, and its worker is whoever leads the shard.
 //
 // Invariants:
 //   - A run has at most one lease. Each lease has a greater fence than all before it.
@@ -23,6 +24,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -45,31 +47,51 @@ type State struct {
 	unsent                  uint64
 	schedules               uint32
 
+	sagas      *wire.RunTotals_Type
+	calls      *btree.Map[uint64, string] // derived: the sagas' leases, by fence, which never lapse
+	firstAlarm int64
+	runner     uint64
+
 	touched feed
+	recent  recent
 }
 
 // On returns a state without runs. Locked tells whether a prepared branch holds a run.
 func On(rows fsm.Store, locked func(name string) bool) *State {
-	return &State{rows: rows, locked: locked, types: map[string]*wire.RunTotals_Type{}, leases: btree.NewMap[string, uint64](0)}
+	return &State{rows: rows, locked: locked, types: map[string]*wire.RunTotals_Type{}, leases: btree.NewMap[string, uint64](0),
+		sagas: newTotals(api.SagaType), calls: btree.NewMap[uint64, string](0)}
 }
 
 // Bytes is what the runs count toward the quota.
 func (s *State) Bytes() int64 { return s.bytes }
 
-// Unfinished counts the runs that have not ended.
+// Unfinished counts the runs that have not ended, other than sagas.
 func (s *State) Unfinished() (count uint64) {
 	for _, totals := range s.types {
-		for state, runs := range totals.GetStates() {
-			if name := api.WorkflowStates[state]; name != api.SagaCompleted && name != api.SagaCompensated {
-				count += runs
-			}
+		count += unfinished(totals)
+	}
+	return count
+}
+
+func unfinished(totals *wire.RunTotals_Type) (count uint64) {
+	for state, runs := range totals.GetStates() {
+		if name := api.WorkflowStates[state]; name != api.SagaCompleted && name != api.SagaCompensated {
+			count += runs
 		}
 	}
 	return count
 }
 
-// run returns nil if there is none. The caller may change it.
-func (s *State) run(name string) *wire.Run { return decode[wire.Run](s.rows.Get(runKey(name))) }
+// run returns nil if there is none. It is shared: change only a copyOf it.
+func (s *State) run(name string) *wire.Run { return s.load(name).run }
+
+func (s *State) load(name string) stored {
+	if found, ok := s.recent.get(name); ok {
+		return found
+	}
+	row := s.rows.Get(runKey(name))
+	return stored{decode[wire.Run](row), len(row)}
+}
 
 // message returns nil if a run's inbox has none with that number.
 func (s *State) message(run *wire.Run, number uint64) *api.WorkflowEvent {
@@ -98,36 +120,48 @@ func (s *State) Commit(change *wire.RunChange, transaction string, now time.Dura
 		return
 	}
 	name := run.GetWorkflow().GetName()
-	old := s.run(name)
+	before := s.load(name)
+	old := before.run
 	if change.GetRestarts() {
 		s.discardHistory(old)
 		run.History = s.nextSerial()
+	}
+	if definition := change.GetDefinition(); definition != nil {
+		s.rows.Set(definitionKey(name), definition)
 	}
 	for i, record := range change.GetRecords() {
 		s.rows.Set(recordKey(historyOf(run), run.GetRecords()-uint32(len(change.GetRecords())-i)), record)
 		run.Transaction = transaction
 	}
-	sender := fsm.Pack(nil, &api.WorkflowEvent{Transaction: transaction})
 	for i, message := range change.GetMessages() {
+		sender := fsm.Pack(nil, &api.WorkflowEvent{Transaction: transaction})
 		message = append(slices.Clip(message), sender...) // encoded messages, joined, are merged
 		run.InboxBytes += int64(len(sender))
 		s.rows.Set(messageKey(name, run.GetReceived()-uint64(len(change.GetMessages())-i)), message)
 	}
 	if run.GetPhase() == wire.Run_ENDED && old.GetPhase() != wire.Run_ENDED {
-		run.Accepted, run.Ended = run.GetReceived(), max(1, int64(now))
-		s.leaveGates(run)
-		if totals := s.totals(run.GetWorkflow().GetType()); run.GetCompensating() {
-			totals.Compensated++
-		} else {
-			totals.Completed++
-		}
+		s.end(run, old == nil, now)
 	}
 	for number := old.GetAccepted(); number < run.GetAccepted(); number++ {
 		key := messageKey(name, number)
 		run.InboxBytes -= int64(len(s.rows.Get(key)))
 		s.rows.Set(key, nil)
 	}
-	s.put(old, run)
+	s.put(before, run)
+}
+
+// end is for a run that has just ended. One that is new is a saga which had ended before it came here.
+func (s *State) end(run *wire.Run, isNew bool, now time.Duration) {
+	run.Accepted, run.Ended = run.GetReceived(), max(1, int64(now))
+	s.leaveGates(run)
+	s.dropDefinition(run)
+	if totals := s.totalsOf(run); isNew && run.GetSaga() != nil {
+		return
+	} else if run.GetCompensating() {
+		totals.Compensated++
+	} else {
+		totals.Completed++
+	}
 }
 
 // act commits an operation that changes no run.
@@ -150,44 +184,64 @@ func (s *State) nextSerial() uint64 {
 
 // update changes a run outside of any transaction.
 func (s *State) update(old *wire.Run, change func(*wire.Run)) *wire.Run {
-	run := proto.CloneOf(old)
+	run := copyOf(old)
 	change(run)
-	s.put(old, run)
+	s.put(s.load(run.GetWorkflow().GetName()), run)
 	return run
 }
 
-// put replaces a run and all that is made from it. Either may be nil.
-func (s *State) put(old, run *wire.Run) {
-	if run != nil {
-		if holdBack(run); old == nil || old.GetPhase() != run.GetPhase() {
-			run.Serial = s.nextSerial()
-		} else {
-			run.Serial = old.GetSerial()
-		}
-		show(run)
-	}
-	s.index(old, run)
-	s.count(old, -1)
-	s.count(run, 1)
-	name := old.GetWorkflow().GetName()
-	if old.GetPhase() == wire.Run_LEASED {
-		s.leases.Delete(name)
-	}
+// put replaces a run and all that is made from it, and takes the new one over. Either may be nil.
+func (s *State) put(before stored, run *wire.Run) {
+	old, name := before.run, before.run.GetWorkflow().GetName()
 	var row []byte
 	if run != nil {
+		holdBack(run)
+		if run.Serial = old.GetSerial(); old == nil || old.GetPhase() != run.GetPhase() || needsTurn(run) {
+			run.Serial = s.nextSerial()
+		}
+		if needsTurn(run) {
+			run.Saga.Progress.Turn = run.GetSerial()
+		}
+		show(run)
 		name, row = run.GetWorkflow().GetName(), fsm.Pack(nil, run)
 	}
-	if run.GetPhase() == wire.Run_LEASED {
-		s.leases.Set(name, run.GetSerial())
-	}
+	after := stored{run, len(row)}
+	s.index(old, run)
+	s.count(before, -1)
+	s.count(after, 1)
+	s.indexLease(old, run)
 	s.rows.Set(runKey(name), row)
-	s.touched.add(name)
+	s.recent.put(name, after)
+	s.touched.add(name, run == nil || run.GetWorkflow().Ended())
+}
+
+func (s *State) indexLease(old, run *wire.Run) {
+	if old.GetSerial() == run.GetSerial() {
+		return
+	}
+	if old.GetPhase() == wire.Run_LEASED {
+		s.leases.Delete(old.GetWorkflow().GetName())
+		s.calls.Delete(old.GetSerial())
+	}
+	if run.GetPhase() == wire.Run_LEASED {
+		s.addLease(run.GetWorkflow().GetName(), run.GetSerial())
+	}
+}
+
+func (s *State) addLease(name string, fence uint64) {
+	if isSaga(name) {
+		s.calls.Set(fence, name)
+	} else {
+		s.leases.Set(name, fence)
+	}
 }
 
 // show fills in what follows from the phase.
 func show(run *wire.Run) {
 	w, phase := run.GetWorkflow(), run.GetPhase()
 	switch {
+	case run.GetSaga() != nil:
+		w.State = sagas.State(run.GetSaga().GetProgress())
 	case phase == wire.Run_STUCK:
 		w.State = api.SagaStuck
 	case phase == wire.Run_DIVERGED:
@@ -209,27 +263,36 @@ func show(run *wire.Run) {
 	}
 }
 
-func (s *State) count(run *wire.Run, by int) {
+func (s *State) count(each stored, by int) {
+	run := each.run
 	if run == nil {
 		return
 	}
-	totals := s.totals(run.GetWorkflow().GetType())
+	totals := s.totalsOf(run)
 	totals.States[stateNumber(run.GetWorkflow().GetState())] += uint64(by)
 	if phase := run.GetPhase(); phase == wire.Run_READY {
 		totals.Ready += uint64(by)
 	} else if phase == wire.Run_WAITING {
 		totals.Waiting += uint64(by)
 	}
-	s.bytes += int64(by) * (int64(runOverhead+proto.Size(run)) + run.GetHistoryBytes() + run.GetInboxBytes())
+	s.bytes += int64(by) * (int64(runOverhead+each.bytes) + run.GetHistoryBytes() + run.GetInboxBytes() + run.GetDefinitionBytes())
 }
 
-// totals keeps a type that has no run until its place is needed, so that its counts of ends only grow.
-func (s *State) totals(kind string) *wire.RunTotals_Type {
+func newTotals(kind string) *wire.RunTotals_Type {
+	return &wire.RunTotals_Type{Type: kind, States: make([]uint64, len(api.WorkflowStates))}
+}
+
+// totalsOf keeps a type that has no run until its place is needed, so that its counts of ends only grow.
+func (s *State) totalsOf(run *wire.Run) *wire.RunTotals_Type {
+	if run.GetSaga() != nil {
+		return s.sagas
+	}
+	kind := run.GetWorkflow().GetType()
 	if s.types[kind] == nil {
 		if len(s.types) >= api.MaxWorkflowTypes {
 			maps.DeleteFunc(s.types, func(other string, _ *wire.RunTotals_Type) bool { return !s.hasRuns(other) })
 		}
-		s.types[kind] = &wire.RunTotals_Type{Type: kind, States: make([]uint64, len(api.WorkflowStates))}
+		s.types[kind] = newTotals(kind)
 	}
 	return s.types[kind]
 }

@@ -3,10 +3,12 @@ package workflow
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -18,19 +20,22 @@ const (
 	shortHistory = 32
 )
 
-// Due reports whether a tick would have more to do than its lapsed leases.
-func (s *State) Due(tick *wire.RunTick) bool {
-	return s.parking != "" || s.trash > 0 || s.firstTimer != 0 && s.firstTimer <= tick.GetNowMs() || s.firstEnding != 0 && s.firstEnding < tick.GetForgetBefore()
+// Due reports whether a tick at a cluster time would have more to do than its lapsed leases.
+func (s *State) Due(tick *wire.RunTick, now time.Duration) bool {
+	return s.parking != "" || s.trash > 0 || s.firstTimer != 0 && s.firstTimer <= tick.GetNowMs() || s.firstEnding != 0 && s.firstEnding < tick.GetForgetBefore() ||
+		s.firstAlarm != 0 && s.firstAlarm <= int64(now) && tick.GetRetention() != 0
 }
 
 // NextTimer is a time before which no timer is due, or 0 if there is none.
 func (s *State) NextTimer() int64 { return s.firstTimer }
 
-// Idle reports whether no run is held, and none has a timer.
-func (s *State) Idle() bool { return s.leases.Len() == 0 && s.firstTimer == 0 }
+// Idle reports whether no run is held, none has a timer, and no saga is under way.
+func (s *State) Idle() bool {
+	return s.leases.Len() == 0 && s.firstTimer == 0 && unfinished(s.sagas) == 0
+}
 
 // Tick applies the command, and reports whether another is due at once.
-func (s *State) Tick(tick *wire.RunTick) (more bool) {
+func (s *State) Tick(tick *wire.RunTick, env sagas.Env) (more bool) {
 	if s.parking != "" {
 		s.parkSome()
 		return true
@@ -41,12 +46,18 @@ func (s *State) Tick(tick *wire.RunTick) (more bool) {
 	woken := s.takeDue(fsm.TimerTable, &s.firstTimer, tick.GetNowMs(), func(run *wire.Run) {
 		s.update(run, func(run *wire.Run) { run.Phase = wire.Run_READY })
 	})
-	forgotten := s.takeDue(fsm.EndingTable, &s.firstEnding, tick.GetForgetBefore()-1, func(run *wire.Run) {
-		s.discardHistory(run)
-		s.put(run, nil)
-	})
+	forgotten, alarmed := s.takeDue(fsm.EndingTable, &s.firstEnding, tick.GetForgetBefore()-1, s.forget), 0
+	if env.Retention = time.Duration(tick.GetRetention()); env.Retention != 0 {
+		alarmed = s.takeDue(fsm.AlarmTable, &s.firstAlarm, int64(env.Now), func(run *wire.Run) { s.wake(run, tick.GetNowMs(), env) })
+	}
 	s.emptyTrash()
-	return woken == runsPerTick || forgotten == runsPerTick || s.trash > 0
+	return max(woken, forgotten, alarmed) == runsPerTick || s.trash > 0
+}
+
+func (s *State) forget(run *wire.Run) {
+	s.discardHistory(run)
+	s.dropDefinition(copyOf(run)) // a saga may expire with its callback undelivered
+	s.put(s.load(run.GetWorkflow().GetName()), nil)
 }
 
 // takeDue passes on some runs of a table that is ordered by time, each of which must then leave it. It counts them.
@@ -117,7 +128,7 @@ func (s *State) emptyTrash() {
 // ParkAll is for a state from a backup. The old cluster may have taken its unfinished runs further, so each gets stuck, and its schedules pause.
 // That takes some ticks, until which no run changes. What prepared branches have staged must go through Parked.
 func (s *State) ParkAll() {
-	if s.Unfinished() > 0 {
+	if s.Unfinished()+unfinished(s.sagas) > 0 {
 		s.parking = fsm.RunTable
 	}
 	for _, schedule := range slices.Collect(s.Schedules("")) {
@@ -125,6 +136,9 @@ func (s *State) ParkAll() {
 		s.setSchedule(schedule.GetName(), schedule)
 	}
 }
+
+// Parking reports whether ParkAll has yet to end.
+func (s *State) Parking() bool { return s.parking != "" }
 
 // Parked is a staged change as ParkAll would leave its run.
 func Parked(change *wire.RunChange) *wire.RunChange {
@@ -135,8 +149,16 @@ func Parked(change *wire.RunChange) *wire.RunChange {
 	return change
 }
 
+func underWay(run *wire.Run) bool {
+	return run.GetPhase() != wire.Run_ENDED && !sagas.Ended(run.GetSaga().GetProgress())
+}
+
 func park(run *wire.Run) {
-	if run.GetPhase() != wire.Run_ENDED {
+	switch saga := run.GetSaga(); {
+	case !underWay(run):
+	case saga != nil:
+		setSaga(run, sagas.Suspend(saga))
+	default:
 		run.Phase = wire.Run_STUCK
 		run.Workflow.Error = "it was under way in the backup, and may have gone on; see what its steps did, then retry, resolve or cancel it"
 		run.Transaction = "" // the old cluster's
@@ -152,7 +174,7 @@ func (s *State) parkSome() {
 			s.parking = key
 			break
 		}
-		if run := decode[wire.Run](row); run.GetPhase() != wire.Run_ENDED {
+		if run := decode[wire.Run](row); underWay(run) {
 			runs = append(runs, run)
 		}
 	}

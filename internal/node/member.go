@@ -19,6 +19,8 @@ import (
 	"github.com/decree/decree/internal/transport/budget"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 )
@@ -31,6 +33,8 @@ type member struct {
 	catalog       *database.Catalog
 	databases     dburl.Databases // those of the flags
 	caller        *callout.Caller
+	lanes         *dispatch.Lanes
+	calls         saga.Calls
 	budget        *budget.Budget
 	logger        *slog.Logger
 
@@ -62,6 +66,8 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	clusterConfig := identity.GetClusterConfig()
 	m := &member{config: n.config, dir: n.dir, dialer: n.dialer, fail: n.fail, heard: make(chan struct{}), scrubbing: make(chan struct{}, 1),
 		node: n.config.ID, cluster: clusterConfig.GetCluster(), databases: databases, caller: caller, budget: n.budget, logger: n.logger}
+	m.lanes = dispatch.NewLanes(caller.Calls())
+	m.calls = saga.NewCalls(caller, m.lanes)
 	m.hosted.Store(&map[string]*hosted{})
 	m.peers.Store(&map[string]*peer{})
 	disk := m.dir.diskConfig(identity)

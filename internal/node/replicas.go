@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
@@ -13,7 +14,6 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/outbox"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/kv"
@@ -86,10 +86,12 @@ func (c checked) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 
 // serveShard starts the work of a shard's replica, and returns the servers of its calls.
 func (m *member) serveShard(h *hosted, state *replica.State[*shard.State]) route.Mux {
-	workflows := &runs.Leader{Log: h.group, State: state, Clock: m.router.Clock(), Settings: m.settings.Load,
+	workflows := &runs.Leader{Log: h.group, State: state, Clock: m.router.Clock(), Now: m.now, Settings: m.settings.Load,
 		Store: m.store, Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog), Sending: runs.MaxSending, Logger: m.logger}
 	h.workers.Go(func() { workflows.Run(h.life) })
-	return route.Mux{Default: kv.NewLeader(h.group, state), Handlers: []route.Handler{workflows}}
+	sagas := saga.NewRunner(workflows, m.calls, m.router.Clock().Fresh)
+	h.workers.Go(func() { sagas.Run(h.life) })
+	return route.Mux{Default: kv.NewLeader(h.group, state), Handlers: []route.Handler{workflows, sagas}}
 }
 
 // coordinate starts the work of a replica of the coordinator, and returns the servers of its calls.
@@ -99,13 +101,12 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 		leader.Run(h.life, append(m.store.Participants(), tcc.ForRecovery(m.router)), m.catalog, m.config.FailoverWindow)
 	})
 
-	lanes := dispatch.NewLanes(m.caller.Calls())
 	reservations := tcc.NewDeliverer(h.group, state, m.caller, m.logger)
-	h.workers.Go(func() { reservations.Run(h.life, lanes) })
+	h.workers.Go(func() { reservations.Run(h.life, m.lanes) })
 
-	sagas := saga.NewRunner(h.group, state, m.logger)
-	with := saga.Dependencies{Caller: m.caller, Lanes: lanes, Store: m.store, Clock: m.router.Clock(), Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
-	h.workers.Go(func() { sagas.Run(h.life, with) })
+	sagas := &saga.Mover{Log: h.group, State: state, Clock: m.router.Clock(), Store: m.store, Logger: m.logger,
+		Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog)}
+	h.workers.Go(func() { sagas.Run(h.life) })
 
 	relays := outbox.NewRunner(h.group, state, m.logger)
 	h.workers.Go(func() {
@@ -137,6 +138,15 @@ func (m *member) coordinatorState() *replica.State[coordinator.Machine] {
 	}
 	state, _ := h.machine.(*replica.State[coordinator.Machine])
 	return state
+}
+
+// now is the latest cluster time that this node knows of. A replica of the coordinator hears of it sooner than the clock does.
+func (m *member) now() time.Duration {
+	seen := m.router.Clock().Seen()
+	if state := m.coordinatorState(); state != nil {
+		return max(seen, replica.Local(state, coordinator.Machine.Now))
+	}
+	return seen
 }
 
 // coordinatorLeader is empty unless the coordinator has a replica here that knows.

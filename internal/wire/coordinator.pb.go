@@ -493,8 +493,10 @@ type Vote struct {
 	Close bool `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
 	// Set for a one-shot attempt, which needs no Begin.
 	Request *Request `protobuf:"bytes,5,opt,name=request,proto3" json:"request,omitempty"`
-	// Set if the attempt is a saga's step, which is then done at the same entry.
-	Saga          *SagaReport `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
+	// At level 1: set if the attempt is a saga's step, which is then done at the same entry. Later such an attempt aborts.
+	Saga *SagaReport `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
+	// From level 2: the sagas that the attempt takes to the shards. It commits only if the coordinator still has them all, and drops them at the same entry.
+	MovedSagas    []string `protobuf:"bytes,31,rep,name=moved_sagas,json=movedSagas,proto3" json:"moved_sagas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -567,6 +569,13 @@ func (x *Vote) GetRequest() *Request {
 func (x *Vote) GetSaga() *SagaReport {
 	if x != nil {
 		return x.Saga
+	}
+	return nil
+}
+
+func (x *Vote) GetMovedSagas() []string {
+	if x != nil {
+		return x.MovedSagas
 	}
 	return nil
 }
@@ -2275,14 +2284,16 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
 	"\tREAD_ONLY\x10\x02\x12\v\n" +
-	"\aREFUSED\x10\x03\"\x83\x02\n" +
+	"\aREFUSED\x10\x03\"\xa4\x02\n" +
 	"\x04Vote\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12-\n" +
 	"\x05votes\x18\x02 \x03(\v2\x17.decree.wire.BranchVoteR\x05votes\x12.\n" +
 	"\arefusal\x18\x03 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
 	"\x05close\x18\x04 \x01(\bR\x05close\x12.\n" +
 	"\arequest\x18\x05 \x01(\v2\x14.decree.wire.RequestR\arequest\x12+\n" +
-	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaReportR\x04saga\"\x92\x01\n" +
+	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaReportR\x04saga\x12\x1f\n" +
+	"\vmoved_sagas\x18\x1f \x03(\tR\n" +
+	"movedSagas\"\x92\x01\n" +
 	"\x05Abort\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12.\n" +

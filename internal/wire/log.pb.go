@@ -179,6 +179,7 @@ type Command struct {
 	//	*Command_Delivered
 	//	*Command_RunClaim
 	//	*Command_RunTick
+	//	*Command_RunSaga
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -462,6 +463,15 @@ func (x *Command) GetRunTick() *RunTick {
 	return nil
 }
 
+func (x *Command) GetRunSaga() *SagaOp {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunSaga); ok {
+			return x.RunSaga
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -570,6 +580,10 @@ type Command_RunTick struct {
 	RunTick *RunTick `protobuf:"bytes,51,opt,name=run_tick,json=runTick,proto3,oneof"`
 }
 
+type Command_RunSaga struct {
+	RunSaga *SagaOp `protobuf:"bytes,52,opt,name=run_saga,json=runSaga,proto3,oneof"`
+}
+
 func (*Command_Bootstrap) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -621,6 +635,8 @@ func (*Command_Delivered) isCommand_Kind() {}
 func (*Command_RunClaim) isCommand_Kind() {}
 
 func (*Command_RunTick) isCommand_Kind() {}
+
+func (*Command_RunSaga) isCommand_Kind() {}
 
 // Result answers a command or a query.
 type Result struct {
@@ -1317,7 +1333,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\x99\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xcb\n" +
 	"\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
@@ -1347,7 +1363,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
 	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdelivered\x124\n" +
 	"\trun_claim\x182 \x01(\v2\x15.decree.wire.RunClaimH\x00R\brunClaim\x121\n" +
-	"\brun_tick\x183 \x01(\v2\x14.decree.wire.RunTickH\x00R\arunTickB\x06\n" +
+	"\brun_tick\x183 \x01(\v2\x14.decree.wire.RunTickH\x00R\arunTick\x120\n" +
+	"\brun_saga\x184 \x01(\v2\x13.decree.wire.SagaOpH\x00R\arunSagaB\x06\n" +
 	"\x04kind\"\xbd\x03\n" +
 	"\x06Result\x127\n" +
 	"\n" +
@@ -1453,18 +1470,19 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*Delivered)(nil),           // 32: decree.wire.Delivered
 	(*RunClaim)(nil),            // 33: decree.wire.RunClaim
 	(*RunTick)(nil),             // 34: decree.wire.RunTick
-	(*Evaluation)(nil),          // 35: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 36: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 37: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 38: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 39: decree.wire.OutboxAnswer
-	(*RunAnswer)(nil),           // 40: decree.wire.RunAnswer
-	(*Primary)(nil),             // 41: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 42: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 43: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 44: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 45: decree.wire.Audit
-	(*api.Finding)(nil),         // 46: decree.v1.Finding
+	(*SagaOp)(nil),              // 35: decree.wire.SagaOp
+	(*Evaluation)(nil),          // 36: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 37: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 38: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 39: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 40: decree.wire.OutboxAnswer
+	(*RunAnswer)(nil),           // 41: decree.wire.RunAnswer
+	(*Primary)(nil),             // 42: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 43: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 44: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 45: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 46: decree.wire.Audit
+	(*api.Finding)(nil),         // 47: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1493,32 +1511,33 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	32, // 23: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
 	33, // 24: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
 	34, // 25: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
-	35, // 26: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	36, // 27: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 28: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	8,  // 29: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	37, // 30: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	38, // 31: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	39, // 32: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	40, // 33: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
-	41, // 34: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	12, // 35: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	9,  // 36: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	42, // 37: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 38: decree.wire.Survey.limits:type_name -> decree.wire.Limits
-	43, // 39: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	44, // 40: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	7,  // 41: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
-	42, // 42: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	45, // 43: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	46, // 44: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	27, // 45: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	45, // 46: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	35, // 26: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
+	36, // 27: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	37, // 28: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 29: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 30: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	38, // 31: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	39, // 32: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	40, // 33: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	41, // 34: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
+	42, // 35: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 36: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 37: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	43, // 38: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 39: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	44, // 40: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	45, // 41: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 42: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	43, // 43: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	46, // 44: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	47, // 45: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 46: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	46, // 47: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1560,6 +1579,7 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Delivered)(nil),
 		(*Command_RunClaim)(nil),
 		(*Command_RunTick)(nil),
+		(*Command_RunSaga)(nil),
 	}
 	file_internal_wire_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*ResourceTask_List)(nil),

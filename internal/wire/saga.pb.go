@@ -199,6 +199,10 @@ const (
 	SagaAnswer_EXPIRED      SagaAnswer_Objection = 5
 	// A try is under way, whose answer has to be heard first.
 	SagaAnswer_BUSY SagaAnswer_Objection = 6
+	// The coordinator has no such saga, and never will: ask its shard.
+	SagaAnswer_MOVED SagaAnswer_Objection = 7
+	// A transaction holds its run.
+	SagaAnswer_LOCKED SagaAnswer_Objection = 8
 )
 
 // Enum value maps for SagaAnswer_Objection.
@@ -211,6 +215,8 @@ var (
 		4: "OUT_OF_PLACE",
 		5: "EXPIRED",
 		6: "BUSY",
+		7: "MOVED",
+		8: "LOCKED",
 	}
 	SagaAnswer_Objection_value = map[string]int32{
 		"NONE":         0,
@@ -220,6 +226,8 @@ var (
 		"OUT_OF_PLACE": 4,
 		"EXPIRED":      5,
 		"BUSY":         6,
+		"MOVED":        7,
+		"LOCKED":       8,
 	}
 )
 
@@ -247,7 +255,7 @@ func (x SagaAnswer_Objection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SagaAnswer_Objection.Descriptor instead.
 func (SagaAnswer_Objection) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{8, 0}
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{9, 0}
 }
 
 // SagaPlan is a checked definition, with its defaults filled in.
@@ -450,7 +458,7 @@ type SagaProgress struct {
 	Phase SagaProgress_Phase     `protobuf:"varint,1,opt,name=phase,proto3,enum=decree.wire.SagaProgress_Phase" json:"phase,omitempty"`
 	Step  int32                  `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
 	Steps []*SagaProgress_Step   `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
-	// Unique among all sagas, and new whenever what the saga waits for changes.
+	// Unique within its group, and new whenever what the saga waits for changes.
 	Turn uint64 `protobuf:"varint,4,opt,name=turn,proto3" json:"turn,omitempty"`
 	// A try is logged, and not yet reported on.
 	Due bool `protobuf:"varint,5,opt,name=due,proto3" json:"due,omitempty"`
@@ -480,8 +488,8 @@ type SagaProgress struct {
 	FailedBy uint64 `protobuf:"fixed64,21,opt,name=failed_by,json=failedBy,proto3" json:"failed_by,omitempty"`
 	// The current action has succeeded, and its result waits for room.
 	Acted bool `protobuf:"varint,22,opt,name=acted,proto3" json:"acted,omitempty"`
-	// From level 2, once it has nothing left to do: when it moves to the store.
-	Rests         int64 `protobuf:"varint,23,opt,name=rests,proto3" json:"rests,omitempty"`
+	// From level 2: the event of its history that began the current action, wait or compensation.
+	Op            uint32 `protobuf:"varint,23,opt,name=op,proto3" json:"op,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -670,9 +678,9 @@ func (x *SagaProgress) GetActed() bool {
 	return false
 }
 
-func (x *SagaProgress) GetRests() int64 {
+func (x *SagaProgress) GetOp() uint32 {
 	if x != nil {
-		return x.Rests
+		return x.Op
 	}
 	return 0
 }
@@ -1018,7 +1026,119 @@ func (*SagaCommand_Verdict) isSagaCommand_Kind() {}
 
 func (*SagaCommand_LeaderTerm) isSagaCommand_Kind() {}
 
-// SagaCall is for the runner on the coordinator's leader.
+// SagaOp changes a saga's run on its shard. From level 2.
+type SagaOp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The saga's own name. It is empty for a leader_term.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*SagaOp_Command
+	//	*SagaOp_Adopt
+	Kind isSagaOp_Kind `protobuf_oneof:"kind"`
+	// Calendar time, for its history.
+	AtMs int64 `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	// The cluster's.
+	Retention     int64 `protobuf:"varint,5,opt,name=retention,proto3" json:"retention,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SagaOp) Reset() {
+	*x = SagaOp{}
+	mi := &file_internal_wire_saga_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SagaOp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SagaOp) ProtoMessage() {}
+
+func (x *SagaOp) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_saga_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SagaOp.ProtoReflect.Descriptor instead.
+func (*SagaOp) Descriptor() ([]byte, []int) {
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SagaOp) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SagaOp) GetKind() isSagaOp_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *SagaOp) GetCommand() *SagaCommand {
+	if x != nil {
+		if x, ok := x.Kind.(*SagaOp_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *SagaOp) GetAdopt() *Saga {
+	if x != nil {
+		if x, ok := x.Kind.(*SagaOp_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
+func (x *SagaOp) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *SagaOp) GetRetention() int64 {
+	if x != nil {
+		return x.Retention
+	}
+	return 0
+}
+
+type isSagaOp_Kind interface {
+	isSagaOp_Kind()
+}
+
+type SagaOp_Command struct {
+	// Any but a verdict. A transaction can have only a report, which it commits as done or not at all.
+	Command *SagaCommand `protobuf:"bytes,2,opt,name=command,proto3,oneof"`
+}
+
+type SagaOp_Adopt struct {
+	// One that the coordinator kept at level 1. It belongs in the transaction that takes it from there.
+	Adopt *Saga `protobuf:"bytes,3,opt,name=adopt,proto3,oneof"`
+}
+
+func (*SagaOp_Command) isSagaOp_Kind() {}
+
+func (*SagaOp_Adopt) isSagaOp_Kind() {}
+
+// SagaCall is for the leader of a saga's shard. The coordinator's serves it for reservations, and at level 1 for sagas too.
 type SagaCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1036,7 +1156,7 @@ type SagaCall struct {
 
 func (x *SagaCall) Reset() {
 	*x = SagaCall{}
-	mi := &file_internal_wire_saga_proto_msgTypes[7]
+	mi := &file_internal_wire_saga_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1168,7 @@ func (x *SagaCall) String() string {
 func (*SagaCall) ProtoMessage() {}
 
 func (x *SagaCall) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[7]
+	mi := &file_internal_wire_saga_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1181,7 @@ func (x *SagaCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SagaCall.ProtoReflect.Descriptor instead.
 func (*SagaCall) Descriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SagaCall) GetKind() isSagaCall_Kind {
@@ -1145,18 +1265,20 @@ func (*SagaCall_Reservations) isSagaCall_Kind() {}
 type SagaAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why a command did nothing.
-	Objection     SagaAnswer_Objection      `protobuf:"varint,1,opt,name=objection,proto3,enum=decree.wire.SagaAnswer_Objection" json:"objection,omitempty"`
-	Reason        string                    `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	Saga          *api.Saga                 `protobuf:"bytes,3,opt,name=saga,proto3" json:"saga,omitempty"`
-	List          *api.ListSagasResponse    `protobuf:"bytes,4,opt,name=list,proto3" json:"list,omitempty"`
-	Reservations  []*SagaAnswer_Reservation `protobuf:"bytes,5,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	Objection    SagaAnswer_Objection      `protobuf:"varint,1,opt,name=objection,proto3,enum=decree.wire.SagaAnswer_Objection" json:"objection,omitempty"`
+	Reason       string                    `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Saga         *api.Saga                 `protobuf:"bytes,3,opt,name=saga,proto3" json:"saga,omitempty"`
+	List         *api.ListSagasResponse    `protobuf:"bytes,4,opt,name=list,proto3" json:"list,omitempty"`
+	Reservations []*SagaAnswer_Reservation `protobuf:"bytes,5,rep,name=reservations,proto3" json:"reservations,omitempty"`
+	// From the coordinator, with MOVED or a list: all sagas are on the shards.
+	AllMoved      bool `protobuf:"varint,6,opt,name=all_moved,json=allMoved,proto3" json:"all_moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SagaAnswer) Reset() {
 	*x = SagaAnswer{}
-	mi := &file_internal_wire_saga_proto_msgTypes[8]
+	mi := &file_internal_wire_saga_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1290,7 @@ func (x *SagaAnswer) String() string {
 func (*SagaAnswer) ProtoMessage() {}
 
 func (x *SagaAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[8]
+	mi := &file_internal_wire_saga_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1303,7 @@ func (x *SagaAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SagaAnswer.ProtoReflect.Descriptor instead.
 func (*SagaAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SagaAnswer) GetObjection() SagaAnswer_Objection {
@@ -1219,22 +1341,27 @@ func (x *SagaAnswer) GetReservations() []*SagaAnswer_Reservation {
 	return nil
 }
 
+func (x *SagaAnswer) GetAllMoved() bool {
+	if x != nil {
+		return x.AllMoved
+	}
+	return false
+}
+
 // SagaChunk is a piece of the coordinator's snapshot.
 type SagaChunk struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Turns      uint64                 `protobuf:"varint,1,opt,name=turns,proto3" json:"turns,omitempty"`
 	LeaderTerm uint64                 `protobuf:"fixed64,2,opt,name=leader_term,json=leaderTerm,proto3" json:"leader_term,omitempty"`
-	// Encoded Sagas, which is how those that have ended are kept.
-	Sagas [][]byte `protobuf:"bytes,3,rep,name=sagas,proto3" json:"sagas,omitempty"`
-	// From level 2.
-	Archive       *SagaArchive `protobuf:"bytes,4,opt,name=archive,proto3" json:"archive,omitempty"`
+	// Encoded Sagas. From level 2 they are those that have yet to move to the shards, and the rest is absent.
+	Sagas         [][]byte `protobuf:"bytes,3,rep,name=sagas,proto3" json:"sagas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SagaChunk) Reset() {
 	*x = SagaChunk{}
-	mi := &file_internal_wire_saga_proto_msgTypes[9]
+	mi := &file_internal_wire_saga_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1373,7 @@ func (x *SagaChunk) String() string {
 func (*SagaChunk) ProtoMessage() {}
 
 func (x *SagaChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[9]
+	mi := &file_internal_wire_saga_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1386,7 @@ func (x *SagaChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SagaChunk.ProtoReflect.Descriptor instead.
 func (*SagaChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SagaChunk) GetTurns() uint64 {
@@ -1281,83 +1408,6 @@ func (x *SagaChunk) GetSagas() [][]byte {
 		return x.Sagas
 	}
 	return nil
-}
-
-func (x *SagaChunk) GetArchive() *SagaArchive {
-	if x != nil {
-		return x.Archive
-	}
-	return nil
-}
-
-// SagaArchive sums up the ended sagas in the store.
-type SagaArchive struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Bytes       int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Completed   uint64                 `protobuf:"varint,2,opt,name=completed,proto3" json:"completed,omitempty"`
-	Compensated uint64                 `protobuf:"varint,3,opt,name=compensated,proto3" json:"compensated,omitempty"`
-	// None expires before this time.
-	Floor         int64 `protobuf:"varint,4,opt,name=floor,proto3" json:"floor,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SagaArchive) Reset() {
-	*x = SagaArchive{}
-	mi := &file_internal_wire_saga_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SagaArchive) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SagaArchive) ProtoMessage() {}
-
-func (x *SagaArchive) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_saga_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SagaArchive.ProtoReflect.Descriptor instead.
-func (*SagaArchive) Descriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *SagaArchive) GetBytes() int64 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
-func (x *SagaArchive) GetCompleted() uint64 {
-	if x != nil {
-		return x.Completed
-	}
-	return 0
-}
-
-func (x *SagaArchive) GetCompensated() uint64 {
-	if x != nil {
-		return x.Compensated
-	}
-	return 0
-}
-
-func (x *SagaArchive) GetFloor() int64 {
-	if x != nil {
-		return x.Floor
-	}
-	return 0
 }
 
 // Task is a call to a service or, without a URL, operations on the shards.
@@ -1644,8 +1694,10 @@ type SagaProgress_Step struct {
 	EndedMs             uint64 `protobuf:"varint,9,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
 	CompensationBeganMs uint64 `protobuf:"varint,10,opt,name=compensation_began_ms,json=compensationBeganMs,proto3" json:"compensation_began_ms,omitempty"`
 	CompensationEndedMs uint64 `protobuf:"varint,11,opt,name=compensation_ended_ms,json=compensationEndedMs,proto3" json:"compensation_ended_ms,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// In a Run, which does not hold the result: the number of the record in its history that does, or 0.
+	Record        uint32 `protobuf:"varint,12,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SagaProgress_Step) Reset() {
@@ -1755,6 +1807,13 @@ func (x *SagaProgress_Step) GetCompensationEndedMs() uint64 {
 	return 0
 }
 
+func (x *SagaProgress_Step) GetRecord() uint32 {
+	if x != nil {
+		return x.Record
+	}
+	return 0
+}
+
 type SagaAnswer_Reservation struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Branch  *BranchId              `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
@@ -1792,7 +1851,7 @@ func (x *SagaAnswer_Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SagaAnswer_Reservation.ProtoReflect.Descriptor instead.
 func (*SagaAnswer_Reservation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_saga_proto_rawDescGZIP(), []int{8, 0}
+	return file_internal_wire_saga_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *SagaAnswer_Reservation) GetBranch() *BranchId {
@@ -1861,7 +1920,8 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04plan\x18\x04 \x01(\v2\x15.decree.wire.SagaPlanR\x04plan\x127\n" +
 	"\vreservation\x18\x05 \x01(\v2\x15.decree.wire.BranchIdR\vreservation\x12\x18\n" +
 	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x14\n" +
-	"\x05trace\x18\a \x01(\tR\x05trace\"\xf1\t\n" +
+	"\x05trace\x18\a \x01(\tR\x05trace\"\x83\n" +
+	"\n" +
 	"\fSagaProgress\x125\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1f.decree.wire.SagaProgress.PhaseR\x05phase\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x124\n" +
@@ -1890,8 +1950,8 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\vinert_tries\x18\x14 \x01(\rR\n" +
 	"inertTries\x12\x1b\n" +
 	"\tfailed_by\x18\x15 \x01(\x06R\bfailedBy\x12\x14\n" +
-	"\x05acted\x18\x16 \x01(\bR\x05acted\x12\x14\n" +
-	"\x05rests\x18\x17 \x01(\x03R\x05rests\x1a\xe9\x03\n" +
+	"\x05acted\x18\x16 \x01(\bR\x05acted\x12\x0e\n" +
+	"\x02op\x18\x17 \x01(\rR\x02op\x1a\x81\x04\n" +
 	"\x04Step\x12:\n" +
 	"\x05state\x18\x01 \x01(\x0e2$.decree.wire.SagaProgress.Step.StateR\x05state\x12\x14\n" +
 	"\x05tries\x18\x02 \x01(\rR\x05tries\x12-\n" +
@@ -1904,7 +1964,8 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\bended_ms\x18\t \x01(\x04R\aendedMs\x122\n" +
 	"\x15compensation_began_ms\x18\n" +
 	" \x01(\x04R\x13compensationBeganMs\x122\n" +
-	"\x15compensation_ended_ms\x18\v \x01(\x04R\x13compensationEndedMs\"Z\n" +
+	"\x15compensation_ended_ms\x18\v \x01(\x04R\x13compensationEndedMs\x12\x16\n" +
+	"\x06record\x18\f \x01(\rR\x06record\"Z\n" +
 	"\x05State\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\b\n" +
@@ -1949,6 +2010,13 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\averdict\x18\x04 \x01(\v2\x18.decree.wire.SagaVerdictH\x00R\averdict\x12!\n" +
 	"\vleader_term\x18\x05 \x01(\x06H\x00R\n" +
 	"leaderTermB\x06\n" +
+	"\x04kind\"\xb8\x01\n" +
+	"\x06SagaOp\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
+	"\acommand\x18\x02 \x01(\v2\x18.decree.wire.SagaCommandH\x00R\acommand\x12)\n" +
+	"\x05adopt\x18\x03 \x01(\v2\x11.decree.wire.SagaH\x00R\x05adopt\x12\x13\n" +
+	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12\x1c\n" +
+	"\tretention\x18\x05 \x01(\x03R\tretentionB\x06\n" +
 	"\x04kind\"\xc9\x01\n" +
 	"\bSagaCall\x124\n" +
 	"\acommand\x18\x01 \x01(\v2\x18.decree.wire.SagaCommandH\x00R\acommand\x12\x12\n" +
@@ -1956,18 +2024,19 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04list\x18\x03 \x01(\v2\x1b.decree.v1.ListSagasRequestH\x00R\x04list\x12$\n" +
 	"\freservations\x18\x04 \x01(\bH\x00R\freservations\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\x03R\x04waitB\x06\n" +
-	"\x04kind\"\xde\x03\n" +
+	"\x04kind\"\x93\x04\n" +
 	"\n" +
 	"SagaAnswer\x12?\n" +
 	"\tobjection\x18\x01 \x01(\x0e2!.decree.wire.SagaAnswer.ObjectionR\tobjection\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12#\n" +
 	"\x04saga\x18\x03 \x01(\v2\x0f.decree.v1.SagaR\x04saga\x120\n" +
 	"\x04list\x18\x04 \x01(\v2\x1c.decree.v1.ListSagasResponseR\x04list\x12G\n" +
-	"\freservations\x18\x05 \x03(\v2#.decree.wire.SagaAnswer.ReservationR\freservations\x1aj\n" +
+	"\freservations\x18\x05 \x03(\v2#.decree.wire.SagaAnswer.ReservationR\freservations\x12\x1b\n" +
+	"\tall_moved\x18\x06 \x01(\bR\ballMoved\x1aj\n" +
 	"\vReservation\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\x03R\astarted\x12\x12\n" +
-	"\x04told\x18\x03 \x01(\bR\x04told\"k\n" +
+	"\x04told\x18\x03 \x01(\bR\x04told\"\x82\x01\n" +
 	"\tObjection\x12\b\n" +
 	"\x04NONE\x10\x00\x12\x10\n" +
 	"\fNO_SUCH_SAGA\x10\x01\x12\x0f\n" +
@@ -1975,18 +2044,15 @@ const file_internal_wire_saga_proto_rawDesc = "" +
 	"\x04FULL\x10\x03\x12\x10\n" +
 	"\fOUT_OF_PLACE\x10\x04\x12\v\n" +
 	"\aEXPIRED\x10\x05\x12\b\n" +
-	"\x04BUSY\x10\x06\"\x8c\x01\n" +
+	"\x04BUSY\x10\x06\x12\t\n" +
+	"\x05MOVED\x10\a\x12\n" +
+	"\n" +
+	"\x06LOCKED\x10\b\"X\n" +
 	"\tSagaChunk\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\x04R\x05turns\x12\x1f\n" +
 	"\vleader_term\x18\x02 \x01(\x06R\n" +
 	"leaderTerm\x12\x14\n" +
-	"\x05sagas\x18\x03 \x03(\fR\x05sagas\x122\n" +
-	"\aarchive\x18\x04 \x01(\v2\x18.decree.wire.SagaArchiveR\aarchive\"y\n" +
-	"\vSagaArchive\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
-	"\tcompleted\x18\x02 \x01(\x04R\tcompleted\x12 \n" +
-	"\vcompensated\x18\x03 \x01(\x04R\vcompensated\x12\x14\n" +
-	"\x05floor\x18\x04 \x01(\x03R\x05floorB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x05sagas\x18\x03 \x03(\fR\x05sagasB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_saga_proto_rawDescOnce sync.Once
@@ -2014,10 +2080,10 @@ var file_internal_wire_saga_proto_goTypes = []any{
 	(*SagaReport)(nil),             // 8: decree.wire.SagaReport
 	(*SagaVerdict)(nil),            // 9: decree.wire.SagaVerdict
 	(*SagaCommand)(nil),            // 10: decree.wire.SagaCommand
-	(*SagaCall)(nil),               // 11: decree.wire.SagaCall
-	(*SagaAnswer)(nil),             // 12: decree.wire.SagaAnswer
-	(*SagaChunk)(nil),              // 13: decree.wire.SagaChunk
-	(*SagaArchive)(nil),            // 14: decree.wire.SagaArchive
+	(*SagaOp)(nil),                 // 11: decree.wire.SagaOp
+	(*SagaCall)(nil),               // 12: decree.wire.SagaCall
+	(*SagaAnswer)(nil),             // 13: decree.wire.SagaAnswer
+	(*SagaChunk)(nil),              // 14: decree.wire.SagaChunk
 	(*SagaPlan_Task)(nil),          // 15: decree.wire.SagaPlan.Task
 	(*SagaPlan_Retry)(nil),         // 16: decree.wire.SagaPlan.Retry
 	(*SagaPlan_Step)(nil),          // 17: decree.wire.SagaPlan.Step
@@ -2043,23 +2109,24 @@ var file_internal_wire_saga_proto_depIdxs = []int32{
 	8,  // 10: decree.wire.SagaCommand.report:type_name -> decree.wire.SagaReport
 	21, // 11: decree.wire.SagaCommand.steer:type_name -> decree.v1.SteerSagaRequest
 	9,  // 12: decree.wire.SagaCommand.verdict:type_name -> decree.wire.SagaVerdict
-	10, // 13: decree.wire.SagaCall.command:type_name -> decree.wire.SagaCommand
-	22, // 14: decree.wire.SagaCall.list:type_name -> decree.v1.ListSagasRequest
-	3,  // 15: decree.wire.SagaAnswer.objection:type_name -> decree.wire.SagaAnswer.Objection
-	23, // 16: decree.wire.SagaAnswer.saga:type_name -> decree.v1.Saga
-	24, // 17: decree.wire.SagaAnswer.list:type_name -> decree.v1.ListSagasResponse
-	19, // 18: decree.wire.SagaAnswer.reservations:type_name -> decree.wire.SagaAnswer.Reservation
-	14, // 19: decree.wire.SagaChunk.archive:type_name -> decree.wire.SagaArchive
-	15, // 20: decree.wire.SagaPlan.Step.action:type_name -> decree.wire.SagaPlan.Task
-	15, // 21: decree.wire.SagaPlan.Step.compensation:type_name -> decree.wire.SagaPlan.Task
-	16, // 22: decree.wire.SagaPlan.Step.retry:type_name -> decree.wire.SagaPlan.Retry
-	1,  // 23: decree.wire.SagaProgress.Step.state:type_name -> decree.wire.SagaProgress.Step.State
-	20, // 24: decree.wire.SagaAnswer.Reservation.branch:type_name -> decree.wire.BranchId
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	10, // 13: decree.wire.SagaOp.command:type_name -> decree.wire.SagaCommand
+	7,  // 14: decree.wire.SagaOp.adopt:type_name -> decree.wire.Saga
+	10, // 15: decree.wire.SagaCall.command:type_name -> decree.wire.SagaCommand
+	22, // 16: decree.wire.SagaCall.list:type_name -> decree.v1.ListSagasRequest
+	3,  // 17: decree.wire.SagaAnswer.objection:type_name -> decree.wire.SagaAnswer.Objection
+	23, // 18: decree.wire.SagaAnswer.saga:type_name -> decree.v1.Saga
+	24, // 19: decree.wire.SagaAnswer.list:type_name -> decree.v1.ListSagasResponse
+	19, // 20: decree.wire.SagaAnswer.reservations:type_name -> decree.wire.SagaAnswer.Reservation
+	15, // 21: decree.wire.SagaPlan.Step.action:type_name -> decree.wire.SagaPlan.Task
+	15, // 22: decree.wire.SagaPlan.Step.compensation:type_name -> decree.wire.SagaPlan.Task
+	16, // 23: decree.wire.SagaPlan.Step.retry:type_name -> decree.wire.SagaPlan.Retry
+	1,  // 24: decree.wire.SagaProgress.Step.state:type_name -> decree.wire.SagaProgress.Step.State
+	20, // 25: decree.wire.SagaAnswer.Reservation.branch:type_name -> decree.wire.BranchId
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_saga_proto_init() }
@@ -2076,6 +2143,10 @@ func file_internal_wire_saga_proto_init() {
 		(*SagaCommand_LeaderTerm)(nil),
 	}
 	file_internal_wire_saga_proto_msgTypes[7].OneofWrappers = []any{
+		(*SagaOp_Command)(nil),
+		(*SagaOp_Adopt)(nil),
+	}
+	file_internal_wire_saga_proto_msgTypes[8].OneofWrappers = []any{
 		(*SagaCall_Command)(nil),
 		(*SagaCall_Get)(nil),
 		(*SagaCall_List)(nil),

@@ -176,9 +176,14 @@ type Run struct {
 	// What received was after the latest resolve.
 	Resolved uint64 `protobuf:"varint,22,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	// The time of the latest message. None is earlier than the one before it.
-	MessageMs     int64 `protobuf:"varint,23,opt,name=message_ms,json=messageMs,proto3" json:"message_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MessageMs int64 `protobuf:"varint,23,opt,name=message_ms,json=messageMs,proto3" json:"message_ms,omitempty"`
+	// Set for a run of the built-in type, whose moves the shard makes itself. It has only an outline of the
+	// definition, and no results. The run is LEASED, to whoever leads the shard, while a try is due.
+	Saga *Saga `protobuf:"bytes,24,opt,name=saga,proto3" json:"saga,omitempty"`
+	// Those of its row in the table of definitions, which it has until it has ENDED.
+	DefinitionBytes int64 `protobuf:"varint,25,opt,name=definition_bytes,json=definitionBytes,proto3" json:"definition_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Run) Reset() {
@@ -368,6 +373,20 @@ func (x *Run) GetResolved() uint64 {
 func (x *Run) GetMessageMs() int64 {
 	if x != nil {
 		return x.MessageMs
+	}
+	return 0
+}
+
+func (x *Run) GetSaga() *Saga {
+	if x != nil {
+		return x.Saga
+	}
+	return nil
+}
+
+func (x *Run) GetDefinitionBytes() int64 {
+	if x != nil {
+		return x.DefinitionBytes
 	}
 	return 0
 }
@@ -632,7 +651,9 @@ type RunChange struct {
 	// Each is a decree.v1.WorkflowEvent. The last has the number before run.received.
 	Messages [][]byte `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
 	// One that acts at the commit, on the state as it is then.
-	Op            *RunOp `protobuf:"bytes,5,opt,name=op,proto3" json:"op,omitempty"`
+	Op *RunOp `protobuf:"bytes,5,opt,name=op,proto3" json:"op,omitempty"`
+	// A SagaStart, for a new saga that has work to do.
+	Definition    []byte `protobuf:"bytes,6,opt,name=definition,proto3" json:"definition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,10 +723,17 @@ func (x *RunChange) GetOp() *RunOp {
 	return nil
 }
 
+func (x *RunChange) GetDefinition() []byte {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
 // RunOp is an operation on a run, with what the driving node adds.
 type RunOp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// With a steer, or any of the last three, it has only the name by which the shard is found.
+	// With a steer, or any of the last four, it has only the name by which the shard is found.
 	Operation *api.WorkflowOperation `protobuf:"bytes,1,opt,name=operation,proto3" json:"operation,omitempty"`
 	// An operator's action, other than a signal or a cancel.
 	Steer *api.SteerWorkflowRequest `protobuf:"bytes,2,opt,name=steer,proto3" json:"steer,omitempty"`
@@ -717,6 +745,7 @@ type RunOp struct {
 	// Takes the turn with this serial number from those that the shard has yet to send.
 	Sent          uint64          `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
 	Schedule      *ScheduleChange `protobuf:"bytes,8,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Saga          *SagaOp         `protobuf:"bytes,9,opt,name=saga,proto3" json:"saga,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -803,6 +832,13 @@ func (x *RunOp) GetSent() uint64 {
 func (x *RunOp) GetSchedule() *ScheduleChange {
 	if x != nil {
 		return x.Schedule
+	}
+	return nil
+}
+
+func (x *RunOp) GetSaga() *SagaOp {
+	if x != nil {
+		return x.Saga
 	}
 	return nil
 }
@@ -936,7 +972,9 @@ type RunTick struct {
 	// The runs that ended before this cluster time are past their retention.
 	ForgetBefore int64 `protobuf:"varint,2,opt,name=forget_before,json=forgetBefore,proto3" json:"forget_before,omitempty"`
 	// These were not renewed.
-	Lapsed        []*RunLease `protobuf:"bytes,3,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
+	Lapsed []*RunLease `protobuf:"bytes,3,rep,name=lapsed,proto3" json:"lapsed,omitempty"`
+	// The cluster's, for the sagas that end. With 0 their times are left to a later tick.
+	Retention     int64 `protobuf:"varint,4,opt,name=retention,proto3" json:"retention,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -992,6 +1030,13 @@ func (x *RunTick) GetLapsed() []*RunLease {
 	return nil
 }
 
+func (x *RunTick) GetRetention() int64 {
+	if x != nil {
+		return x.Retention
+	}
+	return 0
+}
+
 // RunTotals is what a shard's snapshot has of its runs, besides rows and leases.
 type RunTotals struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1004,9 +1049,14 @@ type RunTotals struct {
 	// How many histories wait to be deleted.
 	Trash uint64 `protobuf:"varint,6,opt,name=trash,proto3" json:"trash,omitempty"`
 	// Set until every unfinished run of a backup is stuck: the row at which that goes on.
-	Parking       []byte `protobuf:"bytes,7,opt,name=parking,proto3" json:"parking,omitempty"`
-	Unsent        uint64 `protobuf:"varint,8,opt,name=unsent,proto3" json:"unsent,omitempty"`
-	Schedules     uint32 `protobuf:"varint,9,opt,name=schedules,proto3" json:"schedules,omitempty"`
+	Parking   []byte          `protobuf:"bytes,7,opt,name=parking,proto3" json:"parking,omitempty"`
+	Unsent    uint64          `protobuf:"varint,8,opt,name=unsent,proto3" json:"unsent,omitempty"`
+	Schedules uint32          `protobuf:"varint,9,opt,name=schedules,proto3" json:"schedules,omitempty"`
+	Sagas     *RunTotals_Type `protobuf:"bytes,10,opt,name=sagas,proto3" json:"sagas,omitempty"`
+	// As first_ending, for the sagas' times.
+	FirstAlarm int64 `protobuf:"varint,11,opt,name=first_alarm,json=firstAlarm,proto3" json:"first_alarm,omitempty"`
+	// The number that the sagas' runner has last logged.
+	Runner        uint64 `protobuf:"fixed64,12,opt,name=runner,proto3" json:"runner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1100,6 +1150,27 @@ func (x *RunTotals) GetUnsent() uint64 {
 func (x *RunTotals) GetSchedules() uint32 {
 	if x != nil {
 		return x.Schedules
+	}
+	return 0
+}
+
+func (x *RunTotals) GetSagas() *RunTotals_Type {
+	if x != nil {
+		return x.Sagas
+	}
+	return nil
+}
+
+func (x *RunTotals) GetFirstAlarm() int64 {
+	if x != nil {
+		return x.FirstAlarm
+	}
+	return 0
+}
+
+func (x *RunTotals) GetRunner() uint64 {
+	if x != nil {
+		return x.Runner
 	}
 	return 0
 }
@@ -1556,7 +1627,7 @@ var File_internal_wire_workflow_proto protoreflect.FileDescriptor
 
 const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\"\xa8\x06\n" +
+	"\x1cinternal/wire/workflow.proto\x12\vdecree.wire\x1a\x12api/workflow.proto\x1a\x18internal/wire/saga.proto\"\xfa\x06\n" +
 	"\x03Run\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x12,\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x16.decree.wire.Run.PhaseR\x05phase\x12\x16\n" +
@@ -1586,7 +1657,9 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"cancel_due\x18\x15 \x01(\tR\tcancelDue\x12\x1a\n" +
 	"\bresolved\x18\x16 \x01(\x04R\bresolved\x12\x1d\n" +
 	"\n" +
-	"message_ms\x18\x17 \x01(\x03R\tmessageMs\"^\n" +
+	"message_ms\x18\x17 \x01(\x03R\tmessageMs\x12%\n" +
+	"\x04saga\x18\x18 \x01(\v2\x11.decree.wire.SagaR\x04saga\x12)\n" +
+	"\x10definition_bytes\x18\x19 \x01(\x03R\x0fdefinitionBytes\"^\n" +
 	"\x05Phase\x12\t\n" +
 	"\x05READY\x10\x00\x12\n" +
 	"\n" +
@@ -1615,13 +1688,16 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\bschedule\x18\x01 \x01(\v2\x13.decree.v1.ScheduleR\bschedule\x12/\n" +
 	"\bexpected\x18\x02 \x01(\v2\x13.decree.v1.ScheduleR\bexpected\"=\n" +
 	"\tRunEvents\x120\n" +
-	"\x06events\x18\x01 \x03(\v2\x18.decree.v1.WorkflowEventR\x06events\"\xa5\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x18.decree.v1.WorkflowEventR\x06events\"\xc5\x01\n" +
 	"\tRunChange\x12\"\n" +
 	"\x03run\x18\x01 \x01(\v2\x10.decree.wire.RunR\x03run\x12\x1a\n" +
 	"\brestarts\x18\x02 \x01(\bR\brestarts\x12\x18\n" +
 	"\arecords\x18\x03 \x03(\fR\arecords\x12\x1a\n" +
 	"\bmessages\x18\x04 \x03(\fR\bmessages\x12\"\n" +
-	"\x02op\x18\x05 \x01(\v2\x12.decree.wire.RunOpR\x02op\"\xab\x02\n" +
+	"\x02op\x18\x05 \x01(\v2\x12.decree.wire.RunOpR\x02op\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x06 \x01(\fR\n" +
+	"definition\"\xd4\x02\n" +
 	"\x05RunOp\x12:\n" +
 	"\toperation\x18\x01 \x01(\v2\x1c.decree.v1.WorkflowOperationR\toperation\x125\n" +
 	"\x05steer\x18\x02 \x01(\v2\x1f.decree.v1.SteerWorkflowRequestR\x05steer\x12\x13\n" +
@@ -1630,7 +1706,8 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x06digest\x18\x05 \x01(\fR\x06digest\x12%\n" +
 	"\x04turn\x18\x06 \x01(\v2\x11.decree.wire.TurnR\x04turn\x12\x12\n" +
 	"\x04sent\x18\a \x01(\x04R\x04sent\x127\n" +
-	"\bschedule\x18\b \x01(\v2\x1b.decree.wire.ScheduleChangeR\bschedule\"\xc4\x01\n" +
+	"\bschedule\x18\b \x01(\v2\x1b.decree.wire.ScheduleChangeR\bschedule\x12'\n" +
+	"\x04saga\x18\t \x01(\v2\x13.decree.wire.SagaOpR\x04saga\"\xc4\x01\n" +
 	"\bRunClaim\x12\x16\n" +
 	"\x06worker\x18\x01 \x01(\tR\x06worker\x12\x14\n" +
 	"\x05build\x18\x02 \x01(\tR\x05build\x12\x14\n" +
@@ -1641,11 +1718,12 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"4\n" +
 	"\bRunLease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05fence\x18\x02 \x01(\x04R\x05fence\"t\n" +
+	"\x05fence\x18\x02 \x01(\x04R\x05fence\"\x92\x01\n" +
 	"\aRunTick\x12\x15\n" +
 	"\x06now_ms\x18\x01 \x01(\x03R\x05nowMs\x12#\n" +
 	"\rforget_before\x18\x02 \x01(\x03R\fforgetBefore\x12-\n" +
-	"\x06lapsed\x18\x03 \x03(\v2\x15.decree.wire.RunLeaseR\x06lapsed\"\xc0\x03\n" +
+	"\x06lapsed\x18\x03 \x03(\v2\x15.decree.wire.RunLeaseR\x06lapsed\x12\x1c\n" +
+	"\tretention\x18\x04 \x01(\x03R\tretention\"\xac\x04\n" +
 	"\tRunTotals\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x121\n" +
@@ -1655,7 +1733,12 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x05trash\x18\x06 \x01(\x04R\x05trash\x12\x18\n" +
 	"\aparking\x18\a \x01(\fR\aparking\x12\x16\n" +
 	"\x06unsent\x18\b \x01(\x04R\x06unsent\x12\x1c\n" +
-	"\tschedules\x18\t \x01(\rR\tschedules\x1a\xa2\x01\n" +
+	"\tschedules\x18\t \x01(\rR\tschedules\x121\n" +
+	"\x05sagas\x18\n" +
+	" \x01(\v2\x1b.decree.wire.RunTotals.TypeR\x05sagas\x12\x1f\n" +
+	"\vfirst_alarm\x18\v \x01(\x03R\n" +
+	"firstAlarm\x12\x16\n" +
+	"\x06runner\x18\f \x01(\x06R\x06runner\x1a\xa2\x01\n" +
 	"\x04Type\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06states\x18\x02 \x03(\x04R\x06states\x12\x14\n" +
@@ -1724,58 +1807,63 @@ var file_internal_wire_workflow_proto_goTypes = []any{
 	(*RunTotals_Type)(nil),                // 16: decree.wire.RunTotals.Type
 	(*RunCall_Get)(nil),                   // 17: decree.wire.RunCall.Get
 	(*api.Workflow)(nil),                  // 18: decree.v1.Workflow
-	(*api.Schedule)(nil),                  // 19: decree.v1.Schedule
-	(*api.WorkflowEvent)(nil),             // 20: decree.v1.WorkflowEvent
-	(*api.WorkflowOperation)(nil),         // 21: decree.v1.WorkflowOperation
-	(*api.SteerWorkflowRequest)(nil),      // 22: decree.v1.SteerWorkflowRequest
-	(*api.GetWorkflowHistoryRequest)(nil), // 23: decree.v1.GetWorkflowHistoryRequest
-	(*api.ListWorkflowsRequest)(nil),      // 24: decree.v1.ListWorkflowsRequest
-	(*api.PollWorkflowsRequest)(nil),      // 25: decree.v1.PollWorkflowsRequest
-	(*api.RenewWorkflowsRequest)(nil),     // 26: decree.v1.RenewWorkflowsRequest
-	(*api.SummarizeWorkflowsRequest)(nil), // 27: decree.v1.SummarizeWorkflowsRequest
-	(*api.ListSchedulesRequest)(nil),      // 28: decree.v1.ListSchedulesRequest
-	(*api.WorkflowHistory)(nil),           // 29: decree.v1.WorkflowHistory
-	(*api.ListWorkflowsResponse)(nil),     // 30: decree.v1.ListWorkflowsResponse
-	(*api.PollWorkflowsResponse)(nil),     // 31: decree.v1.PollWorkflowsResponse
-	(*api.RenewWorkflowsResponse)(nil),    // 32: decree.v1.RenewWorkflowsResponse
-	(*api.WorkflowSummary)(nil),           // 33: decree.v1.WorkflowSummary
+	(*Saga)(nil),                          // 19: decree.wire.Saga
+	(*api.Schedule)(nil),                  // 20: decree.v1.Schedule
+	(*api.WorkflowEvent)(nil),             // 21: decree.v1.WorkflowEvent
+	(*api.WorkflowOperation)(nil),         // 22: decree.v1.WorkflowOperation
+	(*api.SteerWorkflowRequest)(nil),      // 23: decree.v1.SteerWorkflowRequest
+	(*SagaOp)(nil),                        // 24: decree.wire.SagaOp
+	(*api.GetWorkflowHistoryRequest)(nil), // 25: decree.v1.GetWorkflowHistoryRequest
+	(*api.ListWorkflowsRequest)(nil),      // 26: decree.v1.ListWorkflowsRequest
+	(*api.PollWorkflowsRequest)(nil),      // 27: decree.v1.PollWorkflowsRequest
+	(*api.RenewWorkflowsRequest)(nil),     // 28: decree.v1.RenewWorkflowsRequest
+	(*api.SummarizeWorkflowsRequest)(nil), // 29: decree.v1.SummarizeWorkflowsRequest
+	(*api.ListSchedulesRequest)(nil),      // 30: decree.v1.ListSchedulesRequest
+	(*api.WorkflowHistory)(nil),           // 31: decree.v1.WorkflowHistory
+	(*api.ListWorkflowsResponse)(nil),     // 32: decree.v1.ListWorkflowsResponse
+	(*api.PollWorkflowsResponse)(nil),     // 33: decree.v1.PollWorkflowsResponse
+	(*api.RenewWorkflowsResponse)(nil),    // 34: decree.v1.RenewWorkflowsResponse
+	(*api.WorkflowSummary)(nil),           // 35: decree.v1.WorkflowSummary
 }
 var file_internal_wire_workflow_proto_depIdxs = []int32{
 	18, // 0: decree.wire.Run.workflow:type_name -> decree.v1.Workflow
 	0,  // 1: decree.wire.Run.phase:type_name -> decree.wire.Run.Phase
-	1,  // 2: decree.wire.Turn.kind:type_name -> decree.wire.Turn.Kind
-	19, // 3: decree.wire.ScheduleChange.schedule:type_name -> decree.v1.Schedule
-	19, // 4: decree.wire.ScheduleChange.expected:type_name -> decree.v1.Schedule
-	20, // 5: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
-	2,  // 6: decree.wire.RunChange.run:type_name -> decree.wire.Run
-	8,  // 7: decree.wire.RunChange.op:type_name -> decree.wire.RunOp
-	21, // 8: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
-	22, // 9: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
-	4,  // 10: decree.wire.RunOp.turn:type_name -> decree.wire.Turn
-	5,  // 11: decree.wire.RunOp.schedule:type_name -> decree.wire.ScheduleChange
-	15, // 12: decree.wire.RunClaim.limits:type_name -> decree.wire.RunClaim.LimitsEntry
-	10, // 13: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
-	16, // 14: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
-	17, // 15: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
-	23, // 16: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
-	24, // 17: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
-	25, // 18: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
-	26, // 19: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
-	27, // 20: decree.wire.RunCall.summary:type_name -> decree.v1.SummarizeWorkflowsRequest
-	28, // 21: decree.wire.RunCall.schedules:type_name -> decree.v1.ListSchedulesRequest
-	18, // 22: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
-	29, // 23: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
-	30, // 24: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
-	31, // 25: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
-	32, // 26: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
-	10, // 27: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
-	33, // 28: decree.wire.RunAnswer.summary:type_name -> decree.v1.WorkflowSummary
-	19, // 29: decree.wire.RunAnswer.schedules:type_name -> decree.v1.Schedule
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	19, // 2: decree.wire.Run.saga:type_name -> decree.wire.Saga
+	1,  // 3: decree.wire.Turn.kind:type_name -> decree.wire.Turn.Kind
+	20, // 4: decree.wire.ScheduleChange.schedule:type_name -> decree.v1.Schedule
+	20, // 5: decree.wire.ScheduleChange.expected:type_name -> decree.v1.Schedule
+	21, // 6: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
+	2,  // 7: decree.wire.RunChange.run:type_name -> decree.wire.Run
+	8,  // 8: decree.wire.RunChange.op:type_name -> decree.wire.RunOp
+	22, // 9: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
+	23, // 10: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
+	4,  // 11: decree.wire.RunOp.turn:type_name -> decree.wire.Turn
+	5,  // 12: decree.wire.RunOp.schedule:type_name -> decree.wire.ScheduleChange
+	24, // 13: decree.wire.RunOp.saga:type_name -> decree.wire.SagaOp
+	15, // 14: decree.wire.RunClaim.limits:type_name -> decree.wire.RunClaim.LimitsEntry
+	10, // 15: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
+	16, // 16: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
+	16, // 17: decree.wire.RunTotals.sagas:type_name -> decree.wire.RunTotals.Type
+	17, // 18: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
+	25, // 19: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
+	26, // 20: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
+	27, // 21: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
+	28, // 22: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
+	29, // 23: decree.wire.RunCall.summary:type_name -> decree.v1.SummarizeWorkflowsRequest
+	30, // 24: decree.wire.RunCall.schedules:type_name -> decree.v1.ListSchedulesRequest
+	18, // 25: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
+	31, // 26: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
+	32, // 27: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
+	33, // 28: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
+	34, // 29: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
+	10, // 30: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
+	35, // 31: decree.wire.RunAnswer.summary:type_name -> decree.v1.WorkflowSummary
+	20, // 32: decree.wire.RunAnswer.schedules:type_name -> decree.v1.Schedule
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_workflow_proto_init() }
@@ -1783,6 +1871,7 @@ func file_internal_wire_workflow_proto_init() {
 	if File_internal_wire_workflow_proto != nil {
 		return
 	}
+	file_internal_wire_saga_proto_init()
 	file_internal_wire_workflow_proto_msgTypes[11].OneofWrappers = []any{
 		(*RunCall_Get_)(nil),
 		(*RunCall_History)(nil),

@@ -3,10 +3,13 @@ package kv
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )
@@ -50,11 +53,13 @@ func (s *Shard) finish(ctx context.Context, all []*wire.Finish) error {
 	return err
 }
 
-// finish logs outcomes. Unless a call is waiting for a lock, they may ride with the next command.
+// finish logs outcomes. Unless a call is waiting for a lock, or a run for its next step, they may ride with the next command.
 func (l *Leader) finish(ctx context.Context, outcomes *wire.Call_Outcomes) error {
 	commands := make([]*wire.Command, len(outcomes.GetFinishes()))
 	for i, each := range outcomes.GetFinishes() {
 		commands[i] = &wire.Command{Now: outcomes.GetNow(), Kind: &wire.Command_Finish{Finish: each}}
 	}
-	return l.log.Record(ctx, commands, !l.queue.empty())
+	return l.log.Record(ctx, commands, !l.queue.empty() || replica.Local(l.state, func(s *shard.State) bool {
+		return slices.ContainsFunc(outcomes.GetFinishes(), func(each *wire.Finish) bool { return s.ChangesRuns(fsm.BranchIDOf(each.GetBranch())) })
+	}))
 }

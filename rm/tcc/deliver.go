@@ -43,7 +43,7 @@ func (d *Deliverer) Run(ctx context.Context, lanes *dispatch.Lanes) {
 				return
 			}
 		}
-		term := &dispatch.Term{Log: d.log, State: d.state, Context: ctx, Lanes: lanes}
+		term := &dispatch.Term{Log: d.log, State: d.state, Tries: dispatch.Tries{Context: ctx, Lanes: lanes}}
 		defer term.Wait()
 		d.term.Store(term)
 		defer d.term.Store(nil)

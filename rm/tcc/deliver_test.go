@@ -13,7 +13,6 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
-	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/test/rig/clustertest"
@@ -87,7 +86,7 @@ func TestAStepBehindSlowConfirmsKeepsItsTime(t *testing.T) {
 		d.confirm(t)
 	}
 	time.AfterFunc(callTimeout+time.Second, func() { close(open) })
-	answer, err := dispatch.Ask(clustertest.Context(t), d.Router, &wire.SagaCall{Wait: int64(clustertest.Patience / 2),
+	answer, err := d.Sagas.Ask(clustertest.Context(t), "s", &wire.SagaCall{Wait: int64(clustertest.Patience / 2),
 		Kind: &wire.SagaCall_Command{Command: &wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: &wire.SagaStart{Name: "s", Id: "s",
 			Plan: &wire.SagaPlan{Retry: &wire.SagaPlan_Retry{Tries: 1, StuckAfter: 10, CallTimeout: int64(callTimeout)},
 				Steps: []*wire.SagaPlan_Step{{Name: "a", Action: &wire.SagaPlan_Task{Url: d.url}}}}}}}}})

@@ -9,6 +9,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/client/workflow/internal/engine"
+	"github.com/decree/decree/fsm/sagas"
 	runs "github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
@@ -24,7 +25,7 @@ type host struct {
 func (e *Env) commit(ops []*wire.RunOp) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	draft := e.state.Draft()
+	draft := e.state.Draft(sagas.Env{})
 	for _, op := range ops {
 		if err := op.GetOperation().Validate(); err != nil && op.GetSteer() == nil {
 			return fmt.Errorf("%w: %w", client.ErrInvalid, err)
@@ -94,7 +95,7 @@ func (h host) Try(ctx context.Context, try *engine.Try) (outcome engine.Outcome)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.calls = append(e.calls, call); len(e.calls) == e.crashAfter {
-		e.state.Tick(&wire.RunTick{Lapsed: []*wire.RunLease{h.lease}})
+		e.state.Tick(&wire.RunTick{Lapsed: []*wire.RunLease{h.lease}}, sagas.Env{})
 	}
 	return outcome
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/decree/decree/client/workflow"
 	"github.com/decree/decree/client/workflow/internal/engine"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/sagas"
 	runs "github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/input/textfile"
 	"github.com/decree/decree/internal/wire"
@@ -158,7 +159,7 @@ func (e *Env) skip(by int64) bool {
 		return false
 	}
 	e.now = time.UnixMilli(max(next, e.now.UnixMilli())).UTC()
-	e.state.Tick(&wire.RunTick{NowMs: e.now.UnixMilli()})
+	e.state.Tick(&wire.RunTick{NowMs: e.now.UnixMilli()}, sagas.Env{})
 	return true
 }
 

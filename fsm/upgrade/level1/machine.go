@@ -1,19 +1,22 @@
 package level1
 
 import (
+	"iter"
 	"time"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/reservations"
-	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
 
 // What coordinator.Machine has gained since this level.
 
 // Sagas returns the sagas, to be read.
-func (s *State) Sagas() sagas.Reader { return s.sagas }
+func (s *State) Sagas() coordinator.Sagas { return s.sagas }
+
+// Leaving is empty, since this level keeps its sagas.
+func (*State) Leaving() iter.Seq[*wire.Saga] { return fsm.Concat[*wire.Saga]() }
 
 // Reservations returns the sagas too, among which this level keeps them.
 func (s *State) Reservations() reservations.Reader { return s.sagas }

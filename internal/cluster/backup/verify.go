@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
@@ -27,6 +29,7 @@ type Contents struct {
 // Verify decodes each group's state as a restore would, and keeps none of its rows.
 func (f *File) Verify() (*Contents, error) {
 	contents := &Contents{}
+	var onShards []string
 	for _, group := range Groups(f.GetClusterConfig()) {
 		rows := &passingRows{}
 		if group != route.Coordinator {
@@ -35,6 +38,7 @@ func (f *File) Verify() (*Contents, error) {
 				return nil, err
 			}
 			contents.Keys, contents.Runs = contents.Keys+rows.keys, contents.Runs+state.Runs().Unfinished()
+			onShards = append(onShards, rows.sagas...)
 			continue
 		}
 		state := coordinator.On(rows)
@@ -43,6 +47,8 @@ func (f *File) Verify() (*Contents, error) {
 		}
 		contents.Names, contents.Resources, contents.Unfinished = state.Survey().GetNames(), state.Bindings(), state.AbandonUnfinished()
 	}
+	contents.Sagas = append(contents.Sagas, onShards...)
+	slices.Sort(contents.Sagas)
 	return contents, nil
 }
 
@@ -60,11 +66,16 @@ func (f *File) load(group string, machine fsm.Machine) error {
 }
 
 // passingRows is a store that forgets its rows at once.
-type passingRows struct{ keys uint64 }
+type passingRows struct {
+	keys  uint64
+	sagas []string // that have not ended
+}
 
 func (p *passingRows) Set(key string, _ []byte) {
 	if key[:1] == fsm.KeyTable {
 		p.keys++
+	} else if name, found := workflow.UnfinishedSaga(key); found {
+		p.sagas = append(p.sagas, name)
 	}
 }
 

@@ -26,6 +26,8 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
@@ -158,7 +160,7 @@ type cluster struct {
 	logs      map[string]*memoryLog
 	local     route.Local
 	leader    *txnmgr.Leader
-	runner    *saga.Runner
+	workers   []func(context.Context) // the shards' for sagas
 	deliverer *tcc.Deliverer
 	db        *fakeDatabase
 	services  fakeServices
@@ -195,15 +197,19 @@ func newCluster(t *testing.T, level uint32) *cluster {
 		return c.logs[group]
 	}
 	log := open(route.Coordinator, c.state)
-	c.leader, c.runner, c.deliverer = txnmgr.NewLeader(log, c.state, discard), saga.NewRunner(log, c.state, discard), tcc.NewDeliverer(log, c.state, caller, discard)
-	host(route.Coordinator, route.Mux{Default: c.leader, Handlers: []route.Handler{membership.Server{Log: log, State: c.state}, c.deliverer, c.runner}})
+	clock := route.NewClock(rand.Uint64)
+	c.leader, c.deliverer = txnmgr.NewLeader(log, c.state, discard), tcc.NewDeliverer(log, c.state, caller, discard)
+	host(route.Coordinator, route.Mux{Default: c.leader, Handlers: []route.Handler{membership.Server{Log: log, State: c.state}, c.deliverer, &saga.Mover{Log: log, State: c.state}}})
 	for _, group := range []string{firstShard, secondShard} {
 		state := replica.NewState(shard.New())
-		host(group, kv.NewLeader(open(group, state), state))
+		leader := &runs.Leader{Log: open(group, state), State: state, Clock: clock, Now: c.now, Logger: discard, Sending: 1,
+			Settings: func() *wire.Settings { return &wire.Settings{NameRetention: plan.GetNameRetention()} }}
+		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)), func() bool { return true })
+		c.workers = append(c.workers, leader.Run, runner.Run)
+		host(group, route.Mux{Default: kv.NewLeader(leader.Log, state), Handlers: []route.Handler{leader, runner}})
 	}
 	host(orders, c.db)
 
-	clock := route.NewClock(rand.Uint64)
 	serviceOn := func(to route.Node) *Service {
 		router := route.New(plan, map[string]route.Node{"n1": to, "n2": to, "n3": to}, clock)
 		return New(t.Context(), Config{ClusterConfig: config, Router: router, Store: kv.NewStore(plan, router),

@@ -23,7 +23,6 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
-	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm"
 )
@@ -32,6 +31,7 @@ import (
 type sagas struct {
 	*base
 	caller *callout.Caller
+	finder *saga.Finder
 }
 
 func checkSagaName(name string) error {
@@ -105,7 +105,7 @@ func (s *sagas) StartSaga(ctx context.Context, request *api.StartSagaRequest) (s
 	}
 	call := sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Start{Start: start}})
 	call.Wait = waitFor(ctx, request.GetWait())
-	answer, err := dispatch.Ask(ctx, s.router, call)
+	answer, err := s.finder.Ask(ctx, name, call)
 	switch objection := answer.GetObjection(); {
 	case err != nil:
 		return &api.Saga{Name: name, State: api.SagaUnknown, Error: err.Error()}, nil
@@ -126,7 +126,7 @@ func (s *sagas) parse(ctx context.Context, request *api.StartSagaRequest) (defin
 		return parsed, nil
 	}
 	if parsed, err := definition.Parse(request.GetDefinition(), definition.Options{Input: request.GetInput(), Allow: callout.CheckURL}); err == nil {
-		answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}})
+		answer, err := s.finder.Ask(ctx, request.GetName(), &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}})
 		if err != nil {
 			return parsed, unavailable(err)
 		}
@@ -159,7 +159,7 @@ func (s *sagas) GetSaga(ctx context.Context, request *api.GetSagaRequest) (*api.
 		return nil, err
 	}
 	defer done()
-	answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
+	answer, err := s.finder.Ask(ctx, request.GetName(), &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: request.GetName()}, Wait: waitFor(ctx, request.GetWait())})
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -199,7 +199,7 @@ func (s *sagas) SteerSaga(ctx context.Context, request *api.SteerSagaRequest) (*
 	}
 	deadline, _ := ctx.Deadline()
 	for {
-		answer, err := dispatch.Ask(ctx, s.router, sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
+		answer, err := s.finder.Ask(ctx, steer.GetName(), sagaCommand(&wire.SagaCommand{Kind: &wire.SagaCommand_Steer{Steer: steer}}))
 		if err != nil {
 			return nil, unsettled(err)
 		}
@@ -243,11 +243,11 @@ func (s *sagas) ListSagas(ctx context.Context, request *api.ListSagasRequest) (*
 	if len(labels) > 0 && s.router.Level() < fsm.Level2 {
 		return nil, s.tooEarly(ctx, "a search by labels")
 	}
-	answer, err := dispatch.Ask(ctx, s.router, &wire.SagaCall{Kind: &wire.SagaCall_List{List: request}})
+	page, err := s.finder.List(ctx, request)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return answer.GetList(), nil
+	return page, nil
 }
 
 // level2Feature names something in a definition that the first release would refuse, or run otherwise.

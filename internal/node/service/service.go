@@ -16,6 +16,7 @@ import (
 	"github.com/decree/decree/internal/sql/dburl"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
+	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -60,7 +61,7 @@ func New(life context.Context, config Config) *Service {
 		transactions: commits,
 		workflows:    newWorkflows(b, &commits),
 		resources:    resources{b, manager, config.Catalog},
-		sagas:        sagas{b, config.Caller},
+		sagas:        sagas{b, config.Caller, &saga.Finder{Router: config.Router, Store: config.Store}},
 		relays:       relays{b, config.Store},
 		overviews:    overviews{b, manager, config.Catalog, services},
 		doctor:       doctor{b, config.Catalog, relays{b, config.Store}}}

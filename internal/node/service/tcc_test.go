@@ -22,7 +22,6 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/dispatch"
-	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/rm/tcc"
 )
 
@@ -77,7 +76,9 @@ func (s *fakeServices) heard() string {
 func (c *cluster) runChores() {
 	lanes := dispatch.NewLanes(1)
 	go c.deliverer.Run(c.t.Context(), lanes)
-	go c.runner.Run(c.t.Context(), saga.Dependencies{Caller: c.other.Caller, Lanes: lanes, Clock: c.other.clock})
+	for _, work := range c.workers {
+		go work(c.t.Context())
+	}
 	synctest.Wait()
 }
 

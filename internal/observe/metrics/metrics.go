@@ -38,7 +38,7 @@ var (
 	recovered  = counters("decree_recovered_branches_total", "Branches that recovery finished in place of their driver.", "participant", "outcome")
 	tries      = counters("decree_saga_tries_total", "Tries of sagas' steps and callbacks, and calls to TCC services.", "op", "result")
 	tryTimes   = histograms("decree_saga_try_seconds", "How long such a try took.", "op")
-	sagasEnded = counters("decree_sagas_ended_total", "Sagas that ended while this node led the coordinator.", "state")
+	sagasEnded = counters("decree_sagas_ended_total", "Sagas that ended while this node led their shard.", "state")
 )
 
 // The counters that have no labels.

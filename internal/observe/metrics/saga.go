@@ -43,11 +43,8 @@ func Tried(op api.CallOp, start time.Time, result wire.SagaReport_Outcome) {
 	}
 }
 
-// SagaEnded counts a saga by the state that it ended in.
-func SagaEnded(state string) {
-	if state == api.SagaCompleted {
-		completed.Inc()
-	} else {
-		compensated.Inc()
-	}
+// SagasEnded counts sagas by the state that they ended in.
+func SagasEnded(asCompleted, asCompensated uint64) {
+	completed.Add(float64(asCompleted))
+	compensated.Add(float64(asCompensated))
 }

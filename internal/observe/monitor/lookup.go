@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -10,12 +11,14 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/wire"
 )
 
-// consult asks the coordinator's leader, or else this node's replica, and tells whether it was the replica.
-func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, Node) (T, error), recall func(coordinator.Machine) T) (answer T, recalled bool, _ error) {
+// consult asks the groups' leaders, or else this node's replicas, and tells whether it was the replicas.
+func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, Node) (T, error), recall func(Node, coordinator.Machine) T) (answer T, recalled bool, _ error) {
 	node, err := m.node()
 	if err != nil {
 		return answer, false, err
@@ -28,7 +31,7 @@ func consult[T any](ctx context.Context, m *Monitor, ask func(context.Context, N
 			return answer, false, err
 		}
 	}
-	node.view(func(s coordinator.Machine) { answer = recall(s) })
+	node.view(func(s coordinator.Machine) { answer = recall(node, s) })
 	return answer, true, nil
 }
 
@@ -38,7 +41,20 @@ func (m *Monitor) Sagas(ctx context.Context, request *api.ListSagasRequest) (_ *
 		func(ctx context.Context, n Node) (*api.ListSagasResponse, error) {
 			return n.Service.ListSagas(ctx, request)
 		},
-		func(s coordinator.Machine) *api.ListSagasResponse { return s.Sagas().List(request, s.Now()) })
+		func(n Node, s coordinator.Machine) *api.ListSagasResponse {
+			pages := []*api.ListSagasResponse{s.Sagas().List(request, s.Now())}
+			n.viewShards(func(each *shard.State) { pages = append(pages, each.Runs().ListSagas(request, s.Now())) })
+			return sagas.Merge(request, pages...)
+		})
+}
+
+// viewShards reads each of this node's replicas of a shard.
+func (n Node) viewShards(read func(*shard.State)) {
+	for _, group := range n.Replicas {
+		if state, isShard := group.Machine().(*replica.State[*shard.State]); isShard {
+			state.View(read)
+		}
+	}
 }
 
 // Named is what goes by one name, or by a transaction's id. A transaction, a saga and a run may share a name; each is nil if there is none.
@@ -59,7 +75,7 @@ func (m *Monitor) Lookup(ctx context.Context, name string) (named Named, recalle
 	calls.Go(func() {
 		named, recalled, err = consult(ctx, m,
 			func(ctx context.Context, n Node) (Named, error) { return n.askName(ctx, name) },
-			func(s coordinator.Machine) Named { return recallName(s, name) })
+			func(n Node, s coordinator.Machine) Named { return n.recallName(s, name) })
 	})
 	run, runErr := m.run(ctx, name)
 	calls.Wait()
@@ -91,13 +107,15 @@ func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 	return named, err
 }
 
-func recallName(s coordinator.Machine, name string) (named Named) {
+func (n Node) recallName(s coordinator.Machine, name string) (named Named) {
 	reply := s.Lookup(&wire.Lookup{Name: name})
 	named.Transaction = onRecord(service.OutcomeOfName(name, reply.GetDecision(), reply.GetLatest()))
 	if id, notID := service.ParseListed(name); notID == nil && named.Transaction == nil {
 		named.Transaction = onRecord(service.OutcomeOfAttempt(s.Attempt(id)))
 	}
-	if saga := s.Sagas().Get(name); saga != nil {
+	saga := s.Sagas().Get(name)
+	n.viewShards(func(each *shard.State) { saga = cmp.Or(each.Runs().Saga(name), saga) })
+	if saga != nil {
 		named.Saga = sagas.Describe(saga, s.Now())
 	}
 	return named

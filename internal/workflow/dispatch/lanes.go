@@ -1,4 +1,4 @@
-// Package dispatch gets the calls that are due in the coordinator's state made, on its leader.
+// Package dispatch gets the calls to services that are due in a group's state made, on its leader.
 package dispatch
 
 import (

@@ -12,7 +12,7 @@ func TestALaneMakesEveryTryHoweverLongItHasRested(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const width = 2
 		ctx, end := context.WithCancel(t.Context())
-		term := &Term{Context: ctx, Lanes: NewLanes(width)}
+		term := &Tries{Context: ctx, Lanes: NewLanes(width)}
 		var made atomic.Int64
 		// This keeps a worker, and so the lane, while the other comes and goes.
 		term.Go("a", func() { <-ctx.Done() })

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -16,35 +15,15 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
-// ProposeRetry is the pause after an entry has failed, as while the leadership is being transferred.
-const ProposeRetry = 50 * time.Millisecond
-
-// Term is what a leader keeps for one term. Its successor needs none of it.
+// Term is what the coordinator's leader keeps for one term. Its successor needs none of it.
 type Term struct {
+	Tries
 	Log   replica.Log
 	State *replica.State[coordinator.Machine]
-	// Context ends with the term.
-	Context context.Context
-	Lanes   *Lanes
-	tries   sync.WaitGroup
 
 	mu      sync.Mutex
 	waiters map[string][]chan struct{} // by name
 }
-
-// Go makes a try in a lane, unless the term ends while it waits there.
-func (t *Term) Go(lane string, try func()) {
-	t.tries.Add(1)
-	t.Lanes.add(lane, func() {
-		defer t.tries.Done()
-		if t.Context.Err() == nil {
-			try()
-		}
-	})
-}
-
-// Wait returns once a term that has ended has no try under way.
-func (t *Term) Wait() { t.tries.Wait() }
 
 // Propose logs a command.
 func (t *Term) Propose(ctx context.Context, command *wire.SagaCommand) (*wire.SagaAnswer, error) {
@@ -54,11 +33,7 @@ func (t *Term) Propose(ctx context.Context, command *wire.SagaCommand) (*wire.Sa
 
 // Report logs how a try went, unless the term ends first. It reports whether this failure makes the record stuck.
 func (t *Term) Report(due *wire.Saga, report *wire.SagaReport) (stuck bool) {
-	start, p := due.GetStart(), due.GetProgress()
-	if report.Turn = p.GetTurn(); report.GetOutcome() != wire.SagaReport_DONE {
-		report.Jitter = rand.Uint32()
-		stuck = report.GetOutcome() != wire.SagaReport_WORKING && p.GetFailures()+1 == sagas.RetryOf(start, p).GetStuckAfter()
-	}
+	stuck = Address(report, due)
 	if replica.Local(t.State, coordinator.Level) < fsm.Level2 {
 		report.Inert, report.Final, report.RetryAfter = false, false, 0
 	}

@@ -27,6 +27,8 @@ type Leader struct {
 	Log   replica.Log
 	State *replica.State[*shard.State]
 	Clock *route.Clock
+	// Now is the latest cluster time that this node knows of.
+	Now func() time.Duration
 	// Store and Manager are for its own transactions.
 	Store   *kv.Store
 	Manager *txnmgr.Manager
@@ -58,7 +60,7 @@ type term struct {
 func (l *Leader) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, l.Log, func(ctx context.Context) {
 		t := &term{Leader: l, over: ctx.Done(), claiming: make(chan struct{}, 1), places: map[workflow.Queue]uint64{},
-			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]chan struct{}{}, joined: make(chan struct{}, 1)},
+			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]watcher{}, joined: make(chan struct{}, 1)},
 			census: census{workers: map[string]*worker{}, heads: map[string]head{}}, posted: make(chan struct{}, 1), rescheduled: make(chan struct{}, 1)}
 		l.term.Store(t)
 		defer l.term.Store(nil)
@@ -106,6 +108,16 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (_ *wire.Result, er
 		err = fmt.Errorf("a shard does not serve %T", kind)
 	}
 	return &wire.Result{Run: answer}, err
+}
+
+// Await returns once a run has ended or is gone, or the wait is over. The state is then at least as new as the call.
+func (l *Leader) Await(ctx context.Context, get *wire.RunCall_Get) error {
+	t := l.term.Load()
+	if t == nil {
+		return replica.ErrNotLeader
+	}
+	_, _, err := t.get(ctx, get)
+	return err
 }
 
 func query[Request, Response any](ctx context.Context, l *Leader, read func(*workflow.State, Request) Response, request Request) (Response, error) {

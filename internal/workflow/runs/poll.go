@@ -18,7 +18,7 @@ const (
 )
 
 func (t *term) poll(ctx context.Context, request *api.PollWorkflowsRequest) (*api.PollWorkflowsResponse, error) {
-	queued, leave := t.watchers.watch(queues)
+	queued, leave := t.watchers.watch(queues, anyChange)
 	defer leave()
 	defer t.census.polling(request)()
 	until, response := time.Now().Add(time.Duration(request.GetWaitMs())*time.Millisecond), &api.PollWorkflowsResponse{}

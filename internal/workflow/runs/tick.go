@@ -60,15 +60,15 @@ func (t *term) tick(ctx context.Context) {
 	looked := time.Now()
 	var posted, rescheduled uint64
 	for pause := tickPause; pace.Pause(ctx, pause); {
-		tick, due := &wire.RunTick{NowMs: time.Now().UnixMilli()}, false
+		tick, now, due := &wire.RunTick{NowMs: time.Now().UnixMilli()}, t.Now(), false
 		if settings := t.Settings(); settings != nil {
-			tick.ForgetBefore = int64(t.Clock.Seen()) - settings.GetNameRetention()
+			tick.ForgetBefore, tick.Retention = int64(now)-settings.GetNameRetention(), settings.GetNameRetention()
 		}
 		t.view(func(s *workflow.State) {
 			if passed := time.Since(looked); passed >= leaseGrain {
 				tick.Lapsed, looked = t.leases.lapsed(s, min(passed, 2*leaseGrain)), time.Now()
 			}
-			if due, pause = len(tick.GetLapsed()) > 0 || s.Due(tick), tickPause; s.Idle() {
+			if due, pause = len(tick.GetLapsed()) > 0 || s.Due(tick, now), tickPause; s.Idle() {
 				pause = idlePause
 			}
 			nudgeIfChanged(t.posted, &posted, s.Posted())
@@ -81,7 +81,7 @@ func (t *term) tick(ctx context.Context) {
 			continue
 		}
 		// After an error the same is due again.
-		if result, _ := t.Log.Propose(ctx, &wire.Command{Now: int64(t.Clock.Seen()), Kind: &wire.Command_RunTick{RunTick: tick}}); result.GetRun().GetMore() {
+		if result, _ := t.Log.Propose(ctx, &wire.Command{Now: int64(now), Kind: &wire.Command_RunTick{RunTick: tick}}); result.GetRun().GetMore() {
 			pause = 0
 		}
 	}
@@ -94,7 +94,7 @@ func (t *term) renew(ctx context.Context, request *api.RenewWorkflowsRequest) (*
 	var touched <-chan struct{}
 	if request.GetWaitMs() > 0 && len(request.GetLeases()) == 1 {
 		var leave func()
-		touched, leave = t.watchers.watch(request.GetLeases()[0].GetName())
+		touched, leave = t.watchers.watch(request.GetLeases()[0].GetName(), anyChange)
 		defer leave()
 	}
 	until, response := time.Now().Add(time.Duration(request.GetWaitMs())*time.Millisecond), &api.RenewWorkflowsResponse{}

@@ -22,8 +22,27 @@ const (
 // watchers is the calls that wait, by the run that they wait for. Were each to watch the shard, every entry would wake them all.
 type watchers struct {
 	mu     sync.Mutex
-	byName map[string][]chan struct{}
+	byName map[string][]watcher
 	joined chan struct{}
+}
+
+type watcher struct {
+	wake chan struct{}
+	what change
+}
+
+// change is what has become of a run. Each includes those before it.
+type change uint8
+
+const (
+	anyChange change = iota
+	// itsEnd is also its expiry.
+	itsEnd
+)
+
+type touch struct {
+	name string
+	what change
 }
 
 func nudge(wake chan struct{}) {
@@ -40,36 +59,38 @@ func nudgeIfChanged(wake chan struct{}, seen *uint64, count uint64) {
 	}
 }
 
-// watch returns a channel that is nudged after each later change to a run.
-func (w *watchers) watch(name string) (_ <-chan struct{}, leave func()) {
+// watch returns a channel that is nudged after each later such change to a run.
+func (w *watchers) watch(name string, what change) (_ <-chan struct{}, leave func()) {
 	wake := make(chan struct{}, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.byName) == 0 {
 		nudge(w.joined)
 	}
-	w.byName[name] = append(w.byName[name], wake)
+	w.byName[name] = append(w.byName[name], watcher{wake, what})
 	return wake, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.byName[name] = slices.DeleteFunc(w.byName[name], func(other chan struct{}) bool { return other == wake }); len(w.byName[name]) == 0 {
+		if w.byName[name] = slices.DeleteFunc(w.byName[name], func(other watcher) bool { return other.wake == wake }); len(w.byName[name]) == 0 {
 			delete(w.byName, name)
 		}
 	}
 }
 
-// wake nudges those who watch these names, or else all. It reports whether anybody watches.
-func (w *watchers) wake(names []string, onlyThese bool) bool {
+// wake nudges those who watch for these changes, or else all. It reports whether anybody watches.
+func (w *watchers) wake(touches []touch, onlyThese bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !onlyThese {
 		for name := range w.byName {
-			names = append(names, name)
+			touches = append(touches, touch{name, itsEnd})
 		}
 	}
-	for _, name := range names {
-		for _, wake := range w.byName[name] {
-			nudge(wake)
+	for _, each := range touches {
+		for _, watcher := range w.byName[each.name] {
+			if watcher.what <= each.what {
+				nudge(watcher.wake)
+			}
 		}
 	}
 	return len(w.byName) > 0
@@ -78,17 +99,22 @@ func (w *watchers) wake(names []string, onlyThese bool) bool {
 // follow wakes the watchers until the term ends. With none, it does not look at the shard.
 func (t *term) follow() {
 	var mark, queued, posted uint64
-	var names []string
+	var touches []touch
+	note := func(name string, over bool) {
+		if touches = append(touches, touch{name, anyChange}); over {
+			touches[len(touches)-1].what = itsEnd
+		}
+	}
 	for {
 		complete := false
 		changed := t.view(func(s *workflow.State) {
-			names = names[:0]
+			touches = touches[:0]
 			nudgeIfChanged(t.posted, &posted, s.Posted()) // sooner than the next tick would
-			if mark, complete = s.Touched(mark, func(name string) { names = append(names, name) }); s.Queued() != queued {
-				names, queued = append(names, queues), s.Queued()
+			if mark, complete = s.Touched(mark, note); s.Queued() != queued {
+				touches, queued = append(touches, touch{queues, anyChange}), s.Queued()
 			}
 		})
-		if !t.watchers.wake(names, complete) {
+		if !t.watchers.wake(touches, complete) {
 			changed = t.watchers.joined
 		}
 		select {
@@ -119,7 +145,7 @@ func (t *term) get(ctx context.Context, get *wire.RunCall_Get) (w *api.Workflow,
 	var touched <-chan struct{}
 	if get.GetWait() > 0 {
 		var leave func()
-		touched, leave = t.watchers.watch(get.GetName())
+		touched, leave = t.watchers.watch(get.GetName(), itsEnd)
 		defer leave()
 	}
 	for confirmed := false; ; {

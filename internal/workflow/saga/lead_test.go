@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,12 +17,14 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
 	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/txnmgr"
@@ -29,21 +32,29 @@ import (
 
 var errInjected = errors.New("the test fails this step")
 
-// stage is a runner in a synctest bubble, with its log and a shard. Cluster time stands still, so no try is repeated.
-// A call gets no further than its dial, which fails when the test says so.
+// stage is a runner in a synctest bubble, with its shard, another for the keys, and the coordinator. Cluster time stands
+// still, so no try is repeated. A call gets no further than its dial, which fails when the test says so.
 type stage struct {
-	replica.Log
-	runner     *Runner
-	state      *replica.State[coordinator.Machine]
-	leadership replica.Leadership
-	hangUp     chan struct{}
+	own, coordinator stageLog
+	runner           *Runner
+	state            *replica.State[*shard.State]
+	hangUp           chan struct{}
+	stale            atomic.Bool
 
 	mu sync.Mutex
-	// down fails the log, and shardDown the shard.
-	down, shardDown error
-	evaluation      *wire.Evaluation
-	ports           []string // that were dialled
-	report          *wire.SagaReport
+	// shardDown fails the keys' shard.
+	shardDown  error
+	evaluation *wire.Evaluation
+	ports      []string // that were dialled
+}
+
+// stageLog applies each command at once.
+type stageLog struct {
+	replica.Log
+	mu         *sync.Mutex
+	machine    replica.Machine
+	leadership replica.Leadership
+	down       error
 }
 
 // undoable has its action at the port 1, and its compensation at 2.
@@ -51,22 +62,28 @@ const undoable = `steps: [{name: a, action: "http://127.0.0.1:1", compensate: "h
 
 func onStage(t *testing.T, level uint32, test func(*stage)) {
 	t.Helper()
-	s := &stage{state: replica.NewState[coordinator.Machine](coordinator.New()), hangUp: make(chan struct{})}
+	s, state := &stage{state: replica.NewState(shard.New()), hangUp: make(chan struct{})}, replica.NewState[coordinator.Machine](coordinator.New())
+	s.own.mu, s.own.machine, s.coordinator.mu, s.coordinator.machine = &s.mu, s.state, &s.mu, state
 	nodes, logger, leader := []string{"n1"}, slog.New(slog.DiscardHandler), func() string { return "" }
-	plan := &wire.Plan{Quota: 1 << 30, Features: level, NameRetention: int64(time.Hour), Nodes: nodes,
-		Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: nodes}, Shards: []*wire.Placement{{Group: "shard-0", Nodes: nodes}}}
-	s.apply(t, &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: plan}}})
-	router := route.New(plan, map[string]route.Node{"n1": route.Local{
-		route.Coordinator: {Server: txnmgr.NewLeader(s, s.state, logger), Leader: leader}, "shard-0": {Server: s, Leader: leader}}}, route.NewClock(rand.Uint64))
+	plan := &wire.Plan{Quota: 1 << 30, Features: level, NameRetention: int64(time.Hour), Nodes: nodes, Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: nodes},
+		Shards: []*wire.Placement{{Group: "own", Nodes: nodes}, {Group: "keys", Nodes: nodes, FirstSlot: uint32(fsm.Slot("k"))}, {Group: "own", Nodes: nodes, FirstSlot: uint32(fsm.Slot("k")) + 1}}}
+	bootstrap := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: plan}}}
+	s.apply(t, bootstrap)
+	_, err := s.coordinator.Propose(t.Context(), bootstrap)
+	clustertest.Must(t, err)
+	router := route.New(plan, map[string]route.Node{"n1": route.Local{route.Coordinator: {Server: txnmgr.NewLeader(&s.coordinator, state, logger), Leader: leader},
+		"own": {Server: kv.NewLeader(&s.own, s.state), Leader: leader}, "keys": {Server: s, Leader: leader}}}, route.NewClock(rand.Uint64))
 	caller, err := callout.New(callout.Config{Calls: 8, Dial: s.dial}, true)
 	clustertest.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer func() { cancel(); time.Sleep(time.Minute) }() // for idle workers to end
 	store := kv.NewStore(plan, router)
-	s.runner = NewRunner(s, s.state, logger)
+	workflows := &runs.Leader{Log: &s.own, State: s.state, Clock: router.Clock(), Now: router.Clock().Seen, Store: store, Logger: logger, Sending: 1,
+		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }, Manager: txnmgr.New(ctx, router, store.Participants(), nil)}
+	s.runner = NewRunner(workflows, NewCalls(caller, dispatch.NewLanes(1)), func() bool { return !s.stale.Load() })
 	go router.KeepTime(ctx)
-	go s.runner.Run(ctx, Dependencies{Caller: caller, Lanes: dispatch.NewLanes(1), Store: store, Clock: router.Clock(),
-		Manager: txnmgr.New(ctx, router, store.Participants(), nil)})
+	go workflows.Run(ctx)
+	go s.runner.Run(ctx)
 	test(s)
 }
 
@@ -79,33 +96,39 @@ func (s *stage) then(change func()) {
 	synctest.Wait()
 }
 
-func (s *stage) lead() { s.leadership.Set(true) }
+func (s *stage) lead() { s.own.leadership.Set(true) }
 
-func (s *stage) Leadership() *replica.Leadership { return &s.leadership }
+func (l *stageLog) Leadership() *replica.Leadership { return &l.leadership }
 
-func (s *stage) ReadBarrier(context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.down
+func (*stageLog) Leading() bool { return true }
+
+func (l *stageLog) ReadBarrier(context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.down
 }
 
-func (s *stage) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := errors.Join(s.down, ctx.Err()); err != nil {
+func (l *stageLog) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := errors.Join(l.down, ctx.Err()); err != nil {
 		return nil, err
 	}
-	if report := command.GetSaga().GetReport(); report != nil {
-		s.report = report
-	}
-	results, err := s.state.Apply([]*wire.Command{command})
+	results, err := l.machine.Apply([]*wire.Command{command})
 	if err != nil {
 		return nil, err
 	}
 	return results[0], nil
 }
 
-// Serve is the shard's.
+func (l *stageLog) Record(ctx context.Context, commands []*wire.Command, _ bool) (err error) {
+	for i := 0; i < len(commands) && err == nil; i++ {
+		_, err = l.Propose(ctx, commands[i])
+	}
+	return err
+}
+
+// Serve is the keys' shard's.
 func (s *stage) Serve(context.Context, *wire.Call) (*wire.Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -131,7 +154,7 @@ func (s *stage) apply(t *testing.T, command *wire.Command) {
 
 func (s *stage) log(t *testing.T, command *wire.SagaCommand) {
 	t.Helper()
-	s.apply(t, &wire.Command{Kind: &wire.Command_Saga{Saga: command}})
+	s.apply(t, &wire.Command{Kind: &wire.Command_RunSaga{RunSaga: s.runner.op(command.GetStart().GetName()+command.GetSteer().GetName(), command)}})
 }
 
 func planOf(t *testing.T, text string) *wire.SagaPlan {
@@ -151,11 +174,11 @@ func cancelling(name string) *wire.SagaCommand {
 }
 
 func (s *stage) progress(name string) *wire.SagaProgress {
-	return replica.Local(s.state, func(m coordinator.Machine) *wire.SagaProgress { return m.Sagas().Get(name).GetProgress() })
+	return replica.Local(s.state, func(m *shard.State) *wire.SagaProgress { return m.Runs().Saga(name).GetProgress() })
 }
 
 func (s *stage) number() uint64 {
-	return replica.Local(s.state, func(m coordinator.Machine) uint64 { return m.Sagas().LeaderTerm() })
+	return replica.Local(s.state, func(m *shard.State) uint64 { return m.Runs().Runner() })
 }
 
 func (s *stage) expectCalls(t *testing.T, when string, ports ...string) {
@@ -171,9 +194,9 @@ func TestARunnerCallsOnlyUnderANumberOfItsOwnInTheLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		onStage(t, fsm.Level2, func(s *stage) {
 			s.log(t, starting(t, "order", undoable))
-			s.then(func() { s.down = errInjected; s.lead() })
+			s.then(func() { s.own.down = errInjected; s.lead() })
 			s.expectCalls(t, "before its number is logged")
-			s.then(func() { s.down = nil })
+			s.then(func() { s.own.down = nil })
 			s.expectCalls(t, "once it is logged", "1")
 			first := s.number()
 
@@ -185,7 +208,7 @@ func TestARunnerCallsOnlyUnderANumberOfItsOwnInTheLog(t *testing.T) {
 
 			// An earlier leader's entry arrives late.
 			s.then(func() {
-				s.down = errInjected
+				s.own.down = errInjected
 				s.log(t, &wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: first}})
 				s.log(t, starting(t, "other", `steps: [{name: a, action: "http://127.0.0.1:3"}]`))
 			})
@@ -195,20 +218,44 @@ func TestARunnerCallsOnlyUnderANumberOfItsOwnInTheLog(t *testing.T) {
 }
 
 func TestATryIsMadeOnceAndReportedUntilItIsLogged(t *testing.T) {
-	for _, level := range []uint32{fsm.Level1, fsm.Level2} {
-		synctest.Test(t, func(t *testing.T) {
-			onStage(t, level, func(s *stage) {
-				s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
-				s.then(func() { s.down = errInjected; close(s.hangUp) })
-				s.then(func() { s.down = nil })
-				s.expectCalls(t, "after an outage of the log", "1")
-				// A replica of the first release would stop at that field.
-				if p := s.progress("order"); p.GetFailures() != 1 || s.report.GetInert() != (level == fsm.Level2) {
-					t.Errorf("at level %d the report is %v, and the saga %v", level, s.report, p)
-				}
-			})
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level2, func(s *stage) {
+			s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
+			s.then(func() { s.own.down = errInjected; close(s.hangUp) })
+			s.then(func() { s.own.down = nil })
+			s.expectCalls(t, "after an outage of the log", "1")
+			if p := s.progress("order"); p.GetFailures() != 1 {
+				t.Errorf("the saga is %v", p)
+			}
 		})
-	}
+	})
+}
+
+func TestNoMoveIsMadeAtAStaleTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level2, func(s *stage) {
+			s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
+			s.then(func() { s.stale.Store(true); close(s.hangUp) })
+			before := s.progress("order").GetFailures()
+			if s.then(func() { s.stale.Store(false) }); before != 0 || s.progress("order").GetFailures() != 1 {
+				t.Errorf("it had %d failures, and is %v", before, s.progress("order"))
+			}
+		})
+	})
+}
+
+// A replica of the first release would stop at its number.
+func TestARunnerLogsNothingBeforeItsShardIsRaised(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level1, func(s *stage) {
+			s.then(s.lead)
+			before := s.number()
+			s.then(func() { s.apply(t, &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: fsm.Level2}}}) })
+			if before != 0 || s.number() == 0 {
+				t.Errorf("its number was %d, and is %d", before, s.number())
+			}
+		})
+	})
 }
 
 func TestACompensationNeitherOvertakesItsActionNorIsFollowedByIt(t *testing.T) {
@@ -246,11 +293,11 @@ func TestOnlyItsOwnFaultRefusesAStepOnTheShards(t *testing.T) {
 			onStage(t, fsm.Level2, func(s *stage) {
 				s.then(s.lead)
 				s.then(func() {
-					s.evaluation, s.shardDown, s.down = c.evaluation, c.shardDown, c.down
+					s.evaluation, s.shardDown, s.coordinator.down = c.evaluation, c.shardDown, c.down
 					s.log(t, starting(t, "order", "steps: [{name: a, txn: [{put: {key: k, value: v}}]}]\nretry: {call_timeout: 1s}"))
 				})
 				s.then(func() {})
-				s.then(func() { s.down = nil })
+				s.then(func() { s.coordinator.down = nil })
 				if p := s.progress("order"); p.GetPhase() != c.phase || p.GetFailures() != c.failures {
 					t.Errorf("after %s the saga is %v", what, p)
 				}
@@ -275,11 +322,11 @@ func TestARunnerAnswersOnlyFromItsLog(t *testing.T) {
 			s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
 			expectError("from a node", command(&wire.SagaCommand{Kind: &wire.SagaCommand_Report{Report: &wire.SagaReport{}}}),
 				command(&wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: 1}}))
-			s.then(func() { s.down = errInjected })
+			s.then(func() { s.own.down = errInjected })
 			expectError("with no majority", command(starting(t, "order", undoable)), command(cancelling("order")),
 				&wire.SagaCall{Kind: &wire.SagaCall_Get{Get: "order"}}, &wire.SagaCall{Kind: &wire.SagaCall_List{List: &api.ListSagasRequest{}}})
-			s.then(func() { s.down = nil })
-			time.AfterFunc(time.Second, func() { s.leadership.Set(false) })
+			s.then(func() { s.own.down = nil })
+			time.AfterFunc(time.Second, func() { s.own.leadership.Set(false) })
 			expectError("deposed while it waits", &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: "order"}, Wait: int64(time.Minute)})
 		})
 	})

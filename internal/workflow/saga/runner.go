@@ -1,5 +1,5 @@
-// Package saga runs sagas on the coordinator's leader. Package fsm/sagas decides every
-// move. A Runner makes the tries that are due there, and keeps nothing that its successor needs.
+// Package saga is the worker of the built-in type of workflow, on each shard's leader. Package fsm/sagas decides
+// every move. A Runner makes the tries that are due there, and keeps nothing that its successor needs.
 //
 // Invariants:
 //   - A runner logs a number for its term before it calls anything, and makes each try once.
@@ -11,54 +11,63 @@ package saga
 import (
 	"context"
 	"fmt"
-	"iter"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"github.com/decree/decree/fsm/coordinator"
-	"github.com/decree/decree/fsm/sagas"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/replica"
-	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/dispatch"
-	"github.com/decree/decree/rm/kv"
-	"github.com/decree/decree/txnmgr"
+	"github.com/decree/decree/internal/workflow/runs"
 )
 
 // proposeTimeout ends a wait for an entry that may never be answered.
 const proposeTimeout = 3 * time.Second
 
-// Dependencies are what a runner makes tries with.
-type Dependencies struct {
-	Caller  *callout.Caller
-	Lanes   *dispatch.Lanes
-	Store   *kv.Store
-	Manager *txnmgr.Manager
-	Clock   *route.Clock
+// Calls is what all of a node's runners call services with.
+type Calls struct {
+	caller    *callout.Caller
+	lanes     *dispatch.Lanes
+	callbacks *semaphore.Weighted
 }
 
-// Runner serves the calls about sagas, and runs them, while its replica leads.
+// NewCalls takes the lanes of all who share the caller.
+func NewCalls(caller *callout.Caller, lanes *dispatch.Lanes) Calls {
+	return Calls{caller, lanes, semaphore.NewWeighted(callbackBytes)}
+}
+
+// Runner serves the calls about a shard's sagas, and makes their tries, while its replica leads.
 type Runner struct {
-	log     replica.Log
-	state   *replica.State[coordinator.Machine]
+	// runs fires their timers, and has the shard.
+	runs  *runs.Leader
+	calls Calls
+	// fresh reports whether this node has lately heard of cluster time. A move at a stale time would cut a sleep or a time-out short.
+	fresh   func() bool
 	logger  *slog.Logger
 	current atomic.Pointer[term] // nil while it does not lead
 }
 
 // NewRunner returns the runner for a replica.
-func NewRunner(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Runner {
-	return &Runner{log: log, state: state, logger: logger}
+func NewRunner(leader *runs.Leader, calls Calls, fresh func() bool) *Runner {
+	return &Runner{runs: leader, calls: calls, fresh: fresh, logger: leader.Logger}
 }
 
 // Run takes over whenever the replica leads, until the context ends.
-func (r *Runner) Run(ctx context.Context, with Dependencies) {
-	replica.WhileLeading(ctx, r.log, func(ctx context.Context) {
+func (r *Runner) Run(ctx context.Context) {
+	replica.WhileLeading(ctx, r.runs.Log, func(ctx context.Context) {
 		for ; ctx.Err() == nil; pace.Pause(ctx, dispatch.ProposeRetry) {
-			if number := max(1, with.Clock.NewID(0).High); r.announce(ctx, number) == nil {
-				r.lead(ctx, with, number)
+			if replica.Local(r.runs.State, (*shard.State).Level) < fsm.Level2 || r.runs.Settings() == nil {
+				continue
+			}
+			if number := max(1, r.runs.Clock.NewID(0).High); r.announce(ctx, number) == nil {
+				r.lead(ctx, number)
 			}
 		}
 	})
@@ -67,22 +76,55 @@ func (r *Runner) Run(ctx context.Context, with Dependencies) {
 func (r *Runner) announce(ctx context.Context, number uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, proposeTimeout)
 	defer cancel()
-	_, err := r.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Saga{Saga: &wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: number}}}})
+	_, err := r.propose(ctx, "", &wire.SagaCommand{Kind: &wire.SagaCommand_LeaderTerm{LeaderTerm: number}})
 	return err
 }
 
+func (r *Runner) op(name string, command *wire.SagaCommand) *wire.SagaOp {
+	return &wire.SagaOp{Name: name, Kind: &wire.SagaOp_Command{Command: command}, AtMs: time.Now().UnixMilli(), Retention: r.runs.Settings().GetNameRetention()}
+}
+
+// lockPause is between two looks at a run that a transaction holds.
+const lockPause = 5 * time.Millisecond
+
+// propose logs a command, once no transaction holds its saga.
+func (r *Runner) propose(ctx context.Context, name string, command *wire.SagaCommand) (*wire.SagaAnswer, error) {
+	for {
+		if name != "" && !r.fresh() {
+			if err := r.until(ctx, func(*shard.State) bool { return r.fresh() }); err != nil {
+				return nil, fmt.Errorf("the shard's leader has not heard from the coordinator: %w", err)
+			}
+		}
+		result, err := r.runs.Log.Propose(ctx, &wire.Command{Now: int64(r.runs.Now()), Kind: &wire.Command_RunSaga{RunSaga: r.op(name, command)}})
+		if result.GetSaga().GetObjection() != wire.SagaAnswer_LOCKED {
+			return result.GetSaga(), err
+		}
+		if err := r.until(ctx, func(s *shard.State) bool { return !s.Runs().Busy(api.SagaPrefix + name) }); err != nil {
+			return nil, fmt.Errorf("a transaction holds the saga: %w", err)
+		}
+	}
+}
+
+// until waits for this replica's state to pass a test, while it leads.
+func (r *Runner) until(ctx context.Context, passes func(*shard.State) bool) error {
+	for pause := lockPause; !replica.Local(r.runs.State, passes); pause = min(2*pause, dispatch.ProposeRetry) {
+		if !pace.Pause(ctx, pause) {
+			return ctx.Err()
+		}
+		if !r.runs.Log.Leading() {
+			return replica.ErrNotLeader
+		}
+	}
+	return nil
+}
+
 // lead follows the sagas' turns until another runner may have taken over.
-func (r *Runner) lead(ctx context.Context, with Dependencies, number uint64) {
+func (r *Runner) lead(ctx context.Context, number uint64) {
 	ctx, cancel := context.WithCancel(ctx)
-	t := r.newTerm(ctx, with)
+	t := r.newTerm(ctx)
 	r.current.Store(t)
 	defer func() { r.current.Store(nil); cancel(); t.Wait() }()
-	t.Follow(func(s coordinator.Machine, place uint64) iter.Seq[sagas.Turn] {
-		if s.Sagas().LeaderTerm() != number {
-			return nil
-		}
-		return s.Sagas().TurnsAfter(place)
-	}, t.take)
+	t.follow(number)
 }
 
 // Takes implements route.Handler.

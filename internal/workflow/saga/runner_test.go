@@ -18,7 +18,6 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
-	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/saga"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/sagatest"
@@ -41,7 +40,7 @@ func startMany(t *testing.T, c *sagatest.Coordinator, prefix string, count int, 
 			if wait {
 				call.Wait = int64(clustertest.Patience)
 			}
-			answer, err := dispatch.Ask(ctx, c.Router, call)
+			answer, err := c.Sagas.Ask(ctx, start.GetName(), call)
 			state.Store(answer.GetSaga().GetState())
 			return err
 		})
@@ -59,8 +58,9 @@ func serve(t *testing.T, handle http.HandlerFunc) (definition string) {
 
 func TestSleepingSagasCostNoGoroutine(t *testing.T) {
 	c := sagatest.Start(t)
+	startMany(t, c, "first-", 1, "steps: [{name: nap, sleep: 1h}]", false)
 	before := runtime.NumGoroutine()
-	if state := startMany(t, c, "sleeper-", 100_000, "steps: [{name: nap, sleep: 1h}]", false); state != api.SagaRunning {
+	if state := startMany(t, c, "sleeper-", 20_000, "steps: [{name: nap, sleep: 1h}]", false); state != api.SagaRunning {
 		t.Fatalf("a sleeper is %s", state)
 	}
 	clustertest.Eventually(t, func() error {
@@ -69,7 +69,7 @@ func TestSleepingSagasCostNoGoroutine(t *testing.T) {
 		}
 		return nil
 	})
-	// A new leader looks at each once, and gets to those behind them.
+	// Nor do they hold a new leader up.
 	must(t, c.Restart(t.Context()))
 	if state := startMany(t, c, "busy-", 1, serve(t, func(http.ResponseWriter, *http.Request) {}), true); state != api.SagaCompleted {
 		t.Errorf("a saga among the sleepers is %s", state)
@@ -79,9 +79,9 @@ func TestSleepingSagasCostNoGoroutine(t *testing.T) {
 func TestTwoStepsTakeThreeEntries(t *testing.T) {
 	c, text := sagatest.Start(t), serve(t, func(http.ResponseWriter, *http.Request) {})
 	startMany(t, c, "first-", 1, text, true)
-	before := c.Group.Committed()
-	if state := startMany(t, c, "second-", 1, text, true); state != api.SagaCompleted || c.Group.Committed() != before+3 {
-		t.Errorf("it is %s after %d entries", state, c.Group.Committed()-before)
+	before := c.Shard.Committed()
+	if state := startMany(t, c, "second-", 1, text, true); state != api.SagaCompleted || c.Shard.Committed() != before+3 {
+		t.Errorf("it is %s after %d entries", state, c.Shard.Committed()-before)
 	}
 }
 

@@ -5,12 +5,13 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/rm/kv"
 )
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
 	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: fsm.Slots / 2}}}, nil)
-	g, lanes := &term{Dependencies: Dependencies{Store: store}}, map[string]bool{}
+	g, lanes := &term{Runner: &Runner{runs: &runs.Leader{Store: store}}}, map[string]bool{}
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}
 		lane := g.laneOf(&wire.Saga{Start: &wire.SagaStart{Name: string(key), Plan: &wire.SagaPlan{Steps: []*wire.SagaPlan_Step{step}}}})

@@ -11,10 +11,15 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/input/document"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
+	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
 )
@@ -33,10 +38,10 @@ func taskOf(saga *wire.Saga) (*wire.SagaPlan_Task, api.CallOp) {
 	}
 }
 
-// try returns nil if the log has the try's result already.
+// try returns nil if there is nothing to report: its result has committed, or its turn is over.
 func (t *term) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 	start, p := saga.GetStart(), saga.GetProgress()
-	now := t.Now()
+	now := max(t.runs.Now(), replica.Local(t.runs.State, (*shard.State).Now))
 	ctx, cancel := context.WithTimeout(ctx, patience(saga, now))
 	defer cancel()
 	task, op := taskOf(saga)
@@ -75,7 +80,7 @@ func (t *term) try(ctx context.Context, saga *wire.Saga) *wire.SagaReport {
 		request.Branch, request.Body = "00", string(body)
 	default:
 	}
-	report := t.Caller.Call(ctx, request)
+	report := t.calls.caller.Call(ctx, request)
 	if op != api.OpAction {
 		report.Result = "" // nothing can refer to it
 	}
@@ -91,7 +96,7 @@ func (t *term) admitCallback(ctx context.Context, p *wire.SagaProgress) (release
 	if size <= api.MaxPayloadBytes {
 		return func() {}, nil
 	}
-	return func() { t.callbacks.Release(size) }, t.callbacks.Acquire(ctx, size)
+	return func() { t.calls.callbacks.Release(size) }, t.calls.callbacks.Acquire(ctx, size)
 }
 
 // patience ends a call soon after a time-out that makes it pointless, since the compensation waits for it.
@@ -115,16 +120,16 @@ func (t *term) plan(saga *wire.Saga, task *wire.SagaPlan_Task) (*kv.Plan, error)
 	if err != nil {
 		return nil, err
 	}
-	return t.Store.Plan(operations, 0)
+	return t.runs.Store.Plan(operations, 0)
 }
 
-// transact runs a step on the shards. The entry that commits it also reports it.
+// transact runs a step on the shards. Its report is a branch of the same transaction, so it applies once.
 func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPlan_Task) *wire.SagaReport {
 	plan, err := t.plan(saga, task)
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}
-	if err := t.Clock.Wait(ctx); err != nil {
+	if err := t.runs.Clock.Wait(ctx); err != nil {
 		return callout.Failure(wire.SagaReport_FAILED, err.Error())
 	}
 	var reads []byte
@@ -136,15 +141,15 @@ func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPla
 		return refusal
 	}
 	deadline, _ := ctx.Deadline()
-	result := t.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
-		ID: t.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
-		Step: func() *wire.SagaReport {
+	result := t.runs.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
+		ID: t.runs.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
+		Last: func() rm.Part {
 			report := callout.Success(reads)
-			report.Turn = saga.GetProgress().GetTurn()
-			return report
+			dispatch.Address(report, saga)
+			return t.runs.Store.PlanRuns(workflow.SagaOp(t.op(saga.GetStart().GetName(), reporting(report)))).Parts()[0]
 		}})
 	switch cause := result.Refusal.GetCause(); {
-	case result.Outcome == api.Outcome_committed:
+	case result.Outcome == api.Outcome_committed || cause == api.Cause_fenced:
 		return nil
 	case result.Outcome == api.Outcome_aborted && coordinator.ConsumesName(cause):
 		return callout.Failure(wire.SagaReport_REFUSED, result.Refusal.GetReason())

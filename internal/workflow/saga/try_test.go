@@ -1,7 +1,6 @@
 package saga
 
 import (
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -11,13 +10,20 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/callout"
 	"github.com/decree/decree/internal/workflow/definition"
+	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/test/rig/clustertest"
 )
+
+func termWith(t *testing.T, caller *callout.Caller) *term {
+	t.Helper()
+	leader := &runs.Leader{State: replica.NewState(shard.New()), Now: func() time.Duration { return 0 }}
+	return NewRunner(leader, NewCalls(caller, nil), nil).newTerm(t.Context())
+}
 
 // After an election, a cancel or a time-out, the log takes the step at hand for one that may have run.
 func TestAnActionThatCouldNotBeSentNeedsNoCompensation(t *testing.T) {
@@ -26,7 +32,7 @@ func TestAnActionThatCouldNotBeSentNeedsNoCompensation(t *testing.T) {
 	defer service.Close()
 	caller, err := callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
 	clustertest.Must(t, err)
-	g := NewRunner(nil, replica.NewState[coordinator.Machine](coordinator.New()), slog.New(slog.DiscardHandler)).newTerm(t.Context(), Dependencies{Caller: caller})
+	g := termWith(t, caller)
 
 	const inBoth = `action: "URL/${charge.id}", compensate: "URL/${charge.id}"`
 	for name, c := range map[string]struct {
@@ -61,7 +67,7 @@ func TestWhatATryTellsAServiceAndMakesOfItsAnswer(t *testing.T) {
 	defer service.Close()
 	caller, err := callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
 	clustertest.Must(t, err)
-	g := NewRunner(nil, replica.NewState[coordinator.Machine](coordinator.New()), slog.New(slog.DiscardHandler)).newTerm(t.Context(), Dependencies{Caller: caller})
+	g := termWith(t, caller)
 
 	type progress = wire.SagaProgress
 	const back, lacking = wire.SagaProgress_BACKWARD, `action: "URL/${first.id}", compensate: "URL/${first.id}"`

@@ -49,9 +49,11 @@ func (m *member) checkTerm(work string) {
 	}
 }
 
-// checkLeads is for what only the coordinator's leader sends, under whichever context.
-func (p *process) checkLeads(work string) {
-	if s := p.cluster.groups[0].assignmentOf(p.node); s != nil {
-		s.member.checkTerm(work)
+// checkLeads is for what only a group's leader sends, under whichever context.
+func (p *process) checkLeads(name, work string) {
+	for _, g := range p.cluster.groups {
+		if s := g.assignmentOf(p.node); s != nil && g.name == name {
+			s.member.checkTerm(work)
+		}
 	}
 }

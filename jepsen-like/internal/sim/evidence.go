@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/tcc"
@@ -27,7 +28,12 @@ func (m *member) checkClaim(command *wire.Command) error {
 	case *wire.Command_Delivered:
 		return c.sink.checkDelivered(m.group.name, kind.Delivered)
 	case *wire.Command_Saga:
-		return c.services.checkReport(kind.Saga.GetReport())
+		for turn := range c.audit.coordinator.Reservations().TurnsAfter(kind.Saga.GetReport().GetTurn() - 1) {
+			return c.services.checkReport(kind.Saga.GetReport(), turn.Due, api.OpConfirm, api.OpCancel)
+		}
+	case *wire.Command_RunSaga:
+		saga := c.audit.runsOf(m.group.name).Defined(kind.RunSaga.GetName())
+		return c.services.checkReport(kind.RunSaga.GetCommand().GetReport(), saga, api.OpAction, api.OpCompensate)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -85,7 +86,7 @@ func (m *member) Propose(ctx context.Context, command *wire.Command) (*wire.Resu
 			c.fail("%v", err)
 		}
 	})
-	if report := command.GetSaga().GetReport(); report.GetJitter() != 0 {
+	if report := cmp.Or(command.GetSaga(), command.GetRunSaga().GetCommand()).GetReport(); report.GetJitter() != 0 {
 		report.Jitter = c.dice.glance(fmt.Sprint("jitter ", report.GetTurn())).Uint32() | 1 // the runner's is no function of the seed
 	}
 	if !m.Leading() {

@@ -38,12 +38,14 @@ type process struct {
 	died    time.Duration // set before life ends
 	local   route.Local   // replaced, never changed
 	service *service.Service
+	// lanes are one wide: two steps on the shards that began together would draw their ids in any order.
+	lanes *dispatch.Lanes
 }
 
 func (p *process) alive() bool { return p.node.process == p }
 
 func (c *cluster) boot(n *node) {
-	p := &process{cluster: c, node: n, local: route.Local{}}
+	p := &process{cluster: c, node: n, local: route.Local{}, lanes: dispatch.NewLanes(1)}
 	p.life, p.kill = context.WithCancel(context.Background())
 	n.process = p
 	plan := c.clusterConfig.GetPlan()
@@ -91,13 +93,7 @@ func (p *process) open(g *group, s *assignment, l luck) {
 		state := replica.NewState(shard.New())
 		m.machine, server.Default = state, kv.NewLeader(m, state)
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
-		if with := p.service.Config; p.cluster.feature == withWorkflows {
-			leader := &runs.Leader{Log: m, State: state, Clock: router.Clock(), Settings: func() *wire.Settings { return nil },
-				Store: with.Store, Manager: txnmgr.New(m.life, router, with.Store.Participants(), with.Catalog), Logger: discard,
-				Sending: 1} // two turns that left together would draw their ids in any order
-			server.Handlers = append(server.Handlers, leader)
-			m.start("the work for workflows", l, leader.Run)
-		}
+		server.Handlers = p.runWorkflows(m, state, l)
 	}
 	s.member = m
 	m.restore(s.snapshot)
@@ -112,6 +108,27 @@ func (p *process) open(g *group, s *assignment, l luck) {
 	}
 }
 
+// runWorkflows starts a shard's work for the run's feature, and returns its servers.
+func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], l luck) []route.Handler {
+	with, feature := p.service.Config, p.cluster.feature
+	if feature != withWorkflows && feature != withSagas {
+		return nil
+	}
+	leader := &runs.Leader{Log: m, State: state, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Settings: func() *wire.Settings { return nil },
+		Store: with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog), Logger: discard,
+		Sending: 1} // two turns that left together would draw their ids in any order
+	m.start("the work for workflows", l, leader.Run)
+	if feature == withWorkflows {
+		return []route.Handler{leader}
+	}
+	leader.Settings = func() *wire.Settings {
+		return &wire.Settings{NameRetention: p.cluster.clusterConfig.GetPlan().GetNameRetention()}
+	}
+	sagas := saga.NewRunner(leader, saga.NewCalls(with.Caller, p.lanes), with.Router.Clock().Fresh)
+	m.start("the saga runner", l, sagas.Run)
+	return []route.Handler{leader, sagas}
+}
+
 func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine], l luck) route.Mux {
 	c, with := p.cluster, p.service.Config
 	leader := txnmgr.NewLeader(m, state, discard)
@@ -120,20 +137,16 @@ func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine
 	if c.databases != nil {
 		window = c.databases.window
 	}
-	// Two steps on the shards that began together would draw their ids in any order.
-	lanes := dispatch.NewLanes(1)
 	switch c.feature {
 	case withSagas:
-		sagas := saga.NewRunner(m, state, discard)
-		server.Handlers = append(server.Handlers, sagas)
-		m.start("the saga runner", l, func(ctx context.Context) {
-			sagas.Run(ctx, saga.Dependencies{Caller: with.Caller, Lanes: lanes, Store: with.Store, Clock: with.Router.Clock(),
-				Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog)})
-		})
+		mover := &saga.Mover{Log: m, State: state, Clock: with.Router.Clock(), Store: with.Store, Logger: discard,
+			Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog)}
+		server.Handlers = append(server.Handlers, mover)
+		m.start("the move of sagas", l, mover.Run)
 	case withTCC:
 		deliverer := tcc.NewDeliverer(m, state, with.Caller, discard)
 		server.Handlers, participants = append(server.Handlers, deliverer), append(participants, tcc.ForRecovery(with.Router))
-		m.start("TCC's delivery", l, func(ctx context.Context) { deliverer.Run(ctx, lanes) })
+		m.start("TCC's delivery", l, func(ctx context.Context) { deliverer.Run(ctx, p.lanes) })
 	case withOutbox:
 		relays := outbox.NewRunner(m, state, discard)
 		server.Handlers = append(server.Handlers, &oneAddAtATime{Handler: relays})

@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/rm/tcc"
@@ -69,8 +70,12 @@ func reservationOf(request *http.Request) branch {
 
 func (s *services) sent(from *process, request *http.Request) {
 	id, st, op := s.stepOf(request)
-	if op != api.OpTry {
-		from.checkLeads(fmt.Sprintf("the %s of %s", op, id.ledger))
+	switch work := fmt.Sprintf("the %s of %s", op, id.ledger); op {
+	case api.OpTry:
+	case api.OpConfirm, api.OpCancel:
+		from.checkLeads(route.Coordinator, work)
+	default:
+		from.checkLeads(from.service.Store.Locate(api.SagaPrefix+id.ledger).GetGroup(), work)
 	}
 	switch op {
 	case api.OpAction, api.OpTry:
@@ -125,30 +130,18 @@ func (s *services) acknowledged(request *http.Request) {
 }
 
 // checkReport requires a call that is reported as done to have been acknowledged.
-func (s *services) checkReport(report *wire.SagaReport) error {
-	if report.GetOutcome() != wire.SagaReport_DONE {
+func (s *services) checkReport(report *wire.SagaReport, saga *wire.Saga, forward, back api.CallOp) error {
+	if report.GetOutcome() != wire.SagaReport_DONE || !sagas.Awaits(saga, report.GetTurn()) {
 		return nil
 	}
-	state := s.cluster.audit.coordinator
-	turns, forward, back := state.Sagas().TurnsAfter, api.OpAction, api.OpCompensate
-	if s.cluster.feature == withTCC {
-		turns, forward, back = state.Reservations().TurnsAfter, api.OpConfirm, api.OpCancel
-	}
-	var turn sagas.Turn
-	for turn = range turns(report.GetTurn() - 1) {
-		break
-	}
-	if turn.Number != report.GetTurn() || turn.Due == nil {
-		return nil // the report counts for nothing
-	}
-	start, p := turn.Due.GetStart(), turn.Due.GetProgress()
+	start, p := saga.GetStart(), saga.GetProgress()
 	plan := start.GetPlan().GetSteps()[p.GetStep()]
 	url, op := plan.GetAction().GetUrl(), forward
 	if p.GetPhase() == wire.SagaProgress_BACKWARD {
 		url, op = plan.GetCompensation().GetUrl(), back
 	}
 	if url == "" {
-		return fmt.Errorf("sagas end: a step of %s on the shards is reported as done outside its commit", turn.Name)
+		return fmt.Errorf("sagas end: a step of %s on the shards is reported as done outside its commit", start.GetName())
 	}
 	if st := s.steps[stepIDOf(url, start.GetId())]; st == nil || !st.acknowledged[op] {
 		return fmt.Errorf("sagas end: %s is reported as done, and no node has read its acknowledgement", url)

@@ -1,10 +1,11 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
-	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 )
@@ -42,8 +43,10 @@ func (c *cluster) inDoubt() int {
 func (c *cluster) unfinishedWork() int {
 	state := c.audit.coordinator
 	count := len(state.Reservations().Reservations()) + c.sink.backlog()
-	for turn := range state.Sagas().TurnsAfter(0) {
-		if !sagas.Ended(state.Sagas().Get(turn.Name).GetProgress()) {
+	counts := state.Sagas().List(&api.ListSagasRequest{Limit: 1}, 0).GetCounts()
+	count += int(counts[api.SagaRunning]+counts[api.SagaCompensating]+counts[api.SagaStuck]) + len(slices.Collect(state.Leaving()))
+	for group := range c.audit.shards {
+		if busy, _, _ := c.audit.runsOf(group).SagaTotals(); busy {
 			count++
 		}
 	}

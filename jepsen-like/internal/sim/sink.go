@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -77,7 +78,7 @@ func (s *sink) observeRelays() {
 
 func (s *sink) sent(from *process, request *http.Request) {
 	id, relay := request.Header.Get("Ce-Id"), strings.TrimSuffix(request.Host, domain)
-	from.checkLeads("sending to " + relay)
+	from.checkLeads(route.Coordinator, "sending to "+relay)
 	sender := s.cluster.groups[0].assignmentOf(from.node)
 	switch e := s.events[id]; {
 	case e == nil:

@@ -16,7 +16,7 @@ import (
 func TestSignalsAndResultsKeepToTheQuota(t *testing.T) {
 	t.Parallel()
 	const quota, sagas = 1 << 20, 80
-	c := clustertest.Start(t, 1, "--quota", "1MiB")
+	c := clustertest.Start(t, 1, "--quota", "1MiB", "--shards", "1")
 	large := `"` + strings.Repeat("x", 60<<10) + `"`
 	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "%s", large) }))
 	t.Cleanup(s.Close)
@@ -24,8 +24,8 @@ func TestSignalsAndResultsKeepToTheQuota(t *testing.T) {
 		t.Helper()
 		status, err := c.Client.Status(t.Context())
 		must(t, err)
-		if used := status.GetGroups()[0].GetUsedBytes(); used > most || used < quota*9/10 {
-			t.Errorf("%s uses %d bytes of %d", status.GetGroups()[0].GetName(), used, quota)
+		if used := status.GetGroups()[1].GetUsedBytes(); used > most || used < quota*9/10 {
+			t.Errorf("%s uses %d bytes of %d", status.GetGroups()[1].GetName(), used, quota)
 		}
 	}
 	for i := range sagas {

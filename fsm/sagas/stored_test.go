@@ -1,13 +1,11 @@
 package sagas_test
 
 import (
-	"errors"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/wire"
 )
@@ -30,8 +28,8 @@ func TestASagaThatThisBuildCannotReadIsNotRestored(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := sagas.New(fsm.NewMemoryStore()).Restore(&wire.SagaChunk{Sagas: [][]byte{encoded}}); errors.Is(err, fsm.ErrUnreadable) != (what != "") {
-			t.Errorf("restoring a saga with %q gives %v", what, err)
+		if _, ok := sagas.Unpack(encoded); ok != (what == "") {
+			t.Errorf("a saga with %q can be read: %v", what, ok)
 		}
 	}
 }

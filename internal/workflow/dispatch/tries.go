@@ -1,0 +1,46 @@
+package dispatch
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/internal/wire"
+)
+
+// ProposeRetry is the pause after an entry has failed, as while the leadership is being transferred.
+const ProposeRetry = 50 * time.Millisecond
+
+// Tries is those that a leader makes in one term.
+type Tries struct {
+	// Context ends with the term.
+	Context context.Context
+	Lanes   *Lanes
+	all     sync.WaitGroup
+}
+
+// Go makes a try in a lane, unless the term ends while it waits there.
+func (t *Tries) Go(lane string, try func()) {
+	t.all.Add(1)
+	t.Lanes.add(lane, func() {
+		defer t.all.Done()
+		if t.Context.Err() == nil {
+			try()
+		}
+	})
+}
+
+// Wait returns once a term that has ended has no try under way.
+func (t *Tries) Wait() { t.all.Wait() }
+
+// Address makes a report one on the try that is due. It reports whether this failure makes the record stuck.
+func Address(report *wire.SagaReport, due *wire.Saga) (stuck bool) {
+	p := due.GetProgress()
+	if report.Turn = p.GetTurn(); report.GetOutcome() == wire.SagaReport_DONE {
+		return false
+	}
+	report.Jitter = rand.Uint32()
+	return report.GetOutcome() != wire.SagaReport_WORKING && p.GetFailures()+1 == sagas.RetryOf(due.GetStart(), p).GetStuckAfter()
+}
