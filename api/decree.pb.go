@@ -4595,7 +4595,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xf0\x15\n" +
+	"\x05mysql\x10\x022\xca\x16\n" +
 	"\x06Decree\x127\n" +
 	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
@@ -4625,7 +4625,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x0eRemoveSchedule\x12 .decree.v1.RemoveScheduleRequest\x1a!.decree.v1.RemoveScheduleResponse\x12R\n" +
 	"\rListSchedules\x12\x1f.decree.v1.ListSchedulesRequest\x1a .decree.v1.ListSchedulesResponse\x12R\n" +
 	"\rPollWorkflows\x12\x1f.decree.v1.PollWorkflowsRequest\x1a .decree.v1.PollWorkflowsResponse\x12U\n" +
-	"\x0eRenewWorkflows\x12 .decree.v1.RenewWorkflowsRequest\x1a!.decree.v1.RenewWorkflowsResponse\x12^\n" +
+	"\x0eRenewWorkflows\x12 .decree.v1.RenewWorkflowsRequest\x1a!.decree.v1.RenewWorkflowsResponse\x12X\n" +
+	"\x0fRecordWorkflows\x12!.decree.v1.RecordWorkflowsRequest\x1a\".decree.v1.RecordWorkflowsResponse\x12^\n" +
 	"\x11FinishTransaction\x12#.decree.v1.FinishTransactionRequest\x1a$.decree.v1.FinishTransactionResponse\x12C\n" +
 	"\bAddRelay\x12\x1a.decree.v1.AddRelayRequest\x1a\x1b.decree.v1.AddRelayResponse\x12L\n" +
 	"\vRemoveRelay\x12\x1d.decree.v1.RemoveRelayRequest\x1a\x1e.decree.v1.RemoveRelayResponse\x12I\n" +
@@ -4729,29 +4730,31 @@ var file_api_decree_proto_goTypes = []any{
 	(*ListSchedulesRequest)(nil),      // 71: decree.v1.ListSchedulesRequest
 	(*PollWorkflowsRequest)(nil),      // 72: decree.v1.PollWorkflowsRequest
 	(*RenewWorkflowsRequest)(nil),     // 73: decree.v1.RenewWorkflowsRequest
-	(*FinishTransactionRequest)(nil),  // 74: decree.v1.FinishTransactionRequest
-	(*AddRelayRequest)(nil),           // 75: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 76: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 77: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 78: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 79: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 80: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 81: decree.v1.ListSagasResponse
-	(*Workflow)(nil),                  // 82: decree.v1.Workflow
-	(*WorkflowHistory)(nil),           // 83: decree.v1.WorkflowHistory
-	(*ListWorkflowsResponse)(nil),     // 84: decree.v1.ListWorkflowsResponse
-	(*WorkflowSummary)(nil),           // 85: decree.v1.WorkflowSummary
-	(*Schedule)(nil),                  // 86: decree.v1.Schedule
-	(*RemoveScheduleResponse)(nil),    // 87: decree.v1.RemoveScheduleResponse
-	(*ListSchedulesResponse)(nil),     // 88: decree.v1.ListSchedulesResponse
-	(*PollWorkflowsResponse)(nil),     // 89: decree.v1.PollWorkflowsResponse
-	(*RenewWorkflowsResponse)(nil),    // 90: decree.v1.RenewWorkflowsResponse
-	(*FinishTransactionResponse)(nil), // 91: decree.v1.FinishTransactionResponse
-	(*AddRelayResponse)(nil),          // 92: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 93: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 94: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 95: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 96: decree.v1.DeadLetterEventResponse
+	(*RecordWorkflowsRequest)(nil),    // 74: decree.v1.RecordWorkflowsRequest
+	(*FinishTransactionRequest)(nil),  // 75: decree.v1.FinishTransactionRequest
+	(*AddRelayRequest)(nil),           // 76: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 77: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 78: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 79: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 80: decree.v1.DeadLetterEventRequest
+	(*Saga)(nil),                      // 81: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 82: decree.v1.ListSagasResponse
+	(*Workflow)(nil),                  // 83: decree.v1.Workflow
+	(*WorkflowHistory)(nil),           // 84: decree.v1.WorkflowHistory
+	(*ListWorkflowsResponse)(nil),     // 85: decree.v1.ListWorkflowsResponse
+	(*WorkflowSummary)(nil),           // 86: decree.v1.WorkflowSummary
+	(*Schedule)(nil),                  // 87: decree.v1.Schedule
+	(*RemoveScheduleResponse)(nil),    // 88: decree.v1.RemoveScheduleResponse
+	(*ListSchedulesResponse)(nil),     // 89: decree.v1.ListSchedulesResponse
+	(*PollWorkflowsResponse)(nil),     // 90: decree.v1.PollWorkflowsResponse
+	(*RenewWorkflowsResponse)(nil),    // 91: decree.v1.RenewWorkflowsResponse
+	(*RecordWorkflowsResponse)(nil),   // 92: decree.v1.RecordWorkflowsResponse
+	(*FinishTransactionResponse)(nil), // 93: decree.v1.FinishTransactionResponse
+	(*AddRelayResponse)(nil),          // 94: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 95: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 96: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 97: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 98: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
 	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
@@ -4823,58 +4826,60 @@ var file_api_decree_proto_depIdxs = []int32{
 	71, // 66: decree.v1.Decree.ListSchedules:input_type -> decree.v1.ListSchedulesRequest
 	72, // 67: decree.v1.Decree.PollWorkflows:input_type -> decree.v1.PollWorkflowsRequest
 	73, // 68: decree.v1.Decree.RenewWorkflows:input_type -> decree.v1.RenewWorkflowsRequest
-	74, // 69: decree.v1.Decree.FinishTransaction:input_type -> decree.v1.FinishTransactionRequest
-	75, // 70: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	76, // 71: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	77, // 72: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	78, // 73: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	79, // 74: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	42, // 75: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	43, // 76: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	47, // 77: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	53, // 78: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	55, // 79: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	15, // 80: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	20, // 81: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	22, // 82: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	26, // 83: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	15, // 84: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	15, // 85: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	30, // 86: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	32, // 87: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	34, // 88: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	37, // 89: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	39, // 90: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
-	41, // 91: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	24, // 92: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	80, // 93: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	80, // 94: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	80, // 95: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	81, // 96: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	82, // 97: decree.v1.Decree.StartWorkflow:output_type -> decree.v1.Workflow
-	82, // 98: decree.v1.Decree.GetWorkflow:output_type -> decree.v1.Workflow
-	82, // 99: decree.v1.Decree.SteerWorkflow:output_type -> decree.v1.Workflow
-	83, // 100: decree.v1.Decree.GetWorkflowHistory:output_type -> decree.v1.WorkflowHistory
-	84, // 101: decree.v1.Decree.ListWorkflows:output_type -> decree.v1.ListWorkflowsResponse
-	85, // 102: decree.v1.Decree.SummarizeWorkflows:output_type -> decree.v1.WorkflowSummary
-	86, // 103: decree.v1.Decree.SetSchedule:output_type -> decree.v1.Schedule
-	87, // 104: decree.v1.Decree.RemoveSchedule:output_type -> decree.v1.RemoveScheduleResponse
-	88, // 105: decree.v1.Decree.ListSchedules:output_type -> decree.v1.ListSchedulesResponse
-	89, // 106: decree.v1.Decree.PollWorkflows:output_type -> decree.v1.PollWorkflowsResponse
-	90, // 107: decree.v1.Decree.RenewWorkflows:output_type -> decree.v1.RenewWorkflowsResponse
-	91, // 108: decree.v1.Decree.FinishTransaction:output_type -> decree.v1.FinishTransactionResponse
-	92, // 109: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	93, // 110: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	94, // 111: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	95, // 112: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	96, // 113: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	15, // 114: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	44, // 115: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	48, // 116: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	54, // 117: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	56, // 118: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	80, // [80:119] is the sub-list for method output_type
-	41, // [41:80] is the sub-list for method input_type
+	74, // 69: decree.v1.Decree.RecordWorkflows:input_type -> decree.v1.RecordWorkflowsRequest
+	75, // 70: decree.v1.Decree.FinishTransaction:input_type -> decree.v1.FinishTransactionRequest
+	76, // 71: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	77, // 72: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	78, // 73: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	79, // 74: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	80, // 75: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	42, // 76: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	43, // 77: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	47, // 78: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	53, // 79: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	55, // 80: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15, // 81: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	20, // 82: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	22, // 83: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	26, // 84: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15, // 85: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15, // 86: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	30, // 87: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	32, // 88: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	34, // 89: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	37, // 90: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	39, // 91: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	41, // 92: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	24, // 93: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	81, // 94: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	81, // 95: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	81, // 96: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	82, // 97: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	83, // 98: decree.v1.Decree.StartWorkflow:output_type -> decree.v1.Workflow
+	83, // 99: decree.v1.Decree.GetWorkflow:output_type -> decree.v1.Workflow
+	83, // 100: decree.v1.Decree.SteerWorkflow:output_type -> decree.v1.Workflow
+	84, // 101: decree.v1.Decree.GetWorkflowHistory:output_type -> decree.v1.WorkflowHistory
+	85, // 102: decree.v1.Decree.ListWorkflows:output_type -> decree.v1.ListWorkflowsResponse
+	86, // 103: decree.v1.Decree.SummarizeWorkflows:output_type -> decree.v1.WorkflowSummary
+	87, // 104: decree.v1.Decree.SetSchedule:output_type -> decree.v1.Schedule
+	88, // 105: decree.v1.Decree.RemoveSchedule:output_type -> decree.v1.RemoveScheduleResponse
+	89, // 106: decree.v1.Decree.ListSchedules:output_type -> decree.v1.ListSchedulesResponse
+	90, // 107: decree.v1.Decree.PollWorkflows:output_type -> decree.v1.PollWorkflowsResponse
+	91, // 108: decree.v1.Decree.RenewWorkflows:output_type -> decree.v1.RenewWorkflowsResponse
+	92, // 109: decree.v1.Decree.RecordWorkflows:output_type -> decree.v1.RecordWorkflowsResponse
+	93, // 110: decree.v1.Decree.FinishTransaction:output_type -> decree.v1.FinishTransactionResponse
+	94, // 111: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	95, // 112: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	96, // 113: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	97, // 114: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	98, // 115: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15, // 116: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	44, // 117: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	48, // 118: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	54, // 119: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	56, // 120: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	81, // [81:121] is the sub-list for method output_type
+	41, // [41:81] is the sub-list for method input_type
 	41, // [41:41] is the sub-list for extension type_name
 	41, // [41:41] is the sub-list for extension extendee
 	0,  // [0:41] is the sub-list for field type_name

@@ -47,6 +47,7 @@ const (
 	Decree_ListSchedules_FullMethodName      = "/decree.v1.Decree/ListSchedules"
 	Decree_PollWorkflows_FullMethodName      = "/decree.v1.Decree/PollWorkflows"
 	Decree_RenewWorkflows_FullMethodName     = "/decree.v1.Decree/RenewWorkflows"
+	Decree_RecordWorkflows_FullMethodName    = "/decree.v1.Decree/RecordWorkflows"
 	Decree_FinishTransaction_FullMethodName  = "/decree.v1.Decree/FinishTransaction"
 	Decree_AddRelay_FullMethodName           = "/decree.v1.Decree/AddRelay"
 	Decree_RemoveRelay_FullMethodName        = "/decree.v1.Decree/RemoveRelay"
@@ -129,6 +130,8 @@ type DecreeClient interface {
 	PollWorkflows(ctx context.Context, in *PollWorkflowsRequest, opts ...grpc.CallOption) (*PollWorkflowsResponse, error)
 	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
 	RenewWorkflows(ctx context.Context, in *RenewWorkflowsRequest, opts ...grpc.CallOption) (*RenewWorkflowsResponse, error)
+	// RecordWorkflows logs several runs' events at less cost than Execute. It is safe to send again.
+	RecordWorkflows(ctx context.Context, in *RecordWorkflowsRequest, opts ...grpc.CallOption) (*RecordWorkflowsResponse, error)
 	// FinishTransaction returns once the SQL databases of a committed transaction show it.
 	FinishTransaction(ctx context.Context, in *FinishTransactionRequest, opts ...grpc.CallOption) (*FinishTransactionResponse, error)
 	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
@@ -441,6 +444,16 @@ func (c *decreeClient) RenewWorkflows(ctx context.Context, in *RenewWorkflowsReq
 	return out, nil
 }
 
+func (c *decreeClient) RecordWorkflows(ctx context.Context, in *RecordWorkflowsRequest, opts ...grpc.CallOption) (*RecordWorkflowsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordWorkflowsResponse)
+	err := c.cc.Invoke(ctx, Decree_RecordWorkflows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *decreeClient) FinishTransaction(ctx context.Context, in *FinishTransactionRequest, opts ...grpc.CallOption) (*FinishTransactionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FinishTransactionResponse)
@@ -620,6 +633,8 @@ type DecreeServer interface {
 	PollWorkflows(context.Context, *PollWorkflowsRequest) (*PollWorkflowsResponse, error)
 	// RenewWorkflows extends a worker's leases, and gives it the runs' messages.
 	RenewWorkflows(context.Context, *RenewWorkflowsRequest) (*RenewWorkflowsResponse, error)
+	// RecordWorkflows logs several runs' events at less cost than Execute. It is safe to send again.
+	RecordWorkflows(context.Context, *RecordWorkflowsRequest) (*RecordWorkflowsResponse, error)
 	// FinishTransaction returns once the SQL databases of a committed transaction show it.
 	FinishTransaction(context.Context, *FinishTransactionRequest) (*FinishTransactionResponse, error)
 	// AddRelay checks an outbox and a sink, and has the cluster drain the one into the other.
@@ -735,6 +750,9 @@ func (UnimplementedDecreeServer) PollWorkflows(context.Context, *PollWorkflowsRe
 }
 func (UnimplementedDecreeServer) RenewWorkflows(context.Context, *RenewWorkflowsRequest) (*RenewWorkflowsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenewWorkflows not implemented")
+}
+func (UnimplementedDecreeServer) RecordWorkflows(context.Context, *RecordWorkflowsRequest) (*RecordWorkflowsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordWorkflows not implemented")
 }
 func (UnimplementedDecreeServer) FinishTransaction(context.Context, *FinishTransactionRequest) (*FinishTransactionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FinishTransaction not implemented")
@@ -1294,6 +1312,24 @@ func _Decree_RenewWorkflows_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Decree_RecordWorkflows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordWorkflowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).RecordWorkflows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_RecordWorkflows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).RecordWorkflows(ctx, req.(*RecordWorkflowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Decree_FinishTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FinishTransactionRequest)
 	if err := dec(in); err != nil {
@@ -1610,6 +1646,10 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RenewWorkflows",
 			Handler:    _Decree_RenewWorkflows_Handler,
+		},
+		{
+			MethodName: "RecordWorkflows",
+			Handler:    _Decree_RecordWorkflows_Handler,
 		},
 		{
 			MethodName: "FinishTransaction",

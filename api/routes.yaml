@@ -24,6 +24,7 @@ http:
     - {selector: decree.v1.Decree.ListSchedules, get: /v1/schedule/list}
     - {selector: decree.v1.Decree.PollWorkflows, post: /v1/workflow/poll, body: "*"}
     - {selector: decree.v1.Decree.RenewWorkflows, post: /v1/workflow/renew, body: "*"}
+    - {selector: decree.v1.Decree.RecordWorkflows, post: /v1/workflow/record, body: "*"}
     - {selector: decree.v1.Decree.FinishTransaction, post: /v1/finish, body: "*"}
     - {selector: decree.v1.Decree.AddRelay, post: /v1/outbox/add, body: "*"}
     - {selector: decree.v1.Decree.RemoveRelay, post: /v1/outbox/remove, body: "*"}

@@ -25,6 +25,9 @@ const (
 	MaxWorkflowTypes = 1024
 	MaxPolledRuns    = 64
 	MaxRenewedLeases = 10_000
+	// MaxRecordsAtOnce and MaxRecordsBytes bound a RecordWorkflowsRequest.
+	MaxRecordsAtOnce = 256
+	MaxRecordsBytes  = 1 << 20
 	MaxListedRuns    = 1000
 	MaxPollWait      = time.Minute
 	// MaxSchedules is for a shard.

@@ -1944,6 +1944,104 @@ func (x *WorkflowNews) GetSkipped() uint64 {
 	return 0
 }
 
+type RecordWorkflowsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition uint32                 `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// Up to 256, of 1 MiB together. Each is a record, and is logged or not by itself.
+	Records       []*WorkflowOperation `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordWorkflowsRequest) Reset() {
+	*x = RecordWorkflowsRequest{}
+	mi := &file_api_workflow_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordWorkflowsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordWorkflowsRequest) ProtoMessage() {}
+
+func (x *RecordWorkflowsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordWorkflowsRequest.ProtoReflect.Descriptor instead.
+func (*RecordWorkflowsRequest) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RecordWorkflowsRequest) GetPartition() uint32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *RecordWorkflowsRequest) GetRecords() []*WorkflowOperation {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+type RecordWorkflowsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The places, from 0, of the records that were not logged. Send each through Execute, which waits for a lock or says what is wrong.
+	Unlogged      []uint32 `protobuf:"varint,1,rep,packed,name=unlogged,proto3" json:"unlogged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordWorkflowsResponse) Reset() {
+	*x = RecordWorkflowsResponse{}
+	mi := &file_api_workflow_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordWorkflowsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordWorkflowsResponse) ProtoMessage() {}
+
+func (x *RecordWorkflowsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_workflow_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordWorkflowsResponse.ProtoReflect.Descriptor instead.
+func (*RecordWorkflowsResponse) Descriptor() ([]byte, []int) {
+	return file_api_workflow_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RecordWorkflowsResponse) GetUnlogged() []uint32 {
+	if x != nil {
+		return x.Unlogged
+	}
+	return nil
+}
+
 type FinishTransactionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Transaction   string                 `protobuf:"bytes,1,opt,name=transaction,proto3" json:"transaction,omitempty"`
@@ -1953,7 +2051,7 @@ type FinishTransactionRequest struct {
 
 func (x *FinishTransactionRequest) Reset() {
 	*x = FinishTransactionRequest{}
-	mi := &file_api_workflow_proto_msgTypes[17]
+	mi := &file_api_workflow_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1965,7 +2063,7 @@ func (x *FinishTransactionRequest) String() string {
 func (*FinishTransactionRequest) ProtoMessage() {}
 
 func (x *FinishTransactionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[17]
+	mi := &file_api_workflow_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1978,7 +2076,7 @@ func (x *FinishTransactionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishTransactionRequest.ProtoReflect.Descriptor instead.
 func (*FinishTransactionRequest) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{17}
+	return file_api_workflow_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FinishTransactionRequest) GetTransaction() string {
@@ -1996,7 +2094,7 @@ type FinishTransactionResponse struct {
 
 func (x *FinishTransactionResponse) Reset() {
 	*x = FinishTransactionResponse{}
-	mi := &file_api_workflow_proto_msgTypes[18]
+	mi := &file_api_workflow_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2106,7 @@ func (x *FinishTransactionResponse) String() string {
 func (*FinishTransactionResponse) ProtoMessage() {}
 
 func (x *FinishTransactionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[18]
+	mi := &file_api_workflow_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2119,7 @@ func (x *FinishTransactionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishTransactionResponse.ProtoReflect.Descriptor instead.
 func (*FinishTransactionResponse) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{18}
+	return file_api_workflow_proto_rawDescGZIP(), []int{20}
 }
 
 type SummarizeWorkflowsRequest struct {
@@ -2032,7 +2130,7 @@ type SummarizeWorkflowsRequest struct {
 
 func (x *SummarizeWorkflowsRequest) Reset() {
 	*x = SummarizeWorkflowsRequest{}
-	mi := &file_api_workflow_proto_msgTypes[19]
+	mi := &file_api_workflow_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2142,7 @@ func (x *SummarizeWorkflowsRequest) String() string {
 func (*SummarizeWorkflowsRequest) ProtoMessage() {}
 
 func (x *SummarizeWorkflowsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[19]
+	mi := &file_api_workflow_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2155,7 @@ func (x *SummarizeWorkflowsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SummarizeWorkflowsRequest.ProtoReflect.Descriptor instead.
 func (*SummarizeWorkflowsRequest) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{19}
+	return file_api_workflow_proto_rawDescGZIP(), []int{21}
 }
 
 type WorkflowSummary struct {
@@ -2071,7 +2169,7 @@ type WorkflowSummary struct {
 
 func (x *WorkflowSummary) Reset() {
 	*x = WorkflowSummary{}
-	mi := &file_api_workflow_proto_msgTypes[20]
+	mi := &file_api_workflow_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2181,7 @@ func (x *WorkflowSummary) String() string {
 func (*WorkflowSummary) ProtoMessage() {}
 
 func (x *WorkflowSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[20]
+	mi := &file_api_workflow_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2194,7 @@ func (x *WorkflowSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowSummary.ProtoReflect.Descriptor instead.
 func (*WorkflowSummary) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{20}
+	return file_api_workflow_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WorkflowSummary) GetTypes() []*WorkflowSummary_Type {
@@ -2137,7 +2235,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_api_workflow_proto_msgTypes[21]
+	mi := &file_api_workflow_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2149,7 +2247,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[21]
+	mi := &file_api_workflow_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2162,7 +2260,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{21}
+	return file_api_workflow_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Schedule) GetName() string {
@@ -2247,7 +2345,7 @@ type SetScheduleRequest struct {
 
 func (x *SetScheduleRequest) Reset() {
 	*x = SetScheduleRequest{}
-	mi := &file_api_workflow_proto_msgTypes[22]
+	mi := &file_api_workflow_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2357,7 @@ func (x *SetScheduleRequest) String() string {
 func (*SetScheduleRequest) ProtoMessage() {}
 
 func (x *SetScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[22]
+	mi := &file_api_workflow_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2370,7 @@ func (x *SetScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetScheduleRequest.ProtoReflect.Descriptor instead.
 func (*SetScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{22}
+	return file_api_workflow_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetScheduleRequest) GetSchedule() *Schedule {
@@ -2308,7 +2406,7 @@ type RemoveScheduleRequest struct {
 
 func (x *RemoveScheduleRequest) Reset() {
 	*x = RemoveScheduleRequest{}
-	mi := &file_api_workflow_proto_msgTypes[23]
+	mi := &file_api_workflow_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2320,7 +2418,7 @@ func (x *RemoveScheduleRequest) String() string {
 func (*RemoveScheduleRequest) ProtoMessage() {}
 
 func (x *RemoveScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[23]
+	mi := &file_api_workflow_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2333,7 +2431,7 @@ func (x *RemoveScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveScheduleRequest.ProtoReflect.Descriptor instead.
 func (*RemoveScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{23}
+	return file_api_workflow_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveScheduleRequest) GetName() string {
@@ -2365,7 +2463,7 @@ type RemoveScheduleResponse struct {
 
 func (x *RemoveScheduleResponse) Reset() {
 	*x = RemoveScheduleResponse{}
-	mi := &file_api_workflow_proto_msgTypes[24]
+	mi := &file_api_workflow_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2377,7 +2475,7 @@ func (x *RemoveScheduleResponse) String() string {
 func (*RemoveScheduleResponse) ProtoMessage() {}
 
 func (x *RemoveScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[24]
+	mi := &file_api_workflow_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2390,7 +2488,7 @@ func (x *RemoveScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveScheduleResponse.ProtoReflect.Descriptor instead.
 func (*RemoveScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{24}
+	return file_api_workflow_proto_rawDescGZIP(), []int{26}
 }
 
 type ListSchedulesRequest struct {
@@ -2403,7 +2501,7 @@ type ListSchedulesRequest struct {
 
 func (x *ListSchedulesRequest) Reset() {
 	*x = ListSchedulesRequest{}
-	mi := &file_api_workflow_proto_msgTypes[25]
+	mi := &file_api_workflow_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2513,7 @@ func (x *ListSchedulesRequest) String() string {
 func (*ListSchedulesRequest) ProtoMessage() {}
 
 func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[25]
+	mi := &file_api_workflow_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2526,7 @@ func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
 func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{25}
+	return file_api_workflow_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListSchedulesRequest) GetAfter() string {
@@ -2450,7 +2548,7 @@ type ListSchedulesResponse struct {
 
 func (x *ListSchedulesResponse) Reset() {
 	*x = ListSchedulesResponse{}
-	mi := &file_api_workflow_proto_msgTypes[26]
+	mi := &file_api_workflow_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2560,7 @@ func (x *ListSchedulesResponse) String() string {
 func (*ListSchedulesResponse) ProtoMessage() {}
 
 func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[26]
+	mi := &file_api_workflow_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2573,7 @@ func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
 func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{26}
+	return file_api_workflow_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
@@ -2508,7 +2606,7 @@ type WorkflowOperation_Start struct {
 
 func (x *WorkflowOperation_Start) Reset() {
 	*x = WorkflowOperation_Start{}
-	mi := &file_api_workflow_proto_msgTypes[28]
+	mi := &file_api_workflow_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2618,7 @@ func (x *WorkflowOperation_Start) String() string {
 func (*WorkflowOperation_Start) ProtoMessage() {}
 
 func (x *WorkflowOperation_Start) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[28]
+	mi := &file_api_workflow_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2589,7 +2687,7 @@ type WorkflowOperation_Signal struct {
 
 func (x *WorkflowOperation_Signal) Reset() {
 	*x = WorkflowOperation_Signal{}
-	mi := &file_api_workflow_proto_msgTypes[29]
+	mi := &file_api_workflow_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2699,7 @@ func (x *WorkflowOperation_Signal) String() string {
 func (*WorkflowOperation_Signal) ProtoMessage() {}
 
 func (x *WorkflowOperation_Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[29]
+	mi := &file_api_workflow_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2643,7 +2741,7 @@ type WorkflowOperation_Cancel struct {
 
 func (x *WorkflowOperation_Cancel) Reset() {
 	*x = WorkflowOperation_Cancel{}
-	mi := &file_api_workflow_proto_msgTypes[30]
+	mi := &file_api_workflow_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2655,7 +2753,7 @@ func (x *WorkflowOperation_Cancel) String() string {
 func (*WorkflowOperation_Cancel) ProtoMessage() {}
 
 func (x *WorkflowOperation_Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[30]
+	mi := &file_api_workflow_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +2790,7 @@ type WorkflowOperation_Record struct {
 	Fence uint64                 `protobuf:"varint,1,opt,name=fence,proto3" json:"fence,omitempty"`
 	// The length of the history before these events.
 	Position uint32 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
-	// If the first is "started", they replace the history.
+	// If the first is "started", they replace the history, and the worker does not keep the run.
 	Events []*WorkflowEvent `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	// How many of the run's messages the history has taken up, with these events.
 	Accepted uint64                        `protobuf:"varint,4,opt,name=accepted,proto3" json:"accepted,omitempty"`
@@ -2708,7 +2806,7 @@ type WorkflowOperation_Record struct {
 
 func (x *WorkflowOperation_Record) Reset() {
 	*x = WorkflowOperation_Record{}
-	mi := &file_api_workflow_proto_msgTypes[31]
+	mi := &file_api_workflow_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2720,7 +2818,7 @@ func (x *WorkflowOperation_Record) String() string {
 func (*WorkflowOperation_Record) ProtoMessage() {}
 
 func (x *WorkflowOperation_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[31]
+	mi := &file_api_workflow_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +2910,7 @@ type WorkflowOperation_Report struct {
 
 func (x *WorkflowOperation_Report) Reset() {
 	*x = WorkflowOperation_Report{}
-	mi := &file_api_workflow_proto_msgTypes[32]
+	mi := &file_api_workflow_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2824,7 +2922,7 @@ func (x *WorkflowOperation_Report) String() string {
 func (*WorkflowOperation_Report) ProtoMessage() {}
 
 func (x *WorkflowOperation_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[32]
+	mi := &file_api_workflow_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2875,7 +2973,7 @@ type RenewWorkflowsRequest_Lease struct {
 
 func (x *RenewWorkflowsRequest_Lease) Reset() {
 	*x = RenewWorkflowsRequest_Lease{}
-	mi := &file_api_workflow_proto_msgTypes[36]
+	mi := &file_api_workflow_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +2985,7 @@ func (x *RenewWorkflowsRequest_Lease) String() string {
 func (*RenewWorkflowsRequest_Lease) ProtoMessage() {}
 
 func (x *RenewWorkflowsRequest_Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[36]
+	mi := &file_api_workflow_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3052,7 @@ type WorkflowSummary_Type struct {
 
 func (x *WorkflowSummary_Type) Reset() {
 	*x = WorkflowSummary_Type{}
-	mi := &file_api_workflow_proto_msgTypes[37]
+	mi := &file_api_workflow_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2966,7 +3064,7 @@ func (x *WorkflowSummary_Type) String() string {
 func (*WorkflowSummary_Type) ProtoMessage() {}
 
 func (x *WorkflowSummary_Type) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[37]
+	mi := &file_api_workflow_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2979,7 +3077,7 @@ func (x *WorkflowSummary_Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowSummary_Type.ProtoReflect.Descriptor instead.
 func (*WorkflowSummary_Type) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{20, 0}
+	return file_api_workflow_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *WorkflowSummary_Type) GetType() string {
@@ -3059,7 +3157,7 @@ type WorkflowSummary_Worker struct {
 
 func (x *WorkflowSummary_Worker) Reset() {
 	*x = WorkflowSummary_Worker{}
-	mi := &file_api_workflow_proto_msgTypes[38]
+	mi := &file_api_workflow_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3071,7 +3169,7 @@ func (x *WorkflowSummary_Worker) String() string {
 func (*WorkflowSummary_Worker) ProtoMessage() {}
 
 func (x *WorkflowSummary_Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_api_workflow_proto_msgTypes[38]
+	mi := &file_api_workflow_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3084,7 +3182,7 @@ func (x *WorkflowSummary_Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowSummary_Worker.ProtoReflect.Descriptor instead.
 func (*WorkflowSummary_Worker) Descriptor() ([]byte, []int) {
-	return file_api_workflow_proto_rawDescGZIP(), []int{20, 1}
+	return file_api_workflow_proto_rawDescGZIP(), []int{22, 1}
 }
 
 func (x *WorkflowSummary_Worker) GetName() string {
@@ -3362,7 +3460,12 @@ const file_api_workflow_proto_rawDesc = "" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x16\n" +
 	"\x06cancel\x18\x03 \x01(\tR\x06cancel\x124\n" +
 	"\bmessages\x18\x04 \x03(\v2\x18.decree.v1.WorkflowEventR\bmessages\x12\x18\n" +
-	"\askipped\x18\x05 \x01(\x04R\askipped\"<\n" +
+	"\askipped\x18\x05 \x01(\x04R\askipped\"n\n" +
+	"\x16RecordWorkflowsRequest\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\rR\tpartition\x126\n" +
+	"\arecords\x18\x02 \x03(\v2\x1c.decree.v1.WorkflowOperationR\arecords\"5\n" +
+	"\x17RecordWorkflowsResponse\x12\x1a\n" +
+	"\bunlogged\x18\x01 \x03(\rR\bunlogged\"<\n" +
 	"\x18FinishTransactionRequest\x12 \n" +
 	"\vtransaction\x18\x01 \x01(\tR\vtransaction\"\x1b\n" +
 	"\x19FinishTransactionResponse\"\x1b\n" +
@@ -3431,7 +3534,7 @@ func file_api_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_api_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_api_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_api_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_api_workflow_proto_goTypes = []any{
 	(WorkflowEvent_Kind)(0),             // 0: decree.v1.WorkflowEvent.Kind
 	(WorkflowEvent_Failure)(0),          // 1: decree.v1.WorkflowEvent.Failure
@@ -3454,67 +3557,70 @@ var file_api_workflow_proto_goTypes = []any{
 	(*RenewWorkflowsRequest)(nil),       // 18: decree.v1.RenewWorkflowsRequest
 	(*RenewWorkflowsResponse)(nil),      // 19: decree.v1.RenewWorkflowsResponse
 	(*WorkflowNews)(nil),                // 20: decree.v1.WorkflowNews
-	(*FinishTransactionRequest)(nil),    // 21: decree.v1.FinishTransactionRequest
-	(*FinishTransactionResponse)(nil),   // 22: decree.v1.FinishTransactionResponse
-	(*SummarizeWorkflowsRequest)(nil),   // 23: decree.v1.SummarizeWorkflowsRequest
-	(*WorkflowSummary)(nil),             // 24: decree.v1.WorkflowSummary
-	(*Schedule)(nil),                    // 25: decree.v1.Schedule
-	(*SetScheduleRequest)(nil),          // 26: decree.v1.SetScheduleRequest
-	(*RemoveScheduleRequest)(nil),       // 27: decree.v1.RemoveScheduleRequest
-	(*RemoveScheduleResponse)(nil),      // 28: decree.v1.RemoveScheduleResponse
-	(*ListSchedulesRequest)(nil),        // 29: decree.v1.ListSchedulesRequest
-	(*ListSchedulesResponse)(nil),       // 30: decree.v1.ListSchedulesResponse
-	nil,                                 // 31: decree.v1.Workflow.LabelsEntry
-	(*WorkflowOperation_Start)(nil),     // 32: decree.v1.WorkflowOperation.Start
-	(*WorkflowOperation_Signal)(nil),    // 33: decree.v1.WorkflowOperation.Signal
-	(*WorkflowOperation_Cancel)(nil),    // 34: decree.v1.WorkflowOperation.Cancel
-	(*WorkflowOperation_Record)(nil),    // 35: decree.v1.WorkflowOperation.Record
-	(*WorkflowOperation_Report)(nil),    // 36: decree.v1.WorkflowOperation.Report
-	nil,                                 // 37: decree.v1.WorkflowOperation.Start.LabelsEntry
-	nil,                                 // 38: decree.v1.ListWorkflowsResponse.CountsEntry
-	nil,                                 // 39: decree.v1.PollWorkflowsRequest.LimitsEntry
-	(*RenewWorkflowsRequest_Lease)(nil), // 40: decree.v1.RenewWorkflowsRequest.Lease
-	(*WorkflowSummary_Type)(nil),        // 41: decree.v1.WorkflowSummary.Type
-	(*WorkflowSummary_Worker)(nil),      // 42: decree.v1.WorkflowSummary.Worker
-	nil,                                 // 43: decree.v1.WorkflowSummary.Type.CountsEntry
+	(*RecordWorkflowsRequest)(nil),      // 21: decree.v1.RecordWorkflowsRequest
+	(*RecordWorkflowsResponse)(nil),     // 22: decree.v1.RecordWorkflowsResponse
+	(*FinishTransactionRequest)(nil),    // 23: decree.v1.FinishTransactionRequest
+	(*FinishTransactionResponse)(nil),   // 24: decree.v1.FinishTransactionResponse
+	(*SummarizeWorkflowsRequest)(nil),   // 25: decree.v1.SummarizeWorkflowsRequest
+	(*WorkflowSummary)(nil),             // 26: decree.v1.WorkflowSummary
+	(*Schedule)(nil),                    // 27: decree.v1.Schedule
+	(*SetScheduleRequest)(nil),          // 28: decree.v1.SetScheduleRequest
+	(*RemoveScheduleRequest)(nil),       // 29: decree.v1.RemoveScheduleRequest
+	(*RemoveScheduleResponse)(nil),      // 30: decree.v1.RemoveScheduleResponse
+	(*ListSchedulesRequest)(nil),        // 31: decree.v1.ListSchedulesRequest
+	(*ListSchedulesResponse)(nil),       // 32: decree.v1.ListSchedulesResponse
+	nil,                                 // 33: decree.v1.Workflow.LabelsEntry
+	(*WorkflowOperation_Start)(nil),     // 34: decree.v1.WorkflowOperation.Start
+	(*WorkflowOperation_Signal)(nil),    // 35: decree.v1.WorkflowOperation.Signal
+	(*WorkflowOperation_Cancel)(nil),    // 36: decree.v1.WorkflowOperation.Cancel
+	(*WorkflowOperation_Record)(nil),    // 37: decree.v1.WorkflowOperation.Record
+	(*WorkflowOperation_Report)(nil),    // 38: decree.v1.WorkflowOperation.Report
+	nil,                                 // 39: decree.v1.WorkflowOperation.Start.LabelsEntry
+	nil,                                 // 40: decree.v1.ListWorkflowsResponse.CountsEntry
+	nil,                                 // 41: decree.v1.PollWorkflowsRequest.LimitsEntry
+	(*RenewWorkflowsRequest_Lease)(nil), // 42: decree.v1.RenewWorkflowsRequest.Lease
+	(*WorkflowSummary_Type)(nil),        // 43: decree.v1.WorkflowSummary.Type
+	(*WorkflowSummary_Worker)(nil),      // 44: decree.v1.WorkflowSummary.Worker
+	nil,                                 // 45: decree.v1.WorkflowSummary.Type.CountsEntry
 }
 var file_api_workflow_proto_depIdxs = []int32{
-	31, // 0: decree.v1.Workflow.labels:type_name -> decree.v1.Workflow.LabelsEntry
+	33, // 0: decree.v1.Workflow.labels:type_name -> decree.v1.Workflow.LabelsEntry
 	5,  // 1: decree.v1.Workflow.parent:type_name -> decree.v1.WorkflowParent
 	0,  // 2: decree.v1.WorkflowEvent.kind:type_name -> decree.v1.WorkflowEvent.Kind
 	1,  // 3: decree.v1.WorkflowEvent.failure:type_name -> decree.v1.WorkflowEvent.Failure
-	32, // 4: decree.v1.WorkflowOperation.start:type_name -> decree.v1.WorkflowOperation.Start
-	33, // 5: decree.v1.WorkflowOperation.signal:type_name -> decree.v1.WorkflowOperation.Signal
-	34, // 6: decree.v1.WorkflowOperation.cancel:type_name -> decree.v1.WorkflowOperation.Cancel
-	35, // 7: decree.v1.WorkflowOperation.record:type_name -> decree.v1.WorkflowOperation.Record
-	36, // 8: decree.v1.WorkflowOperation.report:type_name -> decree.v1.WorkflowOperation.Report
+	34, // 4: decree.v1.WorkflowOperation.start:type_name -> decree.v1.WorkflowOperation.Start
+	35, // 5: decree.v1.WorkflowOperation.signal:type_name -> decree.v1.WorkflowOperation.Signal
+	36, // 6: decree.v1.WorkflowOperation.cancel:type_name -> decree.v1.WorkflowOperation.Cancel
+	37, // 7: decree.v1.WorkflowOperation.record:type_name -> decree.v1.WorkflowOperation.Record
+	38, // 8: decree.v1.WorkflowOperation.report:type_name -> decree.v1.WorkflowOperation.Report
 	3,  // 9: decree.v1.SteerWorkflowRequest.action:type_name -> decree.v1.SteerWorkflowRequest.Action
 	4,  // 10: decree.v1.WorkflowHistory.workflow:type_name -> decree.v1.Workflow
 	6,  // 11: decree.v1.WorkflowHistory.events:type_name -> decree.v1.WorkflowEvent
 	4,  // 12: decree.v1.ListWorkflowsResponse.workflows:type_name -> decree.v1.Workflow
-	38, // 13: decree.v1.ListWorkflowsResponse.counts:type_name -> decree.v1.ListWorkflowsResponse.CountsEntry
-	39, // 14: decree.v1.PollWorkflowsRequest.limits:type_name -> decree.v1.PollWorkflowsRequest.LimitsEntry
+	40, // 13: decree.v1.ListWorkflowsResponse.counts:type_name -> decree.v1.ListWorkflowsResponse.CountsEntry
+	41, // 14: decree.v1.PollWorkflowsRequest.limits:type_name -> decree.v1.PollWorkflowsRequest.LimitsEntry
 	17, // 15: decree.v1.PollWorkflowsResponse.tasks:type_name -> decree.v1.WorkflowTask
 	4,  // 16: decree.v1.WorkflowTask.workflow:type_name -> decree.v1.Workflow
 	6,  // 17: decree.v1.WorkflowTask.events:type_name -> decree.v1.WorkflowEvent
-	40, // 18: decree.v1.RenewWorkflowsRequest.leases:type_name -> decree.v1.RenewWorkflowsRequest.Lease
+	42, // 18: decree.v1.RenewWorkflowsRequest.leases:type_name -> decree.v1.RenewWorkflowsRequest.Lease
 	20, // 19: decree.v1.RenewWorkflowsResponse.news:type_name -> decree.v1.WorkflowNews
 	6,  // 20: decree.v1.WorkflowNews.messages:type_name -> decree.v1.WorkflowEvent
-	41, // 21: decree.v1.WorkflowSummary.types:type_name -> decree.v1.WorkflowSummary.Type
-	42, // 22: decree.v1.WorkflowSummary.workers:type_name -> decree.v1.WorkflowSummary.Worker
-	25, // 23: decree.v1.SetScheduleRequest.schedule:type_name -> decree.v1.Schedule
-	25, // 24: decree.v1.ListSchedulesResponse.schedules:type_name -> decree.v1.Schedule
-	37, // 25: decree.v1.WorkflowOperation.Start.labels:type_name -> decree.v1.WorkflowOperation.Start.LabelsEntry
-	5,  // 26: decree.v1.WorkflowOperation.Start.parent:type_name -> decree.v1.WorkflowParent
-	6,  // 27: decree.v1.WorkflowOperation.Record.events:type_name -> decree.v1.WorkflowEvent
-	2,  // 28: decree.v1.WorkflowOperation.Record.then:type_name -> decree.v1.WorkflowOperation.Record.Then
-	6,  // 29: decree.v1.WorkflowOperation.Report.event:type_name -> decree.v1.WorkflowEvent
-	43, // 30: decree.v1.WorkflowSummary.Type.counts:type_name -> decree.v1.WorkflowSummary.Type.CountsEntry
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	7,  // 21: decree.v1.RecordWorkflowsRequest.records:type_name -> decree.v1.WorkflowOperation
+	43, // 22: decree.v1.WorkflowSummary.types:type_name -> decree.v1.WorkflowSummary.Type
+	44, // 23: decree.v1.WorkflowSummary.workers:type_name -> decree.v1.WorkflowSummary.Worker
+	27, // 24: decree.v1.SetScheduleRequest.schedule:type_name -> decree.v1.Schedule
+	27, // 25: decree.v1.ListSchedulesResponse.schedules:type_name -> decree.v1.Schedule
+	39, // 26: decree.v1.WorkflowOperation.Start.labels:type_name -> decree.v1.WorkflowOperation.Start.LabelsEntry
+	5,  // 27: decree.v1.WorkflowOperation.Start.parent:type_name -> decree.v1.WorkflowParent
+	6,  // 28: decree.v1.WorkflowOperation.Record.events:type_name -> decree.v1.WorkflowEvent
+	2,  // 29: decree.v1.WorkflowOperation.Record.then:type_name -> decree.v1.WorkflowOperation.Record.Then
+	6,  // 30: decree.v1.WorkflowOperation.Report.event:type_name -> decree.v1.WorkflowEvent
+	45, // 31: decree.v1.WorkflowSummary.Type.counts:type_name -> decree.v1.WorkflowSummary.Type.CountsEntry
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_api_workflow_proto_init() }
@@ -3535,7 +3641,7 @@ func file_api_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_workflow_proto_rawDesc), len(file_api_workflow_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   40,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

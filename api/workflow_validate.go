@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
 )
 
 // ValidateWorkflowText checks a type, a run's name, or the like. It must not be empty.
@@ -248,6 +250,22 @@ func (x *RenewWorkflowsRequest) Validate() error {
 		}
 	}
 	return cmp.Or(validateFields(x), validateWait(x.GetWaitMs()), validateLine("worker", x.GetWorker(), MaxWorkflowTextBytes))
+}
+
+// Validate checks a request against the limits.
+func (x *RecordWorkflowsRequest) Validate() error {
+	if count, size := len(x.GetRecords()), proto.Size(x); count > MaxRecordsAtOnce || size > MaxRecordsBytes {
+		return fmt.Errorf("the request has %d records and %d bytes; the limits are %d and %d", count, size, MaxRecordsAtOnce, MaxRecordsBytes)
+	}
+	for i, operation := range x.GetRecords() {
+		if operation.GetRecord() == nil {
+			return fmt.Errorf("record %d: it is another kind of operation", i+1)
+		}
+		if err := operation.Validate(); err != nil {
+			return fmt.Errorf("record %d: %w", i+1, err)
+		}
+	}
+	return validateFields(x)
 }
 
 func validateWait(ms uint32) error {

@@ -48,7 +48,7 @@ func run() (err error) {
 		return holdARun(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "names,peers,curve,failover,size,data,scans,outbox,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,failover,size,data,scans,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
@@ -58,7 +58,7 @@ func run() (err error) {
 	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")
 	flag.DurationVar(&l.soak, "soak", 30*time.Minute, "how long the soak lasts")
 	flag.DurationVar(&l.retention, "retention", 5*time.Minute, "how long the soak's names are remembered")
-	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last run of names or of workflows, which that slows; a -node needs -tags faults")
+	flag.StringVar(&l.profiles, "profile", "", "a `DIR` for the leader's profiles from the last run of names, sagas or workflows, which that slows; a -node needs -tags faults")
 	flag.StringVar(&l.node, "node", "", "a decree-node `FILE` (default build one)")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")

@@ -10,7 +10,7 @@ import (
 var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
 	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
-	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
+	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "sagas": (*lab).sagas, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
 }
 
 func partNames() []string { return slices.Sorted(maps.Keys(parts)) }
@@ -50,15 +50,17 @@ func (l *lab) peers(ctx context.Context) error {
 		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), l.etcdTransfers(256, manyAccounts), 1},
 		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
 		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
-		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6},
-		row{"Two-step sagas, 64 clients; bare coalesced Raft", rate, l.steady("sagas", 64, l.openSagas), l.bareRaft(64), 1.0 / 6})...)
+		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6})...)
 }
 
 // quick is Decree alone, for tuning.
 func (l *lab) quick(ctx context.Context) error {
 	return l.compare(ctx, l.rounds, "Peer", row{label: "256 clients", metric: rate, own: l.transfers(256, manyAccounts)},
-		row{label: "One client, p50", metric: p50, own: l.transfers(1, manyAccounts)},
-		row{label: "Sagas", metric: rate, own: l.steady("sagas", 64, l.openSagas)})
+		row{label: "One client, p50", metric: p50, own: l.transfers(1, manyAccounts)})
+}
+
+func (l *lab) sagas(ctx context.Context) error {
+	return l.compare(ctx, l.rounds, "Peer", row{"Two-step sagas, 64 clients; bare coalesced Raft", rate, l.steady("sagas", 64, l.openSagas), l.bareRaft(64), 1.0 / 6})
 }
 
 func (l *lab) failover(ctx context.Context) error {

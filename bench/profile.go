@@ -15,6 +15,14 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 )
 
+// profile has a run that is about to begin profiled, if the flag asks for that.
+func (l *lab) profile(ctx context.Context, d *decree) (wait func() error) {
+	if l.profiles == "" {
+		return func() error { return nil }
+	}
+	return d.profile(ctx, l.profiles, l.duration)
+}
+
 // profile writes cpu.pprof and heap.pprof of the coordinator's leader, in a run that is about to begin. Only a node with fault hooks serves them.
 func (d *decree) profile(ctx context.Context, dir string, length time.Duration) (wait func() error) {
 	var work errgroup.Group

@@ -31,7 +31,8 @@ func (l *lab) openSagas(ctx context.Context) (*subject, error) {
 		_, err := d.client.RunSaga(ctx, fmt.Sprint("saga-", started.Add(1)), definition)
 		return err
 	})
-	s.close = func() error { defer service.Close(); return d.Close() }
+	profiled := l.profile(ctx, d)
+	s.close = func() error { defer service.Close(); return errors.Join(profiled(), d.Close()) }
 	s.audit = func(context.Context) error {
 		if calls.Load() < 2*started.Load() {
 			return errors.New("the service has seen fewer steps than have completed")

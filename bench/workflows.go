@@ -80,10 +80,7 @@ func (l *lab) openWorkflows(ctx context.Context) (*subject, error) {
 	if err != nil {
 		return nil, err
 	}
-	stop, profiled := d.serve(ctx, counting), func() error { return nil }
-	if l.profiles != "" {
-		profiled = d.profile(ctx, l.profiles, l.duration)
-	}
+	stop, profiled := d.serve(ctx, counting), l.profile(ctx, d)
 	return &subject{pids: d.pids(), close: func() error { return errors.Join(profiled(), stop(), d.Close()) },
 		step: runsOf(func(ctx context.Context, name string) (int, error) {
 			return counting.Run(ctx, d.client, name, shortRun)

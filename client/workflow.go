@@ -193,6 +193,11 @@ func (c *Client) RenewWorkflows(ctx context.Context, request *api.RenewWorkflows
 	return ask(ctx, c, api.DecreeClient.RenewWorkflows, request)
 }
 
+// RecordWorkflows is for a worker too. After [ErrUnknown], send it again.
+func (c *Client) RecordWorkflows(ctx context.Context, request *api.RecordWorkflowsRequest) (*api.RecordWorkflowsResponse, error) {
+	return change(ctx, c, api.DecreeClient.RecordWorkflows, request)
+}
+
 // FinishTransaction returns once the SQL databases of a committed transaction show it. See [Result.Unfinished].
 func (c *Client) FinishTransaction(ctx context.Context, transaction string) error {
 	_, err := ask(ctx, c, api.DecreeClient.FinishTransaction, &api.FinishTransactionRequest{Transaction: transaction})

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/protobuf/proto"
 )
 
 // host implements engine.Host on a cluster.
@@ -18,6 +19,7 @@ type host struct {
 	client    *client.Client
 	tracer    trace.Tracer
 	partition uint32
+	recorder  *recorder
 }
 
 // Try gives a span no error's text, which may quote values.
@@ -68,6 +70,12 @@ func (h host) try(ctx context.Context, try *engine.Try) (outcome engine.Outcome)
 }
 
 func (h host) Commit(ctx context.Context, operations []*api.WorkflowOperation) error {
+	// A traced run's commits belong in its trace.
+	if only := operations[0]; len(operations) == 1 && proto.Size(only) <= smallRecord && only.Validate() == nil && !trace.SpanContextFromContext(ctx).IsSampled() {
+		if err := h.recorder.log(ctx, only); !errors.Is(err, errUnlogged) {
+			return err
+		}
+	}
 	ops := make([]client.Op, len(operations))
 	for i, operation := range operations {
 		ops[i] = client.OnWorkflow(operation)

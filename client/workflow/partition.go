@@ -34,8 +34,9 @@ var pollPause = pace.Backoff{First: 50 * time.Millisecond, Max: time.Second, Jit
 // partition is one shard's share of a worker. Each polls and renews by itself, so that one which is down holds up no other.
 type partition struct {
 	*server
-	number uint32
-	runs   sync.WaitGroup
+	number   uint32
+	runs     sync.WaitGroup
+	recorder recorder
 
 	holding sync.Mutex
 	held    map[uint64]*lease // by fence
@@ -76,6 +77,7 @@ func (p *partition) parkBlocked(work *sync.WaitGroup) {
 func (p *partition) serve() {
 	renewing, stop := context.WithCancel(context.WithoutCancel(p.ctx))
 	var renewer sync.WaitGroup
+	renewer.Go(func() { p.recorder.run(renewing, p.client, p.number) })
 	renewer.Go(func() {
 		for pace.Pause(renewing, renewPause) {
 			renewer.Go(func() { p.renew(renewing) }) // one that hangs must not delay the next
@@ -139,7 +141,7 @@ func (p *partition) take(request *api.PollWorkflowsRequest) (*api.PollWorkflowsR
 func (p *partition) begin(task *api.WorkflowTask, now func() int64) {
 	logger := p.Logger.With("workflow", task.GetWorkflow().GetType(), "run", task.GetWorkflow().GetName())
 	ctx, span := p.spanOf(task.GetWorkflow())
-	x := engine.New(ctx, engine.Config{Host: host{p.client, p.tracer, p.number}, Definition: p.definitions[task.GetWorkflow().GetType()],
+	x := engine.New(ctx, engine.Config{Host: host{p.client, p.tracer, p.number, &p.recorder}, Definition: p.definitions[task.GetWorkflow().GetType()],
 		Task: task, Now: now, Linger: true, Logger: logger})
 	l := &lease{Execution: x, drop: sync.OnceFunc(func() {
 		defer p.runs.Done()
@@ -154,6 +156,7 @@ func (p *partition) begin(task *api.WorkflowTask, now func() int64) {
 	p.held[task.GetFence()] = l
 	p.runs.Add(1)
 	go func() {
+		pace.GrowStack()
 		defer l.drop()
 		if err := x.Drive(); err != nil {
 			logger.Debug("the worker has given a run up", "because", err)

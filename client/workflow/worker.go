@@ -125,7 +125,7 @@ func (s *server) cover(count uint32) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ; s.covered < count; s.covered++ {
-		p := &partition{server: s, number: s.covered, held: map[uint64]*lease{}}
+		p := &partition{server: s, number: s.covered, held: map[uint64]*lease{}, recorder: recorder{wake: make(chan struct{}, 1)}}
 		s.partitions.Go(p.serve)
 	}
 	return int(s.covered)

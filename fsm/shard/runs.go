@@ -83,6 +83,15 @@ func (t *trial) runGrowth() int64 {
 	return t.runs.Growth
 }
 
+// claimed is nil unless a start with a claim has just committed.
+func (s *State) claimed(command *wire.Execute, result *wire.Evaluation) *wire.RunAnswer {
+	ops := command.GetOps()
+	if len(ops) != 1 || ops[0].GetRun().GetClaim() == nil || result.GetDecision() == nil || result.GetRefusal() != nil || result.GetReplayed() {
+		return nil
+	}
+	return &wire.RunAnswer{Claimed: s.runs.Claimed(ops[0].GetRun())}
+}
+
 func (s *State) commitRuns(b *branch) {
 	for _, change := range b.runs {
 		s.runs.Commit(proto.CloneOf(change), b.id.Attempt.String(), s.now) // a snapshot may still be reading the branch

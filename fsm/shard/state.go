@@ -97,7 +97,8 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		if err := checkKinds(kind.Execute.GetOps()); err != nil {
 			return nil, err
 		}
-		return &wire.Result{Evaluation: s.execute(kind.Execute)}, nil
+		evaluation := s.execute(kind.Execute)
+		return &wire.Result{Evaluation: evaluation, Run: s.claimed(kind.Execute, evaluation)}, nil
 	case *wire.Command_Finish:
 		s.finish(fsm.BranchIDOf(kind.Finish.GetBranch()), kind.Finish.GetCommit())
 		return &wire.Result{}, nil
@@ -108,6 +109,8 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		return &wire.Result{Run: &wire.RunAnswer{Claimed: s.runs.Claim(kind.RunClaim)}}, nil
 	case *wire.Command_RunTick:
 		return &wire.Result{Run: &wire.RunAnswer{More: s.runs.Tick(kind.RunTick, s.env())}}, nil
+	case *wire.Command_RunRecords:
+		return &wire.Result{Run: &wire.RunAnswer{Unlogged: s.runs.Record(kind.RunRecords, s.now)}}, nil
 	case *wire.Command_RunSaga:
 		answer, err := s.runs.ApplySaga(kind.RunSaga, s.env())
 		return &wire.Result{Saga: answer}, err

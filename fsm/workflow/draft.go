@@ -148,6 +148,8 @@ func (d *Draft) start(c change, op *wire.RunOp) *wire.Refusal {
 		Labels: start.GetLabels(), Parent: start.GetParent(), Key: start.GetKey(), Trace: start.GetTrace(), StartedMs: max(0, c.at)}}
 	if start.GetKey() != "" {
 		c.Run.Asked = keyGate + ":" + start.GetKey() // see Expand
+	} else if claim := op.GetClaim(); claim != nil {
+		lease(c.Run, claim)
 	}
 	c.Restarts = true
 	c.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_started, Value: start.GetInput(), AtMs: c.at})

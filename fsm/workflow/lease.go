@@ -54,13 +54,24 @@ func (s *State) Claim(claim *wire.RunClaim) (claimed []*wire.RunLease) {
 		if old == nil || !waits || s.locked(name) || s.parking != "" || s.askUnderLimit(old, claim.GetLimits()[old.GetWorkflow().GetType()]) {
 			continue
 		}
-		run := s.update(old, func(run *wire.Run) {
-			run.Phase, run.Build, run.Workflow.Worker = wire.Run_LEASED, claim.GetBuild(), claim.GetWorker()
-			run.CancelOffered = run.GetWorkflow().GetCancel() != ""
-		})
+		run := s.update(old, func(run *wire.Run) { lease(run, claim) })
 		claimed = append(claimed, &wire.RunLease{Name: name, Fence: run.GetSerial()})
 	}
 	return claimed
+}
+
+func lease(run *wire.Run, claim *wire.RunClaim) {
+	run.Phase, run.Build, run.Workflow.Worker = wire.Run_LEASED, claim.GetBuild(), claim.GetWorker()
+	run.CancelOffered = run.GetWorkflow().GetCancel() != ""
+}
+
+// Claimed is what the claim of a start has got, right after its commit. It is nothing if the name had a run already.
+func (s *State) Claimed(op *wire.RunOp) []*wire.RunLease {
+	name := op.GetOperation().GetName()
+	if run := s.run(name); run.GetWorkflow().GetId() == op.GetId() && run.GetPhase() == wire.Run_LEASED {
+		return []*wire.RunLease{{Name: name, Fence: run.GetSerial()}}
+	}
+	return nil
 }
 
 // Leases yields each run that a worker holds, with its fence.

@@ -1,10 +1,13 @@
 package workflow
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -42,7 +45,37 @@ func (c change) record(record *api.WorkflowOperation_Record, left *api.WorkflowE
 		}
 		c.follow(record)
 	}
+	// Positions begin again, so a late copy of an earlier record could otherwise fit.
+	if c.Restarts && run.GetPhase() == wire.Run_LEASED {
+		run.Phase = wire.Run_READY
+	}
 	return nil
+}
+
+// Record applies a command, and lists the records that it has not logged. It needs no transaction, since a record is taken only once.
+func (s *State) Record(command *wire.RunRecords, now time.Duration) (unlogged []uint32) {
+	for i, operation := range command.GetRecords() {
+		name, record := operation.GetName(), operation.GetRecord()
+		old := s.run(name)
+		c := change{&wire.RunChange{Run: copyOf(old)}, command.GetAtMs()}
+		switch {
+		case old == nil || old.GetSaga() != nil || s.Busy(name):
+			unlogged = append(unlogged, uint32(i))
+		case c.record(record, s.message(old, record.GetAccepted())) == nil:
+			s.Commit(c.RunChange, "", now)
+		case !s.endsWith(old, record):
+			unlogged = append(unlogged, uint32(i))
+		}
+	}
+	return unlogged
+}
+
+// endsWith reports whether a record is a copy of the last under the present lease. Its worker is then spared a replay.
+func (s *State) endsWith(run *wire.Run, record *api.WorkflowOperation_Record) bool {
+	events := record.GetEvents()
+	return run.GetPhase() == wire.Run_LEASED && run.GetSerial() == record.GetFence() && record.GetThen() == api.WorkflowOperation_Record_keep &&
+		record.GetPosition()+uint32(len(events)) == run.GetWorkflow().GetEvents() &&
+		bytes.Equal(s.rows.Get(recordKey(historyOf(run), run.GetRecords()-1)), fsm.Pack(nil, &wire.RunEvents{Events: events}))
 }
 
 func (c change) checkRecord(record *api.WorkflowOperation_Record) *wire.Refusal {

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -63,9 +62,14 @@ type rowCache struct {
 	bytes      int64 // of the young
 }
 
-// worthCaching leaves out names and histories, most of which are read once.
+// worthCaching is for the tables whose rows are read again and again. Most others are read once or never, and a machine keeps its busy runs decoded.
 func worthCaching(key string) bool {
-	return !strings.HasPrefix(key, fsm.NameTable) && !strings.HasPrefix(key, fsm.HistoryTable)
+	switch key[:1] {
+	case fsm.KeyTable, fsm.EventTable, fsm.SecondTable, fsm.ReplyTable, fsm.GateTable:
+		return true
+	default:
+		return false
+	}
 }
 
 func (c *rowCache) get(key string, limit int64) ([]byte, bool) {

@@ -180,6 +180,7 @@ type Command struct {
 	//	*Command_RunClaim
 	//	*Command_RunTick
 	//	*Command_RunSaga
+	//	*Command_RunRecords
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -472,6 +473,15 @@ func (x *Command) GetRunSaga() *SagaOp {
 	return nil
 }
 
+func (x *Command) GetRunRecords() *RunRecords {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RunRecords); ok {
+			return x.RunRecords
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -584,6 +594,10 @@ type Command_RunSaga struct {
 	RunSaga *SagaOp `protobuf:"bytes,52,opt,name=run_saga,json=runSaga,proto3,oneof"`
 }
 
+type Command_RunRecords struct {
+	RunRecords *RunRecords `protobuf:"bytes,53,opt,name=run_records,json=runRecords,proto3,oneof"`
+}
+
 func (*Command_Bootstrap) isCommand_Kind() {}
 
 func (*Command_Prepare) isCommand_Kind() {}
@@ -637,6 +651,8 @@ func (*Command_RunClaim) isCommand_Kind() {}
 func (*Command_RunTick) isCommand_Kind() {}
 
 func (*Command_RunSaga) isCommand_Kind() {}
+
+func (*Command_RunRecords) isCommand_Kind() {}
 
 // Result answers a command or a query.
 type Result struct {
@@ -1333,8 +1349,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xcb\n" +
-	"\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\x87\v\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
 	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
@@ -1364,7 +1379,9 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\tdelivered\x18* \x01(\v2\x16.decree.wire.DeliveredH\x00R\tdelivered\x124\n" +
 	"\trun_claim\x182 \x01(\v2\x15.decree.wire.RunClaimH\x00R\brunClaim\x121\n" +
 	"\brun_tick\x183 \x01(\v2\x14.decree.wire.RunTickH\x00R\arunTick\x120\n" +
-	"\brun_saga\x184 \x01(\v2\x13.decree.wire.SagaOpH\x00R\arunSagaB\x06\n" +
+	"\brun_saga\x184 \x01(\v2\x13.decree.wire.SagaOpH\x00R\arunSaga\x12:\n" +
+	"\vrun_records\x185 \x01(\v2\x17.decree.wire.RunRecordsH\x00R\n" +
+	"runRecordsB\x06\n" +
 	"\x04kind\"\xbd\x03\n" +
 	"\x06Result\x127\n" +
 	"\n" +
@@ -1471,18 +1488,19 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*RunClaim)(nil),            // 33: decree.wire.RunClaim
 	(*RunTick)(nil),             // 34: decree.wire.RunTick
 	(*SagaOp)(nil),              // 35: decree.wire.SagaOp
-	(*Evaluation)(nil),          // 36: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 37: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 38: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 39: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 40: decree.wire.OutboxAnswer
-	(*RunAnswer)(nil),           // 41: decree.wire.RunAnswer
-	(*Primary)(nil),             // 42: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 43: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 44: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 45: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 46: decree.wire.Audit
-	(*api.Finding)(nil),         // 47: decree.v1.Finding
+	(*RunRecords)(nil),          // 36: decree.wire.RunRecords
+	(*Evaluation)(nil),          // 37: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 38: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 39: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 40: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 41: decree.wire.OutboxAnswer
+	(*RunAnswer)(nil),           // 42: decree.wire.RunAnswer
+	(*Primary)(nil),             // 43: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 44: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 45: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 46: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 47: decree.wire.Audit
+	(*api.Finding)(nil),         // 48: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1512,32 +1530,33 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	33, // 24: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
 	34, // 25: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
 	35, // 26: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
-	36, // 27: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	37, // 28: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 29: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	8,  // 30: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	38, // 31: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	39, // 32: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	40, // 33: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	41, // 34: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
-	42, // 35: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	12, // 36: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	9,  // 37: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	43, // 38: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 39: decree.wire.Survey.limits:type_name -> decree.wire.Limits
-	44, // 40: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	45, // 41: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	7,  // 42: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
-	43, // 43: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	46, // 44: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	47, // 45: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	27, // 46: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	46, // 47: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	36, // 27: decree.wire.Command.run_records:type_name -> decree.wire.RunRecords
+	37, // 28: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	38, // 29: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 30: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 31: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	39, // 32: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	40, // 33: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	41, // 34: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	42, // 35: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
+	43, // 36: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 37: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 38: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	44, // 39: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 40: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	45, // 41: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	46, // 42: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 43: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	44, // 44: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	47, // 45: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	48, // 46: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 47: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	47, // 48: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1580,6 +1599,7 @@ func file_internal_wire_log_proto_init() {
 		(*Command_RunClaim)(nil),
 		(*Command_RunTick)(nil),
 		(*Command_RunSaga)(nil),
+		(*Command_RunRecords)(nil),
 	}
 	file_internal_wire_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*ResourceTask_List)(nil),

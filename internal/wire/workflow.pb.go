@@ -743,9 +743,11 @@ type RunOp struct {
 	Digest []byte `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
 	Turn   *Turn  `protobuf:"bytes,6,opt,name=turn,proto3" json:"turn,omitempty"`
 	// Takes the turn with this serial number from those that the shard has yet to send.
-	Sent          uint64          `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
-	Schedule      *ScheduleChange `protobuf:"bytes,8,opt,name=schedule,proto3" json:"schedule,omitempty"`
-	Saga          *SagaOp         `protobuf:"bytes,9,opt,name=saga,proto3" json:"saga,omitempty"`
+	Sent     uint64          `protobuf:"varint,7,opt,name=sent,proto3" json:"sent,omitempty"`
+	Schedule *ScheduleChange `protobuf:"bytes,8,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	Saga     *SagaOp         `protobuf:"bytes,9,opt,name=saga,proto3" json:"saga,omitempty"`
+	// With a start that is alone in its Execute, and has no key: a new run is leased to this worker at once. It has no names.
+	Claim         *RunClaim `protobuf:"bytes,10,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -843,6 +845,13 @@ func (x *RunOp) GetSaga() *SagaOp {
 	return nil
 }
 
+func (x *RunOp) GetClaim() *RunClaim {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
 // RunClaim leases runs to a worker: those of the names that still wait for one.
 type RunClaim struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -913,6 +922,59 @@ func (x *RunClaim) GetLimits() map[string]uint32 {
 	return nil
 }
 
+// RunRecords logs each of some workers' records, unless it is refused or its run is locked.
+type RunRecords struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Records       []*api.WorkflowOperation `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	AtMs          int64                    `protobuf:"varint,2,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunRecords) Reset() {
+	*x = RunRecords{}
+	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunRecords) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunRecords) ProtoMessage() {}
+
+func (x *RunRecords) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunRecords.ProtoReflect.Descriptor instead.
+func (*RunRecords) Descriptor() ([]byte, []int) {
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RunRecords) GetRecords() []*api.WorkflowOperation {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *RunRecords) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
 type RunLease struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -923,7 +985,7 @@ type RunLease struct {
 
 func (x *RunLease) Reset() {
 	*x = RunLease{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	mi := &file_internal_wire_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +997,7 @@ func (x *RunLease) String() string {
 func (*RunLease) ProtoMessage() {}
 
 func (x *RunLease) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[8]
+	mi := &file_internal_wire_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1010,7 @@ func (x *RunLease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunLease.ProtoReflect.Descriptor instead.
 func (*RunLease) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunLease) GetName() string {
@@ -981,7 +1043,7 @@ type RunTick struct {
 
 func (x *RunTick) Reset() {
 	*x = RunTick{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[9]
+	mi := &file_internal_wire_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1055,7 @@ func (x *RunTick) String() string {
 func (*RunTick) ProtoMessage() {}
 
 func (x *RunTick) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[9]
+	mi := &file_internal_wire_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1068,7 @@ func (x *RunTick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTick.ProtoReflect.Descriptor instead.
 func (*RunTick) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunTick) GetNowMs() int64 {
@@ -1063,7 +1125,7 @@ type RunTotals struct {
 
 func (x *RunTotals) Reset() {
 	*x = RunTotals{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[10]
+	mi := &file_internal_wire_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1137,7 @@ func (x *RunTotals) String() string {
 func (*RunTotals) ProtoMessage() {}
 
 func (x *RunTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[10]
+	mi := &file_internal_wire_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1150,7 @@ func (x *RunTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTotals.ProtoReflect.Descriptor instead.
 func (*RunTotals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RunTotals) GetSerial() uint64 {
@@ -1188,6 +1250,7 @@ type RunCall struct {
 	//	*RunCall_Summary
 	//	*RunCall_Schedules
 	//	*RunCall_Schedule
+	//	*RunCall_Records
 	Kind          isRunCall_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1195,7 +1258,7 @@ type RunCall struct {
 
 func (x *RunCall) Reset() {
 	*x = RunCall{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[11]
+	mi := &file_internal_wire_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1270,7 @@ func (x *RunCall) String() string {
 func (*RunCall) ProtoMessage() {}
 
 func (x *RunCall) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[11]
+	mi := &file_internal_wire_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1283,7 @@ func (x *RunCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCall.ProtoReflect.Descriptor instead.
 func (*RunCall) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunCall) GetKind() isRunCall_Kind {
@@ -1302,6 +1365,15 @@ func (x *RunCall) GetSchedule() string {
 	return ""
 }
 
+func (x *RunCall) GetRecords() *RunRecords {
+	if x != nil {
+		if x, ok := x.Kind.(*RunCall_Records); ok {
+			return x.Records
+		}
+	}
+	return nil
+}
+
 type isRunCall_Kind interface {
 	isRunCall_Kind()
 }
@@ -1339,6 +1411,10 @@ type RunCall_Schedule struct {
 	Schedule string `protobuf:"bytes,8,opt,name=schedule,proto3,oneof"`
 }
 
+type RunCall_Records struct {
+	Records *RunRecords `protobuf:"bytes,9,opt,name=records,proto3,oneof"`
+}
+
 func (*RunCall_Get_) isRunCall_Kind() {}
 
 func (*RunCall_History) isRunCall_Kind() {}
@@ -1355,6 +1431,8 @@ func (*RunCall_Schedules) isRunCall_Kind() {}
 
 func (*RunCall_Schedule) isRunCall_Kind() {}
 
+func (*RunCall_Records) isRunCall_Kind() {}
+
 type RunAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// These two are absent if there is no such run.
@@ -1363,21 +1441,23 @@ type RunAnswer struct {
 	List     *api.ListWorkflowsResponse  `protobuf:"bytes,3,opt,name=list,proto3" json:"list,omitempty"`
 	Poll     *api.PollWorkflowsResponse  `protobuf:"bytes,4,opt,name=poll,proto3" json:"poll,omitempty"`
 	Renew    *api.RenewWorkflowsResponse `protobuf:"bytes,5,opt,name=renew,proto3" json:"renew,omitempty"`
-	// What a RunClaim has got.
+	// What a RunClaim has got, or a start that has one.
 	Claimed []*RunLease `protobuf:"bytes,6,rep,name=claimed,proto3" json:"claimed,omitempty"`
 	// A RunTick has left work for the next.
 	More bool `protobuf:"varint,7,opt,name=more,proto3" json:"more,omitempty"`
 	// The run of a Get stayed locked.
-	Locked        bool                 `protobuf:"varint,8,opt,name=locked,proto3" json:"locked,omitempty"`
-	Summary       *api.WorkflowSummary `protobuf:"bytes,9,opt,name=summary,proto3" json:"summary,omitempty"`
-	Schedules     []*api.Schedule      `protobuf:"bytes,10,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	Locked    bool                 `protobuf:"varint,8,opt,name=locked,proto3" json:"locked,omitempty"`
+	Summary   *api.WorkflowSummary `protobuf:"bytes,9,opt,name=summary,proto3" json:"summary,omitempty"`
+	Schedules []*api.Schedule      `protobuf:"bytes,10,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// As in RecordWorkflowsResponse.
+	Unlogged      []uint32 `protobuf:"varint,11,rep,packed,name=unlogged,proto3" json:"unlogged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunAnswer) Reset() {
 	*x = RunAnswer{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[12]
+	mi := &file_internal_wire_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1469,7 @@ func (x *RunAnswer) String() string {
 func (*RunAnswer) ProtoMessage() {}
 
 func (x *RunAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[12]
+	mi := &file_internal_wire_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1482,7 @@ func (x *RunAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunAnswer.ProtoReflect.Descriptor instead.
 func (*RunAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RunAnswer) GetWorkflow() *api.Workflow {
@@ -1475,6 +1555,13 @@ func (x *RunAnswer) GetSchedules() []*api.Schedule {
 	return nil
 }
 
+func (x *RunAnswer) GetUnlogged() []uint32 {
+	if x != nil {
+		return x.Unlogged
+	}
+	return nil
+}
+
 type RunTotals_Type struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
@@ -1491,7 +1578,7 @@ type RunTotals_Type struct {
 
 func (x *RunTotals_Type) Reset() {
 	*x = RunTotals_Type{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[14]
+	mi := &file_internal_wire_workflow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1590,7 @@ func (x *RunTotals_Type) String() string {
 func (*RunTotals_Type) ProtoMessage() {}
 
 func (x *RunTotals_Type) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[14]
+	mi := &file_internal_wire_workflow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1603,7 @@ func (x *RunTotals_Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTotals_Type.ProtoReflect.Descriptor instead.
 func (*RunTotals_Type) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{10, 0}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *RunTotals_Type) GetType() string {
@@ -1574,7 +1661,7 @@ type RunCall_Get struct {
 
 func (x *RunCall_Get) Reset() {
 	*x = RunCall_Get{}
-	mi := &file_internal_wire_workflow_proto_msgTypes[15]
+	mi := &file_internal_wire_workflow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1673,7 @@ func (x *RunCall_Get) String() string {
 func (*RunCall_Get) ProtoMessage() {}
 
 func (x *RunCall_Get) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_workflow_proto_msgTypes[15]
+	mi := &file_internal_wire_workflow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1686,7 @@ func (x *RunCall_Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCall_Get.ProtoReflect.Descriptor instead.
 func (*RunCall_Get) Descriptor() ([]byte, []int) {
-	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{11, 0}
+	return file_internal_wire_workflow_proto_rawDescGZIP(), []int{12, 0}
 }
 
 func (x *RunCall_Get) GetName() string {
@@ -1697,7 +1784,7 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x02op\x18\x05 \x01(\v2\x12.decree.wire.RunOpR\x02op\x12\x1e\n" +
 	"\n" +
 	"definition\x18\x06 \x01(\fR\n" +
-	"definition\"\xd4\x02\n" +
+	"definition\"\x81\x03\n" +
 	"\x05RunOp\x12:\n" +
 	"\toperation\x18\x01 \x01(\v2\x1c.decree.v1.WorkflowOperationR\toperation\x125\n" +
 	"\x05steer\x18\x02 \x01(\v2\x1f.decree.v1.SteerWorkflowRequestR\x05steer\x12\x13\n" +
@@ -1707,7 +1794,9 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x04turn\x18\x06 \x01(\v2\x11.decree.wire.TurnR\x04turn\x12\x12\n" +
 	"\x04sent\x18\a \x01(\x04R\x04sent\x127\n" +
 	"\bschedule\x18\b \x01(\v2\x1b.decree.wire.ScheduleChangeR\bschedule\x12'\n" +
-	"\x04saga\x18\t \x01(\v2\x13.decree.wire.SagaOpR\x04saga\"\xc4\x01\n" +
+	"\x04saga\x18\t \x01(\v2\x13.decree.wire.SagaOpR\x04saga\x12+\n" +
+	"\x05claim\x18\n" +
+	" \x01(\v2\x15.decree.wire.RunClaimR\x05claim\"\xc4\x01\n" +
 	"\bRunClaim\x12\x16\n" +
 	"\x06worker\x18\x01 \x01(\tR\x06worker\x12\x14\n" +
 	"\x05build\x18\x02 \x01(\tR\x05build\x12\x14\n" +
@@ -1715,7 +1804,11 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x06limits\x18\x04 \x03(\v2!.decree.wire.RunClaim.LimitsEntryR\x06limits\x1a9\n" +
 	"\vLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"4\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"Y\n" +
+	"\n" +
+	"RunRecords\x126\n" +
+	"\arecords\x18\x01 \x03(\v2\x1c.decree.v1.WorkflowOperationR\arecords\x12\x13\n" +
+	"\x05at_ms\x18\x02 \x01(\x03R\x04atMs\"4\n" +
 	"\bRunLease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05fence\x18\x02 \x01(\x04R\x05fence\"\x92\x01\n" +
@@ -1745,7 +1838,7 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x05ready\x18\x03 \x01(\x04R\x05ready\x12\x18\n" +
 	"\awaiting\x18\x04 \x01(\x04R\awaiting\x12\x1c\n" +
 	"\tcompleted\x18\x05 \x01(\x04R\tcompleted\x12 \n" +
-	"\vcompensated\x18\x06 \x01(\x04R\vcompensated\"\x93\x04\n" +
+	"\vcompensated\x18\x06 \x01(\x04R\vcompensated\"\xc8\x04\n" +
 	"\aRunCall\x12,\n" +
 	"\x03get\x18\x01 \x01(\v2\x18.decree.wire.RunCall.GetH\x00R\x03get\x12@\n" +
 	"\ahistory\x18\x02 \x01(\v2$.decree.v1.GetWorkflowHistoryRequestH\x00R\ahistory\x125\n" +
@@ -1754,12 +1847,13 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x05renew\x18\x05 \x01(\v2 .decree.v1.RenewWorkflowsRequestH\x00R\x05renew\x12@\n" +
 	"\asummary\x18\x06 \x01(\v2$.decree.v1.SummarizeWorkflowsRequestH\x00R\asummary\x12?\n" +
 	"\tschedules\x18\a \x01(\v2\x1f.decree.v1.ListSchedulesRequestH\x00R\tschedules\x12\x1c\n" +
-	"\bschedule\x18\b \x01(\tH\x00R\bschedule\x1aG\n" +
+	"\bschedule\x18\b \x01(\tH\x00R\bschedule\x123\n" +
+	"\arecords\x18\t \x01(\v2\x17.decree.wire.RunRecordsH\x00R\arecords\x1aG\n" +
 	"\x03Get\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\x03R\x04wait\x12\x18\n" +
 	"\astarted\x18\x03 \x01(\tR\astartedB\x06\n" +
-	"\x04kind\"\xdd\x03\n" +
+	"\x04kind\"\xf9\x03\n" +
 	"\tRunAnswer\x12/\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x13.decree.v1.WorkflowR\bworkflow\x124\n" +
 	"\ahistory\x18\x02 \x01(\v2\x1a.decree.v1.WorkflowHistoryR\ahistory\x124\n" +
@@ -1771,7 +1865,8 @@ const file_internal_wire_workflow_proto_rawDesc = "" +
 	"\x06locked\x18\b \x01(\bR\x06locked\x124\n" +
 	"\asummary\x18\t \x01(\v2\x1a.decree.v1.WorkflowSummaryR\asummary\x121\n" +
 	"\tschedules\x18\n" +
-	" \x03(\v2\x13.decree.v1.ScheduleR\tschedulesB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	" \x03(\v2\x13.decree.v1.ScheduleR\tschedules\x12\x1a\n" +
+	"\bunlogged\x18\v \x03(\rR\bunloggedB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_workflow_proto_rawDescOnce sync.Once
@@ -1786,7 +1881,7 @@ func file_internal_wire_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_wire_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_wire_workflow_proto_goTypes = []any{
 	(Run_Phase)(0),                        // 0: decree.wire.Run.Phase
 	(Turn_Kind)(0),                        // 1: decree.wire.Turn.Kind
@@ -1798,72 +1893,76 @@ var file_internal_wire_workflow_proto_goTypes = []any{
 	(*RunChange)(nil),                     // 7: decree.wire.RunChange
 	(*RunOp)(nil),                         // 8: decree.wire.RunOp
 	(*RunClaim)(nil),                      // 9: decree.wire.RunClaim
-	(*RunLease)(nil),                      // 10: decree.wire.RunLease
-	(*RunTick)(nil),                       // 11: decree.wire.RunTick
-	(*RunTotals)(nil),                     // 12: decree.wire.RunTotals
-	(*RunCall)(nil),                       // 13: decree.wire.RunCall
-	(*RunAnswer)(nil),                     // 14: decree.wire.RunAnswer
-	nil,                                   // 15: decree.wire.RunClaim.LimitsEntry
-	(*RunTotals_Type)(nil),                // 16: decree.wire.RunTotals.Type
-	(*RunCall_Get)(nil),                   // 17: decree.wire.RunCall.Get
-	(*api.Workflow)(nil),                  // 18: decree.v1.Workflow
-	(*Saga)(nil),                          // 19: decree.wire.Saga
-	(*api.Schedule)(nil),                  // 20: decree.v1.Schedule
-	(*api.WorkflowEvent)(nil),             // 21: decree.v1.WorkflowEvent
-	(*api.WorkflowOperation)(nil),         // 22: decree.v1.WorkflowOperation
-	(*api.SteerWorkflowRequest)(nil),      // 23: decree.v1.SteerWorkflowRequest
-	(*SagaOp)(nil),                        // 24: decree.wire.SagaOp
-	(*api.GetWorkflowHistoryRequest)(nil), // 25: decree.v1.GetWorkflowHistoryRequest
-	(*api.ListWorkflowsRequest)(nil),      // 26: decree.v1.ListWorkflowsRequest
-	(*api.PollWorkflowsRequest)(nil),      // 27: decree.v1.PollWorkflowsRequest
-	(*api.RenewWorkflowsRequest)(nil),     // 28: decree.v1.RenewWorkflowsRequest
-	(*api.SummarizeWorkflowsRequest)(nil), // 29: decree.v1.SummarizeWorkflowsRequest
-	(*api.ListSchedulesRequest)(nil),      // 30: decree.v1.ListSchedulesRequest
-	(*api.WorkflowHistory)(nil),           // 31: decree.v1.WorkflowHistory
-	(*api.ListWorkflowsResponse)(nil),     // 32: decree.v1.ListWorkflowsResponse
-	(*api.PollWorkflowsResponse)(nil),     // 33: decree.v1.PollWorkflowsResponse
-	(*api.RenewWorkflowsResponse)(nil),    // 34: decree.v1.RenewWorkflowsResponse
-	(*api.WorkflowSummary)(nil),           // 35: decree.v1.WorkflowSummary
+	(*RunRecords)(nil),                    // 10: decree.wire.RunRecords
+	(*RunLease)(nil),                      // 11: decree.wire.RunLease
+	(*RunTick)(nil),                       // 12: decree.wire.RunTick
+	(*RunTotals)(nil),                     // 13: decree.wire.RunTotals
+	(*RunCall)(nil),                       // 14: decree.wire.RunCall
+	(*RunAnswer)(nil),                     // 15: decree.wire.RunAnswer
+	nil,                                   // 16: decree.wire.RunClaim.LimitsEntry
+	(*RunTotals_Type)(nil),                // 17: decree.wire.RunTotals.Type
+	(*RunCall_Get)(nil),                   // 18: decree.wire.RunCall.Get
+	(*api.Workflow)(nil),                  // 19: decree.v1.Workflow
+	(*Saga)(nil),                          // 20: decree.wire.Saga
+	(*api.Schedule)(nil),                  // 21: decree.v1.Schedule
+	(*api.WorkflowEvent)(nil),             // 22: decree.v1.WorkflowEvent
+	(*api.WorkflowOperation)(nil),         // 23: decree.v1.WorkflowOperation
+	(*api.SteerWorkflowRequest)(nil),      // 24: decree.v1.SteerWorkflowRequest
+	(*SagaOp)(nil),                        // 25: decree.wire.SagaOp
+	(*api.GetWorkflowHistoryRequest)(nil), // 26: decree.v1.GetWorkflowHistoryRequest
+	(*api.ListWorkflowsRequest)(nil),      // 27: decree.v1.ListWorkflowsRequest
+	(*api.PollWorkflowsRequest)(nil),      // 28: decree.v1.PollWorkflowsRequest
+	(*api.RenewWorkflowsRequest)(nil),     // 29: decree.v1.RenewWorkflowsRequest
+	(*api.SummarizeWorkflowsRequest)(nil), // 30: decree.v1.SummarizeWorkflowsRequest
+	(*api.ListSchedulesRequest)(nil),      // 31: decree.v1.ListSchedulesRequest
+	(*api.WorkflowHistory)(nil),           // 32: decree.v1.WorkflowHistory
+	(*api.ListWorkflowsResponse)(nil),     // 33: decree.v1.ListWorkflowsResponse
+	(*api.PollWorkflowsResponse)(nil),     // 34: decree.v1.PollWorkflowsResponse
+	(*api.RenewWorkflowsResponse)(nil),    // 35: decree.v1.RenewWorkflowsResponse
+	(*api.WorkflowSummary)(nil),           // 36: decree.v1.WorkflowSummary
 }
 var file_internal_wire_workflow_proto_depIdxs = []int32{
-	18, // 0: decree.wire.Run.workflow:type_name -> decree.v1.Workflow
+	19, // 0: decree.wire.Run.workflow:type_name -> decree.v1.Workflow
 	0,  // 1: decree.wire.Run.phase:type_name -> decree.wire.Run.Phase
-	19, // 2: decree.wire.Run.saga:type_name -> decree.wire.Saga
+	20, // 2: decree.wire.Run.saga:type_name -> decree.wire.Saga
 	1,  // 3: decree.wire.Turn.kind:type_name -> decree.wire.Turn.Kind
-	20, // 4: decree.wire.ScheduleChange.schedule:type_name -> decree.v1.Schedule
-	20, // 5: decree.wire.ScheduleChange.expected:type_name -> decree.v1.Schedule
-	21, // 6: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
+	21, // 4: decree.wire.ScheduleChange.schedule:type_name -> decree.v1.Schedule
+	21, // 5: decree.wire.ScheduleChange.expected:type_name -> decree.v1.Schedule
+	22, // 6: decree.wire.RunEvents.events:type_name -> decree.v1.WorkflowEvent
 	2,  // 7: decree.wire.RunChange.run:type_name -> decree.wire.Run
 	8,  // 8: decree.wire.RunChange.op:type_name -> decree.wire.RunOp
-	22, // 9: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
-	23, // 10: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
+	23, // 9: decree.wire.RunOp.operation:type_name -> decree.v1.WorkflowOperation
+	24, // 10: decree.wire.RunOp.steer:type_name -> decree.v1.SteerWorkflowRequest
 	4,  // 11: decree.wire.RunOp.turn:type_name -> decree.wire.Turn
 	5,  // 12: decree.wire.RunOp.schedule:type_name -> decree.wire.ScheduleChange
-	24, // 13: decree.wire.RunOp.saga:type_name -> decree.wire.SagaOp
-	15, // 14: decree.wire.RunClaim.limits:type_name -> decree.wire.RunClaim.LimitsEntry
-	10, // 15: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
-	16, // 16: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
-	16, // 17: decree.wire.RunTotals.sagas:type_name -> decree.wire.RunTotals.Type
-	17, // 18: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
-	25, // 19: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
-	26, // 20: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
-	27, // 21: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
-	28, // 22: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
-	29, // 23: decree.wire.RunCall.summary:type_name -> decree.v1.SummarizeWorkflowsRequest
-	30, // 24: decree.wire.RunCall.schedules:type_name -> decree.v1.ListSchedulesRequest
-	18, // 25: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
-	31, // 26: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
-	32, // 27: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
-	33, // 28: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
-	34, // 29: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
-	10, // 30: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
-	35, // 31: decree.wire.RunAnswer.summary:type_name -> decree.v1.WorkflowSummary
-	20, // 32: decree.wire.RunAnswer.schedules:type_name -> decree.v1.Schedule
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	25, // 13: decree.wire.RunOp.saga:type_name -> decree.wire.SagaOp
+	9,  // 14: decree.wire.RunOp.claim:type_name -> decree.wire.RunClaim
+	16, // 15: decree.wire.RunClaim.limits:type_name -> decree.wire.RunClaim.LimitsEntry
+	23, // 16: decree.wire.RunRecords.records:type_name -> decree.v1.WorkflowOperation
+	11, // 17: decree.wire.RunTick.lapsed:type_name -> decree.wire.RunLease
+	17, // 18: decree.wire.RunTotals.types:type_name -> decree.wire.RunTotals.Type
+	17, // 19: decree.wire.RunTotals.sagas:type_name -> decree.wire.RunTotals.Type
+	18, // 20: decree.wire.RunCall.get:type_name -> decree.wire.RunCall.Get
+	26, // 21: decree.wire.RunCall.history:type_name -> decree.v1.GetWorkflowHistoryRequest
+	27, // 22: decree.wire.RunCall.list:type_name -> decree.v1.ListWorkflowsRequest
+	28, // 23: decree.wire.RunCall.poll:type_name -> decree.v1.PollWorkflowsRequest
+	29, // 24: decree.wire.RunCall.renew:type_name -> decree.v1.RenewWorkflowsRequest
+	30, // 25: decree.wire.RunCall.summary:type_name -> decree.v1.SummarizeWorkflowsRequest
+	31, // 26: decree.wire.RunCall.schedules:type_name -> decree.v1.ListSchedulesRequest
+	10, // 27: decree.wire.RunCall.records:type_name -> decree.wire.RunRecords
+	19, // 28: decree.wire.RunAnswer.workflow:type_name -> decree.v1.Workflow
+	32, // 29: decree.wire.RunAnswer.history:type_name -> decree.v1.WorkflowHistory
+	33, // 30: decree.wire.RunAnswer.list:type_name -> decree.v1.ListWorkflowsResponse
+	34, // 31: decree.wire.RunAnswer.poll:type_name -> decree.v1.PollWorkflowsResponse
+	35, // 32: decree.wire.RunAnswer.renew:type_name -> decree.v1.RenewWorkflowsResponse
+	11, // 33: decree.wire.RunAnswer.claimed:type_name -> decree.wire.RunLease
+	36, // 34: decree.wire.RunAnswer.summary:type_name -> decree.v1.WorkflowSummary
+	21, // 35: decree.wire.RunAnswer.schedules:type_name -> decree.v1.Schedule
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_workflow_proto_init() }
@@ -1872,7 +1971,7 @@ func file_internal_wire_workflow_proto_init() {
 		return
 	}
 	file_internal_wire_saga_proto_init()
-	file_internal_wire_workflow_proto_msgTypes[11].OneofWrappers = []any{
+	file_internal_wire_workflow_proto_msgTypes[12].OneofWrappers = []any{
 		(*RunCall_Get_)(nil),
 		(*RunCall_History)(nil),
 		(*RunCall_List)(nil),
@@ -1881,6 +1980,7 @@ func file_internal_wire_workflow_proto_init() {
 		(*RunCall_Summary)(nil),
 		(*RunCall_Schedules)(nil),
 		(*RunCall_Schedule)(nil),
+		(*RunCall_Records)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1888,7 +1988,7 @@ func file_internal_wire_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_workflow_proto_rawDesc), len(file_internal_wire_workflow_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -206,7 +206,8 @@ func newCluster(t *testing.T, level uint32) *cluster {
 			Settings: func() *wire.Settings { return &wire.Settings{NameRetention: plan.GetNameRetention()} }}
 		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)), func() bool { return true })
 		c.workers = append(c.workers, leader.Run, runner.Run)
-		host(group, route.Mux{Default: kv.NewLeader(leader.Log, state), Handlers: []route.Handler{leader, runner}})
+		leader.Commits = kv.NewLeader(leader.Log, state)
+		host(group, route.Mux{Default: leader.Commits, Handlers: []route.Handler{leader, runner}})
 	}
 	host(orders, c.db)
 

@@ -64,6 +64,19 @@ func (s *workflows) RenewWorkflows(ctx context.Context, request *api.RenewWorkfl
 	return answer.GetRenew(), err
 }
 
+// RecordWorkflows implements api.DecreeServer.
+func (s *workflows) RecordWorkflows(ctx context.Context, request *api.RecordWorkflowsRequest) (*api.RecordWorkflowsResponse, error) {
+	if err := s.check(ctx, request.Validate()); err != nil {
+		return nil, err
+	}
+	answer, err := s.askPartition(ctx, request.GetPartition(), 0, s.recording,
+		&wire.RunCall{Kind: &wire.RunCall_Records{Records: &wire.RunRecords{Records: request.GetRecords(), AtMs: time.Now().UnixMilli()}}})
+	if status.Code(err) == codes.Unavailable {
+		err = unsettled(errors.New(status.Convert(err).Message()))
+	}
+	return &api.RecordWorkflowsResponse{Unlogged: answer.GetUnlogged()}, err
+}
+
 // FinishTransaction implements api.DecreeServer. A commit that is forgotten has been finished everywhere.
 func (s *workflows) FinishTransaction(ctx context.Context, request *api.FinishTransactionRequest) (*api.FinishTransactionResponse, error) {
 	id, err := ParseListed(request.GetTransaction())

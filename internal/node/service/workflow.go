@@ -23,20 +23,20 @@ import (
 	"github.com/decree/decree/rm/kv"
 )
 
-// maxWaiting is how many calls wait for runs on a node, and likewise polls, renewals, and those that wait for news. Each kind has room
+// maxWaiting is how many calls wait for runs on a node, and likewise polls, renewals, records, and those that wait for news. Each kind has room
 // of its own, or it would keep out the calls that it waits for.
 const maxWaiting = 2048
 
 // workflows is the part that starts, shows and steers workflows' runs, and serves their workers.
 type workflows struct {
 	*base
-	commits                              *transactions
-	waiting, polling, renewing, watching *semaphore.Weighted
+	commits                                         *transactions
+	waiting, polling, renewing, watching, recording *semaphore.Weighted
 }
 
 func newWorkflows(b *base, commits *transactions) workflows {
 	room := func() *semaphore.Weighted { return semaphore.NewWeighted(maxWaiting) }
-	return workflows{b, commits, room(), room(), room(), room()}
+	return workflows{b, commits, room(), room(), room(), room(), room()}
 }
 
 // needLevel2 refuses workflows while a member could not apply them.

@@ -65,6 +65,7 @@ var permits = []permit{
 	{security.Write, api.Decree_RemoveSchedule_FullMethodName, []string{"/v1/schedule/remove"}},
 	{security.Write, api.Decree_PollWorkflows_FullMethodName, []string{"/v1/workflow/poll"}},
 	{security.Write, api.Decree_RenewWorkflows_FullMethodName, []string{"/v1/workflow/renew"}},
+	{security.Write, api.Decree_RecordWorkflows_FullMethodName, []string{"/v1/workflow/record"}},
 	{security.Write, api.Decree_SteerWorkflow_FullMethodName, []string{"/v1/workflow/retry", "/v1/workflow/cancel", "/v1/workflow/signal"}}, // see Server.SteerWorkflow
 	{security.Write, api.Decree_StartSaga_FullMethodName, []string{"/v1/saga/start"}},
 	{security.Write, api.Decree_SteerSaga_FullMethodName, []string{"/v1/saga/retry", "/v1/saga/cancel", "/v1/saga/signal"}}, // see Server.SteerSaga

@@ -27,6 +27,8 @@ type Leader struct {
 	Log   replica.Log
 	State *replica.State[*shard.State]
 	Clock *route.Clock
+	// Commits serves the shard's transactions.
+	Commits route.Server
 	// Now is the latest cluster time that this node knows of.
 	Now func() time.Duration
 	// Store and Manager are for its own transactions.
@@ -50,6 +52,7 @@ type term struct {
 	// claiming lets one poll at a time choose runs, so that none logs a claim in vain. It guards places.
 	claiming chan struct{}
 	places   map[workflow.Queue]uint64
+	offers   offers
 	census   census
 	// These two wake deliver and runSchedules. The latter has nothing to do before the time in nextSchedule, unless a schedule changes.
 	posted, rescheduled chan struct{}
@@ -61,6 +64,7 @@ func (l *Leader) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, l.Log, func(ctx context.Context) {
 		t := &term{Leader: l, over: ctx.Done(), claiming: make(chan struct{}, 1), places: map[workflow.Queue]uint64{},
 			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]watcher{}, joined: make(chan struct{}, 1)},
+			offers: offers{byType: map[string][]*offer{}},
 			census: census{workers: map[string]*worker{}, heads: map[string]head{}}, posted: make(chan struct{}, 1), rescheduled: make(chan struct{}, 1)}
 		l.term.Store(t)
 		defer l.term.Store(nil)
@@ -79,10 +83,13 @@ func (l *Leader) view(read func(*workflow.State)) <-chan struct{} {
 }
 
 // Takes implements route.Handler.
-func (*Leader) Takes(call *wire.Call) bool { return call.GetRun() != nil }
+func (*Leader) Takes(call *wire.Call) bool { return call.GetRun() != nil || loneStart(call) != nil }
 
 // Serve implements route.Handler.
 func (l *Leader) Serve(ctx context.Context, call *wire.Call) (_ *wire.Result, err error) {
+	if op := loneStart(call); op != nil {
+		return l.start(ctx, call, op)
+	}
 	t, answer := l.term.Load(), &wire.RunAnswer{}
 	if t == nil {
 		return nil, replica.ErrNotLeader
@@ -98,6 +105,8 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (_ *wire.Result, er
 		answer.Poll, err = t.poll(ctx, kind.Poll)
 	case *wire.RunCall_Renew:
 		answer.Renew, err = t.renew(ctx, kind.Renew)
+	case *wire.RunCall_Records:
+		return l.Log.Propose(ctx, &wire.Command{Now: int64(l.Now()), Kind: &wire.Command_RunRecords{RunRecords: kind.Records}})
 	case *wire.RunCall_Summary:
 		answer.Summary, err = t.summarize(ctx)
 	case *wire.RunCall_Schedules:

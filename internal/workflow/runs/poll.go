@@ -27,8 +27,9 @@ func (t *term) poll(ctx context.Context, request *api.PollWorkflowsRequest) (*ap
 		if response.NowMs = time.Now().UnixMilli(); err != nil || len(response.GetTasks()) > 0 || response.GetAvailable() || !time.Now().Before(until) {
 			return response, err
 		}
-		if err := t.await(ctx, queued, time.Now().Add(min(pause, time.Until(until)))); err != nil {
-			return nil, err
+		if response.Tasks, err = t.offer(ctx, request, queued, time.Now().Add(min(pause, time.Until(until)))); err != nil || len(response.GetTasks()) > 0 {
+			response.NowMs = time.Now().UnixMilli()
+			return response, err
 		}
 	}
 }

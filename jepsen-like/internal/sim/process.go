@@ -93,7 +93,7 @@ func (p *process) open(g *group, s *assignment, l luck) {
 		state := replica.NewState(shard.New())
 		m.machine, server.Default = state, kv.NewLeader(m, state)
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
-		server.Handlers = p.runWorkflows(m, state, l)
+		server.Handlers = p.runWorkflows(m, state, server.Default, l)
 	}
 	s.member = m
 	m.restore(s.snapshot)
@@ -109,12 +109,12 @@ func (p *process) open(g *group, s *assignment, l luck) {
 }
 
 // runWorkflows starts a shard's work for the run's feature, and returns its servers.
-func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], l luck) []route.Handler {
+func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], commits route.Server, l luck) []route.Handler {
 	with, feature := p.service.Config, p.cluster.feature
 	if feature != withWorkflows && feature != withSagas {
 		return nil
 	}
-	leader := &runs.Leader{Log: m, State: state, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Settings: func() *wire.Settings { return nil },
+	leader := &runs.Leader{Log: m, State: state, Commits: commits, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Settings: func() *wire.Settings { return nil },
 		Store: with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog), Logger: discard,
 		Sending: 1} // two turns that left together would draw their ids in any order
 	m.start("the work for workflows", l, leader.Run)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/internal/pace"
 )
 
 // MaxBranches is how many may be under way in one run. Each event costs a look at all.
@@ -50,6 +51,7 @@ func (r *run) spawn(parent *Branch, body func(*Branch) error) *Branch {
 				r.stop(r.explain(p).Error())
 			}
 		}()
+		pace.GrowStack()
 		b.yield = yield
 		b.end(body(b))
 	})

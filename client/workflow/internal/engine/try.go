@@ -114,6 +114,7 @@ func (x *Execution) start(o *op) {
 	var once sync.Once
 	end := func(outcome Outcome) { once.Do(func() { x.post(x.done, message{try: t, outcome: &outcome}) }) }
 	go func() {
+		pace.GrowStack()
 		defer cancel(nil)
 		timeout := o.step.timeout()
 		ctx, stop := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the try has passed its time-out of %v", timeout))
