@@ -29,7 +29,7 @@ func TestALogAtLevel1GivesWhatItAlwaysDid(t *testing.T) {
 	h.Whole = []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
 		&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}}
 	h.Unset = []protoreflect.Name{"tombstone_floor", "level", "totals", "limits", // see TestAnEvictionIsInTheSnapshot
-		"runs", "leases"} // these are level 2's, and package workflow's tests restore them
+		"runs", "leases"} // these are level 2's, and package workflow's tests pin them
 	h.Check(t)
 }
 

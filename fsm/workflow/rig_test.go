@@ -79,6 +79,19 @@ func (r *rig) prepare(ops ...*wire.RunOp) (_ string, finish func(commit bool)) {
 	}
 }
 
+// recordAll lists the records that a RunRecords leaves unlogged.
+func (r *rig) recordAll(ops ...*wire.RunOp) []uint32 {
+	return r.apply(recordsOf(ops...)).GetRun().GetUnlogged()
+}
+
+func recordsOf(ops ...*wire.RunOp) *wire.Command {
+	records := &wire.RunRecords{}
+	for _, op := range ops {
+		records.Records = append(records.Records, op.GetOperation())
+	}
+	return &wire.Command{Kind: &wire.Command_RunRecords{RunRecords: records}}
+}
+
 // claim returns the fence, or 0.
 func (r *rig) claim(name, build string) uint64 {
 	claim := &wire.RunClaim{Worker: "w", Build: build, Names: []string{name}}

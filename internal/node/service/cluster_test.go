@@ -49,6 +49,7 @@ var (
 
 // memoryLog applies each command at once.
 type memoryLog struct {
+	see        func(*wire.Command) // each that is proposed
 	machine    replica.Machine
 	leadership replica.Leadership
 	// deposed has it fail, while it still believes that it leads.
@@ -58,6 +59,9 @@ type memoryLog struct {
 func (l *memoryLog) Propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
 	if err := l.ReadBarrier(ctx); err != nil {
 		return nil, err
+	}
+	if l.see != nil {
+		l.see(command)
 	}
 	results, err := l.machine.Apply([]*wire.Command{command})
 	if err != nil {
@@ -200,12 +204,13 @@ func newCluster(t *testing.T, level uint32) *cluster {
 	clock := route.NewClock(rand.Uint64)
 	c.leader, c.deliverer = txnmgr.NewLeader(log, c.state, discard), tcc.NewDeliverer(log, c.state, caller, discard)
 	host(route.Coordinator, route.Mux{Default: c.leader, Handlers: []route.Handler{membership.Server{Log: log, State: c.state}, c.deliverer, &saga.Mover{Log: log, State: c.state}}})
+	var leaders []*runs.Leader
 	for _, group := range []string{firstShard, secondShard} {
 		state := replica.NewState(shard.New())
 		leader := &runs.Leader{Log: open(group, state), State: state, Clock: clock, Now: c.now, Logger: discard, Sending: 1,
 			Settings: func() *wire.Settings { return &wire.Settings{NameRetention: plan.GetNameRetention()} }}
 		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)), func() bool { return true })
-		c.workers = append(c.workers, leader.Run, runner.Run)
+		c.workers, leaders = append(c.workers, leader.Run, runner.Run), append(leaders, leader)
 		leader.Commits = kv.NewLeader(leader.Log, state)
 		host(group, route.Mux{Default: leader.Commits, Handlers: []route.Handler{leader, runner}})
 	}
@@ -217,6 +222,9 @@ func newCluster(t *testing.T, level uint32) *cluster {
 			Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: c.describe})
 	}
 	c.node, c.other = serviceOn(c), serviceOn(c.local)
+	for _, leader := range leaders {
+		leader.Store, leader.Manager = c.other.Store, c.other.transactions.manager
+	}
 	c.log(&wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: orders, Identity: "east", Database: api.Database_postgres}}})
 	if level >= fsm.Level2 {
 		c.failOver("s1")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -25,8 +26,14 @@ const (
 // workflowRuns starts runs, some under one key, and plays workers that never renew a lease and never take a hint that they have lost it.
 func workflowRuns(prefix string) workload {
 	t := &tally{prefix: "{" + prefix + "counts}"}
+	var waiting atomic.Bool
 	step := func(c *client) {
 		request := &api.StartWorkflowRequest{Name: t.next("run"), Type: runType, Key: pick(c.luck, "", "shared"), TimeoutMs: c.timeoutMs()}
+		// For another client's start to find. Two polls that one run wakes would take it in any order.
+		if c.oneIn(2) && waiting.CompareAndSwap(false, true) {
+			c.serve(t, c.IntN(len(c.cluster.clusterConfig.GetPlan().GetShards())), 300)
+			waiting.Store(false)
+		}
 		for again := true; again; again = c.oneIn(4) {
 			_, _ = send(c, (*service.Service).StartWorkflow, request) // the last look tells
 		}
@@ -37,16 +44,20 @@ func workflowRuns(prefix string) workload {
 
 func (c *client) serveRuns(t *tally) {
 	for partition := range c.cluster.clusterConfig.GetPlan().GetShards() {
-		polled, _ := send(c, (*service.Service).PollWorkflows, &api.PollWorkflowsRequest{Partition: uint32(partition),
-			Worker: fmt.Sprint("worker-", c.number), Build: "v1", Types: []string{runType}, Limit: 1}) // a lease that it has not heard of lapses
-		for _, task := range polled.GetTasks() {
-			c.drive(t, task)
-		}
+		c.serve(t, partition, 0)
+	}
+}
+
+func (c *client) serve(t *tally, partition int, waitMs uint32) {
+	polled, _ := send(c, (*service.Service).PollWorkflows, &api.PollWorkflowsRequest{Partition: uint32(partition), WaitMs: waitMs,
+		Worker: fmt.Sprint("worker-", c.number), Build: "v1", Types: []string{runType}, Limit: 1}) // a lease that it has not heard of lapses
+	for _, task := range polled.GetTasks() {
+		c.drive(t, uint32(partition), task)
 	}
 }
 
 // drive sends each record up to twice, whatever has come of the first send.
-func (c *client) drive(t *tally, task *api.WorkflowTask) {
+func (c *client) drive(t *tally, partition uint32, task *api.WorkflowTask) {
 	name := task.GetWorkflow().GetName()
 	for position := task.GetWorkflow().GetEvents(); position < 1+2*runSteps; position += 2 {
 		if !c.calm && c.oneIn(5) {
@@ -54,9 +65,6 @@ func (c *client) drive(t *tally, task *api.WorkflowTask) {
 		}
 		record := &api.WorkflowOperation_Record{Fence: task.GetFence(), Position: position,
 			Events: []*api.WorkflowEvent{{Kind: api.WorkflowEvent_atomic}, {Kind: api.WorkflowEvent_done}}}
-		if position+2 == 1+2*runSteps {
-			record.Events = append(record.Events, &api.WorkflowEvent{Kind: api.WorkflowEvent_completed})
-		}
 		for range pick(c.luck, 1, 1, 2) {
 			answer := c.submit(&history.Op{}, false, share{add(t.key(name, fmt.Sprint(position/2)), 1)},
 				share{{Kind: &api.Operation_Workflow{Workflow: &api.WorkflowOperation{Name: name, Kind: &api.WorkflowOperation_Record_{Record: record}}}}})
@@ -65,6 +73,10 @@ func (c *client) drive(t *tally, task *api.WorkflowTask) {
 			}
 		}
 	}
+	// The end has nothing beside it, and is logged only if both steps are.
+	end := &api.WorkflowOperation_Record{Fence: task.GetFence(), Position: 1 + 2*runSteps, Events: []*api.WorkflowEvent{{Kind: api.WorkflowEvent_completed}}}
+	_, _ = send(c, (*service.Service).RecordWorkflows, &api.RecordWorkflowsRequest{Partition: partition,
+		Records: []*api.WorkflowOperation{{Name: name, Kind: &api.WorkflowOperation_Record_{Record: end}}}}) // or else the lease lapses
 }
 
 // finishRuns requires every run to end, with each of its steps counted once.
@@ -123,11 +135,19 @@ func (a *leaseAudit) apply(state *workflow.State, command *wire.Command, result 
 			a.keys[run.GetKey()] = name
 		}
 	}
-	if evaluation := result.GetEvaluation(); !passed(result) || evaluation.GetReplayed() || command.GetExecute() != nil && evaluation.GetDecision() == nil {
-		return nil
+	var accepted []*api.WorkflowOperation
+	for i, operation := range command.GetRunRecords().GetRecords() {
+		if !slices.Contains(result.GetRun().GetUnlogged(), uint32(i)) {
+			accepted = append(accepted, operation)
+		}
 	}
-	for _, op := range slices.Concat(command.GetPrepare().GetOps(), command.GetExecute().GetOps()) {
-		name, record := op.GetRun().GetOperation().GetName(), op.GetRun().GetOperation().GetRecord()
+	if evaluation := result.GetEvaluation(); passed(result) && !evaluation.GetReplayed() && (command.GetExecute() == nil || evaluation.GetDecision() != nil) {
+		for _, op := range slices.Concat(command.GetPrepare().GetOps(), command.GetExecute().GetOps()) {
+			accepted = append(accepted, op.GetRun().GetOperation())
+		}
+	}
+	for _, operation := range accepted {
+		name, record := operation.GetName(), operation.GetRecord()
 		if record != nil && record.GetFence() != a.fences[name] {
 			return fmt.Errorf("fencing: a record of %s under the fence %d is accepted after the claim with %d", name, record.GetFence(), a.fences[name])
 		}
