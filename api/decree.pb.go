@@ -103,7 +103,7 @@ const (
 	// The caller aborted it.
 	Cause_cancelled Cause = 12
 	// No outcome is recorded under this name or id. A name is then free, and
-	// latest_attempt tells what is known of it.
+	// latest_attempt tells what is known of it. In an abort: an operation's run does not exist.
 	Cause_no_record Cause = 13
 	// The name belongs to a request with other operations.
 	Cause_name_reused Cause = 14

@@ -85,6 +85,13 @@ func ValidateRunName(name string) error {
 	return nil
 }
 
+func validateType(kind string) error {
+	if kind == SagaType {
+		return fmt.Errorf("the type %q is built in; start one with decree saga", kind)
+	}
+	return ValidateWorkflowText("workflow's type", kind)
+}
+
 // Validate checks an operation against the limits.
 func (x *WorkflowOperation) Validate() error {
 	if err := cmp.Or(ValidateWorkflowText("run's name", x.GetName()), validateFields(x)); err != nil {
@@ -96,7 +103,7 @@ func (x *WorkflowOperation) Validate() error {
 	switch kind := x.GetKind().(type) {
 	case *WorkflowOperation_Start_:
 		start := kind.Start
-		return cmp.Or(validateFields(start), ValidateWorkflowText("workflow's type", start.GetType()), validateLabels(start.GetLabels()),
+		return cmp.Or(validateFields(start), validateType(start.GetType()), validateLabels(start.GetLabels()),
 			ValidateWorkflowValue("input", start.GetInput(), MaxWorkflowValueBytes), start.GetParent().validate(),
 			validateLine("key", start.GetKey(), MaxWorkflowTextBytes), validateLine("trace", start.GetTrace(), MaxWorkflowTextBytes))
 	case *WorkflowOperation_Signal_:
@@ -224,7 +231,7 @@ func (x *PollWorkflowsRequest) Validate() error {
 		return fmt.Errorf("a worker needs from 1 to %d types, and has %d", MaxWorkflowTypes, count)
 	}
 	for _, each := range x.GetTypes() {
-		if err := ValidateWorkflowText("workflow's type", each); err != nil {
+		if err := validateType(each); err != nil {
 			return err
 		}
 	}

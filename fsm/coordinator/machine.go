@@ -33,7 +33,7 @@ type Machine interface {
 	Forgettable(resource string, window time.Duration) bool
 
 	Sagas() Sagas
-	Leaving() iter.Seq[*wire.Saga]
+	Leaving() iter.Seq[string]
 	Reservations() reservations.Reader
 	Relays() []*wire.RelayPlan
 	RelayObjection(*wire.RelayPlan) string

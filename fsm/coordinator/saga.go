@@ -69,11 +69,11 @@ func (p *sagaPart) put(saga *wire.Saga, encoded []byte) {
 	p.size += int64(len(encoded))
 }
 
-func inOrder(indexes ...*btree.Map[string, []byte]) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
+func inOrder[T any](part func(name string, encoded []byte) T, indexes ...*btree.Map[string, []byte]) iter.Seq[T] {
+	return func(yield func(T) bool) {
 		more := true
 		for _, index := range indexes {
-			index.Scan(func(_ string, encoded []byte) bool { more = more && yield(encoded); return more })
+			index.Scan(func(name string, encoded []byte) bool { more = more && yield(part(name, encoded)); return more })
 		}
 	}
 }
@@ -84,7 +84,8 @@ func unpacked(encoded []byte) *wire.Saga {
 }
 
 func (p *sagaPart) snapshot() []iter.Seq[*chunk] {
-	batches := fsm.Batches(inOrder(p.active.Copy(), p.final.Copy()), func(saga []byte) int { return len(saga) })
+	frozen := inOrder(func(_ string, encoded []byte) []byte { return encoded }, p.active.Copy(), p.final.Copy())
+	batches := fsm.Batches(frozen, func(saga []byte) int { return len(saga) })
 	return []iter.Seq[*chunk]{fsm.Map(batches, func(b [][]byte) *chunk { return &chunk{Sagas: &wire.SagaChunk{Sagas: b}} })}
 }
 
@@ -130,9 +131,9 @@ func (a *attempts) voteOnSagas(attempt *wire.Attempt, command *wire.Vote) *wire.
 	return attempt
 }
 
-// Leaving yields the sagas that have yet to move, those with work left first.
-func (s *State) Leaving() iter.Seq[*wire.Saga] {
-	return fsm.Map(inOrder(&s.sagas.active, &s.sagas.final), unpacked)
+// Leaving yields the names of the sagas that have yet to move, those with work left first.
+func (s *State) Leaving() iter.Seq[string] {
+	return inOrder(func(name string, _ []byte) string { return name }, &s.sagas.active, &s.sagas.final)
 }
 
 // Sagas returns the reservations, and by their names the sagas that have yet to move.

@@ -3,6 +3,7 @@ package sagas
 import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/wire"
+	"time"
 )
 
 // A history has the changes of the steps' states, and no single tries: a compensation may take any number of those.
@@ -16,16 +17,17 @@ func (m *move) begin(kind api.WorkflowEvent_Kind, name string) {
 }
 
 func (m *move) beginStep() {
-	switch step := m.step(); {
+	step, kind := m.step(), api.WorkflowEvent_step
+	switch {
 	case step.GetSignal() != "":
-		m.begin(api.WorkflowEvent_await, step.GetSignal())
+		kind = api.WorkflowEvent_await
 	case step.GetAction() == nil:
-		m.begin(api.WorkflowEvent_timer, step.GetName())
+		kind = api.WorkflowEvent_timer
 	case step.GetAction().GetUrl() == "":
-		m.begin(api.WorkflowEvent_atomic, step.GetName())
-	default:
-		m.begin(api.WorkflowEvent_step, step.GetName())
+		kind = api.WorkflowEvent_atomic
 	}
+	m.begin(kind, step.GetName())
+	m.events[len(m.events)-1].UntilMs = time.Duration(step.GetSleep()).Milliseconds()
 }
 
 // logState is for the current step, which is about to take a state.
@@ -72,6 +74,7 @@ func Adopt(saga *wire.Saga) (_ *wire.Saga, records [][]*api.WorkflowEvent) {
 	switch m.Events = uint32(len(records)); m.Phase {
 	case wire.SagaProgress_FORWARD:
 		m.beginStep()
+		m.events[0].UntilMs = 0 // part of a sleep has passed
 	case wire.SagaProgress_BACKWARD:
 		m.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_compensating})
 		m.begin(api.WorkflowEvent_undo, m.step().GetName())

@@ -116,9 +116,9 @@ func (p *player) history() (lines []string) {
 
 func TestASagaHasAHistoryThatDoesNotGrowWithItsTries(t *testing.T) {
 	p := newPlayer(t)
-	p.playAll("start call+undo signal=go sleep=1 txn; signal go bytes=2; failed; retry; failed; retry; done bytes=3; wait 2; refused; failed; retry; done")
-	const want = "0 started; 1 step A; 2 signal go 11; 3 done A 111 of 1; 4 await go; 5 done B of 4; 6 timer C; 7 done C of 6; 8 atomic D; " +
-		"9 failed D refused of 8; 10 compensating; 11 undo A; 12 done A of 11; 13 compensated"
+	p.playAll("start call+undo signal=go sleep=1 txn; signal go bytes=2; failed; retry; failed; retry; done bytes=3; wait 2; refused; failed; retry; failed; back resolve")
+	const want = "0 started; 1 step A; 2 signal go 11; 3 done A 111 of 1; 4 await B; 5 done B of 4; 6 timer C; 7 done C of 6; 8 atomic D; " +
+		"9 failed D refused of 8; 10 compensating; 11 undo A; 12 resolved A; 13 done A of 11; 14 compensated"
 	if got := strings.Join(p.history(), "; "); got != want {
 		t.Errorf("the history is\n%s, want\n%s", got, want)
 	}

@@ -60,7 +60,7 @@ func noRoom(what, value string) string {
 type Change struct {
 	// Saga has the turn 0 if it needs a new one.
 	Saga *wire.Saga
-	// At most one event has a value: the one result that is new.
+	// At most one event has a value: the one result that is new. A timer's until_ms counts from now.
 	Events []*api.WorkflowEvent
 }
 

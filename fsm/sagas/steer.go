@@ -154,9 +154,11 @@ func (m *move) resolve(request *api.SteerSagaRequest) (objection string) {
 		return "has passed its pivot, and only goes forward"
 	case request.GetFailed():
 		m.FailedBy = request.GetNonce()
+		m.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_resolved, Name: m.step().GetName(), Failure: api.WorkflowEvent_refused})
 		m.compensate("an operator resolved it as failed", true)
 	default:
 		m.mark().Resolved = request.GetNonce()
+		m.log(&api.WorkflowEvent{Kind: api.WorkflowEvent_resolved, Name: m.step().GetName()})
 		m.succeed(request.GetResult())
 	}
 	return ""

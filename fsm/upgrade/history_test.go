@@ -461,8 +461,8 @@ func (w *writer) readSagas() (read []any) {
 	tcc, request := w.m.Reservations(), w.steering()
 	all, kept := w.m.Sagas().(level1Sagas)
 	if !kept {
-		for saga := range w.m.Leaving() {
-			read = append(read, saga)
+		for name := range w.m.Leaving() {
+			read = append(read, w.m.Sagas().Get(name))
 		}
 		for each := range tcc.TurnsAfter(0) {
 			read = append(read, each.Number, each.Name, each.Due != nil, tcc.Awaits(each.Number))

@@ -31,6 +31,23 @@ func vote(m *fsmtest.Twin[coordinator.Machine], serial uint64, command *wire.Vot
 	return m.Apply(&wire.Command{Kind: &wire.Command_Vote{Vote: command}}).GetCoordinator().GetAttempts()[0].GetState()
 }
 
+// move also tries a step of level 1, and a second move.
+func move(t *testing.T, from *fsmtest.Twin[coordinator.Machine], to *fsmtest.Twin[*shard.State], saga *wire.Saga, serial uint64) {
+	t.Helper()
+	name, turn := saga.GetStart().GetName(), saga.GetProgress().GetTurn()
+	if state := vote(from, serial, &wire.Vote{Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE}}); state != wire.Attempt_ABORTED {
+		t.Fatalf("a step of %s is %v after the raise", name, state)
+	}
+	op := workflow.SagaOp(&wire.SagaOp{Name: name, Kind: &wire.SagaOp_Adopt{Adopt: saga}})
+	branch := &wire.BranchId{Attempt: &wire.Id{Expires: int64(time.Hour), High: serial}}
+	to.Apply(&wire.Command{Kind: &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: branch, Ops: []*wire.Op{{Kind: wire.Op_RUN, Key: workflow.Lock(op), Run: op}}}}})
+	first, second := vote(from, serial+1, &wire.Vote{MovedSagas: []string{name}}), vote(from, serial+2, &wire.Vote{MovedSagas: []string{name}})
+	if _, busy := to.Machine.ListSagas(&api.ListSagasRequest{}, 0); !busy || first != wire.Attempt_COMMITTED || second != wire.Attempt_ABORTED {
+		t.Fatalf("two moves of %s are %v and %v; a list waits: %v", name, first, second, busy)
+	}
+	to.Apply(&wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch, Commit: true}}})
+}
+
 // The sagas are whatever a random log of level 1 leaves.
 func TestEverySagaMovesOnceAndShowsAsItDid(t *testing.T) {
 	states := map[string]int{}
@@ -57,19 +74,8 @@ func TestEverySagaMovesOnceAndShowsAsItDid(t *testing.T) {
 				now = from.Machine.Now()
 			}
 		}
-		for i, saga := range slices.Collect(from.Machine.Leaving()) {
-			name, turn, serial := saga.GetStart().GetName(), saga.GetProgress().GetTurn(), uint64(10*i)
-			if state := vote(from, serial, &wire.Vote{Saga: &wire.SagaReport{Turn: turn, Outcome: wire.SagaReport_DONE}}); state != wire.Attempt_ABORTED {
-				t.Fatalf("seed %d: a step of %s is %v after the raise", seed, name, state)
-			}
-			op := workflow.SagaOp(&wire.SagaOp{Name: name, Kind: &wire.SagaOp_Adopt{Adopt: saga}})
-			branch := &wire.BranchId{Attempt: &wire.Id{Expires: int64(time.Hour), High: serial}}
-			to.Apply(&wire.Command{Kind: &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: branch, Ops: []*wire.Op{{Kind: wire.Op_RUN, Key: workflow.Lock(op), Run: op}}}}})
-			first, second := vote(from, serial+1, &wire.Vote{MovedSagas: []string{name}}), vote(from, serial+2, &wire.Vote{MovedSagas: []string{name}})
-			if _, busy := to.Machine.ListSagas(&api.ListSagasRequest{}, now); !busy || first != wire.Attempt_COMMITTED || second != wire.Attempt_ABORTED {
-				t.Fatalf("seed %d: two moves of %s are %v and %v; a list waits: %v", seed, name, first, second, busy)
-			}
-			to.Apply(&wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch, Commit: true}}})
+		for i, name := range slices.Collect(from.Machine.Leaving()) {
+			move(t, from, to, from.Machine.Sagas().Get(name), uint64(10*i))
 		}
 
 		after, _ := to.Machine.ListSagas(&api.ListSagasRequest{}, now)

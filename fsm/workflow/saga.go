@@ -110,7 +110,9 @@ func (c change) create(start *wire.SagaStart) {
 func (c change) move(moved sagas.Change) {
 	if len(moved.Events) > 0 {
 		for _, event := range moved.Events {
-			event.AtMs = c.at
+			if event.AtMs = c.at; event.GetUntilMs() != 0 {
+				event.UntilMs += c.at
+			}
 		}
 		c.log(moved.Events...)
 	}

@@ -87,10 +87,10 @@ func (c checked) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // serveShard starts the work of a shard's replica, and returns the servers of its calls.
 func (m *member) serveShard(h *hosted, state *replica.State[*shard.State]) route.Mux {
 	commits := kv.NewLeader(h.group, state)
-	workflows := &runs.Leader{Log: h.group, State: state, Commits: commits, Clock: m.router.Clock(), Now: m.now, Settings: m.settings.Load,
+	workflows := &runs.Leader{Log: h.group, State: state, Commits: commits, Clock: m.router.Clock(), Now: m.now, Fresh: m.router.Clock().Fresh, Settings: m.settings.Load,
 		Store: m.store, Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog), Sending: runs.MaxSending, Logger: m.logger}
 	h.workers.Go(func() { workflows.Run(h.life) })
-	sagas := saga.NewRunner(workflows, m.calls, m.router.Clock().Fresh)
+	sagas := saga.NewRunner(workflows, m.calls)
 	h.workers.Go(func() { sagas.Run(h.life) })
 	return route.Mux{Default: commits, Handlers: []route.Handler{workflows, sagas}}
 }

@@ -16,7 +16,7 @@ import (
 func (s *State) Sagas() coordinator.Sagas { return s.sagas }
 
 // Leaving is empty, since this level keeps its sagas.
-func (*State) Leaving() iter.Seq[*wire.Saga] { return fsm.Concat[*wire.Saga]() }
+func (*State) Leaving() iter.Seq[string] { return fsm.Concat[string]() }
 
 // Reservations returns the sagas too, among which this level keeps them.
 func (s *State) Reservations() reservations.Reader { return s.sagas }

@@ -207,9 +207,9 @@ func newCluster(t *testing.T, level uint32) *cluster {
 	var leaders []*runs.Leader
 	for _, group := range []string{firstShard, secondShard} {
 		state := replica.NewState(shard.New())
-		leader := &runs.Leader{Log: open(group, state), State: state, Clock: clock, Now: c.now, Logger: discard, Sending: 1,
+		leader := &runs.Leader{Log: open(group, state), State: state, Clock: clock, Now: c.now, Fresh: func() bool { return true }, Logger: discard, Sending: 1,
 			Settings: func() *wire.Settings { return &wire.Settings{NameRetention: plan.GetNameRetention()} }}
-		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)), func() bool { return true })
+		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)))
 		c.workers, leaders = append(c.workers, leader.Run, runner.Run), append(leaders, leader)
 		leader.Commits = kv.NewLeader(leader.Log, state)
 		host(group, route.Mux{Default: leader.Commits, Handlers: []route.Handler{leader, runner}})

@@ -89,3 +89,18 @@ func TestARefusalAboutARunEndsARequestAcrossShardsAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAbortByNameConsumesItWhateverItsCause(t *testing.T) {
+	for _, level := range []uint32{fsm.Level1, fsm.Level2} {
+		inCluster(t, "", level, func(c *cluster) {
+			for _, cause := range []api.Cause{api.Cause_no_record, api.Cause_fenced, api.Cause_conflict, api.Cause_check_failed} {
+				_, err := c.node.Abort(c.t.Context(), &api.AbortRequest{Subject: &api.AbortRequest_Name{Name: cause.String()}, Cause: cause})
+				c.must(err)
+				answer, err := c.node.Execute(c.t.Context(), c.request(cause.String(), &api.Operation{Kind: &api.Operation_Scan{Scan: &api.Scan{}}}))
+				if answer.GetOutcome() != api.Outcome_aborted || answer.GetCause() == api.Cause_fenced {
+					t.Errorf("at level %d, after an abort for %v, a request gets %v: %v", level, cause, answer, err)
+				}
+			}
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -79,6 +80,11 @@ func (s *workflows) ask(ctx context.Context, group string, call *wire.RunCall) (
 }
 
 func (s *workflows) groupOf(name string) string { return s.commits.store.Locate(name).GetGroup() }
+
+// checkShownName allows a saga's name its full length.
+func checkShownName(name string) error {
+	return api.ValidateWorkflowText("run's name", strings.TrimPrefix(name, api.SagaPrefix))
+}
 
 func noSuchRun(name string) error {
 	return status.Errorf(codes.NotFound, "there is no run %q; it may be past its retention", name)
@@ -175,7 +181,7 @@ func (s *workflows) StartWorkflow(caller context.Context, request *api.StartWork
 
 // GetWorkflow implements api.DecreeServer.
 func (s *workflows) GetWorkflow(caller context.Context, request *api.GetWorkflowRequest) (*api.Workflow, error) {
-	if err := s.check(caller, api.ValidateWorkflowText("run's name", request.GetName())); err != nil {
+	if err := s.check(caller, checkShownName(request.GetName())); err != nil {
 		return nil, err
 	}
 	ctx, done, err := s.admit(caller, request.GetTimeoutMs(), 0)
@@ -234,7 +240,7 @@ func (s *workflows) steering(ctx context.Context, request *api.SteerWorkflowRequ
 
 // GetWorkflowHistory implements api.DecreeServer.
 func (s *workflows) GetWorkflowHistory(ctx context.Context, request *api.GetWorkflowHistoryRequest) (*api.WorkflowHistory, error) {
-	if err := s.check(ctx, api.ValidateWorkflowText("run's name", request.GetName())); err != nil {
+	if err := s.check(ctx, checkShownName(request.GetName())); err != nil {
 		return nil, err
 	}
 	ctx, done, err := s.admit(ctx, 0, 0)

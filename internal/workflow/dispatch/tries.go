@@ -18,22 +18,39 @@ type Tries struct {
 	// Context ends with the term.
 	Context context.Context
 	Lanes   *Lanes
-	all     sync.WaitGroup
+
+	mu      sync.Mutex
+	over    bool
+	running sync.WaitGroup
 }
 
 // Go makes a try in a lane, unless the term ends while it waits there.
 func (t *Tries) Go(lane string, try func()) {
-	t.all.Add(1)
 	t.Lanes.add(lane, func() {
-		defer t.all.Done()
-		if t.Context.Err() == nil {
+		if t.begin() {
+			defer t.running.Done()
 			try()
 		}
 	})
 }
 
-// Wait returns once a term that has ended has no try under way.
-func (t *Tries) Wait() { t.all.Wait() }
+func (t *Tries) begin() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.over || t.Context.Err() != nil {
+		return false
+	}
+	t.running.Add(1)
+	return true
+}
+
+// Wait returns once a term that has ended has no try under way. It does not wait for those in the lanes, which may be behind another group's backlog.
+func (t *Tries) Wait() {
+	t.mu.Lock()
+	t.over = true
+	t.mu.Unlock()
+	t.running.Wait()
+}
 
 // Address makes a report one on the try that is due. It reports whether this failure makes the record stuck.
 func Address(report *wire.SagaReport, due *wire.Saga) (stuck bool) {

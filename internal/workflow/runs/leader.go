@@ -31,6 +31,8 @@ type Leader struct {
 	Commits route.Server
 	// Now is the latest cluster time that this node knows of.
 	Now func() time.Duration
+	// Fresh reports whether it has heard of that lately. A saga's move at a stale time would cut its next sleep or time-out short.
+	Fresh func() bool
 	// Store and Manager are for its own transactions.
 	Store   *kv.Store
 	Manager *txnmgr.Manager

@@ -62,7 +62,9 @@ func (t *term) tick(ctx context.Context) {
 	for pause := tickPause; pace.Pause(ctx, pause); {
 		tick, now, due := &wire.RunTick{NowMs: time.Now().UnixMilli()}, t.Now(), false
 		if settings := t.Settings(); settings != nil {
-			tick.ForgetBefore, tick.Retention = int64(now)-settings.GetNameRetention(), settings.GetNameRetention()
+			if tick.ForgetBefore = int64(now) - settings.GetNameRetention(); t.Fresh() {
+				tick.Retention = settings.GetNameRetention()
+			}
 		}
 		t.view(func(s *workflow.State) {
 			if passed := time.Since(looked); passed >= leaseGrain {

@@ -3,6 +3,7 @@ package saga
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
@@ -39,6 +41,7 @@ type stage struct {
 	runner           *Runner
 	state            *replica.State[*shard.State]
 	hangUp           chan struct{}
+	sagasOfLevel1    func(*wire.SagaChunk)
 	stale            atomic.Bool
 
 	mu sync.Mutex
@@ -63,10 +66,14 @@ const undoable = `steps: [{name: a, action: "http://127.0.0.1:1", compensate: "h
 func onStage(t *testing.T, level uint32, test func(*stage)) {
 	t.Helper()
 	s, state := &stage{state: replica.NewState(shard.New()), hangUp: make(chan struct{})}, replica.NewState[coordinator.Machine](coordinator.New())
+	s.sagasOfLevel1 = func(sagas *wire.SagaChunk) {
+		chunks := append(slices.Collect(state.Snapshot()), &wire.Chunk{Kind: &wire.Chunk_Coordinator{Coordinator: &wire.CoordinatorChunk{Sagas: sagas}}})
+		clustertest.Must(t, state.Restore(slices.Values(chunks)))
+	}
 	s.own.mu, s.own.machine, s.coordinator.mu, s.coordinator.machine = &s.mu, s.state, &s.mu, state
 	nodes, logger, leader := []string{"n1"}, slog.New(slog.DiscardHandler), func() string { return "" }
 	plan := &wire.Plan{Quota: 1 << 30, Features: level, NameRetention: int64(time.Hour), Nodes: nodes, Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: nodes},
-		Shards: []*wire.Placement{{Group: "own", Nodes: nodes}, {Group: "keys", Nodes: nodes, FirstSlot: uint32(fsm.Slot("k"))}, {Group: "own", Nodes: nodes, FirstSlot: uint32(fsm.Slot("k")) + 1}}}
+		Shards: []*wire.Placement{{Group: "own", Nodes: nodes}, {Group: "keys", Nodes: nodes, FirstSlot: fsm.Slot("k")}, {Group: "own", Nodes: nodes, FirstSlot: fsm.Slot("k") + 1}}}
 	bootstrap := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: plan}}}
 	s.apply(t, bootstrap)
 	_, err := s.coordinator.Propose(t.Context(), bootstrap)
@@ -78,11 +85,13 @@ func onStage(t *testing.T, level uint32, test func(*stage)) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer func() { cancel(); time.Sleep(time.Minute) }() // for idle workers to end
 	store := kv.NewStore(plan, router)
-	workflows := &runs.Leader{Log: &s.own, State: s.state, Clock: router.Clock(), Now: router.Clock().Seen, Store: store, Logger: logger, Sending: 1,
+	workflows := &runs.Leader{Log: &s.own, State: s.state, Clock: router.Clock(), Now: router.Clock().Seen, Fresh: func() bool { return !s.stale.Load() },
+		Store: store, Logger: logger, Sending: 1,
 		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }, Manager: txnmgr.New(ctx, router, store.Participants(), nil)}
-	s.runner = NewRunner(workflows, NewCalls(caller, dispatch.NewLanes(1)), func() bool { return !s.stale.Load() })
+	s.runner = NewRunner(workflows, NewCalls(caller, dispatch.NewLanes(1)))
 	go router.KeepTime(ctx)
 	go workflows.Run(ctx)
+	go (&Mover{Log: &s.coordinator, State: state, Clock: router.Clock(), Store: store, Manager: workflows.Manager, Logger: logger}).Run(ctx)
 	go s.runner.Run(ctx)
 	test(s)
 }
@@ -226,6 +235,56 @@ func TestATryIsMadeOnceAndReportedUntilItIsLogged(t *testing.T) {
 			s.expectCalls(t, "after an outage of the log", "1")
 			if p := s.progress("order"); p.GetFailures() != 1 {
 				t.Errorf("the saga is %v", p)
+			}
+		})
+	})
+}
+
+func TestANewTermDoesNotWaitForAnotherShardsBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level2, func(s *stage) {
+			other := &dispatch.Tries{Context: t.Context(), Lanes: s.runner.calls.lanes}
+			other.Go(callout.Service("http://127.0.0.1:1"), func() { time.Sleep(30 * time.Second) })
+			s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
+			s.then(s.lead)
+			s.then(func() { s.log(t, starting(t, "healthy", `steps: [{name: a, action: "http://127.0.0.1:3"}]`)) })
+			s.expectCalls(t, "with a try of its last term in the queue", "3")
+		})
+	})
+}
+
+func TestASagaIsNotShownWhileAStepMayHaveCommitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level2, func(s *stage) {
+			s.then(func() { s.log(t, starting(t, "order", undoable)); s.lead() })
+			op := workflow.SagaOp(s.runner.op("order", reporting(&wire.SagaReport{Turn: s.progress("order").GetTurn(), Outcome: wire.SagaReport_DONE})))
+			branch := &wire.BranchId{Attempt: &wire.Id{Expires: int64(time.Hour)}}
+			s.apply(t, &wire.Command{Kind: &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: branch, Ops: []*wire.Op{{Kind: wire.Op_RUN, Key: workflow.Lock(op), Run: op}}}}})
+			time.AfterFunc(3*time.Second, func() {
+				s.apply(t, &wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch, Commit: true}}})
+			})
+			result, err := s.runner.Serve(t.Context(), &wire.Call{Kind: &wire.Call_Saga{Saga: &wire.SagaCall{Kind: &wire.SagaCall_Get{Get: "order"}}}})
+			if result.GetSaga().GetSaga().GetState() != api.SagaCompleted {
+				t.Errorf("it shows as %v: %v", result, err)
+			}
+		})
+	})
+}
+
+func TestAShardThatIsDownHoldsUpTheMoveOfOnlyItsOwnSagas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		onStage(t, fsm.Level2, func(s *stage) {
+			stored, names := &wire.SagaChunk{}, []string{"a{k}"}
+			for i := range 2*moveSagas + 1 {
+				names = append(names, fmt.Sprint("s{own}", i))
+			}
+			for _, name := range names {
+				stored.Sagas = append(stored.Sagas, fsm.Pack(nil, &wire.Saga{Start: starting(t, name, undoable).GetStart(), Progress: &wire.SagaProgress{Steps: []*wire.SagaProgress_Step{{}}}}))
+			}
+			s.sagasOfLevel1(stored)
+			s.then(func() { s.shardDown = errInjected; s.coordinator.leadership.Set(true) })
+			if left := slices.DeleteFunc(names, func(name string) bool { return s.progress(name) != nil }); len(left) != 1 {
+				t.Errorf("%d have not moved", len(left))
 			}
 		})
 	})

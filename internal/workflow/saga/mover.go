@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -45,38 +48,52 @@ type Mover struct {
 // Run moves sagas whenever the replica leads, until the context ends.
 func (m *Mover) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, m.Log, func(ctx context.Context) {
-		if m.Clock.Wait(ctx) != nil {
+		for replica.Local(m.State, coordinator.Level) < fsm.Level2 {
+			if !pace.Pause(ctx, movePause) {
+				return
+			}
+		}
+		names, byShard := replica.Local(m.State, func(s coordinator.Machine) []string { return slices.Collect(s.Leaving()) }), map[string][]string{}
+		if len(names) == 0 || m.Clock.Wait(ctx) != nil {
 			return
 		}
-		for moved := 0; ctx.Err() == nil; {
-			switch ops, names, raised := m.next(); {
-			case raised && len(names) == 0:
-				if moved > 0 {
-					m.Logger.Info("moved the sagas to the shards", "sagas", moved)
-				}
-				return
-			case raised && m.move(ctx, ops, names):
-				moved += len(names)
-			default:
-				pace.Pause(ctx, movePause)
-			}
+		for _, name := range names {
+			group := m.Store.Locate(api.SagaPrefix + name).GetGroup()
+			byShard[group] = append(byShard[group], name)
+		}
+		// Each shard by itself, so that one which is down holds up no other.
+		var moves sync.WaitGroup
+		for _, group := range slices.Sorted(maps.Keys(byShard)) {
+			moves.Go(func() { m.moveAll(ctx, byShard[group]) })
+			pace.Pause(ctx, time.Millisecond) // simulated moves that began together would draw their ids in any order
+		}
+		if moves.Wait(); ctx.Err() == nil {
+			m.Logger.Info("moved the sagas to the shards", "sagas", len(names))
 		}
 	})
 }
 
-func (m *Mover) next() (ops []*wire.RunOp, names []string, raised bool) {
+func (m *Mover) moveAll(ctx context.Context, left []string) {
+	for len(left) > 0 && ctx.Err() == nil {
+		if ops, names, looked := m.next(left); len(names) == 0 || m.move(ctx, ops, names) {
+			left = left[looked:]
+		} else {
+			pace.Pause(ctx, movePause)
+		}
+	}
+}
+
+// next is one transaction's worth of the first so many names. It passes over those that have moved.
+func (m *Mover) next(left []string) (ops []*wire.RunOp, names []string, looked int) {
 	m.State.View(func(s coordinator.Machine) {
-		bytes := 0
-		raised = coordinator.Level(s) >= fsm.Level2
-		for saga := range s.Leaving() {
-			name := saga.GetStart().GetName()
-			ops = append(ops, workflow.SagaOp(&wire.SagaOp{Name: name, Kind: &wire.SagaOp_Adopt{Adopt: saga}, AtMs: time.Now().UnixMilli()}))
-			if names, bytes = append(names, name), bytes+proto.Size(saga); len(names) == moveSagas || bytes >= moveBytes {
-				break
+		for bytes := 0; looked < min(len(left), moveSagas) && bytes < moveBytes; looked++ {
+			if saga := s.Sagas().Get(left[looked]); saga != nil {
+				ops = append(ops, workflow.SagaOp(&wire.SagaOp{Name: left[looked], Kind: &wire.SagaOp_Adopt{Adopt: saga}, AtMs: time.Now().UnixMilli()}))
+				names, bytes = append(names, left[looked]), bytes+proto.Size(saga)
 			}
 		}
 	})
-	return ops, names, raised
+	return ops, names, looked
 }
 
 func (m *Mover) move(ctx context.Context, ops []*wire.RunOp, names []string) (committed bool) {

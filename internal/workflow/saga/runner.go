@@ -46,23 +46,22 @@ func NewCalls(caller *callout.Caller, lanes *dispatch.Lanes) Calls {
 // Runner serves the calls about a shard's sagas, and makes their tries, while its replica leads.
 type Runner struct {
 	// runs fires their timers, and has the shard.
-	runs  *runs.Leader
-	calls Calls
-	// fresh reports whether this node has lately heard of cluster time. A move at a stale time would cut a sleep or a time-out short.
-	fresh   func() bool
+	runs    *runs.Leader
+	calls   Calls
 	logger  *slog.Logger
 	current atomic.Pointer[term] // nil while it does not lead
 }
 
 // NewRunner returns the runner for a replica.
-func NewRunner(leader *runs.Leader, calls Calls, fresh func() bool) *Runner {
-	return &Runner{runs: leader, calls: calls, fresh: fresh, logger: leader.Logger}
+func NewRunner(leader *runs.Leader, calls Calls) *Runner {
+	return &Runner{runs: leader, calls: calls, logger: leader.Logger}
 }
 
 // Run takes over whenever the replica leads, until the context ends.
 func (r *Runner) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, r.runs.Log, func(ctx context.Context) {
-		for ; ctx.Err() == nil; pace.Pause(ctx, dispatch.ProposeRetry) {
+		// The first pause keeps a simulated number from being drawn in any order with the id of a try that the last term's end lets through.
+		for pause := time.Microsecond; pace.Pause(ctx, pause); pause = dispatch.ProposeRetry {
 			if replica.Local(r.runs.State, (*shard.State).Level) < fsm.Level2 || r.runs.Settings() == nil {
 				continue
 			}
@@ -90,10 +89,8 @@ const lockPause = 5 * time.Millisecond
 // propose logs a command, once no transaction holds its saga.
 func (r *Runner) propose(ctx context.Context, name string, command *wire.SagaCommand) (*wire.SagaAnswer, error) {
 	for {
-		if name != "" && !r.fresh() {
-			if err := r.until(ctx, func(*shard.State) bool { return r.fresh() }); err != nil {
-				return nil, fmt.Errorf("the shard's leader has not heard from the coordinator: %w", err)
-			}
+		if err := r.untilFresh(ctx); err != nil {
+			return nil, err
 		}
 		result, err := r.runs.Log.Propose(ctx, &wire.Command{Now: int64(r.runs.Now()), Kind: &wire.Command_RunSaga{RunSaga: r.op(name, command)}})
 		if result.GetSaga().GetObjection() != wire.SagaAnswer_LOCKED {
@@ -103,6 +100,16 @@ func (r *Runner) propose(ctx context.Context, name string, command *wire.SagaCom
 			return nil, fmt.Errorf("a transaction holds the saga: %w", err)
 		}
 	}
+}
+
+func (r *Runner) untilFresh(ctx context.Context) error {
+	if r.runs.Fresh() {
+		return nil
+	}
+	if err := r.until(ctx, func(*shard.State) bool { return r.runs.Fresh() }); err != nil {
+		return fmt.Errorf("the shard's leader has not heard from the coordinator: %w", err)
+	}
+	return nil
 }
 
 // until waits for this replica's state to pass a test, while it leads.

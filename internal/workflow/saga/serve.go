@@ -2,7 +2,6 @@ package saga
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/decree/decree/api"
@@ -60,22 +59,23 @@ func nameIn(command *wire.SagaCommand) (string, error) {
 }
 
 // show describes a saga once it has ended or is gone, or when the wait is over. Started is as in wire.RunCall_Get.
-func (t *term) show(ctx context.Context, name, started string, wait int64) (answer *wire.SagaAnswer, _ error) {
+func (t *term) show(ctx context.Context, name, started string, wait int64) (*wire.SagaAnswer, error) {
 	if err := t.runs.Await(ctx, &wire.RunCall_Get{Name: api.SagaPrefix + name, Wait: min(wait, int64(api.MaxTimeout)), Started: started}); err != nil {
 		return nil, err
 	}
-	now, busy := t.runs.Now(), false
-	t.runs.State.View(func(s *shard.State) {
-		if saga := s.Runs().Saga(name); saga != nil {
-			answer = &wire.SagaAnswer{Saga: sagas.Describe(saga, max(now, s.Now()))}
-		} else {
-			answer, busy = sagas.NoSuchSaga(name), s.Runs().Busy(api.SagaPrefix+name)
-		}
-	})
-	if busy {
-		return nil, errors.New("the saga may be on its way from the coordinator")
+	var saga *wire.Saga
+	now := t.runs.Now()
+	// A branch that holds it may have committed: a step that the caller has seen, or its move from the coordinator.
+	if err := t.until(ctx, func(s *shard.State) bool {
+		saga, now = s.Runs().Saga(name), max(now, s.Now())
+		return !s.Runs().Busy(api.SagaPrefix+name) || started != "" && saga.GetStart().GetId() == started
+	}); err != nil {
+		return nil, fmt.Errorf("a transaction holds the saga: %w", err)
 	}
-	return answer, nil
+	if saga == nil {
+		return sagas.NoSuchSaga(name), nil
+	}
+	return &wire.SagaAnswer{Saga: sagas.Describe(saga, now)}, nil
 }
 
 // checkResolve keeps an operator from logging a result that a later step fails on, since a result never changes.

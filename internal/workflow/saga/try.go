@@ -129,7 +129,7 @@ func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPla
 	if err != nil {
 		return callout.Failure(wire.SagaReport_REFUSED, err.Error())
 	}
-	if err := t.runs.Clock.Wait(ctx); err != nil {
+	if err := t.untilFresh(ctx); err != nil {
 		return callout.Failure(wire.SagaReport_FAILED, err.Error())
 	}
 	var reads []byte

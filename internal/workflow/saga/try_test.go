@@ -22,7 +22,7 @@ import (
 func termWith(t *testing.T, caller *callout.Caller) *term {
 	t.Helper()
 	leader := &runs.Leader{State: replica.NewState(shard.New()), Now: func() time.Duration { return 0 }}
-	return NewRunner(leader, NewCalls(caller, nil), nil).newTerm(t.Context())
+	return NewRunner(leader, NewCalls(caller, nil)).newTerm(t.Context())
 }
 
 // After an election, a cancel or a time-out, the log takes the step at hand for one that may have run.

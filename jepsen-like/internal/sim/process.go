@@ -114,8 +114,9 @@ func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], co
 	if feature != withWorkflows && feature != withSagas {
 		return nil
 	}
-	leader := &runs.Leader{Log: m, State: state, Commits: commits, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Settings: func() *wire.Settings { return nil },
-		Store: with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog), Logger: discard,
+	leader := &runs.Leader{Log: m, State: state, Commits: commits, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Fresh: with.Router.Clock().Fresh,
+		Settings: func() *wire.Settings { return nil },
+		Store:    with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog), Logger: discard,
 		Sending: 1} // two turns that left together would draw their ids in any order
 	m.start("the work for workflows", l, leader.Run)
 	if feature == withWorkflows {
@@ -124,7 +125,7 @@ func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], co
 	leader.Settings = func() *wire.Settings {
 		return &wire.Settings{NameRetention: p.cluster.clusterConfig.GetPlan().GetNameRetention()}
 	}
-	sagas := saga.NewRunner(leader, saga.NewCalls(with.Caller, p.lanes), with.Router.Clock().Fresh)
+	sagas := saga.NewRunner(leader, saga.NewCalls(with.Caller, p.lanes))
 	m.start("the saga runner", l, sagas.Run)
 	return []route.Handler{leader, sagas}
 }

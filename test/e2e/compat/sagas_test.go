@@ -18,29 +18,40 @@ import (
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
+// noting is a service that refuses at /refuse, and fails at /later until it is fixed.
+type noting struct {
+	fixed atomic.Bool
+	mu    sync.Mutex
+	calls map[string][]string // the different requests, by saga and path
+}
+
+func (n *noting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil { // the node was killed
+		return
+	}
+	name, _, _ := strings.Cut(r.URL.Query().Get("gid"), ".")
+	call := fmt.Sprint(r.URL.RawQuery, " ", r.Header.Get("Idempotency-Key"), " ", string(body))
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if key := name + r.URL.Path; !slices.Contains(n.calls[key], call) {
+		n.calls[key] = append(n.calls[key], call)
+	}
+	switch {
+	case r.URL.Path == "/refuse":
+		w.WriteHeader(http.StatusConflict)
+	case r.URL.Path == "/later" && !n.fixed.Load():
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	_, _ = io.WriteString(w, `{"id":7}`) // the node may have left
+}
+
 // The first release leaves sagas in every state, and the cluster is killed while they move.
 func TestSagasGoOnFromWhereTheFirstReleaseLeftThem(t *testing.T) {
 	const each = 150 // so that they take several transactions
-	var mu sync.Mutex
-	calls, upgraded := map[string][]string{}, atomic.Bool{} // the different requests, by saga and path
-	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body) // a failure shows in what was heard
-		name, _, _ := strings.Cut(r.URL.Query().Get("gid"), ".")
-		call := fmt.Sprint(r.URL.RawQuery, " ", r.Header.Get("Idempotency-Key"), " ", string(body))
-		mu.Lock()
-		defer mu.Unlock()
-		if key := name + r.URL.Path; !slices.Contains(calls[key], call) {
-			calls[key] = append(calls[key], call)
-		}
-		switch {
-		case r.URL.Path == "/refuse":
-			w.WriteHeader(http.StatusConflict)
-		case r.URL.Path == "/later" && !upgraded.Load():
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-		_, _ = io.WriteString(w, `{"id":7}`) // the node may have left
-	}))
-	defer service.Close()
+	service := &noting{calls: map[string][]string{}}
+	server := httptest.NewServer(service)
+	defer server.Close()
 	const count = `{name: count, txn: [{add: {key: counted, delta: 1}}]}`
 	kinds := map[string]struct{ steps, stands, ends string }{
 		"ended":   {`{name: a, action: URL/do}, ` + count, api.SagaCompleted, api.SagaCompleted},
@@ -53,7 +64,7 @@ func TestSagasGoOnFromWhereTheFirstReleaseLeftThem(t *testing.T) {
 	node.Binary, _ = buildRelease(t)
 	c.Revive(t)
 	definition := func(kind string) client.SagaText {
-		return client.SagaText("retry: {stuck_after: 1, max_backoff: 1s}\nsteps: [" + strings.ReplaceAll(kinds[kind].steps, "URL", service.URL) + "]")
+		return client.SagaText("retry: {stuck_after: 1, max_backoff: 1s}\nsteps: [" + strings.ReplaceAll(kinds[kind].steps, "URL", server.URL) + "]")
 	}
 	ids := map[string]string{}
 	for kind := range kinds {
@@ -90,7 +101,7 @@ func TestSagasGoOnFromWhereTheFirstReleaseLeftThem(t *testing.T) {
 	_, err := c.Client.GetSaga(t.Context(), "calling-0") // it is among the first to move
 	must(t, err)
 	localcluster.Kill(node)
-	upgraded.Store(true)
+	service.fixed.Store(true)
 	c.Revive(t)
 	expectLevel(t, c.Client, 2)
 	for i := range each {
@@ -102,9 +113,9 @@ func TestSagasGoOnFromWhereTheFirstReleaseLeftThem(t *testing.T) {
 	}
 	expectAll(func(kind string) string { return kinds[kind].ends })
 	c.Expect(t, "counted", fmt.Sprint(3*each))
-	mu.Lock()
-	defer mu.Unlock()
-	for key, heard := range calls {
+	service.mu.Lock()
+	defer service.mu.Unlock()
+	for key, heard := range service.calls {
 		if len(heard) != 1 || strings.HasSuffix(key, "/never") {
 			t.Errorf("%s has been asked in these ways: %q", key, heard)
 		}

@@ -79,9 +79,9 @@ func (c *Coordinator) open() error {
 		return err
 	}
 	lanes, clock := dispatch.NewLanes(c.Caller.Calls()), c.Router.Clock()
-	leader := &runs.Leader{Log: c.Shard, State: shardState, Clock: clock, Now: clock.Seen, Logger: c.config.Logger, Sending: 1,
+	leader := &runs.Leader{Log: c.Shard, State: shardState, Clock: clock, Now: clock.Seen, Fresh: func() bool { return true }, Logger: c.config.Logger, Sending: 1,
 		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }}
-	runner, deliverer := saga.NewRunner(leader, saga.NewCalls(c.Caller, lanes), func() bool { return true }), tcc.NewDeliverer(c.Group, state, c.Caller, c.config.Logger)
+	runner, deliverer := saga.NewRunner(leader, saga.NewCalls(c.Caller, lanes)), tcc.NewDeliverer(c.Group, state, c.Caller, c.config.Logger)
 	c.local[route.Coordinator] = route.Replica{Server: route.Mux{Handlers: []route.Handler{deliverer}, Default: &saga.Mover{Log: c.Group, State: state}}, Leader: c.Group.Leader}
 	c.local[onlyShard] = route.Replica{Server: runner, Leader: c.Shard.Leader}
 	ctx, cancel := context.WithCancel(context.Background())
