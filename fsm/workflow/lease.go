@@ -74,6 +74,9 @@ func (s *State) Claimed(op *wire.RunOp) []*wire.RunLease {
 	return nil
 }
 
+// Held reports whether a worker holds any run.
+func (s *State) Held() bool { return s.leases.Len() > 0 }
+
 // Leases yields each run that a worker holds, with its fence.
 func (s *State) Leases() iter.Seq2[string, uint64] { return s.leases.Scan }
 

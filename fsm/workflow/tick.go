@@ -31,7 +31,7 @@ func (s *State) NextTimer() int64 { return s.firstTimer }
 
 // Idle reports whether no run is held, none has a timer, and no saga is under way.
 func (s *State) Idle() bool {
-	return s.leases.Len() == 0 && s.firstTimer == 0 && unfinished(s.sagas) == 0
+	return !s.Held() && s.firstTimer == 0 && unfinished(s.sagas) == 0
 }
 
 // Tick applies the command, and reports whether another is due at once.

@@ -96,7 +96,7 @@ func (w *watchers) wake(touches []touch, onlyThese bool) bool {
 	return len(w.byName) > 0
 }
 
-// follow wakes the watchers until the term ends. With none, it does not look at the shard.
+// follow wakes the watchers until the term ends. With none, and no run that may end and give up its turn, it does not look at the shard.
 func (t *term) follow() {
 	var mark, queued, posted uint64
 	var touches []touch
@@ -106,15 +106,15 @@ func (t *term) follow() {
 		}
 	}
 	for {
-		complete := false
+		complete, held := false, false
 		changed := t.view(func(s *workflow.State) {
-			touches = touches[:0]
+			touches, held = touches[:0], s.Held()
 			nudgeIfChanged(t.posted, &posted, s.Posted()) // sooner than the next tick would
 			if mark, complete = s.Touched(mark, note); s.Queued() != queued {
 				touches, queued = append(touches, touch{queues, anyChange}), s.Queued()
 			}
 		})
-		if !t.watchers.wake(touches, complete) {
+		if !t.watchers.wake(touches, complete) && !held {
 			changed = t.watchers.joined
 		}
 		select {
