@@ -141,7 +141,7 @@ func (m *member) coordinatorState() *replica.State[coordinator.Machine] {
 	return state
 }
 
-// now is the latest cluster time that this node knows of. A replica of the coordinator hears of it sooner than the clock does.
+// now is the latest cluster time that this node knows of. The coordinator's replica has it sooner than the clock does, at least where it leads.
 func (m *member) now() time.Duration {
 	seen := m.router.Clock().Seen()
 	if state := m.coordinatorState(); state != nil {
