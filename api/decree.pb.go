@@ -103,7 +103,7 @@ const (
 	// The caller aborted it.
 	Cause_cancelled Cause = 12
 	// No outcome is recorded under this name or id. A name is then free, and
-	// latest_attempt tells what is known of it. In an abort: an operation's run does not exist.
+	// latest_attempt tells what is known of it.
 	Cause_no_record Cause = 13
 	// The name belongs to a request with other operations.
 	Cause_name_reused Cause = 14
@@ -114,6 +114,8 @@ const (
 	Cause_wrong_resource Cause = 16
 	// A worker no longer holds its run, or the run has moved on.
 	Cause_fenced Cause = 17
+	// An operation is for a workflow's run, or a schedule, that does not exist.
+	Cause_no_run Cause = 18
 )
 
 // Enum value maps for Cause.
@@ -137,6 +139,7 @@ var (
 		15: "refused",
 		16: "wrong_resource",
 		17: "fenced",
+		18: "no_run",
 	}
 	Cause_value = map[string]int32{
 		"none":           0,
@@ -157,6 +160,7 @@ var (
 		"refused":        15,
 		"wrong_resource": 16,
 		"fenced":         17,
+		"no_run":         18,
 	}
 )
 
@@ -4564,7 +4568,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\aOutcome\x12\v\n" +
 	"\aunknown\x10\x00\x12\r\n" +
 	"\tcommitted\x10\x01\x12\v\n" +
-	"\aaborted\x10\x02*\x99\x02\n" +
+	"\aaborted\x10\x02*\xa5\x02\n" +
 	"\x05Cause\x12\b\n" +
 	"\x04none\x10\x00\x12\x10\n" +
 	"\fcheck_failed\x10\x01\x12\x11\n" +
@@ -4586,7 +4590,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\arefused\x10\x0f\x12\x12\n" +
 	"\x0ewrong_resource\x10\x10\x12\n" +
 	"\n" +
-	"\x06fenced\x10\x11*.\n" +
+	"\x06fenced\x10\x11\x12\n" +
+	"\n" +
+	"\x06no_run\x10\x12*.\n" +
 	"\aVerdict\x12\b\n" +
 	"\x04wait\x10\x00\x12\n" +
 	"\n" +

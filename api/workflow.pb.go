@@ -2676,7 +2676,7 @@ func (x *WorkflowOperation_Start) GetTrace() string {
 	return ""
 }
 
-// Signal is kept until the run awaits it. It aborts with no_record if there is no such run.
+// Signal is kept until the run awaits it. It aborts with no_run if there is no such run.
 type WorkflowOperation_Signal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`

@@ -43,7 +43,7 @@ func (f *failure) inWork() bool {
 
 // operationCauses are the refusals that lie in operations on the shards, or in a count of rows.
 var operationCauses = []api.Cause{api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
-	api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_no_record}
+	api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_no_run}
 
 // noPartition is all that tells PostgreSQL's missing partition from a violated check.
 const noPartition = "no partition of relation"

@@ -57,15 +57,10 @@ The exit status is 0 if it is aborted, 4 if no outcome is known, and 1 if it had
 	return command
 }
 
-// unrecorded reports whether a look-up has found nothing. An abort has the same cause if it was for want of a run.
-func unrecorded(result client.Result) bool {
-	return result.Cause == api.Cause_no_record && result.Outcome != api.Outcome_aborted && result.LatestAttempt == nil
-}
-
 // onRecord reports whether a look-up has found anything. If the cluster did not answer, the outcome is unknown.
 func onRecord(result client.Result, err error) (bool, error) {
 	if _, isOutcome := errors.AsType[*client.OutcomeError](err); err == nil || isOutcome {
-		return !unrecorded(result), nil
+		return result.Cause != api.Cause_no_record || result.LatestAttempt != nil, nil
 	}
 	if errors.Is(err, client.ErrUnavailable) {
 		err = fmt.Errorf("%w: %w", client.ErrUnknown, err)

@@ -212,7 +212,7 @@ func (a *app) outcome() *cobra.Command {
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			result, err := c.Outcome(ctx, args[0])
-			if id := transactionID.FindStringSubmatch(args[0]); id != nil && unrecorded(result) {
+			if id := transactionID.FindStringSubmatch(args[0]); id != nil && result.Cause == api.Cause_no_record && result.LatestAttempt == nil {
 				result, err = c.OutcomeByID(ctx, id[1])
 			}
 			return a.result(result, err, a.outcomeAndReads)

@@ -34,7 +34,7 @@ func ConsumesName(cause api.Cause) bool {
 	switch cause {
 	case api.Cause_check_failed, api.Cause_out_of_bounds, api.Cause_not_a_number,
 		api.Cause_overflow, api.Cause_too_large, api.Cause_quota, api.Cause_refused, api.Cause_wrong_resource,
-		api.Cause_no_record, api.Cause_fenced: // of an operation on a run
+		api.Cause_no_run, api.Cause_fenced:
 		return true
 	default:
 		return false

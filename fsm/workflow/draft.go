@@ -70,7 +70,7 @@ func (d *Draft) Run(op *wire.RunOp) (refusal *wire.Refusal) {
 	case c.Run == nil && operation.GetRecord() != nil:
 		return refuse(api.Cause_fenced, "there is no run %q any more", name)
 	case c.Run == nil || op.GetId() != "" && op.GetId() != c.Run.GetWorkflow().GetId():
-		return refuse(api.Cause_no_record, "there is no run %q; it may be past its retention", name)
+		return refuse(api.Cause_no_run, "there is no run %q; it may be past its retention", name)
 	case operation.GetSignal() != nil:
 		d.Growth += int64(proto.Size(operation))
 		refusal = c.signal(operation.GetSignal())

@@ -133,7 +133,7 @@ func TestAScheduleAdvancesOnceAndPausesInARestore(t *testing.T) {
 			t.Fatalf("it is %v, and should be due at %d", got, want)
 		}
 	}
-	r.expect("no_record", change(nil, nil))
+	r.expect("no_run", change(nil, nil))
 	r.expect("ok", change(nil, at("a", 1)))
 	r.expect("ok", change(nil, at("a", 2)))
 	isDue(1)

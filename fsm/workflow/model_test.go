@@ -25,7 +25,7 @@ func TestRandomLogsKeepTheInvariants(t *testing.T) {
 		}
 		m.endAll()
 	}
-	for _, want := range []string{"ok", "fenced", "blocked", "check_failed", "no_record", "record", "stuck", "diverged", "completed"} {
+	for _, want := range []string{"ok", "fenced", "blocked", "check_failed", "no_run", "record", "stuck", "diverged", "completed"} {
 		if seen[want] == 0 {
 			t.Errorf("no seed brought this about: %s", want)
 		}

@@ -33,8 +33,8 @@ func TestANameHasOneRun(t *testing.T) {
 	r, _ := held(t)
 	r.expect("ok", startAt("a", "order", 2, nil))
 	r.expect("check_failed", startAt("a", "refund", 3, nil))
-	r.expect("no_record", signal("b", ""))
-	r.expect("no_record", start("c"), signal("b", ""))
+	r.expect("no_run", signal("b", ""))
+	r.expect("no_run", start("c"), signal("b", ""))
 	r.expect("ok", start("b"), signal("b", ""))
 	if r.stands("a", "running held"); r.get("a").GetId() != "id-1" || r.get("c") != nil {
 		t.Errorf("the runs are %v and %v", r.get("a"), r.get("c"))

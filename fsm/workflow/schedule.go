@@ -42,7 +42,7 @@ func (d *Draft) schedule(op *wire.RunOp) (*wire.RunOp, *wire.Refusal) {
 	case asked.GetExpected() != nil && !proto.Equal(old, asked.GetExpected()):
 		return nil, refuse(api.Cause_check_failed, "the schedule %q has changed", name)
 	case old == nil && next == nil:
-		return nil, refuse(api.Cause_no_record, "there is no schedule %q", name)
+		return nil, refuse(api.Cause_no_run, "there is no schedule %q", name)
 	case old == nil && d.state.schedules >= api.MaxSchedules:
 		return nil, refuse(api.Cause_too_large, "the shard has %d schedules, which is the limit", api.MaxSchedules)
 	case old == nil:

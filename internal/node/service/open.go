@@ -278,8 +278,8 @@ func refusalOf(request *api.AbortRequest) (*wire.Refusal, error) {
 	if len(request.GetReason()) > api.MaxReasonBytes || strings.ContainsFunc(request.GetReason(), unicode.IsControl) {
 		return nil, fmt.Errorf("the reason must be one line of at most %d bytes", api.MaxReasonBytes)
 	}
-	// The causes about runs are the shards' to give. At level 1 the one would leave a name free, and the other is unknown.
-	if cause == api.Cause_fenced || request.GetName() != "" && (cause == api.Cause_no_record || !coordinator.ConsumesName(cause)) {
+	// The causes about runs are the shards' to give, and level 1 does not know them.
+	if cause == api.Cause_fenced || cause == api.Cause_no_run || request.GetName() != "" && !coordinator.ConsumesName(cause) {
 		cause = api.Cause_refused
 	}
 	return &wire.Refusal{Cause: cause, Reason: cmp.Or(request.GetReason(), "the caller aborted it")},

@@ -75,7 +75,7 @@ func TestARefusalAboutARunEndsARequestAcrossShardsAtOnce(t *testing.T) {
 		c.runChores()
 		name, _ := c.startOnFirst("a", "order")
 		for cause, operation := range map[api.Cause]*api.WorkflowOperation{
-			api.Cause_no_record: {Name: name + "{" + name + "}", Kind: &api.WorkflowOperation_Signal_{Signal: &api.WorkflowOperation_Signal{Name: "go"}}},
+			api.Cause_no_run: {Name: name + "{" + name + "}", Kind: &api.WorkflowOperation_Signal_{Signal: &api.WorkflowOperation_Signal{Name: "go"}}},
 			api.Cause_fenced:    {Name: name, Kind: &api.WorkflowOperation_Record_{Record: &api.WorkflowOperation_Record{Fence: 99}}},
 		} {
 			for _, key := range []string{"", cause.String()} {
@@ -93,7 +93,7 @@ func TestARefusalAboutARunEndsARequestAcrossShardsAtOnce(t *testing.T) {
 func TestAnAbortByNameConsumesItWhateverItsCause(t *testing.T) {
 	for _, level := range []uint32{fsm.Level1, fsm.Level2} {
 		inCluster(t, "", level, func(c *cluster) {
-			for _, cause := range []api.Cause{api.Cause_no_record, api.Cause_fenced, api.Cause_conflict, api.Cause_check_failed} {
+			for _, cause := range []api.Cause{api.Cause_no_record, api.Cause_no_run, api.Cause_fenced, api.Cause_conflict, api.Cause_check_failed} {
 				_, err := c.node.Abort(c.t.Context(), &api.AbortRequest{Subject: &api.AbortRequest_Name{Name: cause.String()}, Cause: cause})
 				c.must(err)
 				answer, err := c.node.Execute(c.t.Context(), c.request(cause.String(), &api.Operation{Kind: &api.Operation_Scan{Scan: &api.Scan{}}}))

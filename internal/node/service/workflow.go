@@ -116,7 +116,7 @@ func (s *workflows) await(caller, ctx context.Context, done func(), get *wire.Ru
 	return s.get(ctx, get)
 }
 
-var runRefusals = map[api.Cause]codes.Code{api.Cause_no_record: codes.NotFound, api.Cause_check_failed: codes.FailedPrecondition,
+var runRefusals = map[api.Cause]codes.Code{api.Cause_no_run: codes.NotFound, api.Cause_check_failed: codes.FailedPrecondition,
 	api.Cause_too_large: codes.ResourceExhausted, api.Cause_quota: codes.ResourceExhausted}
 
 // commit gives its errors as an operator's change does.
