@@ -78,9 +78,9 @@ func expectedRole(name string) security.Role {
 		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|summarize.*|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
 	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga",
-		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "finishtransaction", "setschedule", "removeschedule"}, word) ||
+		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "recordworkflows", "finishtransaction", "setschedule", "removeschedule"}, word) ||
 		name == "POST /v1/finish" || name == "POST /v1/schedule/set" || name == "POST /v1/schedule/remove" ||
-		regexp.MustCompile(`^POST /v1/(saga|workflow)/(start|retry|cancel|signal|poll)$`).MatchString(name):
+		regexp.MustCompile(`^POST /v1/(saga|workflow)/(start|retry|cancel|signal|poll|record)$`).MatchString(name):
 		return security.Write
 	default:
 		return security.Admin
