@@ -76,7 +76,7 @@ func TestARefusalAboutARunEndsARequestAcrossShardsAtOnce(t *testing.T) {
 		name, _ := c.startOnFirst("a", "order")
 		for cause, operation := range map[api.Cause]*api.WorkflowOperation{
 			api.Cause_no_run: {Name: name + "{" + name + "}", Kind: &api.WorkflowOperation_Signal_{Signal: &api.WorkflowOperation_Signal{Name: "go"}}},
-			api.Cause_fenced:    {Name: name, Kind: &api.WorkflowOperation_Record_{Record: &api.WorkflowOperation_Record{Fence: 99}}},
+			api.Cause_fenced: {Name: name, Kind: &api.WorkflowOperation_Record_{Record: &api.WorkflowOperation_Record{Fence: 99}}},
 		} {
 			for _, key := range []string{"", cause.String()} {
 				operations := []*api.Operation{{Kind: &api.Operation_Workflow{Workflow: operation}}, {Kind: &api.Operation_Scan{Scan: &api.Scan{}}}}
