@@ -824,7 +824,7 @@ type Check_Below struct {
 }
 
 type Check_Version struct {
-	// The key is as it was when a read returned this version.
+	// The key is as it was when a read returned this version. A timestamp will do too, here and below.
 	Version string `protobuf:"bytes,10,opt,name=version,proto3,oneof"`
 }
 
@@ -1089,7 +1089,14 @@ type ExecuteRequest struct {
 	//	*ExecuteRequest_BinaryResponse
 	Reply isExecuteRequest_Reply `protobuf_oneof:"reply"`
 	// The answer needs no reads, so a name keeps none.
-	OmitReads     bool `protobuf:"varint,12,opt,name=omit_reads,json=omitReads,proto3" json:"omit_reads,omitempty"`
+	OmitReads bool `protobuf:"varint,12,opt,name=omit_reads,json=omitReads,proto3" json:"omit_reads,omitempty"`
+	// For a request that only reads, and has no name: read the snapshot with this timestamp.
+	At string `protobuf:"bytes,13,opt,name=at,proto3" json:"at,omitempty"`
+	// Likewise, but take a snapshot that has every acknowledged write to what is read. Answer.at is
+	// its timestamp. That is empty if an upgrade is not over yet, and the request has read the present.
+	Snapshot bool `protobuf:"varint,14,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// A timestamp that the commit's must be above: that of a snapshot from which the writes were computed.
+	After         string `protobuf:"bytes,15,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1217,6 +1224,27 @@ func (x *ExecuteRequest) GetOmitReads() bool {
 		return x.OmitReads
 	}
 	return false
+}
+
+func (x *ExecuteRequest) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
+}
+
+func (x *ExecuteRequest) GetSnapshot() bool {
+	if x != nil {
+		return x.Snapshot
+	}
+	return false
+}
+
+func (x *ExecuteRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
 }
 
 type isExecuteRequest_Reply interface {
@@ -1430,7 +1458,11 @@ type Answer struct {
 	//	*Answer_BinaryResponse
 	Reply isAnswer_Reply `protobuf_oneof:"reply"`
 	// In a replay: the first answer had reads, but more than the 2 MiB that a name keeps.
-	ReadsDropped  bool `protobuf:"varint,14,opt,name=reads_dropped,json=readsDropped,proto3" json:"reads_dropped,omitempty"`
+	ReadsDropped bool `protobuf:"varint,14,opt,name=reads_dropped,json=readsDropped,proto3" json:"reads_dropped,omitempty"`
+	// The timestamp of the commit, or of the snapshot that was read.
+	At string `protobuf:"bytes,15,opt,name=at,proto3" json:"at,omitempty"`
+	// From a snapshot: something that was read has changed since, or is about to.
+	Outdated      bool `protobuf:"varint,16,opt,name=outdated,proto3" json:"outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1570,6 +1602,20 @@ func (x *Answer) GetBinaryResponse() []byte {
 func (x *Answer) GetReadsDropped() bool {
 	if x != nil {
 		return x.ReadsDropped
+	}
+	return false
+}
+
+func (x *Answer) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
+}
+
+func (x *Answer) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
 	}
 	return false
 }
@@ -3905,7 +3951,9 @@ type Group struct {
 	// Until it reaches its quota at the present rate. Absent if it has none, or is not growing.
 	SecondsLeft *uint32 `protobuf:"varint,7,opt,name=seconds_left,json=secondsLeft,proto3,oneof" json:"seconds_left,omitempty"`
 	// For the coordinator: the idempotency keys that it remembers.
-	Names         uint64 `protobuf:"varint,8,opt,name=names,proto3" json:"names,omitempty"`
+	Names uint64 `protobuf:"varint,8,opt,name=names,proto3" json:"names,omitempty"`
+	// For a shard: its old versions, which do not count toward the quota.
+	HistoryBytes  int64 `protobuf:"varint,9,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3992,6 +4040,13 @@ func (x *Group) GetSecondsLeft() uint32 {
 func (x *Group) GetNames() uint64 {
 	if x != nil {
 		return x.Names
+	}
+	return 0
+}
+
+func (x *Group) GetHistoryBytes() int64 {
+	if x != nil {
+		return x.HistoryBytes
 	}
 	return 0
 }
@@ -4270,7 +4325,7 @@ var File_api_decree_proto protoreflect.FileDescriptor
 
 const file_api_decree_proto_rawDesc = "" +
 	"\n" +
-	"\x10api/decree.proto\x12\tdecree.v1\x1a\x10api/outbox.proto\x1a\x0eapi/saga.proto\x1a\x12api/workflow.proto\"\xe1\x02\n" +
+	"\x10api/decree.proto\x12\tdecree.v1\x1a\x10api/outbox.proto\x1a\x0eapi/saga.proto\x1a\x12api/snapshot.proto\x1a\x12api/workflow.proto\"\xe1\x02\n" +
 	"\tOperation\x12\"\n" +
 	"\x03get\x18\x01 \x01(\v2\x0e.decree.v1.GetH\x00R\x03get\x12%\n" +
 	"\x04scan\x18\x02 \x01(\v2\x0f.decree.v1.ScanH\x00R\x04scan\x12(\n" +
@@ -4314,7 +4369,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03min\x18\x03 \x01(\x03H\x00R\x03min\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01B\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xce\x03\n" +
+	"\x04_max\"\x90\x04\n" +
 	"\x0eExecuteRequest\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.decree.v1.OperationR\n" +
@@ -4335,7 +4390,10 @@ const file_api_decree_proto_rawDesc = "" +
 	" \x01(\tH\x00R\bresponse\x12)\n" +
 	"\x0fbinary_response\x18\v \x01(\fH\x00R\x0ebinaryResponse\x12\x1d\n" +
 	"\n" +
-	"omit_reads\x18\f \x01(\bR\tomitReadsB\a\n" +
+	"omit_reads\x18\f \x01(\bR\tomitReads\x12\x0e\n" +
+	"\x02at\x18\r \x01(\tR\x02at\x12\x1a\n" +
+	"\bsnapshot\x18\x0e \x01(\bR\bsnapshot\x12\x14\n" +
+	"\x05after\x18\x0f \x01(\tR\x05afterB\a\n" +
 	"\x05reply\"\xd5\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
@@ -4349,7 +4407,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\tRequestId\x12\x1d\n" +
 	"\n" +
 	"expires_ns\x18\x01 \x01(\x03R\texpiresNs\x12\x14\n" +
-	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\x9b\x04\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\"\xc7\x04\n" +
 	"\x06Answer\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.decree.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -4365,7 +4423,9 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x0elatest_attempt\x18\v \x01(\v2\x12.decree.v1.AttemptR\rlatestAttempt\x12\x1c\n" +
 	"\bresponse\x18\f \x01(\tH\x00R\bresponse\x12)\n" +
 	"\x0fbinary_response\x18\r \x01(\fH\x00R\x0ebinaryResponse\x12#\n" +
-	"\rreads_dropped\x18\x0e \x01(\bR\freadsDroppedB\a\n" +
+	"\rreads_dropped\x18\x0e \x01(\bR\freadsDropped\x12\x0e\n" +
+	"\x02at\x18\x0f \x01(\tR\x02at\x12\x1a\n" +
+	"\boutdated\x18\x10 \x01(\bR\boutdatedB\a\n" +
 	"\x05replyB\n" +
 	"\n" +
 	"\b_verdict\"\x7f\n" +
@@ -4536,7 +4596,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bdatabase\x18\x02 \x01(\x0e2\x13.decree.v1.DatabaseR\bdatabase\x12\x1c\n" +
 	"\treachable\x18\x03 \x01(\bR\treachable\x12\x19\n" +
 	"\bin_doubt\x18\x04 \x01(\rR\ainDoubt\x12\x1b\n" +
-	"\toldest_ms\x18\x05 \x01(\rR\boldestMs\"\x86\x02\n" +
+	"\toldest_ms\x18\x05 \x01(\rR\boldestMs\"\xab\x02\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12.\n" +
@@ -4547,7 +4607,8 @@ const file_api_decree_proto_rawDesc = "" +
 	"quotaBytes\x12\x12\n" +
 	"\x04full\x18\x06 \x01(\bR\x04full\x12&\n" +
 	"\fseconds_left\x18\a \x01(\rH\x00R\vsecondsLeft\x88\x01\x01\x12\x14\n" +
-	"\x05names\x18\b \x01(\x04R\x05namesB\x0f\n" +
+	"\x05names\x18\b \x01(\x04R\x05names\x12#\n" +
+	"\rhistory_bytes\x18\t \x01(\x03R\fhistoryBytesB\x0f\n" +
 	"\r_seconds_left\"M\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
@@ -4601,9 +4662,14 @@ const file_api_decree_proto_rawDesc = "" +
 	"\bDatabase\x12\x0f\n" +
 	"\vunspecified\x10\x00\x12\f\n" +
 	"\bpostgres\x10\x01\x12\t\n" +
-	"\x05mysql\x10\x022\xca\x16\n" +
+	"\x05mysql\x10\x022\x9b\x19\n" +
 	"\x06Decree\x127\n" +
-	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12:\n" +
+	"\aExecute\x12\x19.decree.v1.ExecuteRequest\x1a\x11.decree.v1.Answer\x12C\n" +
+	"\fTakeSnapshot\x12\x1e.decree.v1.TakeSnapshotRequest\x1a\x13.decree.v1.Snapshot\x12C\n" +
+	"\fKeepSnapshot\x12\x1e.decree.v1.KeepSnapshotRequest\x1a\x13.decree.v1.Snapshot\x12C\n" +
+	"\vHoldCommits\x12\x1d.decree.v1.HoldCommitsRequest\x1a\x15.decree.v1.CommitHold\x12G\n" +
+	"\x0eReleaseCommits\x12 .decree.v1.ReleaseCommitsRequest\x1a\x13.decree.v1.Snapshot\x127\n" +
+	"\x04Lock\x12\x16.decree.v1.LockRequest\x1a\x17.decree.v1.LockResponse\x12:\n" +
 	"\x05Begin\x12\x17.decree.v1.BeginRequest\x1a\x18.decree.v1.BeginResponse\x12@\n" +
 	"\aPrepare\x12\x19.decree.v1.PrepareRequest\x1a\x1a.decree.v1.PrepareResponse\x12:\n" +
 	"\x05Renew\x12\x17.decree.v1.RenewRequest\x1a\x18.decree.v1.RenewResponse\x125\n" +
@@ -4721,174 +4787,192 @@ var file_api_decree_proto_goTypes = []any{
 	(*Clock)(nil),                     // 56: decree.v1.Clock
 	(*Event)(nil),                     // 57: decree.v1.Event
 	(*WorkflowOperation)(nil),         // 58: decree.v1.WorkflowOperation
-	(*StartSagaRequest)(nil),          // 59: decree.v1.StartSagaRequest
-	(*GetSagaRequest)(nil),            // 60: decree.v1.GetSagaRequest
-	(*SteerSagaRequest)(nil),          // 61: decree.v1.SteerSagaRequest
-	(*ListSagasRequest)(nil),          // 62: decree.v1.ListSagasRequest
-	(*StartWorkflowRequest)(nil),      // 63: decree.v1.StartWorkflowRequest
-	(*GetWorkflowRequest)(nil),        // 64: decree.v1.GetWorkflowRequest
-	(*SteerWorkflowRequest)(nil),      // 65: decree.v1.SteerWorkflowRequest
-	(*GetWorkflowHistoryRequest)(nil), // 66: decree.v1.GetWorkflowHistoryRequest
-	(*ListWorkflowsRequest)(nil),      // 67: decree.v1.ListWorkflowsRequest
-	(*SummarizeWorkflowsRequest)(nil), // 68: decree.v1.SummarizeWorkflowsRequest
-	(*SetScheduleRequest)(nil),        // 69: decree.v1.SetScheduleRequest
-	(*RemoveScheduleRequest)(nil),     // 70: decree.v1.RemoveScheduleRequest
-	(*ListSchedulesRequest)(nil),      // 71: decree.v1.ListSchedulesRequest
-	(*PollWorkflowsRequest)(nil),      // 72: decree.v1.PollWorkflowsRequest
-	(*RenewWorkflowsRequest)(nil),     // 73: decree.v1.RenewWorkflowsRequest
-	(*RecordWorkflowsRequest)(nil),    // 74: decree.v1.RecordWorkflowsRequest
-	(*FinishTransactionRequest)(nil),  // 75: decree.v1.FinishTransactionRequest
-	(*AddRelayRequest)(nil),           // 76: decree.v1.AddRelayRequest
-	(*RemoveRelayRequest)(nil),        // 77: decree.v1.RemoveRelayRequest
-	(*ListRelaysRequest)(nil),         // 78: decree.v1.ListRelaysRequest
-	(*RetryEventsRequest)(nil),        // 79: decree.v1.RetryEventsRequest
-	(*DeadLetterEventRequest)(nil),    // 80: decree.v1.DeadLetterEventRequest
-	(*Saga)(nil),                      // 81: decree.v1.Saga
-	(*ListSagasResponse)(nil),         // 82: decree.v1.ListSagasResponse
-	(*Workflow)(nil),                  // 83: decree.v1.Workflow
-	(*WorkflowHistory)(nil),           // 84: decree.v1.WorkflowHistory
-	(*ListWorkflowsResponse)(nil),     // 85: decree.v1.ListWorkflowsResponse
-	(*WorkflowSummary)(nil),           // 86: decree.v1.WorkflowSummary
-	(*Schedule)(nil),                  // 87: decree.v1.Schedule
-	(*RemoveScheduleResponse)(nil),    // 88: decree.v1.RemoveScheduleResponse
-	(*ListSchedulesResponse)(nil),     // 89: decree.v1.ListSchedulesResponse
-	(*PollWorkflowsResponse)(nil),     // 90: decree.v1.PollWorkflowsResponse
-	(*RenewWorkflowsResponse)(nil),    // 91: decree.v1.RenewWorkflowsResponse
-	(*RecordWorkflowsResponse)(nil),   // 92: decree.v1.RecordWorkflowsResponse
-	(*FinishTransactionResponse)(nil), // 93: decree.v1.FinishTransactionResponse
-	(*AddRelayResponse)(nil),          // 94: decree.v1.AddRelayResponse
-	(*RemoveRelayResponse)(nil),       // 95: decree.v1.RemoveRelayResponse
-	(*ListRelaysResponse)(nil),        // 96: decree.v1.ListRelaysResponse
-	(*RetryEventsResponse)(nil),       // 97: decree.v1.RetryEventsResponse
-	(*DeadLetterEventResponse)(nil),   // 98: decree.v1.DeadLetterEventResponse
+	(*TakeSnapshotRequest)(nil),       // 59: decree.v1.TakeSnapshotRequest
+	(*KeepSnapshotRequest)(nil),       // 60: decree.v1.KeepSnapshotRequest
+	(*HoldCommitsRequest)(nil),        // 61: decree.v1.HoldCommitsRequest
+	(*ReleaseCommitsRequest)(nil),     // 62: decree.v1.ReleaseCommitsRequest
+	(*LockRequest)(nil),               // 63: decree.v1.LockRequest
+	(*StartSagaRequest)(nil),          // 64: decree.v1.StartSagaRequest
+	(*GetSagaRequest)(nil),            // 65: decree.v1.GetSagaRequest
+	(*SteerSagaRequest)(nil),          // 66: decree.v1.SteerSagaRequest
+	(*ListSagasRequest)(nil),          // 67: decree.v1.ListSagasRequest
+	(*StartWorkflowRequest)(nil),      // 68: decree.v1.StartWorkflowRequest
+	(*GetWorkflowRequest)(nil),        // 69: decree.v1.GetWorkflowRequest
+	(*SteerWorkflowRequest)(nil),      // 70: decree.v1.SteerWorkflowRequest
+	(*GetWorkflowHistoryRequest)(nil), // 71: decree.v1.GetWorkflowHistoryRequest
+	(*ListWorkflowsRequest)(nil),      // 72: decree.v1.ListWorkflowsRequest
+	(*SummarizeWorkflowsRequest)(nil), // 73: decree.v1.SummarizeWorkflowsRequest
+	(*SetScheduleRequest)(nil),        // 74: decree.v1.SetScheduleRequest
+	(*RemoveScheduleRequest)(nil),     // 75: decree.v1.RemoveScheduleRequest
+	(*ListSchedulesRequest)(nil),      // 76: decree.v1.ListSchedulesRequest
+	(*PollWorkflowsRequest)(nil),      // 77: decree.v1.PollWorkflowsRequest
+	(*RenewWorkflowsRequest)(nil),     // 78: decree.v1.RenewWorkflowsRequest
+	(*RecordWorkflowsRequest)(nil),    // 79: decree.v1.RecordWorkflowsRequest
+	(*FinishTransactionRequest)(nil),  // 80: decree.v1.FinishTransactionRequest
+	(*AddRelayRequest)(nil),           // 81: decree.v1.AddRelayRequest
+	(*RemoveRelayRequest)(nil),        // 82: decree.v1.RemoveRelayRequest
+	(*ListRelaysRequest)(nil),         // 83: decree.v1.ListRelaysRequest
+	(*RetryEventsRequest)(nil),        // 84: decree.v1.RetryEventsRequest
+	(*DeadLetterEventRequest)(nil),    // 85: decree.v1.DeadLetterEventRequest
+	(*Snapshot)(nil),                  // 86: decree.v1.Snapshot
+	(*CommitHold)(nil),                // 87: decree.v1.CommitHold
+	(*LockResponse)(nil),              // 88: decree.v1.LockResponse
+	(*Saga)(nil),                      // 89: decree.v1.Saga
+	(*ListSagasResponse)(nil),         // 90: decree.v1.ListSagasResponse
+	(*Workflow)(nil),                  // 91: decree.v1.Workflow
+	(*WorkflowHistory)(nil),           // 92: decree.v1.WorkflowHistory
+	(*ListWorkflowsResponse)(nil),     // 93: decree.v1.ListWorkflowsResponse
+	(*WorkflowSummary)(nil),           // 94: decree.v1.WorkflowSummary
+	(*Schedule)(nil),                  // 95: decree.v1.Schedule
+	(*RemoveScheduleResponse)(nil),    // 96: decree.v1.RemoveScheduleResponse
+	(*ListSchedulesResponse)(nil),     // 97: decree.v1.ListSchedulesResponse
+	(*PollWorkflowsResponse)(nil),     // 98: decree.v1.PollWorkflowsResponse
+	(*RenewWorkflowsResponse)(nil),    // 99: decree.v1.RenewWorkflowsResponse
+	(*RecordWorkflowsResponse)(nil),   // 100: decree.v1.RecordWorkflowsResponse
+	(*FinishTransactionResponse)(nil), // 101: decree.v1.FinishTransactionResponse
+	(*AddRelayResponse)(nil),          // 102: decree.v1.AddRelayResponse
+	(*RemoveRelayResponse)(nil),       // 103: decree.v1.RemoveRelayResponse
+	(*ListRelaysResponse)(nil),        // 104: decree.v1.ListRelaysResponse
+	(*RetryEventsResponse)(nil),       // 105: decree.v1.RetryEventsResponse
+	(*DeadLetterEventResponse)(nil),   // 106: decree.v1.DeadLetterEventResponse
 }
 var file_api_decree_proto_depIdxs = []int32{
-	6,  // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
-	7,  // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
-	8,  // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
-	9,  // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
-	10, // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
-	11, // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
-	57, // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
-	58, // 7: decree.v1.Operation.workflow:type_name -> decree.v1.WorkflowOperation
-	5,  // 8: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
-	14, // 9: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
-	13, // 10: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
-	0,  // 11: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
-	1,  // 12: decree.v1.Answer.cause:type_name -> decree.v1.Cause
-	17, // 13: decree.v1.Answer.reads:type_name -> decree.v1.Read
-	18, // 14: decree.v1.Answer.pages:type_name -> decree.v1.Page
-	2,  // 15: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
-	16, // 16: decree.v1.Answer.latest_attempt:type_name -> decree.v1.Attempt
-	1,  // 17: decree.v1.Attempt.cause:type_name -> decree.v1.Cause
-	15, // 18: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
-	5,  // 19: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
-	13, // 20: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
-	17, // 21: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
-	18, // 22: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
-	15, // 23: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
-	15, // 24: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
-	14, // 25: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
-	15, // 26: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
-	1,  // 27: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
-	3,  // 28: decree.v1.Resource.database:type_name -> decree.v1.Database
-	13, // 29: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
-	35, // 30: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
-	2,  // 31: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
-	46, // 32: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
-	45, // 33: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
-	0,  // 34: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
-	4,  // 35: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
-	51, // 36: decree.v1.Status.groups:type_name -> decree.v1.Group
-	50, // 37: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
-	49, // 38: decree.v1.Status.disks:type_name -> decree.v1.Disk
-	3,  // 39: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
-	52, // 40: decree.v1.Group.replicas:type_name -> decree.v1.Replica
-	12, // 41: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
-	19, // 42: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
-	21, // 43: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
-	25, // 44: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
-	27, // 45: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
-	28, // 46: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
-	29, // 47: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
-	31, // 48: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
-	33, // 49: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
-	36, // 50: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
-	38, // 51: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
-	40, // 52: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
-	23, // 53: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
-	59, // 54: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
-	60, // 55: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
-	61, // 56: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
-	62, // 57: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
-	63, // 58: decree.v1.Decree.StartWorkflow:input_type -> decree.v1.StartWorkflowRequest
-	64, // 59: decree.v1.Decree.GetWorkflow:input_type -> decree.v1.GetWorkflowRequest
-	65, // 60: decree.v1.Decree.SteerWorkflow:input_type -> decree.v1.SteerWorkflowRequest
-	66, // 61: decree.v1.Decree.GetWorkflowHistory:input_type -> decree.v1.GetWorkflowHistoryRequest
-	67, // 62: decree.v1.Decree.ListWorkflows:input_type -> decree.v1.ListWorkflowsRequest
-	68, // 63: decree.v1.Decree.SummarizeWorkflows:input_type -> decree.v1.SummarizeWorkflowsRequest
-	69, // 64: decree.v1.Decree.SetSchedule:input_type -> decree.v1.SetScheduleRequest
-	70, // 65: decree.v1.Decree.RemoveSchedule:input_type -> decree.v1.RemoveScheduleRequest
-	71, // 66: decree.v1.Decree.ListSchedules:input_type -> decree.v1.ListSchedulesRequest
-	72, // 67: decree.v1.Decree.PollWorkflows:input_type -> decree.v1.PollWorkflowsRequest
-	73, // 68: decree.v1.Decree.RenewWorkflows:input_type -> decree.v1.RenewWorkflowsRequest
-	74, // 69: decree.v1.Decree.RecordWorkflows:input_type -> decree.v1.RecordWorkflowsRequest
-	75, // 70: decree.v1.Decree.FinishTransaction:input_type -> decree.v1.FinishTransactionRequest
-	76, // 71: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
-	77, // 72: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
-	78, // 73: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
-	79, // 74: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
-	80, // 75: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
-	42, // 76: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
-	43, // 77: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
-	47, // 78: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
-	53, // 79: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
-	55, // 80: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
-	15, // 81: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
-	20, // 82: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
-	22, // 83: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
-	26, // 84: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
-	15, // 85: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
-	15, // 86: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
-	30, // 87: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
-	32, // 88: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
-	34, // 89: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
-	37, // 90: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
-	39, // 91: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
-	41, // 92: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
-	24, // 93: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
-	81, // 94: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
-	81, // 95: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
-	81, // 96: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
-	82, // 97: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
-	83, // 98: decree.v1.Decree.StartWorkflow:output_type -> decree.v1.Workflow
-	83, // 99: decree.v1.Decree.GetWorkflow:output_type -> decree.v1.Workflow
-	83, // 100: decree.v1.Decree.SteerWorkflow:output_type -> decree.v1.Workflow
-	84, // 101: decree.v1.Decree.GetWorkflowHistory:output_type -> decree.v1.WorkflowHistory
-	85, // 102: decree.v1.Decree.ListWorkflows:output_type -> decree.v1.ListWorkflowsResponse
-	86, // 103: decree.v1.Decree.SummarizeWorkflows:output_type -> decree.v1.WorkflowSummary
-	87, // 104: decree.v1.Decree.SetSchedule:output_type -> decree.v1.Schedule
-	88, // 105: decree.v1.Decree.RemoveSchedule:output_type -> decree.v1.RemoveScheduleResponse
-	89, // 106: decree.v1.Decree.ListSchedules:output_type -> decree.v1.ListSchedulesResponse
-	90, // 107: decree.v1.Decree.PollWorkflows:output_type -> decree.v1.PollWorkflowsResponse
-	91, // 108: decree.v1.Decree.RenewWorkflows:output_type -> decree.v1.RenewWorkflowsResponse
-	92, // 109: decree.v1.Decree.RecordWorkflows:output_type -> decree.v1.RecordWorkflowsResponse
-	93, // 110: decree.v1.Decree.FinishTransaction:output_type -> decree.v1.FinishTransactionResponse
-	94, // 111: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
-	95, // 112: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
-	96, // 113: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
-	97, // 114: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
-	98, // 115: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
-	15, // 116: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
-	44, // 117: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
-	48, // 118: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
-	54, // 119: decree.v1.Decree.Locate:output_type -> decree.v1.Location
-	56, // 120: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
-	81, // [81:121] is the sub-list for method output_type
-	41, // [41:81] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	6,   // 0: decree.v1.Operation.get:type_name -> decree.v1.Get
+	7,   // 1: decree.v1.Operation.scan:type_name -> decree.v1.Scan
+	8,   // 2: decree.v1.Operation.check:type_name -> decree.v1.Check
+	9,   // 3: decree.v1.Operation.put:type_name -> decree.v1.Put
+	10,  // 4: decree.v1.Operation.delete:type_name -> decree.v1.Delete
+	11,  // 5: decree.v1.Operation.add:type_name -> decree.v1.Add
+	57,  // 6: decree.v1.Operation.emit:type_name -> decree.v1.Event
+	58,  // 7: decree.v1.Operation.workflow:type_name -> decree.v1.WorkflowOperation
+	5,   // 8: decree.v1.ExecuteRequest.operations:type_name -> decree.v1.Operation
+	14,  // 9: decree.v1.ExecuteRequest.request_id:type_name -> decree.v1.RequestId
+	13,  // 10: decree.v1.ExecuteRequest.branches:type_name -> decree.v1.Branch
+	0,   // 11: decree.v1.Answer.outcome:type_name -> decree.v1.Outcome
+	1,   // 12: decree.v1.Answer.cause:type_name -> decree.v1.Cause
+	17,  // 13: decree.v1.Answer.reads:type_name -> decree.v1.Read
+	18,  // 14: decree.v1.Answer.pages:type_name -> decree.v1.Page
+	2,   // 15: decree.v1.Answer.verdict:type_name -> decree.v1.Verdict
+	16,  // 16: decree.v1.Answer.latest_attempt:type_name -> decree.v1.Attempt
+	1,   // 17: decree.v1.Attempt.cause:type_name -> decree.v1.Cause
+	15,  // 18: decree.v1.BeginResponse.ended:type_name -> decree.v1.Answer
+	5,   // 19: decree.v1.PrepareRequest.operations:type_name -> decree.v1.Operation
+	13,  // 20: decree.v1.PrepareRequest.branches:type_name -> decree.v1.Branch
+	17,  // 21: decree.v1.PrepareResponse.reads:type_name -> decree.v1.Read
+	18,  // 22: decree.v1.PrepareResponse.pages:type_name -> decree.v1.Page
+	15,  // 23: decree.v1.PrepareResponse.ended:type_name -> decree.v1.Answer
+	15,  // 24: decree.v1.TryResponse.ended:type_name -> decree.v1.Answer
+	14,  // 25: decree.v1.RenewRequest.request_id:type_name -> decree.v1.RequestId
+	15,  // 26: decree.v1.RenewResponse.ended:type_name -> decree.v1.Answer
+	1,   // 27: decree.v1.AbortRequest.cause:type_name -> decree.v1.Cause
+	3,   // 28: decree.v1.Resource.database:type_name -> decree.v1.Database
+	13,  // 29: decree.v1.Enlistment.branch:type_name -> decree.v1.Branch
+	35,  // 30: decree.v1.Diagnosis.findings:type_name -> decree.v1.Finding
+	2,   // 31: decree.v1.FinishHeldRequest.verdict:type_name -> decree.v1.Verdict
+	46,  // 32: decree.v1.ListTransactionsResponse.transactions:type_name -> decree.v1.Transaction
+	45,  // 33: decree.v1.ListTransactionsResponse.heuristics:type_name -> decree.v1.Heuristic
+	0,   // 34: decree.v1.Heuristic.outcome:type_name -> decree.v1.Outcome
+	4,   // 35: decree.v1.Heuristic.kind:type_name -> decree.v1.Heuristic.Kind
+	51,  // 36: decree.v1.Status.groups:type_name -> decree.v1.Group
+	50,  // 37: decree.v1.Status.resources:type_name -> decree.v1.ResourceStatus
+	49,  // 38: decree.v1.Status.disks:type_name -> decree.v1.Disk
+	3,   // 39: decree.v1.ResourceStatus.database:type_name -> decree.v1.Database
+	52,  // 40: decree.v1.Group.replicas:type_name -> decree.v1.Replica
+	12,  // 41: decree.v1.Decree.Execute:input_type -> decree.v1.ExecuteRequest
+	59,  // 42: decree.v1.Decree.TakeSnapshot:input_type -> decree.v1.TakeSnapshotRequest
+	60,  // 43: decree.v1.Decree.KeepSnapshot:input_type -> decree.v1.KeepSnapshotRequest
+	61,  // 44: decree.v1.Decree.HoldCommits:input_type -> decree.v1.HoldCommitsRequest
+	62,  // 45: decree.v1.Decree.ReleaseCommits:input_type -> decree.v1.ReleaseCommitsRequest
+	63,  // 46: decree.v1.Decree.Lock:input_type -> decree.v1.LockRequest
+	19,  // 47: decree.v1.Decree.Begin:input_type -> decree.v1.BeginRequest
+	21,  // 48: decree.v1.Decree.Prepare:input_type -> decree.v1.PrepareRequest
+	25,  // 49: decree.v1.Decree.Renew:input_type -> decree.v1.RenewRequest
+	27,  // 50: decree.v1.Decree.Commit:input_type -> decree.v1.CommitRequest
+	28,  // 51: decree.v1.Decree.Abort:input_type -> decree.v1.AbortRequest
+	29,  // 52: decree.v1.Decree.GetResource:input_type -> decree.v1.GetResourceRequest
+	31,  // 53: decree.v1.Decree.Enlist:input_type -> decree.v1.EnlistRequest
+	33,  // 54: decree.v1.Decree.Diagnose:input_type -> decree.v1.DiagnoseRequest
+	36,  // 55: decree.v1.Decree.DismissHeuristics:input_type -> decree.v1.DismissHeuristicsRequest
+	38,  // 56: decree.v1.Decree.FinishHeld:input_type -> decree.v1.FinishHeldRequest
+	40,  // 57: decree.v1.Decree.ForgetResource:input_type -> decree.v1.ForgetResourceRequest
+	23,  // 58: decree.v1.Decree.Try:input_type -> decree.v1.TryRequest
+	64,  // 59: decree.v1.Decree.StartSaga:input_type -> decree.v1.StartSagaRequest
+	65,  // 60: decree.v1.Decree.GetSaga:input_type -> decree.v1.GetSagaRequest
+	66,  // 61: decree.v1.Decree.SteerSaga:input_type -> decree.v1.SteerSagaRequest
+	67,  // 62: decree.v1.Decree.ListSagas:input_type -> decree.v1.ListSagasRequest
+	68,  // 63: decree.v1.Decree.StartWorkflow:input_type -> decree.v1.StartWorkflowRequest
+	69,  // 64: decree.v1.Decree.GetWorkflow:input_type -> decree.v1.GetWorkflowRequest
+	70,  // 65: decree.v1.Decree.SteerWorkflow:input_type -> decree.v1.SteerWorkflowRequest
+	71,  // 66: decree.v1.Decree.GetWorkflowHistory:input_type -> decree.v1.GetWorkflowHistoryRequest
+	72,  // 67: decree.v1.Decree.ListWorkflows:input_type -> decree.v1.ListWorkflowsRequest
+	73,  // 68: decree.v1.Decree.SummarizeWorkflows:input_type -> decree.v1.SummarizeWorkflowsRequest
+	74,  // 69: decree.v1.Decree.SetSchedule:input_type -> decree.v1.SetScheduleRequest
+	75,  // 70: decree.v1.Decree.RemoveSchedule:input_type -> decree.v1.RemoveScheduleRequest
+	76,  // 71: decree.v1.Decree.ListSchedules:input_type -> decree.v1.ListSchedulesRequest
+	77,  // 72: decree.v1.Decree.PollWorkflows:input_type -> decree.v1.PollWorkflowsRequest
+	78,  // 73: decree.v1.Decree.RenewWorkflows:input_type -> decree.v1.RenewWorkflowsRequest
+	79,  // 74: decree.v1.Decree.RecordWorkflows:input_type -> decree.v1.RecordWorkflowsRequest
+	80,  // 75: decree.v1.Decree.FinishTransaction:input_type -> decree.v1.FinishTransactionRequest
+	81,  // 76: decree.v1.Decree.AddRelay:input_type -> decree.v1.AddRelayRequest
+	82,  // 77: decree.v1.Decree.RemoveRelay:input_type -> decree.v1.RemoveRelayRequest
+	83,  // 78: decree.v1.Decree.ListRelays:input_type -> decree.v1.ListRelaysRequest
+	84,  // 79: decree.v1.Decree.RetryEvents:input_type -> decree.v1.RetryEventsRequest
+	85,  // 80: decree.v1.Decree.DeadLetterEvent:input_type -> decree.v1.DeadLetterEventRequest
+	42,  // 81: decree.v1.Decree.GetOutcome:input_type -> decree.v1.GetOutcomeRequest
+	43,  // 82: decree.v1.Decree.ListTransactions:input_type -> decree.v1.ListTransactionsRequest
+	47,  // 83: decree.v1.Decree.GetStatus:input_type -> decree.v1.GetStatusRequest
+	53,  // 84: decree.v1.Decree.Locate:input_type -> decree.v1.LocateRequest
+	55,  // 85: decree.v1.Decree.GetClock:input_type -> decree.v1.GetClockRequest
+	15,  // 86: decree.v1.Decree.Execute:output_type -> decree.v1.Answer
+	86,  // 87: decree.v1.Decree.TakeSnapshot:output_type -> decree.v1.Snapshot
+	86,  // 88: decree.v1.Decree.KeepSnapshot:output_type -> decree.v1.Snapshot
+	87,  // 89: decree.v1.Decree.HoldCommits:output_type -> decree.v1.CommitHold
+	86,  // 90: decree.v1.Decree.ReleaseCommits:output_type -> decree.v1.Snapshot
+	88,  // 91: decree.v1.Decree.Lock:output_type -> decree.v1.LockResponse
+	20,  // 92: decree.v1.Decree.Begin:output_type -> decree.v1.BeginResponse
+	22,  // 93: decree.v1.Decree.Prepare:output_type -> decree.v1.PrepareResponse
+	26,  // 94: decree.v1.Decree.Renew:output_type -> decree.v1.RenewResponse
+	15,  // 95: decree.v1.Decree.Commit:output_type -> decree.v1.Answer
+	15,  // 96: decree.v1.Decree.Abort:output_type -> decree.v1.Answer
+	30,  // 97: decree.v1.Decree.GetResource:output_type -> decree.v1.Resource
+	32,  // 98: decree.v1.Decree.Enlist:output_type -> decree.v1.Enlistment
+	34,  // 99: decree.v1.Decree.Diagnose:output_type -> decree.v1.Diagnosis
+	37,  // 100: decree.v1.Decree.DismissHeuristics:output_type -> decree.v1.DismissHeuristicsResponse
+	39,  // 101: decree.v1.Decree.FinishHeld:output_type -> decree.v1.FinishHeldResponse
+	41,  // 102: decree.v1.Decree.ForgetResource:output_type -> decree.v1.ForgetResourceResponse
+	24,  // 103: decree.v1.Decree.Try:output_type -> decree.v1.TryResponse
+	89,  // 104: decree.v1.Decree.StartSaga:output_type -> decree.v1.Saga
+	89,  // 105: decree.v1.Decree.GetSaga:output_type -> decree.v1.Saga
+	89,  // 106: decree.v1.Decree.SteerSaga:output_type -> decree.v1.Saga
+	90,  // 107: decree.v1.Decree.ListSagas:output_type -> decree.v1.ListSagasResponse
+	91,  // 108: decree.v1.Decree.StartWorkflow:output_type -> decree.v1.Workflow
+	91,  // 109: decree.v1.Decree.GetWorkflow:output_type -> decree.v1.Workflow
+	91,  // 110: decree.v1.Decree.SteerWorkflow:output_type -> decree.v1.Workflow
+	92,  // 111: decree.v1.Decree.GetWorkflowHistory:output_type -> decree.v1.WorkflowHistory
+	93,  // 112: decree.v1.Decree.ListWorkflows:output_type -> decree.v1.ListWorkflowsResponse
+	94,  // 113: decree.v1.Decree.SummarizeWorkflows:output_type -> decree.v1.WorkflowSummary
+	95,  // 114: decree.v1.Decree.SetSchedule:output_type -> decree.v1.Schedule
+	96,  // 115: decree.v1.Decree.RemoveSchedule:output_type -> decree.v1.RemoveScheduleResponse
+	97,  // 116: decree.v1.Decree.ListSchedules:output_type -> decree.v1.ListSchedulesResponse
+	98,  // 117: decree.v1.Decree.PollWorkflows:output_type -> decree.v1.PollWorkflowsResponse
+	99,  // 118: decree.v1.Decree.RenewWorkflows:output_type -> decree.v1.RenewWorkflowsResponse
+	100, // 119: decree.v1.Decree.RecordWorkflows:output_type -> decree.v1.RecordWorkflowsResponse
+	101, // 120: decree.v1.Decree.FinishTransaction:output_type -> decree.v1.FinishTransactionResponse
+	102, // 121: decree.v1.Decree.AddRelay:output_type -> decree.v1.AddRelayResponse
+	103, // 122: decree.v1.Decree.RemoveRelay:output_type -> decree.v1.RemoveRelayResponse
+	104, // 123: decree.v1.Decree.ListRelays:output_type -> decree.v1.ListRelaysResponse
+	105, // 124: decree.v1.Decree.RetryEvents:output_type -> decree.v1.RetryEventsResponse
+	106, // 125: decree.v1.Decree.DeadLetterEvent:output_type -> decree.v1.DeadLetterEventResponse
+	15,  // 126: decree.v1.Decree.GetOutcome:output_type -> decree.v1.Answer
+	44,  // 127: decree.v1.Decree.ListTransactions:output_type -> decree.v1.ListTransactionsResponse
+	48,  // 128: decree.v1.Decree.GetStatus:output_type -> decree.v1.Status
+	54,  // 129: decree.v1.Decree.Locate:output_type -> decree.v1.Location
+	56,  // 130: decree.v1.Decree.GetClock:output_type -> decree.v1.Clock
+	86,  // [86:131] is the sub-list for method output_type
+	41,  // [41:86] is the sub-list for method input_type
+	41,  // [41:41] is the sub-list for extension type_name
+	41,  // [41:41] is the sub-list for extension extendee
+	0,   // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_api_decree_proto_init() }
@@ -4898,6 +4982,7 @@ func file_api_decree_proto_init() {
 	}
 	file_api_outbox_proto_init()
 	file_api_saga_proto_init()
+	file_api_snapshot_proto_init()
 	file_api_workflow_proto_init()
 	file_api_decree_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Get)(nil),

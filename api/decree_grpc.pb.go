@@ -20,6 +20,11 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Decree_Execute_FullMethodName            = "/decree.v1.Decree/Execute"
+	Decree_TakeSnapshot_FullMethodName       = "/decree.v1.Decree/TakeSnapshot"
+	Decree_KeepSnapshot_FullMethodName       = "/decree.v1.Decree/KeepSnapshot"
+	Decree_HoldCommits_FullMethodName        = "/decree.v1.Decree/HoldCommits"
+	Decree_ReleaseCommits_FullMethodName     = "/decree.v1.Decree/ReleaseCommits"
+	Decree_Lock_FullMethodName               = "/decree.v1.Decree/Lock"
 	Decree_Begin_FullMethodName              = "/decree.v1.Decree/Begin"
 	Decree_Prepare_FullMethodName            = "/decree.v1.Decree/Prepare"
 	Decree_Renew_FullMethodName              = "/decree.v1.Decree/Renew"
@@ -73,6 +78,18 @@ const (
 type DecreeClient interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*Answer, error)
+	// TakeSnapshot gives a timestamp that has every transaction acknowledged so far, and none that begins later.
+	TakeSnapshot(ctx context.Context, in *TakeSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error)
+	// KeepSnapshot starts a snapshot's retention again. One that is past it gets OUT_OF_RANGE, as a read does.
+	KeepSnapshot(ctx context.Context, in *KeepSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error)
+	// HoldCommits returns at a moment when no transaction is partly visible in some SQL
+	// databases, and holds further commits there back for less than a second.
+	HoldCommits(ctx context.Context, in *HoldCommitsRequest, opts ...grpc.CallOption) (*CommitHold, error)
+	// ReleaseCommits ends a hold, and gives the shards' snapshot that goes with those that the caller has
+	// fixed meanwhile. ABORTED means that the hold was broken: roll back, and start again.
+	ReleaseCommits(ctx context.Context, in *ReleaseCommitsRequest, opts ...grpc.CallOption) (*Snapshot, error)
+	// Lock makes younger writers wait, so that an optimistic request gets through. Only its checks make that safe.
+	Lock(ctx context.Context, in *LockRequest, opts ...grpc.CallOption) (*LockResponse, error)
 	// Begin opens a transaction that several processes can take part in.
 	Begin(ctx context.Context, in *BeginRequest, opts ...grpc.CallOption) (*BeginResponse, error)
 	// Prepare stages operations in an open transaction and votes for them.
@@ -168,6 +185,56 @@ func (c *decreeClient) Execute(ctx context.Context, in *ExecuteRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Answer)
 	err := c.cc.Invoke(ctx, Decree_Execute_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) TakeSnapshot(ctx context.Context, in *TakeSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Snapshot)
+	err := c.cc.Invoke(ctx, Decree_TakeSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) KeepSnapshot(ctx context.Context, in *KeepSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Snapshot)
+	err := c.cc.Invoke(ctx, Decree_KeepSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) HoldCommits(ctx context.Context, in *HoldCommitsRequest, opts ...grpc.CallOption) (*CommitHold, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CommitHold)
+	err := c.cc.Invoke(ctx, Decree_HoldCommits_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) ReleaseCommits(ctx context.Context, in *ReleaseCommitsRequest, opts ...grpc.CallOption) (*Snapshot, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Snapshot)
+	err := c.cc.Invoke(ctx, Decree_ReleaseCommits_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *decreeClient) Lock(ctx context.Context, in *LockRequest, opts ...grpc.CallOption) (*LockResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LockResponse)
+	err := c.cc.Invoke(ctx, Decree_Lock_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -576,6 +643,18 @@ func (c *decreeClient) GetClock(ctx context.Context, in *GetClockRequest, opts .
 type DecreeServer interface {
 	// Execute applies a list of operations, all or nothing.
 	Execute(context.Context, *ExecuteRequest) (*Answer, error)
+	// TakeSnapshot gives a timestamp that has every transaction acknowledged so far, and none that begins later.
+	TakeSnapshot(context.Context, *TakeSnapshotRequest) (*Snapshot, error)
+	// KeepSnapshot starts a snapshot's retention again. One that is past it gets OUT_OF_RANGE, as a read does.
+	KeepSnapshot(context.Context, *KeepSnapshotRequest) (*Snapshot, error)
+	// HoldCommits returns at a moment when no transaction is partly visible in some SQL
+	// databases, and holds further commits there back for less than a second.
+	HoldCommits(context.Context, *HoldCommitsRequest) (*CommitHold, error)
+	// ReleaseCommits ends a hold, and gives the shards' snapshot that goes with those that the caller has
+	// fixed meanwhile. ABORTED means that the hold was broken: roll back, and start again.
+	ReleaseCommits(context.Context, *ReleaseCommitsRequest) (*Snapshot, error)
+	// Lock makes younger writers wait, so that an optimistic request gets through. Only its checks make that safe.
+	Lock(context.Context, *LockRequest) (*LockResponse, error)
 	// Begin opens a transaction that several processes can take part in.
 	Begin(context.Context, *BeginRequest) (*BeginResponse, error)
 	// Prepare stages operations in an open transaction and votes for them.
@@ -669,6 +748,21 @@ type UnimplementedDecreeServer struct{}
 
 func (UnimplementedDecreeServer) Execute(context.Context, *ExecuteRequest) (*Answer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Execute not implemented")
+}
+func (UnimplementedDecreeServer) TakeSnapshot(context.Context, *TakeSnapshotRequest) (*Snapshot, error) {
+	return nil, status.Error(codes.Unimplemented, "method TakeSnapshot not implemented")
+}
+func (UnimplementedDecreeServer) KeepSnapshot(context.Context, *KeepSnapshotRequest) (*Snapshot, error) {
+	return nil, status.Error(codes.Unimplemented, "method KeepSnapshot not implemented")
+}
+func (UnimplementedDecreeServer) HoldCommits(context.Context, *HoldCommitsRequest) (*CommitHold, error) {
+	return nil, status.Error(codes.Unimplemented, "method HoldCommits not implemented")
+}
+func (UnimplementedDecreeServer) ReleaseCommits(context.Context, *ReleaseCommitsRequest) (*Snapshot, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseCommits not implemented")
+}
+func (UnimplementedDecreeServer) Lock(context.Context, *LockRequest) (*LockResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Lock not implemented")
 }
 func (UnimplementedDecreeServer) Begin(context.Context, *BeginRequest) (*BeginResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Begin not implemented")
@@ -822,6 +916,96 @@ func _Decree_Execute_Handler(srv interface{}, ctx context.Context, dec func(inte
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(DecreeServer).Execute(ctx, req.(*ExecuteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_TakeSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TakeSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).TakeSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_TakeSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).TakeSnapshot(ctx, req.(*TakeSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_KeepSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KeepSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).KeepSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_KeepSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).KeepSnapshot(ctx, req.(*KeepSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_HoldCommits_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HoldCommitsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).HoldCommits(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_HoldCommits_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).HoldCommits(ctx, req.(*HoldCommitsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_ReleaseCommits_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseCommitsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).ReleaseCommits(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_ReleaseCommits_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).ReleaseCommits(ctx, req.(*ReleaseCommitsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Decree_Lock_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LockRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DecreeServer).Lock(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Decree_Lock_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DecreeServer).Lock(ctx, req.(*LockRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1538,6 +1722,26 @@ var Decree_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Execute",
 			Handler:    _Decree_Execute_Handler,
+		},
+		{
+			MethodName: "TakeSnapshot",
+			Handler:    _Decree_TakeSnapshot_Handler,
+		},
+		{
+			MethodName: "KeepSnapshot",
+			Handler:    _Decree_KeepSnapshot_Handler,
+		},
+		{
+			MethodName: "HoldCommits",
+			Handler:    _Decree_HoldCommits_Handler,
+		},
+		{
+			MethodName: "ReleaseCommits",
+			Handler:    _Decree_ReleaseCommits_Handler,
+		},
+		{
+			MethodName: "Lock",
+			Handler:    _Decree_Lock_Handler,
 		},
 		{
 			MethodName: "Begin",

@@ -53,6 +53,17 @@ const (
 	IDMargin = 10 * time.Second
 )
 
+// Time limits of snapshots and locks.
+const (
+	DefaultSnapshotRetention = 10 * time.Minute
+	// MaxSnapshotExtension is by how much KeepSnapshot can make a snapshot outlive the retention.
+	MaxSnapshotExtension = 24 * time.Hour
+	// MaxHold is the longest that a reader holds commits back.
+	MaxHold = 750 * time.Millisecond
+	// LockLease is how long the locks of a LockRequest outlast their owner's last call.
+	LockLease = 2 * time.Second
+)
+
 // NonceBytes is the length of a RequestId's nonce.
 const NonceBytes = 12
 

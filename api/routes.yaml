@@ -5,6 +5,11 @@ config_version: 3
 http:
   rules:
     - {selector: decree.v1.Decree.Execute, post: /v1/txn, body: "*"}
+    - {selector: decree.v1.Decree.TakeSnapshot, post: /v1/snapshot, body: "*"}
+    - {selector: decree.v1.Decree.KeepSnapshot, post: /v1/snapshot/keep, body: "*"}
+    - {selector: decree.v1.Decree.HoldCommits, post: /v1/snapshot/hold, body: "*"}
+    - {selector: decree.v1.Decree.ReleaseCommits, post: /v1/snapshot/release, body: "*"}
+    - {selector: decree.v1.Decree.Lock, post: /v1/lock, body: "*"}
     - {selector: decree.v1.Decree.Begin, post: /v1/begin, body: "*"}
     - {selector: decree.v1.Decree.Prepare, post: /v1/prepare, body: "*"}
     - {selector: decree.v1.Decree.Try, post: /v1/try, body: "*"}

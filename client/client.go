@@ -7,6 +7,8 @@
 //   - [Client.Atomic] runs a function that also writes to SQL databases.
 //   - [Client.Begin] opens a transaction that other processes can take part in.
 //
+// [Client.View] and [Client.Snapshot] read one state, of the shards and of SQL databases, and hold no writer up.
+//
 // For services that cannot prepare, there are [Transaction.Try] and [Client.RunSaga].
 // Package workflow runs functions that outlive their process.
 //
@@ -23,7 +25,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"iter"
 	"net"
 	"slices"
 	"sync"
@@ -169,20 +170,6 @@ func (c *Client) Get(ctx context.Context, key string) (Read, error) {
 		return Read{}, err
 	}
 	return result.Reads[0], nil
-}
-
-// Scan yields the keys with a prefix in byte order, a page at a time. Each page
-// is consistent in itself, but others may write between two pages.
-func (c *Client) Scan(ctx context.Context, prefix string) iter.Seq2[Result, error] {
-	return func(yield func(Result, error) bool) {
-		for after := ""; ; {
-			result, err := c.Do(ctx, ScanPage(prefix, after, 0))
-			if !yield(result, err) || err != nil || result.Pages[0].Next == "" {
-				return
-			}
-			after = result.Pages[0].Next
-		}
-	}
 }
 
 // Outcome looks up a name, and changes nothing. Its error is ErrUnknown while the

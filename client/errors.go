@@ -43,6 +43,8 @@ var (
 	ErrNameReused = errors.New("name reused")
 	// ErrNotFound means that no run, saga or relay has the name. A run or a saga may be past its retention.
 	ErrNotFound = errors.New("not found")
+	// ErrSnapshotTooOld means that a snapshot is past the cluster's snapshot-retention.
+	ErrSnapshotTooOld = errors.New("snapshot too old")
 	// ErrWrongState means that the request is well formed, but does not fit what it is about as that stands.
 	ErrWrongState = errors.New("wrong state")
 	// ErrAlreadyCommitted means that Begin, Prepare or Abort came after the commit of

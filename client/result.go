@@ -36,6 +36,10 @@ type Result struct {
 	// LatestAttempt is from [Client.Outcome], for a name that is free: a transaction
 	// that is open under it, or else the last attempt that aborted. It may be nil.
 	LatestAttempt *api.Attempt
+	// At is the timestamp of the commit, or of the snapshot that was read. Those of one cluster sort as text.
+	At string
+	// Outdated is from a snapshot: something that was read has changed since, or is about to.
+	Outdated bool
 }
 
 // Read is a key as a request found it.
@@ -111,7 +115,8 @@ func conclude(answer *api.Answer, name string, err error) (Result, error) {
 	}
 	result := Result{Outcome: answer.GetOutcome(), Name: cmp.Or(answer.GetName(), name), Cause: answer.GetCause(),
 		Reason: answer.GetReason(), Operation: int(answer.GetOperation()), Replayed: answer.GetReplayed(), Shards: answer.GetShards(),
-		ReadsDropped: answer.GetReadsDropped(), Response: answer.GetResponse() + string(answer.GetBinaryResponse()), LatestAttempt: answer.GetLatestAttempt()}
+		ReadsDropped: answer.GetReadsDropped(), Response: answer.GetResponse() + string(answer.GetBinaryResponse()), LatestAttempt: answer.GetLatestAttempt(),
+		At: answer.GetAt(), Outdated: answer.GetOutdated()}
 	result.Reads, result.Pages = readsOf(answer.GetReads(), answer.GetPages())
 	if result.Outcome != api.Outcome_committed {
 		return result, &OutcomeError{Result: result}

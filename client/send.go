@@ -154,6 +154,7 @@ var finalKinds = map[codes.Code]error{
 	codes.FailedPrecondition: ErrWrongState,
 	codes.Unauthenticated:    ErrDenied,
 	codes.PermissionDenied:   ErrDenied,
+	codes.OutOfRange:         ErrSnapshotTooOld,
 	codes.NotFound:           ErrNotFound,
 	codes.AlreadyExists:      ErrNameReused,
 	// Its id has this outcome for good.

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -12,13 +13,15 @@ import (
 // conflictBackoff spreads the runs of a function that keep conflicting.
 var conflictBackoff = pace.Backoff{First: time.Millisecond, Max: 64 * time.Millisecond, Jitter: 1}
 
-// Transact runs fn and commits its writes, provided that all it read is still
-// as it was. If not, it runs fn again, until the deadline. So fn should have no
-// effect outside tx.
+// A function takes locks after so many conflicts, or once they have cost such a part of its time, as its inverse.
+const optimisticRuns, optimisticShare = 3, 8
+
+// Transact runs fn on one snapshot, and commits its writes, provided that all it
+// read is still as it was. If not, it runs fn again, so fn should have no effect
+// outside tx. After three conflicts it locks what it reads, and others wait for it.
 //
 // If fn returns an error, nothing is written. Transact passes the error on only
-// if fn's reads were consistent, since otherwise it may stem from a state that
-// never was.
+// if fn's reads were up to date.
 func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 	_, err := c.TransactNamed(ctx, "", fn)
 	return err
@@ -29,6 +32,22 @@ func (c *Client) Transact(ctx context.Context, fn func(tx *Tx) error) error {
 // Replayed. If two calls overlap, both may run fn, and one gets the other's result.
 // So return what fn has made through [Tx.Respond], and not through a variable.
 func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx) error) (Result, error) {
+	return c.TransactWith(ctx, TransactOptions{Name: name}, fn)
+}
+
+// TransactOptions are the settings of a [Client.TransactWith].
+type TransactOptions struct {
+	// Name is an idempotency key, as in [Client.TransactNamed].
+	Name      string
+	Isolation Isolation
+}
+
+// TransactWith is Transact with options.
+func (c *Client) TransactWith(ctx context.Context, options TransactOptions, fn func(tx *Tx) error) (Result, error) {
+	name := options.Name
+	if options.Isolation != Serializable && options.Isolation != SnapshotIsolation {
+		return Result{}, invalid(fmt.Errorf("%d is no isolation", options.Isolation))
+	}
 	ctx, end := inSpan(ctx, "decree.Transact")
 	defer end()
 	ctx, cancel := c.bound(ctx)
@@ -41,16 +60,26 @@ func (c *Client) TransactNamed(ctx context.Context, name string, fn func(tx *Tx)
 		return earlier, err
 	}
 	var conflict *Result
-	for retry := 0; ; retry++ {
-		tx := &Tx{ctx: ctx, client: c, age: clock.now, reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
+	var held *locks
+	deadline, _ := ctx.Deadline()
+	patient := time.Now().Add(time.Until(deadline) / optimisticShare)
+	for run := 1; ctx.Err() == nil || conflict == nil; run++ {
+		tx := &Tx{ctx: ctx, client: c, age: clock.now, isolation: options.Isolation, locks: held, letGo: func() {},
+			reads: map[string]Read{}, scanned: map[string]bool{}, writes: map[string][]*api.Operation{}}
 		result, again, err := tx.finish(name, fn(tx))
-		if again {
+		if tx.letGo(); again {
 			conflict = &result
 		} else if conflict == nil || ctx.Err() == nil || !errors.Is(err, ErrUnavailable) {
 			return responded(result, tx.response), err
 		}
-		if ctx.Err() != nil || !pace.Pause(ctx, conflictBackoff.Delay(retry)) {
-			break
+		if held == nil && tx.at != "" && (run >= optimisticRuns || time.Now().After(patient)) {
+			held = c.newLocks(ctx, clock.now)
+			defer held.release(ctx)
+		} else {
+			pace.Pause(ctx, conflictBackoff.Delay(run-1))
+		}
+		if held != nil {
+			held.begin(ctx, footprintOf(tx.checks()))
 		}
 	}
 	if name != "" {
@@ -65,17 +94,20 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 	switch {
 	case tx.err != nil: // the cluster failed it, so its reads cannot be validated either
 		return tx.end(name, tx.err)
+	case tx.conflict != nil:
+		return tx.end(name, tx.conflict)
 	case failure == nil && (name != "" || len(tx.pending) > 0):
 		result, err := tx.commit(name)
 		return result, errors.Is(err, ErrConflict), err
 	}
 	result := Result{Outcome: api.Outcome_committed}
-	if tx.requests > 1 { // what one request read is consistent as it is
+	if tx.isolation == Serializable && tx.requests > 0 && !tx.linearizable {
 		var err error
 		if result, err = tx.client.execute(tx.ctx, tx.request("", nil)); err != nil {
 			return tx.end(name, err)
 		}
 	}
+	result.At = tx.at
 	switch {
 	case failure == nil:
 		return result, false, nil
@@ -93,8 +125,8 @@ func (tx *Tx) finish(name string, failure error) (_ Result, again bool, _ error)
 
 // request validates the reads, and then applies the operations.
 func (tx *Tx) request(name string, own []*api.Operation) *api.ExecuteRequest {
-	return &api.ExecuteRequest{Name: name, Operations: append(tx.validations, own...), OwnOperations: uint32(len(own)),
-		Optimistic: true, AgeNs: int64(tx.age)}
+	return &api.ExecuteRequest{Name: name, Operations: append(tx.checks(), own...), OwnOperations: uint32(len(own)),
+		Optimistic: true, AgeNs: int64(tx.age), After: tx.at}
 }
 
 func (tx *Tx) commit(name string) (Result, error) {

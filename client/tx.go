@@ -15,13 +15,21 @@ import (
 	"github.com/decree/decree/api"
 )
 
-// Tx is one run of a [Client.Transact] function. It reads from the cluster
-// without locks, keeps its writes until the commit, and sees them itself. It is
+// Tx is one run of a [Client.Transact] function. It reads from one
+// snapshot, keeps its writes until the commit, and sees them itself. It is
 // not safe for concurrent use.
 type Tx struct {
-	ctx    context.Context
-	client *Client
-	age    time.Duration
+	ctx       context.Context
+	client    *Client
+	age       time.Duration
+	isolation Isolation
+	locks     *locks // nil until the function has lost too often
+
+	at           string // the snapshot's timestamp, from the first read
+	letGo        func() // stops keeping it alive
+	rechecks     int
+	linearizable bool  // its one read was of the present
+	conflict     error // it is known not to validate
 
 	reads       map[string]Read // as committed
 	scanned     map[string]bool
@@ -110,6 +118,9 @@ func (tx *Tx) Scan(prefix string) ([]Read, error) {
 	return reads, nil
 }
 
+// At is the timestamp of the snapshot that the run has read so far. It is empty before the first read, and during an upgrade from the first release.
+func (tx *Tx) At() string { return tx.at }
+
 // Put sets a key.
 func (tx *Tx) Put(key, value string) { tx.Apply(Put(key, value)) }
 
@@ -138,15 +149,6 @@ func (tx *Tx) Apply(ops ...Op) {
 // run has made. It commits with the writes, and every later call under the same name gets it.
 func (tx *Tx) Respond(response string) {
 	tx.response, tx.err = response, cmp.Or(tx.err, checkResponse(response))
-}
-
-func (tx *Tx) fetch(ops ...Op) (Result, error) {
-	tx.requests++
-	result, err := tx.client.execute(tx.ctx, &api.ExecuteRequest{Operations: operationsOf(ops), AgeNs: int64(tx.age)})
-	if tx.err == nil {
-		tx.err = err
-	}
-	return result, err
 }
 
 // overlay applies the pending writes to a key as it is committed.

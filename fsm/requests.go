@@ -17,8 +17,9 @@ type Requests struct {
 
 // decision is a wire.Decision without the weight: there is one for every recent request.
 type decision struct {
-	attempt ID
-	refusal *wire.Refusal
+	attempt   ID
+	refusal   *wire.Refusal
+	timestamp uint64
 }
 
 // NewRequests returns an empty record.
@@ -35,7 +36,7 @@ func (r Requests) Decision(request ID) *wire.Decision {
 
 // Record stores the outcome of a request that has none.
 func (r Requests) Record(request ID, d *wire.Decision) {
-	r.memory.Set(request, decision{IDOf(d.GetAttempt()), d.GetRefusal()})
+	r.memory.Set(request, decision{IDOf(d.GetAttempt()), d.GetRefusal(), d.GetTimestamp()})
 }
 
 // Expire forgets the requests that can no longer commit.
@@ -64,5 +65,5 @@ func (r Requests) Restore(records []*wire.RequestRecord) {
 }
 
 func (d decision) wire() *wire.Decision {
-	return &wire.Decision{Attempt: d.attempt.Wire(), Refusal: d.refusal}
+	return &wire.Decision{Attempt: d.attempt.Wire(), Refusal: d.refusal, Timestamp: d.timestamp}
 }

@@ -32,10 +32,14 @@ type Store interface {
 // The first byte of a row's key is its table.
 //
 // A shard's keys are in their own order, with their latest version, so that a prefix is one seek. Older versions
-// belong in a table of their own, where no read of the present meets them. A name has its slot first, so that a slot is one range.
+// are in tables of their own, where no read of the present meets them. A name has its slot first, so that a slot is one range.
 const (
-	// KeyTable is a shard's: the key; its version and its value.
+	// KeyTable is a shard's: the key; its version, the links to its old values, and its value.
 	KeyTable = "k"
+	// DeletedTable has the keys that a snapshot may still find, and the present lacks; their links.
+	DeletedTable = "f"
+	// UndoTable has a block's number; the timestamp from which none of its records is needed, and those.
+	UndoTable = "v"
 	// EventTable is a shard's outbox: the sequence number; a wire.Pending.
 	EventTable = "e"
 	// NameTable is the coordinator's: a name's slot and hash; the second of its outcome and a wire.UsedName.

@@ -17,13 +17,15 @@ type Result struct {
 	Replayed bool
 	// Reply is what that send has left under its name; see wire.Request.
 	Reply []byte
+	// Timestamp is a commit's, or 0 if level 1 has decided it.
+	Timestamp uint64
 }
 
 // Decided is the result for a recorded outcome, which is the only source of
 // "committed" and "aborted" for a request that writes.
 func Decided(decision *wire.Decision, replayed bool) Result {
 	if decision.GetRefusal() == nil {
-		return Result{Outcome: api.Outcome_committed, Replayed: replayed, Reply: decision.GetReply()}
+		return Result{Outcome: api.Outcome_committed, Replayed: replayed, Reply: decision.GetReply(), Timestamp: decision.GetTimestamp()}
 	}
 	return Result{Outcome: api.Outcome_aborted, Refusal: decision.GetRefusal(), Replayed: replayed}
 }

@@ -25,13 +25,20 @@ type Participant interface {
 	Prepared(context.Context) ([]Branch, error)
 	// Finish commits or rolls back a branch. It may be called again, and for a
 	// branch that is not prepared. If that one is prepared later, it is listed.
-	Finish(ctx context.Context, branch fsm.BranchID, commit bool) error
+	Finish(ctx context.Context, branch fsm.BranchID, outcome Outcome) error
+}
+
+// Outcome is how a branch ends.
+type Outcome struct {
+	Commit bool
+	// Timestamp is the commit's, for a participant that has proposed one.
+	Timestamp uint64
 }
 
 // Listener is a participant whose locks keep readers waiting, so that nobody need wait for its Finish.
 type Listener interface {
 	// Tell is Finish in the background, given up after a time-out or with the context.
-	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool)
+	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, outcome Outcome)
 }
 
 // Database is a participant that may fail over, as reached on the server that the log takes for its primary.
@@ -107,4 +114,6 @@ type Vote struct {
 	Refusal *wire.Refusal
 	// ReadOnly means that it wrote nothing. It keeps its locks all the same.
 	ReadOnly bool
+	// Proposal is the least timestamp at which it can commit, or 0.
+	Proposal uint64
 }

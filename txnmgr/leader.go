@@ -25,11 +25,12 @@ type Leader struct {
 	log    replica.Log
 	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
+	gate   gate
 }
 
 // NewLeader returns the server for a replica, given its log and the state that the log feeds.
 func NewLeader(log replica.Log, state *replica.State[coordinator.Machine], logger *slog.Logger) *Leader {
-	return &Leader{log, state, logger}
+	return &Leader{log: log, state: state, logger: logger}
 }
 
 // Serve handles one call.
@@ -59,6 +60,9 @@ func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Resu
 	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss, *wire.Command_Configure:
 		return l.log.Propose(ctx, command)
 	case *wire.Command_Vote:
+		if err := l.gate.pass(ctx, kind.Vote); err != nil {
+			return nil, err
+		}
 		result, err := l.log.Propose(ctx, command)
 		if err == nil {
 			faults.At(faults.VoteLogged)

@@ -76,15 +76,16 @@ func (m *Manager) finish(caller context.Context, attempt *wire.Attempt, branches
 			continue
 		}
 		id := fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId()), Number: branch.GetNumber()}
+		outcome := rm.Outcome{Commit: verdict == coordinator.Commit, Timestamp: attempt.GetTimestamp()}
 		if listener, ok := participant.(rm.Listener); ok {
-			listener.Tell(m.life, finishTimeout, id, verdict == coordinator.Commit)
+			listener.Tell(m.life, finishTimeout, id, outcome)
 			continue
 		}
 		ctx, cancel := context.WithTimeout(m.life, finishTimeout)
 		databases = append(databases, ctx.Done())
 		go func() {
 			defer cancel()
-			_ = participant.Finish(ctx, id, verdict == coordinator.Commit) // recovery finds what is missed
+			_ = participant.Finish(ctx, id, outcome) // recovery finds what is missed
 		}()
 	}
 	if len(databases) == 0 {

@@ -124,7 +124,7 @@ func ResultOf(attempt *wire.Attempt) rm.Result {
 	case attempt.GetSupersededBy() != nil:
 		return rm.Decided(attempt.GetSupersededBy(), true)
 	case state == wire.Attempt_COMMITTED || state == wire.Attempt_ABORTED:
-		return rm.Decided(&wire.Decision{Refusal: attempt.GetRefusal()}, false)
+		return rm.Decided(&wire.Decision{Refusal: attempt.GetRefusal(), Timestamp: attempt.GetTimestamp()}, false)
 	case state == wire.Attempt_OPEN:
 		return rm.Unknown(&wire.Refusal{Reason: "the transaction is still open"})
 	default:

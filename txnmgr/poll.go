@@ -76,7 +76,7 @@ func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser
 		if cast == nil {
 			continue
 		}
-		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.options.Branch.Number}
+		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.options.Branch.Number, Proposal: cast.Proposal}
 		switch refusals[part] = cast.Refusal; {
 		case cast.Refusal != nil:
 			vote.Value = wire.BranchVote_REFUSED

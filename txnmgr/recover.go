@@ -71,14 +71,14 @@ func (s *sweeper) recover(ctx context.Context, commits uint64, branches []rm.Bra
 		return err
 	}
 
-	verdicts, held := map[fsm.BranchID]coordinator.Verdict{}, map[fsm.BranchID]bool{}
+	outcomes, held := map[fsm.BranchID]rm.Outcome{}, map[fsm.BranchID]bool{}
 	var reported bool
 	s.state.View(func(state coordinator.Machine) {
 		for _, id := range lingering {
 			if verdict := state.Verdict(s.participant.Name(), id); verdict == coordinator.Hold {
 				held[id] = true
 			} else if verdict != coordinator.Wait {
-				verdicts[id] = verdict
+				outcomes[id] = rm.Outcome{Commit: verdict == coordinator.Commit, Timestamp: state.Attempt(id.Attempt).GetTimestamp()}
 			}
 		}
 		for _, branch := range branches {
@@ -93,7 +93,7 @@ func (s *sweeper) recover(ctx context.Context, commits uint64, branches []rm.Bra
 		_, err = s.log.Propose(ctx, &wire.Command{Kind: &wire.Command_Swept{Swept: report}})
 	}
 	s.reportHeld(held)
-	return errors.Join(err, s.finish(ctx, verdicts))
+	return errors.Join(err, s.finish(ctx, outcomes))
 }
 
 func (s *sweeper) reportHeld(held map[fsm.BranchID]bool) {
@@ -137,7 +137,7 @@ func (s *sweeper) presumeAbort(ctx context.Context, late []fsm.BranchID) error {
 	var resolve wire.Resolve
 	s.state.View(func(state coordinator.Machine) {
 		for _, id := range late {
-			if state.Attempt(id.Attempt).GetState() == wire.Attempt_ABSENT {
+			if state.Attempt(id.Attempt).GetState() == wire.Attempt_ABSENT && !s.gate.keeps(id.Attempt) {
 				resolve.Attempts = append(resolve.Attempts, id.Attempt.Wire())
 			}
 		}
@@ -149,25 +149,25 @@ func (s *sweeper) presumeAbort(ctx context.Context, late []fsm.BranchID) error {
 	return err
 }
 
-func (s *sweeper) finish(ctx context.Context, verdicts map[fsm.BranchID]coordinator.Verdict) error {
-	if len(verdicts) == 0 {
+func (s *sweeper) finish(ctx context.Context, outcomes map[fsm.BranchID]rm.Outcome) error {
+	if len(outcomes) == 0 {
 		return nil
 	}
 	faults.At(faults.Recovering)
 	var finishes errgroup.Group
 	finishes.SetLimit(parallelFinishes)
 	commits := 0
-	for id, verdict := range verdicts {
-		if verdict == coordinator.Commit {
+	for id, outcome := range outcomes {
+		if outcome.Commit {
 			commits++
 		}
-		finishes.Go(func() error { return s.participant.Finish(ctx, id, verdict == coordinator.Commit) })
+		finishes.Go(func() error { return s.participant.Finish(ctx, id, outcome) })
 	}
 	err := finishes.Wait()
 	if err == nil {
-		metrics.Recovered(s.participant.Name(), commits, len(verdicts)-commits)
+		metrics.Recovered(s.participant.Name(), commits, len(outcomes)-commits)
 		s.logger.Info("recovered branches", "participant", s.participant.Name(),
-			"committed", commits, "rolled_back", len(verdicts)-commits)
+			"committed", commits, "rolled_back", len(outcomes)-commits)
 	}
 	return err
 }

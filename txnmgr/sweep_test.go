@@ -109,7 +109,8 @@ func (s *scene) Prepared(context.Context) ([]rm.Branch, error) {
 	return branches, nil
 }
 
-func (s *scene) Finish(_ context.Context, branch fsm.BranchID, commit bool) error {
+func (s *scene) Finish(_ context.Context, branch fsm.BranchID, outcome rm.Outcome) error {
+	commit := outcome.Commit
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.step("Finish")

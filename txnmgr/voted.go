@@ -50,7 +50,7 @@ func (m *Manager) CommitVoted(ctx context.Context, request Request) (rm.Result, 
 	switch decision := reply.GetDecision(); {
 	case verdict == api.Verdict_commit:
 		// The attempt's record may outlive the request's.
-		return rm.Decided(&wire.Decision{Reply: decision.GetReply()}, reply.GetLate()), verdict
+		return rm.Decided(&wire.Decision{Reply: decision.GetReply(), Timestamp: attempt.GetTimestamp()}, reply.GetLate()), verdict
 	case decision != nil:
 		return rm.Decided(decision, reply.GetLate() || fsm.IDOf(decision.GetAttempt()) != request.ID), verdict
 	case attempt.GetState() != wire.Attempt_ABORTED:

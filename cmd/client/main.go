@@ -98,7 +98,7 @@ After "unknown", run the same command again with --name and the idempotency key 
 	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try")
 	a.access.register(flags)
 	flags.BoolVar(&a.json, "json", false, "print one JSON object")
-	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.outcome(), a.abort(), a.locate(), a.txns(), a.status(),
+	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.snapshot(), a.query(), a.outcome(), a.abort(), a.locate(), a.txns(), a.status(),
 		a.workflow(), a.saga(), a.outbox(), a.doctor(), a.heuristic(), a.resource(), a.service(), a.member(), a.config(), a.backup(), a.bench())
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions

@@ -94,6 +94,7 @@ type resultJSON struct {
 	Reads     []readJSON `json:"reads"`
 	Pages     []pageJSON `json:"pages"`
 
+	At             string       `json:"at,omitempty"`
 	ReadsDropped   bool         `json:"reads_dropped,omitempty"`
 	Response       string       `json:"response,omitempty"`
 	BinaryResponse []byte       `json:"binary_response,omitempty"`
@@ -138,7 +139,7 @@ func (p *printer) result(result client.Result, err error, committed func(client.
 
 func jsonOf(result client.Result) resultJSON {
 	object := resultJSON{result.Outcome.String(), result.Name, result.Cause.String(), result.Reason, result.Operation,
-		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, result.ReadsDropped, result.Response, nil, nil}
+		result.Replayed, append([]string{}, result.Shards...), []readJSON{}, []pageJSON{}, result.At, result.ReadsDropped, result.Response, nil, nil}
 	if !utf8.ValidString(result.Response) {
 		object.Response, object.BinaryResponse = "", []byte(result.Response)
 	}
@@ -179,7 +180,11 @@ func (p *printer) outcomeAndReads(result client.Result) {
 	if result.ReadsDropped {
 		fmt.Fprintln(p.errs, "the first answer's reads were too large to keep")
 	}
-	for _, page := range result.Pages {
+	p.notePages(result.Pages)
+}
+
+func (p *printer) notePages(pages []client.Page) {
+	for _, page := range pages {
 		if page.Next != "" {
 			fmt.Fprintf(p.errs, "operation %d has more keys after %s\n", page.Operation, show(page.Next))
 		}

@@ -14,18 +14,28 @@ import (
 	"github.com/decree/decree/internal/sql/dburl"
 )
 
-// commitSQL runs a script's statements in order, and commits them with its other operations.
-func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool, s script.Script, urls []string, timeout time.Duration) (client.Result, error) {
+// openDatabases opens those of --db, which have to cover the statements.
+func openDatabases(urls []string, s script.Script) (dburl.Databases, error) {
 	databases, err := dburl.OpenAll(urls)
 	if err != nil {
-		return client.Result{}, usageError{fmt.Errorf("--db: %w", err)}
+		return nil, usageError{fmt.Errorf("--db: %w", err)}
 	}
-	defer databases.Close()
 	for _, statement := range s.Statements {
 		if _, given := databases[statement.Resource]; !given {
-			return client.Result{}, usageError{fmt.Errorf("%s: no --db %.30s=URL is given", s.Place(statement.Position), statement.Resource)}
+			databases.Close()
+			return nil, usageError{fmt.Errorf("%s: no --db %.30s=URL is given", s.Place(statement.Position), statement.Resource)}
 		}
 	}
+	return databases, nil
+}
+
+// commitSQL runs a script's statements in order, and commits them with its other operations.
+func commitSQL(ctx context.Context, c *client.Client, name string, ownName bool, s script.Script, urls []string, timeout time.Duration) (client.Result, error) {
+	databases, err := openDatabases(urls, s)
+	if err != nil {
+		return client.Result{}, err
+	}
+	defer databases.Close()
 	// The rest of the time is for logging that a transaction which failed will not be tried again.
 	trying, cancel := context.WithTimeout(ctx, timeout-min(timeout/10, time.Second))
 	defer cancel()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"slices"
 	"strings"
@@ -19,8 +18,6 @@ import (
 )
 
 func (a *app) txn() *cobra.Command {
-	var file string
-	var databases []string
 	command := &cobra.Command{
 		Use:   "txn OPERATION...",
 		Short: "Apply operations in order, all or nothing",
@@ -34,24 +31,35 @@ line of a file. Words are quoted as in a shell.
   decree txn --db orders=postgres://app@localhost/shop --db billing=mysql://app@localhost/billing \
     'sql orders rows 1 UPDATE accounts SET balance = balance - 30 WHERE id = 1 AND balance >= 30' \
     'sql billing rows 1 UPDATE accounts SET balance = balance + 30 WHERE id = 2'`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if (len(args) == 0) == (file == "") {
-				return errors.New("give operations either as arguments or with -f FILE; see decree txn --help")
-			}
-			return nil
-		},
 	}
-	name := nameFlag(command)
-	command.Flags().StringArrayVar(&databases, "db", nil, "a database for sql operations, as `NAME=URL`, under the name that the nodes know; repeatable")
-	command.Flags().StringVarP(&file, "file", "f", "", "read operations from `FILE`, with # comments; - is standard input")
+	name, input := nameFlag(command), scriptFlags(command)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
-		s, err := readScript(file, args)
+		s, err := readScript(input.file, args)
 		if err != nil {
 			return err
 		}
-		return a.commit(ctx, c, *name, s, databases...)
+		return a.commit(ctx, c, *name, s, input.databases...)
 	})
 	return command
+}
+
+// scriptInput is where a command's operations come from, if not from its arguments, and where their statements go.
+type scriptInput struct {
+	file      string
+	databases []string
+}
+
+func scriptFlags(command *cobra.Command) *scriptInput {
+	var input scriptInput
+	command.Flags().StringArrayVar(&input.databases, "db", nil, "a database for sql operations, as `NAME=URL`, under the name that the nodes know; repeatable")
+	command.Flags().StringVarP(&input.file, "file", "f", "", "read operations from `FILE`, with # comments; - is standard input")
+	command.Args = func(_ *cobra.Command, args []string) error {
+		if (len(args) == 0) == (input.file == "") {
+			return fmt.Errorf("give operations either as arguments or with -f FILE; see decree %s --help", command.Name())
+		}
+		return nil
+	}
+	return &input
 }
 
 func readScript(file string, args []string) (script.Script, error) {
@@ -85,7 +93,7 @@ func openInput(file string) (_ io.ReadCloser, label string, _ error) {
 
 func randomName(kind string) string { return kind + "-" + strings.ToLower(rand.Text()[:20]) }
 
-// nameValue refuses an empty name: it is most likely an unset shell variable,
+// nameValue refuses an empty name or timestamp: it is most likely an unset shell variable,
 // and would silently take the protection away.
 type nameValue string
 
@@ -151,56 +159,6 @@ func (a *app) write(command *cobra.Command, op func(args []string) client.Op) *c
 		return a.commit(ctx, c, *name, script.Of(op(args)))
 	})
 	return command
-}
-
-func (a *app) get() *cobra.Command {
-	return &cobra.Command{
-		Use:   "get KEY...",
-		Short: "Read keys, all at one moment",
-		Long: `Read keys, all at one moment. One key prints its bare value. Several print a line
-each, with a tab between key and value. A missing key is noted on standard error.`,
-		Example: "  decree get alice bob",
-		Args:    arguments(1, math.MaxInt),
-		RunE: a.run(func(ctx context.Context, c *client.Client, keys []string) error {
-			var gets []client.Op
-			for _, key := range keys {
-				gets = append(gets, client.Get(key))
-			}
-			result, err := c.Do(ctx, gets...)
-			if len(keys) == 1 {
-				return a.result(result, err, a.bareValue)
-			}
-			return a.result(result, err, a.reads)
-		}),
-	}
-}
-
-func (a *app) scan() *cobra.Command {
-	return &cobra.Command{
-		Use:   "scan PREFIX",
-		Short: "Read the keys with a prefix, in byte order",
-		Long: `Read the keys with a prefix, in byte order. Each 8 MiB page is read at one moment;
-others may write between two pages.`,
-		Example: "  decree scan acct/\n  decree scan ''",
-		Args:    arguments(1, 1),
-		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
-			var all client.Result
-			for page, err := range c.Scan(ctx, args[0]) {
-				if err != nil {
-					return a.result(page, err, a.reads)
-				}
-				if a.json {
-					page.Reads = append(all.Reads, page.Reads...)
-					// The first page's version vouches for them all.
-					page.Pages = append(all.Pages, page.Pages...)[:1]
-					page.Pages[0].Next, all = "", page
-				} else {
-					a.reads(page)
-				}
-			}
-			return a.result(all, nil, a.reads)
-		}),
-	}
 }
 
 func (a *app) outcome() *cobra.Command {

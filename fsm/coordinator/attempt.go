@@ -20,9 +20,10 @@ const attemptBytes = 512
 // attempts is the part that runs Paxos Commit: one instance for each attempt.
 type attempts struct {
 	*common
-	requests  *requests
-	resources *resources
-	leaving   *sagaPart
+	requests   *requests
+	resources  *resources
+	leaving    *sagaPart
+	timestamps *timestamps
 
 	commits uint64 // how many attempts have committed
 	// Each attempt is in at most one of these. Records are replaced, never changed.

@@ -92,7 +92,7 @@ func (c *cluster) raise(level uint32) {
 func (c *cluster) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{oneChunk(&chunk{Header: &wire.CoordinatorChunk_Header{
 		Now: int64(c.now), Commits: c.state.commits, ClusterConfig: c.clusterConfig, Roster: c.roster,
-		Settings: c.settings, ShortOfDisk: c.shortOfDisk}})}
+		Settings: c.settings, ShortOfDisk: c.shortOfDisk, Clock: c.state.timestamps.clock, Floor: c.state.timestamps.floor}})}
 }
 
 func (c *cluster) restore(from *chunk) error {

@@ -73,7 +73,10 @@ func (a *attempts) conclude(attempt *wire.Attempt, request *wire.Request, refusa
 		// An open attempt had its room granted at Begin.
 		refusal = a.fullRefusal()
 	case refusal == nil || EndsRequest(refusal.GetCause()):
-		a.requests.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal})
+		if refusal == nil {
+			attempt.Timestamp = a.timestamps.assign(attempt)
+		}
+		a.requests.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal, Timestamp: attempt.GetTimestamp()})
 	}
 	a.resources.planAudits(a.seal(attempt, refusal), request.GetName())
 	a.supersede(request.GetName())
@@ -110,7 +113,7 @@ func count(attempt *wire.Attempt, command *wire.Vote) (refused bool) {
 		}
 		vote.Member = vote.GetMember() || closing && cast.GetMember()
 		if vote.GetValue() == wire.BranchVote_NONE {
-			vote.Value, vote.Xid, vote.Position = cast.GetValue(), cast.GetXid(), cast.GetPosition()
+			vote.Value, vote.Xid, vote.Position, vote.Proposal = cast.GetValue(), cast.GetXid(), cast.GetPosition(), cast.GetProposal()
 			refused = refused || cast.GetValue() == wire.BranchVote_REFUSED
 		}
 	}

@@ -87,7 +87,7 @@ func (n *names) decision(name string, body []byte) *wire.Decision {
 	case len(used.GetBody()) > 0 && len(body) > 0 && !bytes.Equal(used.GetBody(), body):
 		return &wire.Decision{Refusal: &wire.Refusal{Cause: api.Cause_name_reused, Reason: "the name was already used with other operations"}}
 	default:
-		return &wire.Decision{Attempt: used.GetAttempt(), Refusal: used.GetRefusal()}
+		return &wire.Decision{Attempt: used.GetAttempt(), Refusal: used.GetRefusal(), Timestamp: used.GetTimestamp()}
 	}
 }
 
@@ -100,7 +100,7 @@ func (n *names) withReply(name string, decision *wire.Decision) *wire.Decision {
 	if used := n.get(name); used.GetReplyBytes() == 0 || fsm.IDOf(used.GetAttempt()) != fsm.IDOf(decision.GetAttempt()) {
 		return decision
 	}
-	return &wire.Decision{Attempt: decision.GetAttempt(), Reply: n.rows.Get(fsm.ReplyTable + keyOfName(name))}
+	return &wire.Decision{Attempt: decision.GetAttempt(), Timestamp: decision.GetTimestamp(), Reply: n.rows.Get(fsm.ReplyTable + keyOfName(name))}
 }
 
 // add consumes a name that is free.
@@ -109,12 +109,12 @@ func (n *names) add(request *wire.Request, decision *wire.Decision, at time.Dura
 	if n.stale > 0 {
 		n.deleteStale(key, n.rows.Get(fsm.NameTable+key))
 	}
-	used := &wire.UsedName{Body: request.GetBody(), Refusal: decision.GetRefusal()}
+	used := &wire.UsedName{Body: request.GetBody(), Refusal: decision.GetRefusal(), Timestamp: decision.GetTimestamp()}
 	if reply := request.GetReply(); len(reply) > 0 && decision.GetRefusal() == nil {
 		used.Attempt, used.ReplyBytes = decision.GetAttempt(), uint32(len(reply))
 		n.rows.Set(fsm.ReplyTable+key, reply)
 	}
-	const usual = 24
+	const usual = 32
 	row := fsm.Pack(binary.AppendUvarint(make([]byte, 0, usual), second), used)
 	n.rows.Set(fsm.NameTable+key, row)
 

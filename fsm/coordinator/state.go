@@ -58,11 +58,12 @@ func (s *State) reset(rows fsm.Store) {
 	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: &sagaPart{common: c}}
 	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
 	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
+	s.attempts.timestamps = &timestamps{common: c}
 	s.tcc = newTCCPart(c, s.attempts)
 	s.sagas.tcc = s.tcc
 	// The cluster is first: a snapshot's first chunk tells its level, and the others are restored by its time.
 	// TCC is before the sagas, from whose commands it picks its own.
-	c.parts = []part{s.cluster, s.attempts, s.requests, s.resources, s.tcc, s.sagas, s.relays}
+	c.parts = []part{s.cluster, s.attempts, s.requests, s.resources, s.tcc, s.sagas, s.relays, s.timestamps}
 }
 
 // Apply implements fsm.Machine.
@@ -123,6 +124,9 @@ func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
 	}
 	if lookup.GetResources() {
 		s.describe(answer, !lookup.GetSkipHeuristics())
+	}
+	if lookup.GetTimestamp() {
+		answer.Timestamp = s.timestamps.Clock()
 	}
 	if lookup.GetSettings() {
 		answer.Settings = s.settings

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 
@@ -72,6 +73,17 @@ func (f Footprint) on(key string) lock {
 		return f.keys[i]
 	}
 	return lock{}
+}
+
+// Written yields the keys that it may change.
+func (f Footprint) Written() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, l := range f.keys {
+			if l.mode != modeShared && !yield(l.key) {
+				return
+			}
+		}
+	}
 }
 
 // writeUnder returns a key that f writes under one of the prefixes.

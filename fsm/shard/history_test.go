@@ -29,13 +29,13 @@ func TestALogAtLevel1GivesWhatItAlwaysDid(t *testing.T) {
 	h.Whole = []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
 		&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}}
 	h.Unset = []protoreflect.Name{"tombstone_floor", "level", "totals", "limits", // see TestAnEvictionIsInTheSnapshot
-		"runs", "leases"} // these are level 2's, and package workflow's tests pin them
+		"history", "unsettled", "proposal", "runs", "leases"} // these are level 2's, and package workflow's tests pin the last two
 	h.Check(t)
 }
 
 func TestALogAtLevel2GivesWhatItDid(t *testing.T) {
 	h := histories("level2.sum", 100, fsm.Level2)
-	h.Whole = []proto.Message{&wire.ShardChunk_Totals{}, &wire.Limits{}}
+	h.Whole = []proto.Message{&wire.ShardChunk_Totals{}, &wire.Limits{}, &wire.ShardChunk_History{}, &wire.ShardChunk_Kept{}, &wire.ShardChunk_Unsettled{}}
 	h.Check(t)
 }
 
@@ -55,9 +55,16 @@ func (w *writer) Next() *wire.Command {
 
 func (w *writer) command() *wire.Command {
 	command := &wire.Command{Now: int64(w.shard.now + time.Duration(fsmtest.Pick(w.Random, -1, 0, 0, 0, 0, 1))*time.Second)}
+	timed := w.shard.Level() > fsm.Level1
+	if timed && w.OneIn(5) {
+		command.Clock = w.timestamp() + 3
+	}
 	switch choice := w.IntN(20); {
 	case len(w.sent) == 0:
 		command.Kind = &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Quota: fsmtest.Pick[int64](w.Random, 1500, 3000, 1<<20), Features: w.Uint32N(w.level + 1)}}}
+		if w.level > fsm.Level1 && w.OneIn(2) { // it has time and room for a history
+			command.GetBootstrap().Plan = &wire.Plan{Features: w.level}
+		}
 	case choice < 6:
 		command.Kind = &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: w.branch(), Age: w.Int64N(3), Ops: w.ops()}}
 	case choice < 10:
@@ -71,17 +78,27 @@ func (w *writer) command() *wire.Command {
 		if prepared := w.shard.Survey().GetPrepared(); len(prepared) > 0 && !w.OneIn(4) {
 			finish.Branch = fsmtest.Pick(w.Random, prepared...).GetId()
 		}
+		if b := w.shard.branches[fsm.BranchIDOf(finish.GetBranch())]; b != nil && b.proposal != 0 {
+			finish.Timestamp = b.proposal + w.Uint64N(4)
+		}
 		command.Kind = &wire.Command_Finish{Finish: finish}
+	case choice >= 18 && timed:
+		command.Kind = &wire.Command_Advance{Advance: &wire.Advance{Clean: w.OneIn(2), Open: w.OneIn(2), Keep: fsmtest.Pick(w.Random, 0, 0, w.timestamp())}}
 	case choice < 16:
 		command.Kind = &wire.Command_Delivered{Delivered: &wire.Delivered{Sequences: []int64{w.Int64N(6), w.Int64N(6)}}}
 	case choice < 17 && w.shard.Level() > fsm.Level1:
-		command.Kind = &wire.Command_Limit{Limit: &wire.Limits{Version: w.Uint64N(3), Quota: fsmtest.Pick[int64](w.Random, 0, 1500, 3000), ShortOfDisk: w.OneIn(4)}}
+		command.Kind = &wire.Command_Limit{Limit: &wire.Limits{Version: w.Uint64N(3), Quota: fsmtest.Pick[int64](w.Random, 0, 1500, 3000), ShortOfDisk: w.OneIn(4),
+			SnapshotRetention: fsmtest.Pick[int64](w.Random, 0, int64(time.Second))}}
 	case choice < 17 && w.OneIn(4):
 		command.Kind = &wire.Command_Raise{Raise: &wire.Raise{Level: 1 + w.Uint32N(w.level)}}
 	default:
 		return fsmtest.Pick(w.Random, w.sent[max(0, len(w.sent)-20):]...)
 	}
 	return command
+}
+
+func (w *writer) timestamp() uint64 {
+	return w.shard.clock - min(w.shard.clock-1, fsmtest.Pick(w.Random, w.Uint64N(6), uint64(time.Second)))
 }
 
 func (w *writer) id() *wire.Id {
@@ -117,6 +134,12 @@ func (w *writer) anyKind() wire.Op_Kind { return wire.Op_GET + wire.Op_Kind(w.In
 func (w *writer) op(kind wire.Op_Kind) *wire.Op {
 	op := &wire.Op{Kind: kind, Key: fsmtest.Pick(w.Random, "a", "ab", "ac", "b", "ba", "c"), Number: w.number(), Version: w.shard.data.version + 1 - min(w.shard.data.version, w.Uint64N(5)),
 		Value: []byte(fsmtest.Pick(w.Random, "1", "2", "-1", "", "text", "000000000000000000001", "x"+strings.Repeat("é", 40)))}
+	if w.shard.Level() > fsm.Level1 && w.OneIn(8) {
+		op.At = w.timestamp()
+	}
+	if w.shard.Level() > fsm.Level1 && w.OneIn(6) {
+		op.Value = make([]byte, blockBytes)
+	}
 	switch kind {
 	case wire.Op_ADD:
 		op.Min, op.Max = fsmtest.Pick(w.Random, nil, nil, new(w.number()-3)), fsmtest.Pick(w.Random, nil, nil, new(w.number()+3))
@@ -134,8 +157,17 @@ func (w *writer) Read() []any {
 	one, other := w.ops(), w.ops()
 	locks := FootprintOf(one)
 	key, conflict := locks.Exclusive("a").Conflict(FootprintOf(other))
-	return []any{w.shard.Survey(), w.shard.Level(), key, conflict, IsWrite(one[0]), w.shard.Blocked(fsm.IDOf(w.id()), locks), w.shard.ReadsOver(w.IntN(4), one),
+	seen := []any{w.shard.Survey(), w.shard.Level(), key, conflict, IsWrite(one[0]), w.shard.Blocked(fsm.IDOf(w.id()), locks), w.shard.ReadsOver(w.IntN(4), one),
 		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_SCAN)}, OmitItems: w.OneIn(4)}),
 		w.shard.Read(&wire.Read{Ops: []*wire.Op{w.op(wire.Op_GET), w.op(wire.Op_EXISTS + wire.Op_Kind(w.IntN(10)))}}),
 		w.shard.Peek(&wire.OutboxCall_Peek{Limit: 1 + w.Uint32N(3), From: w.Int64N(4), Skip: []string{fsmtest.Pick(w.Random, "x", "z")}})}
+	if w.shard.Level() == fsm.Level1 {
+		return seen
+	}
+	scan := []*wire.Op{w.op(wire.Op_SCAN)}
+	reading, answer := w.shard.ReadAt(scan, FootprintOf(scan), w.timestamp(), 0)
+	for reading != nil && answer == nil {
+		answer = reading.Step()
+	}
+	return append(seen, answer, w.shard.Clock(), w.shard.Cleanable(0))
 }

@@ -72,10 +72,7 @@ func (s *State) Blocked(attempt fsm.ID, want Footprint) *wire.Blocked {
 			}
 		}
 	}
-	if o.oldest == nil {
-		return nil
-	}
-	return &wire.Blocked{Key: o.key, Age: int64(o.oldest.age), Own: o.own, Escrow: o.escrow}
+	return o.blocked()
 }
 
 // obstacles keeps the oldest branch in the way, in whatever order they come.
@@ -91,4 +88,11 @@ func (o *obstacles) add(b *branch, key string, escrow bool) {
 	if o.oldest == nil || b.age < o.oldest.age || b.age == o.oldest.age && b.id.Compare(o.oldest.id) < 0 {
 		o.oldest, o.key, o.escrow = b, key, escrow
 	}
+}
+
+func (o *obstacles) blocked() *wire.Blocked {
+	if o.oldest == nil {
+		return nil
+	}
+	return &wire.Blocked{Key: o.key, Age: int64(o.oldest.age), Own: o.own, Escrow: o.escrow}
 }

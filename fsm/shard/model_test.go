@@ -155,10 +155,10 @@ func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
 }
 
 func TestOldVersionsStayStaleAfterTheirTombstonesAreGone(t *testing.T) {
-	s := newStore(fsm.NewMemoryStore())
+	s := newStore(fsm.NewMemoryStore(), newLockTable())
 	churn := func(key string) {
-		s.commit([]*wire.Item{{Key: key}})
-		s.commit([]*wire.Item{{Key: key, Missing: true}})
+		s.commit([]*wire.Item{{Key: key}}, 0)
+		s.commit([]*wire.Item{{Key: key, Missing: true}}, 0)
 	}
 	check := func(kind wire.Op_Kind, version uint64) *wire.Refusal {
 		return s.evaluate([]*wire.Op{{Kind: kind, Key: "k", Version: version}}).refusal

@@ -43,7 +43,7 @@ func (s *State) used() int64 {
 func (s *State) Fullness() *wire.Survey {
 	survey := &wire.Survey{Used: s.used(), Quota: s.limits.GetQuota()}
 	if s.Level() > fsm.Level1 {
-		survey.Limits = s.limits
+		survey.Limits, survey.History = s.limits, s.data.history.bytes
 	}
 	return survey
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,11 +18,12 @@ import (
 func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 	header := &wire.ShardChunk_Header{Now: int64(s.now), Version: s.data.version, TombstoneFloor: s.data.tombstoneFloor, LastEvent: s.outbox.last, Level: s.level}
 	rows, items, events := s.data.rows.Snapshot(), fsm.Concat[*wire.Item](), fsm.Concat[*wire.Pending]()
+	var past []*wire.ShardChunk
 	if s.Level() == fsm.Level1 {
 		header.Quota = s.limits.GetQuota()
 		rows, items, events = fsm.Concat[*wire.Chunk](), decodeTable(rows, fsm.KeyTable, wireItem), decodeTable(rows, fsm.EventTable, wirePending)
 	} else {
-		header.Limits = s.limits
+		header.Limits, past = s.limits, s.freezePast()
 		header.Totals = &wire.ShardChunk_Totals{KeyBytes: s.data.bytes, EventBytes: s.outbox.bytes, Events: s.outbox.count, FirstEvent: s.outbox.first}
 	}
 	tombstones, branches, finished, requests := s.data.tombstones.Copy(), s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
@@ -42,8 +44,58 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		fsm.Map(requests, func(b []*wire.RequestRecord) *chunk { return &chunk{Requests: b} }),
 		fsm.Map(allEvents, func(b []*wire.Pending) *chunk { return &chunk{Events: b} }),
 		s.runs.Snapshot(),
+		slices.Values(past),
 	)
 	return fsm.Concat(fsm.Map(chunks, func(c *chunk) *wire.Chunk { return &wire.Chunk{Kind: &wire.Chunk_Shard{Shard: c}} }), rows)
+}
+
+// freezePast copies what is in memory of the old versions.
+func (s *State) freezePast() []*wire.ShardChunk {
+	h := &s.data.history
+	stored := &wire.ShardChunk_History{Clock: s.clock, Open: h.open, Horizon: h.horizon, Written: s.data.written, FirstBlock: h.first, LastBlock: h.last,
+		FirstUntil: h.firstUntil, LastUntil: h.lastUntil, LastRecords: slices.Clone(h.lastRecords), Bytes: h.bytes, Deleted: h.deleted, Forgotten: h.forgotten}
+	for _, k := range h.kept {
+		stored.Kept = append(stored.Kept, &wire.ShardChunk_Kept{At: k.at, Since: int64(k.since)})
+	}
+	chunks := []*wire.ShardChunk{{History: stored}}
+	for _, key := range slices.Sorted(maps.Keys(s.data.unsettled)) {
+		u := s.data.unsettled[key]
+		const chunkAdds = 1 << 15
+		for adds := range slices.Chunk(u.adds, chunkAdds) {
+			part := &wire.ShardChunk_Unsettled{Before: &wire.Item{Key: key, Missing: !u.found, Value: u.value}}
+			for _, add := range adds {
+				part.Timestamps, part.Deltas = append(part.Timestamps, add.at), append(part.Deltas, add.delta)
+			}
+			chunks = append(chunks, &wire.ShardChunk{Unsettled: part})
+		}
+	}
+	return chunks
+}
+
+func (s *State) restorePast(chunk *wire.ShardChunk) error {
+	if stored := chunk.GetHistory(); stored != nil {
+		s.clock, s.data.written = stored.GetClock(), stored.GetWritten()
+		s.data.history = history{rows: s.raised, open: stored.GetOpen(), horizon: stored.GetHorizon(), first: stored.GetFirstBlock(), last: stored.GetLastBlock(),
+			firstUntil: stored.GetFirstUntil(), lastUntil: stored.GetLastUntil(), lastRecords: slices.Clone(stored.GetLastRecords()),
+			bytes: stored.GetBytes(), deleted: stored.GetDeleted(), forgotten: stored.GetForgotten()}
+		for _, k := range stored.GetKept() {
+			s.data.history.kept = append(s.data.history.kept, kept{k.GetAt(), time.Duration(k.GetSince())})
+		}
+	}
+	part := chunk.GetUnsettled()
+	if len(part.GetTimestamps()) != len(part.GetDeltas()) {
+		return fmt.Errorf("a run of adds is %w", fsm.ErrUnreadable)
+	}
+	for i, at := range part.GetTimestamps() {
+		before := part.GetBefore()
+		if s.data.unsettled[before.GetKey()] == nil {
+			s.data.unsettled[before.GetKey()] = &unsettled{found: !before.GetMissing(), value: before.GetValue()}
+		}
+		u := s.data.unsettled[before.GetKey()]
+		u.adds = append(u.adds, timedAdd{at, part.GetDeltas()[i]})
+		s.data.unsettledAdds++
+	}
+	return nil
 }
 
 // decodeTable yields one table's rows as level 1 has them in its snapshots.
@@ -88,15 +140,21 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) (err error) {
 }
 
 func readable(key string, row []byte) (ok bool) {
-	if key[:1] == fsm.KeyTable {
+	switch key[:1] {
+	case fsm.KeyTable:
 		_, ok = itemOf(row)
 		return ok
-	}
-	if key[:1] != fsm.EventTable {
+	case fsm.DeletedTable:
+		first, _ := links(row).first()
+		return first.address != 0
+	case fsm.UndoTable:
+		return len(key) == len(blockKey(0)) && readableBlock(row)
+	case fsm.EventTable:
+		pending, ok := pendingOf(row)
+		return ok && key == eventKey(pending.GetSequence())
+	default:
 		return workflow.Readable(key, row)
 	}
-	pending, ok := pendingOf(row)
-	return ok && key == eventKey(pending.GetSequence())
 }
 
 func (s *State) restore(chunk *wire.ShardChunk) error {
@@ -117,7 +175,7 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 		if it.GetMissing() {
 			s.data.bury(tombstone{it.GetVersion(), it.GetKey()})
 		} else {
-			s.data.set(it.GetKey(), item{it.GetValue(), it.GetVersion()})
+			s.data.set(it.GetKey(), item{value: it.GetValue(), version: it.GetVersion()}, 0)
 		}
 	}
 	for _, stored := range chunk.GetBranches() {
@@ -131,11 +189,11 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 		s.finished.Set(fsm.BranchIDOf(id), struct{}{})
 	}
 	s.requests.Restore(chunk.GetRequests())
-	return s.runs.Restore(chunk)
+	return cmp.Or(s.restorePast(chunk), s.runs.Restore(chunk))
 }
 
 func (b *branch) wire() *wire.ShardChunk_Branch {
-	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Writes: b.writes, Events: b.events, Runs: b.runs}
+	stored := &wire.ShardChunk_Branch{Id: b.id.Wire(), Age: int64(b.age), Proposal: b.proposal, Writes: b.writes, Events: b.events, Runs: b.runs}
 	for _, l := range b.locks.keys {
 		each := &wire.ShardChunk_Lock{Key: l.key, Mode: uint32(l.mode)}
 		if l.mode == modeAdd {
@@ -150,7 +208,8 @@ func (b *branch) wire() *wire.ShardChunk_Branch {
 }
 
 func branchOf(stored *wire.ShardChunk_Branch) (*branch, error) {
-	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), writes: stored.GetWrites(), events: stored.GetEvents(), runs: stored.GetRuns()}
+	b := &branch{id: fsm.BranchIDOf(stored.GetId()), age: time.Duration(stored.GetAge()), proposal: stored.GetProposal(),
+		writes: stored.GetWrites(), events: stored.GetEvents(), runs: stored.GetRuns()}
 	for _, l := range stored.GetLocks() {
 		switch m := mode(l.GetMode()); m {
 		case modePrefix:

@@ -9,6 +9,8 @@
 //     applies again: each is remembered until its id expires, and refused after.
 //   - A command that is blocked or refused changes no key and takes no lock.
 //   - An event enters the outbox with its transaction's writes, and only then. So does a change to a run.
+//   - The clock is at or above the timestamp of every commit and every snapshot that the shard has served,
+//     and a branch proposes one above it. So only a branch that is prepared already can commit at or below it.
 package shard
 
 import (
@@ -27,6 +29,7 @@ import (
 // Apply, Snapshot or Restore.
 type State struct {
 	now      time.Duration // the greatest cluster time seen
+	clock    uint64        // 0 at level 1
 	limits   *wire.Limits
 	level    uint32    // as stored; the levels differ only in the quota, and in where the rows are
 	raised   fsm.Store // has the rows from level 2 on; until then they are in memory, and in the release's snapshots
@@ -42,12 +45,14 @@ type State struct {
 
 // branch is a prepared branch. It never changes.
 type branch struct {
-	id     fsm.BranchID
-	age    time.Duration
-	locks  Footprint
-	writes []*wire.Item // to the keys that it locks exclusively, sorted
-	events []*api.Event
-	runs   []*wire.RunChange
+	id  fsm.BranchID
+	age time.Duration
+	// proposal is the least timestamp that its commit can have. It is 0 for a branch from level 1.
+	proposal uint64
+	locks    Footprint
+	writes   []*wire.Item // to the keys that it locks exclusively, sorted
+	events   []*api.Event
+	runs     []*wire.RunChange
 }
 
 // New returns a shard in memory that waits for its cluster configuration.
@@ -59,7 +64,7 @@ func On(store fsm.Store) *State {
 	return &State{
 		runs:     workflow.On(store, func(name string) bool { return len(locks.keys[workflow.RunLock(name)]) > 0 }),
 		raised:   store,
-		data:     newStore(rows),
+		data:     newStore(rows, locks),
 		outbox:   outbox{rows: rows},
 		branches: map[fsm.BranchID]*branch{},
 		locks:    locks,
@@ -74,6 +79,9 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		s.now = now
 		s.finished.Expire(now, nil)
 		s.requests.Expire(now)
+	}
+	if s.Level() > fsm.Level1 {
+		s.clock = max(s.clock, uint64(s.now), command.GetClock())
 	}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bootstrap:
@@ -100,8 +108,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		evaluation := s.execute(kind.Execute)
 		return &wire.Result{Evaluation: evaluation, Run: s.claimed(kind.Execute, evaluation)}, nil
 	case *wire.Command_Finish:
-		s.finish(fsm.BranchIDOf(kind.Finish.GetBranch()), kind.Finish.GetCommit())
+		s.finish(kind.Finish)
 		return &wire.Result{}, nil
+	case *wire.Command_Advance:
+		return &wire.Result{Evaluation: s.advance(kind.Advance)}, nil
 	case *wire.Command_Delivered:
 		s.outbox.drop(kind.Delivered.GetSequences())
 		return &wire.Result{}, nil
@@ -125,6 +135,8 @@ func (s *State) raise(level uint32) error {
 			s.raised.Set(key, value)
 		}
 		s.data.rows, s.outbox.rows, s.data.checkable = s.raised, s.raised, maxCheckedBytes
+		s.data.history.rows, s.data.history.open = s.raised, s.limits.GetQuota() == 0 // it has never run at level 1, which always has one
+		s.clock = max(uint64(s.now), 1)
 		s.limits = &wire.Limits{Quota: fsm.RaisedQuota(s.limits.GetQuota())}
 	}
 	s.level = max(s.level, fsm.StoredLevel(level))
@@ -145,9 +157,11 @@ func checkKinds(ops []*wire.Op) error {
 
 func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 	id := fsm.BranchIDOf(command.GetBranch())
-	if s.branches[id] != nil {
+	if b := s.branches[id]; b != nil {
 		// Its locks have kept what it read as it was.
-		return s.data.reread(command.GetOps()).evaluation()
+		result := s.data.reread(command.GetOps()).evaluation()
+		result.Timestamp = b.proposal
+		return result
 	}
 	if _, over := s.finished.Get(id); over || id.Expired(s.now) {
 		return &wire.Evaluation{Refusal: &wire.Refusal{
@@ -158,16 +172,28 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 		return &wire.Evaluation{Blocked: blocked}
 	}
 	trial := s.try(command.GetOps())
-	if s.checkQuota(trial); trial.refusal == nil {
+	s.checkQuota(trial)
+	result := trial.evaluation()
+	if trial.refusal == nil {
 		staged := slices.DeleteFunc(trial.sortedWrites(), func(write *wire.Item) bool {
 			return locks.on(write.GetKey()).mode == modeAdd
 		})
-		s.stage(&branch{id, time.Duration(command.GetAge()), locks, staged, trial.events, trial.runChanges()})
+		result.Timestamp = s.tick()
+		s.stage(&branch{id, time.Duration(command.GetAge()), result.GetTimestamp(), locks, staged, trial.events, trial.runChanges()})
 	}
-	return trial.evaluation()
+	return result
 }
 
-func (s *State) finish(id fsm.BranchID, commit bool) {
+// tick returns a timestamp above all that the shard knows of, or 0 at level 1.
+func (s *State) tick() uint64 {
+	if s.Level() > fsm.Level1 {
+		s.clock++
+	}
+	return s.clock
+}
+
+func (s *State) finish(command *wire.Finish) {
+	id := fsm.BranchIDOf(command.GetBranch())
 	if !id.Expired(s.now) {
 		s.finished.Set(id, struct{}{})
 	}
@@ -175,11 +201,19 @@ func (s *State) finish(id fsm.BranchID, commit bool) {
 	if b == nil {
 		return
 	}
-	if s.unstage(b); commit {
-		s.data.commit(append(s.data.sums(b.locks), b.writes...))
-		s.outbox.commit(b.events, s.now)
-		s.commitRuns(b)
+	if s.unstage(b); !command.GetCommit() {
+		s.data.settleBehind(b.locks)
+		return
 	}
+	at := command.GetTimestamp()
+	if at == 0 || s.Level() == fsm.Level1 {
+		at = s.tick() // the shard serves no snapshot yet
+	}
+	// Also for a branch that has only read: whoever overwrites that comes after it.
+	s.clock = max(s.clock, at)
+	s.data.commit(append(s.data.sums(b.locks), b.writes...), at)
+	s.outbox.commit(b.events, s.now)
+	s.commitRuns(b)
 }
 
 func (s *State) execute(command *wire.Execute) *wire.Evaluation {
@@ -190,7 +224,7 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 	if request.Expired(s.now) {
 		return &wire.Evaluation{}
 	}
-	result := &wire.Evaluation{Refusal: command.GetGiveUp()}
+	result, at := &wire.Evaluation{Refusal: command.GetGiveUp()}, uint64(0)
 	if result.GetRefusal() == nil {
 		if blocked := s.Blocked(fsm.ID{}, FootprintOf(command.GetOps())); blocked != nil {
 			return &wire.Evaluation{Blocked: blocked}
@@ -200,14 +234,15 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 			s.checkQuota(trial)
 		}
 		if result = trial.evaluation(); trial.refusal == nil {
-			s.data.commit(trial.sortedWrites())
+			at = s.tick()
+			s.data.commit(trial.sortedWrites(), at)
 			s.outbox.commit(trial.events, s.now)
 			for _, change := range trial.runChanges() {
 				s.runs.Commit(change, "", s.now)
 			}
 		}
 	}
-	result.Decision = &wire.Decision{Refusal: result.GetRefusal()}
+	result.Decision = &wire.Decision{Refusal: result.GetRefusal(), Timestamp: at}
 	s.requests.Record(request, result.GetDecision())
 	return result
 }

@@ -27,6 +27,8 @@ const (
 // A version counts the shard's commits. A deleted key leaves a tombstone with the
 // version of its deletion, so that a key that was missing, written and deleted
 // again does not look unchanged.
+//
+// From level 2 a commit also has a timestamp, which is the same on all its shards.
 type store struct {
 	version uint64 // of the latest commit; starts at 1, since 0 means none
 	rows    fsm.Store
@@ -38,20 +40,25 @@ type store struct {
 	tombstoneOrder *btree.BTreeG[tombstone]
 	tombstoneBytes int64
 	tombstoneFloor uint64 // the newest deletion whose tombstone is gone
+
+	history       history
+	written       uint64 // the greatest timestamp of a change
+	unsettled     map[string]*unsettled
+	unsettledAdds int
+	earliestWrite func(key string) uint64
 }
 
 type item struct {
 	value   []byte
 	version uint64
+	links   links
 }
 
-func (it item) row() []byte {
-	return append(binary.AppendUvarint(make([]byte, 0, binary.MaxVarintLen32+len(it.value)), it.version), it.value...)
-}
-
-func itemOf(row []byte) (_ item, ok bool) {
+func itemOf(row []byte) (it item, ok bool) {
 	version, n := binary.Uvarint(row)
-	return item{row[max(n, 0):], version}, n > 0
+	it.links, it.value, ok = cutField(row[max(n, 0):])
+	it.version = version
+	return it, ok && n > 0
 }
 
 type tombstone struct {
@@ -59,7 +66,7 @@ type tombstone struct {
 	key     string
 }
 
-func newStore(rows fsm.Store) store {
+func newStore(rows fsm.Store, locks lockTable) store {
 	older := func(a, b tombstone) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
 	return store{
 		version:        1,
@@ -67,6 +74,9 @@ func newStore(rows fsm.Store) store {
 		rows:           rows,
 		tombstones:     btree.NewMap[string, uint64](0),
 		tombstoneOrder: btree.NewBTreeGOptions(older, btree.Options{NoLocks: true}),
+		history:        history{first: 1, last: 1},
+		unsettled:      map[string]*unsettled{},
+		earliestWrite:  locks.earliestWrite,
 	}
 }
 
@@ -74,17 +84,18 @@ func itemBytes(key string, valueBytes int) int64 {
 	return int64(len(key) + valueBytes + itemOverhead)
 }
 
-// commit applies one transaction's writes under a new version.
-func (s *store) commit(writes []*wire.Item) {
+// commit applies one transaction's writes under a new version. Its timestamp is 0 at level 1.
+func (s *store) commit(writes []*wire.Item, at uint64) {
 	if len(writes) == 0 {
 		return
 	}
 	s.version++
+	s.written = max(s.written, at)
 	for _, write := range writes {
 		if write.GetMissing() {
-			s.delete(write.GetKey())
+			s.delete(write.GetKey(), at)
 		} else {
-			s.set(write.GetKey(), item{write.GetValue(), s.version})
+			s.set(write.GetKey(), item{value: write.GetValue(), version: s.version}, at)
 		}
 	}
 	for s.tombstoneBytes > maxTombstoneBytes {
@@ -107,21 +118,58 @@ func (s *store) within(r span) iter.Seq2[string, item] {
 	}
 }
 
-func (s *store) set(key string, it item) {
-	s.bytes += itemBytes(key, len(it.value))
-	if old, replaced := s.get(key); replaced {
+// deletedWithin is within for the keys that only snapshots have.
+func (s *store) deletedWithin(r span) iter.Seq2[string, links] {
+	return func(yield func(string, links) bool) {
+		if s.history.deleted == 0 {
+			return
+		}
+		for key, row := range s.rows.Ascend(fsm.DeletedTable+r.start(), fsm.After(fsm.DeletedTable+r.prefix)) {
+			if !yield(key[len(fsm.DeletedTable):], row) {
+				return
+			}
+		}
+	}
+}
+
+// present is get with the way to a missing key's past.
+func (s *store) present(key string) state {
+	if it, found := s.get(key); found {
+		return state{true, it.value, it.links}
+	}
+	return state{links: s.history.buried(key)}
+}
+
+func (s *store) put(key string, it item) {
+	row := make([]byte, 0, binary.MaxVarintLen32+2+len(it.links)+len(it.value))
+	s.rows.Set(fsm.KeyTable+key, append(appendField(binary.AppendUvarint(row, it.version), it.links), it.value...))
+}
+
+func (s *store) set(key string, it item, at uint64) {
+	before, found := s.get(key)
+	old := state{found, before.value, before.links}
+	if s.bytes += itemBytes(key, len(it.value)); found {
 		s.bytes -= itemBytes(key, len(old.value))
 	} else {
 		s.exhume(key)
+		old.links = s.history.exhume(key)
 	}
-	s.rows.Set(fsm.KeyTable+key, it.row())
+	// A key that others have locked for a change can only have been added to.
+	if at != 0 && (s.earliestWrite(key) < at || s.unsettled[key] != nil) {
+		s.postpone(key, old, it.value, at)
+		it.links = s.settle(key, old.links)
+	} else {
+		it.links = s.history.replace(record{state: old}, at)
+	}
+	s.put(key, it)
 }
 
-func (s *store) delete(key string) {
+func (s *store) delete(key string, at uint64) {
 	if old, existed := s.get(key); existed {
 		s.rows.Set(fsm.KeyTable+key, nil)
 		s.bytes -= itemBytes(key, len(old.value))
 		s.bury(tombstone{s.version, key})
+		s.history.bury(key, s.history.replace(record{state{true, old.value, old.links}, []byte(key)}, at))
 	}
 }
 
@@ -184,4 +232,34 @@ func (s *store) changedSince(prefix string, version uint64, allowance *int64) bo
 		}
 	}
 	return s.lastDeletion(span{prefix: prefix}) > version
+}
+
+// changedAt returns a timestamp after which a key has not changed.
+func (s *store) changedAt(key string, present state) uint64 {
+	switch u := s.unsettled[key]; {
+	case u != nil:
+		return max(u.adds[len(u.adds)-1].at, present.links.since())
+	case !present.found && len(present.links) == 0:
+		return s.history.forgotten
+	default:
+		return present.links.since()
+	}
+}
+
+// changedAfter is changedSince for a timestamp.
+func (s *store) changedAfter(prefix string, at uint64, allowance *int64) bool {
+	if at >= s.written || at < s.history.forgotten {
+		return at < s.written
+	}
+	for key, it := range s.within(span{prefix: prefix}) {
+		if *allowance -= itemBytes(key, len(it.value)); s.changedAt(key, state{true, it.value, it.links}) > at || *allowance < 0 {
+			return true
+		}
+	}
+	for key, l := range s.deletedWithin(span{prefix: prefix}) {
+		if *allowance -= itemBytes(key, 0); l.since() > at || *allowance < 0 {
+			return true
+		}
+	}
+	return false
 }

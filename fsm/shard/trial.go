@@ -24,6 +24,11 @@ type trial struct {
 	checkable  int64
 	newest     uint64 // the last change to anything looked at
 	refusal    *wire.Refusal
+
+	// For a Reading.
+	at       uint64
+	outdated bool
+	spent    int // of this step's bytes
 }
 
 func (s *store) evaluate(ops []*wire.Op) *trial {
@@ -69,11 +74,7 @@ func (t *trial) run(op *wire.Op) {
 	case wire.Op_VERSION:
 		t.checkVersion(op)
 	case wire.Op_SCAN_VERSION:
-		if changed := t.store.changedSince(op.GetKey(), op.GetVersion(), &t.checkable); t.checkable < 0 {
-			t.refuse(op, api.Cause_too_large, fmt.Sprintf("the checks of scans cover more than the limit of %d MiB on one shard", maxCheckedBytes>>20))
-		} else if changed {
-			t.refuse(op, api.Cause_stale_read, "keys with this prefix have changed since that version")
-		}
+		t.checkScan(op)
 	case wire.Op_AT_LEAST, wire.Op_AT_MOST, wire.Op_ABOVE, wire.Op_BELOW:
 		t.checkNumber(op)
 	default:
@@ -86,6 +87,9 @@ func (t *trial) run(op *wire.Op) {
 func (t *trial) get(key string) *wire.Item {
 	if written := t.writes[key]; written != nil {
 		return written
+	}
+	if t.at != 0 {
+		return t.past(key, t.store.present(key))
 	}
 	it, found := t.store.get(key)
 	if !found {
@@ -197,9 +201,26 @@ func (t *trial) checkVersion(op *wire.Op) {
 		it.version = t.store.missingSince(op.GetKey())
 		holds = it.version <= op.GetVersion() && op.GetVersion() <= t.store.version
 	}
-	t.newest = max(t.newest, it.version)
+	if op.GetAt() != 0 {
+		holds = t.store.history.open && t.store.changedAt(op.GetKey(), t.store.present(op.GetKey())) <= op.GetAt()
+	}
+	t.newest, t.spent = max(t.newest, it.version), t.spent+stepBytes/stepKeys+len(it.value)
 	if !holds {
 		t.refuse(op, api.Cause_stale_read, "the key has changed since that version")
+	}
+}
+
+func (t *trial) checkScan(op *wire.Op) {
+	var changed bool
+	if op.GetAt() == 0 {
+		changed = t.store.changedSince(op.GetKey(), op.GetVersion(), &t.checkable)
+	} else {
+		changed = !t.store.history.open || t.store.changedAfter(op.GetKey(), op.GetAt(), &t.checkable)
+	}
+	if t.checkable < 0 {
+		t.refuse(op, api.Cause_too_large, fmt.Sprintf("the checks of scans cover more than the limit of %d MiB on one shard", maxCheckedBytes>>20))
+	} else if changed {
+		t.refuse(op, api.Cause_stale_read, "keys with this prefix have changed since that version")
 	}
 }
 

@@ -100,6 +100,9 @@ func (w *writer) Next() *wire.Command {
 		command = &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: w.last, RosterVersion: members.GetVersion() - pick[uint64](w, 0, 0, 1)}}}
 	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
 		command = w.configure()
+	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
+		hold := &wire.Hold{Resources: []string{"D", "E"}[:1+w.IntN(2)], Mark: w.Uint64N(3), Timestamp: uint64(w.m.Now()) + w.Uint64N(9)}
+		command = pick(w, &wire.Command{Kind: &wire.Command_Hold{Hold: hold}}, &wire.Command{Kind: &wire.Command_Release{Release: hold}})
 	case coordinator.Level(w.m) > w.first && w.OneIn(6):
 		command = w.moving()
 	case w.OneIn(12):
@@ -198,6 +201,9 @@ func (w *writer) votes(closing bool) *wire.Vote {
 	command := &wire.Vote{Close: closing}
 	for range 1 + w.IntN(3) {
 		vote := &wire.BranchVote{Participant: pick(w, "A", "D", "D", "E"), Number: pick[uint64](w, 0, 0, 1), Member: !w.OneIn(6), Value: wire.BranchVote_PREPARED}
+		if coordinator.Level(w.m) > fsm.Level1 && vote.GetParticipant() == "A" {
+			vote.Proposal = uint64(w.m.Now()) + w.Uint64N(9)
+		}
 		if w.OneIn(4) {
 			vote.Value = wire.BranchVote_Value(w.IntN(4))
 		}

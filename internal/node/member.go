@@ -83,7 +83,7 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.network = replica.NewNetwork(m.cluster, replica.Member{Node: m.node, Directory: identity.GetDirectory()}, m.dialer.dial, m.disk)
 	m.router = route.New(clusterConfig.GetPlan(), nil, route.NewClock(rand.Uint64))
-	m.store, m.catalog = kv.NewStore(clusterConfig.GetPlan(), m.router), database.NewCatalog(m.router, nil)
+	m.store, m.catalog = kv.NewStore(clusterConfig, m.router), database.NewCatalog(m.router, nil)
 	m.service = service.New(m.life, service.Config{Node: m.node, ClusterConfig: clusterConfig, Router: m.router, Store: m.store, Catalog: m.catalog,
 		Caller: caller, Databases: databases, Describe: m.describe})
 	m.room = &capacity.Watcher{Dir: m.dir.path, Router: m.router, Describe: m.describe, Settings: m.settings.Load, Surveys: m.surveys, Logger: m.logger}

@@ -87,6 +87,7 @@ func (c checked) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // serveShard starts the work of a shard's replica, and returns the servers of its calls.
 func (m *member) serveShard(h *hosted, state *replica.State[*shard.State]) route.Mux {
 	commits := kv.NewLeader(h.group, state)
+	h.workers.Go(func() { commits.Run(h.life, m.store) })
 	workflows := &runs.Leader{Log: h.group, State: state, Commits: commits, Clock: m.router.Clock(), Now: m.now, Fresh: m.router.Clock().Fresh, Settings: m.settings.Load,
 		Store: m.store, Manager: txnmgr.New(h.life, m.router, m.store.Participants(), m.catalog), Sending: runs.MaxSending, Logger: m.logger}
 	h.workers.Go(func() { workflows.Run(h.life) })
@@ -113,7 +114,8 @@ func (m *member) coordinate(h *hosted, state *replica.State[coordinator.Machine]
 	h.workers.Go(func() {
 		relays.Run(h.life, outbox.Dependencies{Node: m.node, Router: m.router, Store: m.store, Catalog: m.catalog, Caller: m.caller})
 	})
-	return route.Mux{Default: leader, Handlers: []route.Handler{reservations, sagas, relays, membership.Server{Log: h.group, State: state}}}
+	return route.Mux{Default: leader, Handlers: []route.Handler{
+		txnmgr.Holder{Leader: leader, Resources: m.catalog}, reservations, sagas, relays, membership.Server{Log: h.group, State: state}}}
 }
 
 func (h *hosted) close() error {

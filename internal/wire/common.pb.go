@@ -218,7 +218,9 @@ type Decision struct {
 	// Absent if it committed.
 	Refusal *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// From level 2, in an answer to a later send under a name: the Request.reply of the one that committed.
-	Reply         []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
+	Reply []byte `protobuf:"bytes,3,opt,name=reply,proto3" json:"reply,omitempty"`
+	// Of a commit, from level 2.
+	Timestamp     uint64 `protobuf:"varint,4,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +274,13 @@ func (x *Decision) GetReply() []byte {
 		return x.Reply
 	}
 	return nil
+}
+
+func (x *Decision) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
 }
 
 type RequestRecord struct {
@@ -578,9 +587,11 @@ type Settings struct {
 	// By name. Each takes the place of a node's --resource of that name.
 	Resources []*ResourceUrl `protobuf:"bytes,5,rep,name=resources,proto3" json:"resources,omitempty"`
 	// By host.
-	Services      []*ServiceRule `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Services []*ServiceRule `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	// 0 for the default.
+	SnapshotRetention int64 `protobuf:"varint,7,opt,name=snapshot_retention,json=snapshotRetention,proto3" json:"snapshot_retention,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -653,6 +664,13 @@ func (x *Settings) GetServices() []*ServiceRule {
 		return x.Services
 	}
 	return nil
+}
+
+func (x *Settings) GetSnapshotRetention() int64 {
+	if x != nil {
+		return x.SnapshotRetention
+	}
+	return 0
 }
 
 // ResourceUrl is where the nodes reach a SQL database. It holds no secret.
@@ -761,16 +779,18 @@ func (x *ServiceRule) GetDenied() bool {
 	return false
 }
 
-// Limits is when a group refuses new data. Its leader logs them, from level 2.
+// Limits is when a group refuses new data, and how long it keeps old. Its leader logs them, from level 2.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// That of the Settings which the quota is from. The coordinator goes by its own.
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	Quota   int64  `protobuf:"varint,2,opt,name=quota,proto3" json:"quota,omitempty"`
 	// A majority of the group's nodes have less disk free than their reserve.
-	ShortOfDisk   bool `protobuf:"varint,3,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ShortOfDisk bool `protobuf:"varint,3,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
+	// As in Settings.
+	SnapshotRetention int64 `protobuf:"varint,4,opt,name=snapshot_retention,json=snapshotRetention,proto3" json:"snapshot_retention,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -824,6 +844,13 @@ func (x *Limits) GetShortOfDisk() bool {
 	return false
 }
 
+func (x *Limits) GetSnapshotRetention() int64 {
+	if x != nil {
+		return x.SnapshotRetention
+	}
+	return 0
+}
+
 var File_internal_wire_common_proto protoreflect.FileDescriptor
 
 const file_internal_wire_common_proto_rawDesc = "" +
@@ -840,11 +867,12 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\aRefusal\x12&\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x10.decree.v1.CauseR\x05cause\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
-	"\toperation\x18\x03 \x01(\rR\toperation\"{\n" +
+	"\toperation\x18\x03 \x01(\rR\toperation\"\x99\x01\n" +
 	"\bDecision\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
-	"\x05reply\x18\x03 \x01(\fR\x05reply\"m\n" +
+	"\x05reply\x18\x03 \x01(\fR\x05reply\x12\x1c\n" +
+	"\ttimestamp\x18\x04 \x01(\x04R\ttimestamp\"m\n" +
 	"\rRequestRecord\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x121\n" +
 	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb6\x02\n" +
@@ -867,24 +895,26 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\rClusterConfig\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12 \n" +
-	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\xf2\x01\n" +
+	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\xa1\x02\n" +
 	"\bSettings\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12%\n" +
 	"\x0ename_retention\x18\x03 \x01(\x03R\rnameRetention\x12!\n" +
 	"\fdisk_reserve\x18\x04 \x01(\x03R\vdiskReserve\x126\n" +
 	"\tresources\x18\x05 \x03(\v2\x18.decree.wire.ResourceUrlR\tresources\x124\n" +
-	"\bservices\x18\x06 \x03(\v2\x18.decree.wire.ServiceRuleR\bservices\"3\n" +
+	"\bservices\x18\x06 \x03(\v2\x18.decree.wire.ServiceRuleR\bservices\x12-\n" +
+	"\x12snapshot_retention\x18\a \x01(\x03R\x11snapshotRetention\"3\n" +
 	"\vResourceUrl\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\"9\n" +
 	"\vServiceRule\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
-	"\x06denied\x18\x02 \x01(\bR\x06denied\"\\\n" +
+	"\x06denied\x18\x02 \x01(\bR\x06denied\"\x8b\x01\n" +
 	"\x06Limits\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\"\n" +
-	"\rshort_of_disk\x18\x03 \x01(\bR\vshortOfDiskB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\rshort_of_disk\x18\x03 \x01(\bR\vshortOfDisk\x12-\n" +
+	"\x12snapshot_retention\x18\x04 \x01(\x03R\x11snapshotRetentionB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_common_proto_rawDescOnce sync.Once

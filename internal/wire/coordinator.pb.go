@@ -128,7 +128,7 @@ func (x Attempt_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_State.Descriptor instead.
 func (Attempt_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19, 0}
 }
 
 // Tick advances cluster time, by a second at most.
@@ -390,8 +390,10 @@ type BranchVote struct {
 	Identity string `protobuf:"bytes,5,opt,name=identity,proto3" json:"identity,omitempty"`
 	Xid      uint64 `protobuf:"varint,6,opt,name=xid,proto3" json:"xid,omitempty"`
 	// From level 2: the server that prepared it, and where that server's log stood. See decree.v1.Branch.
-	Server        string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
-	Position      string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	Server   string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
+	Position string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
+	// From level 2, for a shard's branch: the least timestamp at which it can commit.
+	Proposal      uint64 `protobuf:"varint,9,opt,name=proposal,proto3" json:"proposal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -480,6 +482,13 @@ func (x *BranchVote) GetPosition() string {
 		return x.Position
 	}
 	return ""
+}
+
+func (x *BranchVote) GetProposal() uint64 {
+	if x != nil {
+		return x.Proposal
+	}
+	return 0
 }
 
 // Vote records votes, and may close the set of branches.
@@ -1366,6 +1375,77 @@ func (x *Audited) GetWindow() int64 {
 	return 0
 }
 
+// Hold begins, and as a release ends, a time in which a reader fixes its snapshots of SQL databases. From level 2.
+type Hold struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Resources []string               `protobuf:"bytes,2,rep,name=resources,proto3" json:"resources,omitempty"`
+	// The rest is for the release. What the hold was answered with.
+	Mark uint64 `protobuf:"varint,3,opt,name=mark,proto3" json:"mark,omitempty"`
+	// The least timestamp for the snapshot.
+	Timestamp     uint64 `protobuf:"varint,4,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Hold) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Hold) GetResources() []string {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Hold) GetMark() uint64 {
+	if x != nil {
+		return x.Mark
+	}
+	return 0
+}
+
+func (x *Hold) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
 // Dismiss drops an attempt's heuristics.
 type Dismiss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1376,7 +1456,7 @@ type Dismiss struct {
 
 func (x *Dismiss) Reset() {
 	*x = Dismiss{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1468,7 @@ func (x *Dismiss) String() string {
 func (*Dismiss) ProtoMessage() {}
 
 func (x *Dismiss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1481,7 @@ func (x *Dismiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
 func (*Dismiss) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Dismiss) GetAttempt() *Id {
@@ -1425,14 +1505,16 @@ type Lookup struct {
 	// From level 2: leave the heuristics out.
 	SkipHeuristics bool `protobuf:"varint,6,opt,name=skip_heuristics,json=skipHeuristics,proto3" json:"skip_heuristics,omitempty"`
 	// From level 2: also give the settings.
-	Settings      bool `protobuf:"varint,7,opt,name=settings,proto3" json:"settings,omitempty"`
+	Settings bool `protobuf:"varint,7,opt,name=settings,proto3" json:"settings,omitempty"`
+	// From level 2: also give the clock.
+	Timestamp     bool `protobuf:"varint,8,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1526,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1539,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Lookup) GetName() string {
@@ -1509,6 +1591,13 @@ func (x *Lookup) GetSettings() bool {
 	return false
 }
 
+func (x *Lookup) GetTimestamp() bool {
+	if x != nil {
+		return x.Timestamp
+	}
+	return false
+}
+
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      *Id                    `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1521,18 +1610,20 @@ type Attempt struct {
 	// Set if it aborted because another attempt had decided its request.
 	SupersededBy *Decision `protobuf:"bytes,7,opt,name=superseded_by,json=supersededBy,proto3" json:"superseded_by,omitempty"`
 	// From Begin.
-	Name          string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
-	Age           int64  `protobuf:"varint,9,opt,name=age,proto3" json:"age,omitempty"`
-	Deadline      int64  `protobuf:"varint,10,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	Lease         int64  `protobuf:"varint,11,opt,name=lease,proto3" json:"lease,omitempty"`
-	LeaseEnds     int64  `protobuf:"varint,12,opt,name=lease_ends,json=leaseEnds,proto3" json:"lease_ends,omitempty"`
+	Name      string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	Age       int64  `protobuf:"varint,9,opt,name=age,proto3" json:"age,omitempty"`
+	Deadline  int64  `protobuf:"varint,10,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Lease     int64  `protobuf:"varint,11,opt,name=lease,proto3" json:"lease,omitempty"`
+	LeaseEnds int64  `protobuf:"varint,12,opt,name=lease_ends,json=leaseEnds,proto3" json:"lease_ends,omitempty"`
+	// Of a commit, from level 2.
+	Timestamp     uint64 `protobuf:"varint,13,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1635,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1648,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Attempt) GetId() *Id {
@@ -1644,6 +1735,13 @@ func (x *Attempt) GetLeaseEnds() int64 {
 	return 0
 }
 
+func (x *Attempt) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
 // CoordinatorAnswer is the coordinator's answer.
 type CoordinatorAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1654,7 +1752,7 @@ type CoordinatorAnswer struct {
 	Decision   *Decision  `protobuf:"bytes,3,opt,name=decision,proto3" json:"decision,omitempty"`
 	Bindings   []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	Heuristics []*Audit   `protobuf:"bytes,5,rep,name=heuristics,proto3" json:"heuristics,omitempty"`
-	// Why an Unbind, a Dismiss or a change of the relays did nothing.
+	// Why an Unbind, a Dismiss, a Hold or a change of the relays did nothing.
 	Objection string `protobuf:"bytes,6,opt,name=objection,proto3" json:"objection,omitempty"`
 	// A Vote came when its attempt was decided already.
 	Late bool `protobuf:"varint,7,opt,name=late,proto3" json:"late,omitempty"`
@@ -1665,14 +1763,18 @@ type CoordinatorAnswer struct {
 	// From level 2, for the Lookup of a free name: an open attempt, or else the last that aborted.
 	Latest *Attempt `protobuf:"bytes,10,opt,name=latest,proto3" json:"latest,omitempty"`
 	// Those in force, after a change of them or a Lookup.
-	Settings      *Settings `protobuf:"bytes,11,opt,name=settings,proto3" json:"settings,omitempty"`
+	Settings *Settings `protobuf:"bytes,11,opt,name=settings,proto3" json:"settings,omitempty"`
+	// From level 2: no commit so far has a greater one. It is 0 for a release that finds its hold broken.
+	Timestamp uint64 `protobuf:"varint,12,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	// For a hold: it grows with every commit and fail-over in the resources.
+	Mark          uint64 `protobuf:"varint,13,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorAnswer) Reset() {
 	*x = CoordinatorAnswer{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1786,7 @@ func (x *CoordinatorAnswer) String() string {
 func (*CoordinatorAnswer) ProtoMessage() {}
 
 func (x *CoordinatorAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1799,7 @@ func (x *CoordinatorAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorAnswer.ProtoReflect.Descriptor instead.
 func (*CoordinatorAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CoordinatorAnswer) GetNow() int64 {
@@ -1777,6 +1879,20 @@ func (x *CoordinatorAnswer) GetSettings() *Settings {
 	return nil
 }
 
+func (x *CoordinatorAnswer) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
+func (x *CoordinatorAnswer) GetMark() uint64 {
+	if x != nil {
+		return x.Mark
+	}
+	return 0
+}
+
 // UsedName is a consumed name in the store, behind the second of its outcome.
 type UsedName struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1785,13 +1901,14 @@ type UsedName struct {
 	// Only if a reply is kept.
 	Attempt       *Id    `protobuf:"bytes,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	ReplyBytes    uint32 `protobuf:"varint,4,opt,name=reply_bytes,json=replyBytes,proto3" json:"reply_bytes,omitempty"`
+	Timestamp     uint64 `protobuf:"varint,5,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UsedName) Reset() {
 	*x = UsedName{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +1920,7 @@ func (x *UsedName) String() string {
 func (*UsedName) ProtoMessage() {}
 
 func (x *UsedName) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +1933,7 @@ func (x *UsedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsedName.ProtoReflect.Descriptor instead.
 func (*UsedName) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UsedName) GetBody() []byte {
@@ -1847,6 +1964,13 @@ func (x *UsedName) GetReplyBytes() uint32 {
 	return 0
 }
 
+func (x *UsedName) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
 // NameTotals sums up the names in the store.
 type NameTotals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1864,7 +1988,7 @@ type NameTotals struct {
 
 func (x *NameTotals) Reset() {
 	*x = NameTotals{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1876,7 +2000,7 @@ func (x *NameTotals) String() string {
 func (*NameTotals) ProtoMessage() {}
 
 func (x *NameTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1889,7 +2013,7 @@ func (x *NameTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameTotals.ProtoReflect.Descriptor instead.
 func (*NameTotals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *NameTotals) GetHorizon() uint64 {
@@ -1940,7 +2064,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2076,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2089,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NameRecord) GetName() string {
@@ -2013,6 +2137,8 @@ type CoordinatorChunk struct {
 	Confirmed  []*Audit      `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// From level 2: the last abort under each name that is still free.
 	Failures []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
+	// For each of primaries: how many of its resource's branches have committed.
+	ResourceCommits []uint64 `protobuf:"varint,13,rep,packed,name=resource_commits,json=resourceCommits,proto3" json:"resource_commits,omitempty"`
 	// At level 1, the TCC reservations are among the sagas.
 	Sagas            *SagaChunk   `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
 	Reservations     []*Saga      `protobuf:"bytes,31,rep,name=reservations,proto3" json:"reservations,omitempty"`
@@ -2024,7 +2150,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2162,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2175,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -2136,6 +2262,13 @@ func (x *CoordinatorChunk) GetFailures() []*NameRecord {
 	return nil
 }
 
+func (x *CoordinatorChunk) GetResourceCommits() []uint64 {
+	if x != nil {
+		return x.ResourceCommits
+	}
+	return nil
+}
+
 func (x *CoordinatorChunk) GetSagas() *SagaChunk {
 	if x != nil {
 		return x.Sagas
@@ -2173,13 +2306,15 @@ type CoordinatorChunk_Header struct {
 	// From level 2.
 	Settings      *Settings `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
 	ShortOfDisk   bool      `protobuf:"varint,6,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
+	Clock         uint64    `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
+	Floor         uint64    `protobuf:"varint,8,opt,name=floor,proto3" json:"floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2326,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2339,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -2249,6 +2384,20 @@ func (x *CoordinatorChunk_Header) GetShortOfDisk() bool {
 	return false
 }
 
+func (x *CoordinatorChunk_Header) GetClock() uint64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *CoordinatorChunk_Header) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 var File_internal_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_internal_wire_coordinator_proto_rawDesc = "" +
@@ -2269,7 +2418,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\fR\x05reply\x12\x14\n" +
-	"\x05frees\x18\x05 \x01(\bR\x05frees\"\xb2\x02\n" +
+	"\x05frees\x18\x05 \x01(\bR\x05frees\"\xce\x02\n" +
 	"\n" +
 	"BranchVote\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
@@ -2279,7 +2428,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bidentity\x18\x05 \x01(\tR\bidentity\x12\x10\n" +
 	"\x03xid\x18\x06 \x01(\x04R\x03xid\x12\x16\n" +
 	"\x06server\x18\a \x01(\tR\x06server\x12\x1a\n" +
-	"\bposition\x18\b \x01(\tR\bposition\";\n" +
+	"\bposition\x18\b \x01(\tR\bposition\x12\x1a\n" +
+	"\bproposal\x18\t \x01(\x04R\bproposal\";\n" +
 	"\x05Value\x12\b\n" +
 	"\x04NONE\x10\x00\x12\f\n" +
 	"\bPREPARED\x10\x01\x12\r\n" +
@@ -2359,9 +2509,14 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x12\x1c\n" +
 	"\theartbeat\x18\x05 \x01(\x04R\theartbeat\x12\x16\n" +
-	"\x06window\x18\x06 \x01(\x03R\x06window\"4\n" +
+	"\x06window\x18\x06 \x01(\x03R\x06window\"f\n" +
+	"\x04Hold\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1c\n" +
+	"\tresources\x18\x02 \x03(\tR\tresources\x12\x12\n" +
+	"\x04mark\x18\x03 \x01(\x04R\x04mark\x12\x1c\n" +
+	"\ttimestamp\x18\x04 \x01(\x04R\ttimestamp\"4\n" +
 	"\aDismiss\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xd4\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xf2\x01\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
@@ -2369,7 +2524,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tresources\x18\x04 \x01(\bR\tresources\x12\x12\n" +
 	"\x04body\x18\x05 \x01(\fR\x04body\x12'\n" +
 	"\x0fskip_heuristics\x18\x06 \x01(\bR\x0eskipHeuristics\x12\x1a\n" +
-	"\bsettings\x18\a \x01(\bR\bsettings\"\xec\x03\n" +
+	"\bsettings\x18\a \x01(\bR\bsettings\x12\x1c\n" +
+	"\ttimestamp\x18\b \x01(\bR\ttimestamp\"\x8a\x04\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -2384,14 +2540,15 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	" \x01(\x03R\bdeadline\x12\x14\n" +
 	"\x05lease\x18\v \x01(\x03R\x05lease\x12\x1d\n" +
 	"\n" +
-	"lease_ends\x18\f \x01(\x03R\tleaseEnds\"H\n" +
+	"lease_ends\x18\f \x01(\x03R\tleaseEnds\x12\x1c\n" +
+	"\ttimestamp\x18\r \x01(\x04R\ttimestamp\"H\n" +
 	"\x05State\x12\n" +
 	"\n" +
 	"\x06ABSENT\x10\x00\x12\b\n" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\xe0\x03\n" +
+	"\tFORGOTTEN\x10\x04\"\x92\x04\n" +
 	"\x11CoordinatorAnswer\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -2406,13 +2563,16 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x0fmore_heuristics\x18\t \x01(\rR\x0emoreHeuristics\x12,\n" +
 	"\x06latest\x18\n" +
 	" \x01(\v2\x14.decree.wire.AttemptR\x06latest\x121\n" +
-	"\bsettings\x18\v \x01(\v2\x15.decree.wire.SettingsR\bsettings\"\x9a\x01\n" +
+	"\bsettings\x18\v \x01(\v2\x15.decree.wire.SettingsR\bsettings\x12\x1c\n" +
+	"\ttimestamp\x18\f \x01(\x04R\ttimestamp\x12\x12\n" +
+	"\x04mark\x18\r \x01(\x04R\x04mark\"\xb8\x01\n" +
 	"\bUsedName\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12)\n" +
 	"\aattempt\x18\x03 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12\x1f\n" +
 	"\vreply_bytes\x18\x04 \x01(\rR\n" +
-	"replyBytes\"\x80\x01\n" +
+	"replyBytes\x12\x1c\n" +
+	"\ttimestamp\x18\x05 \x01(\x04R\ttimestamp\"\x80\x01\n" +
 	"\n" +
 	"NameTotals\x12\x18\n" +
 	"\ahorizon\x18\x01 \x01(\x04R\ahorizon\x12\x14\n" +
@@ -2425,7 +2585,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xbc\b\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x93\t\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2442,18 +2602,21 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tprimaries\x18\t \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x120\n" +
 	"\tconfirmed\x18\n" +
 	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x123\n" +
-	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12,\n" +
+	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12)\n" +
+	"\x10resource_commits\x18\r \x03(\x04R\x0fresourceCommits\x12,\n" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
 	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
 	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
-	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xfb\x01\n" +
+	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xa7\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12A\n" +
 	"\x0ecluster_config\x18\x03 \x01(\v2\x1a.decree.wire.ClusterConfigR\rclusterConfig\x12+\n" +
 	"\x06roster\x18\x04 \x01(\v2\x13.decree.wire.RosterR\x06roster\x121\n" +
 	"\bsettings\x18\x05 \x01(\v2\x15.decree.wire.SettingsR\bsettings\x12\"\n" +
-	"\rshort_of_disk\x18\x06 \x01(\bR\vshortOfDiskB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\rshort_of_disk\x18\x06 \x01(\bR\vshortOfDisk\x12\x14\n" +
+	"\x05clock\x18\a \x01(\x04R\x05clock\x12\x14\n" +
+	"\x05floor\x18\b \x01(\x04R\x05floorB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_coordinator_proto_rawDescOnce sync.Once
@@ -2468,7 +2631,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(BranchVote_Value)(0),           // 0: decree.wire.BranchVote.Value
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -2488,88 +2651,89 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Failover)(nil),                // 15: decree.wire.Failover
 	(*Audit)(nil),                   // 16: decree.wire.Audit
 	(*Audited)(nil),                 // 17: decree.wire.Audited
-	(*Dismiss)(nil),                 // 18: decree.wire.Dismiss
-	(*Lookup)(nil),                  // 19: decree.wire.Lookup
-	(*Attempt)(nil),                 // 20: decree.wire.Attempt
-	(*CoordinatorAnswer)(nil),       // 21: decree.wire.CoordinatorAnswer
-	(*UsedName)(nil),                // 22: decree.wire.UsedName
-	(*NameTotals)(nil),              // 23: decree.wire.NameTotals
-	(*NameRecord)(nil),              // 24: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 25: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 26: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 27: decree.wire.Id
-	(*Refusal)(nil),                 // 28: decree.wire.Refusal
-	(*SagaReport)(nil),              // 29: decree.wire.SagaReport
-	(api.Database)(0),               // 30: decree.v1.Database
-	(*BranchId)(nil),                // 31: decree.wire.BranchId
-	(api.Heuristic_Kind)(0),         // 32: decree.v1.Heuristic.Kind
-	(*Decision)(nil),                // 33: decree.wire.Decision
-	(*Settings)(nil),                // 34: decree.wire.Settings
-	(*RequestRecord)(nil),           // 35: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 36: decree.wire.SagaChunk
-	(*Saga)(nil),                    // 37: decree.wire.Saga
-	(*RelayPlan)(nil),               // 38: decree.wire.RelayPlan
-	(*ClusterConfig)(nil),           // 39: decree.wire.ClusterConfig
-	(*Roster)(nil),                  // 40: decree.wire.Roster
+	(*Hold)(nil),                    // 18: decree.wire.Hold
+	(*Dismiss)(nil),                 // 19: decree.wire.Dismiss
+	(*Lookup)(nil),                  // 20: decree.wire.Lookup
+	(*Attempt)(nil),                 // 21: decree.wire.Attempt
+	(*CoordinatorAnswer)(nil),       // 22: decree.wire.CoordinatorAnswer
+	(*UsedName)(nil),                // 23: decree.wire.UsedName
+	(*NameTotals)(nil),              // 24: decree.wire.NameTotals
+	(*NameRecord)(nil),              // 25: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 26: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 27: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 28: decree.wire.Id
+	(*Refusal)(nil),                 // 29: decree.wire.Refusal
+	(*SagaReport)(nil),              // 30: decree.wire.SagaReport
+	(api.Database)(0),               // 31: decree.v1.Database
+	(*BranchId)(nil),                // 32: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 33: decree.v1.Heuristic.Kind
+	(*Decision)(nil),                // 34: decree.wire.Decision
+	(*Settings)(nil),                // 35: decree.wire.Settings
+	(*RequestRecord)(nil),           // 36: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 37: decree.wire.SagaChunk
+	(*Saga)(nil),                    // 38: decree.wire.Saga
+	(*RelayPlan)(nil),               // 39: decree.wire.RelayPlan
+	(*ClusterConfig)(nil),           // 40: decree.wire.ClusterConfig
+	(*Roster)(nil),                  // 41: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	27, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	27, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	27, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	28, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	28, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	28, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
-	27, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	28, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
-	28, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	29, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	29, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	27, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	28, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	30, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	28, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	29, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	27, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	27, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	30, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	28, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	28, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	31, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
 	14, // 15: decree.wire.Primary.since:type_name -> decree.wire.Landmark
-	31, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	32, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
 	14, // 17: decree.wire.Failover.now:type_name -> decree.wire.Landmark
-	31, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	32, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	32, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	33, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
 	16, // 20: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
 	16, // 21: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	27, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	27, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	27, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	28, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	28, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	28, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
 	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
 	6,  // 26: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
-	28, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	33, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	20, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
-	33, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
+	29, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	34, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	21, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
+	34, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
 	11, // 31: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
 	16, // 32: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
 	13, // 33: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
-	20, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
-	34, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
-	28, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
-	27, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
-	33, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	26, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	20, // 40: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	35, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	24, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	23, // 43: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
+	21, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
+	35, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
+	29, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
+	28, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
+	34, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	27, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	21, // 40: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	36, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	25, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	24, // 43: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
 	10, // 44: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
 	11, // 45: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
 	16, // 46: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
 	16, // 47: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
 	13, // 48: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
 	16, // 49: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	24, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
-	36, // 51: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	37, // 52: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
-	38, // 53: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	39, // 54: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
-	40, // 55: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	34, // 56: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
+	25, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
+	37, // 51: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	38, // 52: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
+	39, // 53: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	40, // 54: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
+	41, // 55: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	35, // 56: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
 	57, // [57:57] is the sub-list for method output_type
 	57, // [57:57] is the sub-list for method input_type
 	57, // [57:57] is the sub-list for extension type_name
@@ -2592,7 +2756,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -151,6 +151,8 @@ type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Carries cluster time to a shard.
 	Now int64 `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
+	// From level 2: raises a shard's clock to this timestamp first.
+	Clock uint64 `protobuf:"varint,22,opt,name=clock,proto3" json:"clock,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Bootstrap
@@ -173,6 +175,9 @@ type Command struct {
 	//	*Command_Failover
 	//	*Command_Configure
 	//	*Command_Limit
+	//	*Command_Advance
+	//	*Command_Hold
+	//	*Command_Release
 	//	*Command_Saga
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
@@ -219,6 +224,13 @@ func (*Command) Descriptor() ([]byte, []int) {
 func (x *Command) GetNow() int64 {
 	if x != nil {
 		return x.Now
+	}
+	return 0
+}
+
+func (x *Command) GetClock() uint64 {
+	if x != nil {
+		return x.Clock
 	}
 	return 0
 }
@@ -410,6 +422,33 @@ func (x *Command) GetLimit() *Limits {
 	return nil
 }
 
+func (x *Command) GetAdvance() *Advance {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Advance); ok {
+			return x.Advance
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetHold() *Hold {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRelease() *Hold {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -566,6 +605,18 @@ type Command_Limit struct {
 	Limit *Limits `protobuf:"bytes,21,opt,name=limit,proto3,oneof"`
 }
 
+type Command_Advance struct {
+	Advance *Advance `protobuf:"bytes,23,opt,name=advance,proto3,oneof"`
+}
+
+type Command_Hold struct {
+	Hold *Hold `protobuf:"bytes,24,opt,name=hold,proto3,oneof"`
+}
+
+type Command_Release struct {
+	Release *Hold `protobuf:"bytes,25,opt,name=release,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -637,6 +688,12 @@ func (*Command_Failover) isCommand_Kind() {}
 func (*Command_Configure) isCommand_Kind() {}
 
 func (*Command_Limit) isCommand_Kind() {}
+
+func (*Command_Advance) isCommand_Kind() {}
+
+func (*Command_Hold) isCommand_Kind() {}
+
+func (*Command_Release) isCommand_Kind() {}
 
 func (*Command_Saga) isCommand_Kind() {}
 
@@ -931,7 +988,9 @@ type Survey struct {
 	// From level 2.
 	Limits *Limits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	// The coordinator's count of the names that are consumed.
-	Names         uint64 `protobuf:"varint,5,opt,name=names,proto3" json:"names,omitempty"`
+	Names uint64 `protobuf:"varint,5,opt,name=names,proto3" json:"names,omitempty"`
+	// What a shard's old versions take, which is not part of used.
+	History       int64 `protobuf:"varint,6,opt,name=history,proto3" json:"history,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +1056,13 @@ func (x *Survey) GetLimits() *Limits {
 func (x *Survey) GetNames() uint64 {
 	if x != nil {
 		return x.Names
+	}
+	return 0
+}
+
+func (x *Survey) GetHistory() int64 {
+	if x != nil {
+		return x.History
 	}
 	return 0
 }
@@ -1349,9 +1415,10 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\x87\v\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xa7\f\n" +
 	"\aCommand\x12\x10\n" +
-	"\x03now\x18\x01 \x01(\x03R\x03now\x12:\n" +
+	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
+	"\x05clock\x18\x16 \x01(\x04R\x05clock\x12:\n" +
 	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
 	"\aprepare\x18\x03 \x01(\v2\x14.decree.wire.PrepareH\x00R\aprepare\x12-\n" +
 	"\x06finish\x18\x04 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x120\n" +
@@ -1372,7 +1439,10 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05raise\x18\x12 \x01(\v2\x12.decree.wire.RaiseH\x00R\x05raise\x123\n" +
 	"\bfailover\x18\x13 \x01(\v2\x15.decree.wire.FailoverH\x00R\bfailover\x125\n" +
 	"\tconfigure\x18\x14 \x01(\v2\x15.decree.wire.SettingsH\x00R\tconfigure\x12+\n" +
-	"\x05limit\x18\x15 \x01(\v2\x13.decree.wire.LimitsH\x00R\x05limit\x12.\n" +
+	"\x05limit\x18\x15 \x01(\v2\x13.decree.wire.LimitsH\x00R\x05limit\x120\n" +
+	"\aadvance\x18\x17 \x01(\v2\x14.decree.wire.AdvanceH\x00R\aadvance\x12'\n" +
+	"\x04hold\x18\x18 \x01(\v2\x11.decree.wire.HoldH\x00R\x04hold\x12-\n" +
+	"\arelease\x18\x19 \x01(\v2\x11.decree.wire.HoldH\x00R\arelease\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
@@ -1421,13 +1491,14 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\bidentity\x18\v \x01(\tR\bidentity\x1a4\n" +
 	"\x06Audits\x12*\n" +
 	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
-	"\x04kind\"\xae\x01\n" +
+	"\x04kind\"\xc8\x01\n" +
 	"\x06Survey\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x03R\x04used\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x127\n" +
 	"\bprepared\x18\x03 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12+\n" +
 	"\x06limits\x18\x04 \x01(\v2\x13.decree.wire.LimitsR\x06limits\x12\x14\n" +
-	"\x05names\x18\x05 \x01(\x04R\x05names\"\xac\x01\n" +
+	"\x05names\x18\x05 \x01(\x04R\x05names\x12\x18\n" +
+	"\ahistory\x18\x06 \x01(\x03R\ahistory\"\xac\x01\n" +
 	"\x05Chunk\x12/\n" +
 	"\x05shard\x18\x01 \x01(\v2\x17.decree.wire.ShardChunkH\x00R\x05shard\x12A\n" +
 	"\vcoordinator\x18\x02 \x01(\v2\x1d.decree.wire.CoordinatorChunkH\x00R\vcoordinator\x12'\n" +
@@ -1482,25 +1553,27 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*Failover)(nil),            // 27: decree.wire.Failover
 	(*Settings)(nil),            // 28: decree.wire.Settings
 	(*Limits)(nil),              // 29: decree.wire.Limits
-	(*SagaCommand)(nil),         // 30: decree.wire.SagaCommand
-	(*RelayPlan)(nil),           // 31: decree.wire.RelayPlan
-	(*Delivered)(nil),           // 32: decree.wire.Delivered
-	(*RunClaim)(nil),            // 33: decree.wire.RunClaim
-	(*RunTick)(nil),             // 34: decree.wire.RunTick
-	(*SagaOp)(nil),              // 35: decree.wire.SagaOp
-	(*RunRecords)(nil),          // 36: decree.wire.RunRecords
-	(*Evaluation)(nil),          // 37: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 38: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 39: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 40: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 41: decree.wire.OutboxAnswer
-	(*RunAnswer)(nil),           // 42: decree.wire.RunAnswer
-	(*Primary)(nil),             // 43: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 44: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 45: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 46: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 47: decree.wire.Audit
-	(*api.Finding)(nil),         // 48: decree.v1.Finding
+	(*Advance)(nil),             // 30: decree.wire.Advance
+	(*Hold)(nil),                // 31: decree.wire.Hold
+	(*SagaCommand)(nil),         // 32: decree.wire.SagaCommand
+	(*RelayPlan)(nil),           // 33: decree.wire.RelayPlan
+	(*Delivered)(nil),           // 34: decree.wire.Delivered
+	(*RunClaim)(nil),            // 35: decree.wire.RunClaim
+	(*RunTick)(nil),             // 36: decree.wire.RunTick
+	(*SagaOp)(nil),              // 37: decree.wire.SagaOp
+	(*RunRecords)(nil),          // 38: decree.wire.RunRecords
+	(*Evaluation)(nil),          // 39: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 40: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 41: decree.wire.RosterAnswer
+	(*SagaAnswer)(nil),          // 42: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 43: decree.wire.OutboxAnswer
+	(*RunAnswer)(nil),           // 44: decree.wire.RunAnswer
+	(*Primary)(nil),             // 45: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 46: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 47: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 48: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 49: decree.wire.Audit
+	(*api.Finding)(nil),         // 50: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1524,39 +1597,42 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	27, // 18: decree.wire.Command.failover:type_name -> decree.wire.Failover
 	28, // 19: decree.wire.Command.configure:type_name -> decree.wire.Settings
 	29, // 20: decree.wire.Command.limit:type_name -> decree.wire.Limits
-	30, // 21: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	31, // 22: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
-	32, // 23: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	33, // 24: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
-	34, // 25: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
-	35, // 26: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
-	36, // 27: decree.wire.Command.run_records:type_name -> decree.wire.RunRecords
-	37, // 28: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	38, // 29: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 30: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	8,  // 31: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	39, // 32: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	40, // 33: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	41, // 34: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	42, // 35: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
-	43, // 36: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	12, // 37: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	9,  // 38: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	44, // 39: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 40: decree.wire.Survey.limits:type_name -> decree.wire.Limits
-	45, // 41: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	46, // 42: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	7,  // 43: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
-	44, // 44: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	47, // 45: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	48, // 46: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	27, // 47: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	47, // 48: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	30, // 21: decree.wire.Command.advance:type_name -> decree.wire.Advance
+	31, // 22: decree.wire.Command.hold:type_name -> decree.wire.Hold
+	31, // 23: decree.wire.Command.release:type_name -> decree.wire.Hold
+	32, // 24: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	33, // 25: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	34, // 26: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	35, // 27: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
+	36, // 28: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
+	37, // 29: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
+	38, // 30: decree.wire.Command.run_records:type_name -> decree.wire.RunRecords
+	39, // 31: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	40, // 32: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 33: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 34: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	41, // 35: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	42, // 36: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	43, // 37: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	44, // 38: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
+	45, // 39: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 40: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 41: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	46, // 42: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 43: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	47, // 44: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	48, // 45: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 46: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	46, // 47: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	49, // 48: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	50, // 49: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 50: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	49, // 51: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1592,6 +1668,9 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Failover)(nil),
 		(*Command_Configure)(nil),
 		(*Command_Limit)(nil),
+		(*Command_Advance)(nil),
+		(*Command_Hold)(nil),
+		(*Command_Release)(nil),
 		(*Command_Saga)(nil),
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),

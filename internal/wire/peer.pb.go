@@ -624,6 +624,8 @@ type Call struct {
 	//	*Call_Roster
 	//	*Call_Cut
 	//	*Call_Probe
+	//	*Call_SnapshotRead
+	//	*Call_Lock
 	//	*Call_Saga
 	//	*Call_Outbox
 	//	*Call_Run
@@ -780,6 +782,24 @@ func (x *Call) GetProbe() *Probe {
 	return nil
 }
 
+func (x *Call) GetSnapshotRead() *SnapshotRead {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_SnapshotRead); ok {
+			return x.SnapshotRead
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetLock() *Lock {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Lock); ok {
+			return x.Lock
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetSaga() *SagaCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_Saga); ok {
@@ -851,6 +871,14 @@ type Call_Probe struct {
 	Probe *Probe `protobuf:"bytes,13,opt,name=probe,proto3,oneof"`
 }
 
+type Call_SnapshotRead struct {
+	SnapshotRead *SnapshotRead `protobuf:"bytes,14,opt,name=snapshot_read,json=snapshotRead,proto3,oneof"`
+}
+
+type Call_Lock struct {
+	Lock *Lock `protobuf:"bytes,15,opt,name=lock,proto3,oneof"`
+}
+
 type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -882,6 +910,10 @@ func (*Call_Roster) isCall_Kind() {}
 func (*Call_Cut) isCall_Kind() {}
 
 func (*Call_Probe) isCall_Kind() {}
+
+func (*Call_SnapshotRead) isCall_Kind() {}
+
+func (*Call_Lock) isCall_Kind() {}
 
 func (*Call_Saga) isCall_Kind() {}
 
@@ -1476,7 +1508,7 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1c\n" +
-	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xb8\x06\n" +
+	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xa3\a\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
@@ -1491,7 +1523,9 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	" \x01(\v2\x1a.decree.wire.Call.OutcomesH\x00R\boutcomes\x121\n" +
 	"\x06roster\x18\v \x01(\v2\x17.decree.wire.Call.EmptyH\x00R\x06roster\x12$\n" +
 	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12*\n" +
-	"\x05probe\x18\r \x01(\v2\x12.decree.wire.ProbeH\x00R\x05probe\x12+\n" +
+	"\x05probe\x18\r \x01(\v2\x12.decree.wire.ProbeH\x00R\x05probe\x12@\n" +
+	"\rsnapshot_read\x18\x0e \x01(\v2\x19.decree.wire.SnapshotReadH\x00R\fsnapshotRead\x12'\n" +
+	"\x04lock\x18\x0f \x01(\v2\x11.decree.wire.LockH\x00R\x04lock\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x12(\n" +
 	"\x03run\x182 \x01(\v2\x14.decree.wire.RunCallH\x00R\x03run\x1a\a\n" +
@@ -1583,18 +1617,20 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*Read)(nil),             // 29: decree.wire.Read
 	(*Lookup)(nil),           // 30: decree.wire.Lookup
 	(*ResourceTask)(nil),     // 31: decree.wire.ResourceTask
-	(*SagaCall)(nil),         // 32: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 33: decree.wire.OutboxCall
-	(*RunCall)(nil),          // 34: decree.wire.RunCall
-	(*Result)(nil),           // 35: decree.wire.Result
-	(*Id)(nil),               // 36: decree.wire.Id
-	(*BranchVote)(nil),       // 37: decree.wire.BranchVote
-	(*ResourceUrl)(nil),      // 38: decree.wire.ResourceUrl
-	(*Primary)(nil),          // 39: decree.wire.Primary
-	(*Limits)(nil),           // 40: decree.wire.Limits
-	(*Finish)(nil),           // 41: decree.wire.Finish
-	(*Member)(nil),           // 42: decree.wire.Member
-	(*RosterAnswer)(nil),     // 43: decree.wire.RosterAnswer
+	(*SnapshotRead)(nil),     // 32: decree.wire.SnapshotRead
+	(*Lock)(nil),             // 33: decree.wire.Lock
+	(*SagaCall)(nil),         // 34: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 35: decree.wire.OutboxCall
+	(*RunCall)(nil),          // 36: decree.wire.RunCall
+	(*Result)(nil),           // 37: decree.wire.Result
+	(*Id)(nil),               // 38: decree.wire.Id
+	(*BranchVote)(nil),       // 39: decree.wire.BranchVote
+	(*ResourceUrl)(nil),      // 40: decree.wire.ResourceUrl
+	(*Primary)(nil),          // 41: decree.wire.Primary
+	(*Limits)(nil),           // 42: decree.wire.Limits
+	(*Finish)(nil),           // 43: decree.wire.Finish
+	(*Member)(nil),           // 44: decree.wire.Member
+	(*RosterAnswer)(nil),     // 45: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
@@ -1621,36 +1657,38 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	21, // 21: decree.wire.Call.roster:type_name -> decree.wire.Call.Empty
 	9,  // 22: decree.wire.Call.cut:type_name -> decree.wire.Cut
 	15, // 23: decree.wire.Call.probe:type_name -> decree.wire.Probe
-	32, // 24: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	33, // 25: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	34, // 26: decree.wire.Call.run:type_name -> decree.wire.RunCall
-	0,  // 27: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	8,  // 28: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	35, // 29: decree.wire.Reply.result:type_name -> decree.wire.Result
-	12, // 30: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	36, // 31: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	37, // 32: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	38, // 33: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
-	39, // 34: decree.wire.Probe.primary:type_name -> decree.wire.Primary
-	7,  // 35: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
-	40, // 36: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
-	19, // 37: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
-	41, // 38: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 39: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	42, // 40: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	42, // 41: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
-	4,  // 42: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	11, // 43: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 44: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	43, // 45: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	43, // 46: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
-	5,  // 47: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	13, // 48: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	44, // [44:49] is the sub-list for method output_type
-	39, // [39:44] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	32, // 24: decree.wire.Call.snapshot_read:type_name -> decree.wire.SnapshotRead
+	33, // 25: decree.wire.Call.lock:type_name -> decree.wire.Lock
+	34, // 26: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	35, // 27: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	36, // 28: decree.wire.Call.run:type_name -> decree.wire.RunCall
+	0,  // 29: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	8,  // 30: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	37, // 31: decree.wire.Reply.result:type_name -> decree.wire.Result
+	12, // 32: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	38, // 33: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	39, // 34: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	40, // 35: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
+	41, // 36: decree.wire.Probe.primary:type_name -> decree.wire.Primary
+	7,  // 37: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	42, // 38: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
+	19, // 39: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
+	43, // 40: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 41: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	44, // 42: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	44, // 43: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 44: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	11, // 45: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 46: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	45, // 47: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	45, // 48: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 49: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	13, // 50: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	46, // [46:51] is the sub-list for method output_type
+	41, // [41:46] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1679,6 +1717,8 @@ func file_internal_wire_peer_proto_init() {
 		(*Call_Roster)(nil),
 		(*Call_Cut)(nil),
 		(*Call_Probe)(nil),
+		(*Call_SnapshotRead)(nil),
+		(*Call_Lock)(nil),
 		(*Call_Saga)(nil),
 		(*Call_Outbox)(nil),
 		(*Call_Run)(nil),

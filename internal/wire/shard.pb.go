@@ -132,11 +132,13 @@ type Op struct {
 	Max     *int64 `protobuf:"zigzag64,7,opt,name=max,proto3,oneof" json:"max,omitempty"`
 	Version uint64 `protobuf:"varint,8,opt,name=version,proto3" json:"version,omitempty"`
 	// The bounds of a SCAN's page.
-	After         string     `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
-	Limit         uint32     `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
-	PageBytes     uint32     `protobuf:"varint,11,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
-	Event         *api.Event `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
-	Run           *RunOp     `protobuf:"bytes,13,opt,name=run,proto3" json:"run,omitempty"`
+	After     string     `protobuf:"bytes,9,opt,name=after,proto3" json:"after,omitempty"`
+	Limit     uint32     `protobuf:"varint,10,opt,name=limit,proto3" json:"limit,omitempty"`
+	PageBytes uint32     `protobuf:"varint,11,opt,name=page_bytes,json=pageBytes,proto3" json:"page_bytes,omitempty"`
+	Event     *api.Event `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
+	Run       *RunOp     `protobuf:"bytes,13,opt,name=run,proto3" json:"run,omitempty"`
+	// From level 2, in place of version: nothing that is checked may have changed after this timestamp.
+	At            uint64 `protobuf:"varint,14,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -262,6 +264,13 @@ func (x *Op) GetRun() *RunOp {
 	return nil
 }
 
+func (x *Op) GetAt() uint64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
 // Prepare locks, checks and stages a branch.
 type Prepare struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -325,9 +334,11 @@ func (x *Prepare) GetOps() []*Op {
 
 // Finish applies the coordinator's outcome to a branch.
 type Finish struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Branch        *BranchId              `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
-	Commit        bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Branch *BranchId              `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
+	Commit bool                   `protobuf:"varint,2,opt,name=commit,proto3" json:"commit,omitempty"`
+	// The commit's, unless level 1 has decided it.
+	Timestamp     uint64 `protobuf:"varint,3,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +387,77 @@ func (x *Finish) GetCommit() bool {
 	return false
 }
 
+func (x *Finish) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
+// Advance logs its command's time and clock, and does the upkeep of old versions. From level 2.
+type Advance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Keep this snapshot for the retention from now.
+	Keep uint64 `protobuf:"varint,1,opt,name=keep,proto3" json:"keep,omitempty"`
+	// Drop some of the versions that no snapshot may read any more.
+	Clean bool `protobuf:"varint,2,opt,name=clean,proto3" json:"clean,omitempty"`
+	// Serve snapshots from the clock on, which is above every transaction that had a branch at level 1.
+	Open          bool `protobuf:"varint,3,opt,name=open,proto3" json:"open,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Advance) Reset() {
+	*x = Advance{}
+	mi := &file_internal_wire_shard_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Advance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Advance) ProtoMessage() {}
+
+func (x *Advance) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Advance.ProtoReflect.Descriptor instead.
+func (*Advance) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Advance) GetKeep() uint64 {
+	if x != nil {
+		return x.Keep
+	}
+	return 0
+}
+
+func (x *Advance) GetClean() bool {
+	if x != nil {
+		return x.Clean
+	}
+	return false
+}
+
+func (x *Advance) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
 // Execute decides and applies a request that lies on this shard alone.
 type Execute struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -392,7 +474,7 @@ type Execute struct {
 
 func (x *Execute) Reset() {
 	*x = Execute{}
-	mi := &file_internal_wire_shard_proto_msgTypes[3]
+	mi := &file_internal_wire_shard_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +486,7 @@ func (x *Execute) String() string {
 func (*Execute) ProtoMessage() {}
 
 func (x *Execute) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[3]
+	mi := &file_internal_wire_shard_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +499,7 @@ func (x *Execute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Execute.ProtoReflect.Descriptor instead.
 func (*Execute) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Execute) GetRequest() *Id {
@@ -470,7 +552,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_wire_shard_proto_msgTypes[4]
+	mi := &file_internal_wire_shard_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +564,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[4]
+	mi := &file_internal_wire_shard_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +577,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Read) GetAge() int64 {
@@ -526,7 +608,147 @@ func (x *Read) GetUnlessVersion() uint64 {
 	return 0
 }
 
-// Evaluation is a shard's answer to Prepare, Execute or Read.
+// SnapshotRead evaluates operations that write nothing, as of a timestamp. From level 2.
+type SnapshotRead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ops   []*Op                  `protobuf:"bytes,1,rep,name=ops,proto3" json:"ops,omitempty"`
+	// If 0, the shard picks one that has every acknowledged write to what is read.
+	At uint64 `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
+	// Only that timestamp is wanted.
+	OnlyPick      bool  `protobuf:"varint,3,opt,name=only_pick,json=onlyPick,proto3" json:"only_pick,omitempty"`
+	Now           int64 `protobuf:"varint,4,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SnapshotRead) Reset() {
+	*x = SnapshotRead{}
+	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SnapshotRead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SnapshotRead) ProtoMessage() {}
+
+func (x *SnapshotRead) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SnapshotRead.ProtoReflect.Descriptor instead.
+func (*SnapshotRead) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SnapshotRead) GetOps() []*Op {
+	if x != nil {
+		return x.Ops
+	}
+	return nil
+}
+
+func (x *SnapshotRead) GetAt() uint64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *SnapshotRead) GetOnlyPick() bool {
+	if x != nil {
+		return x.OnlyPick
+	}
+	return false
+}
+
+func (x *SnapshotRead) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+// Lock has a shard's leader hold younger writers back from what the operations read. It is not logged.
+type Lock struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owner         uint64                 `protobuf:"fixed64,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Age           int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
+	Ops           []*Op                  `protobuf:"bytes,3,rep,name=ops,proto3" json:"ops,omitempty"`
+	Action        api.LockRequest_Action `protobuf:"varint,4,opt,name=action,proto3,enum=decree.v1.LockRequest_Action" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lock) Reset() {
+	*x = Lock{}
+	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lock) ProtoMessage() {}
+
+func (x *Lock) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lock.ProtoReflect.Descriptor instead.
+func (*Lock) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Lock) GetOwner() uint64 {
+	if x != nil {
+		return x.Owner
+	}
+	return 0
+}
+
+func (x *Lock) GetAge() int64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+func (x *Lock) GetOps() []*Op {
+	if x != nil {
+		return x.Ops
+	}
+	return nil
+}
+
+func (x *Lock) GetAction() api.LockRequest_Action {
+	if x != nil {
+		return x.Action
+	}
+	return api.LockRequest_Action(0)
+}
+
+// Evaluation is a shard's answer to a command or a read that is about keys.
 type Evaluation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set if locks are in the way. Nothing has changed then.
@@ -538,15 +760,26 @@ type Evaluation struct {
 	Replayed bool     `protobuf:"varint,4,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	Found    []*Found `protobuf:"bytes,5,rep,name=found,proto3" json:"found,omitempty"`
 	// The shard's version, and that of the last change to anything looked at.
-	Version       uint64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
-	Newest        uint64 `protobuf:"varint,7,opt,name=newest,proto3" json:"newest,omitempty"`
+	Version uint64 `protobuf:"varint,6,opt,name=version,proto3" json:"version,omitempty"`
+	Newest  uint64 `protobuf:"varint,7,opt,name=newest,proto3" json:"newest,omitempty"`
+	// The rest is from level 2. A prepared branch's proposal, the timestamp of a read, or else the shard's clock.
+	Timestamp uint64 `protobuf:"varint,8,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	// Something that was read at it has changed since, or is locked for a change.
+	Outdated bool `protobuf:"varint,9,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	// The snapshot is past its retention.
+	TooOld bool `protobuf:"varint,10,opt,name=too_old,json=tooOld,proto3" json:"too_old,omitempty"`
+	// The shard serves no snapshots yet. If it is untimed too, it is at level 1, or has a branch from then.
+	Closed  bool `protobuf:"varint,11,opt,name=closed,proto3" json:"closed,omitempty"`
+	Untimed bool `protobuf:"varint,12,opt,name=untimed,proto3" json:"untimed,omitempty"`
+	// For Advance: how long the snapshot that it keeps will last.
+	Life          int64 `protobuf:"varint,13,opt,name=life,proto3" json:"life,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Evaluation) Reset() {
 	*x = Evaluation{}
-	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	mi := &file_internal_wire_shard_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +791,7 @@ func (x *Evaluation) String() string {
 func (*Evaluation) ProtoMessage() {}
 
 func (x *Evaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	mi := &file_internal_wire_shard_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +804,7 @@ func (x *Evaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluation.ProtoReflect.Descriptor instead.
 func (*Evaluation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Evaluation) GetBlocked() *Blocked {
@@ -623,6 +856,48 @@ func (x *Evaluation) GetNewest() uint64 {
 	return 0
 }
 
+func (x *Evaluation) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
+func (x *Evaluation) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
+	}
+	return false
+}
+
+func (x *Evaluation) GetTooOld() bool {
+	if x != nil {
+		return x.TooOld
+	}
+	return false
+}
+
+func (x *Evaluation) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *Evaluation) GetUntimed() bool {
+	if x != nil {
+		return x.Untimed
+	}
+	return false
+}
+
+func (x *Evaluation) GetLife() int64 {
+	if x != nil {
+		return x.Life
+	}
+	return 0
+}
+
 type Blocked struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -638,7 +913,7 @@ type Blocked struct {
 
 func (x *Blocked) Reset() {
 	*x = Blocked{}
-	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	mi := &file_internal_wire_shard_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +925,7 @@ func (x *Blocked) String() string {
 func (*Blocked) ProtoMessage() {}
 
 func (x *Blocked) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	mi := &file_internal_wire_shard_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +938,7 @@ func (x *Blocked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocked.ProtoReflect.Descriptor instead.
 func (*Blocked) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Blocked) GetKey() string {
@@ -706,7 +981,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	mi := &file_internal_wire_shard_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +993,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	mi := &file_internal_wire_shard_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +1006,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Found) GetPosition() uint32 {
@@ -767,7 +1042,7 @@ type Item struct {
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_internal_wire_shard_proto_msgTypes[8]
+	mi := &file_internal_wire_shard_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +1054,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[8]
+	mi := &file_internal_wire_shard_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +1067,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Item) GetKey() string {
@@ -836,7 +1111,7 @@ type PreparedBranch struct {
 
 func (x *PreparedBranch) Reset() {
 	*x = PreparedBranch{}
-	mi := &file_internal_wire_shard_proto_msgTypes[9]
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1123,7 @@ func (x *PreparedBranch) String() string {
 func (*PreparedBranch) ProtoMessage() {}
 
 func (x *PreparedBranch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[9]
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1136,7 @@ func (x *PreparedBranch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparedBranch.ProtoReflect.Descriptor instead.
 func (*PreparedBranch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PreparedBranch) GetId() *BranchId {
@@ -903,15 +1178,18 @@ type ShardChunk struct {
 	Requests []*RequestRecord     `protobuf:"bytes,5,rep,name=requests,proto3" json:"requests,omitempty"`
 	Events   []*Pending           `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
 	// From level 2, once there has been a run.
-	Runs          *RunTotals  `protobuf:"bytes,7,opt,name=runs,proto3" json:"runs,omitempty"`
-	Leases        []*RunLease `protobuf:"bytes,8,rep,name=leases,proto3" json:"leases,omitempty"`
+	Runs   *RunTotals  `protobuf:"bytes,7,opt,name=runs,proto3" json:"runs,omitempty"`
+	Leases []*RunLease `protobuf:"bytes,8,rep,name=leases,proto3" json:"leases,omitempty"`
+	// From level 2.
+	History       *ShardChunk_History   `protobuf:"bytes,9,opt,name=history,proto3" json:"history,omitempty"`
+	Unsettled     *ShardChunk_Unsettled `protobuf:"bytes,10,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShardChunk) Reset() {
 	*x = ShardChunk{}
-	mi := &file_internal_wire_shard_proto_msgTypes[10]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1201,7 @@ func (x *ShardChunk) String() string {
 func (*ShardChunk) ProtoMessage() {}
 
 func (x *ShardChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[10]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1214,7 @@ func (x *ShardChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk.ProtoReflect.Descriptor instead.
 func (*ShardChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ShardChunk) GetHeader() *ShardChunk_Header {
@@ -995,6 +1273,20 @@ func (x *ShardChunk) GetLeases() []*RunLease {
 	return nil
 }
 
+func (x *ShardChunk) GetHistory() *ShardChunk_History {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *ShardChunk) GetUnsettled() *ShardChunk_Unsettled {
+	if x != nil {
+		return x.Unsettled
+	}
+	return nil
+}
+
 type ShardChunk_Header struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Now            int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -1013,7 +1305,7 @@ type ShardChunk_Header struct {
 
 func (x *ShardChunk_Header) Reset() {
 	*x = ShardChunk_Header{}
-	mi := &file_internal_wire_shard_proto_msgTypes[11]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1317,7 @@ func (x *ShardChunk_Header) String() string {
 func (*ShardChunk_Header) ProtoMessage() {}
 
 func (x *ShardChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[11]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1330,7 @@ func (x *ShardChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Header.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 0}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *ShardChunk_Header) GetNow() int64 {
@@ -1111,7 +1403,7 @@ type ShardChunk_Totals struct {
 
 func (x *ShardChunk_Totals) Reset() {
 	*x = ShardChunk_Totals{}
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1415,7 @@ func (x *ShardChunk_Totals) String() string {
 func (*ShardChunk_Totals) ProtoMessage() {}
 
 func (x *ShardChunk_Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1428,7 @@ func (x *ShardChunk_Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Totals.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Totals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 1}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 1}
 }
 
 func (x *ShardChunk_Totals) GetKeyBytes() int64 {
@@ -1180,7 +1472,7 @@ type ShardChunk_Lock struct {
 
 func (x *ShardChunk_Lock) Reset() {
 	*x = ShardChunk_Lock{}
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1484,7 @@ func (x *ShardChunk_Lock) String() string {
 func (*ShardChunk_Lock) ProtoMessage() {}
 
 func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1497,7 @@ func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Lock.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Lock) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 2}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 2}
 }
 
 func (x *ShardChunk_Lock) GetKey() string {
@@ -1251,13 +1543,14 @@ type ShardChunk_Branch struct {
 	Writes        []*Item                `protobuf:"bytes,4,rep,name=writes,proto3" json:"writes,omitempty"`
 	Events        []*api.Event           `protobuf:"bytes,5,rep,name=events,proto3" json:"events,omitempty"`
 	Runs          []*RunChange           `protobuf:"bytes,6,rep,name=runs,proto3" json:"runs,omitempty"`
+	Proposal      uint64                 `protobuf:"varint,7,opt,name=proposal,proto3" json:"proposal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShardChunk_Branch) Reset() {
 	*x = ShardChunk_Branch{}
-	mi := &file_internal_wire_shard_proto_msgTypes[14]
+	mi := &file_internal_wire_shard_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1562,7 @@ func (x *ShardChunk_Branch) String() string {
 func (*ShardChunk_Branch) ProtoMessage() {}
 
 func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[14]
+	mi := &file_internal_wire_shard_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1575,7 @@ func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Branch.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Branch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10, 3}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 3}
 }
 
 func (x *ShardChunk_Branch) GetId() *BranchId {
@@ -1327,11 +1620,272 @@ func (x *ShardChunk_Branch) GetRuns() []*RunChange {
 	return nil
 }
 
+func (x *ShardChunk_Branch) GetProposal() uint64 {
+	if x != nil {
+		return x.Proposal
+	}
+	return 0
+}
+
+// History is what is in memory of the old versions. See history in package shard.
+type ShardChunk_History struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Clock         uint64                 `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
+	Open          bool                   `protobuf:"varint,2,opt,name=open,proto3" json:"open,omitempty"`
+	Horizon       uint64                 `protobuf:"varint,3,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	Written       uint64                 `protobuf:"varint,4,opt,name=written,proto3" json:"written,omitempty"`
+	FirstBlock    uint64                 `protobuf:"varint,5,opt,name=first_block,json=firstBlock,proto3" json:"first_block,omitempty"`
+	LastBlock     uint64                 `protobuf:"varint,6,opt,name=last_block,json=lastBlock,proto3" json:"last_block,omitempty"`
+	FirstUntil    uint64                 `protobuf:"varint,7,opt,name=first_until,json=firstUntil,proto3" json:"first_until,omitempty"`
+	LastUntil     uint64                 `protobuf:"varint,8,opt,name=last_until,json=lastUntil,proto3" json:"last_until,omitempty"`
+	LastRecords   []byte                 `protobuf:"bytes,9,opt,name=last_records,json=lastRecords,proto3" json:"last_records,omitempty"`
+	Bytes         int64                  `protobuf:"varint,10,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Deleted       uint64                 `protobuf:"varint,11,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Forgotten     uint64                 `protobuf:"varint,12,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	Kept          []*ShardChunk_Kept     `protobuf:"bytes,13,rep,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardChunk_History) Reset() {
+	*x = ShardChunk_History{}
+	mi := &file_internal_wire_shard_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardChunk_History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardChunk_History) ProtoMessage() {}
+
+func (x *ShardChunk_History) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardChunk_History.ProtoReflect.Descriptor instead.
+func (*ShardChunk_History) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 4}
+}
+
+func (x *ShardChunk_History) GetClock() uint64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *ShardChunk_History) GetHorizon() uint64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetWritten() uint64 {
+	if x != nil {
+		return x.Written
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetFirstBlock() uint64 {
+	if x != nil {
+		return x.FirstBlock
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetLastBlock() uint64 {
+	if x != nil {
+		return x.LastBlock
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetFirstUntil() uint64 {
+	if x != nil {
+		return x.FirstUntil
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetLastUntil() uint64 {
+	if x != nil {
+		return x.LastUntil
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetLastRecords() []byte {
+	if x != nil {
+		return x.LastRecords
+	}
+	return nil
+}
+
+func (x *ShardChunk_History) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetDeleted() uint64 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetForgotten() uint64 {
+	if x != nil {
+		return x.Forgotten
+	}
+	return 0
+}
+
+func (x *ShardChunk_History) GetKept() []*ShardChunk_Kept {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+type ShardChunk_Kept struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	At            uint64                 `protobuf:"varint,1,opt,name=at,proto3" json:"at,omitempty"`
+	Since         int64                  `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardChunk_Kept) Reset() {
+	*x = ShardChunk_Kept{}
+	mi := &file_internal_wire_shard_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardChunk_Kept) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardChunk_Kept) ProtoMessage() {}
+
+func (x *ShardChunk_Kept) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardChunk_Kept.ProtoReflect.Descriptor instead.
+func (*ShardChunk_Kept) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 5}
+}
+
+func (x *ShardChunk_Kept) GetAt() uint64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *ShardChunk_Kept) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+// Unsettled is a key's committed adds that a pending one may yet precede, and its state before them.
+type ShardChunk_Unsettled struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Before        *Item                  `protobuf:"bytes,1,opt,name=before,proto3" json:"before,omitempty"`
+	Timestamps    []uint64               `protobuf:"varint,2,rep,packed,name=timestamps,proto3" json:"timestamps,omitempty"`
+	Deltas        []int64                `protobuf:"zigzag64,3,rep,packed,name=deltas,proto3" json:"deltas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShardChunk_Unsettled) Reset() {
+	*x = ShardChunk_Unsettled{}
+	mi := &file_internal_wire_shard_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShardChunk_Unsettled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShardChunk_Unsettled) ProtoMessage() {}
+
+func (x *ShardChunk_Unsettled) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShardChunk_Unsettled.ProtoReflect.Descriptor instead.
+func (*ShardChunk_Unsettled) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 6}
+}
+
+func (x *ShardChunk_Unsettled) GetBefore() *Item {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *ShardChunk_Unsettled) GetTimestamps() []uint64 {
+	if x != nil {
+		return x.Timestamps
+	}
+	return nil
+}
+
+func (x *ShardChunk_Unsettled) GetDeltas() []int64 {
+	if x != nil {
+		return x.Deltas
+	}
+	return nil
+}
+
 var File_internal_wire_shard_proto protoreflect.FileDescriptor
 
 const file_internal_wire_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1cinternal/wire/workflow.proto\"\xdb\x04\n" +
+	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x12api/snapshot.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1cinternal/wire/workflow.proto\"\xeb\x04\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.decree.wire.Op.KindR\x04kind\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12\x10\n" +
@@ -1347,7 +1901,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\n" +
 	"page_bytes\x18\v \x01(\rR\tpageBytes\x12&\n" +
 	"\x05event\x18\f \x01(\v2\x10.decree.v1.EventR\x05event\x12$\n" +
-	"\x03run\x18\r \x01(\v2\x12.decree.wire.RunOpR\x03run\"\xdd\x01\n" +
+	"\x03run\x18\r \x01(\v2\x12.decree.wire.RunOpR\x03run\x12\x0e\n" +
+	"\x02at\x18\x0e \x01(\x04R\x02at\"\xdd\x01\n" +
 	"\x04Kind\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\a\n" +
 	"\x03GET\x10\x01\x12\b\n" +
@@ -1376,10 +1931,15 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\aPrepare\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12!\n" +
-	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\"O\n" +
+	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\"m\n" +
 	"\x06Finish\x12-\n" +
 	"\x06branch\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x06branch\x12\x16\n" +
-	"\x06commit\x18\x02 \x01(\bR\x06commit\"\xb7\x01\n" +
+	"\x06commit\x18\x02 \x01(\bR\x06commit\x12\x1c\n" +
+	"\ttimestamp\x18\x03 \x01(\x04R\ttimestamp\"G\n" +
+	"\aAdvance\x12\x12\n" +
+	"\x04keep\x18\x01 \x01(\x04R\x04keep\x12\x14\n" +
+	"\x05clean\x18\x02 \x01(\bR\x05clean\x12\x12\n" +
+	"\x04open\x18\x03 \x01(\bR\x04open\"\xb7\x01\n" +
 	"\aExecute\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12!\n" +
@@ -1392,7 +1952,17 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x03ops\x18\x02 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12\x1d\n" +
 	"\n" +
 	"omit_items\x18\x03 \x01(\bR\tomitItems\x12%\n" +
-	"\x0eunless_version\x18\x04 \x01(\x04R\runlessVersion\"\x97\x02\n" +
+	"\x0eunless_version\x18\x04 \x01(\x04R\runlessVersion\"p\n" +
+	"\fSnapshotRead\x12!\n" +
+	"\x03ops\x18\x01 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12\x0e\n" +
+	"\x02at\x18\x02 \x01(\x04R\x02at\x12\x1b\n" +
+	"\tonly_pick\x18\x03 \x01(\bR\bonlyPick\x12\x10\n" +
+	"\x03now\x18\x04 \x01(\x03R\x03now\"\x88\x01\n" +
+	"\x04Lock\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\x06R\x05owner\x12\x10\n" +
+	"\x03age\x18\x02 \x01(\x03R\x03age\x12!\n" +
+	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\x125\n" +
+	"\x06action\x18\x04 \x01(\x0e2\x1d.decree.v1.LockRequest.ActionR\x06action\"\xb0\x03\n" +
 	"\n" +
 	"Evaluation\x12.\n" +
 	"\ablocked\x18\x01 \x01(\v2\x14.decree.wire.BlockedR\ablocked\x12.\n" +
@@ -1401,7 +1971,14 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\breplayed\x18\x04 \x01(\bR\breplayed\x12(\n" +
 	"\x05found\x18\x05 \x03(\v2\x12.decree.wire.FoundR\x05found\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\x04R\aversion\x12\x16\n" +
-	"\x06newest\x18\a \x01(\x04R\x06newest\"W\n" +
+	"\x06newest\x18\a \x01(\x04R\x06newest\x12\x1c\n" +
+	"\ttimestamp\x18\b \x01(\x04R\ttimestamp\x12\x1a\n" +
+	"\boutdated\x18\t \x01(\bR\boutdated\x12\x17\n" +
+	"\atoo_old\x18\n" +
+	" \x01(\bR\x06tooOld\x12\x16\n" +
+	"\x06closed\x18\v \x01(\bR\x06closed\x12\x18\n" +
+	"\auntimed\x18\f \x01(\bR\auntimed\x12\x12\n" +
+	"\x04life\x18\r \x01(\x03R\x04life\"W\n" +
 	"\aBlocked\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
@@ -1420,7 +1997,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12!\n" +
-	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\x91\t\n" +
+	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\xd4\x0e\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -1430,7 +2007,10 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\brequests\x18\x05 \x03(\v2\x1a.decree.wire.RequestRecordR\brequests\x12,\n" +
 	"\x06events\x18\x06 \x03(\v2\x14.decree.wire.PendingR\x06events\x12*\n" +
 	"\x04runs\x18\a \x01(\v2\x16.decree.wire.RunTotalsR\x04runs\x12-\n" +
-	"\x06leases\x18\b \x03(\v2\x15.decree.wire.RunLeaseR\x06leases\x1a\x8d\x02\n" +
+	"\x06leases\x18\b \x03(\v2\x15.decree.wire.RunLeaseR\x06leases\x129\n" +
+	"\ahistory\x18\t \x01(\v2\x1f.decree.wire.ShardChunk.HistoryR\ahistory\x12?\n" +
+	"\tunsettled\x18\n" +
+	" \x01(\v2!.decree.wire.ShardChunk.UnsettledR\tunsettled\x1a\x8d\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
@@ -1453,14 +2033,43 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x14\n" +
 	"\x05delta\x18\x03 \x01(\x12R\x05delta\x12\x10\n" +
 	"\x03low\x18\x04 \x01(\x12R\x03low\x12\x12\n" +
-	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\xf6\x01\n" +
+	"\x04high\x18\x05 \x01(\x12R\x04high\x1a\x92\x02\n" +
 	"\x06Branch\x12%\n" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x122\n" +
 	"\x05locks\x18\x03 \x03(\v2\x1c.decree.wire.ShardChunk.LockR\x05locks\x12)\n" +
 	"\x06writes\x18\x04 \x03(\v2\x11.decree.wire.ItemR\x06writes\x12(\n" +
 	"\x06events\x18\x05 \x03(\v2\x10.decree.v1.EventR\x06events\x12*\n" +
-	"\x04runs\x18\x06 \x03(\v2\x16.decree.wire.RunChangeR\x04runsB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x04runs\x18\x06 \x03(\v2\x16.decree.wire.RunChangeR\x04runs\x12\x1a\n" +
+	"\bproposal\x18\a \x01(\x04R\bproposal\x1a\x8a\x03\n" +
+	"\aHistory\x12\x14\n" +
+	"\x05clock\x18\x01 \x01(\x04R\x05clock\x12\x12\n" +
+	"\x04open\x18\x02 \x01(\bR\x04open\x12\x18\n" +
+	"\ahorizon\x18\x03 \x01(\x04R\ahorizon\x12\x18\n" +
+	"\awritten\x18\x04 \x01(\x04R\awritten\x12\x1f\n" +
+	"\vfirst_block\x18\x05 \x01(\x04R\n" +
+	"firstBlock\x12\x1d\n" +
+	"\n" +
+	"last_block\x18\x06 \x01(\x04R\tlastBlock\x12\x1f\n" +
+	"\vfirst_until\x18\a \x01(\x04R\n" +
+	"firstUntil\x12\x1d\n" +
+	"\n" +
+	"last_until\x18\b \x01(\x04R\tlastUntil\x12!\n" +
+	"\flast_records\x18\t \x01(\fR\vlastRecords\x12\x14\n" +
+	"\x05bytes\x18\n" +
+	" \x01(\x03R\x05bytes\x12\x18\n" +
+	"\adeleted\x18\v \x01(\x04R\adeleted\x12\x1c\n" +
+	"\tforgotten\x18\f \x01(\x04R\tforgotten\x120\n" +
+	"\x04kept\x18\r \x03(\v2\x1c.decree.wire.ShardChunk.KeptR\x04kept\x1a,\n" +
+	"\x04Kept\x12\x0e\n" +
+	"\x02at\x18\x01 \x01(\x04R\x02at\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\x03R\x05since\x1an\n" +
+	"\tUnsettled\x12)\n" +
+	"\x06before\x18\x01 \x01(\v2\x11.decree.wire.ItemR\x06before\x12\x1e\n" +
+	"\n" +
+	"timestamps\x18\x02 \x03(\x04R\n" +
+	"timestamps\x12\x16\n" +
+	"\x06deltas\x18\x03 \x03(\x12R\x06deltasB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_shard_proto_rawDescOnce sync.Once
@@ -1475,74 +2084,88 @@ func file_internal_wire_shard_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_shard_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_internal_wire_shard_proto_goTypes = []any{
-	(Op_Kind)(0),              // 0: decree.wire.Op.Kind
-	(*Op)(nil),                // 1: decree.wire.Op
-	(*Prepare)(nil),           // 2: decree.wire.Prepare
-	(*Finish)(nil),            // 3: decree.wire.Finish
-	(*Execute)(nil),           // 4: decree.wire.Execute
-	(*Read)(nil),              // 5: decree.wire.Read
-	(*Evaluation)(nil),        // 6: decree.wire.Evaluation
-	(*Blocked)(nil),           // 7: decree.wire.Blocked
-	(*Found)(nil),             // 8: decree.wire.Found
-	(*Item)(nil),              // 9: decree.wire.Item
-	(*PreparedBranch)(nil),    // 10: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),        // 11: decree.wire.ShardChunk
-	(*ShardChunk_Header)(nil), // 12: decree.wire.ShardChunk.Header
-	(*ShardChunk_Totals)(nil), // 13: decree.wire.ShardChunk.Totals
-	(*ShardChunk_Lock)(nil),   // 14: decree.wire.ShardChunk.Lock
-	(*ShardChunk_Branch)(nil), // 15: decree.wire.ShardChunk.Branch
-	(*api.Event)(nil),         // 16: decree.v1.Event
-	(*RunOp)(nil),             // 17: decree.wire.RunOp
-	(*BranchId)(nil),          // 18: decree.wire.BranchId
-	(*Id)(nil),                // 19: decree.wire.Id
-	(*Refusal)(nil),           // 20: decree.wire.Refusal
-	(*Decision)(nil),          // 21: decree.wire.Decision
-	(*RequestRecord)(nil),     // 22: decree.wire.RequestRecord
-	(*Pending)(nil),           // 23: decree.wire.Pending
-	(*RunTotals)(nil),         // 24: decree.wire.RunTotals
-	(*RunLease)(nil),          // 25: decree.wire.RunLease
-	(*Limits)(nil),            // 26: decree.wire.Limits
-	(*RunChange)(nil),         // 27: decree.wire.RunChange
+	(Op_Kind)(0),                 // 0: decree.wire.Op.Kind
+	(*Op)(nil),                   // 1: decree.wire.Op
+	(*Prepare)(nil),              // 2: decree.wire.Prepare
+	(*Finish)(nil),               // 3: decree.wire.Finish
+	(*Advance)(nil),              // 4: decree.wire.Advance
+	(*Execute)(nil),              // 5: decree.wire.Execute
+	(*Read)(nil),                 // 6: decree.wire.Read
+	(*SnapshotRead)(nil),         // 7: decree.wire.SnapshotRead
+	(*Lock)(nil),                 // 8: decree.wire.Lock
+	(*Evaluation)(nil),           // 9: decree.wire.Evaluation
+	(*Blocked)(nil),              // 10: decree.wire.Blocked
+	(*Found)(nil),                // 11: decree.wire.Found
+	(*Item)(nil),                 // 12: decree.wire.Item
+	(*PreparedBranch)(nil),       // 13: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),           // 14: decree.wire.ShardChunk
+	(*ShardChunk_Header)(nil),    // 15: decree.wire.ShardChunk.Header
+	(*ShardChunk_Totals)(nil),    // 16: decree.wire.ShardChunk.Totals
+	(*ShardChunk_Lock)(nil),      // 17: decree.wire.ShardChunk.Lock
+	(*ShardChunk_Branch)(nil),    // 18: decree.wire.ShardChunk.Branch
+	(*ShardChunk_History)(nil),   // 19: decree.wire.ShardChunk.History
+	(*ShardChunk_Kept)(nil),      // 20: decree.wire.ShardChunk.Kept
+	(*ShardChunk_Unsettled)(nil), // 21: decree.wire.ShardChunk.Unsettled
+	(*api.Event)(nil),            // 22: decree.v1.Event
+	(*RunOp)(nil),                // 23: decree.wire.RunOp
+	(*BranchId)(nil),             // 24: decree.wire.BranchId
+	(*Id)(nil),                   // 25: decree.wire.Id
+	(*Refusal)(nil),              // 26: decree.wire.Refusal
+	(api.LockRequest_Action)(0),  // 27: decree.v1.LockRequest.Action
+	(*Decision)(nil),             // 28: decree.wire.Decision
+	(*RequestRecord)(nil),        // 29: decree.wire.RequestRecord
+	(*Pending)(nil),              // 30: decree.wire.Pending
+	(*RunTotals)(nil),            // 31: decree.wire.RunTotals
+	(*RunLease)(nil),             // 32: decree.wire.RunLease
+	(*Limits)(nil),               // 33: decree.wire.Limits
+	(*RunChange)(nil),            // 34: decree.wire.RunChange
 }
 var file_internal_wire_shard_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.Op.kind:type_name -> decree.wire.Op.Kind
-	16, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
-	17, // 2: decree.wire.Op.run:type_name -> decree.wire.RunOp
-	18, // 3: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
+	22, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
+	23, // 2: decree.wire.Op.run:type_name -> decree.wire.RunOp
+	24, // 3: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
 	1,  // 4: decree.wire.Prepare.ops:type_name -> decree.wire.Op
-	18, // 5: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
-	19, // 6: decree.wire.Execute.request:type_name -> decree.wire.Id
+	24, // 5: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
+	25, // 6: decree.wire.Execute.request:type_name -> decree.wire.Id
 	1,  // 7: decree.wire.Execute.ops:type_name -> decree.wire.Op
-	20, // 8: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
+	26, // 8: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
 	1,  // 9: decree.wire.Read.ops:type_name -> decree.wire.Op
-	7,  // 10: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
-	20, // 11: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
-	21, // 12: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
-	8,  // 13: decree.wire.Evaluation.found:type_name -> decree.wire.Found
-	9,  // 14: decree.wire.Found.items:type_name -> decree.wire.Item
-	18, // 15: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
-	12, // 16: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
-	9,  // 17: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
-	15, // 18: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
-	18, // 19: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
-	22, // 20: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
-	23, // 21: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
-	24, // 22: decree.wire.ShardChunk.runs:type_name -> decree.wire.RunTotals
-	25, // 23: decree.wire.ShardChunk.leases:type_name -> decree.wire.RunLease
-	13, // 24: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
-	26, // 25: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
-	18, // 26: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
-	14, // 27: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
-	9,  // 28: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
-	16, // 29: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
-	27, // 30: decree.wire.ShardChunk.Branch.runs:type_name -> decree.wire.RunChange
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	1,  // 10: decree.wire.SnapshotRead.ops:type_name -> decree.wire.Op
+	1,  // 11: decree.wire.Lock.ops:type_name -> decree.wire.Op
+	27, // 12: decree.wire.Lock.action:type_name -> decree.v1.LockRequest.Action
+	10, // 13: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
+	26, // 14: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
+	28, // 15: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
+	11, // 16: decree.wire.Evaluation.found:type_name -> decree.wire.Found
+	12, // 17: decree.wire.Found.items:type_name -> decree.wire.Item
+	24, // 18: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
+	15, // 19: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
+	12, // 20: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
+	18, // 21: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
+	24, // 22: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
+	29, // 23: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
+	30, // 24: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
+	31, // 25: decree.wire.ShardChunk.runs:type_name -> decree.wire.RunTotals
+	32, // 26: decree.wire.ShardChunk.leases:type_name -> decree.wire.RunLease
+	19, // 27: decree.wire.ShardChunk.history:type_name -> decree.wire.ShardChunk.History
+	21, // 28: decree.wire.ShardChunk.unsettled:type_name -> decree.wire.ShardChunk.Unsettled
+	16, // 29: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
+	33, // 30: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
+	24, // 31: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
+	17, // 32: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
+	12, // 33: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
+	22, // 34: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
+	34, // 35: decree.wire.ShardChunk.Branch.runs:type_name -> decree.wire.RunChange
+	20, // 36: decree.wire.ShardChunk.History.kept:type_name -> decree.wire.ShardChunk.Kept
+	12, // 37: decree.wire.ShardChunk.Unsettled.before:type_name -> decree.wire.Item
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_shard_proto_init() }
@@ -1560,7 +2183,7 @@ func file_internal_wire_shard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_shard_proto_rawDesc), len(file_internal_wire_shard_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/test/rig/dbtest"
@@ -71,7 +72,7 @@ func TestABranchThatWroteNothingFinishes(t *testing.T) {
 		f := newFixture(t, kind)
 		branch, id := newBranch()
 		f.prepare(t, id, "SELECT * FROM counters")
-		must(t, f.Finish(clustertest.Context(t), branch, true)) // MariaDB answers 1402
+		must(t, f.Finish(clustertest.Context(t), branch, rm.Outcome{Commit: true})) // MariaDB answers 1402
 		f.expectListed(t, 0)
 	})
 }
@@ -87,7 +88,7 @@ func TestMySQLBranchThatItsConnectionHoldsIsNotFinished(t *testing.T) {
 		_, err := conn.ExecContext(t.Context(), statement)
 		must(t, err)
 	}
-	if err := f.Finish(clustertest.Context(t), branch, true); err == nil || err.Error() != database.ErrBranchBusy.Error() {
+	if err := f.Finish(clustertest.Context(t), branch, rm.Outcome{Commit: true}); err == nil || err.Error() != database.ErrBranchBusy.Error() {
 		t.Errorf("finishing gave %v, want that the branch is held", err)
 	}
 	_, err = conn.ExecContext(t.Context(), id.Finish(f.Kind, false))
@@ -119,7 +120,7 @@ func TestPostgresRoleFinishesOnlyItsOwn(t *testing.T) {
 	branch, id := newBranch()
 	f.prepare(t, id, bump(0))
 	defer f.Run(t, id.Finish(f.Kind, false))
-	if err := clerk.Finish(clustertest.Context(t), branch, true); err == nil || !strings.Contains(err.Error(), "42501") {
+	if err := clerk.Finish(clustertest.Context(t), branch, rm.Outcome{Commit: true}); err == nil || !strings.Contains(err.Error(), "42501") {
 		t.Errorf("finishing another's branch gave %v", err)
 	}
 	resource, err := clerk.Describe(clustertest.Context(t))

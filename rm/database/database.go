@@ -140,8 +140,8 @@ func (r Resource) list(ctx context.Context, heartbeat bool) (rm.Listing, error) 
 }
 
 // Finish implements rm.Participant.
-func (r Resource) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	_, err := r.send(ctx, &wire.ResourceTask{Kind: &wire.ResourceTask_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: commit}}})
+func (r Resource) Finish(ctx context.Context, branch fsm.BranchID, outcome rm.Outcome) error {
+	_, err := r.send(ctx, &wire.ResourceTask{Kind: &wire.ResourceTask_Finish{Finish: &wire.Finish{Branch: branch.Wire(), Commit: outcome.Commit}}})
 	return err
 }
 

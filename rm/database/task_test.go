@@ -140,11 +140,15 @@ func (s *stub) Audit(_ context.Context, _ *sql.Conn, audits []*wire.Audit) (map[
 type task = func(context.Context, database.Resource) error
 
 var tasks = map[string]task{
-	"list":      func(ctx context.Context, r database.Resource) error { _, err := r.Prepared(ctx); return err },
-	"vote":      func(ctx context.Context, r database.Resource) error { _, err := r.ListReplicated(ctx); return err },
-	"commit":    func(ctx context.Context, r database.Resource) error { return r.Finish(ctx, fsm.BranchID{}, true) },
-	"roll back": func(ctx context.Context, r database.Resource) error { return r.Finish(ctx, fsm.BranchID{}, false) },
-	"describe":  func(ctx context.Context, r database.Resource) error { _, err := r.Describe(ctx); return err },
+	"list": func(ctx context.Context, r database.Resource) error { _, err := r.Prepared(ctx); return err },
+	"vote": func(ctx context.Context, r database.Resource) error { _, err := r.ListReplicated(ctx); return err },
+	"commit": func(ctx context.Context, r database.Resource) error {
+		return r.Finish(ctx, fsm.BranchID{}, rm.Outcome{Commit: true})
+	},
+	"roll back": func(ctx context.Context, r database.Resource) error {
+		return r.Finish(ctx, fsm.BranchID{}, rm.Outcome{})
+	},
+	"describe": func(ctx context.Context, r database.Resource) error { _, err := r.Describe(ctx); return err },
 	"audit": func(ctx context.Context, r database.Resource) error {
 		_, _, err := r.Audit(ctx, []*wire.Audit{{}})
 		return err

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"iter"
 	"unicode/utf8"
 
@@ -19,11 +20,14 @@ type Findings struct {
 // It refuses if they come to more than one answer holds.
 func (p *Plan) Findings() (Findings, *wire.Refusal) {
 	var all Findings
-	bytes := 0
+	bytes, at := 0, ""
+	if p.at != 0 {
+		at = p.store.FormatAt(p.at) // it stands for every version
+	}
 	for op, found := range p.results() {
 		items := found.pages[0].GetItems()
 		if op.GetKind() == wire.Op_SCAN {
-			page := &api.Page{Operation: op.GetPosition(), Version: formatVersion(found.versions...)}
+			page := &api.Page{Operation: op.GetPosition(), Version: cmp.Or(at, formatVersion(found.versions...))}
 			items, page.Next = mergePages(op, found.pages)
 			all.Pages = append(all.Pages, page)
 		}
@@ -31,7 +35,7 @@ func (p *Plan) Findings() (Findings, *wire.Refusal) {
 			if bytes += shard.ReadBytes(it); bytes > api.MaxAnswerBytes {
 				return Findings{}, shard.TooLarge()
 			}
-			all.Reads = append(all.Reads, readOf(op, it))
+			all.Reads = append(all.Reads, readOf(op, it, at))
 		}
 	}
 	return all, nil
@@ -61,8 +65,8 @@ func (p *Plan) results() iter.Seq2[*wire.Op, result] {
 	}
 }
 
-func readOf(op *wire.Op, it *wire.Item) *api.Read {
-	read := &api.Read{Operation: op.GetPosition(), Key: it.GetKey(), Found: !it.GetMissing()}
+func readOf(op *wire.Op, it *wire.Item, at string) *api.Read {
+	read := &api.Read{Operation: op.GetPosition(), Key: it.GetKey(), Found: !it.GetMissing(), Version: at}
 	if it.GetVersion() != 0 {
 		read.Version = formatVersion(it.GetVersion())
 	}

@@ -39,7 +39,7 @@ func newLonelyShard(t *testing.T) *lonelyShard {
 	s := &lonelyShard{dir: t.TempDir(), local: route.Local{}, config: replica.Config{Group: "shard-0",
 		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 4,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
-	s.Store = NewStore(plan, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
+	s.Store = NewStore(&wire.ClusterConfig{Plan: plan}, route.New(plan, map[string]route.Node{"n1": s.local}, route.NewClock(rand.Uint64)))
 	clustertest.Must(t, replica.CreateDisk(replica.DiskConfig{Dir: s.dir}, map[string][]replica.Member{"shard-0": {self}}, &wire.ClusterConfig{Plan: plan}, nil))
 	clustertest.Must(t, s.open())
 	t.Cleanup(func() { clustertest.Must(t, s.close()) })

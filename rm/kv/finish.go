@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 )
 
 // outcomes gathers those for one shard. A coordinator's entry decides many attempts at once, and they share a call.
@@ -21,16 +22,20 @@ type outcomes struct {
 }
 
 // Finish implements rm.Participant.
-func (s *Shard) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
-	return s.finish(ctx, []*wire.Finish{{Branch: branch.Wire(), Commit: commit}})
+func (s *Shard) Finish(ctx context.Context, branch fsm.BranchID, outcome rm.Outcome) error {
+	return s.finish(ctx, []*wire.Finish{finishOf(branch, outcome)})
+}
+
+func finishOf(branch fsm.BranchID, outcome rm.Outcome) *wire.Finish {
+	return &wire.Finish{Branch: branch.Wire(), Commit: outcome.Commit, Timestamp: outcome.Timestamp}
 }
 
 // Tell implements rm.Listener.
-func (s *Shard) Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, commit bool) {
+func (s *Shard) Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, outcome rm.Outcome) {
 	o := &s.outcomes
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.pending = append(o.pending, &wire.Finish{Branch: branch.Wire(), Commit: commit}); len(o.pending) > 1 {
+	if o.pending = append(o.pending, finishOf(branch, outcome)); len(o.pending) > 1 {
 		return
 	}
 	// The timer lets all that are due now come first under simulated time, and the yield under real time.
@@ -59,7 +64,7 @@ func (l *Leader) finish(ctx context.Context, outcomes *wire.Call_Outcomes) error
 	for i, each := range outcomes.GetFinishes() {
 		commands[i] = &wire.Command{Now: outcomes.GetNow(), Kind: &wire.Command_Finish{Finish: each}}
 	}
-	return l.log.Record(ctx, commands, !l.queue.empty() || replica.Local(l.state, func(s *shard.State) bool {
+	return l.log.Record(ctx, commands, !l.queue.empty() || l.awaiting.Load() > 0 || replica.Local(l.state, func(s *shard.State) bool {
 		return slices.ContainsFunc(outcomes.GetFinishes(), func(each *wire.Finish) bool { return s.ChangesRuns(fsm.BranchIDOf(each.GetBranch())) })
 	}))
 }

@@ -3,6 +3,7 @@ package kv
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/fsm"
@@ -14,9 +15,12 @@ import (
 
 // Leader serves a shard's calls while its replica leads.
 type Leader struct {
-	log   replica.Log
-	state *replica.State[*shard.State]
-	queue queue
+	log    replica.Log
+	state  *replica.State[*shard.State]
+	queue  queue
+	claims claims
+	// awaiting counts the reads of snapshots that wait for an outcome.
+	awaiting atomic.Int32
 }
 
 // NewLeader returns the server for a replica, given its log and the state that the log feeds.
@@ -48,7 +52,14 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return &wire.Result{}, err
 	case call.GetRead() != nil:
 		return l.read(ctx, call)
-	case command.GetDelivered() != nil:
+	case call.GetSnapshotRead() != nil:
+		answer, err := l.readSnapshot(ctx, call.GetSnapshotRead(), time.Duration(call.GetPatience().GetTotal()))
+		return &wire.Result{Evaluation: answer}, err
+	case call.GetLock() != nil:
+		return &wire.Result{}, l.lock(ctx, call.GetLock())
+	case call.GetClock() != nil:
+		return replica.Query(ctx, l.log, l.state, func(s *shard.State) *wire.Result { return &wire.Result{Evaluation: s.Clock()} })
+	case command.GetDelivered() != nil || command.GetAdvance() != nil:
 		return propose()
 	case call.GetOutbox().GetPeek() != nil:
 		// A deposed leader's events are committed and in order too, so a guess will do.

@@ -3,6 +3,7 @@ package kv
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -23,6 +24,9 @@ type Plan struct {
 	validations int
 	// PastQuota has a full shard take a CommitAlone, which copies what is about to be deleted.
 	PastQuota bool
+
+	store *Store
+	at    uint64 // of the snapshot that it has read, if any
 }
 
 // part implements rm.Part.
@@ -39,7 +43,7 @@ func (s *Store) Plan(operations []*api.Operation, validations int) (*Plan, error
 	if err := api.Validate(operations); err != nil {
 		return nil, err
 	}
-	p := &Plan{validations: validations, parts: make([]*part, len(s.shards))}
+	p := &Plan{store: s, validations: validations, parts: make([]*part, len(s.shards))}
 	var scans []*wire.Op
 	for i, operation := range operations {
 		op, version := compile(operation)
@@ -63,11 +67,16 @@ func (s *Store) Plan(operations []*api.Operation, validations int) (*Plan, error
 
 func (p *Plan) assign(op *wire.Op, version string, shards []*Shard) error {
 	var versions []uint64
-	if isVersionCheck(op) {
-		var err error
-		if versions, err = parseVersion(version, len(shards)); err != nil {
-			return err
-		}
+	var err error
+	switch {
+	case !isVersionCheck(op):
+	case strings.Contains(version, "-"):
+		op.At, err = p.store.ParseAt(version)
+	default:
+		versions, err = parseVersion(version, len(shards))
+	}
+	if err != nil {
+		return err
 	}
 	for i, to := range shards {
 		if versions != nil {
@@ -87,6 +96,9 @@ func isVersionCheck(op *wire.Op) bool {
 
 // Writes reports whether the request may change anything.
 func (p *Plan) Writes() bool { return slices.ContainsFunc(p.ops, shard.IsWrite) }
+
+// ChecksVersions reports whether the request has a check that only the present can answer.
+func (p *Plan) ChecksVersions() bool { return slices.ContainsFunc(p.ops, isVersionCheck) }
 
 // Shards names the shards that the request touches.
 func (p *Plan) Shards() []string {
@@ -124,7 +136,7 @@ func (p *part) Prepare(ctx context.Context, options rm.PrepareOptions) rm.Vote {
 	if obstacle != nil {
 		return rm.Vote{Refusal: obstacle}
 	}
-	return rm.Vote{Refusal: p.plan.worded(p.last.GetRefusal()), ReadOnly: !slices.ContainsFunc(p.ops, shard.IsWrite)}
+	return rm.Vote{Refusal: p.plan.worded(p.last.GetRefusal()), ReadOnly: !slices.ContainsFunc(p.ops, shard.IsWrite), Proposal: p.last.GetTimestamp()}
 }
 
 // CommitAlone decides a request that lies on one shard, in one entry of that

@@ -18,20 +18,17 @@ import (
 // at changed in between, there was a moment between the two passes at which all
 // of it held. If something did, stable is false, and the caller has to lock.
 func (p *Plan) Read(ctx context.Context, age time.Duration) (refusal *wire.Refusal, stable bool) {
-	refusal = p.firstPass(ctx, age, p.shared)
-	if refusal == nil && !p.pagesWhole() {
-		refusal = p.firstPass(ctx, age, func(op *wire.Op) *wire.Op { return op })
-	}
+	refusal = p.readPages(ctx, func(ops []*wire.Op) *wire.Call { return readCall(&wire.Read{Age: int64(age), Ops: ops}) })
 	// One shard's refusal stands on its own. And checks of versions are a second pass already.
 	if refusal != nil || len(p.parts) == 1 || !slices.ContainsFunc(p.ops, func(op *wire.Op) bool { return !isVersionCheck(op) }) {
 		return refusal, true
 	}
-	second, refusal := p.pass(ctx, func(each *part) *wire.Read {
+	second, refusal := p.pass(ctx, func(each *part) *wire.Call {
 		read := &wire.Read{Age: int64(age), Ops: each.asked, OmitItems: true}
 		if each.shard.router.Level() >= fsm.Level2 {
 			read.UnlessVersion = each.last.GetVersion()
 		}
-		return read
+		return readCall(read)
 	})
 	if refusal != nil {
 		return refusal, true
@@ -44,13 +41,24 @@ func (p *Plan) Read(ctx context.Context, age time.Duration) (refusal *wire.Refus
 	return nil, true
 }
 
-func (p *Plan) firstPass(ctx context.Context, age time.Duration, bound func(*wire.Op) *wire.Op) *wire.Refusal {
-	found, refusal := p.pass(ctx, func(each *part) *wire.Read {
+func readCall(read *wire.Read) *wire.Call { return &wire.Call{Kind: &wire.Call_Read{Read: read}} }
+
+// readPages asks each shard for its share of the pages, and again for more if that is too little.
+func (p *Plan) readPages(ctx context.Context, ask func([]*wire.Op) *wire.Call) *wire.Refusal {
+	refusal := p.readBounded(ctx, ask, p.shared)
+	if refusal == nil && !p.pagesWhole() {
+		refusal = p.readBounded(ctx, ask, func(op *wire.Op) *wire.Op { return op })
+	}
+	return refusal
+}
+
+func (p *Plan) readBounded(ctx context.Context, ask func([]*wire.Op) *wire.Call, bound func(*wire.Op) *wire.Op) *wire.Refusal {
+	found, refusal := p.pass(ctx, func(each *part) *wire.Call {
 		each.asked = make([]*wire.Op, len(each.ops))
 		for i, op := range each.ops {
 			each.asked[i] = bound(op)
 		}
-		return &wire.Read{Age: int64(age), Ops: each.asked}
+		return ask(each.asked)
 	})
 	for i, each := range p.parts {
 		each.last = found[i]
@@ -58,13 +66,13 @@ func (p *Plan) firstPass(ctx context.Context, age time.Duration, bound func(*wir
 	return refusal
 }
 
-func (p *Plan) pass(ctx context.Context, ask func(*part) *wire.Read) ([]*wire.Evaluation, *wire.Refusal) {
+func (p *Plan) pass(ctx context.Context, ask func(*part) *wire.Call) ([]*wire.Evaluation, *wire.Refusal) {
 	evaluations := make([]*wire.Evaluation, len(p.parts))
 	refusals := make([]*wire.Refusal, len(p.parts))
 	read := func(i int) {
 		each := p.parts[i]
-		call := &wire.Call{Group: each.shard.Name(),
-			Kind: &wire.Call_Read{Read: ask(each)}}
+		call := ask(each)
+		call.Group = each.shard.Name()
 		if evaluations[i], refusals[i] = each.shard.evaluate(ctx, call, api.MaxTimeout); refusals[i] == nil {
 			refusals[i] = p.worded(evaluations[i].GetRefusal())
 		}

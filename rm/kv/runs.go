@@ -31,7 +31,7 @@ func runOp(op *wire.RunOp) *wire.Op {
 
 // PlanRuns is Plan for valid operations on runs, an operator's too.
 func (s *Store) PlanRuns(ops ...*wire.RunOp) *Plan {
-	p := &Plan{parts: make([]*part, len(s.shards))}
+	p := &Plan{store: s, parts: make([]*part, len(s.shards))}
 	for i, each := range ops {
 		op := runOp(each)
 		op.Position = uint32(i + 1)

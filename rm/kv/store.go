@@ -3,13 +3,15 @@
 //
 // Together they keep the shards strictly serializable: a transaction holds all
 // of its locks at its commit point, and a read waits for every write lock in
-// its way.
+// its way. A read of a snapshot takes no part in that: it waits only for the
+// writes that are prepared already and may belong to it.
 package kv
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -24,13 +26,15 @@ import (
 type Store struct {
 	shards []*Shard
 	slots  [fsm.Slots]*Shard
+	router *route.Router
+	*Timestamps
 }
 
-// NewStore returns the shards of a plan.
-func NewStore(plan *wire.Plan, router *route.Router) *Store {
-	s := &Store{}
-	for i, placement := range plan.GetShards() {
-		each := &Shard{index: i, placement: placement, router: router}
+// NewStore returns the shards of a cluster.
+func NewStore(config *wire.ClusterConfig, router *route.Router) *Store {
+	s := &Store{router: router, Timestamps: &Timestamps{cluster: crc32.ChecksumIEEE([]byte(config.GetCluster())), router: router}}
+	for i, placement := range config.GetPlan().GetShards() {
+		each := &Shard{index: i, placement: placement, router: router, timestamps: s.Timestamps}
 		s.shards = append(s.shards, each)
 		for slot := placement.GetFirstSlot(); slot < fsm.Slots; slot++ {
 			s.slots[slot] = each
@@ -62,10 +66,11 @@ func (s *Store) holding(op *wire.Op) []*Shard {
 
 // Shard is one shard. It implements rm.Participant.
 type Shard struct {
-	index     int
-	placement *wire.Placement
-	router    *route.Router
-	outcomes  outcomes
+	index      int
+	placement  *wire.Placement
+	router     *route.Router
+	timestamps *Timestamps
+	outcomes   outcomes
 }
 
 // Name implements rm.Participant.
@@ -78,7 +83,7 @@ func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
 }
 
 func (s *Shard) call(command *wire.Command) *wire.Call {
-	command.Now = int64(s.router.Clock().Seen())
+	command.Now, command.Clock = int64(s.router.Clock().Seen()), s.timestamps.latest.Load()
 	return &wire.Call{Group: s.Name(), Kind: &wire.Call_Command{Command: command}}
 }
 
@@ -97,6 +102,7 @@ func (s *Shard) evaluate(ctx context.Context, call *wire.Call, forOlder time.Dur
 	}
 	blocked := result.GetEvaluation().GetBlocked()
 	if blocked == nil {
+		s.timestamps.Observe(max(result.GetEvaluation().GetTimestamp(), result.GetEvaluation().GetDecision().GetTimestamp()))
 		return result.GetEvaluation(), nil
 	}
 	holder := "another transaction"

@@ -50,6 +50,9 @@ func (l *Leader) admit(ctx context.Context, w *waiter, patience *wire.Patience, 
 	try = l.inTurn(ctx, w.ops, try)
 	for start := time.Now(); ; {
 		blocked, changed := l.queue.ahead(w)
+		if blocked == nil {
+			blocked, changed = l.claims.ahead(w.age, w.writesTo)
+		}
 		if blocked == nil && w.gone != nil {
 			// A look at the local state saves an entry that would be blocked again.
 			changed = l.state.View(func(s *shard.State) { blocked = s.Blocked(w.attempt, w.needs) })

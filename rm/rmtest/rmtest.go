@@ -75,7 +75,7 @@ func (s *suite) prepare(t *testing.T, b branch) branch {
 // finish tries again, as recovery does.
 func (s *suite) finish(t *testing.T, b branch, commit bool) {
 	t.Helper()
-	clustertest.Eventually(t, func() error { return s.Finish(clustertest.Context(t), b.id, commit) })
+	clustertest.Eventually(t, func() error { return s.Finish(clustertest.Context(t), b.id, rm.Outcome{Commit: commit}) })
 }
 
 func (s *suite) listed(ctx context.Context, b branch, want bool) error {
@@ -115,7 +115,7 @@ func (s *suite) finishesOnce(t *testing.T, commit bool) {
 	b := s.prepare(t, s.newBranch())
 	s.expectHeld(t, b, true)
 	for range 2 {
-		clustertest.Must(t, s.Finish(clustertest.Context(t), b.id, commit))
+		clustertest.Must(t, s.Finish(clustertest.Context(t), b.id, rm.Outcome{Commit: commit}))
 		s.expectFinished(t, b, commit)
 	}
 }
@@ -127,7 +127,7 @@ func (s *suite) finishesInParallel(t *testing.T, commit bool) {
 	var all errgroup.Group
 	for range 6 {
 		all.Go(func() error {
-			if s.Finish(ctx, b.id, commit) != nil {
+			if s.Finish(ctx, b.id, rm.Outcome{Commit: commit}) != nil {
 				return nil // it may be busy
 			}
 			return s.listed(ctx, b, false)
@@ -156,7 +156,7 @@ func (s *suite) tellsBranchesApart(t *testing.T) {
 
 func (s *suite) latePrepare(t *testing.T) {
 	b := s.newBranch()
-	clustertest.Must(t, s.Finish(clustertest.Context(t), b.id, false))
+	clustertest.Must(t, s.Finish(clustertest.Context(t), b.id, rm.Outcome{}))
 	if s.Prepare(clustertest.Context(t), b.id, b.counter) == nil {
 		if s.Unlisted {
 			t.Fatal("the branch is prepared, and recovery would never find it")
@@ -194,7 +194,7 @@ func (s *suite) listsUnderLoad(t *testing.T) {
 			for i := 0; i < rounds && err == nil; i++ {
 				b.id.Attempt.Low++
 				if err = s.Prepare(ctx, b.id, b.counter); err == nil {
-					err = s.Finish(ctx, b.id, true)
+					err = s.Finish(ctx, b.id, rm.Outcome{Commit: true})
 				}
 				if err == nil {
 					err = s.listed(ctx, old, true)

@@ -54,7 +54,7 @@ func (d *delivering) confirm(t *testing.T) {
 	if refusal := reservation.Prepare(ctx, rm.PrepareOptions{Branch: branch}).Refusal; refusal != nil {
 		t.Fatal(refusal)
 	}
-	_ = tcc.ForRecovery(d.Router).Finish(ctx, branch, true) // it fails until the service has answered
+	_ = tcc.ForRecovery(d.Router).Finish(ctx, branch, rm.Outcome{Commit: true}) // it fails until the service has answered
 }
 
 func TestReplayingTheLogDeliversNothingAgain(t *testing.T) {

@@ -58,9 +58,9 @@ func Branches(reservations []*wire.SagaAnswer_Reservation) (branches []rm.Branch
 }
 
 // Finish implements rm.Participant.
-func (s Services) Finish(ctx context.Context, branch fsm.BranchID, commit bool) error {
+func (s Services) Finish(ctx context.Context, branch fsm.BranchID, outcome rm.Outcome) error {
 	answer, err := s.log(ctx, s.wait, &wire.SagaCommand{Kind: &wire.SagaCommand_Verdict{
-		Verdict: &wire.SagaVerdict{Name: nameOf(branch), Confirm: commit}}})
+		Verdict: &wire.SagaVerdict{Name: nameOf(branch), Confirm: outcome.Commit}}})
 	if answer.GetSaga() != nil {
 		return fmt.Errorf("the service has not acknowledged %s yet", nameOf(branch))
 	}

@@ -58,7 +58,7 @@ func TestAListingShowsWhoHasAVerdict(t *testing.T) {
 		if listing, err := recovery.Prepared(ctx); len(listing) != 1 || listing[0].HasVerdict != told {
 			t.Fatalf("the listing is %v, want one with HasVerdict=%v: %v", listing, told, err)
 		}
-		if recovery.Finish(ctx, someBranch, true) == nil {
+		if recovery.Finish(ctx, someBranch, rm.Outcome{Commit: true}) == nil {
 			t.Fatal("a Confirm that failed counts as delivered")
 		}
 	}

@@ -144,7 +144,7 @@ func (w *Watcher) Limit(ctx context.Context, group string, log replica.Log, surv
 			if logged == nil || settings.GetVersion() < logged.GetVersion() || settings == nil || w.known() == nil {
 				continue // the group is at level 1, or this node is behind
 			}
-			due := &wire.Limits{Version: settings.GetVersion(), Quota: settings.GetQuota(),
+			due := &wire.Limits{Version: settings.GetVersion(), Quota: settings.GetQuota(), SnapshotRetention: settings.GetSnapshotRetention(),
 				ShortOfDisk: shortOfDisk(roster.ReplicaSet(w.Router.Roster(), group), w.known())}
 			if !proto.Equal(due, logged) {
 				_, _ = log.Propose(term, &wire.Command{Kind: &wire.Command_Limit{Limit: due}}) // or else next time

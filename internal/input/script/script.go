@@ -52,6 +52,17 @@ func (s Script) Place(position int) string {
 	return fmt.Sprint("operation ", position)
 }
 
+// WholeScan returns the prefix of one of Ops, if that is a scan with no limit.
+func (s Script) WholeScan(i int) (prefix string, ok bool) {
+	words := s.words[i]
+	for at := 2; at < len(words); at += 2 {
+		if strings.EqualFold(words[at], "limit") {
+			return "", false
+		}
+	}
+	return words[1], strings.EqualFold(words[0], "scan")
+}
+
 // ParseArguments takes one operation from each argument.
 func ParseArguments(arguments []string) (Script, error) {
 	var s Script

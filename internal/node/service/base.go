@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/txnmgr"
 )
 
@@ -34,6 +35,7 @@ type base struct {
 	clusterConfig *wire.ClusterConfig
 	router        *route.Router
 	clock         *route.Clock
+	timestamps    *kv.Timestamps
 	describe      func(ctx context.Context, node string) (*wire.Description, error)
 	admission     *semaphore.Weighted
 }

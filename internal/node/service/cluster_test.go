@@ -218,7 +218,7 @@ func newCluster(t *testing.T, level uint32) *cluster {
 
 	serviceOn := func(to route.Node) *Service {
 		router := route.New(plan, map[string]route.Node{"n1": to, "n2": to, "n3": to}, clock)
-		return New(t.Context(), Config{ClusterConfig: config, Router: router, Store: kv.NewStore(plan, router),
+		return New(t.Context(), Config{ClusterConfig: config, Router: router, Store: kv.NewStore(config, router),
 			Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: c.describe})
 	}
 	c.node, c.other = serviceOn(c), serviceOn(c.local)

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,10 @@ type setting struct {
 var config = []setting{
 	sizeSetting("quota", "the state that each group may hold", "none", MinQuota, func(s *wire.Settings) *int64 { return &s.Quota }),
 	{"name-retention", "how long an idempotency key is remembered", func(s *wire.Settings) *int64 { return &s.NameRetention }, parseRetention, showRetention},
+	{"snapshot-retention", "how long a snapshot can be read", func(s *wire.Settings) *int64 { return &s.SnapshotRetention }, parseRetention,
+		func(retention int64) string {
+			return showRetention(cmp.Or(retention, int64(api.DefaultSnapshotRetention)))
+		}},
 	sizeSetting("disk-reserve", "the disk that should stay free on each node", "auto", minDiskReserve, func(s *wire.Settings) *int64 { return &s.DiskReserve }),
 }
 

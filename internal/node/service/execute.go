@@ -37,6 +37,7 @@ type job struct {
 	voted      []*wire.BranchVote
 	unprepared *wire.Refusal // if one of those is not
 	findings   kv.Findings
+	outdated   bool
 }
 
 func (s *transactions) plan(operations []*api.Operation, branches []*api.Branch, validations int) (*job, error) {
@@ -46,7 +47,7 @@ func (s *transactions) plan(operations []*api.Operation, branches []*api.Branch,
 		plan, err = s.store.Plan(operations, validations)
 	}
 	if err != nil {
-		return nil, invalid(err)
+		return nil, badInput(err)
 	}
 	return &job{Plan: plan, optimistic: validations > 0, voted: voted}, nil
 }
@@ -74,7 +75,7 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	if err := cmp.Or(api.ValidateName(request.GetName()), checkFingerprint(request.GetFingerprint())); err != nil {
 		return nil, invalid(err)
 	}
-	if err := cmp.Or(s.checkResponse(ctx, request), s.admitRunOperations(ctx, request.GetOperations())); err != nil {
+	if err := cmp.Or(s.checkResponse(ctx, request), s.observeAfter(request), checkSnapshotRead(request, writes), s.admitRunOperations(ctx, request.GetOperations())); err != nil {
 		return nil, err
 	}
 	validations := 0
@@ -99,6 +100,8 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 		result, *verdict, err = s.commitVoted(ctx, j, request)
 	case j.Writes() || request.GetName() != "":
 		result, err = s.commit(ctx, j, request)
+	case request.GetAt() != "" || request.GetSnapshot():
+		result, err = s.readSnapshot(ctx, j, request)
 	default:
 		result, err = s.read(ctx, j, s.age(request.GetAgeNs()))
 	}
@@ -108,8 +111,8 @@ func (s *transactions) Execute(ctx context.Context, request *api.ExecuteRequest)
 	if result.Refusal.GetCause() == api.Cause_name_reused {
 		return nil, nameReused(request.GetName())
 	}
-	answer = answerOf(result, request.GetName())
-	answer.Shards, answer.Verdict = j.Shards(), verdict
+	answer = s.answerOf(result, request.GetName())
+	answer.Shards, answer.Verdict, answer.Outdated = j.Shards(), verdict, j.outdated
 	if result.Outcome == api.Outcome_committed && !result.Replayed {
 		own := j.reply(request)
 		answer.Reads, answer.Pages, answer.Reply, answer.ReadsDropped = own.GetReads(), own.GetPages(), own.GetReply(), false
@@ -165,6 +168,12 @@ func (s *transactions) read(ctx context.Context, j *job, age time.Duration) (rm.
 		}
 		result = s.manager.Commit(ctx, txnmgr.Request{Work: j.work(), ID: id, Age: age})
 	}
+	result.Timestamp = 0 // a read has one only if it asks for a snapshot
+	return readResult(result)
+}
+
+// readResult makes an error of an outage, since a read leaves nothing behind to be unknown.
+func readResult(result rm.Result) (rm.Result, error) {
 	if result.Outcome == api.Outcome_unknown || result.Refusal.GetCause() == api.Cause_unavailable {
 		return rm.Result{}, status.Error(codes.Unavailable, result.Refusal.GetReason())
 	}

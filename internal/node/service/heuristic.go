@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 )
 
@@ -37,7 +38,7 @@ func (s *resources) FinishHeld(ctx context.Context, request *api.FinishHeldReque
 		return nil, status.Error(codes.FailedPrecondition, "no branch of that transaction is held; see decree txns")
 	}
 	for _, each := range held {
-		if err := each.resource.Finish(ctx, each.id, request.GetVerdict() == api.Verdict_commit); err != nil {
+		if err := each.resource.Finish(ctx, each.id, rm.Outcome{Commit: request.GetVerdict() == api.Verdict_commit}); err != nil {
 			return nil, unsettled(err)
 		}
 	}

@@ -36,7 +36,7 @@ func (s *transactions) GetOutcome(ctx context.Context, request *api.GetOutcomeRe
 	case decision.GetRefusal().GetCause() == api.Cause_name_reused:
 		return nil, nameReused(request.GetName())
 	default:
-		return OutcomeOfName(request.GetName(), decision, latest), nil
+		return s.OutcomeOfName(request.GetName(), decision, latest), nil
 	}
 }
 
@@ -54,19 +54,19 @@ func (s *transactions) outcomeOfID(ctx context.Context, text string) (*api.Answe
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return OutcomeOfAttempt(reply.GetAttempts()[0]), nil
+	return s.OutcomeOfAttempt(reply.GetAttempts()[0]), nil
 }
 
 // OutcomeOfAttempt words an attempt's record.
-func OutcomeOfAttempt(attempt *wire.Attempt) *api.Answer {
-	return answerOf(txnmgr.ResultOf(attempt), attempt.GetName())
+func (s *base) OutcomeOfAttempt(attempt *wire.Attempt) *api.Answer {
+	return s.answerOf(txnmgr.ResultOf(attempt), attempt.GetName())
 }
 
 // OutcomeOfName words what is on record under a name. While that is free the outcome is
 // unknown, whatever became of the latest attempt: "aborted" would promise that none will commit.
-func OutcomeOfName(name string, decision *wire.Decision, latest *wire.Attempt) *api.Answer {
+func (s *base) OutcomeOfName(name string, decision *wire.Decision, latest *wire.Attempt) *api.Answer {
 	if decision != nil {
-		return answerOf(rm.Decided(decision, false), name)
+		return s.answerOf(rm.Decided(decision, false), name)
 	}
 	answer, id := &api.Answer{Name: name, Outcome: api.Outcome_unknown, Cause: api.Cause_no_record}, fsm.IDOf(latest.GetId())
 	switch refusal := latest.GetRefusal(); {

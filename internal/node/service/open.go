@@ -87,7 +87,7 @@ func (s *transactions) Begin(ctx context.Context, request *api.BeginRequest) (re
 	case ended == nil:
 		return &api.BeginResponse{Transaction: formatOpen(t), AgeNs: int64(t.Age)}, nil
 	case ended.Replayed:
-		return &api.BeginResponse{Ended: answerOf(*ended, request.GetName())}, nil
+		return &api.BeginResponse{Ended: s.answerOf(*ended, request.GetName())}, nil
 	case ended.Refusal.GetCause() == api.Cause_quota:
 		return nil, status.Error(codes.ResourceExhausted, ended.Refusal.GetReason())
 	default:
@@ -116,7 +116,7 @@ func (s *transactions) Prepare(ctx context.Context, request *api.PrepareRequest)
 	s.verify(ctx, j, t.ID, request.GetBranches())
 	j.unprepared = s.sparingName(ctx, t, j.unprepared)
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
-		return &api.PrepareResponse{Ended: answerOf(*ended, "")}, nil
+		return &api.PrepareResponse{Ended: s.answerOf(*ended, "")}, nil
 	}
 	var branches []*wire.BranchVote
 	for _, shard := range j.Shards() {
@@ -150,7 +150,7 @@ func (s *transactions) Renew(ctx context.Context, request *api.RenewRequest) (*a
 		return nil, err
 	}
 	defer done()
-	return renewal(s.manager.Renew(ctx, t))
+	return s.renewal(s.manager.Renew(ctx, t))
 }
 
 func (s *transactions) leaseRequest(ctx context.Context, request *api.RenewRequest) (*api.RenewResponse, error) {
@@ -166,15 +166,15 @@ func (s *transactions) leaseRequest(ctx context.Context, request *api.RenewReque
 	if err != nil {
 		return nil, err
 	}
-	return renewal(s.manager.Lease(ctx, txnmgr.Open{ID: id, Age: s.age(0)}))
+	return s.renewal(s.manager.Lease(ctx, txnmgr.Open{ID: id, Age: s.age(0)}))
 }
 
-func renewal(ended *rm.Result, err error) (*api.RenewResponse, error) {
+func (s *transactions) renewal(ended *rm.Result, err error) (*api.RenewResponse, error) {
 	switch {
 	case err != nil:
 		return nil, unavailable(err)
 	case ended != nil:
-		return &api.RenewResponse{Ended: answerOf(*ended, "")}, nil
+		return &api.RenewResponse{Ended: s.answerOf(*ended, "")}, nil
 	}
 	return &api.RenewResponse{}, nil
 }
@@ -197,7 +197,7 @@ func (s *transactions) Commit(ctx context.Context, request *api.CommitRequest) (
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	return answerOf(result, ""), nil
+	return s.answerOf(result, ""), nil
 }
 
 // misnamed keeps a caller's own text from swelling the coordinator's records.
@@ -249,7 +249,7 @@ func (s *transactions) Abort(ctx context.Context, request *api.AbortRequest) (an
 	if refusal.GetCause() == api.Cause_wrong_resource {
 		refusal = s.sparingName(ctx, t, refusal)
 	}
-	return answerOf(s.manager.Abort(ctx, t, refusal), ""), nil
+	return s.answerOf(s.manager.Abort(ctx, t, refusal), ""), nil
 }
 
 // sparingName is spare for a transaction, unless the log says that it has no name.
@@ -296,5 +296,5 @@ func (s *transactions) giveUpName(ctx context.Context, request *api.AbortRequest
 	if result.Refusal.GetCause() == api.Cause_name_reused {
 		return nil, nameReused(request.GetName())
 	}
-	return answerOf(result, request.GetName()), nil
+	return s.answerOf(result, request.GetName()), nil
 }

@@ -110,6 +110,7 @@ func (s *overviews) GetStatus(ctx context.Context, _ *api.GetStatusRequest) (*ap
 		g := o.groups[i]
 		group := cmp.Or(room.Groups[g.name], &api.Group{})
 		if group.Name, group.Leader = g.name, g.leader; g.answered {
+			group.HistoryBytes = g.survey.GetHistory()
 			group.UsedBytes, group.QuotaBytes, group.Names = g.survey.GetUsed(), g.survey.GetQuota(), g.survey.GetNames()
 		}
 		for _, node := range roster.Nodes(roster.Assignments(replicaSet)) {

@@ -101,10 +101,12 @@ func coverReply(ctx context.Context, reply *api.Answer) *wire.Refusal {
 	return nil
 }
 
-func answerOf(result rm.Result, name string) *api.Answer {
+func (s *base) answerOf(result rm.Result, name string) *api.Answer {
 	answer := &api.Answer{}
 	_ = proto.Unmarshal(result.Reply, answer) // named has packed it
 	answer.Outcome, answer.Name, answer.Replayed = result.Outcome, name, result.Replayed
+	answer.At = s.timestamps.FormatAt(result.Timestamp)
+	s.timestamps.Observe(result.Timestamp)
 	answer.Cause, answer.Reason, answer.Operation = result.Refusal.GetCause(), result.Refusal.GetReason(), result.Refusal.GetOperation()
 	return answer
 }

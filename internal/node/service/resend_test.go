@@ -49,7 +49,7 @@ func TestAnObjectionAfterALostTryIsNoRefusal(t *testing.T) {
 		for name, change := range changes {
 			plan := &wire.Plan{Nodes: []string{"n1"}, Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: []string{"n1"}}}
 			router := route.New(plan, map[string]route.Node{"n1": &objector{failure: failure}}, route.NewClock(rand.Uint64))
-			err := change(New(t.Context(), Config{Router: router, Store: kv.NewStore(plan, router)}))
+			err := change(New(t.Context(), Config{Router: router, Store: kv.NewStore(&wire.ClusterConfig{Plan: plan}, router)}))
 			if err == nil || (status.Code(err) == codes.DeadlineExceeded) != mayBeLogged {
 				t.Errorf("the change to a %s, after %q: %v", name, failure, err)
 			}

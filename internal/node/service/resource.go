@@ -43,17 +43,21 @@ func (s *resources) describeResource(ctx context.Context, name string) (*api.Res
 		return nil, invalid(err)
 	}
 	resource, err := s.catalog.Find(ctx, name)
-	if errors.Is(err, database.ErrUnknownResource) {
-		return nil, status.Errorf(codes.NotFound, "the cluster knows no resource %q; run decree resource add %s=URL", name, name)
-	}
 	var description *api.Resource
 	if err == nil {
 		description, err = resource.Describe(ctx)
 	}
 	if err != nil {
-		return nil, unavailable(err)
+		return nil, unfound(name, err)
 	}
 	return description, nil
+}
+
+func unfound(name string, err error) error {
+	if errors.Is(err, database.ErrUnknownResource) {
+		return status.Errorf(codes.NotFound, "the cluster knows no resource %q; run decree resource add %s=URL", name, name)
+	}
+	return unavailable(err)
 }
 
 // Enlist implements api.DecreeServer.

@@ -42,6 +42,7 @@ type Service struct {
 	Config
 	*base
 	transactions
+	snapshots
 	resources
 	workflows
 	sagas
@@ -53,12 +54,13 @@ type Service struct {
 // New returns a service whose background work ends with the context.
 func New(life context.Context, config Config) *Service {
 	b := &base{node: config.Node, clusterConfig: config.ClusterConfig, router: config.Router, clock: config.Router.Clock(),
-		describe: config.Describe, admission: semaphore.NewWeighted(admissionBytes)}
+		timestamps: config.Store.Timestamps, describe: config.Describe, admission: semaphore.NewWeighted(admissionBytes)}
 	services := tcc.New(config.Router, config.Caller)
 	manager := txnmgr.New(life, config.Router, config.Store.Participants(), services.Among(config.Catalog))
 	commits := transactions{b, manager, config.Store, config.Catalog, services}
 	return &Service{Config: config, base: b,
 		transactions: commits,
+		snapshots:    snapshots{b, config.Store, config.Catalog},
 		workflows:    newWorkflows(b, &commits),
 		resources:    resources{b, manager, config.Catalog},
 		sagas:        sagas{b, config.Caller, &saga.Finder{Router: config.Router, Store: config.Store}},

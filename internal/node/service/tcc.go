@@ -34,7 +34,7 @@ func (s *transactions) Try(ctx context.Context, request *api.TryRequest) (respon
 	number := s.branchNumber(request.GetNonce(), reservation.Digest)
 	work := txnmgr.Work{Parts: []rm.Part{reservation}, Review: func() *wire.Refusal { return nil }}
 	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
-		return &api.TryResponse{Ended: answerOf(*ended, "")}, nil
+		return &api.TryResponse{Ended: s.answerOf(*ended, "")}, nil
 	}
 	receipt, err := proto.Marshal(&wire.Receipt{Attempt: t.ID.Wire(), Branches: []*wire.BranchVote{{Participant: tcc.Name, Number: number}}})
 	return &api.TryResponse{Receipt: base64.RawURLEncoding.EncodeToString(receipt), Result: reservation.Result}, err

@@ -22,6 +22,7 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/dispatch"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 )
 
@@ -173,7 +174,7 @@ func TestAParticipantOutOfReachIsNeitherListedNorFinished(t *testing.T) {
 		ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
 		defer cancel()
 		for _, participant := range append(c.node.Store.Participants(), tcc.ForRecovery(c.node.Router)) {
-			if _, err := participant.Prepared(ctx); err == nil || participant.Finish(ctx, fsm.BranchID{}, true) == nil {
+			if _, err := participant.Prepared(ctx); err == nil || participant.Finish(ctx, fsm.BranchID{}, rm.Outcome{Commit: true}) == nil {
 				c.t.Errorf("%s is out of reach, and yet is listed or finishes a branch", participant.Name())
 			}
 		}

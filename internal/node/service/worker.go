@@ -14,6 +14,7 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 )
 
@@ -113,7 +114,7 @@ func (s *workflows) finishBranch(ctx context.Context, name string, branch fsm.Br
 			return nil
 		}
 		if err == nil {
-			err = resource.Finish(ctx, branch, true)
+			err = resource.Finish(ctx, branch, rm.Outcome{Commit: true})
 		}
 		if err == nil || !pace.Pause(ctx, finishPause) {
 			return err

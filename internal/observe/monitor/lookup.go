@@ -109,9 +109,9 @@ func (n Node) askName(ctx context.Context, name string) (named Named, _ error) {
 
 func (n Node) recallName(s coordinator.Machine, name string) (named Named) {
 	reply := s.Lookup(&wire.Lookup{Name: name})
-	named.Transaction = onRecord(service.OutcomeOfName(name, reply.GetDecision(), reply.GetLatest()))
+	named.Transaction = onRecord(n.Service.OutcomeOfName(name, reply.GetDecision(), reply.GetLatest()))
 	if id, notID := service.ParseListed(name); notID == nil && named.Transaction == nil {
-		named.Transaction = onRecord(service.OutcomeOfAttempt(s.Attempt(id)))
+		named.Transaction = onRecord(n.Service.OutcomeOfAttempt(s.Attempt(id)))
 	}
 	saga := s.Sagas().Get(name)
 	n.viewShards(func(each *shard.State) { saga = cmp.Or(each.Runs().Saga(name), saga) })

@@ -26,7 +26,7 @@ type fakeShard struct {
 
 func (s *fakeShard) source() source.Source {
 	router := routerTo(shardName, s.serve)
-	return source.Shards(router, kv.NewStore(plan, router))[0]
+	return source.Shards(router, kv.NewStore(&wire.ClusterConfig{Plan: plan}, router))[0]
 }
 
 func (s *fakeShard) serve(call *wire.Call) (*wire.Result, error) {

@@ -52,6 +52,11 @@ var permits = []permit{
 	{security.Read, api.Decree_Locate_FullMethodName, nil},
 	{security.Read, api.Decree_Diagnose_FullMethodName, nil},
 	{security.Read, api.Decree_Execute_FullMethodName, []string{"/v1/txn"}}, // see Server.Execute
+	{security.Read, api.Decree_TakeSnapshot_FullMethodName, []string{"/v1/snapshot"}},
+	{security.Read, api.Decree_KeepSnapshot_FullMethodName, []string{"/v1/snapshot/keep"}},
+	{security.Read, api.Decree_HoldCommits_FullMethodName, []string{"/v1/snapshot/hold"}},
+	{security.Read, api.Decree_ReleaseCommits_FullMethodName, []string{"/v1/snapshot/release"}},
+	{security.Write, api.Decree_Lock_FullMethodName, []string{"/v1/lock"}},
 	{security.Write, api.Decree_Begin_FullMethodName, []string{"/v1/begin"}},
 	{security.Write, api.Decree_Prepare_FullMethodName, []string{"/v1/prepare"}},
 	{security.Write, api.Decree_Enlist_FullMethodName, []string{"/v1/enlist"}},

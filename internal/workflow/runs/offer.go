@@ -122,7 +122,7 @@ func (l *Leader) start(ctx context.Context, call *wire.Call, op *wire.RunOp) (*w
 	execute := call.GetCommand().GetExecute()
 	claiming := &wire.Op{Kind: wire.Op_RUN, Key: execute.GetOps()[0].GetKey(), Position: execute.GetOps()[0].GetPosition(), Run: &wire.RunOp{
 		Operation: op.GetOperation(), AtMs: op.GetAtMs(), Id: op.GetId(), Digest: op.GetDigest(), Claim: &wire.RunClaim{Worker: o.request.GetWorker(), Build: o.request.GetBuild()}}}
-	result, err := l.Commits.Serve(ctx, &wire.Call{Patience: call.GetPatience(), Kind: &wire.Call_Command{Command: &wire.Command{Now: call.GetCommand().GetNow(),
+	result, err := l.Commits.Serve(ctx, &wire.Call{Patience: call.GetPatience(), Kind: &wire.Call_Command{Command: &wire.Command{Now: call.GetCommand().GetNow(), Clock: call.GetCommand().GetClock(),
 		Kind: &wire.Command_Execute{Execute: &wire.Execute{Request: execute.GetRequest(), Age: execute.GetAge(), Ops: []*wire.Op{claiming}}}}}})
 	var task *api.WorkflowTask
 	room := workflow.PageBytes

@@ -84,7 +84,7 @@ func onStage(t *testing.T, level uint32, test func(*stage)) {
 	clustertest.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer func() { cancel(); time.Sleep(time.Minute) }() // for idle workers to end
-	store := kv.NewStore(plan, router)
+	store := kv.NewStore(&wire.ClusterConfig{Plan: plan}, router)
 	workflows := &runs.Leader{Log: &s.own, State: s.state, Clock: router.Clock(), Now: router.Clock().Seen, Fresh: func() bool { return !s.stale.Load() },
 		Store: store, Logger: logger, Sending: 1,
 		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }, Manager: txnmgr.New(ctx, router, store.Participants(), nil)}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
-	store := kv.NewStore(&wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: fsm.Slots / 2}}}, nil)
+	store := kv.NewStore(&wire.ClusterConfig{Plan: &wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: fsm.Slots / 2}}}}, nil)
 	g, lanes := &term{Runner: &Runner{runs: &runs.Leader{Store: store}}}, map[string]bool{}
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}

@@ -12,7 +12,17 @@ import (
 // the order of all its writes, so the dependencies between transactions can be
 // read off the history, and they must form no cycle. The anomalies have Adya's
 // names, with "-realtime" if the cycle needs the order of the clock.
+//
+// Reads of snapshots have to fit into an order too, which need not be the clock's. Snapshots checks the rest.
 func Append(ops []history.Op) []Anomaly {
+	strict := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.Snapshot != nil })
+	if found := findCycles(strict, true); len(found) > 0 || len(strict) == len(ops) {
+		return found
+	}
+	return findCycles(ops, false)
+}
+
+func findCycles(ops []history.Op, realTime bool) []Anomaly {
 	c := &appendCheck{ops: ops, lists: map[string]*list{}, committed: make([]bool, len(ops)), graph: newGraph(len(ops))}
 	for i := range ops {
 		c.collectAppends(i)
@@ -29,7 +39,9 @@ func Append(ops []history.Op) []Anomaly {
 	for _, key := range keys {
 		c.addDependencies(key)
 	}
-	c.graph.addRealTime(ops, c.committed)
+	if realTime {
+		c.graph.addRealTime(ops, c.committed)
+	}
 	for _, cycle := range c.graph.cycles() {
 		kind, story, involved := tell(cycle, ops)
 		c.found.add(kind, involved, "%s", story)

@@ -39,3 +39,20 @@ func TestEveryOrderOfLeasesCommitsAStepOnce(t *testing.T) {
 		t.Error("no record was fenced")
 	}
 }
+
+func TestEveryOrderGivesAWholeSnapshot(t *testing.T) {
+	for _, c := range SnapshotCases {
+		t.Run(c.Name, func(t *testing.T) {
+			report, outcomes, err := Snapshots(c)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Logf("%d states, %d steps deep", report.States, report.Depth)
+			for outcome, due := range map[string]bool{served: true, "blocked": true, "ahead of the clock": true, "too old": c.Cleans, "broken": c.SQL} {
+				if due != (outcomes[outcome] > 0) {
+					t.Errorf("%d reads have ended as %s", outcomes[outcome], outcome)
+				}
+			}
+		})
+	}
+}

@@ -17,11 +17,12 @@ import (
 // command does in each. A command is tried on two replicas, one that has applied
 // the whole log and one restored from a snapshot, and they must agree.
 type group[M fsm.Machine, View any] struct {
-	name    string
-	fresh   func() M
-	look    func(M) View
-	states  []*state[View]
-	numbers map[string]stateNumber // by snapshot
+	name     string
+	fresh    func() M
+	look     func(M) View
+	states   []*state[View]
+	numbers  map[string]stateNumber // by snapshot
+	commands map[string]int         // for run
 }
 
 type stateNumber uint32
@@ -39,7 +40,7 @@ type move struct {
 }
 
 func newGroup[M fsm.Machine, View any](name string, clusterConfig *wire.ClusterConfig, fresh func() M, look func(M) View) (*group[M, View], error) {
-	g := &group[M, View]{name: name, fresh: fresh, look: look, numbers: map[string]stateNumber{}}
+	g := &group[M, View]{name: name, fresh: fresh, look: look, numbers: map[string]stateNumber{}, commands: map[string]int{}}
 	log := []*wire.Command{{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}}}
 	machine := fresh()
 	if _, err := machine.Apply(log[0]); err != nil {
@@ -60,6 +61,17 @@ func (g *group[M, View]) apply(at stateNumber, number int, command *wire.Command
 		from.moves[number], err = g.try(from, command)
 	}
 	return from.moves[number], err
+}
+
+// run is apply for a command that depends on the world, and moves that on.
+func (g *group[M, View]) run(at *stateNumber, command *wire.Command) (*wire.Result, error) {
+	key := string(fsm.Pack(nil, command))
+	if _, known := g.commands[key]; !known {
+		g.commands[key] = len(g.commands)
+	}
+	moved, err := g.apply(*at, g.commands[key], command)
+	*at = moved.to
+	return moved.result, err
 }
 
 func (g *group[M, View]) try(from *state[View], command *wire.Command) (move, error) {

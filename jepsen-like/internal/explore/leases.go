@@ -61,14 +61,13 @@ func lookAtRun(state *shard.State) runView {
 
 type leases struct {
 	shard    *group[*shard.State, runView]
-	numbers  map[string]int // of commands
 	steps    []transition[leaseWorld]
 	refusals int
 }
 
 // Leases visits every state of a leaseWorld, and counts the records that were fenced. An error is a *Violation.
 func Leases() (_ Report, fenced int, err error) {
-	l := &leases{numbers: map[string]int{}}
+	l := &leases{}
 	if l.shard, err = newGroup("the shard", &wire.ClusterConfig{Plan: &wire.Plan{Features: fsm.Level2}}, shard.New, lookAtRun); err != nil {
 		return Report{}, 0, &Violation{Cause: err}
 	}
@@ -108,21 +107,17 @@ func execute(number int, op *wire.Op) *wire.Command {
 func (l *leases) add(name string, enabled func(*leaseWorld) bool, command func(*leaseWorld) *wire.Command, heard func(*leaseWorld, runView, *wire.Result) error) {
 	l.steps = append(l.steps, transition[leaseWorld]{name, enabled, func(w *leaseWorld) error {
 		sent, before := command(w), l.view(w)
-		key := string(fsm.Pack(nil, sent))
-		if _, known := l.numbers[key]; !known {
-			l.numbers[key] = len(l.numbers)
-		}
-		moved, err := l.shard.apply(w.shard, l.numbers[key], sent)
+		result, err := l.shard.run(&w.shard, sent)
 		if err != nil {
 			return err
 		}
-		if w.shard = moved.to; before.prepared > 0 && sent.GetFinish() == nil && l.view(w) != before {
+		if before.prepared > 0 && sent.GetFinish() == nil && l.view(w) != before {
 			return errors.New("a prepared record locks its run: the run has changed all the same")
 		}
 		if heard == nil {
 			return nil
 		}
-		return heard(w, before, moved.result)
+		return heard(w, before, result)
 	}})
 }
 

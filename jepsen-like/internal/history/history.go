@@ -42,9 +42,20 @@ type Op struct {
 	// Final means that it was invoked after everything else had settled.
 	Final bool `json:"final,omitempty"`
 
+	// At is the timestamp of a commit, where the client heard it, or of a snapshot. They sort as text.
+	At string `json:"at,omitempty"`
+	// Snapshot is set if the operation has read one.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+
 	// Via and Error are for the reader: how it was sent, and why it is not OK.
 	Via   string `json:"via,omitempty"`
 	Error string `json:"error,omitempty"`
+}
+
+// Snapshot tells when one was asked for, and by when it was given. Both are 0 for one at a commit's timestamp.
+type Snapshot struct {
+	Asked time.Duration `json:"asked"`
+	Given time.Duration `json:"given"`
 }
 
 // Action is what a step does to its key.
@@ -64,7 +75,7 @@ const (
 	Delete Action = "delete"
 	// Append puts Value at the end of a list. No value is appended to a key twice.
 	Append Action = "append"
-	// ReadList found List.
+	// ReadList found List. In a snapshot, it has looked only for values above Value.
 	ReadList Action = "read-list"
 	// Scan found the values in List under the prefix Key.
 	Scan Action = "scan"
@@ -112,6 +123,9 @@ func (op Op) String() string {
 	var parts []string
 	if op.Name != "" {
 		parts = append(parts, "name "+op.Name)
+	}
+	if op.At != "" {
+		parts = append(parts, "at "+op.At)
 	}
 	for _, step := range op.Steps {
 		parts = append(parts, step.String())

@@ -57,6 +57,7 @@ func (c *client) do(name string, run func(op *history.Op) *api.Answer) {
 	op := history.Op{Process: c.number, Name: name, Invoked: c.cluster.now(), Final: c.calm}
 	answer := run(&op)
 	op.Completed, op.Replayed, op.Error = c.cluster.now(), answer.GetReplayed(), answer.GetReason()
+	op.At = answer.GetAt()
 	op.Refused = answer.GetOutcome() == api.Outcome_aborted && answer.GetCause() == api.Cause_check_failed
 	event := Unknown
 	switch op.Outcome = history.Unknown; answer.GetOutcome() {
@@ -151,7 +152,12 @@ func (c *client) timeoutMs() uint32 {
 
 // read runs operations that write nothing.
 func (c *client) read(optimistic bool, ops ...*api.Operation) *api.Answer {
-	answer, err := ask(c, (*service.Service).Execute, &api.ExecuteRequest{Operations: ops, Optimistic: optimistic, TimeoutMs: c.timeoutMs()})
+	return c.readFrom(&api.ExecuteRequest{Operations: ops, Optimistic: optimistic})
+}
+
+func (c *client) readFrom(request *api.ExecuteRequest) *api.Answer {
+	request.TimeoutMs = c.timeoutMs()
+	answer, err := ask(c, (*service.Service).Execute, request)
 	if err != nil {
 		return notSent(err.Error())
 	}

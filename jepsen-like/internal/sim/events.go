@@ -10,6 +10,7 @@ const (
 	Unknown            Event = "unknown"
 	Replay             Event = "replayed answer"
 	Spanning           Event = "spanning commit"
+	SnapshotRead       Event = "read of a snapshot"
 	Crash              Event = "crash"
 	Partition          Event = "partition"
 	Outage             Event = "outage"
@@ -61,7 +62,7 @@ const (
 var WorkflowEvents = []Event{RunCompleted, RunTakenOver, Fenced}
 
 // Events lists the others.
-var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, Crash, Partition, Outage, Repair,
+var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, SnapshotRead, Crash, Partition, Outage, Repair,
 	Election, AskedDeposedLeader, ChosenAfterFailure, LateMessage, Restore, OverdueCommit,
 	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,
 	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit,

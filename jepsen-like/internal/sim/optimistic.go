@@ -16,12 +16,13 @@ import (
 func (c *client) transact(keys []string, change func(op *history.Op, reads []*api.Read) (writes map[string]*api.Operation)) {
 	c.do("", func(op *history.Op) *api.Answer {
 		var reads []*api.Read
-		for _, key := range keys {
-			answer := c.read(false, get(key))
+		at, snapshot := "", c.oneIn(2)
+		for i, key := range keys {
+			answer := c.readFrom(&api.ExecuteRequest{Operations: share{get(key)}, Snapshot: snapshot && i == 0, At: at})
 			if answer.GetOutcome() != api.Outcome_committed {
 				return notSent(answer.GetReason())
 			}
-			reads = append(reads, answer.GetReads()...)
+			reads, at = append(reads, answer.GetReads()...), answer.GetAt()
 		}
 		writes := change(op, reads)
 		shares := make([]share, len(reads))
@@ -38,7 +39,10 @@ func (c *client) transact(keys []string, change func(op *history.Op, reads []*ap
 func lists(prefix string) workload {
 	keys := numberedKeys(prefix, 4)
 	var last atomic.Int64
-	return workload{name: "append", check: checker.Append, close: reader(prefix, keys, history.ReadList),
+	return workload{name: "append", close: reader(prefix, keys, history.ReadList),
+		check: func(ops []history.Op) []checker.Anomaly {
+			return append(checker.Append(ops), checker.Snapshots(ops, 0)...)
+		},
 		step: func(c *client) {
 			var chosen []string
 			for _, i := range c.Perm(len(keys))[:1+c.IntN(3)] {
@@ -46,6 +50,10 @@ func lists(prefix string) workload {
 			}
 			if c.oneIn(3) {
 				reader(prefix, chosen, history.ReadList)(c)
+				return
+			}
+			if c.oneIn(4) {
+				c.view(prefix, keys, history.ReadList)
 				return
 			}
 			c.transact(chosen, func(op *history.Op, reads []*api.Read) map[string]*api.Operation {

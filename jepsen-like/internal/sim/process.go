@@ -55,7 +55,7 @@ func (c *cluster) boot(n *node) {
 		panic(err)
 	}
 	p.service = service.New(p.life, service.Config{Node: n.name, ClusterConfig: c.clusterConfig, Router: router,
-		Store: kv.NewStore(plan, router), Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: p.describe})
+		Store: kv.NewStore(c.clusterConfig, router), Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: p.describe})
 
 	// Nodes that boot together would otherwise tick together for ever.
 	l := c.dice.roll("boot "+n.name, nil)
@@ -91,7 +91,9 @@ func (p *process) open(g *group, s *assignment, l luck) {
 		raiser.Level = func() uint32 { return replica.Local(state, coordinator.Level) }
 	} else {
 		state := replica.NewState(shard.New())
-		m.machine, server.Default = state, kv.NewLeader(m, state)
+		commits := kv.NewLeader(m, state)
+		m.machine, server.Default = state, commits
+		m.start("the upkeep of snapshots", l, func(ctx context.Context) { commits.Run(ctx, p.service.Store) })
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
 		server.Handlers = p.runWorkflows(m, state, server.Default, l)
 	}

@@ -65,15 +65,16 @@ func (c *client) readAll(op *history.Op, prefix string, keys []string, action hi
 	answer := c.submit(op, false, shares...)
 	op.Name = name
 	for _, key := range keys {
-		step := history.Step{Do: action, Key: key}
-		if action == history.ReadList {
-			step.List = numbersAt(answer.GetReads(), key)
-		} else {
-			step.Value = numberAt(answer.GetReads(), key)
-		}
-		op.Steps = append(op.Steps, step)
+		op.Steps = append(op.Steps, readStep(action, answer.GetReads(), key))
 	}
 	return answer
+}
+
+func readStep(action history.Action, reads []*api.Read, key string) history.Step {
+	if action == history.ReadList {
+		return history.Step{Do: action, Key: key, List: numbersAt(reads, key)}
+	}
+	return history.Step{Do: action, Key: key, Value: numberAt(reads, key)}
 }
 
 func reader(prefix string, keys []string, action history.Action) func(*client) {
@@ -88,13 +89,19 @@ func bank(prefix string) workload {
 	accounts := numberedKeys(prefix, 4)
 	audit := reader(prefix, accounts, history.Read)
 	w := workload{name: "bank", close: audit,
-		check: func(ops []history.Op) []checker.Anomaly { return checker.Bank(ops, len(accounts), opening) }}
+		check: func(ops []history.Op) []checker.Anomaly {
+			return append(checker.Bank(ops, len(accounts), opening), checker.Snapshots(ops, opening)...)
+		}}
 	for _, account := range accounts {
 		w.opening = append(w.opening, put(account, opening))
 	}
 	w.step = func(c *client) {
 		if c.oneIn(3) {
 			audit(c)
+			return
+		}
+		if c.oneIn(4) {
+			c.view(prefix, accounts, history.Read)
 			return
 		}
 		order, amount := c.Perm(len(accounts)), 1+c.Int64N(opening)

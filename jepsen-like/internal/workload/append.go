@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -22,20 +23,24 @@ var appendWorkload = Workload{
 	Name: "append",
 	Open: func(_ context.Context, _ []string, recorder *Recorder) (*Instance, error) {
 		l := lists{newKeyPool("list/", liveLists, usesOfAList)}
-		return &Instance{Step: l.step, Faults: clientFaults(recorder, l.planSpan), LastReads: l.lastReads}, nil
+		return &Instance{Setup: shortenRetention, Step: l.step, Faults: clientFaults(recorder, l.planSpan), LastReads: l.lastReads}, nil
 	},
-	Check: checker.Append,
+	Check: func(ops []history.Op) []checker.Anomaly {
+		return append(checker.Append(ops), checker.Snapshots(ops, 0)...)
+	},
 }
 
 // lists are stored as numbers with spaces between them.
 type lists struct{ *keyPool }
 
 func (l lists) step(ctx context.Context, w *Worker) {
-	switch choice := w.Random.IntN(10); {
+	switch choice := w.Random.IntN(12); {
 	case choice < 3:
 		_ = readLists(ctx, w, l.distinctKeys(w))
 	case choice < 4:
 		_ = w.span(ctx, l.planSpan)
+	case choice < 6:
+		_ = w.view(ctx, lookAtLists(append(l.distinctKeys(w), l.distinctKeys(w)...)))
 	default:
 		steps := make([]history.Step, 1+w.Random.IntN(mostSteps))
 		for i := range steps {
@@ -106,6 +111,20 @@ func readLists(ctx context.Context, w *Worker, keys []string) error {
 		}
 		return err
 	})
+}
+
+// lookAtLists reads one at a time.
+func lookAtLists(keys []string) look {
+	return func(v *client.View) (steps []history.Step, _ error) {
+		for _, key := range keys {
+			read, err := v.Get(key)
+			list, garbled := parseList(read)
+			if steps = append(steps, history.Step{Do: history.ReadList, Key: key, List: list}); err != nil || garbled != nil {
+				return nil, errors.Join(err, garbled)
+			}
+		}
+		return steps, nil
+	}
 }
 
 func (l lists) lastReads() (tasks []Task) {

@@ -26,7 +26,9 @@ var bankWorkload = Workload{
 		return &Instance{Setup: openAccounts, Step: bankStep, Faults: clientFaults(recorder, planTransfer),
 			LastReads: auditAll}, nil
 	},
-	Check: func(ops []history.Op) []checker.Anomaly { return checker.Bank(ops, accounts, openingBalance) },
+	Check: func(ops []history.Op) []checker.Anomaly {
+		return append(checker.Bank(ops, accounts, openingBalance), checker.Snapshots(ops, openingBalance)...)
+	},
 }
 
 func bankPrefix(bank int) string { return fmt.Sprintf("bank/%d/", bank) }
@@ -38,17 +40,23 @@ func openAccounts(ctx context.Context, w *Worker) error {
 		ops = append(ops, client.Put(account(i/accounts, i%accounts), format(openingBalance)))
 	}
 	_, err := w.Client.Do(ctx, ops...)
-	return err
+	return errors.Join(err, shortenRetention(ctx, w))
 }
 
 func bankStep(ctx context.Context, w *Worker) {
-	switch choice := w.Random.IntN(20); {
+	switch choice := w.Random.IntN(24); {
 	case choice < 2:
 		_ = audit(ctx, w, w.Random.IntN(banks))
 	case choice < 3:
 		_ = w.span(ctx, planTransfer)
 	case choice < 5:
 		_ = transferByReading(ctx, w)
+	case choice < 7:
+		_ = w.view(ctx, lookAtBank(w.Random.IntN(banks), 1+w.Random.Uint32N(accounts)))
+	case choice < 8:
+		_ = w.scanOnce(ctx, bankPrefix(w.Random.IntN(banks)))
+	case choice < 9:
+		_ = auditOneByOne(ctx, w, w.Random.IntN(banks))
 	default:
 		s := transfer(w)
 		_ = w.do(ctx, w.sometimesName(), s.steps, remote.Ops(s.changes...)...)
@@ -100,6 +108,43 @@ func audit(ctx context.Context, w *Worker, bank int) error {
 		ops = append(ops, client.Get(account(bank, i)))
 	}
 	return w.read(ctx, history.Op{}, ops...)
+}
+
+// lookAtBank reads in short pages.
+func lookAtBank(bank int, limit uint32) look {
+	return func(v *client.View) ([]history.Step, error) {
+		var reads []client.Read
+		for after, more := "", true; more; more = after != "" {
+			page, err := v.Do(client.ScanPage(bankPrefix(bank), after, limit))
+			if err != nil {
+				return nil, err
+			}
+			reads, after = append(reads, page.Reads...), page.Pages[0].Next
+		}
+		return readSteps(reads)
+	}
+}
+
+// auditOneByOne holds every run of a Transact to the total, also one that will not commit.
+func auditOneByOne(ctx context.Context, w *Worker, bank int) error {
+	return w.transact(ctx, func(tx *client.Tx) ([]history.Step, error) {
+		reads := make([]client.Read, accounts)
+		for i := range reads {
+			var err error
+			if reads[i], err = tx.Get(account(bank, i)); err != nil {
+				return nil, err
+			}
+		}
+		steps, err := readSteps(reads)
+		var total int64
+		for _, step := range steps {
+			total += step.Value
+		}
+		if err == nil && total != accounts*openingBalance && tx.At() != "" {
+			err = fmt.Errorf("%w total of %d", errGarbled, total)
+		}
+		return steps, err
+	})
 }
 
 func auditAll() (tasks []Task) {

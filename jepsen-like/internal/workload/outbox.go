@@ -162,7 +162,7 @@ func listSteps(action history.Action, lists map[string][]int64) (steps []history
 
 func (r *relayed) readLedgers(ctx context.Context, c *client.Client) (map[string][]int64, error) {
 	ledgers := map[string][]int64{}
-	reads, err := scanNumbers(ctx, c, "ledger/")
+	reads, _, err := scanNumbers(c.Scan(ctx, "ledger/"))
 	for _, read := range reads {
 		key := read.Key[len("ledger/"):strings.LastIndexByte(read.Key, '/')]
 		ledgers[key] = append(ledgers[key], read.Value)

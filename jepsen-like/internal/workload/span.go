@@ -54,7 +54,7 @@ func (w *Worker) span(ctx context.Context, plan planner) error {
 			return neverCommitted(err)
 		}
 		result, err := transaction.Commit(ctx)
-		op.Replayed = result.Replayed
+		op.Replayed, op.At = result.Replayed, result.At
 		return err
 	})
 }

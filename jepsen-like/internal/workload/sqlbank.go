@@ -17,14 +17,13 @@ import (
 const storeAccounts = 64
 
 // A transfer moves money between two or three of the stores, and leaves its
-// number in the ledger of each. Only the last read is of all accounts, since
-// commits across databases are not isolated.
+// number in the ledger of each. Snapshots read all the accounts, or the end of each ledger.
 var sqlBankWorkload = Workload{
 	Name: "sql-bank",
 	Open: openSQLBank,
 	Check: func(ops []history.Op) []checker.Anomaly {
 		money := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.Via == viaLedgers })
-		return append(checker.Bank(money, len(stores)*storeAccounts, openingBalance), checker.Ledgers(ops)...)
+		return slices.Concat(checker.Bank(money, len(stores)*storeAccounts, openingBalance), checker.Ledgers(ops), checker.Snapshots(ops, openingBalance))
 	},
 }
 
@@ -34,7 +33,7 @@ type sqlBank struct{ backend }
 
 func openSQLBank(ctx context.Context, faults []string, _ *Recorder) (*Instance, error) {
 	b := &sqlBank{}
-	instance := &Instance{Setup: b.setUp, Step: b.transfer, Settled: b.settled, Close: b.close,
+	instance := &Instance{Setup: b.setUp, Step: b.step, Settled: b.settled, Close: b.close,
 		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
 	schema := []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "CREATE TABLE ledger (id INT PRIMARY KEY)"}
 	for id := range storeAccounts {
@@ -54,8 +53,23 @@ func (b *sqlBank) setUp(ctx context.Context, w *Worker) error {
 		ops = append(ops, client.Put(storeAccount("shards", id), format(openingBalance)))
 	}
 	_, err := w.Client.Do(ctx, ops...)
-	return err
+	return errors.Join(err, shortenRetention(ctx, w))
 }
+
+func (b *sqlBank) step(ctx context.Context, w *Worker) {
+	switch w.Random.IntN(40) {
+	case 0:
+		b.snapshot(ctx, w, "audit", "SELECT id, balance FROM accounts", 0)
+	case 1:
+		const tail = 300
+		above := max(0, w.Unique()-tail)
+		b.snapshot(ctx, w, viaLedgers, fmt.Sprintf("SELECT id, id FROM ledger WHERE id > %d ORDER BY id", above), above)
+	default:
+		b.transfer(ctx, w)
+	}
+}
+
+func ledgerKey(number int64) string { return fmt.Sprintf("shards/ledger/%09d", number) }
 
 func (b *sqlBank) transfer(ctx context.Context, w *Worker) {
 	first, second := 1+w.Random.Int64N(largestAmount), w.Random.Int64N(2)*w.Random.Int64N(largestAmount)
@@ -73,7 +87,7 @@ func (b *sqlBank) transfer(ctx context.Context, w *Worker) {
 				remote.Statement{Resource: store, Text: fmt.Sprintf("UPDATE accounts SET balance = balance + %d WHERE id = %d AND balance + %[1]d >= 0", amount, id)},
 				remote.Statement{Resource: store, Text: fmt.Sprintf("INSERT INTO ledger VALUES (%d)", number)})
 		default:
-			request.Changes = []remote.Change{{Key: storeAccount(store, id), Add: amount}, {Key: fmt.Sprint("shards/ledger/", number), Put: format(number)}}
+			request.Changes = []remote.Change{{Key: storeAccount(store, id), Add: amount}, {Key: ledgerKey(number), Put: format(number)}}
 		}
 		op.Steps = append(op.Steps, history.Step{Do: history.Add, Key: storeAccount(store, id), Value: amount},
 			history.Step{Do: history.Append, Key: store + "/ledger", Value: number})
@@ -103,19 +117,9 @@ func column(ctx context.Context, db localdb.Database, name, table string) (value
 	return values, rows.Err()
 }
 
-func scanNumbers(ctx context.Context, c *client.Client, prefix string) (steps []history.Step, _ error) {
-	for page, err := range c.Scan(ctx, prefix) {
-		more, garbled := readSteps(page.Reads)
-		if steps = append(steps, more...); err != nil || garbled != nil {
-			return nil, errors.Join(err, garbled)
-		}
-	}
-	return steps, nil
-}
-
 func (b *sqlBank) readBalances(ctx context.Context, w *Worker) error {
 	return w.Record(ctx, history.Op{Via: "audit"}, func(ctx context.Context, op *history.Op) (err error) {
-		op.Steps, err = scanNumbers(ctx, w.Client, "shards/account/")
+		op.Steps, _, err = scanNumbers(w.Client.Scan(ctx, "shards/account/"))
 		for i, db := range b.databases {
 			balances, queryErr := column(ctx, db, "balance", "accounts")
 			for id, balance := range balances {
@@ -129,7 +133,7 @@ func (b *sqlBank) readBalances(ctx context.Context, w *Worker) error {
 
 func (b *sqlBank) readLedgers(ctx context.Context, w *Worker) error {
 	return w.Record(ctx, history.Op{Via: viaLedgers}, func(ctx context.Context, op *history.Op) error {
-		reads, err := scanNumbers(ctx, w.Client, "shards/ledger/")
+		reads, _, err := scanNumbers(w.Client.Scan(ctx, "shards/ledger/"))
 		op.Steps = []history.Step{{Do: history.ReadList, Key: "shards/ledger"}}
 		for _, read := range reads {
 			op.Steps[0].List = append(op.Steps[0].List, read.Value)

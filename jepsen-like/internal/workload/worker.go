@@ -43,9 +43,15 @@ var errGarbled = errors.New("garbled")
 
 func (r *Recorder) add(op history.Op, err error) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	op.ID = len(r.ops) + 1
 	r.ops = append(r.ops, op)
+	r.mu.Unlock()
+	r.note(op, err)
+}
+
+func (r *Recorder) note(op history.Op, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.surprise == nil && (errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrWrongState) || errors.Is(err, client.ErrNameReused) || errors.Is(err, errGarbled)) {
 		r.surprise = fmt.Errorf("%v ended in: %w", op, err)
 	}
@@ -63,6 +69,8 @@ type Worker struct {
 	Final bool
 	// Commits counts its operations that were OK.
 	Commits int
+
+	revisits []revisit
 }
 
 // Time-outs fall on both sides of an election's length, so that some requests
@@ -93,7 +101,9 @@ func (w *Worker) record(ctx context.Context, op history.Op, call func(context.Co
 	default:
 		op.Outcome, op.Error, op.Refused = history.Fail, err.Error(), errors.Is(err, client.ErrCheckFailed)
 	}
-	w.add(op, err)
+	if w.add(op, err); op.At != "" && op.Snapshot == nil && w.Random.IntN(50) == 0 {
+		w.remember(revisit{at: op.At})
+	}
 	return err
 }
 
@@ -101,7 +111,7 @@ func (w *Worker) record(ctx context.Context, op history.Op, call func(context.Co
 func (w *Worker) do(ctx context.Context, name string, steps []history.Step, ops ...client.Op) error {
 	return w.Record(ctx, history.Op{Via: "do", Name: name, Steps: steps}, func(ctx context.Context, op *history.Op) error {
 		result, err := w.Client.DoNamed(ctx, name, ops...)
-		op.Replayed = result.Replayed
+		op.Replayed, op.At = result.Replayed, result.At
 		return err
 	})
 }
@@ -122,10 +132,13 @@ func (w *Worker) read(ctx context.Context, op history.Op, ops ...client.Op) erro
 func (w *Worker) transact(ctx context.Context, fn func(*client.Tx) ([]history.Step, error)) error {
 	name := w.sometimesName()
 	return w.Record(ctx, history.Op{Via: "transact", Name: name}, func(ctx context.Context, op *history.Op) error {
-		_, err := w.Client.TransactNamed(ctx, name, func(tx *client.Tx) (err error) {
-			op.Steps, err = fn(tx)
+		result, err := w.Client.TransactNamed(ctx, name, func(tx *client.Tx) (err error) {
+			if op.Steps, err = fn(tx); errors.Is(err, errGarbled) {
+				w.note(*op, err) // Transact would run it again, and say nothing
+			}
 			return err
 		})
+		op.At = result.At
 		return err
 	})
 }

@@ -54,7 +54,7 @@ func Start(t *testing.T) *Coordinator {
 		ElectionTimeout: 100 * time.Millisecond, SnapshotEntries: 1 << 10,
 		Logger: slog.New(slog.DiscardHandler), Fail: func(err error) { t.Error(err) }}}
 	c.Router = route.New(plan, map[string]route.Node{"n1": c.local}, route.NewClock(rand.Uint64))
-	c.Sagas = &saga.Finder{Router: c.Router, Store: kv.NewStore(plan, c.Router)}
+	c.Sagas = &saga.Finder{Router: c.Router, Store: kv.NewStore(&wire.ClusterConfig{Plan: plan}, c.Router)}
 	var err error
 	c.Caller, err = callout.New(callout.Config{Calls: callout.DefaultCalls}, true)
 	clustertest.Must(t, errors.Join(err, replica.CreateDisk(replica.DiskConfig{Dir: c.dir}, map[string][]replica.Member{route.Coordinator: {self}, onlyShard: {self}}, &wire.ClusterConfig{Plan: plan}, nil)))
