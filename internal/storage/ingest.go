@@ -15,6 +15,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
+	"github.com/cockroachdb/pebble/v2"
 )
 
 const (
@@ -62,8 +63,8 @@ func (t *tables) ingest(stands, index uint64, chunks iter.Seq[*wire.Chunk]) (nex
 		}
 		if err == nil {
 			err = t.await(func() error {
-				for t.db.Load().Metrics().Levels[0].Sublevels > maxOverlap && t.Err() == nil {
-					time.Sleep(overlapPoll)
+				if err := t.awaitRoom(); err != nil {
+					return err
 				}
 				return t.db.Load().Ingest(context.Background(), w.paths)
 			})
@@ -74,6 +75,48 @@ func (t *tables) ingest(stands, index uint64, chunks iter.Seq[*wire.Chunk]) (nex
 		return err
 	})
 	return next, err
+}
+
+// awaitRoom returns once level 0 has few enough sublevels. Pebble compacts by how many tables have one key. Those
+// that each overlap only the one before, as rows in the order of time make them, add sublevels that it leaves alone.
+func (t *tables) awaitRoom() error {
+	for db := t.db.Load(); t.Err() == nil; {
+		switch metrics := db.Metrics(); {
+		case metrics.Levels[0].Sublevels <= maxOverlap:
+			return nil
+		case metrics.Compact.NumInProgress > 0:
+			time.Sleep(overlapPoll)
+		default:
+			if err := compactCrowd(db); err != nil {
+				return err
+			}
+		}
+	}
+	return t.Err()
+}
+
+// compactCrowd takes the rows of one of the machine's tables out of level 0: that which has the most files there.
+func compactCrowd(db *pebble.DB) error {
+	levels, err := db.SSTables()
+	if err != nil {
+		return err
+	}
+	byTable := map[byte][]pebble.SSTableInfo{}
+	var crowd []pebble.SSTableInfo
+	for _, file := range levels[0] {
+		table := file.Smallest.UserKey[0]
+		if byTable[table] = append(byTable[table], file); len(byTable[table]) > len(crowd) {
+			crowd = byTable[table]
+		}
+	}
+	if len(crowd) == 0 {
+		return nil // a compaction has come between
+	}
+	first, last := lastKey, ""
+	for _, file := range crowd {
+		first, last = min(first, string(file.Smallest.UserKey)), max(last, string(file.Largest.UserKey))
+	}
+	return db.Compact(context.Background(), []byte(first), []byte(last+"\x00"), false)
 }
 
 // writer makes tables whose ranges of keys follow each other.

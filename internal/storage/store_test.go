@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
@@ -331,6 +332,27 @@ func TestAScrubFindsADamagedManifest(t *testing.T) {
 	must(t, errors.Join(err, file.Close()))
 	if err := s.Scrub(unpaced); err == nil || !strings.Contains(err.Error(), "MANIFEST") {
 		t.Error(err)
+	}
+	must(t, s.Close())
+}
+
+// Each snapshot changes the last row of the one before, as the count of a second's names does.
+func TestRowsInTheOrderOfTimeKeepReachingTheDisk(t *testing.T) {
+	s := open(t, configIn(t, t.TempDir()))
+	for index := uint64(1); index <= 3*maxOverlap; index++ {
+		s.Set(fmt.Sprintf("t%04d", index), []byte("last"))
+		s.Set(fmt.Sprintf("t%04d", index+1), []byte("first"))
+		absorbed := make(chan error, 1)
+		go func() { absorbed <- s.Absorb(index, s.Seal()) }()
+		select {
+		case err := <-absorbed:
+			must(t, err)
+		case <-time.After(time.Minute):
+			t.Fatalf("snapshot %d waits for a compaction that never comes", index)
+		}
+	}
+	if sublevels := s.db.Load().Metrics().Levels[0].Sublevels; sublevels > maxOverlap+1 || string(s.Get("t0002")) != "last" {
+		t.Errorf("level 0 has %d sublevels, and a row is %q", sublevels, s.Get("t0002"))
 	}
 	must(t, s.Close())
 }
