@@ -11,6 +11,7 @@ var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
 	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
 	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "sagas": (*lab).sagas, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
+	"snapshots": (*lab).snapshots, "versions": (*lab).versions, "readers": (*lab).readers, "hot-key": (*lab).hotKey,
 }
 
 func partNames() []string { return slices.Sorted(maps.Keys(parts)) }

@@ -23,6 +23,7 @@ func number(n int) string { return humanize.Comma(int64(n)) }
 var (
 	rate         = metric{"%.0f", "/s", sample.PerSecond, false}
 	p50          = metric{"%.2f", " ms", func(s sample) float64 { return ms(s.P50) }, true}
+	microseconds = metric{"%.0f", " µs", func(s sample) float64 { return 1000 * ms(s.P50) }, true}
 	p99          = metric{"%.1f", " ms", func(s sample) float64 { return ms(s.P99) }, true}
 	seconds      = metric{"%.2f", " s", func(s sample) float64 { return s.Time.Seconds() }, true}
 	memory       = metric{"%.0f", " MiB", func(s sample) float64 { return float64(s.Bytes) / (1 << 20) }, true}

@@ -82,7 +82,8 @@ func (tx *Tx) fetchCurrent(ops []Op) (Result, error) {
 
 func (tx *Tx) refresh(ops []Op) (Result, error) {
 	request := tx.request("", operationsOf(ops))
-	request.Snapshot, tx.rechecks = true, tx.rechecks+len(tx.validations)
+	request.Snapshot, request.Optimistic = true, len(tx.validations) > 0
+	tx.rechecks += len(tx.validations)
 	result, err := tx.client.execute(tx.ctx, request)
 	if err == nil && result.At != "" {
 		tx.moveTo(result.At)

@@ -20,6 +20,13 @@ const (
 	checkSnapshot = "RELEASE SAVEPOINT decree_snapshot"
 )
 
+// MariaDB lets a statement such as DROP TABLE end a read-only transaction, and then runs it, unless the session is read-only too.
+const (
+	sessionModeQuery = "SHOW SESSION VARIABLES WHERE Variable_name IN ('tx_read_only', 'transaction_read_only')"
+	readOnlySession  = "SET SESSION TRANSACTION READ ONLY"
+	readWriteSession = "SET SESSION TRANSACTION READ WRITE"
+)
+
 var holdBackoff = pace.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond, Jitter: 1}
 
 // Source is a SQL database for [Client.Snapshot]. Packages pgxbranch and sqlbranch make them.
@@ -74,9 +81,10 @@ func (v *View) Conn(source Source) Conn {
 
 // sqlSnapshot is the connections of one call.
 type sqlSnapshot struct {
-	client    *Client
-	resources []string
-	conns     []Conn
+	client     *Client
+	resources  []string
+	conns      []Conn
+	restricted []bool // the sessions that it has made read-only
 	// suspect means that a connection may lead to another server than the primary.
 	suspect bool
 }
@@ -108,7 +116,7 @@ func (s *sqlSnapshot) take(ctx context.Context, sources []Source) (at string, _ 
 		if err != nil {
 			return "", &kindError{fmt.Sprintf("cannot connect to %s: %v", source.Resource(), err), []error{ErrUnavailable, err}}
 		}
-		s.resources, s.conns = append(s.resources, source.Resource()), append(s.conns, conn)
+		s.resources, s.conns, s.restricted = append(s.resources, source.Resource()), append(s.conns, conn), append(s.restricted, false)
 	}
 	for try := 0; ; try++ {
 		at, broken, err := s.cut(ctx)
@@ -129,10 +137,11 @@ func (s *sqlSnapshot) cut(ctx context.Context) (at string, broken bool, _ error)
 	if err != nil {
 		return "", false, err
 	}
+	mysql := func(i int) bool { return i < len(held.GetSources()) && held.GetSources()[i].GetMysql() }
 	release := &api.ReleaseCommitsRequest{Hold: held.GetHold(), Proofs: make([]string, len(s.conns))}
 	failure := s.each(func(i int, conn Conn) error {
 		database := api.Database_postgres
-		if i < len(held.GetSources()) && held.GetSources()[i].GetMysql() {
+		if mysql(i) {
 			database = api.Database_mysql
 		}
 		for _, statement := range xa.BeginSnapshot(database) {
@@ -152,14 +161,24 @@ func (s *sqlSnapshot) cut(ctx context.Context) (at string, broken bool, _ error)
 	if err != nil {
 		return "", errors.Is(err, ErrUnavailable), err
 	}
-	return snapshot.GetAt(), false, s.each(func(_ int, conn Conn) error { return conn.Exec(ctx, markSnapshot) })
+	return snapshot.GetAt(), false, s.each(func(i int, conn Conn) error {
+		if err := conn.Exec(ctx, markSnapshot); err != nil || !mysql(i) {
+			return err
+		}
+		var mode string
+		if err := conn.QueryRow(ctx, sessionModeQuery, new(string), &mode); err != nil || mode == "ON" {
+			return err
+		}
+		s.restricted[i] = true
+		return conn.Exec(ctx, readOnlySession)
+	})
 }
 
 func (s *sqlSnapshot) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 	defer cancel()
 	_ = s.each(func(i int, conn Conn) error {
-		conn.Release(rollBack(ctx)(i, conn) == nil && !s.suspect)
+		conn.Release(rollBack(ctx)(i, conn) == nil && !s.suspect && (!s.restricted[i] || conn.Exec(ctx, readWriteSession) == nil))
 		return nil
 	})
 }

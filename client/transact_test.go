@@ -61,8 +61,8 @@ func TestTransactSeesItsOwnWrites(t *testing.T) {
 	shared.Expect(t, "own/a", "11", "own/b", "", "own/d", "5", "own/e", "-1")
 }
 
-func TestTransactDropsAnErrorFromATornView(t *testing.T) {
-	errTorn, errReal := errors.New("the two differ"), errors.New("a real refusal")
+func TestTransactSeesOneSnapshotAndDropsAnErrorFromAnOldOne(t *testing.T) {
+	errOld, errReal := errors.New("the two are missing"), errors.New("a real refusal")
 	runs := 0
 	err := shared.Client.Transact(t.Context(), func(tx *client.Tx) error {
 		left, err := tx.Get("{alice}torn")
@@ -70,11 +70,14 @@ func TestTransactDropsAnErrorFromATornView(t *testing.T) {
 			shared.Do(t, client.Put("{alice}torn", "1"), client.Put("{bob}torn", "1"))
 		}
 		right, rightErr := tx.Get("{bob}torn")
-		if left.Value != right.Value {
-			return errTorn
+		if left.Value != right.Value || errors.Join(err, rightErr) != nil {
+			t.Errorf("it sees %q, %v and %q, %v", left.Value, err, right.Value, rightErr)
+		}
+		if !right.Found {
+			return errOld
 		}
 		tx.Put("{bob}torn", "never")
-		return errors.Join(err, rightErr, errReal)
+		return errReal
 	})
 	if !errors.Is(err, errReal) || runs != 2 {
 		t.Errorf("got %v after %d runs, want the real refusal after 2", err, runs)

@@ -13,6 +13,9 @@ import (
 // keepAfter is within the least retention. Most snapshots are done with by then.
 const keepAfter = time.Second
 
+// pageKeys keeps a page of small values from taking a processor for so long that writers notice.
+const pageKeys = 8192
+
 var errNoTimestamp = invalid(errors.New("the timestamp is empty"))
 
 // TakeSnapshot returns the timestamp of a state of the shards that has every transaction acknowledged
@@ -72,7 +75,7 @@ func (c *Client) pages(ctx context.Context, given, prefix string) iter.Seq2[Resu
 	return func(yield func(Result, error) bool) {
 		for at, after := given, ""; ; {
 			call, cancel := c.bound(ctx)
-			result, err := c.execute(call, &api.ExecuteRequest{Operations: operationsOf([]Op{ScanPage(prefix, after, 0)}), At: at, Snapshot: at+after == ""})
+			result, err := c.execute(call, &api.ExecuteRequest{Operations: operationsOf([]Op{ScanPage(prefix, after, pageKeys)}), At: at, Snapshot: at+after == ""})
 			if cancel(); at == "" && result.At != "" {
 				at = result.At
 				defer c.keepAlive(ctx, at)()

@@ -26,8 +26,8 @@ func (d *desk) Propose(_ context.Context, command *wire.Command) (*wire.Result, 
 	return results[0], err
 }
 
-func (d *desk) Record(ctx context.Context, commands []*wire.Command, _ bool) error {
-	_, err := d.Propose(ctx, commands[0])
+func (d *desk) Record(_ context.Context, commands []*wire.Command, _ bool) error {
+	_, err := d.state.Apply(commands)
 	return err
 }
 

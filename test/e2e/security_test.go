@@ -74,10 +74,10 @@ func expectedRole(name string) security.Role {
 	switch word := strings.ToLower(name[strings.LastIndexByte(name, '/')+1:]); {
 	case name == "/grpc.health.v1.Health/Check" || slices.Contains([]string{"GET /", "GET /health", "GET /live", "GET /ready"}, name):
 		return security.Nobody
-	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || name == "POST /v1/txn" ||
-		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|summarize.*|locate|diagnose|execute|exchange)$`).MatchString(word):
+	case strings.HasPrefix(name, "GET ") || strings.HasPrefix(name, "/grpc.") || name == "POST /v1/txn" || strings.HasPrefix(name, "POST /v1/snapshot") ||
+		name[0] == '/' && regexp.MustCompile(`^(get.*|list.*|summarize.*|.*snapshot|.*commits|locate|diagnose|execute|exchange)$`).MatchString(word):
 		return security.Read
-	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "startsaga", "steersaga",
+	case slices.Contains([]string{"begin", "prepare", "enlist", "try", "renew", "commit", "abort", "lock", "startsaga", "steersaga",
 		"startworkflow", "steerworkflow", "pollworkflows", "renewworkflows", "recordworkflows", "finishtransaction", "setschedule", "removeschedule"}, word) ||
 		name == "POST /v1/finish" || name == "POST /v1/schedule/set" || name == "POST /v1/schedule/remove" ||
 		regexp.MustCompile(`^POST /v1/(saga|workflow)/(start|retry|cancel|signal|poll|record)$`).MatchString(name):

@@ -162,6 +162,7 @@ type cluster struct {
 
 	state     *replica.State[coordinator.Machine]
 	logs      map[string]*memoryLog
+	commits   map[string]*kv.Leader
 	local     route.Local
 	leader    *txnmgr.Leader
 	workers   []func(context.Context) // the shards' for sagas
@@ -185,7 +186,7 @@ func newCluster(t *testing.T, level uint32) *cluster {
 		Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: names},
 		Shards:      []*wire.Placement{{Group: firstShard, Nodes: names}, {Group: secondShard, Nodes: names, FirstSlot: fsm.Slots / 2}}}
 	config := &wire.ClusterConfig{Cluster: "0123456789abcdef", Plan: plan, Directories: []string{"d1", "d2", "d3"}}
-	c := &cluster{t: t, state: replica.NewState(upgrade.NewCoordinator()), logs: map[string]*memoryLog{}, local: route.Local{}, down: map[string]bool{},
+	c := &cluster{t: t, state: replica.NewState(upgrade.NewCoordinator()), logs: map[string]*memoryLog{}, commits: map[string]*kv.Leader{}, local: route.Local{}, down: map[string]bool{},
 		db: &fakeDatabase{t: t, prepared: map[fsm.BranchID]*wire.PreparedBranch{}, ended: map[fsm.BranchID]bool{}}}
 	caller, err := callout.New(callout.Config{Allow: []string{"*.test"}, Calls: callout.DefaultCalls, Dial: c.services.dial}, false)
 	c.must(err)
@@ -211,7 +212,8 @@ func newCluster(t *testing.T, level uint32) *cluster {
 			Settings: func() *wire.Settings { return &wire.Settings{NameRetention: plan.GetNameRetention()} }}
 		runner := saga.NewRunner(leader, saga.NewCalls(caller, dispatch.NewLanes(callout.DefaultCalls)))
 		c.workers, leaders = append(c.workers, leader.Run, runner.Run), append(leaders, leader)
-		leader.Commits = kv.NewLeader(leader.Log, state)
+		c.commits[group] = kv.NewLeader(leader.Log, state)
+		leader.Commits = c.commits[group]
 		host(group, route.Mux{Default: leader.Commits, Handlers: []route.Handler{leader, runner}})
 	}
 	host(orders, c.db)

@@ -172,6 +172,15 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 		}
 	}
 	giveUpOpen(t, first)
+	if _, err := first.TakeSnapshot(t.Context()); !errors.Is(err, client.ErrWrongState) || !strings.Contains(err.Error(), "level 2, which waits for n2, n3") {
+		t.Errorf("a snapshot before the raise: %v", err)
+	}
+	must(t, first.Transact(t.Context(), func(tx *client.Tx) error {
+		_, scanErr := tx.Scan("old/")
+		_, err := tx.Get("old/key")
+		tx.Put("old/key", "from level 1")
+		return errors.Join(scanErr, err)
+	}))
 
 	// Before the raise a node can go back, from snapshots and entries that the present version wrote.
 	r.during(t, func() { r.restart(t, n2, present); r.restart(t, n3, old) })
@@ -206,7 +215,12 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 		}
 		return nil
 	})
+	at, err := r.Client.TakeSnapshot(t.Context())
+	must(t, err)
+	r.Do(t, client.Delete("old/key"))
 	r.during(t, func() { localcluster.Kill(r.Nodes...); r.Revive(t) })
+	_, err = r.Client.DoAt(t.Context(), at, client.CheckEquals("old/key", "from level 1"))
+	must(t, err)
 
 	_, err = r.Client.SignalSaga(t.Context(), "order", "approved", nil)
 	must(t, err)

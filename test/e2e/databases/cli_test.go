@@ -32,27 +32,34 @@ func TestCommandLine(t *testing.T) {
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-func TestThePageForOtherLanguages(t *testing.T) {
-	s := newShop(t, 1)
+func requireTools(t *testing.T) {
+	t.Helper()
 	for _, tool := range []string{"curl", "jq"} {
 		if _, err := exec.LookPath(tool); err != nil && os.Getenv("CI") == "" {
 			t.Skip(err)
 		}
 	}
+}
+
+func (s shop) shell(t *testing.T, script string) string {
+	t.Helper()
+	shell := exec.CommandContext(clustertest.Context(t), "bash", "-c", script)
+	shell.Env = append(os.Environ(), "DECREE=http://"+s.Nodes[0].HTTP, "ORDERS="+s.orders.URL,
+		"PATH="+filepath.Dir(s.orders.Server.Tool("psql"))+string(os.PathListSeparator)+os.Getenv("PATH"))
+	output, _ := shell.CombinedOutput() // it is judged by what it says
+	return string(output)
+}
+
+func TestThePageForOtherLanguages(t *testing.T) {
+	s := newShop(t, 1)
+	requireTools(t)
 	page, err := os.ReadFile("../../../docs/sql-http.md")
 	must(t, err)
 	var script strings.Builder
 	for _, block := range shellBlock.FindAllSubmatch(page, -1)[1:] { // the first sets what this test does
 		script.Write(block[1])
 	}
-	run := func(script string) string {
-		shell := exec.CommandContext(clustertest.Context(t), "bash", "-c", script)
-		shell.Env = append(os.Environ(), "DECREE=http://"+s.Nodes[0].HTTP, "ORDERS="+s.orders.URL,
-			"PATH="+filepath.Dir(s.orders.Server.Tool("psql"))+string(os.PathListSeparator)+os.Getenv("PATH"))
-		output, _ := shell.CombinedOutput() // it is judged by what it says
-		return string(output)
-	}
-	if output := run(script.String()); !strings.HasSuffix(output, "committed\n") {
+	if output := s.shell(t, script.String()); !strings.HasSuffix(output, "committed\n") {
 		t.Errorf("the page's commands printed:\n%s", output)
 	}
 	s.expect(t, "70", "100")
@@ -64,7 +71,7 @@ func TestThePageForOtherLanguages(t *testing.T) {
 		// A caller that overlooks a failed statement votes for a branch that is not there.
 		"the branch is not prepared": {"balance - 30", "balance - 500", "-v ON_ERROR_STOP=1", "", "AND balance >= 30", ""},
 	} {
-		output := run(strings.NewReplacer(mistakes...).Replace(script.String()))
+		output := s.shell(t, strings.NewReplacer(mistakes...).Replace(script.String()))
 		if !strings.Contains(output, want) || strings.Contains(output, "committed") {
 			t.Errorf("with %q they printed:\n%s", mistakes, output)
 		}

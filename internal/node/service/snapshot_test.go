@@ -1,0 +1,115 @@
+package service
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/wire"
+)
+
+// readAt takes a snapshot of its own, unless it is given one.
+func (c *cluster) readAt(at string, operations ...*api.Operation) (*api.Answer, error) {
+	return c.node.Execute(c.t.Context(), &api.ExecuteRequest{Operations: operations, At: at, Snapshot: at == "", TimeoutMs: 100})
+}
+
+func TestAReadTakesItsSnapshotFromItsOwnShards(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		own := c.do(put("{alice}1", "1")).GetShards()[0]
+		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetGroup() != own {
+				t.Errorf("it calls %s", call.GetGroup())
+			}
+			return serve()
+		})
+		first, err := c.readAt("", scan("{alice}"))
+		c.must(err)
+		c.do(put("{alice}2", "2"))
+		again, err := c.readAt(first.GetAt(), scan("{alice}"))
+		if c.must(err); len(again.GetReads()) != 1 || first.GetOutdated() || !again.GetOutdated() {
+			t.Errorf("it reads %v, and then %v", first, again)
+		}
+		c.expect(c.send(c.request("", unchanged("{alice}1", first.GetAt()), put("{alice}1", "3"))), "committed")
+	})
+}
+
+// A cut has put the commit above its proposals, and only the coordinator knows.
+func TestASnapshotHasACommitThatNoShardHasHeardOf(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: uint64(c.now() + time.Second)}}})
+		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetOutcomes() != nil {
+				return nil, errCut
+			}
+			return serve()
+		})
+		commit, err := c.node.Execute(c.t.Context(), c.request("", add("alice"), add("bob")))
+		c.must(err)
+		if answer, err := c.readAt("", get("alice")); err != nil || answer.GetCause() != api.Cause_conflict {
+			t.Errorf("a read that picks its snapshot gets %v, %v", answer, err)
+		}
+		snapshot, err := c.other.TakeSnapshot(c.t.Context(), &api.TakeSnapshotRequest{})
+		if c.must(err); snapshot.GetAt() < commit.GetAt() {
+			t.Errorf("the snapshot is at %s, and the commit at %s", snapshot.GetAt(), commit.GetAt())
+		}
+		c.recoverFor(time.Second)
+		if answer, err := c.readAt(commit.GetAt(), get("alice"), get("bob")); err != nil || !answer.GetReads()[0].GetFound() || !answer.GetReads()[1].GetFound() {
+			t.Errorf("after recovery it reads %v, %v", answer, err)
+		}
+		before := c.node.timestamps.FormatAt(uint64(c.now() + time.Second))
+		if answer, err := c.readAt(before, get("alice")); err != nil || answer.GetReads()[0].GetFound() {
+			t.Errorf("at the cut it reads %v, %v", answer, err)
+		}
+	})
+}
+
+func TestATimestampFromTheFutureRaisesNoClock(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		future := c.node.timestamps.FormatAt(uint64(time.Hour))
+		_, readErr := c.readAt(future, get("alice"))
+		_, checkErr := c.node.Execute(c.t.Context(), c.request("", unchanged("alice", future), put("alice", "1")))
+		_, keepErr := c.node.KeepSnapshot(c.t.Context(), &api.KeepSnapshotRequest{At: future})
+		for _, err := range []error{readErr, checkErr, keepErr} {
+			if status.Code(err) != codes.Unavailable {
+				t.Errorf("it gives %v", err)
+			}
+		}
+		if answer, err := c.node.Execute(c.t.Context(), c.request("", put("alice", "1"))); err != nil || answer.GetAt() >= future {
+			t.Errorf("the next commit is %v, %v", answer, err)
+		}
+	})
+}
+
+func TestNoSnapshotIsGivenWhileABranchFromLevel1IsPrepared(t *testing.T) {
+	inCluster(t, "", fsm.Level1, func(c *cluster) {
+		c.do(put("bob", "1"))
+		release := c.lock("alice")
+		for group, log := range c.logs {
+			_, err := log.machine.Apply([]*wire.Command{{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: fsm.Level2, RosterVersion: c.roster().GetVersion()}}}})
+			if c.must(err); group != route.Coordinator {
+				go c.commits[group].Run(c.t.Context(), c.other.Store)
+			}
+		}
+		c.node.Router.Reroute(c.roster(), map[string]route.Node{"n1": c, "n2": c, "n3": c})
+		ctx, cancel := context.WithTimeout(c.t.Context(), 5*time.Second)
+		defer cancel()
+		if _, err := c.node.TakeSnapshot(ctx, &api.TakeSnapshotRequest{}); status.Code(err) != codes.Unavailable {
+			t.Errorf("a snapshot gives %v", err)
+		}
+		if answer, err := c.readAt("", get("bob")); err != nil || answer.GetAt() != "" || !answer.GetReads()[0].GetFound() {
+			t.Errorf("a read on the other shard gives %v, %v", answer, err)
+		}
+		release()
+		snapshot, err := c.node.TakeSnapshot(c.t.Context(), &api.TakeSnapshotRequest{})
+		c.must(err)
+		if answer, err := c.readAt(snapshot.GetAt(), get("bob"), get("alice")); err != nil || !answer.GetReads()[0].GetFound() {
+			t.Errorf("afterwards it reads %v, %v", answer, err)
+		}
+	})
+}
