@@ -38,11 +38,20 @@ func (l *lab) versions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	against := func(label string, clients, accounts int) row {
-		return row{label + "; a build that keeps no versions", rate, l.transfers(clients, accounts),
-			l.steady(fmt.Sprintf("no versions, %d accounts", accounts), clients, l.openDecree(shape{accounts: accounts, program: before}, payments(2, 2))), 0.9}
+	against := func(label string, clients, accounts int, w work, goal float64) row {
+		return row{label, rate, l.steady(label, clients, l.openDecree(shape{accounts: accounts}, w)),
+			l.steady(label+", no versions", clients, l.openDecree(shape{accounts: accounts, program: before}, w)), goal}
 	}
-	return l.compare(ctx, l.rounds, "Baseline", against("Transfers, 64 clients", 64, manyAccounts), against("256 clients", 256, manyAccounts), against("10 hot accounts", 64, hotAccounts))
+	return l.compare(ctx, l.rounds, "Without versions",
+		against("Transfers, 256 clients", 256, manyAccounts, payments(2, 2), 0.9),
+		against("With idempotency keys", 256, manyAccounts, namedPayments, 0.9),
+		against("10 hot accounts, 64 clients", 64, hotAccounts, payments(2, 2), 0.9),
+		against("`Transact`, 256 clients", 256, manyAccounts, readThenWrite, 0))
+}
+
+func namedPayments(d *decree) load.Step {
+	d.bank.Named = true
+	return d.bank.Transfer
 }
 
 // readers measures what they cost the writers. Each checks that the money adds up.

@@ -63,8 +63,11 @@ func TestTheLargestRequestsCommitAndArePaged(t *testing.T) {
 			next++
 		}
 	}
-	if pages != 3 || next != len(gets) {
-		t.Errorf("got %d keys in %d pages, want %d in 3", next, pages, len(gets))
+	if pages != 4 || next != len(gets) {
+		t.Errorf("got %d keys in %d pages, want %d in 4", next, pages, len(gets))
+	}
+	if page := shared.Do(t, client.Scan("big/")); len(page.Reads) != api.MaxPageBytes/(81*9+48) || page.Pages[0].Next == "" {
+		t.Errorf("a page with no limit has %d keys", len(page.Reads))
 	}
 
 	// Neither shard's reads pass the limit alone.

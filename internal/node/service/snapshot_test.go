@@ -42,7 +42,8 @@ func TestAReadTakesItsSnapshotFromItsOwnShards(t *testing.T) {
 // A cut has put the commit above its proposals, and only the coordinator knows.
 func TestASnapshotHasACommitThatNoShardHasHeardOf(t *testing.T) {
 	inCluster(t, "", fsm.Level2, func(c *cluster) {
-		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: uint64(c.now() + time.Second)}}})
+		cut := uint64(c.now() + time.Second)
+		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: cut}}})
 		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
 			if call.GetOutcomes() != nil {
 				return nil, errCut
@@ -62,8 +63,7 @@ func TestASnapshotHasACommitThatNoShardHasHeardOf(t *testing.T) {
 		if answer, err := c.readAt(commit.GetAt(), get("alice"), get("bob")); err != nil || !answer.GetReads()[0].GetFound() || !answer.GetReads()[1].GetFound() {
 			t.Errorf("after recovery it reads %v, %v", answer, err)
 		}
-		before := c.node.timestamps.FormatAt(uint64(c.now() + time.Second))
-		if answer, err := c.readAt(before, get("alice")); err != nil || answer.GetReads()[0].GetFound() {
+		if answer, err := c.readAt(c.node.timestamps.FormatAt(cut), get("alice")); err != nil || answer.GetReads()[0].GetFound() {
 			t.Errorf("at the cut it reads %v, %v", answer, err)
 		}
 	})
