@@ -1,8 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/decree/decree/api"
@@ -21,7 +23,10 @@ type Branch struct {
 	vote     *api.Branch
 	lastErr  error // of a statement
 	finally  []func() error
-	lockWait lockWait // MySQL only
+	// These fail the unit when its function returns: a MySQL statement's error that no rollback to a savepoint
+	// has undone, and, unless the function has an error of its own to return, the reason given to Doom.
+	undoable, doom *failure
+	lockWait       lockWait // MySQL only
 	// replicated means that the server may have replicas.
 	replicated bool
 	// suspect means that the connection may lead to a former primary.
@@ -60,17 +65,45 @@ func (b *Branch) ContextFor(ctx context.Context, statement string) context.Conte
 	return ctx
 }
 
-// Note takes a statement's error, and returns it. The database would go on without
-// the statement, so that aborts the unit. Only an error of PostgreSQL's own does
-// not: it fails the transaction itself, unless the caller rolls back to a savepoint.
+// Note takes a statement's error, and returns it. MySQL would go on without the statement, so that aborts
+// the unit. An error of PostgreSQL's own fails the transaction itself, unless the caller rolls back to a savepoint.
 func (b *Branch) Note(err error) error {
 	const transactionFailed = "25P02"
-	if state, _ := xa.ErrorCodes(err); err != nil && state != transactionFailed {
-		if b.lastErr = err; b.database == api.Database_mysql || state == "" {
-			b.unit.fail(b.unit.diagnose(b.id.Resource, err))
-		}
+	state, _ := xa.ErrorCodes(err)
+	if err == nil || state == transactionFailed {
+		return err
+	}
+	b.lastErr = err
+	if f := b.unit.diagnose(b.id.Resource, err); state == "" || b.database == api.Database_mysql && f.cause != api.Cause_refused {
+		b.unit.fail(cmp.Or(b.undoable, f))
+	} else if b.database == api.Database_mysql {
+		b.undoable = cmp.Or(b.undoable, f)
 	}
 	return err
+}
+
+var (
+	setsSavepoint    = regexp.MustCompile(`(?i)\bsavepoint\b`)
+	undoesStatements = regexp.MustCompile(`(?i)^\s*rollback(\s+work)?\s+to\s[^;]*;?\s*$`)
+)
+
+// NoteFor is Note for an adapter that has the statement's text. With it, a rollback to a savepoint undoes an error on MySQL too.
+func (b *Branch) NoteFor(statement string, err error) error {
+	switch {
+	case err != nil || b.undoable == nil:
+	case undoesStatements.MatchString(statement):
+		b.undoable = nil
+	case setsSavepoint.MatchString(statement): // a rollback to this one would leave the error standing
+		b.unit.fail(b.undoable)
+	}
+	return b.Note(err)
+}
+
+// Doom keeps the unit from committing. If its function returns an error, that is still the caller's error.
+func (b *Branch) Doom(reason string) {
+	b.unit.mu.Lock()
+	defer b.unit.mu.Unlock()
+	b.doom = cmp.Or(b.doom, newFailure(api.Cause_cancelled, nil, b.id.Resource+": "+reason))
 }
 
 // Finally has the unit call closeRows when its function returns, and takes its error as a statement's.

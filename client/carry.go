@@ -25,7 +25,7 @@ func (t *Transaction) Send(via *http.Client, request *http.Request) (*http.Respo
 	request.Header.Set(TransactionHeader, t.id)
 	response, err := via.Do(request)
 	if err == nil && response.StatusCode/100 == 2 {
-		t.includeTexts(response.Header.Values(ReceiptHeader))
+		t.Include(receiptsIn(response.Header.Values(ReceiptHeader))...)
 	}
 	return response, err
 }
@@ -36,16 +36,17 @@ func (t *Transaction) Call(ctx context.Context, method func(context.Context, grp
 	var header metadata.MD
 	err := method(metadata.AppendToOutgoingContext(ctx, TransactionHeader, t.id), grpc.Header(&header))
 	if err == nil {
-		t.includeTexts(header.Get(ReceiptHeader))
+		t.Include(receiptsIn(header.Get(ReceiptHeader))...)
 	}
 	return err
 }
 
-func (t *Transaction) includeTexts(values []string) {
+func receiptsIn(values []string) (receipts []Receipt) {
 	for _, value := range values {
 		// A proxy may join repeated headers with commas.
 		for receipt := range strings.SplitSeq(value, ",") {
-			t.Include(Receipt(strings.TrimSpace(receipt)))
+			receipts = append(receipts, Receipt(strings.TrimSpace(receipt)))
 		}
 	}
+	return receipts
 }

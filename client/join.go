@@ -10,6 +10,9 @@ import (
 	"github.com/decree/decree/internal/sql/xa"
 )
 
+// errNoPart is from a function that has done nothing, and leaves the transaction as it is.
+var errNoPart = errors.New("it takes no part")
+
 // Join is [Client.Prepare] with SQL: it runs fn within another process's
 // transaction, prepares what it did, and votes for it. The cluster finishes the
 // branches. If it fails in any way, it aborts the whole transaction.
@@ -39,6 +42,7 @@ func (c *Client) Join(ctx context.Context, transaction string, fn func(context.C
 	if f, err = u.run(fn); f == nil && err == nil {
 		votes, f = u.prepare()
 	}
+	settled = f == nil && errors.Is(err, errNoPart)
 	if f != nil || err != nil {
 		return Prepared{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,20 @@ type Unit struct {
 	ops      []Op
 	response string
 	failure  *failure
+}
+
+type unitKey struct{}
+
+// UnitFrom returns the unit whose function or handler has been given the context, or nil.
+func UnitFrom(ctx context.Context) *Unit {
+	u, _ := ctx.Value(unitKey{}).(*Unit)
+	return u
+}
+
+func (u *Unit) idle() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return len(u.branches)+len(u.ops) == 0 && u.failure == nil
 }
 
 // newUnit needs a context with a deadline.
@@ -89,12 +104,15 @@ func (u *Unit) timeoutReason(resource string) string {
 
 func (u *Unit) call(fn func(context.Context, *Unit) error) error {
 	var stop context.CancelFunc
-	u.working, stop = context.WithCancel(u.ctx)
+	u.working, stop = context.WithCancel(context.WithValue(u.ctx, unitKey{}, u))
 	defer stop()
 	defer func() {
 		for _, b := range u.branches {
 			for _, closeRows := range b.finally {
 				_ = b.Note(closeRows()) // the unit has it now
+			}
+			if b.undoable != nil {
+				u.fail(b.undoable)
 			}
 		}
 	}()
@@ -108,6 +126,9 @@ func (u *Unit) run(fn func(context.Context, *Unit) error) (*failure, error) {
 		return u.failure, nil
 	}
 	if err == nil {
+		if i := slices.IndexFunc(u.branches, func(b *Branch) bool { return b.doom != nil }); i >= 0 {
+			return u.branches[i].doom, nil
+		}
 		if len(u.ops) > 0 {
 			if err := api.Validate(operationsOf(u.ops)); err != nil {
 				return nil, invalid(err)

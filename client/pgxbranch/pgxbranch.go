@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,11 +15,26 @@ import (
 	"github.com/decree/decree/client"
 )
 
-// Tx is a transaction in one PostgreSQL database. It has no Commit or Rollback:
-// it ends with its unit.
+// Tx is a transaction in one PostgreSQL database, or a savepoint within it. It is a pgx.Tx, and ends with its unit.
 type Tx struct {
+	*session
+	savepoint string // empty for the branch itself
+	finished  bool   // by Commit or Rollback
+}
+
+var _ pgx.Tx = (*Tx)(nil)
+
+// begun is pgx's own transaction. It lends LargeObjects and Conn, which must not be used after the unit's function.
+type begun = pgx.Tx
+
+// session is a branch's connection.
+type session struct {
+	begun
 	branch *client.Branch
 	conn   *pgxpool.Conn
+	ended  bool
+	count  int      // of all savepoints
+	open   []string // of those
 }
 
 // Begin takes a connection from pool, whose database the nodes know under the name resource.
@@ -28,19 +44,45 @@ func Begin(unit *client.Unit, resource string, pool *pgxpool.Pool) (*Tx, error) 
 
 // BeginAt is Begin at an isolation level.
 func BeginAt(unit *client.Unit, resource string, pool *pgxpool.Pool, level sql.IsolationLevel) (*Tx, error) {
-	var tx Tx
+	s := &session{}
 	var err error
-	if tx.branch, err = unit.Enlist(resource, level, func(ctx context.Context) (_ client.Conn, err error) {
-		tx.conn, err = pool.Acquire(ctx)
-		return connection{tx.conn}, err
+	if s.branch, err = unit.Enlist(resource, level, func(ctx context.Context) (_ client.Conn, err error) {
+		s.conn, err = pool.Acquire(ctx)
+		return beginning{connection{s.conn}, s}, err
 	}); err != nil {
 		return nil, err
 	}
-	return &tx, nil
+	s.branch.Finally(func() error {
+		if s.ended = true; len(s.open) > 0 {
+			s.branch.Doom("a transaction that was begun within the branch has neither committed nor rolled back")
+		}
+		return nil
+	})
+	return &Tx{session: s}, nil
 }
+
+// beginning has pgx send the branch's first statement.
+type beginning struct {
+	connection
+	session *session
+}
+
+func (b beginning) Exec(ctx context.Context, statement string) (err error) {
+	if b.session.begun != nil || !strings.HasPrefix(statement, "BEGIN") {
+		return b.connection.Exec(ctx, statement)
+	}
+	b.session.begun, err = b.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: statement})
+	return err
+}
+
+// closed keeps a statement off a connection that may be another's by now.
+func (tx *Tx) closed() bool { return tx.ended || tx.finished && tx.savepoint != "" }
 
 // Exec runs a statement.
 func (tx *Tx) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {
+	if tx.closed() {
+		return pgconn.CommandTag{}, pgx.ErrTxClosed
+	}
 	tag, err := tx.conn.Exec(tx.branch.Context(ctx), query, args...)
 	return tag, tx.branch.Note(err)
 }
@@ -56,6 +98,9 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 
 // Query runs a query.
 func (tx *Tx) Query(ctx context.Context, query string, args ...any) (pgx.Rows, error) {
+	if tx.closed() {
+		return closed{}, pgx.ErrTxClosed
+	}
 	rows, err := tx.conn.Query(tx.branch.Context(ctx), query, args...)
 	tx.branch.Finally(func() error { rows.Close(); return clientError(rows.Err()) })
 	return rows, tx.branch.Note(err)
@@ -71,6 +116,9 @@ func clientError(err error) error {
 
 // QueryRow runs a query that returns at most one row.
 func (tx *Tx) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	if tx.closed() {
+		return closed{}
+	}
 	return row{tx.conn.QueryRow(tx.branch.Context(ctx), query, args...), tx.branch}
 }
 
@@ -89,6 +137,9 @@ func (r row) Scan(into ...any) error {
 
 // SendBatch sends several statements at once.
 func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	if tx.closed() {
+		return closedBatch{}
+	}
 	results := tx.conn.SendBatch(tx.branch.Context(ctx), batch)
 	tx.branch.Finally(func() error { return clientError(results.Close()) })
 	return results
@@ -96,8 +147,20 @@ func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults 
 
 // CopyFrom loads rows in bulk.
 func (tx *Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
+	if tx.closed() {
+		return 0, pgx.ErrTxClosed
+	}
 	rows, err := tx.conn.CopyFrom(tx.branch.Context(ctx), table, columns, source)
 	return rows, tx.branch.Note(err)
+}
+
+// Prepare makes a named statement, which stays with the connection.
+func (tx *Tx) Prepare(ctx context.Context, name, query string) (*pgconn.StatementDescription, error) {
+	if tx.closed() {
+		return nil, pgx.ErrTxClosed
+	}
+	description, err := tx.conn.Conn().Prepare(tx.branch.Context(ctx), name, query)
+	return description, tx.branch.Note(err)
 }
 
 // connection implements client.Conn.

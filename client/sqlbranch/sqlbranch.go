@@ -3,7 +3,6 @@
 package sqlbranch
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -13,10 +12,11 @@ import (
 )
 
 // Tx is a transaction in one database. It has no Commit or Rollback: it ends
-// with its unit.
+// with its unit. For code that wants database/sql's own types, there are [Tx.SQL] and [Tx.DB].
 type Tx struct {
 	branch *client.Branch
-	conn   *sql.Conn
+	db     *sql.DB
+	tx     *sql.Tx
 }
 
 // Begin takes a connection from db, which the nodes know under the name resource.
@@ -26,21 +26,33 @@ func Begin(unit *client.Unit, resource string, db *sql.DB) (*Tx, error) {
 
 // BeginAt is Begin at an isolation level.
 func BeginAt(unit *client.Unit, resource string, db *sql.DB, level sql.IsolationLevel) (*Tx, error) {
-	var tx Tx
+	s := &session{driver: db.Driver(), level: level, statements: map[*sql.Stmt]struct{}{}}
 	var err error
-	if tx.branch, err = unit.Enlist(resource, level, func(ctx context.Context) (_ client.Conn, err error) {
-		tx.conn, err = db.Conn(ctx)
-		return connection{tx.conn}, err
+	if s.branch, err = unit.Enlist(resource, level, func(ctx context.Context) (_ client.Conn, err error) {
+		s.conn, err = db.Conn(ctx)
+		return connection{s.conn}, err
 	}); err != nil {
 		return nil, err
 	}
-	return &tx, nil
+	tx := &Tx{branch: s.branch, db: sql.OpenDB(s)}
+	ctx, stop := context.WithCancel(context.WithValue(context.Background(), wholeBranch{}, true))
+	s.branch.Finally(func() error {
+		defer stop()
+		return errors.Join(s.end(), tx.db.Close())
+	})
+	tx.tx, err = tx.db.BeginTx(ctx, nil)
+	return tx, s.branch.Note(err)
 }
+
+// SQL is the branch as a *sql.Tx. Its Commit does nothing, since the unit commits. A Rollback before that aborts the unit.
+func (tx *Tx) SQL() *sql.Tx { return tx.tx }
+
+// DB is the branch as a *sql.DB, all of whose connections lead to it. A transaction that is begun on it is a savepoint.
+func (tx *Tx) DB() *sql.DB { return tx.db }
 
 // ExecContext runs a statement.
 func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	result, err := tx.conn.ExecContext(tx.branch.ContextFor(ctx, query), query, args...)
-	return result, tx.branch.Note(err)
+	return tx.db.ExecContext(ctx, query, args...)
 }
 
 // ExecRows runs a statement, and aborts the transaction unless it affects that many rows.
@@ -59,35 +71,17 @@ func (tx *Tx) ExecRows(ctx context.Context, rows int64, query string, args ...an
 
 // QueryContext runs a query.
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	rows, err := tx.conn.QueryContext(tx.branch.ContextFor(ctx, query), query, args...)
-	if err == nil {
-		tx.branch.Finally(func() error { return closeRows(rows) })
-	}
-	return rows, tx.branch.Note(err)
+	return tx.db.QueryContext(ctx, query, args...)
 }
 
-// closeRows leaves a cancellation out, which database/sql may report of rows that were closed
-// before it. One that did interrupt the driver has closed the connection, and so fails the prepare.
-func closeRows(rows *sql.Rows) error {
-	if err := cmp.Or(rows.Close(), rows.Err()); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
-}
-
-// QueryRowContext runs a query that returns at most one row. MySQL may report a failure only
-// to Scan, where the unit does not see it, so the unit's function must return that error.
+// QueryRowContext runs a query that returns at most one row.
 func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	row := tx.conn.QueryRowContext(tx.branch.ContextFor(ctx, query), query, args...)
-	_ = tx.branch.Note(row.Err()) // Scan returns it
-	return row
+	return tx.db.QueryRowContext(ctx, query, args...)
 }
 
-// PrepareContext makes a statement, to be closed before the unit's function
-// returns. The unit does not see its errors, so the function must return them.
+// PrepareContext makes a statement, which ends with the unit's function.
 func (tx *Tx) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	statement, err := tx.conn.PrepareContext(tx.branch.ContextFor(ctx, query), query)
-	return statement, tx.branch.Note(err)
+	return tx.db.PrepareContext(ctx, query)
 }
 
 // connection implements client.Conn.

@@ -13,7 +13,7 @@ const module = "github.com/decree/decree/"
 
 // layers is the map in CONTRIBUTING.md, from the top. A package is in the layer of its nearest listed folder.
 var layers = []string{
-	"cmd examples jepsen-like tools test rm/rmtest",
+	"cmd examples jepsen-like tools test rm/rmtest client/decreetest",
 	"internal/local internal/observe/load internal/input/script",
 	"client",
 	"internal/node",
