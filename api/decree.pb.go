@@ -1091,7 +1091,7 @@ type ExecuteRequest struct {
 	// The answer needs no reads, so a name keeps none.
 	OmitReads bool `protobuf:"varint,12,opt,name=omit_reads,json=omitReads,proto3" json:"omit_reads,omitempty"`
 	// For a request that only reads, and has no name: read the snapshot with this timestamp.
-	At string `protobuf:"bytes,13,opt,name=at,proto3" json:"at,omitempty"`
+	At *string `protobuf:"bytes,13,opt,name=at,proto3,oneof" json:"at,omitempty"`
 	// Likewise, but take a snapshot that has every acknowledged write to what is read. Answer.at is
 	// its timestamp. That is empty if an upgrade is not over yet, and the request has read the present.
 	Snapshot bool `protobuf:"varint,14,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
@@ -1227,8 +1227,8 @@ func (x *ExecuteRequest) GetOmitReads() bool {
 }
 
 func (x *ExecuteRequest) GetAt() string {
-	if x != nil {
-		return x.At
+	if x != nil && x.At != nil {
+		return *x.At
 	}
 	return ""
 }
@@ -4369,7 +4369,7 @@ const file_api_decree_proto_rawDesc = "" +
 	"\x03min\x18\x03 \x01(\x03H\x00R\x03min\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01B\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\x90\x04\n" +
+	"\x04_max\"\x9c\x04\n" +
 	"\x0eExecuteRequest\x124\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x14.decree.v1.OperationR\n" +
@@ -4390,11 +4390,12 @@ const file_api_decree_proto_rawDesc = "" +
 	" \x01(\tH\x00R\bresponse\x12)\n" +
 	"\x0fbinary_response\x18\v \x01(\fH\x00R\x0ebinaryResponse\x12\x1d\n" +
 	"\n" +
-	"omit_reads\x18\f \x01(\bR\tomitReads\x12\x0e\n" +
-	"\x02at\x18\r \x01(\tR\x02at\x12\x1a\n" +
+	"omit_reads\x18\f \x01(\bR\tomitReads\x12\x13\n" +
+	"\x02at\x18\r \x01(\tH\x01R\x02at\x88\x01\x01\x12\x1a\n" +
 	"\bsnapshot\x18\x0e \x01(\bR\bsnapshot\x12\x14\n" +
 	"\x05after\x18\x0f \x01(\tR\x05afterB\a\n" +
-	"\x05reply\"\xd5\x01\n" +
+	"\x05replyB\x05\n" +
+	"\x03_at\"\xd5\x01\n" +
 	"\x06Branch\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1a\n" +
 	"\bidentity\x18\x02 \x01(\tR\bidentity\x12\x16\n" +

@@ -335,7 +335,7 @@ func (x *CommitHold) GetSources() []*CommitHold_Source {
 type ReleaseCommitsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hold  string                 `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
-	// The value of each source's proof_query, in order. With none, the hold just ends.
+	// The value of each source's proof_query, in order. With none, the hold ends all the same, and the answer is an error.
 	Proofs        []string `protobuf:"bytes,2,rep,name=proofs,proto3" json:"proofs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

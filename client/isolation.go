@@ -21,7 +21,7 @@ const (
 	SnapshotIsolation
 )
 
-// maxRechecks bounds the checks that one run spends on moving its snapshot.
+// maxRechecks bounds the keys that one run has checked to move its snapshot. A shard's log waits for the check of a prefix.
 const maxRechecks = 4 * api.MaxOperations
 
 // fetch reads from the run's snapshot.
@@ -31,7 +31,7 @@ func (tx *Tx) fetch(ops ...Op) (result Result, err error) {
 	} else {
 		result, err = tx.fetchCurrent(ops)
 	}
-	tx.requests, tx.err = tx.requests+1, cmp.Or(tx.err, err)
+	tx.requests, tx.keysRead, tx.err = tx.requests+1, tx.keysRead+1+len(result.Reads), cmp.Or(tx.err, err)
 	return result, err
 }
 
@@ -67,7 +67,7 @@ func (tx *Tx) fetchCurrent(ops []Op) (Result, error) {
 	if errors.Is(err, ErrSnapshotTooOld) {
 		return tx.refresh(ops)
 	}
-	if err != nil || !old.Outdated || tx.conflict != nil || tx.rechecks > maxRechecks {
+	if err != nil || !old.Outdated || tx.conflict != nil || tx.rechecks+tx.keysRead > maxRechecks {
 		return old, err
 	}
 	fresh, err := tx.refresh(ops)
@@ -83,10 +83,13 @@ func (tx *Tx) fetchCurrent(ops []Op) (Result, error) {
 func (tx *Tx) refresh(ops []Op) (Result, error) {
 	request := tx.request("", operationsOf(ops))
 	request.Snapshot, request.Optimistic = true, len(tx.validations) > 0
-	tx.rechecks += len(tx.validations)
+	tx.rechecks += tx.keysRead
 	result, err := tx.client.execute(tx.ctx, request)
 	if err == nil && result.At != "" {
 		tx.moveTo(result.At)
+	}
+	if errors.Is(err, ErrSnapshotTooOld) { // it has waited for a lock for that long
+		return newFailure(api.Cause_conflict, nil, err.Error()).outcome(api.Outcome_aborted, "")
 	}
 	return result, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -134,6 +135,9 @@ func rollBack(ctx context.Context) func(int, Conn) error {
 func (s *sqlSnapshot) cut(ctx context.Context) (at string, broken bool, _ error) {
 	request := &api.HoldCommitsRequest{Resources: s.resources}
 	held, err := send(ctx, s.client, false, api.DecreeClient.HoldCommits, request, &request.TimeoutMs)
+	if errors.Is(err, ErrNotFound) {
+		err = &kindError{err.Error(), []error{err, ErrWrongResource}}
+	}
 	if err != nil {
 		return "", false, err
 	}
@@ -156,7 +160,7 @@ func (s *sqlSnapshot) cut(ctx context.Context) (at string, broken bool, _ error)
 	}
 	snapshot, err := ask(ctx, s.client, api.DecreeClient.ReleaseCommits, release)
 	if s.suspect = errors.Is(err, ErrWrongState); failure != nil {
-		return "", false, &kindError{"cannot begin a snapshot in " + failure.Error(), []error{ErrUnavailable, failure}}
+		return "", false, cannotBegin(failure)
 	}
 	if err != nil {
 		return "", errors.Is(err, ErrUnavailable), err
@@ -172,6 +176,15 @@ func (s *sqlSnapshot) cut(ctx context.Context) (at string, broken bool, _ error)
 		s.restricted[i] = true
 		return conn.Exec(ctx, readOnlySession)
 	})
+}
+
+func cannotBegin(failure error) error {
+	const syntaxOrAccess = "42"
+	message := "cannot begin a snapshot in " + strings.ReplaceAll(failure.Error(), "\n", "; ")
+	if state, _ := xa.ErrorCodes(failure); classOf(state) == syntaxOrAccess {
+		return &kindError{message + "; is that the database which the nodes know under this name?", []error{ErrWrongResource, failure}}
+	}
+	return &kindError{message, []error{ErrUnavailable, failure}}
 }
 
 func (s *sqlSnapshot) close(ctx context.Context) {

@@ -27,6 +27,7 @@ type Tx struct {
 
 	at           string // the snapshot's timestamp, from the first read
 	letGo        func() // stops keeping it alive
+	keysRead     int
 	rechecks     int
 	linearizable bool  // its one read was of the present
 	conflict     error // it is known not to validate

@@ -42,10 +42,16 @@ func (c *Client) KeepSnapshot(ctx context.Context, at string) (time.Duration, er
 func (c *Client) keepAlive(ctx context.Context, at string) (stop func()) {
 	ctx, cancel := context.WithCancel(untraced(ctx))
 	timer := time.AfterFunc(keepAfter, func() {
-		for {
+		// A shard that is down, or has dropped the snapshot, may be none that the reader needs. The others keep it all the same.
+		for interval := keepAfter; ; {
 			const tries = 3
-			life, err := c.KeepSnapshot(ctx, at)
-			if err != nil && !errors.Is(err, ErrUnavailable) || !pace.Pause(ctx, max(life/tries, keepAfter/2)) {
+			try, cancel := context.WithTimeout(ctx, max(interval, keepAfter))
+			next := time.Now().Add(interval)
+			if life, err := c.KeepSnapshot(try, at); err == nil {
+				interval = max(life/tries, keepAfter/2)
+				next = time.Now().Add(interval)
+			}
+			if cancel(); !pace.Pause(ctx, time.Until(next)) {
 				return
 			}
 		}
@@ -61,7 +67,11 @@ func (c *Client) DoAt(ctx context.Context, at string, ops ...Op) (Result, error)
 	}
 	ctx, cancel := c.bound(ctx)
 	defer cancel()
-	return c.execute(ctx, &api.ExecuteRequest{Operations: operationsOf(ops), At: at})
+	result, err := c.execute(ctx, &api.ExecuteRequest{Operations: operationsOf(ops), At: &at})
+	if err == nil && result.At != at {
+		return Result{}, &kindError{"the node runs the first release, which has no snapshots", []error{ErrWrongState}}
+	}
+	return result, err
 }
 
 // Scan yields the keys with a prefix in byte order, a page at a time. All pages are
@@ -70,13 +80,22 @@ func (c *Client) Scan(ctx context.Context, prefix string) iter.Seq2[Result, erro
 	return c.pages(ctx, "", prefix)
 }
 
+func (c *Client) page(ctx context.Context, at, prefix, after string) (Result, error) {
+	scan := ScanPage(prefix, after, pageKeys)
+	if at != "" {
+		return c.DoAt(ctx, at, scan)
+	}
+	ctx, cancel := c.bound(ctx)
+	defer cancel()
+	return c.execute(ctx, &api.ExecuteRequest{Operations: operationsOf([]Op{scan}), Snapshot: after == ""})
+}
+
 // pages takes a snapshot unless it has one.
 func (c *Client) pages(ctx context.Context, given, prefix string) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
 		for at, after := given, ""; ; {
-			call, cancel := c.bound(ctx)
-			result, err := c.execute(call, &api.ExecuteRequest{Operations: operationsOf([]Op{ScanPage(prefix, after, pageKeys)}), At: at, Snapshot: at+after == ""})
-			if cancel(); at == "" && result.At != "" {
+			result, err := c.page(ctx, at, prefix, after)
+			if at == "" && result.At != "" {
 				at = result.At
 				defer c.keepAlive(ctx, at)()
 			}

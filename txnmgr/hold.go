@@ -16,6 +16,7 @@ import (
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
+	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -44,15 +45,23 @@ func (h Holder) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 		defer l.gate.release(release.GetId())
 		return l.log.Propose(ctx, command)
 	}
-	hold := command.GetHold()
 	known, err := replica.Query(ctx, l.log, l.state, func(s coordinator.Machine) *wire.CoordinatorAnswer {
 		return s.Lookup(&wire.Lookup{Resources: true, SkipHeuristics: true})
 	})
 	if err != nil {
 		return nil, err
 	}
+	hold := proto.CloneOf(command.GetHold())
+	for _, other := range coordinator.OtherNames(known.GetBindings(), hold.GetResources()) {
+		hold.Resources = append(hold.Resources, other.GetResource())
+	}
 	// A database that is down must cost the writers nothing.
-	err = h.each(ctx, reachTimeout, hold, known, func(ctx context.Context, db rm.Database) error { _, err := db.List(ctx); return err })
+	err = h.each(ctx, reachTimeout, known, func(ctx context.Context, db rm.Database) (err error) {
+		if slices.Contains(hold.GetResources(), db.Name()) {
+			_, err = db.List(ctx)
+		}
+		return err
+	})
 	if err != nil {
 		return objection(err), nil
 	}
@@ -62,7 +71,7 @@ func (h Holder) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 	// Its entry comes behind the votes that have passed the gate.
 	result, err := l.log.Propose(ctx, command)
 	if answer := result.GetCoordinator(); err == nil && answer.GetObjection() == "" {
-		if err := h.each(ctx, api.MaxHold, hold, answer, h.drain); err != nil {
+		if err := h.each(ctx, api.MaxHold, answer, h.drain); err != nil {
 			result = objection(err)
 		}
 	}
@@ -76,15 +85,13 @@ func objection(err error) *wire.Result {
 	return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Objection: err.Error()}}
 }
 
-// each runs a step on all of a hold's databases at once, as an answer describes them.
-func (h Holder) each(ctx context.Context, timeout time.Duration, hold *wire.Hold, known *wire.CoordinatorAnswer, step func(context.Context, rm.Database) error) error {
+// each runs a step on all of an answer's databases at once.
+func (h Holder) each(ctx context.Context, timeout time.Duration, known *wire.CoordinatorAnswer, step func(context.Context, rm.Database) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	steps, ctx := errgroup.WithContext(ctx)
 	for i, binding := range known.GetBindings() {
-		if slices.Contains(hold.GetResources(), binding.GetResource()) {
-			steps.Go(func() error { return step(ctx, h.Resources.Database(binding, known.GetPrimaries()[i])) })
-		}
+		steps.Go(func() error { return step(ctx, h.Resources.Database(binding, known.GetPrimaries()[i])) })
 	}
 	return steps.Wait()
 }

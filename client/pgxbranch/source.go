@@ -37,7 +37,13 @@ func (s Source) In(view *client.View) Reader {
 // reading closes the rows that the caller has left open, which would keep its connection busy.
 type reading struct {
 	connection
-	last pgx.Rows
+	last  pgx.Rows
+	ended bool
+}
+
+func (r *reading) Release(reusable bool) {
+	r.ended = true
+	r.connection.Release(reusable)
 }
 
 func (r *reading) Exec(ctx context.Context, statement string) error {
@@ -52,6 +58,9 @@ type Reader struct{ r *reading }
 
 // Query runs a query.
 func (r Reader) Query(ctx context.Context, query string, args ...any) (pgx.Rows, error) {
+	if r.r.ended {
+		return closed{}, pgx.ErrTxClosed
+	}
 	rows, err := r.r.conn.Query(ctx, query, args...)
 	if err == nil {
 		r.r.last = rows
@@ -61,10 +70,16 @@ func (r Reader) Query(ctx context.Context, query string, args ...any) (pgx.Rows,
 
 // QueryRow runs a query that returns at most one row.
 func (r Reader) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	if r.r.ended {
+		return closed{}
+	}
 	return r.r.conn.QueryRow(ctx, query, args...)
 }
 
 // Exec runs a statement that changes no data, such as SET LOCAL.
 func (r Reader) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {
+	if r.r.ended {
+		return pgconn.CommandTag{}, pgx.ErrTxClosed
+	}
 	return r.r.conn.Exec(ctx, query, args...)
 }

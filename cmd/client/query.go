@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,7 +46,7 @@ Each row is a line, with tabs between its values. The queries have no time limit
 		Example: `  decree query --db orders=postgres://app@localhost/shop --db billing=mysql://app@localhost/billing \
     'sql orders SELECT sum(balance) FROM accounts' 'sql billing SELECT sum(balance) FROM accounts' 'get alice'`,
 	}
-	input := scriptFlags(command)
+	input, at := scriptFlags(command), atFlag(command)
 	command.RunE = a.run(func(ctx context.Context, c *client.Client, args []string) error {
 		s, err := readScript(input.file, args)
 		if err != nil {
@@ -53,6 +54,9 @@ Each row is a line, with tabs between its values. The queries have no time limit
 		}
 		if err := onlyReads(s); err != nil {
 			return usageError{err}
+		}
+		if *at != "" && len(s.Statements) > 0 {
+			return usageError{errors.New("--at reads the shards alone, since a SQL database keeps no past snapshot")}
 		}
 		databases, err := openDatabases(input.databases, s)
 		if err != nil {
@@ -72,7 +76,15 @@ Each row is a line, with tabs between its values. The queries have no time limit
 				sources = append(sources, r.sources[statement.Resource])
 			}
 		}
-		if err := c.Snapshot(ctx, sources, r.read); err != nil {
+		if *at == "" {
+			err = c.Snapshot(ctx, sources, r.read)
+		} else {
+			err = c.ViewAt(ctx, string(*at), func(v *client.View) error { return r.read(ctx, v) })
+		}
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+			err = fmt.Errorf("the --timeout of %v has passed: %w", a.timeout, err)
+		}
+		if err != nil {
 			return a.result(r.keys, err, nil)
 		}
 		keys := jsonOf(r.keys)
@@ -168,11 +180,13 @@ func readTable(ctx context.Context, db sqlbranch.Reader, statement script.Statem
 	return t, rows.Err()
 }
 
+var binaryType = regexp.MustCompile(`^(BYTEA|BIT|GEOMETRY|.*BINARY|.*BLOB)$`)
+
 // cell writes what a driver has parsed as text again, with nothing added to it.
 func cell(value any, column *sql.ColumnType) string {
 	switch value := value.(type) {
 	case []byte:
-		if column.DatabaseTypeName() == "BYTEA" || !utf8.Valid(value) {
+		if binaryType.MatchString(column.DatabaseTypeName()) || !utf8.Valid(value) {
 			return fmt.Sprintf(`\x%x`, value)
 		}
 		return string(value)

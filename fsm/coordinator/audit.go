@@ -37,7 +37,6 @@ type resource struct {
 	primary *wire.Primary // replaced, never changed
 	// A branch is in at most one of these. An aborted one is only ever due.
 	due, confirmed audits
-	commits        uint64 // how many of its branches have committed
 }
 
 // resource returns the record of a name, which it makes if need be.
@@ -58,10 +57,7 @@ func (rs *resources) planAudits(attempt *wire.Attempt, name string) {
 		if rs.bindings[vote.GetParticipant()] != nil && (commit || vote.GetXid() != 0) {
 			audit := &wire.Audit{Resource: vote.GetParticipant(), Xid: vote.GetXid(), Position: vote.GetPosition(), Name: name,
 				Branch: &wire.BranchId{Attempt: attempt.GetId(), Number: vote.GetNumber()}, Commit: commit}
-			r := rs.byName[vote.GetParticipant()]
-			if r.due.Set(branchOf(audit), audit); commit {
-				r.commits++
-			}
+			rs.byName[vote.GetParticipant()].due.Set(branchOf(audit), audit)
 		}
 	}
 }

@@ -150,7 +150,6 @@ func (rs *resources) snapshot() []iter.Seq[*chunk] {
 	for _, name := range slices.Sorted(maps.Keys(rs.byName)) {
 		r := rs.byName[name]
 		head.Primaries, due, confirmed = append(head.Primaries, r.primary), append(due, r.due.Copy()), append(confirmed, r.confirmed.Copy())
-		head.ResourceCommits = append(head.ResourceCommits, r.commits)
 	}
 	size := func(*wire.Audit) int { return auditBytes }
 	return []iter.Seq[*chunk]{oneChunk(head),
@@ -163,11 +162,8 @@ func (rs *resources) restore(from *chunk) error {
 	for _, binding := range from.GetBindings() {
 		rs.bind(binding)
 	}
-	for i, primary := range from.GetPrimaries() {
-		r := rs.resource(primary.GetResource())
-		if r.primary = primary; i < len(from.GetResourceCommits()) {
-			r.commits = from.GetResourceCommits()[i]
-		}
+	for _, primary := range from.GetPrimaries() {
+		rs.resource(primary.GetResource()).primary = primary
 	}
 	for _, audit := range from.GetAudits() {
 		rs.resource(audit.GetResource()).due.Set(branchOf(audit), audit)

@@ -3,6 +3,8 @@ package coordinator
 import (
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/decree/decree/internal/wire"
 )
@@ -16,6 +18,8 @@ type timestamps struct {
 	*common
 	clock uint64 // no commit has a greater one
 	floor uint64 // that of the last cut; later commits are above it
+	// branches counts the commits in each database, by its identity, since it may have several names.
+	branches map[string]uint64
 }
 
 // assign picks the least timestamp that every member has agreed to.
@@ -24,6 +28,9 @@ func (t *timestamps) assign(attempt *wire.Attempt) uint64 {
 	for _, vote := range attempt.GetVotes() {
 		if vote.GetMember() {
 			at = max(at, vote.GetProposal())
+		}
+		if binding := t.state.bindings[vote.GetParticipant()]; binding != nil && vote.GetMember() && vote.GetValue() == wire.BranchVote_PREPARED {
+			t.branches[binding.GetIdentity()]++
 		}
 	}
 	t.clock = max(t.clock, at)
@@ -57,16 +64,39 @@ func (t *timestamps) mark(hold *wire.Hold) *wire.CoordinatorAnswer {
 		if binding == nil {
 			return &wire.CoordinatorAnswer{Objection: fmt.Sprintf("the cluster knows no resource %q", name)}
 		}
-		answer.Mark += r.commits + r.primary.GetEpoch()
+		answer.Mark += t.branches[binding.GetIdentity()] + r.primary.GetEpoch()
 		answer.Bindings, answer.Primaries = append(answer.Bindings, binding), append(answer.Primaries, r.primary)
+	}
+	for _, binding := range OtherNames(t.state.Bindings(), hold.GetResources()) {
+		answer.Bindings, answer.Primaries = append(answer.Bindings, binding), append(answer.Primaries, t.state.Primary(binding.GetResource()))
 	}
 	return answer
 }
 
-// snapshot has nothing, since the header has the two timestamps.
-func (*timestamps) snapshot() []iter.Seq[*chunk] { return nil }
+// OtherNames picks the bindings of the same databases as some resources', but not those themselves.
+func OtherNames(all []*wire.Binding, resources []string) (others []*wire.Binding) {
+	named := func(b *wire.Binding) bool { return slices.Contains(resources, b.GetResource()) }
+	for _, other := range all {
+		if !named(other) && slices.ContainsFunc(all, func(b *wire.Binding) bool { return b.GetIdentity() == other.GetIdentity() && named(b) }) {
+			others = append(others, other)
+		}
+	}
+	return others
+}
+
+// snapshot leaves the two timestamps to the header.
+func (t *timestamps) snapshot() []iter.Seq[*chunk] {
+	counts := &chunk{}
+	for _, identity := range slices.Sorted(maps.Keys(t.branches)) {
+		counts.DatabaseCommits = append(counts.DatabaseCommits, &wire.DatabaseCommits{Identity: identity, Count: t.branches[identity]})
+	}
+	return []iter.Seq[*chunk]{oneChunk(counts)}
+}
 
 func (t *timestamps) restore(from *chunk) error {
+	for _, each := range from.GetDatabaseCommits() {
+		t.branches[each.GetIdentity()] = each.GetCount()
+	}
 	if header := from.GetHeader(); header != nil {
 		t.clock, t.floor = header.GetClock(), header.GetFloor()
 	}

@@ -263,9 +263,7 @@ func TestAKeptSnapshotOutlivesTheRetentionUpToTheLimit(t *testing.T) {
 func TestALongerRetentionBringsNothingBack(t *testing.T) {
 	p := newPast(t, time.Second)
 	at := p.execute(ops("put a 1")...)
-	p.execute(ops("put a 2")...)
-	p.advance(time.Minute, &wire.Advance{Clean: true})
-	p.Apply(&wire.Command{Kind: &wire.Command_Limit{Limit: &wire.Limits{Version: 1, SnapshotRetention: int64(time.Hour)}}})
+	p.Apply(&wire.Command{Now: int64(time.Minute), Kind: &wire.Command_Limit{Limit: &wire.Limits{Version: 1, SnapshotRetention: int64(time.Hour)}}})
 	if e := p.read(at, nil, ops("get a")...); !e.GetTooOld() || !p.advance(0, &wire.Advance{Keep: at}).GetTooOld() {
 		t.Errorf("it reads %v", e)
 	}
@@ -292,11 +290,14 @@ func TestTheHistoryGivesWayToAShortDisk(t *testing.T) {
 func TestAddsBehindOneThatStaysPreparedTakeBoundedMemory(t *testing.T) {
 	p := newPast(t, time.Hour)
 	before := p.execute(ops("put a 0")...)
-	stuck, s := p.prepare(ops("add a 1")...), p.Machine
+	stuck, s := p.prepare(ops("add a 1, add cold 1")...), p.Machine
+	for range 20 {
+		p.execute(ops("add cold 1")...)
+	}
 	for i := range maxUnsettled + 10 {
 		s.data.commit([]*wire.Item{{Key: "a", Value: strconv.AppendInt(nil, int64(i+1), 10)}}, s.tick())
 	}
-	if s.data.unsettledAdds > 10 || !p.read(before, nil, ops("get a")...).GetTooOld() {
+	if s.data.unsettledAdds > 30 || s.data.unsettled["cold"] != nil || !p.read(before, nil, ops("get a")...).GetTooOld() {
 		t.Fatalf("it holds %d adds", s.data.unsettledAdds)
 	}
 	p.finish(stuck, true, 0)

@@ -91,6 +91,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		return &wire.Result{}, err
 	case *wire.Command_Limit:
 		if kind.Limit.GetVersion() >= s.limits.GetVersion() {
+			s.data.history.horizon = s.horizon(s.now) // what is too old stays so
 			s.limits = kind.Limit
 		}
 		return &wire.Result{}, nil

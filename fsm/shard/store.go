@@ -98,6 +98,7 @@ func (s *store) commit(writes []*wire.Item, at uint64) {
 			s.set(write.GetKey(), item{value: write.GetValue(), version: s.version}, at)
 		}
 	}
+	s.relieve()
 	for s.tombstoneBytes > maxTombstoneBytes {
 		oldest, _ := s.tombstoneOrder.Min()
 		s.exhume(oldest.key)

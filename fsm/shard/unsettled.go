@@ -2,6 +2,7 @@ package shard
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -36,9 +37,16 @@ func (s *store) postpone(key string, old state, value []byte, at uint64) {
 	after, _ := parseNumber(value)
 	i, _ := slices.BinarySearchFunc(u.adds, at+1, func(a timedAdd, at uint64) int { return cmp.Compare(a.at, at) })
 	u.adds = slices.Insert(u.adds, i, timedAdd{at, after - before})
-	if s.unsettledAdds++; s.unsettledAdds > maxUnsettled {
-		// Snapshots give way, and writers do not. Behind the horizon, the order does not matter.
+	s.unsettledAdds++
+}
+
+// relieve has snapshots give way to adds that take too much memory, so that writers need not. Behind the horizon, their order does not matter.
+func (s *store) relieve() {
+	if s.unsettledAdds > maxUnsettled {
 		s.history.horizon = max(s.history.horizon, s.written)
+		for _, key := range slices.Sorted(maps.Keys(s.unsettled)) {
+			s.resettle(key)
+		}
 	}
 }
 
@@ -62,11 +70,15 @@ func (s *store) settle(key string, l links) links {
 func (s *store) settleBehind(locks Footprint) {
 	for _, l := range locks.keys {
 		if s.unsettled[l.key] != nil {
-			it, _ := s.get(l.key)
-			it.links = s.settle(l.key, it.links)
-			s.put(l.key, it)
+			s.resettle(l.key)
 		}
 	}
+}
+
+func (s *store) resettle(key string) {
+	it, _ := s.get(key)
+	it.links = s.settle(key, it.links)
+	s.put(key, it)
 }
 
 // earliestWrite is the least timestamp at which a prepared branch may commit a change to a key.

@@ -13,9 +13,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
-	"github.com/cockroachdb/pebble/v2"
 )
 
 const (

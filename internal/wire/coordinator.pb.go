@@ -1766,7 +1766,7 @@ type CoordinatorAnswer struct {
 	Settings *Settings `protobuf:"bytes,11,opt,name=settings,proto3" json:"settings,omitempty"`
 	// From level 2: no commit so far has a greater one. It is 0 for a release that finds its hold broken.
 	Timestamp uint64 `protobuf:"varint,12,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
-	// For a hold: it grows with every commit and fail-over in the resources.
+	// For a hold: it grows with every commit and fail-over in the databases. Bindings has the hold's resources, and then their other names.
 	Mark          uint64 `protobuf:"varint,13,opt,name=mark,proto3" json:"mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2051,6 +2051,59 @@ func (x *NameTotals) GetCursor() []byte {
 	return nil
 }
 
+// DatabaseCommits counts the branches that have committed in a database, under any of its names.
+type DatabaseCommits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Identity      string                 `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
+	Count         uint64                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DatabaseCommits) Reset() {
+	*x = DatabaseCommits{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DatabaseCommits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DatabaseCommits) ProtoMessage() {}
+
+func (x *DatabaseCommits) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DatabaseCommits.ProtoReflect.Descriptor instead.
+func (*DatabaseCommits) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DatabaseCommits) GetIdentity() string {
+	if x != nil {
+		return x.Identity
+	}
+	return ""
+}
+
+func (x *DatabaseCommits) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // NameRecord is a consumed name at level 1, or the last abort under a free one.
 type NameRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2064,7 +2117,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2129,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2142,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NameRecord) GetName() string {
@@ -2136,9 +2189,8 @@ type CoordinatorChunk struct {
 	Primaries  []*Primary    `protobuf:"bytes,9,rep,name=primaries,proto3" json:"primaries,omitempty"`
 	Confirmed  []*Audit      `protobuf:"bytes,10,rep,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// From level 2: the last abort under each name that is still free.
-	Failures []*NameRecord `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
-	// For each of primaries: how many of its resource's branches have committed.
-	ResourceCommits []uint64 `protobuf:"varint,13,rep,packed,name=resource_commits,json=resourceCommits,proto3" json:"resource_commits,omitempty"`
+	Failures        []*NameRecord      `protobuf:"bytes,11,rep,name=failures,proto3" json:"failures,omitempty"`
+	DatabaseCommits []*DatabaseCommits `protobuf:"bytes,13,rep,name=database_commits,json=databaseCommits,proto3" json:"database_commits,omitempty"`
 	// At level 1, the TCC reservations are among the sagas.
 	Sagas            *SagaChunk   `protobuf:"bytes,30,opt,name=sagas,proto3" json:"sagas,omitempty"`
 	Reservations     []*Saga      `protobuf:"bytes,31,rep,name=reservations,proto3" json:"reservations,omitempty"`
@@ -2150,7 +2202,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2214,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2175,7 +2227,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -2262,9 +2314,9 @@ func (x *CoordinatorChunk) GetFailures() []*NameRecord {
 	return nil
 }
 
-func (x *CoordinatorChunk) GetResourceCommits() []uint64 {
+func (x *CoordinatorChunk) GetDatabaseCommits() []*DatabaseCommits {
 	if x != nil {
-		return x.ResourceCommits
+		return x.DatabaseCommits
 	}
 	return nil
 }
@@ -2314,7 +2366,7 @@ type CoordinatorChunk_Header struct {
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2378,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2391,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -2579,13 +2631,16 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x14\n" +
 	"\x05stale\x18\x04 \x01(\x04R\x05stale\x12\x16\n" +
-	"\x06cursor\x18\x05 \x01(\fR\x06cursor\"\x81\x01\n" +
+	"\x06cursor\x18\x05 \x01(\fR\x06cursor\"C\n" +
+	"\x0fDatabaseCommits\x12\x1a\n" +
+	"\bidentity\x18\x01 \x01(\tR\bidentity\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\x81\x01\n" +
 	"\n" +
 	"NameRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\x93\t\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb1\t\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2602,8 +2657,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\tprimaries\x18\t \x03(\v2\x14.decree.wire.PrimaryR\tprimaries\x120\n" +
 	"\tconfirmed\x18\n" +
 	" \x03(\v2\x12.decree.wire.AuditR\tconfirmed\x123\n" +
-	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12)\n" +
-	"\x10resource_commits\x18\r \x03(\x04R\x0fresourceCommits\x12,\n" +
+	"\bfailures\x18\v \x03(\v2\x17.decree.wire.NameRecordR\bfailures\x12G\n" +
+	"\x10database_commits\x18\r \x03(\v2\x1c.decree.wire.DatabaseCommitsR\x0fdatabaseCommits\x12,\n" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
 	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
 	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
@@ -2631,7 +2686,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(BranchVote_Value)(0),           // 0: decree.wire.BranchVote.Value
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -2658,68 +2713,69 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*CoordinatorAnswer)(nil),       // 22: decree.wire.CoordinatorAnswer
 	(*UsedName)(nil),                // 23: decree.wire.UsedName
 	(*NameTotals)(nil),              // 24: decree.wire.NameTotals
-	(*NameRecord)(nil),              // 25: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 26: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 27: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 28: decree.wire.Id
-	(*Refusal)(nil),                 // 29: decree.wire.Refusal
-	(*SagaReport)(nil),              // 30: decree.wire.SagaReport
-	(api.Database)(0),               // 31: decree.v1.Database
-	(*BranchId)(nil),                // 32: decree.wire.BranchId
-	(api.Heuristic_Kind)(0),         // 33: decree.v1.Heuristic.Kind
-	(*Decision)(nil),                // 34: decree.wire.Decision
-	(*Settings)(nil),                // 35: decree.wire.Settings
-	(*RequestRecord)(nil),           // 36: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 37: decree.wire.SagaChunk
-	(*Saga)(nil),                    // 38: decree.wire.Saga
-	(*RelayPlan)(nil),               // 39: decree.wire.RelayPlan
-	(*ClusterConfig)(nil),           // 40: decree.wire.ClusterConfig
-	(*Roster)(nil),                  // 41: decree.wire.Roster
+	(*DatabaseCommits)(nil),         // 25: decree.wire.DatabaseCommits
+	(*NameRecord)(nil),              // 26: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 27: decree.wire.CoordinatorChunk
+	(*CoordinatorChunk_Header)(nil), // 28: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 29: decree.wire.Id
+	(*Refusal)(nil),                 // 30: decree.wire.Refusal
+	(*SagaReport)(nil),              // 31: decree.wire.SagaReport
+	(api.Database)(0),               // 32: decree.v1.Database
+	(*BranchId)(nil),                // 33: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 34: decree.v1.Heuristic.Kind
+	(*Decision)(nil),                // 35: decree.wire.Decision
+	(*Settings)(nil),                // 36: decree.wire.Settings
+	(*RequestRecord)(nil),           // 37: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 38: decree.wire.SagaChunk
+	(*Saga)(nil),                    // 39: decree.wire.Saga
+	(*RelayPlan)(nil),               // 40: decree.wire.RelayPlan
+	(*ClusterConfig)(nil),           // 41: decree.wire.ClusterConfig
+	(*Roster)(nil),                  // 42: decree.wire.Roster
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	28, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	28, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	28, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	29, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	29, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	29, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
 	0,  // 3: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
-	28, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	29, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
 	6,  // 5: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
-	29, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	30, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
 	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	30, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	28, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	29, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	31, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	29, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	30, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
 	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	28, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	28, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	31, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
+	29, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	29, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	32, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
 	14, // 15: decree.wire.Primary.since:type_name -> decree.wire.Landmark
-	32, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	33, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
 	14, // 17: decree.wire.Failover.now:type_name -> decree.wire.Landmark
-	32, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	33, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	33, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	34, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
 	16, // 20: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
 	16, // 21: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	28, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	28, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	28, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	29, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	29, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	29, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
 	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
 	6,  // 26: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
-	29, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	34, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	30, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	35, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
 	21, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
-	34, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
+	35, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
 	11, // 31: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
 	16, // 32: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
 	13, // 33: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
 	21, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
-	35, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
-	29, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
-	28, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
-	34, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	27, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	36, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
+	30, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
+	29, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
+	35, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	28, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
 	21, // 40: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	36, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	25, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	37, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	26, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
 	24, // 43: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
 	10, // 44: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
 	11, // 45: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
@@ -2727,18 +2783,19 @@ var file_internal_wire_coordinator_proto_depIdxs = []int32{
 	16, // 47: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
 	13, // 48: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
 	16, // 49: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	25, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
-	37, // 51: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	38, // 52: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
-	39, // 53: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	40, // 54: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
-	41, // 55: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	35, // 56: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	26, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
+	25, // 51: decree.wire.CoordinatorChunk.database_commits:type_name -> decree.wire.DatabaseCommits
+	38, // 52: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	39, // 53: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
+	40, // 54: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	41, // 55: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
+	42, // 56: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	36, // 57: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }
@@ -2756,7 +2813,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

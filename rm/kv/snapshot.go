@@ -17,7 +17,7 @@ import (
 
 // Why a snapshot is not served.
 var (
-	ErrTooOld = errors.New("the snapshot is too old: its versions are past the snapshot-retention, and may be gone")
+	ErrTooOld = errors.New("the snapshot is too old: take a new one, and keep it alive or raise the snapshot-retention")
 	ErrClosed = errors.New("snapshots wait for the transactions from before the upgrade to finish; see decree txns")
 )
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 	"sync/atomic"
@@ -13,12 +14,8 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 )
 
-var (
-	// ErrAhead means that a timestamp lies in the future, for all that this node knows.
-	ErrAhead = errors.New("the timestamp is later than this node's cluster time; the node may be cut off from the coordinator")
-
-	errForeignTimestamp = errors.New("the timestamp is not one that this cluster has given out")
-)
+// ErrAhead means that a timestamp lies in the future, for all that this node knows.
+var ErrAhead = errors.New("the timestamp is later than this node's cluster time; the node may be cut off from the coordinator")
 
 // Timestamps is what a node knows of them.
 //
@@ -52,7 +49,7 @@ func (t *Timestamps) ParseAt(text string) (at uint64, _ error) {
 	digits, _, _ := strings.Cut(text, "-")
 	number, _ := hex.DecodeString(digits)
 	if _, _ = binary.Decode(number, binary.BigEndian, &at); t.FormatAt(at) != text { // what does not parse gives another text
-		return 0, errForeignTimestamp
+		return 0, fmt.Errorf("the timestamp %.40q is not one that this cluster has given out, for a snapshot or a commit", text)
 	}
 	// The shards' clocks will follow it, and the retention counts on their being near cluster time.
 	if at > t.latest.Load() && (t.router.Level() < fsm.Level2 || at > uint64(t.router.Clock().Seen()+api.IDMargin)) {

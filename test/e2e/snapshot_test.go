@@ -40,6 +40,7 @@ func TestASnapshotOutlivesACrashAndEndsWithItsRetention(t *testing.T) {
 	expectAt(t, c.Client, second, "past/a=2 past/c=2 ")
 	decree(t, c, 0, "^1\n$", "get", "--at", first, "past/b")
 	decree(t, c, 0, "^past/a\t2\npast/c\t2\n$", "scan", "--at", second, "past/")
+	decree(t, c, 0, "^past/b\t1\n$", "query", "--at", first, "check past/a = 1", "scan past/ after past/a")
 	decree(t, c, 0, `^\{"at":"[0-9a-f]{16}-[0-9a-f]{8}"\}\n$`, "--json", "snapshot")
 	decree(t, c, 0, `"at":"[0-9a-f]{16}-`, "--json", "put", "other", "1")
 	decree(t, c, 0, "^kept for 10m0s\n$", "snapshot", "keep", second)

@@ -147,7 +147,7 @@ func (w *Watcher) Limit(ctx context.Context, group string, log replica.Log, surv
 			due := &wire.Limits{Version: settings.GetVersion(), Quota: settings.GetQuota(), SnapshotRetention: settings.GetSnapshotRetention(),
 				ShortOfDisk: shortOfDisk(roster.ReplicaSet(w.Router.Roster(), group), w.known())}
 			if !proto.Equal(due, logged) {
-				_, _ = log.Propose(term, &wire.Command{Kind: &wire.Command_Limit{Limit: due}}) // or else next time
+				_, _ = log.Propose(term, &wire.Command{Now: int64(w.Router.Clock().Seen()), Kind: &wire.Command_Limit{Limit: due}}) // or else next time
 			}
 		}
 	})

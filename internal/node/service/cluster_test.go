@@ -204,7 +204,8 @@ func newCluster(t *testing.T, level uint32) *cluster {
 	log := open(route.Coordinator, c.state)
 	clock := route.NewClock(rand.Uint64)
 	c.leader, c.deliverer = txnmgr.NewLeader(log, c.state, discard), tcc.NewDeliverer(log, c.state, caller, discard)
-	host(route.Coordinator, route.Mux{Default: c.leader, Handlers: []route.Handler{membership.Server{Log: log, State: c.state}, c.deliverer, &saga.Mover{Log: log, State: c.state}}})
+	holder := &txnmgr.Holder{Leader: c.leader}
+	host(route.Coordinator, route.Mux{Default: c.leader, Handlers: []route.Handler{holder, membership.Server{Log: log, State: c.state}, c.deliverer, &saga.Mover{Log: log, State: c.state}}})
 	var leaders []*runs.Leader
 	for _, group := range []string{firstShard, secondShard} {
 		state := replica.NewState(shard.New())
@@ -224,6 +225,7 @@ func newCluster(t *testing.T, level uint32) *cluster {
 			Catalog: database.NewCatalog(router, nil), Caller: caller, Describe: c.describe})
 	}
 	c.node, c.other = serviceOn(c), serviceOn(c.local)
+	holder.Resources = c.other.Catalog
 	for _, leader := range leaders {
 		leader.Store, leader.Manager = c.other.Store, c.other.transactions.manager
 	}

@@ -66,7 +66,7 @@ func (s *snapshots) HoldCommits(ctx context.Context, request *api.HoldCommitsReq
 	}
 	release := &wire.Hold{Id: hold.GetId(), Resources: hold.GetResources(), Mark: answer.GetMark()}
 	held := &api.CommitHold{Hold: s.timestamps.FormatAt(at) + "." + base64.RawURLEncoding.EncodeToString(fsm.Pack(nil, release))}
-	for _, binding := range answer.GetBindings() {
+	for _, binding := range answer.GetBindings()[:len(hold.GetResources())] {
 		held.Sources = append(held.Sources, &api.CommitHold_Source{Resource: binding.GetResource(), Mysql: binding.GetDatabase() == api.Database_mysql,
 			Begin: xa.BeginSnapshot(binding.GetDatabase()), ProofQuery: xa.ProofQuery(binding.GetDatabase())})
 	}
@@ -99,14 +99,12 @@ func (s *snapshots) ReleaseCommits(ctx context.Context, request *api.ReleaseComm
 	switch answer, proofs := result.GetCoordinator(), request.GetProofs(); {
 	case err != nil:
 		return nil, unavailable(err)
-	case len(proofs) == 0:
-		return &api.Snapshot{}, nil
 	case len(proofs) != len(hold.GetResources()):
-		return nil, invalid(fmt.Errorf("the hold has %d sources, and the release %d proofs", len(hold.GetResources()), len(proofs)))
+		return nil, invalid(fmt.Errorf("the hold has ended with no snapshot: it has %d sources, and the release %d proofs", len(hold.GetResources()), len(proofs)))
 	case answer.GetTimestamp() == 0:
 		return nil, status.Errorf(codes.Aborted, "the hold was broken: it lasted more than %v, or a leader or a database's server has changed", api.MaxHold)
 	default:
-		for i, binding := range answer.GetBindings() {
+		for i, binding := range answer.GetBindings()[:len(proofs)] {
 			if err := xa.CheckProof(proofs[i], binding.GetIdentity(), answer.GetPrimaries()[i].GetServer()); err != nil {
 				return nil, status.Errorf(codes.FailedPrecondition, "%s: %v", binding.GetResource(), err)
 			}

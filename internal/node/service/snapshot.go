@@ -24,6 +24,8 @@ type snapshots struct {
 	catalog *database.Catalog
 }
 
+var errEmptyTimestamp = errors.New("the timestamp is empty")
+
 // badInput is invalid, but for a timestamp that another node may know better.
 func badInput(err error) error {
 	if errors.Is(err, kv.ErrAhead) {
@@ -73,7 +75,7 @@ func (s *snapshots) KeepSnapshot(ctx context.Context, request *api.KeepSnapshotR
 	}
 	defer done()
 	if request.GetAt() == "" {
-		return nil, invalid(errors.New("give the snapshot's timestamp as at"))
+		return nil, invalid(errEmptyTimestamp)
 	}
 	at, err := s.timestamps.ParseAt(request.GetAt())
 	if err != nil {
@@ -123,6 +125,8 @@ func (s *snapshots) Lock(ctx context.Context, request *api.LockRequest) (*api.Lo
 
 func checkSnapshotRead(request *api.ExecuteRequest, writes bool) error {
 	switch {
+	case request.At != nil && request.GetAt() == "":
+		return invalid(errEmptyTimestamp)
 	case request.GetAt() != "" && request.GetSnapshot():
 		return invalid(errors.New("give at or snapshot, not both"))
 	case writes && (request.GetAt() != "" || request.GetSnapshot()):

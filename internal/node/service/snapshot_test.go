@@ -16,7 +16,11 @@ import (
 
 // readAt takes a snapshot of its own, unless it is given one.
 func (c *cluster) readAt(at string, operations ...*api.Operation) (*api.Answer, error) {
-	return c.node.Execute(c.t.Context(), &api.ExecuteRequest{Operations: operations, At: at, Snapshot: at == "", TimeoutMs: 100})
+	request := &api.ExecuteRequest{Operations: operations, Snapshot: at == "", TimeoutMs: 100}
+	if at != "" {
+		request.At = &at
+	}
+	return c.node.Execute(c.t.Context(), request)
 }
 
 func TestAReadTakesItsSnapshotFromItsOwnShards(t *testing.T) {
@@ -110,6 +114,41 @@ func TestNoSnapshotIsGivenWhileABranchFromLevel1IsPrepared(t *testing.T) {
 		c.must(err)
 		if answer, err := c.readAt(snapshot.GetAt(), get("bob"), get("alice")); err != nil || !answer.GetReads()[0].GetFound() {
 			t.Errorf("afterwards it reads %v, %v", answer, err)
+		}
+	})
+}
+
+func TestAHoldCoversEveryNameOfItsDatabase(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		c.log(&wire.Command{Kind: &wire.Command_Bind{Bind: &wire.Binding{Resource: "alias", Identity: "east", Database: api.Database_postgres}}})
+		c.local["alias"] = route.Replica{Server: &fakeDatabase{}, Leader: func() string { return "" }}
+		hold := func() *api.ReleaseCommitsRequest {
+			held, err := c.other.HoldCommits(c.t.Context(), &api.HoldCommitsRequest{Resources: []string{"alias"}})
+			if c.must(err); len(held.GetSources()) != 1 {
+				t.Errorf("the hold is %v", held)
+			}
+			return &api.ReleaseCommitsRequest{Hold: held.GetHold(), Proofs: []string{"east on "}}
+		}
+		first, start := hold(), time.Now()
+		request := c.withBranch(c.request("", add("alice")))
+		request.TimeoutMs = 0
+		if c.expect(c.send(request), "committed, commit"); time.Since(start) != api.MaxHold {
+			t.Errorf("the commit has waited for %v", time.Since(start))
+		}
+		if _, err := c.other.ReleaseCommits(c.t.Context(), first); status.Code(err) != codes.Aborted {
+			t.Errorf("the release gives %v", err)
+		}
+		second := hold()
+		if prepared, committed := c.db.count(); prepared != 0 || committed != 1 {
+			t.Errorf("the next hold leaves %d branches prepared", prepared)
+		}
+		_, err := c.other.ReleaseCommits(c.t.Context(), second)
+		c.must(err)
+		if _, err := c.other.ReleaseCommits(c.t.Context(), &api.ReleaseCommitsRequest{Hold: hold().GetHold()}); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("a release with no proof gives %v", err)
+		}
+		if _, err := c.other.Execute(c.t.Context(), &api.ExecuteRequest{At: new(""), Operations: []*api.Operation{get("alice")}}); status.Code(err) != codes.InvalidArgument {
+			t.Errorf("a read at no timestamp gives %v", err)
 		}
 	})
 }

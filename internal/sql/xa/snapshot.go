@@ -29,7 +29,7 @@ func ProofQuery(database api.Database) string {
 func CheckProof(proof, identity, server string) error {
 	switch on, same := strings.CutPrefix(proof, identity+" on "); {
 	case !same:
-		return fmt.Errorf("the connection is to another database (%.120s) than the nodes know under that name (%s)", proof, identity)
+		return fmt.Errorf("the connection is to another database (%.120s) than the nodes know under that name (%s); see decree resource list", proof, identity)
 	case on != server:
 		return errors.New("the connection is to a replica or a former primary, which may lack some commits; a snapshot needs the primary")
 	default:

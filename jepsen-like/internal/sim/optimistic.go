@@ -16,13 +16,16 @@ import (
 func (c *client) transact(keys []string, change func(op *history.Op, reads []*api.Read) (writes map[string]*api.Operation)) {
 	c.do("", func(op *history.Op) *api.Answer {
 		var reads []*api.Read
-		at, snapshot := "", c.oneIn(2)
+		var at *string
+		snapshot := c.oneIn(2)
 		for i, key := range keys {
 			answer := c.readFrom(&api.ExecuteRequest{Operations: share{get(key)}, Snapshot: snapshot && i == 0, At: at})
 			if answer.GetOutcome() != api.Outcome_committed {
 				return notSent(answer.GetReason())
 			}
-			reads, at = append(reads, answer.GetReads()...), answer.GetAt()
+			if reads = append(reads, answer.GetReads()...); answer.GetAt() != "" {
+				at = &answer.At
+			}
 		}
 		writes := change(op, reads)
 		shares := make([]share, len(reads))

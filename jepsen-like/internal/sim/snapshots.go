@@ -18,7 +18,7 @@ func (c *client) view(prefix string, keys []string, action history.Action) {
 			}
 			answer := notSent("no snapshot")
 			for i := 0; i < len(keys) && at != ""; i++ {
-				if answer = c.readFrom(&api.ExecuteRequest{Operations: share{get(keys[i])}, At: at}); answer.GetOutcome() != api.Outcome_committed {
+				if answer = c.readFrom(&api.ExecuteRequest{Operations: share{get(keys[i])}, At: &at}); answer.GetOutcome() != api.Outcome_committed {
 					return answer
 				}
 				op.Steps = append(op.Steps, readStep(action, answer.GetReads(), keys[i]))

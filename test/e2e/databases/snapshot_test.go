@@ -130,7 +130,8 @@ func TestASnapshotRefusesWhatItCannotVouchFor(t *testing.T) {
 		want      string
 	}{
 		{"orders", spare, "", client.ErrWrongState, "another database"},
-		{"unknown", spare, "", client.ErrNotFound, "knows no resource"},
+		{"unknown", spare, "", client.ErrWrongResource, "knows no resource"},
+		{"billing", s.orders, "", client.ErrWrongResource, "is that the database"},
 		{"orders", s.orders, "COMMIT", nil, "has not lasted"},
 		{"billing", s.billing, "COMMIT", nil, "has not lasted"},
 		{"orders", s.orders, change(1, 1), nil, "read-only transaction"},
@@ -149,12 +150,18 @@ func TestASnapshotRefusesWhatItCannotVouchFor(t *testing.T) {
 	s.expect(t, "100", "100")
 
 	// Rows that are left open do not keep it from ending.
+	var kept *client.View
 	orders, billing := pgxbranch.NewSource("orders", s.pool), sqlbranch.NewSource("billing", s.billing.DB)
 	must(t, s.Client.Snapshot(t.Context(), []client.Source{orders, billing}, func(ctx context.Context, v *client.View) error {
+		kept = v
 		_, err := orders.In(v).Query(ctx, "SELECT * FROM accounts")
 		rows, rowsErr := billing.In(v).QueryContext(ctx, "SELECT * FROM accounts")
 		return errors.Join(err, rowsErr, rows.Err())
 	}))
+
+	if orders.In(kept).QueryRow(t.Context(), sumQuery).Scan(new(int)) == nil || billing.In(kept).QueryRowContext(t.Context(), sumQuery).Scan(new(int)) == nil {
+		t.Error("a query runs after its snapshot has ended")
+	}
 
 	// The database goes down when the reader has connected.
 	dying := killing{sqlbranch.NewSource("spare", spare.DB), spare}
