@@ -64,7 +64,8 @@ func run() (err error) {
 
 // shows are the demos, by the argument that picks them.
 var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga, "outbox": showOutbox,
-	"workflow": showWorkflow, "worker 1": work(1), "worker 2": work(2)}
+	"workflow": showWorkflow, "worker 1": work(1), "worker 2": work(2),
+	"typescript": showSDK("node", "sdk/typescript/build/examples/shop.js"), "python": showSDK("sdk/python/.venv/bin/python", "sdk/python/examples/shop.py")}
 
 // perform lays three nodes out, and plays acts on them.
 func (s *stage) perform(ctx context.Context, node string, args []string, acts ...func(context.Context) error) (err error) {
@@ -72,6 +73,10 @@ func (s *stage) perform(ctx context.Context, node string, args []string, acts ..
 		return err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
+	return inOrder(ctx, acts...)
+}
+
+func inOrder(ctx context.Context, acts ...func(context.Context) error) error {
 	for _, act := range acts {
 		if err := act(ctx); err != nil {
 			return err

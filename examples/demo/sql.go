@@ -20,6 +20,8 @@ import (
 type sqlStage struct {
 	stage
 	sides []side
+	// schema, if set, replaces the statements that make the account.
+	schema []string
 }
 
 type side struct {
@@ -56,7 +58,10 @@ func (s *sqlStage) withDatabases(ctx context.Context, show func(resources []stri
 }
 
 func (s *sqlStage) open(ctx context.Context, server *localdb.Server, name string) error {
-	db, err := server.Create(ctx, name, "CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "INSERT INTO accounts VALUES (1, 100)")
+	if s.schema == nil {
+		s.schema = []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "INSERT INTO accounts VALUES (1, 100)"}
+	}
+	db, err := server.Create(ctx, name, s.schema...)
 	if err != nil {
 		return err
 	}
@@ -82,9 +87,13 @@ func (s *sqlStage) commitAndAbort(ctx context.Context) error {
 	return s.expectBalances(ctx, 70, 130)
 }
 
-// expectBalances waits for the rows' locks.
 func (s *sqlStage) expectBalances(ctx context.Context, want ...int) error {
-	const query = "SELECT balance FROM accounts WHERE id = 1 FOR UPDATE"
+	return s.expectAccount(ctx, 1, want...)
+}
+
+// expectAccount waits for the rows' locks.
+func (s *sqlStage) expectAccount(ctx context.Context, id int, want ...int) error {
+	query := fmt.Sprintf("SELECT balance FROM accounts WHERE id = %d FOR UPDATE", id)
 	for i, each := range s.sides {
 		var balance int
 		if err := each.QueryRowContext(ctx, query).Scan(&balance); err != nil {

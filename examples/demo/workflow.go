@@ -29,19 +29,19 @@ func showWorkflow(ctx context.Context, base stage) error {
 	s := &workflowStage{sqlStage: sqlStage{stage: base}}
 	defer s.killWorker()
 	return s.withDatabases(ctx, func(resources []string) error {
-		return s.perform(ctx, "decree-node", resources, s.start, func(ctx context.Context) (err error) {
-			if s.client, err = client.New(client.Config{Endpoints: s.Endpoints()}); err != nil {
-				return err
-			}
-			defer s.client.Close()
-			for _, act := range []func(context.Context) error{s.takeOrders, s.killAndDeploy, s.compensate} {
-				if err := act(ctx); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		return s.perform(ctx, "decree-node", resources, s.start, s.connected(s.takeOrders, s.killAndDeploy, s.compensate))
 	})
+}
+
+// connected plays acts that need the stage's client.
+func (s *workflowStage) connected(acts ...func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		if s.client, err = client.New(client.Config{Endpoints: s.Endpoints()}); err != nil {
+			return err
+		}
+		defer s.client.Close()
+		return inOrder(ctx, acts...)
+	}
 }
 
 // work is a worker's whole life.
