@@ -35,6 +35,10 @@ linters:
       # That function is the body of a subtest, whose lines a failure should name.
       - linters: [thelper]
         source: "dbtest\\.Each\\("
+      # So are the conformance suite's cases.
+      - linters: [thelper]
+        path: test/e2e/conformance/
+        source: "^func \\(s suite\\)"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -113,9 +114,7 @@ func (d *driver) send(t *testing.T, do string, with fields) {
 	if with != nil {
 		command["timeout_ms"] = clustertest.Patience.Milliseconds() / 2
 	}
-	for name, value := range with {
-		command[name] = value
-	}
+	maps.Copy(command, with)
 	line, err := json.Marshal(command)
 	must(t, err)
 	d.sent = string(line)
