@@ -20,9 +20,9 @@ type access struct {
 }
 
 func (a *access) register(flags *pflag.FlagSet) {
-	flags.StringVar(&a.ca, "tls-ca", os.Getenv("DECREE_TLS_CA"), "use TLS, and trust the authority in `FILE` (also DECREE_TLS_CA)")
-	flags.BoolVar(&a.tls, "tls", false, "use TLS, and trust this machine's authorities")
-	flags.StringVar(&a.tokenFile, "token-file", "", "send the token in `FILE` (default the one in DECREE_TOKEN)")
+	flags.StringVar(&a.ca, "tls-ca", "", "use TLS, and trust the authority in `FILE` (also DECREE_TLS_CA)")
+	flags.BoolVar(&a.tls, "tls", false, "use TLS, and trust this machine's authorities (also DECREE_TLS)")
+	flags.StringVar(&a.tokenFile, "token-file", "", "send the token in `FILE` (also DECREE_TOKEN_FILE; default the one in DECREE_TOKEN)")
 }
 
 func (a *access) fill(config *client.Config) error {

@@ -88,16 +88,16 @@ After "unknown", run the same command again with --name and the idempotency key 
   decree txn --name order-17 'add alice -30 min 0' 'add bob 30'
   decree get alice bob
   decree --endpoints db1:7400,db2:7400,db3:7400 status`,
-		Version:       buildinfo.Version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version:           buildinfo.Version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: applyEnvironment,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.endpoints, "endpoints", cmp.Or(os.Getenv("DECREE_ENDPOINTS"), api.DefaultEndpoint),
-		"nodes to try, as `HOST:PORT,...` (also DECREE_ENDPOINTS)")
-	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try")
+	flags.StringVar(&a.endpoints, "endpoints", api.DefaultEndpoint, "nodes to try, as `HOST:PORT,...` (also DECREE_ENDPOINTS)")
+	flags.DurationVar(&a.timeout, "timeout", api.DefaultTimeout, "how long to try (also DECREE_TIMEOUT)")
 	a.access.register(flags)
-	flags.BoolVar(&a.json, "json", false, "print one JSON object")
+	flags.BoolVar(&a.json, "json", false, "print one JSON object (also DECREE_JSON)")
 	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.snapshot(), a.query(), a.outcome(), a.abort(), a.locate(), a.txns(), a.status(),
 		a.workflow(), a.saga(), a.outbox(), a.doctor(), a.heuristic(), a.resource(), a.service(), a.member(), a.config(), a.backup(), a.bench())
 	for _, command := range root.Commands() {

@@ -65,14 +65,18 @@ A cluster is bootstrapped once, when every node in --peers is up. The flags mark
 "bootstrap" must then be the same on all of them, and cannot change later.
 A node that "decree member add" has invited joins the cluster of its --peers.
 SIGTERM hands this node's leaderships over, and lets its requests finish.
-SIGHUP has it read its certificates, tokens and service key again.`,
+SIGHUP has it read its certificates, tokens and service key again.
+
+Each flag is also a variable: DECREE_NODE_TLS_CERT for --tls-cert, and so on, with one line
+for each value of a repeatable flag. The command line wins over it, and it wins over --config.`,
 		Example: `  decree-node
   decree-node local --nodes 3
   decree-node --config /etc/decree/decree.toml`,
-		Version:       buildinfo.Version(),
-		Args:          cobra.NoArgs,
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version:           buildinfo.Version(),
+		Args:              cobra.NoArgs,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: applyEnvironment,
 		RunE: func(command *cobra.Command, _ []string) error {
 			hangUps := make(chan os.Signal, 1)
 			signal.Notify(hangUps, syscall.SIGHUP)
@@ -84,6 +88,9 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 				return err
 			}
 			logger := logs.logger()
+			for _, name := range unknownVariables(command) {
+				logger.Warn("ignoring a variable that stands for no flag", "variable", name)
+			}
 			stopTracing, err := tracing.start(command.Context(), config.ID, logger)
 			if err != nil {
 				return err
@@ -105,7 +112,7 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	flags.StringArrayVar(&config.Resources, "resource", nil, "a SQL database whose prepared branches the cluster finishes, as `NAME=URL`; repeatable")
 	flags.DurationVar(&config.FailoverWindow, "failover-window", txnmgr.DefaultFailoverWindow, "how long a commit is remembered after its database has replicated it, in case a replica that lags is promoted")
 	flags.StringVar(&config.PeerListen, "peer-listen", "", "`HOST:PORT` to listen on for peers (default this node's entry in --peers)")
-	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line wins")
+	flags.StringVar(&configFile, "config", "", "a TOML `FILE` whose keys are these flags; the command line and the environment win")
 	securityFlags(flags, &config)
 	serviceFlags(flags, &config.Services)
 	shapeFlags(flags, &config.Shape)
@@ -115,7 +122,8 @@ SIGHUP has it read its certificates, tokens and service key again.`,
 	flags.DurationVar(&config.ScrubInterval, "scrub-interval", node.DefaultScrubInterval, "the pause between two checks of the stored data and of the replicas' hashes")
 	logs.register(flags)
 	tracing.register(flags)
-	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile), verifyCommand(flags, &config, &configFile))
+	root.AddCommand(localCommand(), certsCommand(), restoreCommand(flags, &config, &configFile), verifyCommand(flags, &config, &configFile),
+		readyCommand(flags, &config, &configFile))
 	return root
 }
 

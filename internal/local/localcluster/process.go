@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,6 +14,8 @@ import (
 type Process struct {
 	Name, Binary, LogPath string
 	Args                  []string
+	// Env is added to this process's own environment.
+	Env []string
 	// User, if set, is who runs it.
 	User *syscall.Credential
 
@@ -39,6 +42,8 @@ func (p *Process) Start() error {
 	}
 	command := exec.Command(p.Binary, p.Args...)
 	command.Stdout, command.Stderr, command.SysProcAttr = log, log, DiesWithParent()
+	// A node's settings in this shell are meant for another node, and could lead this one to real databases.
+	command.Env = append(slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "DECREE_NODE_") }), p.Env...)
 	if p.User != nil {
 		command.SysProcAttr.Credential, command.Dir = p.User, "/" // ours may be closed to that user
 	}
