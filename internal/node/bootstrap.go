@@ -103,12 +103,23 @@ func (f *bootstrap) meet(ctx context.Context) ([]*wire.Introduction, []error) {
 		if conn := f.peers[node]; conn == nil {
 			all[i] = f.self()
 		} else {
-			calls.Go(func() { all[i], errs[i] = wire.NewFoundingClient(conn).Introduce(ctx, &wire.IntroduceRequest{}) })
+			calls.Go(func() { all[i], errs[i] = f.introduce(ctx, node, conn) })
 		}
 	}
 	calls.Wait()
 	return all, errs
 }
+
+// introduce takes another node's answer for none, if a name has led there: DNS may not have caught up yet.
+func (f *bootstrap) introduce(ctx context.Context, node string, conn *grpc.ClientConn) (*wire.Introduction, error) {
+	answer, err := wire.NewFoundingClient(conn).Introduce(ctx, &wire.IntroduceRequest{})
+	if other := answer.GetIdentity().GetNode(); err == nil && other != node && named(f.dialer.address(node)) {
+		return nil, fmt.Errorf("%s %.70q", leadsElsewhere, other)
+	}
+	return answer, err
+}
+
+const leadsElsewhere = "its name leads to the node"
 
 // join returns once the directory is a member's.
 func (f *bootstrap) join(ctx context.Context) error {
@@ -183,6 +194,12 @@ func hint(err error) string {
 	text := status.Convert(err).Message()
 	if at := strings.Index(text, "tls: "); at >= 0 {
 		return " (" + strings.TrimSuffix(text[at:], `"`) + ")"
+	}
+	if strings.HasPrefix(text, leadsElsewhere) {
+		return " (" + text + ")"
+	}
+	if strings.Contains(text, "lookup ") {
+		return " (its name does not resolve)"
 	}
 	if strings.Contains(text, "server preface") {
 		return " (it hung up; all nodes need TLS from one authority, or none)"

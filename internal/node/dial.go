@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
@@ -24,6 +25,8 @@ type dialer struct {
 	listed map[string]string // in --peers
 	dir    *dataDir
 	keys   *security.Keyring
+	logger *slog.Logger
+	names  names
 }
 
 // address prefers --peers, which is how this node reaches the other, unless the other has left that address.
@@ -39,6 +42,9 @@ func (b *dialer) dial(ctx context.Context, node string) (net.Conn, error) {
 	address := b.address(node)
 	if address == "" {
 		return nil, fmt.Errorf("the address of %s is not known; give it in --peers", node)
+	}
+	if named(address) {
+		return b.dialNamed(ctx, node, address)
 	}
 	return b.keys.DialPeer(ctx, node, address)
 }

@@ -142,7 +142,7 @@ func (n *node) run(ctx context.Context) error {
 	if n.dir, err = openDataDir(n.config.Data, n.config.ID); err != nil {
 		return err
 	}
-	n.closers, n.dialer = append(n.closers, n.dir), &dialer{addresses, n.dir, keys}
+	n.closers, n.dialer = append(n.closers, n.dir), &dialer{listed: addresses, dir: n.dir, keys: keys, logger: n.logger}
 	bootstrap, err := newBootstrap(n.config, n.dialer, n.logger)
 	if err != nil {
 		return err
@@ -194,6 +194,9 @@ func (n *node) listen(ctx context.Context, peerAddress string) (p ports, _ error
 	}{{"--listen", n.config.Listen, &p.grpc, n.config.Connections}, {"--http", n.config.HTTP, &p.http, n.config.Connections},
 		{"--peers", peerAddress, &p.peers, server.DefaultConnections}} {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.address)
+		if err != nil && port.listener == &p.peers {
+			listener, err = listenWhenNamed(ctx, port.address, n.logger)
+		}
 		if err != nil {
 			return p, fmt.Errorf("%s: %w", port.flag, err)
 		}

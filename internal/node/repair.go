@@ -75,7 +75,7 @@ func repair(ctx context.Context, config Config, cause error, logger *slog.Logger
 			return fmt.Errorf("%s has no majority without it", group.GetGroup())
 		}
 	}
-	peers, err := (&dialer{addresses, dir, keys}).connectOthers(config.ID)
+	peers, err := (&dialer{listed: addresses, dir: dir, keys: keys, logger: logger}).connectOthers(config.ID)
 	defer closeAll(peers)
 	if err != nil {
 		return err

@@ -151,7 +151,7 @@ func dialerTo(t *testing.T, dir *dataDir, peers ...fakePeer) *dialer {
 	for i, p := range peers {
 		listed["n"+string(rune('2'+i))] = p.listen(t)
 	}
-	return &dialer{listed, dir, keys}
+	return &dialer{listed: listed, dir: dir, keys: keys}
 }
 
 // start runs n1 as a member whose replicas never stand for election. The context ends with why it fails.
