@@ -49,7 +49,7 @@ func release(out, version, ldflags string, targets []string) error {
 }
 
 func assemble(dir, ldflags string, env ...string) error {
-	for _, pattern := range []string{"README.md", "CHANGELOG.md", "docs/*", "deploy/*", "api/*.proto"} {
+	for _, pattern := range []string{"README.md", "CHANGELOG.md", "docs/*", "deploy/*", "api/*.proto", "api/openapi.json"} {
 		paths, _ := filepath.Glob(pattern) // it is well formed
 		for _, path := range paths {
 			data, err := os.ReadFile(path)

@@ -5,6 +5,7 @@ import (
 	"mime"
 	"net"
 	"net/http"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -106,6 +107,11 @@ func neededOverHTTP(r *http.Request) security.Role {
 	default:
 		return security.Read
 	}
+}
+
+// RoleFor is the least role for a route.
+func RoleFor(method, path string) security.Role {
+	return neededOverHTTP(&http.Request{Method: method, URL: &url.URL{Path: path}})
 }
 
 // allow returns nil if a role is enough.

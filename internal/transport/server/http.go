@@ -39,7 +39,7 @@ func (s *Server) newHTTP(ctx context.Context, logger *slog.Logger) (*http.Server
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(HeaderTimeout, s.slowClient), ReadTimeout: s.slowClient,
 		WriteTimeout: longestCall + 2*s.slowClient, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug)} // failed handshakes, mostly
-	return server, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, s), gateway.RegisterClusterHandlerServer(ctx, routes, &s.cluster), documentRoutes{routes, s}.mount())
+	return server, errors.Join(gateway.RegisterDecreeHandlerServer(ctx, routes, s), gateway.RegisterClusterHandlerServer(ctx, routes, &s.cluster), mountDocuments(routes, s))
 }
 
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {

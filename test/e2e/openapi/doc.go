@@ -1,0 +1,2 @@
+// Package openapi holds a running node to api/openapi.json.
+package openapi
