@@ -121,6 +121,7 @@ lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 	.tools/golangci-lint run --build-tags faults ./internal/node/faults
 	@fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; .tools/buf generate --output "$$fresh" && \
 	mkdir -p "$$fresh/$(dir $(PROMISED))" && .tools/buf build --exclude-source-info --output "$$fresh/$(PROMISED)" && \
+	.tools/buf build --output - | go run ./tools/openapi "$$fresh/api/openapi.json" && \
 	for file in $$(cd "$$fresh" && find . -type f); do \
 		cmp -s "$$file" "$$fresh/$$file" || { echo "$$file is out of date; run make generate"; exit 1; }; \
 	done
@@ -133,6 +134,7 @@ lint-dashboard: $(TOOLS)/dashboard/installed
 generate: unbroken .tools/protoc-gen-go
 	.tools/buf generate
 	.tools/buf build --exclude-source-info --output $(PROMISED)
+	.tools/buf build --output - | go run ./tools/openapi api/openapi.json
 
 unbroken: .tools/buf
 	.tools/buf breaking --against $(PROMISED)
