@@ -65,7 +65,7 @@ func TestABadValueNamesItsVariable(t *testing.T) {
 }
 
 func TestOnlyMisspelledVariablesAreUnknown(t *testing.T) {
-	for _, name := range strings.FieldsSeq("PEER PEERS CERTS_DIR PORT PORT_7400_TCP_ADDR SERVICE_HOST SERVICE_PORT_GRPC HTTP_SERVICE_PORT") {
+	for name := range strings.FieldsSeq("PEER PEERS CERTS_DIR PORT PORT_7400_TCP_ADDR SERVICE_HOST SERVICE_PORT_GRPC HTTP_SERVICE_PORT") {
 		t.Setenv(variablePrefix+name, "x")
 	}
 	root := rootCommand()

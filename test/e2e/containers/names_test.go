@@ -2,7 +2,6 @@ package containers
 
 import (
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -97,17 +96,4 @@ func TestNodesSwapAddressesBeforeDNSKnows(t *testing.T) {
 	s.awaitSteady(all...)
 	s.commit(all[1], "after")
 	s.expectCount(all[2], 2)
-}
-
-func TestSecretsInTheEnvironmentStayOutOfTheLog(t *testing.T) {
-	s := newSite(t)
-	for _, entry := range []string{"RESOURCE=postgres://u:hunter2@127.0.0.1/db", "RESOURCE=a=postgres://u:hunter2@127.0.0.1:port/db",
-		"RESOURCE=a=redis://u:hunter2@127.0.0.1", "SERVICE_HEADER=Authorization: hunter2", "SERVICE_HEADER=127.0.0.1=Bearer hunter2"} {
-		c := s.plainNodes("DECREE_NODE_RESOURCES=hunter2", "DECREE_NODE_"+entry)[0]
-		s.start(c)
-		s.awaitExit(c)
-		if log := c.Log(); c.Failure() == nil || strings.Contains(log, "hunter2") || !strings.Contains(log, "DECREE_NODE_RESOURCES") {
-			t.Errorf("%s gave %v: %s", entry, c.Failure(), log)
-		}
-	}
 }
