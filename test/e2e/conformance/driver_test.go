@@ -85,7 +85,7 @@ func (s *shop) launch(t *testing.T, f form, endpoints ...string) *driver {
 		if log := d.log(); strings.Contains(log, "DATA RACE") {
 			t.Errorf("the %s driver has raced:\n%s", f.name, log)
 		} else if t.Failed() && log != "" {
-			t.Logf("the %s driver's log:\n%s", f.name, log)
+			t.Logf("the %s driver's log ends with:\n%s", f.name, log[max(0, len(log)-2000):])
 		}
 	})
 	return d

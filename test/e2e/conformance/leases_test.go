@@ -42,8 +42,14 @@ func (s suite) awaitAbandoned(t *testing.T, transaction string) {
 // owners has a transaction wait for a slow service: first with a live owner, and then with one that is killed.
 func (s suite) owners(t *testing.T) {
 	called, proceed := make(chan string, 2), make(chan struct{}, 1)
-	slow := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		called <- r.Header.Get(client.TransactionHeader)
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		transaction := r.Header.Get(client.TransactionHeader)
+		prepared, err := s.Client.Prepare(r.Context(), transaction, client.Add("owned/callee", 1))
+		if err != nil {
+			w.WriteHeader(http.StatusConflict)
+		}
+		w.Header().Set(client.ReceiptHeader, string(prepared.Receipt))
+		called <- transaction
 		select {
 		case <-proceed:
 		case <-t.Context().Done():
@@ -62,7 +68,7 @@ func (s suite) owners(t *testing.T) {
 	transaction := await(t, called)
 	d.kill()
 	s.awaitAbandoned(t, transaction)
-	s.Expect(t, "owned", "1")
+	s.Expect(t, "owned", "1", "owned/callee", "1")
 }
 
 // slowPrepare stalls PostgreSQL's prepare in a deferred trigger, for longer than recovery leaves a branch alone.

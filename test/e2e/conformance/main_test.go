@@ -32,7 +32,6 @@ func (s suite) inTurn(t *testing.T, steps ...step) {
 	d := s.launch(t, s.form)
 	for _, each := range steps {
 		if !t.Run(each.name, func(t *testing.T) { each.run(t, d) }) {
-			t.Logf("the driver's log:\n%s", d.log())
 			d.kill() // it may still owe a reply
 			d = s.launch(t, s.form)
 		}

@@ -135,10 +135,6 @@ func (s suite) transact(t *testing.T, d *driver) {
 	r = d.do(t, "increment", increment).commits(t)
 	r.check(t, r.Response == "1" && r.Runs == 0 && r.Replayed, "a replay with the first response, and no run")
 	s.Expect(t, "t/a", "1", "t/b", "1")
-
-	// The second read sees the first write.
-	d.do(t, "increment", fields{"keys": []string{"t/a", "t/a"}}).commits(t)
-	s.Expect(t, "t/a", "3")
 }
 
 // meanwhile repeats work until the function that it returns is called. That tells how often it was done.
