@@ -99,6 +99,10 @@ class Branch:
             if objection := _xa.objection(self._resource, identity, role):
                 raise Failure(*objection)
 
+    def ended(self) -> Failure:
+        why = "a statement ended the transaction; what came before it is outside Decree's control"
+        return Failure("refused", f"{self.name}: {why}")
+
     async def wrap_up(self) -> None:
         """Ends the statements, and makes sure that the transaction is sound."""
         if self._mysql:
@@ -117,11 +121,7 @@ class Branch:
             raise self._work.diagnose(self.name, connection.watch.last or error) from None
         role, marker, same_role, xid, server, vote["server"], vote["position"], _ = row
         if marker != "open":
-            raise Failure(
-                "refused",
-                f"{self.name}: a statement ended the transaction; "
-                "what came before it is outside Decree's control",
-            )
+            raise self.ended()
         if xid:
             vote["xid"] = xid
         else:

@@ -39,7 +39,10 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__
+        handled = error.__context__  # Django raises some again as another class, without "from"
+        error = error.__cause__ or (
+            handled if handled and error.args and handled.args == error.args else None
+        )
 
 
 def codes(error: BaseException | None) -> tuple[str, str]:

@@ -103,6 +103,7 @@ class Link:
 
     async def execute(self, ops: list[Op], deadline: float, **fields: Any) -> Result:
         name, route = check_name(fields.get("name", "")), _routes.READ
+        fields = {key: value for key, value in fields.items() if value != ""}  # an empty "at" is refused
         fields["operations"] = _encode(ops)
         if name or any(op.writes for op in ops):
             route, now = _routes.EXECUTE, await self.now(deadline)

@@ -117,6 +117,10 @@ class Transport:
         self._reading: tuple[int, float, float] | None = None
         self.cluster = ""
 
+    @property
+    def connected(self) -> bool:
+        return bool(self._sessions)
+
     async def close(self) -> None:
         self._closed = True
         if session := self._sessions.pop(asyncio.get_running_loop(), None):

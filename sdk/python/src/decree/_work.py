@@ -124,6 +124,8 @@ class Work:
     def _judge(self, own: Exception | None) -> Failure | None:
         for branch in self.branches:
             watch = branch.connection.watch
+            if watch.ended:
+                return branch.ended()
             if watch.failed:
                 return self.diagnose(branch.name, watch.failed)
             repeated = codes(own)[0] == "25P02"  # it only says that an earlier statement failed
@@ -161,6 +163,8 @@ class Work:
 
     async def prepare(self) -> list[Json]:
         await self.each(Branch.prepare)
+        for branch in self.branches:  # an answer that comes late can still be applied
+            branch.alarm.disarm()
         return [branch.vote for branch in self.branches]
 
     def heard(self, cause: str) -> None:

@@ -29,8 +29,9 @@ _LEASE_MS = 3000  # outlasts an election, and still frees a dead owner's locks i
 
 
 def _close(transport: Transport) -> None:
-    with contextlib.suppress(TimeoutError):
-        spawn(transport.close()).result(0.1)
+    if transport.connected:
+        with contextlib.suppress(TimeoutError):
+            spawn(transport.close()).result(0.1)
 
 
 class AsyncClient:

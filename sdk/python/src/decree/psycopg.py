@@ -34,6 +34,7 @@ class _Connection(sql.Connection[Any]):
             # What follows a COMMIT in a statement's text would commit on its own.
             idle = raw.pgconn.transaction_status == TransactionStatus.IDLE
             if idle and watch.open and not watch.own:
+                watch.ended = True
                 raise WrongState("a statement has ended the transaction")
 
         def watched(*args: object, **kwargs: object) -> object:

@@ -46,6 +46,8 @@ class Watch:
         self.failed: BaseException | None = None
         """A failure after which the database would go on without the statement."""
         self.rolled_back = False
+        self.ended = False
+        """A statement's text has ended the transaction."""
 
     @property
     def own(self) -> bool:

@@ -6,18 +6,35 @@ savepoint. What is pending when the unit's function returns is flushed.
 
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session
 
 from . import sql
+from ._failure import codes
 from ._loop import lift
 from ._orm import Mapped, adopt
+from .errors import WrongState
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 # With a savepoint instead, a failed flush would undo the session's work and let the rest commit.
 _JOINED: dict[str, Any] = {"join_transaction_mode": "rollback_only", "close_resets_only": True}
+
+
+def _guard(connection: Connection, watch: sql.Watch) -> None:
+    def refuse(_: Connection) -> None:
+        # After a lost connection and a rollback it would reconnect, and commit on its own there.
+        watch.roll_back()
+        raise WrongState("the session has rolled back, and so has its unit")
+
+    def note(error: BaseException, *args: Any, **kwargs: Any) -> None:
+        if watch.open and not codes(error)[0]:  # such as a value that never reached the driver
+            watch.note(error)
+        Connection._handle_dbapi_exception(connection, error, *args, **kwargs)
+
+    event.listen(connection, "begin", refuse)
+    sql.Hooks(connection, _handle_dbapi_exception=note)
 
 
 class Database(sql.Database[Session]):
@@ -41,6 +58,7 @@ class Database(sql.Database[Session]):
                 connection.close()
 
         inner = await adopt(connection.connection.driver_connection, give)
+        _guard(connection, inner.watch)
         return Mapped(inner, session, lift(session.flush))
 
 
@@ -67,4 +85,6 @@ class AsyncDatabase(sql.AsyncDatabase["AsyncSession"]):
                 await connection.close()
 
         inner = await adopt((await connection.get_raw_connection()).driver_connection, give)
+        assert connection.sync_connection is not None
+        _guard(connection.sync_connection, inner.watch)
         return Mapped(inner, session, session.flush)
