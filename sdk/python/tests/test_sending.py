@@ -92,3 +92,9 @@ def test_a_conflict_runs_the_function_again(node):
 def test_bad_input_is_invalid(bad):
     with pytest.raises(decree.Invalid):
         bad()
+
+
+def test_an_input_too_long_for_the_url_is_not_sent(node):
+    with pytest.raises(decree.Invalid, match="in the URL"):
+        decree.Client(node.address).sagas.start("s", "steps: []", "x" * 20_000)
+    assert not node.got("saga/start")

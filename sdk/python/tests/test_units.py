@@ -173,3 +173,16 @@ def test_a_lease_is_renewed_while_the_owner_blocks(node):
     with decree.Client(node.address).begin():
         assert node.hung.wait(5)
     assert node.got("renew") == [{"transaction": TRANSACTION}]
+
+
+def test_a_call_that_raises_aborts_a_join_even_if_ignored(node):
+    def lost(headers):
+        raise ConnectionError
+
+    def run(unit):
+        with contextlib.suppress(ConnectionError):
+            unit.send(lost)
+
+    with pytest.raises(decree.Aborted):
+        decree.Client(node.address).join(TRANSACTION, run)
+    assert not node.got("prepare")

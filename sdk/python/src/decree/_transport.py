@@ -28,6 +28,7 @@ _CONNECT_TIMEOUT = 2.0
 _CLOCK_LIFE = 5.0  # keeps an estimate's drift well within the margin of a request id
 _PROBE_INTERVAL = 0.75  # a call may take this long before its node is asked whether it is well
 _PROBE_LIFE = 0.1
+_MAX_QUERY_BYTES = 15 << 10  # a node reads 16 KiB with the headers, and then gives no answer of its own
 
 # A node's refusals by gRPC code: the statuses that go with each, and the error if no other node
 # would take it back. DEADLINE_EXCEEDED is none, since the request may have taken effect.
@@ -88,9 +89,14 @@ def _host_of(address: str) -> str:
 def _query(fields: Json) -> str:
     pairs = {k: "true" if v is True else v for k, v in fields.items() if v}
     try:
-        return urlencode(pairs, doseq=True, quote_via=quote)
+        query = urlencode(pairs, doseq=True, quote_via=quote)
     except UnicodeEncodeError:
         raise errors.Invalid("names and values must be UTF-8 text") from None
+    if len(query) > _MAX_QUERY_BYTES:
+        raise errors.Invalid(
+            f"the input, labels or reason take {len(query)} bytes in the URL; the limit is {_MAX_QUERY_BYTES}"
+        )
+    return query
 
 
 async def _connected(_: aiohttp.ClientSession, trace: SimpleNamespace, __: object) -> None:

@@ -43,10 +43,10 @@ class _Unit:
         work.check_open()
         if not work.transaction:
             raise WrongState("no other service can join an atomic; use begin, or the middleware")
-        response = await work.calling(call({TRANSACTION_HEADER: work.transaction}))
         try:
+            response = await work.calling(call({TRANSACTION_HEADER: work.transaction}))
             work.receipts += receipts_of(response)
-        except Exception as error:
+        except BaseException as error:
             work.fail(Failure("cancelled", describe(error), error))
             raise
         return response
