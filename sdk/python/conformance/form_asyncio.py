@@ -226,11 +226,8 @@ class Commands:
             if c["key"]:
                 await tx.prepare(ops.add(c["key"], 1), timeout=limit)
             for url in c["urls"]:
-                # The suite has a service that gives no receipt, which tx.send would refuse.
-                response = await web.post(url, headers={decree.TRANSACTION_HEADER: tx.id})
-                if not response.is_success:
+                if not (await tx.send(lambda headers, url=url: web.post(url, headers=headers))).is_success:
                     raise protocol.Own
-                tx.include(*response.headers.get_list(decree.RECEIPT_HEADER))
             if c["fail"]:
                 raise protocol.Own
             return await tx.commit(timeout=limit)

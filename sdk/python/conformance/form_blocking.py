@@ -175,11 +175,8 @@ class Commands:
             if c["key"]:
                 tx.prepare(ops.add(c["key"], 1), timeout=limit)
             for url in c["urls"]:
-                # The suite has a service that gives no receipt, which tx.send would refuse.
-                response = web.post(url, headers={decree.TRANSACTION_HEADER: tx.id})
-                if not response.is_success:
+                if not tx.send(lambda headers, url=url: web.post(url, headers=headers)).is_success:
                     raise protocol.Own
-                tx.include(*response.headers.get_list(decree.RECEIPT_HEADER))
             if c["fail"]:
                 raise protocol.Own
             return tx.commit(timeout=limit)
