@@ -1,6 +1,6 @@
 OUT ?= build
 BIN := node_modules/.bin
-SOURCES := $(shell find src conformance examples test)
+SOURCES := $(shell find src/. conformance/. examples/. test/.)
 
 .PHONY: build lint test dist
 

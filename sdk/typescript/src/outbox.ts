@@ -10,7 +10,7 @@ type Statement = (sql: string, values: (string | null)[]) => Promise<unknown>;
 export class Outbox {
   readonly #insert: string;
 
-  /** The table is [SCHEMA.]NAME, as `decree outbox` has created it. */
+  /** The table is [SCHEMA.]NAME, as `decree outbox ddl` creates it. */
   constructor({ kind }: { kind: DatabaseKind }, table = 'outbox') {
     if (!/^(\w{1,63}\.)?\w{1,58}$/.test(table)) throw new InvalidError(`the table ${quote(table)} is not [SCHEMA.]NAME, with up to 58 letters, digits and _`);
     const [name, places] = kind === 'mysql' ? ['`$&`', '?, ?, ?, ?, ?'] : ['"$&"', '$1, $2, $3, $4, $5'];
