@@ -13,12 +13,14 @@ RAFT_SEEDS ?= 1000
 FUZZTIME   ?= 15s
 # The messages as they were last generated, which a change must not break.
 PROMISED := test/e2e/compat/testdata/messages.binpb
+# Makes a target in each SDK whose language is installed, and says which it skips.
+EACH_SDK := go run ./internal/local/localsdk/each
 # As in the archives. Only the race detector needs cgo.
 export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox demo-workflow nats-server kafka test test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox demo-workflow demo-typescript demo-python sdks nats-server kafka test test-sdks test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard lint-sdks generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -28,7 +30,7 @@ install: build
 	mkdir -p '$(BINDIR)'
 	install bin/decree bin/decree-node '$(BINDIR)'
 
-# Static archives for Linux and macOS, in dist/.
+# Static archives for Linux and macOS, the npm package and the wheel, in dist/.
 dist:
 	go run ./tools/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)' $(DISTFLAGS)
 
@@ -58,6 +60,16 @@ demo-workflow: build
 	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo workflow
 
+demo-typescript demo-python: demo-%: build
+	$(MAKE) -C sdk/$* build
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
+	go build -tags faults -o bin/decree-node-faults ./cmd/node
+	go build -o bin/decree-demo ./examples/demo
+	bin/decree-demo $*
+
+sdks:
+	@$(EACH_SDK) build
+
 # Builds the pinned broker into Go's cache, so that no test's time goes on that.
 nats-server:
 	@go -C tools/nats tool nats-server --version
@@ -68,11 +80,17 @@ kafka:
 
 # The tests on real processes mostly wait, so several packages share two cores well.
 # Go does not know that they build the node, and would take a pass from its cache after a change to that.
+# The SDKs' own tests run unless PACKAGES picks some.
 test: nats-server kafka
 	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go test -p 3 -count=1 $(TESTFLAGS) $(PACKAGES)
+	@$(EACH_SDK) $(if $(filter ./...,$(PACKAGES)),test)
 	@go run ./internal/local/localdb/provide
 	@go run ./internal/local/localkafka/provide
+
+test-sdks:
+	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
+	@$(EACH_SDK) test
 
 test-bench:
 	go test -C bench ./...
@@ -110,8 +128,8 @@ fuzz:
 	go test ./internal/cluster/replica -run '^$$' -fuzz FuzzEntry -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 	go test ./internal/cluster/replica -run '^$$' -fuzz FuzzSnapshot -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
-lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
-	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+lint: unbroken lint-dashboard lint-sdks .tools/golangci-lint .tools/protoc-gen-go
+	@unformatted=$$(gofmt -l $(filter-out sdk/,$(wildcard */))); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go build ./...
 	go vet ./...
 	go vet -tags faults ./...
@@ -126,7 +144,9 @@ lint: unbroken lint-dashboard .tools/golangci-lint .tools/protoc-gen-go
 		cmp -s "$$file" "$$fresh/$$file" || { echo "$$file is out of date; run make generate"; exit 1; }; \
 	done
 
-# Only this needs Node.
+lint-sdks:
+	@$(EACH_SDK) lint
+
 lint-dashboard: $(TOOLS)/dashboard/installed
 	'$(TOOLS)/dashboard/node_modules/.bin/eslint' --config '$(TOOLS)/dashboard/eslint.config.js' --max-warnings 0 internal/observe/dashboard/static tools/dashboard
 	'$(TOOLS)/dashboard/node_modules/.bin/tsc' --project tools/dashboard
@@ -140,7 +160,7 @@ unbroken: .tools/buf
 	.tools/buf breaking --against $(PROMISED)
 
 clean:
-	rm -rf bin dist .tools runs
+	rm -rf bin dist .tools runs sdk/typescript/build sdk/typescript/node_modules sdk/python/.venv
 
 # Each tool is pinned in a module of its own, which keeps it out of go.mod.
 .tools/golangci-lint: tools/lint/go.mod

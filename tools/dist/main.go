@@ -1,9 +1,10 @@
-// Command dist builds the release archives. See "make dist".
+// Command dist builds the release archives and the SDKs' packages. See "make dist".
 package main
 
 import (
 	"archive/tar"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"flag"
@@ -14,6 +15,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/decree/decree/internal/local/localsdk"
 )
 
 func main() {
@@ -44,6 +47,15 @@ func release(out, version, ldflags string, targets []string) error {
 		}
 		sums = fmt.Appendf(sums, "%x  %s.tar.gz\n", sum, name)
 		fmt.Println(filepath.Join(out, name+".tar.gz"))
+	}
+	for _, sdk := range localsdk.All {
+		lines, err := packSDK(context.Background(), sdk, out)
+		if localsdk.Skippable(err) {
+			fmt.Fprintln(os.Stderr, "dist: a package is SKIPPED, because", err)
+		} else if err != nil {
+			return err
+		}
+		sums = append(sums, lines...)
 	}
 	return os.WriteFile(filepath.Join(out, "SHA256SUMS"), sums, 0o644)
 }

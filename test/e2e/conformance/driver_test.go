@@ -93,7 +93,7 @@ func (s *shop) launch(t *testing.T, f form, endpoints ...string) *driver {
 
 func (f form) endpoints(nodes ...*localcluster.Node) (all []string) {
 	for _, node := range nodes {
-		if f.sdk == "" {
+		if f.grpc {
 			all = append(all, node.Listen)
 		} else {
 			all = append(all, node.HTTP)

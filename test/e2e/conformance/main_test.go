@@ -53,7 +53,7 @@ func TestConformance(t *testing.T) {
 	other := clustertest.Start(t, 1)
 	_, err := other.Client.SetConfig(t.Context(), "snapshot-retention", "1s")
 	must(t, err)
-	for _, f := range forms() {
+	for _, f := range forms {
 		t.Run(f.name, func(t *testing.T) {
 			f.require(t)
 			clustertest.Parallel(t)

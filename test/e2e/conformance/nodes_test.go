@@ -21,7 +21,7 @@ func TestFailingNodes(t *testing.T) {
 		d.awaitCluster(t)
 		return d
 	}
-	for _, f := range forms() {
+	for _, f := range forms {
 		t.Run(f.name, func(t *testing.T) {
 			f.require(t)
 			t.Run("dead", func(t *testing.T) {

@@ -11,14 +11,13 @@ import (
 // TestLanguagesTogether has subtests that no form's name picks, since they need every SDK.
 func TestLanguagesTogether(t *testing.T) {
 	clustertest.Parallel(t)
-	all := forms()
 	setUp := func(t *testing.T) (s *shop, drivers []*driver) {
 		t.Helper()
-		for _, f := range all {
+		for _, f := range forms {
 			f.require(t)
 		}
 		s = newShop(t, 1)
-		for _, f := range all {
+		for _, f := range forms {
 			drivers = append(drivers, s.launch(t, f))
 		}
 		return s, drivers
@@ -32,7 +31,7 @@ func TestLanguagesTogether(t *testing.T) {
 	})
 	t.Run("workflows", func(t *testing.T) {
 		s, drivers := setUp(t)
-		ring := append(slices.Clone(drivers), s.launch(t, all[0]))
+		ring := append(slices.Clone(drivers), s.launch(t, forms[0]))
 		ring[0].do(t, "work", nil).succeeds(t)
 		for i := range drivers {
 			s.handOver(t, ring[i], ring[i+1])
