@@ -4,8 +4,8 @@ import (
 	"testing"
 )
 
-func (s suite) killedBeforePrepare(t *testing.T) {
-	d, id := s.launch(t, s.form), s.account(t, 100)
+func (s suite) killedBeforePrepare(t *testing.T, d *driver) {
+	id := s.account(t, 100)
 	transfer := d.transfer(t, "killed-before", id, "killed-before")
 	transfer["hang"] = true
 	r := d.do(t, "transfer", transfer)
@@ -34,12 +34,11 @@ func (s suite) killedAfterPrepare(t *testing.T) {
 	s.Expect(t, "killed-prepared", "")
 }
 
-func (s suite) killedAfterCommit(t *testing.T) {
+func (s suite) killedAfterCommit(t *testing.T, next *driver) {
 	d, id := s.stall(t, holdAnswers, "decided", "killed-decided")
 	d.kill()
 	s.expectBalances(t, id, 70, 130)
-	d = s.launch(t, s.form)
-	r := d.do(t, "transfer", d.transfer(t, "decided", id, "killed-decided")).commits(t)
+	r := next.do(t, "transfer", next.transfer(t, "decided", id, "killed-decided")).commits(t)
 	r.check(t, r.Replayed && !r.Ran, "a replay, with no run")
 	s.Expect(t, "killed-decided", "1")
 }

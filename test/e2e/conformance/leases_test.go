@@ -72,8 +72,8 @@ func (s suite) owners(t *testing.T) {
 }
 
 // slowPrepare stalls PostgreSQL's prepare in a deferred trigger, for longer than recovery leaves a branch alone.
-func (s suite) slowPrepare(t *testing.T) {
-	d, id := s.launch(t, s.form), s.account(t, 100)
+func (s suite) slowPrepare(t *testing.T, d *driver) {
+	id := s.account(t, 100)
 	gate, err := s.orders.BeginTx(t.Context(), nil)
 	must(t, err)
 	_, err = gate.ExecContext(t.Context(), "SELECT pg_advisory_xact_lock($1)", id)

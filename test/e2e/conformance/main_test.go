@@ -26,26 +26,16 @@ type step struct {
 	run  func(*testing.T, *driver)
 }
 
-// inTurn runs cases on one driver, since starting one takes longer than most cases.
-func (s suite) inTurn(t *testing.T, steps ...step) {
+// inTurn runs cases on one driver, since starting one takes longer than most cases. It returns that, or its replacement.
+func (s suite) inTurn(t *testing.T, d *driver, steps ...step) *driver {
 	t.Helper()
-	d := s.launch(t, s.form)
 	for _, each := range steps {
 		if !t.Run(each.name, func(t *testing.T) { each.run(t, d) }) {
 			d.kill() // it may still owe a reply
 			d = s.launch(t, s.form)
 		}
 	}
-}
-
-// atOnce is for cases that mostly wait. t.Parallel would run only one for each processor.
-func atOnce(t *testing.T, cases map[string]func(*testing.T)) {
-	t.Helper()
-	var all sync.WaitGroup
-	for name, run := range cases {
-		all.Go(func() { t.Run(name, run) })
-	}
-	all.Wait()
+	return d
 }
 
 func TestConformance(t *testing.T) {
@@ -59,16 +49,20 @@ func TestConformance(t *testing.T) {
 			clustertest.Parallel(t)
 			s := suite{newShop(t, 1), f, other}
 			// These need the databases to themselves: they sum all accounts, or count all branches.
-			s.inTurn(t, step{"values", s.values}, step{"numbers", s.numbers}, step{"names", s.names}, step{"refusals", s.refusals},
+			d := s.inTurn(t, s.launch(t, f), step{"values", s.values}, step{"numbers", s.numbers}, step{"names", s.names}, step{"refusals", s.refusals},
 				step{"scans", s.scans}, step{"transact", s.transact}, step{"contention", s.contention}, step{"sums", s.sums},
 				step{"transfers", s.transfers}, step{"spans", s.spans}, step{"sagas", s.sagas}, step{"barrier", s.barrier},
 				step{"signatures", s.signatures}, step{"outbox", s.outbox}, step{"inbox", s.inbox})
 			t.Run("killed-after-prepare", s.killedAfterPrepare)
-			atOnce(t, map[string]func(*testing.T){
-				"lost-replies": s.lostReplies, "other-cluster": s.otherCluster, "killed-before-prepare": s.killedBeforePrepare,
-				"killed-after-commit": s.killedAfterCommit, "owners": s.owners, "slow-prepare": s.slowPrepare, "conflicts": s.conflicts,
-				"workflows": s.workflows,
-			})
+			// These mostly wait, and t.Parallel would run only one for each processor.
+			var waiting sync.WaitGroup
+			for name, run := range map[string]func(*testing.T){"lost-replies": s.lostReplies, "other-cluster": s.otherCluster, "owners": s.owners, "workflows": s.workflows} {
+				waiting.Go(func() { t.Run(name, run) })
+			}
+			defer waiting.Wait() // also if a launch fails
+			s.inTurn(t, d, step{"conflicts", s.conflicts}, step{"slow-prepare", s.slowPrepare},
+				step{"killed-after-commit", s.killedAfterCommit}, step{"killed-before-prepare", s.killedBeforePrepare})
+			waiting.Wait()
 			s.awaitPrepared(t, 0)
 			s.Settle(t)
 		})

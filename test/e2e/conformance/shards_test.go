@@ -85,9 +85,7 @@ func (s suite) refusals(t *testing.T, d *driver) {
 }
 
 // conflicts has an older transaction hold a lock past the driver's deadline.
-func (s suite) conflicts(t *testing.T) {
-	d := s.launch(t, s.form)
-	d.awaitCluster(t)
+func (s suite) conflicts(t *testing.T, d *driver) {
 	holder, err := s.Client.Begin(t.Context(), client.BeginOptions{Timeout: clustertest.Patience})
 	must(t, err)
 	_, err = holder.Prepare(t.Context(), client.Put("locked", "holder"))

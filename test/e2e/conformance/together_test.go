@@ -8,34 +8,31 @@ import (
 	"github.com/decree/decree/test/rig/clustertest"
 )
 
-// TestLanguagesTogether has subtests that no form's name picks, since they need every SDK.
 func TestLanguagesTogether(t *testing.T) {
 	clustertest.Parallel(t)
-	setUp := func(t *testing.T) (s *shop, drivers []*driver) {
-		t.Helper()
+	// A subtest, so that picking a form does not build them all.
+	t.Run("all", func(t *testing.T) {
 		for _, f := range forms {
 			f.require(t)
 		}
-		s = newShop(t, 1)
+		s := newShop(t, 1)
+		var drivers []*driver
 		for _, f := range forms {
 			drivers = append(drivers, s.launch(t, f))
 		}
-		return s, drivers
-	}
-	t.Run("transaction", func(t *testing.T) {
-		s, drivers := setUp(t)
-		for _, owner := range drivers {
-			s.spanAll(t, owner, drivers)
-		}
-		s.awaitPrepared(t, 0)
-	})
-	t.Run("workflows", func(t *testing.T) {
-		s, drivers := setUp(t)
-		ring := append(slices.Clone(drivers), s.launch(t, forms[0]))
-		ring[0].do(t, "work", nil).succeeds(t)
-		for i := range drivers {
-			s.handOver(t, ring[i], ring[i+1])
-		}
+		t.Run("transaction", func(t *testing.T) {
+			for _, owner := range drivers {
+				s.spanAll(t, owner, drivers)
+			}
+			s.awaitPrepared(t, 0)
+		})
+		t.Run("workflows", func(t *testing.T) {
+			ring := append(slices.Clone(drivers), s.launch(t, forms[0]))
+			ring[0].do(t, "work", nil).succeeds(t)
+			for i := range drivers {
+				s.handOver(t, ring[i], ring[i+1])
+			}
+		})
 	})
 }
 
