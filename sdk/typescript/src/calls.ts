@@ -53,7 +53,8 @@ function statusOf(error: unknown): number {
 type Listener = (request: IncomingMessage, response: ServerResponse) => void;
 
 function listener<T>(options: SigningOptions, read: (request: SignedRequest) => T, run: (what: T, request: IncomingMessage, signal: AbortSignal) => Promise<string>): Listener {
-  if ('key' in options && !options.key?.length) throw new InvalidError('the service key is empty');
+  const { key = '' } = options; // one that is there but undefined is a setting gone missing
+  if ('key' in options && key.length === 0) throw new InvalidError('the service key is empty');
   return (request, response) => {
     const reply = (status: number, text: string): void => {
       response.writeHead(status, { 'Content-Type': status === 200 ? 'application/json' : 'text/plain; charset=utf-8' }).end(text);

@@ -26,6 +26,8 @@ export const finishMs = 3000;
 /** Covers the error of an estimate of cluster time, which `clockLifeMs` keeps small. */
 const idMarginMs = 10_000;
 const clockLifeMs = 5000;
+/** A node takes 16 KiB of URL and headers. */
+const maxQueryBytes = 15 << 10;
 const firstSeek = 64, seekEvery = 1024;
 
 export interface Call {
@@ -196,5 +198,6 @@ function format({ path, body, query, timed }: Call, leftMs: number): [string, st
   for (const [key, values] of Object.entries<NonNullable<Call['query']>[string]>({ ...query, ...timeout })) {
     for (const value of [values ?? []].flat()) if (value !== '') search.append(key, String(value));
   }
+  if (search.toString().length > maxQueryBytes) throw new InvalidError(`the labels or the input need more than the ${maxQueryBytes >> 10} KiB that a URL has room for`);
   return [search.size > 0 ? `${path}?${search.toString()}` : path, body];
 }

@@ -32,7 +32,8 @@ class MysqlConnection implements Connection {
 }
 
 function send<T extends QueryResult>(connection: Connection, method: 'query' | 'execute', statement: string | QueryOptions, values: unknown): Promise<[T, FieldPacket[]]> {
-  const { client } = connection as MysqlConnection;
+  if (!(connection instanceof MysqlConnection)) throw new InvalidError("the connection is not one of mysql2's");
+  const { client } = connection;
   const options = { supportBigNumbers: true, ...(typeof statement === 'string' ? { sql: statement } : statement), ...(values !== undefined && { values }) } as QueryOptions;
   return method === 'query' ? client.query<T>(options) : client.execute<T>(options);
 }

@@ -42,7 +42,10 @@ class PgConnection implements Connection {
   }
 }
 
-const clientOf = (connection: Connection): PoolClient => (connection as PgConnection).client;
+function clientOf(connection: Connection): PoolClient {
+  if (!(connection instanceof PgConnection)) throw new InvalidError("the connection is not one of pg's");
+  return connection.client;
+}
 
 function transactionOn(gate: Gate): PgTransaction {
   const query = (statement: string | QueryConfig, values?: unknown[], callback?: unknown): Promise<QueryResult> => (

@@ -6,6 +6,7 @@ import type { Op } from './op.js';
 import { execute, type Request } from './requests.js';
 import type { Result } from './result.js';
 import type { Scope } from './scope.js';
+import { Failure } from './sql/failure.js';
 import { keepAlive, takeSnapshot } from './view.js';
 
 /**
@@ -14,7 +15,7 @@ import { keepAlive, takeSnapshot } from './view.js';
  */
 export type Isolation = 'serializable' | 'snapshot';
 
-/** Bounds the checks that one run spends on moving its snapshot. */
+/** Bounds the keys that one run has checked to move its snapshot. */
 const maxRechecks = 40_000;
 
 export class Reader {
@@ -26,6 +27,7 @@ export class Reader {
   /** It is known not to validate. */
   conflict: ConflictError | undefined;
   #requests = 0;
+  #keysRead = 0;
   #rechecks = 0;
   #kept: Scope | undefined;
 
@@ -37,6 +39,12 @@ export class Reader {
   }
 
   async fetch(operations: Op[]): Promise<Result> {
+    const result = await this.#fetch(operations);
+    this.#keysRead += 1 + result.reads.length;
+    return result;
+  }
+
+  async #fetch(operations: Op[]): Promise<Result> {
     if (this.isolation === 'snapshot') {
       // Nothing will validate the reads, so the snapshot is of all the shards.
       if (this.at === '') this.#moveTo(await takeSnapshot(this.cluster, this.scope));
@@ -64,7 +72,7 @@ export class Reader {
       if (error instanceof SnapshotTooOldError) return this.#refresh(operations);
       throw error;
     }
-    if (!old.outdated || this.conflict || this.#rechecks > maxRechecks) return old;
+    if (!old.outdated || this.conflict || this.#rechecks + this.#keysRead > maxRechecks) return old;
     return this.#refresh(operations).catch((error: unknown) => {
       if (error instanceof ConflictError) this.conflict = error; // the function goes on, and shows what the next run will read
       return old;
@@ -72,9 +80,11 @@ export class Reader {
   }
 
   async #refresh(operations: Op[]): Promise<Result> {
-    this.#rechecks += this.validations.length;
+    this.#rechecks += this.#keysRead;
     const request = { ...this.request(this.validations, operations), snapshot: true, optimistic: this.validations.length > 0 };
-    const result = await execute(this.cluster, this.scope, request);
+    const result = await execute(this.cluster, this.scope, request).catch((error: unknown) => {
+      throw error instanceof SnapshotTooOldError ? new Failure('conflict', error.message).as('aborted') : error; // it has waited for a lock for that long
+    });
     if (result.at !== '') this.#moveTo(result.at);
     return result;
   }

@@ -1,6 +1,6 @@
 // One-shot requests, and the outcomes of names.
 import type { Cluster } from './cluster.js';
-import { errorOf, NameReusedError, UnavailableError, UnknownOutcomeError } from './errors.js';
+import { errorOf, NameReusedError, UnavailableError, UnknownOutcomeError, WrongStateError } from './errors.js';
 import { type Op, writes } from './op.js';
 import { conclude, type Result, resultOf } from './result.js';
 import type { Scope } from './scope.js';
@@ -30,7 +30,9 @@ export async function execute(cluster: Cluster, scope: Scope, request: Request):
     const now = await cluster.now(scope);
     body = { age_ns: now.toString(), ...request, request_id: cluster.requestId(scope, now) };
   }
-  return conclude(await cluster.call(scope, { path: '/v1/txn', body, mark: 'outcome', changes, timed: true }, request.name), request.name);
+  const result = conclude(await cluster.call(scope, { path: '/v1/txn', body, mark: 'outcome', changes, timed: true }, request.name), request.name);
+  if (request.at !== undefined && result.at !== request.at) throw new WrongStateError('the node has not read from the snapshot; it may run the first release');
+  return result;
 }
 
 export function lookUp(cluster: Cluster, scope: Scope, query: Naming | { transaction: string }): Promise<wire.Answer> {

@@ -3,6 +3,7 @@ import { type Cluster, finishMs } from './cluster.js';
 import { InvalidError, messageOf, UnavailableError, WrongStateError } from './errors.js';
 import { backoff, type CallOptions, Scope, within } from './scope.js';
 import type { Database } from './sql/database.js';
+import { codesOf } from './sql/failure.js';
 import { Session } from './sql/session.js';
 import { quote } from './text.js';
 import { keepAlive, takeSnapshot, View } from './view.js';
@@ -93,12 +94,14 @@ class Sources {
   async #cut(scope: Scope): Promise<string | UnavailableError> {
     const resources = this.#all.map(({ database }) => database.resource);
     const { hold, sources } = await this.cluster.call<Hold>(scope, { path: '/v1/snapshot/hold', body: { resources }, mark: 'hold', timed: true });
-    let failure: UnavailableError | undefined;
+    let failure: Error | undefined;
     const proofs = await this.each(async ({ session }, place) => {
       for (const statement of sources[place]?.begin ?? []) await session.query(scope, statement);
       return (await session.row(scope, sources[place]?.proof_query ?? ''))[0];
     }).catch((cause: unknown) => {
-      failure = new UnavailableError(`cannot begin a snapshot in ${messageOf(cause)}`, { cause });
+      const why = `cannot begin a snapshot in ${messageOf(cause)}`, syntaxOrAccess = '42';
+      failure = codesOf(cause).family === syntaxOrAccess
+        ? new WrongStateError(`${why}; is that the database which the nodes know under this name?`, { cause }) : new UnavailableError(why, { cause });
       return [];
     });
     let at: string;

@@ -1,6 +1,6 @@
 // Snapshots of the shards.
 import type { Cluster } from './cluster.js';
-import { InvalidError, UnavailableError } from './errors.js';
+import { ignore, InvalidError } from './errors.js';
 import { type Op, op } from './op.js';
 import { execute } from './requests.js';
 import { first, type Read, type Result } from './result.js';
@@ -29,10 +29,12 @@ export async function keepSnapshot(cluster: Cluster, options: CallOptions, at: s
 export function keepAlive(cluster: Cluster, signal: AbortSignal | undefined, at: string): Scope {
   const scope = new Scope(signal);
   void (async () => {
-    for (let pause = keepAfterMs; await scope.pause(pause, true);) {
-      const life = await keepSnapshot(cluster, { signal: scope.signal }, at).catch((error: unknown) => (error instanceof UnavailableError ? 0 : undefined));
-      if (life === undefined) return;
-      pause = Math.max(life / 3, keepAfterMs / 2);
+    // A shard that is down, or has dropped the snapshot, may be none that the reader needs. The others keep it all the same.
+    for (let interval = keepAfterMs, pause = interval; await scope.pause(pause, true);) {
+      const began = performance.now();
+      const life = await keepSnapshot(cluster, { signal: scope.signal, timeoutMs: Math.max(interval, keepAfterMs) }, at).catch(ignore);
+      if (life !== undefined) interval = Math.max(life / 3, keepAfterMs / 2);
+      pause = Math.max(0, began + interval - performance.now());
     }
   })();
   return scope;
@@ -44,7 +46,7 @@ export async function* scan(cluster: Cluster, options: CallOptions, prefix: stri
   try {
     let after = '';
     do {
-      const request = { operations: [op.scan(prefix, { after, limit: pageKeys })], at, snapshot: at + after === '' };
+      const request = { operations: [op.scan(prefix, { after, limit: pageKeys })], ...(at === '' ? { snapshot: after === '' } : { at }) };
       const page = await cluster.bound(options, (scope) => execute(cluster, scope, request));
       if (at === '' && page.at !== '') kept = keepAlive(cluster, options.signal, at = page.at);
       yield* page.reads;

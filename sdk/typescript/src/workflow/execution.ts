@@ -120,7 +120,7 @@ export class Execution {
     if (journal.cancels.length > 0 || run.unlogged.some(({ lazy }) => !lazy) || this.now() >= this.#showAt()) await journal.flush(survey.standing);
     for (const wait of survey.startable) this.#start(wait);
     const request = this.#messages[0];
-    if (request && 'grant' in request) {
+    if (request && 'grant' in request && isCurrent(request.try)) {
       this.#messages.shift();
       await this.#commit(request.try, request.value, request.grant);
     } else if (!request) {

@@ -109,9 +109,10 @@ export class Run {
     while (this.next()?.kind === 'signal') this.apply(this.pass());
     this.#root = new Branch(this, undefined, (root) => root.main(body, input));
     await this.advance();
-    for (let next; !this.halt && (next = this.next()); await this.advance()) {
+    for (let next = this.next(); next && !this.halt; next = this.next()) {
       if (isAct(next.kind)) this.diverge(`the history has ${describe(next)}, and the code ${this.#doing()}`);
       else this.apply(this.pass());
+      await this.advance();
     }
   }
 
