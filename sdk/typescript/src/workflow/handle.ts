@@ -22,7 +22,8 @@ export interface RunState {
 const waitMs = 20_000;
 
 /** Gives a change an id, so that the client's own resends take effect once. */
-export function changeOnce({ cluster }: Client, options: CallOptions, name: string, call: (id: RequestId) => Call): Promise<unknown> {
+export function changeOnce(client: Client, options: CallOptions, name: string, call: (id: RequestId) => Call): Promise<unknown> {
+  const { cluster } = client;
   return cluster.bound(options, async (scope) => cluster.call(scope, { ...call(cluster.requestId(scope, await cluster.now(scope))), changes: true }, name));
 }
 
