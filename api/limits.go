@@ -71,7 +71,7 @@ const NonceBytes = 12
 const DefaultEndpoint = "127.0.0.1:7400"
 
 // RefusedTrailer marks an error status as a node's own, and not the network's:
-// that send changed nothing.
+// that send changed nothing. Over HTTP it is a header.
 const RefusedTrailer = "decree-refused"
 
 // ClusterHeader names the cluster that a call is meant for. A node of another refuses the call as

@@ -13,7 +13,7 @@ import (
 )
 
 const overview = `Any node takes any request. Every outcome of a transaction, also "aborted" and "unknown", has status 200. ` +
-	`A status of 400 to 503 from a node means that this send changed nothing. After any other, or a lost connection, that is unknown.
+	`An error with the header Decree-Refused is a node's own, and means that this send changed nothing. After any other, or a lost connection, that is unknown.
 
 Bodies follow protobuf's JSON mapping: 64-bit numbers are strings (a request may also give numbers), bytes are base64, and an unknown ` +
 	`field in a request is an error. Answers may gain fields. The schemas whose names end in Document have plain numbers and JSON values instead.

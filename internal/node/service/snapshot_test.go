@@ -73,6 +73,34 @@ func TestASnapshotHasACommitThatNoShardHasHeardOf(t *testing.T) {
 	})
 }
 
+func TestAReadThatPicksItsSnapshotWaitsForACommitsTimestamp(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: uint64(c.now() + time.Second)}}})
+		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetOutcomes() != nil {
+				time.Sleep(10 * time.Millisecond) // of the bubble's time
+			}
+			return serve()
+		})
+		c.expect(c.send(c.request("", add("alice"), add("bob"))), "committed")
+		if answer, err := c.readAt("", get("alice")); err != nil || len(answer.GetReads()) != 1 || !answer.GetReads()[0].GetFound() {
+			t.Errorf("it reads %v, %v", answer, err)
+		}
+	})
+}
+
+func TestASnapshotLacksTheCommitsAfterIt(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: uint64(c.now() + time.Second)}}})
+		snapshot, err := c.node.TakeSnapshot(c.t.Context(), &api.TakeSnapshotRequest{})
+		c.must(err)
+		c.do(put("alice", "1"))
+		if answer, err := c.readAt(snapshot.GetAt(), get("alice")); err != nil || answer.GetReads()[0].GetFound() {
+			t.Errorf("it reads %v, %v", answer, err)
+		}
+	})
+}
+
 func TestATimestampFromTheFutureRaisesNoClock(t *testing.T) {
 	inCluster(t, "", fsm.Level2, func(c *cluster) {
 		future := c.node.timestamps.FormatAt(uint64(time.Hour))

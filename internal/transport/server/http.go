@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -71,11 +72,19 @@ func (s *Server) guard(next http.Handler) http.Handler {
 	})
 }
 
+// markHTTPRefusal is markRefusal as a header. A proxy's error may have the very status and body of a node's.
+func markHTTPRefusal(w http.ResponseWriter, err error) {
+	if status.Code(err) != codes.DeadlineExceeded {
+		w.Header().Set(api.RefusedTrailer, "true")
+	}
+}
+
 // refuse answers in the form of the API's errors.
 func refuse(w http.ResponseWriter, code int, err error) {
 	if code == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
+	markHTTPRefusal(w, err)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	body, _ := protojson.Marshal(status.Convert(err).Proto()) // the words are this package's own

@@ -78,7 +78,9 @@ func beforeJSON(ctx context.Context, _ http.ResponseWriter, response proto.Messa
 }
 
 func explainOverHTTP(ctx context.Context, mux *runtime.ServeMux, marshaler runtime.Marshaler, w http.ResponseWriter, r *http.Request, err error) {
-	runtime.DefaultHTTPErrorHandler(ctx, mux, marshaler, w, r, callOf(ctx).explain(err))
+	err = callOf(ctx).explain(err)
+	markHTTPRefusal(w, err)
+	runtime.DefaultHTTPErrorHandler(ctx, mux, marshaler, w, r, err)
 }
 
 // countedWriter counts what the caller has yet to read.

@@ -37,7 +37,7 @@ var SnapshotCases = []SnapshotCase{
 	{Name: "adds commit in any order", Writers: [][2]Access{{adds, adds}, {adds, adds}}, Picks: true},
 	{Name: "a write follows a read-only branch", Writers: [][2]Access{{reads, adds}, {adds}}, Picks: true},
 	{Name: "a read races a new leader", Writers: [][2]Access{{adds, adds}}, Deposes: true},
-	{Name: "a read races the clean-up", Writers: [][2]Access{{adds, adds}}, Cleans: true},
+	{Name: "a read races the clean-up", Writers: [][2]Access{{adds, adds}, {adds}}, Cleans: true},
 	{Name: "a cut through a database", Writers: [][2]Access{{adds}, {0, adds}}, SQL: true},
 }
 

@@ -54,6 +54,8 @@ class Handler(BaseHTTPRequestHandler):
             status, message = reply if isinstance(reply, tuple) else (200, reply)
             data = (message if isinstance(message, str) else json.dumps(message)).encode()
             self.send_response(status)
+            if status not in (200, 504) and isinstance(message, dict):  # a proxy's error is given as text
+                self.send_header("Decree-Refused", "true")
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)

@@ -42,7 +42,7 @@ def test_a_resend_has_the_same_id_and_names_the_cluster(execute, make_node):
         ([(503, {"code": 14, "message": "no majority"})], decree.Unavailable),
         ([(504, {"code": 4, "message": "no room"})], decree.Unknown),
         ([(503, "<h1>no upstream</h1>")], decree.Unknown),
-        ([(429, {"code": 429, "message": "a proxy's limit"})], decree.Unknown),
+        ([(503, '{"code": 14, "message": "a gateway lost the reply"}')], decree.Unknown),
         ([(200, {"status": "a proxy's page"})], decree.Unknown),
         ([DROP, (400, {"code": 3, "message": "expired"})], decree.Unknown),
         ([{"outcome": "aborted", "cause": "out_of_bounds"}], decree.CheckFailed),

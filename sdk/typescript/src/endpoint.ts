@@ -17,8 +17,8 @@ const idleMs = 30_000;
 export type TlsOptions = Pick<ConnectionOptions, 'ca' | 'cert' | 'key' | 'servername' | 'checkServerIdentity' | 'minVersion'>;
 export type Health = 'silent' | 'cut off' | 'well';
 
-/** Without a status there was no answer, and `connected` tells whether the request may have arrived. */
-export type Reply = { status: number; text: string } | { status?: undefined; connected: boolean; error: unknown };
+/** Only a node's own error is `refused`. Without a status there was no answer, and `connected` tells whether the request may have arrived. */
+export type Reply = { status: number; text: string; refused: boolean } | { status?: undefined; connected: boolean; error: unknown };
 
 export class Endpoint {
   /** Counts the node's answers. */
@@ -66,7 +66,7 @@ export class Endpoint {
         else socket.once(secure ? 'secureConnect' : 'connect', () => { connected = true; });
       }).on('response', (response) => {
         connected = true;
-        buffer(response).then((bytes) => { settle({ status: response.statusCode ?? 0, text: bytes.toString() }); }, fail);
+        buffer(response).then((bytes) => { settle({ status: response.statusCode ?? 0, text: bytes.toString(), refused: 'decree-refused' in response.headers }); }, fail);
       }).end(body);
       if (signal.aborted) leave();
     });

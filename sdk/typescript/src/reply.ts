@@ -5,25 +5,24 @@ import { parseJson } from './json.js';
 import { cut, line } from './text.js';
 
 export interface Refusal {
-  statuses: number[];
   /** Set if no other node would take the refusal back. */
   final?: new (message: string) => DecreeError;
   /** What the node objects to may be the work of an earlier send, and no other node would tell. */
   settled?: true;
 }
 
-/** By gRPC's code, the errors after which a send has changed nothing. A proxy's do not have this pair of code and status. */
+/** By gRPC's code, the errors after which a send has changed nothing. */
 const refusals: Partial<Record<number, Refusal>> = {
-  3: { statuses: [400, 415], final: InvalidError },
-  5: { statuses: [404], final: NotFoundError, settled: true },
-  6: { statuses: [409], final: NameReusedError },
-  7: { statuses: [403], final: DeniedError },
-  8: { statuses: [429], final: UnavailableError },
-  9: { statuses: [400], final: WrongStateError, settled: true },
-  10: { statuses: [409], final: UnavailableError, settled: true },
-  11: { statuses: [400], final: SnapshotTooOldError },
-  14: { statuses: [503] },
-  16: { statuses: [401], final: DeniedError },
+  3: { final: InvalidError },
+  5: { final: NotFoundError, settled: true },
+  6: { final: NameReusedError },
+  7: { final: DeniedError },
+  8: { final: UnavailableError },
+  9: { final: WrongStateError, settled: true },
+  10: { final: UnavailableError, settled: true },
+  11: { final: SnapshotTooOldError },
+  14: {},
+  16: { final: DeniedError },
 };
 
 export type Reading = { answer: object } | { why: string; refusal?: Refusal; arrived: boolean };
@@ -48,7 +47,7 @@ export function read(reply: Reply, mark: string | undefined, document: boolean):
   if (reply.status === 200 && body && (mark === undefined || mark in body)) return { answer: body };
   if (typeof body?.code === 'number' && typeof body.message === 'string') {
     const refusal = refusals[body.code];
-    return { why: body.message, arrived: true, ...(refusal?.statuses.includes(reply.status) && { refusal }) };
+    return { why: body.message, arrived: true, ...(reply.refused && refusal && { refusal }) };
   }
   return { why: `status ${reply.status}, which is not a node's answer: ${cut(line(reply.text), 120)}`, arrived: true };
 }

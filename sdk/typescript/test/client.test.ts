@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { AbortedError, Client, InvalidError, NoReceiptError, op, parseJson, stringifyJson, transactional, UnavailableError, UnknownOutcomeError } from 'decree';
-import { clientOf, cluster, database, listen, type Sent } from './node.js';
+import { clientOf, cluster, database, fromProxy, listen, type Sent } from './node.js';
 
 const full = { code: 8, message: 'the node is full' };
 const transaction = `0-1f-${'ab'.repeat(12)}.1`;
@@ -27,7 +27,7 @@ test('a lost request is sent again under its id, to its cluster', async (t) => {
 
 for (const [what, reply, kind, rollsBack] of [
   ["a node's refusal", [429, full], UnavailableError, true],
-  ["a proxy's 429", [429, { code: 429, message: 'slow down' }], UnknownOutcomeError, false],
+  ["a proxy's 429", [429, fromProxy({ code: 8, message: 'slow down' })], UnknownOutcomeError, false],
   ["a proxy's 200", [200, {}], UnknownOutcomeError, false],
   ["a node's 504", [504, { code: 4, message: 'late' }], UnknownOutcomeError, false],
 ] as const) {

@@ -9,6 +9,14 @@ import { Client, type Database } from 'decree';
 export const cluster = '0123456789abcdef';
 export type Sent = Record<string, unknown>;
 
+const proxied = new Set<unknown>();
+
+/** Marks a body as one that no node has sent. */
+export function fromProxy(body: object): object {
+  proxied.add(body);
+  return body;
+}
+
 export async function listen(t: TestContext, listener: RequestListener): Promise<string> {
   const server = createServer(listener);
   await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -25,7 +33,7 @@ export async function clientOf(t: TestContext, answer: (path: string, body: Sent
   const address = await listen(t, (request, response) => {
     void json(request).catch(() => ({})).then((body) => {
       const reply = known[request.url ?? ''] ?? answer(request.url ?? '', { ...body as Sent, cluster: request.headers['decree-cluster'] });
-      if (reply) response.writeHead(reply[0]).end(JSON.stringify(reply[1]));
+      if (reply) response.writeHead(reply[0], reply[0] === 504 || proxied.has(reply[1]) ? {} : { 'Decree-Refused': 'true' }).end(JSON.stringify(reply[1]));
       else response.destroy();
     });
   });

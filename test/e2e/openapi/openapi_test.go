@@ -49,6 +49,9 @@ func (c caller) send(role security.Role, method, target, body string) (status in
 	text, err := io.ReadAll(response.Body)
 	clustertest.Must(c.T, err)
 	if operation, described := c.Paths[request.URL.Path][method]; described {
+		if refused := response.Header.Get("Decree-Refused") != ""; refused != (response.StatusCode >= 400 && response.StatusCode != http.StatusGatewayTimeout) {
+			c.Errorf("%s %s answers %s, and is marked as refused: %t", method, target, response.Status, refused)
+		}
 		listed, known := operation.Responses[strconv.Itoa(response.StatusCode)]
 		if err := c.fits(cmp.Or(listed.Ref, pointer(method, request.URL.Path)+"/responses/200"), string(text)); err != nil || !known {
 			c.Errorf("%s %s answers %s, %s: %v", method, target, response.Status, text, err)

@@ -30,19 +30,19 @@ _PROBE_INTERVAL = 0.75  # a call may take this long before its node is asked whe
 _PROBE_LIFE = 0.1
 _MAX_QUERY_BYTES = 15 << 10  # a node reads 16 KiB with the headers, and then gives no answer of its own
 
-# A node's refusals by gRPC code: the statuses that go with each, and the error if no other node
-# would take it back. DEADLINE_EXCEEDED is none, since the request may have taken effect.
-_REFUSALS: dict[int, tuple[tuple[int, ...], type[errors.Error] | None]] = {
-    3: ((400, 413, 415), errors.Invalid),
-    5: ((404,), errors.NotFound),
-    6: ((409,), errors.NameReused),
-    7: ((403,), errors.Denied),
-    8: ((429,), errors.Unavailable),
-    9: ((400,), errors.WrongState),
-    10: ((409,), errors.Unavailable),
-    11: ((400,), errors.SnapshotTooOld),
-    14: ((503,), None),
-    16: ((401,), errors.Denied),
+# A node's refusals by gRPC code, each with its error if no other node would take it back.
+# DEADLINE_EXCEEDED is none, since the request may have taken effect.
+_REFUSALS: dict[int, type[errors.Error] | None] = {
+    3: errors.Invalid,
+    5: errors.NotFound,
+    6: errors.NameReused,
+    7: errors.Denied,
+    8: errors.Unavailable,
+    9: errors.WrongState,
+    10: errors.Unavailable,
+    11: errors.SnapshotTooOld,
+    14: None,
+    16: errors.Denied,
 }
 # What the node objects to may be the work of an earlier send, and no other would tell.
 _SETTLED = (5, 9, 10)
@@ -178,7 +178,7 @@ class Transport:
                 endpoint.answers += 1
             if send.answer is not None:
                 return send.answer
-            final = None if send.refusal is None else _REFUSALS[send.refusal][1]
+            final = None if send.refusal is None else _REFUSALS[send.refusal]
             if final and (not maybe_sent or final is errors.NameReused):
                 raise final(send.why)
             maybe_sent |= route.changes and send.arrived and send.refusal is None
@@ -255,8 +255,7 @@ class Transport:
                 send.answer = message
         elif type(code := message.get("code")) is int and "message" in message:
             send.why = str(message["message"])
-            own = message.keys() <= {"code", "message", "details"}
-            if own and code in _REFUSALS and status in _REFUSALS[code][0]:
+            if "Decree-Refused" in response.headers and code in _REFUSALS:
                 send.refusal = code
 
     def _bind(self, cluster: str) -> str:
