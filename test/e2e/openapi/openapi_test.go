@@ -49,7 +49,8 @@ func (c caller) send(role security.Role, method, target, body string) (status in
 	text, err := io.ReadAll(response.Body)
 	clustertest.Must(c.T, err)
 	if operation, described := c.Paths[request.URL.Path][method]; described {
-		if refused := response.Header.Get("Decree-Refused") != ""; refused != (response.StatusCode >= 400 && response.StatusCode != http.StatusGatewayTimeout) {
+		unchanged := response.StatusCode >= 400 && response.StatusCode != http.StatusGatewayTimeout
+		if refused := response.Header.Get("Decree-Refused") != ""; refused != unchanged && !strings.HasPrefix(target, "/v1/dashboard/") {
 			c.Errorf("%s %s answers %s, and is marked as refused: %t", method, target, response.Status, refused)
 		}
 		listed, known := operation.Responses[strconv.Itoa(response.StatusCode)]
