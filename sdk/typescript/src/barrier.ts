@@ -107,6 +107,7 @@ export class Barrier<Handle> {
     const handle = (): Promise<Buffer | null> => this.#handle(session, scope, call, handler);
     const row = among(opening, call) && state === 'new' ? await open(session, scope, call, handle) : await follow({ state, first, second }, call, handle);
     if (row.state !== state) await session.query(scope, this.#sql.write, [row.state, row.first, row.second, ...key]);
+    if (row.state !== 'refused' && session.doom) throw session.doom; // as late as can be, for a statement that was not awaited
     return row;
   }
 
@@ -116,7 +117,7 @@ export class Barrier<Handle> {
     const gate = session.gate(scope, (sql, error) => {
       if (error === undefined) savepoints.succeeded(sql);
       else if (this.#database.kind === 'mysql' || codesOf(error).state === '') savepoints.failed(error);
-    });
+    }, (sql) => { savepoints.admit(sql); });
     let result: unknown;
     try {
       result = await scope.race(handler(this.#database.handle(gate), call));

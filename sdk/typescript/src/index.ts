@@ -21,7 +21,7 @@ export type { SagaDefinition, SagaRetry, SagaStep } from './saga-definition.js';
 export type { Saga, Sagas, SagaState, SagaStepState, StartSagaOptions } from './sagas.js';
 export type { CallOptions } from './scope.js';
 export type { Snapshot } from './snapshot.js';
-export type { Connection, Database, DatabaseKind, Gate, Parameter, SqlIsolation } from './sql/database.js';
+export type { Connection, Database, DatabaseKind, Gate, Nest, Parameter, SqlIsolation } from './sql/database.js';
 export { isPermanent } from './sql/failure.js';
 export type { Unit } from './sql/work.js';
 export type { TransactOptions } from './transact.js';

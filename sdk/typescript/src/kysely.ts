@@ -4,7 +4,7 @@ import {
   PostgresAdapter, PostgresIntrospector, PostgresQueryCompiler, type QueryResult, type TransactionSettings,
 } from 'kysely';
 import { InvalidError } from './errors.js';
-import type { Database, DatabaseKind } from './sql/database.js';
+import type { Database, DatabaseKind, Gate, Nest } from './sql/database.js';
 
 /** What the handles of decree/pg and decree/mysql2 have in common. Naming them would make each driver's types a need. */
 interface Queryable { query(sql: string, values?: unknown[]): Promise<unknown> }
@@ -25,11 +25,15 @@ let savepoints = 0;
 
 /** Kysely's own transactions are savepoints within the one that Decree holds. */
 class Nested implements DatabaseConnection {
-  readonly savepoint = `decree_kysely_${++savepoints}`;
+  readonly #savepoint = `decree_kysely_${++savepoints}`;
+  #nest: Nest | undefined;
+  /** Since its transaction began. */
+  #statements = 0;
 
-  constructor(private readonly kind: DatabaseKind, private readonly transaction: Queryable) {}
+  constructor(private readonly kind: DatabaseKind, private readonly transaction: Queryable, private readonly gate: Gate) {}
 
   async executeQuery<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
+    this.#statements++;
     return resultOf(this.kind, await this.transaction.query(sql, [...parameters]));
   }
 
@@ -37,25 +41,46 @@ class Nested implements DatabaseConnection {
     yield await this.executeQuery<Row>(query);
   }
 
-  async command(verb: string, name = this.savepoint): Promise<void> {
+  async begin(): Promise<void> {
+    const nest = this.#nest = this.gate.nest();
+    this.#statements = 0;
+    await this.command('SAVEPOINT').catch((error: unknown) => { nest.end(); throw error; });
+  }
+
+  async commit(): Promise<void> {
+    if (this.#nest?.innermost()) await this.command('RELEASE SAVEPOINT'); // a release would take the later ones with it
+    this.#nest?.end();
+  }
+
+  async rollBack(): Promise<void> {
+    await this.rollBackTo(this.#savepoint);
+    this.#nest?.end();
+  }
+
+  rollBackTo(name: string): Promise<void> {
+    this.#nest?.undo(this.#statements);
+    return this.command('ROLLBACK TO SAVEPOINT', name);
+  }
+
+  async command(verb: string, name = this.#savepoint): Promise<void> {
     const quote = this.kind === 'mysql' ? '`' : '"';
     await this.executeQuery(CompiledQuery.raw(`${verb} ${quote}${name.replaceAll(quote, quote + quote)}${quote}`));
   }
 }
 
-function dialectOf(kind: DatabaseKind, transaction: Queryable): Dialect {
+function dialectOf(kind: DatabaseKind, transaction: Queryable, gate: Gate): Dialect {
   const nothing = (): Promise<void> => Promise.resolve();
   const driver: Driver = {
     init: nothing, destroy: nothing, releaseConnection: nothing,
-    acquireConnection: () => Promise.resolve(new Nested(kind, transaction)),
+    acquireConnection: () => Promise.resolve(new Nested(kind, transaction, gate)),
     beginTransaction: async (connection: Nested, settings: TransactionSettings) => {
       if (settings.isolationLevel ?? settings.accessMode) throw new InvalidError('a nested transaction has no settings of its own; give the isolation level to unit.in');
-      await connection.command('SAVEPOINT');
+      await connection.begin();
     },
-    commitTransaction: (connection: Nested) => connection.command('RELEASE SAVEPOINT'),
-    rollbackTransaction: (connection: Nested) => connection.command('ROLLBACK TO SAVEPOINT'),
+    commitTransaction: (connection: Nested) => connection.commit(),
+    rollbackTransaction: (connection: Nested) => connection.rollBack(),
     savepoint: (connection: Nested, name) => connection.command('SAVEPOINT', name),
-    rollbackToSavepoint: (connection: Nested, name) => connection.command('ROLLBACK TO SAVEPOINT', name),
+    rollbackToSavepoint: (connection: Nested, name) => connection.rollBackTo(name),
     releaseSavepoint: (connection: Nested, name) => connection.command('RELEASE SAVEPOINT', name),
   };
   const [Adapter, Compiler, Introspector] = kind === 'mysql'
@@ -70,5 +95,5 @@ function dialectOf(kind: DatabaseKind, transaction: Queryable): Dialect {
 
 /** The same database with Kysely as its handle. Within one unit, both share a transaction. */
 export function kysely<Schema>(database: Database<Queryable>, config: Omit<KyselyConfig, 'dialect'> = {}): Database<Kysely<Schema>> {
-  return { ...database, handle: (gate) => new Kysely<Schema>({ ...config, dialect: dialectOf(database.kind, database.handle(gate)) }) };
+  return { ...database, handle: (gate) => new Kysely<Schema>({ ...config, dialect: dialectOf(database.kind, database.handle(gate), gate) }) };
 }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { errorOf, ignore, InvalidError, noted } from './errors.js';
 import type { Int64 } from './json.js';
 import { type Op, op } from './op.js';
@@ -40,6 +41,7 @@ export class TxRun implements Tx {
   readonly #scanned = new Set<string>();
   readonly #writes = new Map<string, readonly Write[]>();
   #queue: Promise<unknown> = Promise.resolve();
+  #unanswered = 0;
   #over = false;
 
   constructor(readonly reader: Reader) {}
@@ -101,7 +103,9 @@ export class TxRun implements Tx {
   /** Waits for the reads that the function has not, and takes no more. */
   async close(): Promise<void> {
     this.#over = true;
+    if (this.#unanswered === 0) return;
     await this.#queue;
+    await setImmediate(); // a write that has waited for one of them shows by now
   }
 
   /** What has to hold at the commit. */
@@ -112,14 +116,16 @@ export class TxRun implements Tx {
       .map(([key]) => op.checkVersion(key, this.at));
   }
 
+  /** A write that comes after the function's end would be missing from the commit, so it stops one that is not yet sent. */
   #checkOpen(): void {
-    if (this.#over) throw new InvalidError('the transaction is used after its function has returned; is an await missing?');
+    if (this.#over) throw this.failure ??= new InvalidError('the transaction is used after its function has returned; is an await missing?');
   }
 
   /** Reads go one at a time, since each may move the snapshot and must then validate all before it. */
   #inTurn<T>(read: () => Promise<T>): Promise<T> {
     const turn = this.#queue.then(read);
-    this.#queue = turn.catch(ignore);
+    this.#unanswered++;
+    this.#queue = turn.catch(ignore).then(() => this.#unanswered--);
     return noted(turn);
   }
 

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { ignore, messageOf, noted } from '../errors.js';
 import type { Scope } from '../scope.js';
 import type * as wire from '../wire.js';
-import type { Connection, DatabaseKind, Gate, SqlIsolation } from './database.js';
+import type { Connection, DatabaseKind, Gate, Nest, SqlIsolation } from './database.js';
 import { codesOf, Failure } from './failure.js';
 import { LockWait } from './lockwait.js';
 import { Savepoints } from './savepoints.js';
@@ -60,6 +60,8 @@ export class Branch implements Gate {
       if (affected !== rows) throw this.work.fail(new Failure('check_failed', `${this.vote.resource}: the statement affected ${affected} rows, not ${rows}`)).as('aborted');
     });
   }
+
+  nest(): Nest { return this.session.nest(); }
 
   /** The failed statement that nothing has undone, in MySQL. PostgreSQL keeps track of that itself. */
   standingFailure(): Failure | undefined {

@@ -19,6 +19,17 @@ export interface Gate {
   run<T>(sql: string, statement: (connection: Connection) => Promise<T>): Promise<T>;
   /** `run`, which also fails unless the statement has affected so many rows. */
   runCounted(rows: number, sql: string, statement: (connection: Connection) => Promise<number>): Promise<void>;
+  /** Comes just before the savepoint that stands for a library's own transaction. */
+  nest(): Nest;
+}
+
+/** A transaction within another. That cannot commit while this is open, or once it has undone statements that are not its own. */
+export interface Nest {
+  /** Whether none that began later is still open. */
+  innermost(): boolean;
+  /** Comes just before a rollback, with the number of statements that it has sent itself. */
+  undo(own: number): void;
+  end(): void;
 }
 
 /** A pool, under the name by which the nodes know its database. `Handle` is what the application runs its statements on. */

@@ -1,4 +1,4 @@
-import { codesOf } from './failure.js';
+import { causeOf, codesOf } from './failure.js';
 
 const name = String.raw`(?:(\w+)|\x60([^\x60]+)\x60|"([^"]+)")\s*;?\s*$`;
 const setting = new RegExp(String.raw`^\s*SAVEPOINT\s+${name}`, 'i');
@@ -15,9 +15,17 @@ export class Savepoints {
   /** Those that were set while no failure stood. */
   readonly #sound = new Set<string>();
   #final = false;
+  /** An error with which the server may have rolled the whole transaction back. */
+  #lost: unknown;
+
+  /** Outside XA, a statement after such an error would commit by itself. A rollback to a savepoint shows whether the transaction has lasted. */
+  admit(sql: string): void {
+    if (this.#lost !== undefined && nameIn(rollingBack, sql) === undefined) throw this.#lost as Error;
+  }
 
   failed(error: unknown): void {
-    const { state, family } = codesOf(error);
+    const { state, code, family } = codesOf(error), lockTableFull = '1206';
+    if (state !== '' && (causeOf(error) !== 'refused' || code === lockTableFull)) this.#lost ??= error;
     this.standing ??= error;
     this.#final ||= state === '' || family === '40'; // a deadlock has rolled everything back
   }
@@ -25,6 +33,7 @@ export class Savepoints {
   succeeded(sql: string): void {
     const set = nameIn(setting, sql), back = nameIn(rollingBack, sql);
     if (back !== undefined) {
+      this.#lost = undefined;
       if (this.#sound.has(back) && !this.#final) this.standing = undefined;
     } else if (set !== undefined) {
       if (this.standing === undefined) this.#sound.add(set);

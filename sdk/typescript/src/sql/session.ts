@@ -1,6 +1,6 @@
 import { ignore, InvalidError, noted } from '../errors.js';
 import type { Scope } from '../scope.js';
-import type { Connection, Database, Gate, Parameter } from './database.js';
+import type { Connection, Database, Gate, Nest, Parameter } from './database.js';
 
 export class NoRowError extends Error {}
 
@@ -11,6 +11,9 @@ export class Session {
   #queue: Promise<unknown> = Promise.resolve();
   #released = false;
   #sealed = false;
+  #statements = 0;
+  #nests: Nest[] = [];
+  #doom: InvalidError | undefined;
 
   private constructor(private readonly connection: Connection) {}
 
@@ -49,7 +52,8 @@ export class Session {
 
   /** Queues a statement of the application's. After `seal` it would run in somebody else's transaction. */
   enqueue<T>(work: () => Promise<T>): Promise<T> {
-    if (this.#sealed) return Promise.reject(usedLate());
+    if (this.#sealed) return Promise.reject(this.#doomed(usedLate()));
+    this.#statements++;
     const turn = this.#queue.then(work);
     this.#queue = turn.catch(ignore);
     return noted(turn);
@@ -57,19 +61,42 @@ export class Session {
 
   get sealed(): boolean { return this.#sealed; }
 
+  /** Why a commit would have only part of the application's work, though no statement has failed. */
+  get doom(): InvalidError | undefined {
+    return this.#doom ?? (this.#nests.length > 0 ? new InvalidError('a nested transaction has neither committed nor rolled back') : undefined);
+  }
+
+  nest(): Nest {
+    const before = this.#statements;
+    const nest: Nest = {
+      innermost: () => this.#nests.at(-1) === nest,
+      undo: (own) => {
+        // On a pool they would stand. Here they are lost, and nobody who ran them would know.
+        if (this.#statements - before !== own) this.#doomed(new InvalidError("a nested transaction's rollback has undone statements from outside it"));
+      },
+      end: () => { this.#nests = this.#nests.filter((each) => each !== nest); },
+    };
+    this.#nests.push(nest);
+    return nest;
+  }
+
   /** Takes no more of the application's statements, and waits for those that it has. */
   async seal(): Promise<void> {
     this.#sealed = true;
     await this.#queue;
   }
 
-  /** The gate of a transaction that is no branch. */
-  gate(scope: Scope, note: (sql: string, error?: unknown) => void = ignore): Gate {
-    const run: Gate['run'] = (sql, statement) => this.enqueue(() => this.run(scope, statement).then(
-      (value) => { note(sql); return value; },
-      (error: unknown) => { note(sql, error); throw error; }));
+  /** The gate of a transaction that is no branch. `admit` may throw, to keep a statement back when its turn has come. */
+  gate(scope: Scope, note: (sql: string, error?: unknown) => void = ignore, admit: (sql: string) => void = ignore): Gate {
+    const run: Gate['run'] = (sql, statement) => this.enqueue(() => {
+      admit(sql);
+      return this.run(scope, statement).then(
+        (value) => { note(sql); return value; },
+        (error: unknown) => { note(sql, error); throw error; });
+    });
     return {
       run,
+      nest: () => this.nest(),
       runCounted: (rows, sql, statement) => run(sql, async (connection) => {
         const affected = await statement(connection);
         if (affected !== rows) throw new Error(`the statement affected ${affected} rows, not ${rows}`);
@@ -79,6 +106,11 @@ export class Session {
 
   release(reusable: boolean): void {
     if (this.#claim()) this.connection.release(reusable);
+  }
+
+  #doomed(why: InvalidError): InvalidError {
+    this.#doom ??= why;
+    return why;
   }
 
   #claim(): boolean {

@@ -85,6 +85,9 @@ export class Work {
     await this.#seal();
     const failure = this.#standingFailure();
     if (failure) throw this.fail(failure);
+    for (const { session: { doom }, vote } of this.branches) {
+      if (doom) throw this.fail(new Failure('cancelled', `${vote.resource}: ${doom.message}`, doom));
+    }
   }
 
   async prepare(): Promise<wire.Vote[]> {
