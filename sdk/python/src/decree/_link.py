@@ -15,7 +15,7 @@ from ._loop import spawn
 from ._routes import Route
 from ._transport import MAX_TIMEOUT, Transport
 from ._wire import Json, b64, check_name, committed, result_of
-from .errors import Error, Invalid, NameReused
+from .errors import Error, Invalid, NameReused, WrongState
 from .ops import Op, _encode
 from .results import Result
 
@@ -103,13 +103,22 @@ class Link:
 
     async def execute(self, ops: list[Op], deadline: float, **fields: Any) -> Result:
         name, route = check_name(fields.get("name", "")), _routes.READ
-        fields = {key: value for key, value in fields.items() if value != ""}  # an empty "at" is refused
+        fields = {key: value for key, value in fields.items() if value != ""}
         fields["operations"] = _encode(ops)
         if name or any(op.writes for op in ops):
             route, now = _routes.EXECUTE, await self.now(deadline)
             fields.setdefault("age_ns", str(now))
             fields["request_id"] = RequestId.outliving(deadline, now).fields()
         return committed(result_of(await self.call(route, fields, deadline), name))
+
+    async def read_at(self, at: str, ops: list[Op], deadline: float) -> Result:
+        """Never passes the present off as a snapshot."""
+        if not at:
+            raise Invalid("the timestamp is empty")
+        result = await self.execute(ops, deadline, at=at)
+        if result.at != at:
+            raise WrongState("the node has not read the snapshot; its release may have none")
+        return result
 
     async def decided(self, name: str, fingerprint: str, deadline: float) -> Result | None:
         """Returns a name's outcome as a later request hears it, or None while it is free."""

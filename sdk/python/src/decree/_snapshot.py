@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from . import _routes
-from ._failure import describe
+from ._failure import Failure, codes, describe
 from ._link import Link
 from ._loop import backoff
-from .errors import Error, Invalid, Unavailable, WrongState
+from .errors import Aborted, Error, Invalid, NotFound, Unavailable, WrongResource, WrongState
+from .results import Result
 from .sql import FINISH_TIMEOUT, Alarm, Connection, Source, check_form
 from .view import AsyncView, _keep_alive
 
@@ -19,6 +20,10 @@ _SESSION_MODE = "SHOW SESSION VARIABLES WHERE Variable_name IN ('tx_read_only', 
 
 class _Broken(Exception):
     """The hold has not lasted, and another may."""
+
+
+class _NoSuchResource(WrongResource, Aborted, NotFound):
+    pass
 
 
 class _Cut:
@@ -56,7 +61,10 @@ class _Cut:
     async def _fix(self) -> str:
         """Begins a snapshot in each database while the cluster holds their commits back."""
         request = {"resources": [database.resource for database in self.connections]}
-        held = await self._link.call(_routes.HOLD, request, self._deadline)
+        try:
+            held = await self._link.call(_routes.HOLD, request, self._deadline)
+        except NotFound as error:
+            raise _NoSuchResource(Result("aborted", "", "wrong_resource", str(error))) from None
         release = {"hold": held["hold"], "proofs": []}
         try:
             for source, connection in zip(held["sources"], self.connections.values(), strict=True):
@@ -67,6 +75,9 @@ class _Cut:
             with contextlib.suppress(Error):  # then the hold lapses
                 await self._link.call(_routes.RELEASE, {"hold": held["hold"]}, self._deadline)
             why = f"cannot begin a snapshot in {source['resource']}: {describe(error)}"
+            if codes(error)[0].startswith("42"):  # syntax or access, which no retry would mend
+                why += "; is that the database which the nodes know under this name?"
+                raise Failure("wrong_resource", why, error).outcome("aborted") from error
             raise Unavailable(why) from error
         try:
             return str((await self._link.call(_routes.RELEASE, release, self._deadline))["at"])

@@ -18,7 +18,7 @@ from .view import _keep_alive
 
 TxIsolation = Literal["serializable", "snapshot"]
 
-_MAX_RECHECKS = 40_000  # bounds the checks that one run spends on moving its snapshot
+_MAX_RECHECKS = 40_000  # bounds the keys that one run has checked to move its snapshot
 
 
 def _int64(value: bytes) -> int | None:
@@ -38,7 +38,7 @@ class AsyncTx:
         self._link, self._age, self._isolation = link, age, isolation
         self._locks, self._deadline = locks, deadline
         self._keeping: Future[None] | None = None
-        self._rechecks = self._requests = 0
+        self._rechecks = self._requests = self._keys_read = 0
         self._linearizable = False  # its one read was of the present
         self._fetching = self._over = False
         self._reads: dict[str, Read] = {}
@@ -135,15 +135,21 @@ class AsyncTx:
         self._fetching = True
         try:
             if self._isolation == "serializable":
-                return await self._fetch_current(reads)
-            if not self.at:  # of all the shards, since nothing will validate the reads
-                self._move_to((await self._link.call(_routes.SNAPSHOT, {}, self._deadline))["at"])
-            return await self._link.execute(reads, self._deadline, at=self.at)
+                result = await self._fetch_current(reads)
+            else:
+                result = await self._fetch_fixed(reads)
+            self._keys_read += 1 + len(result.reads)
+            return result
         except Error as error:
             self._error = self._error or error
             raise
         finally:
             self._fetching, self._requests = False, self._requests + 1
+
+    async def _fetch_fixed(self, reads: list[Op]) -> Result:
+        if not self.at:  # of all the shards, since nothing will validate the reads
+            self._move_to((await self._link.call(_routes.SNAPSHOT, {}, self._deadline))["at"])
+        return await self._link.read_at(self.at, reads, self._deadline)
 
     async def _fetch_current(self, reads: list[Op]) -> Result:
         """The first read's snapshot may lack a write on another shard, and then moves forward."""
@@ -157,10 +163,10 @@ class AsyncTx:
         if not self.at:  # the cluster is in the middle of an upgrade
             return await self._link.execute(reads, self._deadline, age_ns=str(self._age))
         try:
-            old = await self._link.execute(reads, self._deadline, at=self.at)
+            old = await self._link.read_at(self.at, reads, self._deadline)
         except SnapshotTooOld:
             return await self._refresh(reads)
-        if not old.outdated or self._conflict or self._rechecks > _MAX_RECHECKS:
+        if not old.outdated or self._conflict or self._rechecks + self._keys_read > _MAX_RECHECKS:
             return old
         try:
             return await self._refresh(reads)
@@ -170,8 +176,11 @@ class AsyncTx:
             return old
 
     async def _refresh(self, reads: list[Op]) -> Result:
-        self._rechecks += len(self._validations)
-        result = await self._execute(reads, snapshot=True, optimistic=bool(self._validations))
+        self._rechecks += self._keys_read
+        try:
+            result = await self._execute(reads, snapshot=True, optimistic=bool(self._validations))
+        except SnapshotTooOld as error:  # it has waited for a lock for that long
+            raise Conflict(Result("aborted", "", "conflict", str(error))) from None
         if result.at:
             self._move_to(result.at)
         return result

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from . import _routes, ops
 from ._link import Link
 from ._loop import Facade, blocking, iterate, spawn
-from .errors import Error, Invalid, Unavailable
+from .errors import Error, Invalid
 from .results import Read, Result
 from .sql import AsyncDatabase, Database, Source
 
@@ -23,14 +24,16 @@ def _keep_alive(link: Link, at: str) -> Future[None]:
     """Keeps a snapshot until the future is cancelled. A read tells if that has failed."""
 
     async def keep() -> None:
-        pause = _KEEP_AFTER
-        with contextlib.suppress(Error):
-            while True:
-                await asyncio.sleep(pause)
-                pause = _KEEP_AFTER / 2
-                with contextlib.suppress(Unavailable):
-                    kept = await link.transport.call(_routes.KEEP, {"at": at}, link.deadline())
-                    pause = max(pause, kept["life_ms"] / 3000)
+        interval, last = _KEEP_AFTER, time.monotonic()
+        while True:
+            await asyncio.sleep(last + interval - time.monotonic())
+            last = time.monotonic()
+            # A shard that is down, or has dropped the snapshot, may be none that the reader needs.
+            # The others keep it all the same.
+            with contextlib.suppress(Error):
+                deadline = link.deadline(max(interval, _KEEP_AFTER))
+                kept = await link.transport.call(_routes.KEEP, {"at": at}, deadline)
+                interval, last = max(_KEEP_AFTER / 2, int(kept["life_ms"]) / 3000), time.monotonic()
 
     return spawn(keep())
 
@@ -42,7 +45,10 @@ async def _scan(link: Link, prefix: str, at: str, timeout: float | None) -> Asyn
         while True:
             page = ops.scan(prefix, after=after, limit=_PAGE_KEYS)
             deadline = link.deadline(timeout)
-            result = await link.execute([page], deadline, at=at, snapshot=not at and not after)
+            if at:
+                result = await link.read_at(at, [page], deadline)
+            else:
+                result = await link.execute([page], deadline, snapshot=not after)
             after = result.pages[0].next
             if not at and (at := result.at) and after:
                 stack.callback(_keep_alive(link, at).cancel)
@@ -70,7 +76,7 @@ class AsyncView(_Reader):
 
     async def execute(self, *operations: ops.Op, timeout: float | None = None) -> Result:
         """Runs gets, scans and checks of values."""
-        return await self._link.execute(list(operations), self._link.deadline(timeout), at=self.at)
+        return await self._link.read_at(self.at, list(operations), self._link.deadline(timeout))
 
     async def get(self, key: str, *, timeout: float | None = None) -> Read:
         return (await self.execute(ops.get(key), timeout=timeout)).reads[0]
