@@ -21,7 +21,7 @@ plain = stores.via("drivers")
 
 
 def change(unit, resource, id, amount, via=plain):
-    unit.expect_rows(via.change(unit.connect(getattr(via, resource)), id, amount), 1)
+    unit.expect_rows(via.change(via.connect(unit, resource), id, amount), 1)
 
 
 def move(unit, id, amount, key, via=plain):

@@ -18,6 +18,9 @@ class Drivers:
         self.orders = decree.psycopg.Database("orders", URLS["orders"])
         self.billing = decree.pymysql.Database("billing", URLS["billing"])
 
+    def connect(self, unit, resource):
+        return unit.connect(getattr(self, resource))
+
     def execute(self, connection, statement, args=None):
         cursor = connection.cursor()
         cursor.execute(statement, args)
@@ -47,6 +50,9 @@ class SQLAlchemy:
         billing = sqlalchemy.make_url(URLS["billing"]).set(drivername="mysql+pymysql")
         self.orders = Database("orders", sqlalchemy.create_engine(self.url))
         self.billing = Database("billing", sqlalchemy.create_engine(billing))
+
+    def connect(self, unit, resource):
+        return unit.connect(getattr(self, resource))
 
     def execute(self, session, statement, args=None):
         return session.connection().exec_driver_sql(statement, args)
@@ -87,6 +93,12 @@ class Django(Drivers):
 
         self.accounts, self.balance = Account.objects, models.F("balance")
         self.orders, self.billing = Database("orders"), Database("billing", "billing")
+
+    def connect(self, unit, resource):
+        """Leaves that to the ORM's first call."""
+        from django.db import connections
+
+        return connections["default" if resource == "orders" else resource]
 
     def change(self, connection, id, amount):
         from django.db import transaction

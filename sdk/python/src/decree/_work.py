@@ -1,5 +1,6 @@
 """The life of a unit: its function, its branches' votes, and their end."""
 
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, get_args
@@ -7,6 +8,8 @@ from typing import Any, TypeVar, get_args
 from ._branch import Branch, look_up
 from ._failure import Failure, chain, classify, codes, describe
 from ._link import Link
+from ._loop import drive
+from ._scope import Scope
 from ._wire import Json
 from .errors import Invalid, Unavailable, WrongState
 from .ops import Op
@@ -32,6 +35,8 @@ class Work:
         """A connection may lead to a former primary, and a pool that kept it would fail for good."""
         self._handles: dict[Source[Any], Any] = {}
         self._connecting: set[Source[Any]] = set()
+        self._isolations: dict[Source[Any], Isolation | None] = {}
+        self._scope, self._thread = Scope(self._doom, self._join), threading.get_ident()
         self._calls = 0
         self._open = True
 
@@ -41,6 +46,16 @@ class Work:
 
     def fail(self, failure: Failure) -> None:
         self.failure = self.failure or failure
+
+    def _doom(self, error: Exception) -> None:
+        self.fail(Failure("cancelled", describe(error), error))
+
+    def _join(self, database: Source[Any]) -> bool:
+        """Another thread's connection could not be prepared from this one."""
+        if not self.link.blocking or threading.get_ident() != self._thread or database in self._handles:
+            return False
+        drive(self.connect(database, None))
+        return True
 
     def interrupt(self) -> None:
         """Brings the deadline forward to now, from any thread."""
@@ -67,6 +82,11 @@ class Work:
                 raise
             finally:
                 self._connecting.discard(database)
+            self._isolations[database] = isolation
+        elif isolation not in (None, self._isolations[database]):
+            late = WrongState(f"the branch in {database.resource} has begun with another isolation level")
+            self._doom(late)
+            raise late
         handle: H = self._handles[database]
         return handle
 
@@ -82,6 +102,7 @@ class Work:
         if not self._open:
             await connection.release(True)
             self.check_open()
+        connection.watch.scope = self._scope
         branch = Branch(self, resource, connection)
         self.branches.append(branch)
         await branch.begin(isolation)
@@ -104,7 +125,8 @@ class Work:
         own: Exception | None = None
         try:
             async with self.link.limit(self.deadline):
-                await fn()
+                with self._scope.entered():
+                    await fn()
                 for branch in self.branches:
                     watch = branch.connection.watch
                     if not (self.failure or watch.failed or watch.rolled_back or watch.busy):

@@ -20,6 +20,7 @@ from urllib.parse import parse_qsl
 from ._barrier_sql import DIALECTS, READ
 from ._failure import codes
 from ._loop import Facade, backoff, blocking, drive, lift
+from ._scope import Scope
 from ._wire import dumps, loads, utf8
 from .errors import Invalid, Refused, WrongState
 from .outbox import Event
@@ -199,9 +200,10 @@ class _Barrier(Generic[H]):
 
 async def _call(connection: Connection[H], handler: Callable[[H], Awaitable[object]]) -> bytes | None:
     watch = connection.watch
-    watch.open = True
+    watch.scope, watch.open = Scope(watch.note), True
     try:
-        result = await handler(connection.handle)
+        with watch.scope.entered():
+            result = await handler(connection.handle)
         await connection.flush()
     finally:
         watch.open = False

@@ -14,6 +14,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ._failure import codes
 from ._loop import after
+from ._scope import Scope
 from ._xa import check_resource
 from .errors import WrongState
 
@@ -40,6 +41,8 @@ class Watch:
         self._savepoints: dict[str, BaseException | None] = {}
         self.open = False
         """The application may run statements."""
+        self.scope: Scope | None = None
+        """Whose transaction it is. A snapshot's is nobody's."""
         self.busy = 0
         self.deadline = math.inf
         self.last: BaseException | None = None
