@@ -51,7 +51,7 @@ def test_a_resend_has_the_same_id_and_names_the_cluster(execute, make_node):
 def test_only_a_nodes_own_refusal_means_that_nothing_changed(execute, node, script, error):
     node.on("txn", *script)
     with pytest.raises(error):
-        execute(node.address, ops.put("k", b"\xff"), timeout=0.3)
+        execute(node.address, ops.put("k", b"\xff"), timeout=1)
 
 
 def test_a_hung_node_is_left(make_node):

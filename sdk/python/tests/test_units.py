@@ -36,7 +36,7 @@ def work(db, *statements):
 def test_a_prepared_branch_ends_only_on_the_clusters_word(node, db, reply, error, end):
     node.on("txn", reply)
     with pytest.raises(error) if error else contextlib.nullcontext():
-        decree.Client(node.address).atomic(work(db, "update"), timeout=0.5)
+        decree.Client(node.address).atomic(work(db, "update"), timeout=2)
     assert db.verbs() == ["START", "END", "PREPARE", *end]
 
 

@@ -191,7 +191,9 @@ class Transport:
             if send.refusal in _SETTLED or (tries % count == 0 and not self._reached):
                 break
             if tries % count == 0:
-                await asyncio.sleep(min(ROUND_PAUSE, deadline - time.monotonic()))
+                # A try that the deadline cuts off would turn clear refusals into an unknown outcome.
+                left = deadline - time.monotonic()
+                await asyncio.sleep(ROUND_PAUSE if left > ROUND_PAUSE + _ANSWER_MARGIN else left)
         why = "; ".join(f"{address}: {failure}" for address, failure in failures.items())
         if maybe_sent:
             name = fields.get("name", "")
