@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -17,7 +18,8 @@ const (
 )
 
 // Send makes an HTTP call as part of the transaction. It includes the receipts
-// that come back with a 2xx status; the caller must still check that status.
+// that come back with a 2xx status. If there are none, it fails and Commit aborts.
+// After any other status or no answer the caller decides: it may try again, or do without the callee.
 // The callee passes the TransactionHeader to [Client.Join] or [Client.Prepare],
 // and adds each receipt as a ReceiptHeader.
 func (t *Transaction) Send(via *http.Client, request *http.Request) (*http.Response, error) {
@@ -25,7 +27,10 @@ func (t *Transaction) Send(via *http.Client, request *http.Request) (*http.Respo
 	request.Header.Set(TransactionHeader, t.id)
 	response, err := via.Do(request)
 	if err == nil && response.StatusCode/100 == 2 {
-		t.Include(receiptsIn(response.Header.Values(ReceiptHeader))...)
+		t.calls.begin(request.URL.Host)
+		if err := t.calls.collect(request.URL.Host, response.Header.Values(ReceiptHeader)); err != nil {
+			return nil, errors.Join(err, response.Body.Close())
+		}
 	}
 	return response, err
 }
@@ -34,11 +39,12 @@ func (t *Transaction) Send(via *http.Client, request *http.Request) (*http.Respo
 // callee reads the metadata, and returns its receipts with grpc.SetHeader.
 func (t *Transaction) Call(ctx context.Context, method func(context.Context, grpc.CallOption) error) error {
 	var header metadata.MD
-	err := method(metadata.AppendToOutgoingContext(ctx, TransactionHeader, t.id), grpc.Header(&header))
-	if err == nil {
-		t.Include(receiptsIn(header.Get(ReceiptHeader))...)
+	if err := method(metadata.AppendToOutgoingContext(ctx, TransactionHeader, t.id), grpc.Header(&header)); err != nil {
+		return err
 	}
-	return err
+	const callee = "a gRPC service"
+	t.calls.begin(callee)
+	return t.calls.collect(callee, header.Get(ReceiptHeader))
 }
 
 func receiptsIn(values []string) (receipts []Receipt) {

@@ -26,6 +26,9 @@ type Conn interface {
 
 // Enlist starts a branch on a connection to a resource. If it fails, the unit aborts.
 func (u *Unit) Enlist(name string, level sql.IsolationLevel, connect func(context.Context) (Conn, error)) (*Branch, error) {
+	if u == nil {
+		return nil, invalid(errors.New("there is no unit; is the handler behind Client.Middleware?"))
+	}
 	b := &Branch{unit: u, id: xa.ID{Cluster: u.cluster, Attempt: u.attempt, Resource: name, Number: rand.Uint64()}}
 	f := b.open(level, connect)
 	u.mu.Lock()

@@ -2,14 +2,12 @@ package client
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net/http"
-	"slices"
-	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -21,9 +19,9 @@ import (
 var errHandler = errors.New("the handler has failed")
 
 // serve runs a handler as a unit of the caller's transaction, or else of a new one, which it commits.
-func (c *Client) serve(ctx context.Context, transaction string, handle func(context.Context) (ok bool)) (receipts []Receipt, err error) {
-	if transaction != "" {
-		return c.takePart(ctx, transaction, true, handle)
+func (c *Client) serve(ctx context.Context, header []string, handle func(context.Context) (ok bool)) (receipts []Receipt, err error) {
+	if len(header) > 0 {
+		return c.takePart(ctx, header[0], true, handle)
 	}
 	t, err := c.Begin(ctx, BeginOptions{})
 	if err != nil {
@@ -48,26 +46,17 @@ func (c *Client) serve(ctx context.Context, transaction string, handle func(cont
 
 // takePart returns the handler's receipt, and those of its calls. A caller that expects one gets one even if nothing was done.
 func (c *Client) takePart(ctx context.Context, transaction string, expected bool, handle func(context.Context) (ok bool)) ([]Receipt, error) {
-	var mu sync.Mutex
 	var receipts []Receipt
-	include := func(more ...Receipt) {
-		mu.Lock()
-		defer mu.Unlock()
-		receipts = append(receipts, more...)
-	}
-	collected := func() []Receipt {
-		mu.Lock()
-		defer mu.Unlock()
-		return slices.Clone(receipts)
-	}
-	ok := false
-	prepared, err := c.Join(ctx, transaction, func(ctx context.Context, unit *Unit) error {
-		ok = handle(context.WithValue(ctx, carriedKey{}, carried{transaction, include}))
-		switch called := len(collected()) > 0; {
-		case !ok && (called || !unit.idle()):
+	prepared, err := c.Join(ctx, transaction, func(ctx context.Context, unit *Unit) (err error) {
+		made := &calls{transaction: transaction}
+		if !handle(context.WithValue(ctx, callsKey{}, made)) {
 			return errHandler
+		}
+		switch receipts, err = made.result(); {
+		case err != nil:
+			return fmt.Errorf("%w: %w", ErrAborted, err)
 		case !unit.idle():
-		case !ok || called || !expected:
+		case len(receipts) > 0 || !expected:
 			return errNoPart
 		default:
 			unit.Apply(Get(transaction))
@@ -75,14 +64,12 @@ func (c *Client) takePart(ctx context.Context, transaction string, expected bool
 		return nil
 	})
 	switch {
-	case errors.Is(err, errNoPart) && !ok:
-		return nil, errHandler
 	case errors.Is(err, errNoPart):
-		return collected(), nil
+		return receipts, nil
 	case err != nil:
 		return nil, err
 	default:
-		return append(collected(), prepared.Receipt), nil
+		return append(receipts, prepared.Receipt), nil
 	}
 }
 
@@ -100,8 +87,9 @@ func codeOf(err error) (codes.Code, int) {
 	}
 }
 
-// wording keeps a database's words from a caller that may be a stranger.
-func wording(err error) string {
+// wording keeps a database's words from a caller that may be a stranger, and logs them.
+func wording(ctx context.Context, err error) string {
+	slog.WarnContext(ctx, "a request's unit has failed", "error", err)
 	if outcome, ok := errors.AsType[*OutcomeError](err); ok {
 		return fmt.Sprintf("the transaction's outcome is %v, with the cause %v", outcome.Outcome, outcome.Cause)
 	}
@@ -112,18 +100,18 @@ func wording(err error) string {
 // if it has none. The handler gets that with [UnitFrom], and passes it on through [Transport].
 //
 // The answer is held back until the unit is prepared or committed. A status other than 2xx aborts
-// the transaction, unless the handler has done nothing. If the unit fails after a 2xx, the answer is a 409 or a 5xx instead.
+// the transaction. If the unit fails after a 2xx, the answer is a 409 or a 5xx instead.
 func (c *Client) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		held, ran := &heldAnswer{header: w.Header().Clone()}, false
-		receipts, err := c.serve(r.Context(), r.Header.Get(TransactionHeader), func(ctx context.Context) bool {
+		receipts, err := c.serve(r.Context(), r.Header.Values(TransactionHeader), func(ctx context.Context) bool {
 			next.ServeHTTP(held, r.WithContext(ctx))
 			held.WriteHeader(http.StatusOK)
 			ran = true
 			return held.status/100 == 2
 		})
 		if _, status := codeOf(err); err != nil && (!ran || held.status/100 == 2) {
-			http.Error(w, wording(err), status)
+			http.Error(w, wording(r.Context(), err), status)
 			return
 		}
 		clear(w.Header())
@@ -158,12 +146,15 @@ func (a *heldAnswer) Write(data []byte) (int, error) {
 
 // UnaryServerInterceptor is [Client.Middleware] for gRPC, where an error is a failure. The handler must not send its header early.
 func (c *Client) UnaryServerInterceptor(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, failure error) {
-	receipts, err := c.serve(ctx, append(metadata.ValueFromIncomingContext(ctx, TransactionHeader), "")[0], func(ctx context.Context) bool {
+	receipts, err := c.serve(ctx, metadata.ValueFromIncomingContext(ctx, TransactionHeader), func(ctx context.Context) bool {
 		reply, failure = handler(ctx, request)
 		return failure == nil
 	})
+	if failure != nil {
+		return nil, failure
+	}
 	if code, _ := codeOf(err); err != nil {
-		return nil, cmp.Or(failure, status.Error(code, wording(err)))
+		return nil, status.Error(code, wording(ctx, err))
 	}
 	header := metadata.MD{}
 	for _, receipt := range receipts {

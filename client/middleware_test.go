@@ -21,12 +21,12 @@ import (
 
 var carrying = &http.Client{Transport: client.Transport(nil)}
 
-func post(ctx context.Context, to string) (status int, body string, _ error) {
+func post(ctx context.Context, via *http.Client, to string) (status int, body string, _ error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to, nil)
 	if err != nil {
 		return 0, "", err
 	}
-	response, err := carrying.Do(request)
+	response, err := via.Do(request)
 	if err != nil {
 		return 0, "", err
 	}
@@ -67,12 +67,12 @@ func services(t *testing.T) (address func(query ...string) string) {
 			_, err = grpc_health_v1.NewHealthClient(conn).Check(r.Context(), &grpc_health_v1.HealthCheckRequest{Service: key})
 		}
 		if next := r.FormValue("next"); next != "" && err == nil {
-			_, _, err = post(r.Context(), next)
+			_, _, err = post(r.Context(), carrying, next)
 		}
 		if status, _ := strconv.Atoi(r.FormValue("status")); err != nil || status != 0 {
 			w.WriteHeader(max(status, http.StatusBadRequest))
 		}
-		fmt.Fprint(w, "handled")
+		_, _ = fmt.Fprint(w, "handled")
 	})))
 	t.Cleanup(web.Close)
 	return func(query ...string) string {
@@ -97,7 +97,7 @@ func TestAChainOfServicesCommitsAsOne(t *testing.T) {
 		}{
 			"all is well":              {nil, nil, http.StatusOK},
 			"the last has nothing":     {[]string{"add", ""}, nil, http.StatusOK},
-			"and does not find it":     {[]string{"add", "", "status", "404"}, nil, http.StatusOK},
+			"and does not find it":     {[]string{"add", "", "status", "404"}, nil, http.StatusConflict},
 			"the last fails":           {[]string{"status", "500"}, nil, http.StatusConflict},
 			"its unit fails":           {[]string{"add", "full"}, nil, http.StatusConflict},
 			"the gRPC service's fails": {nil, []string{"grpc", "full"}, http.StatusBadRequest},
@@ -107,15 +107,15 @@ func TestAChainOfServicesCommitsAsOne(t *testing.T) {
 			key := fmt.Sprint(t.Name(), owned, name)
 			last := service(append([]string{"add", key + "/last"}, c.last...)...)
 			first := service(append([]string{"add", key + "/first", "grpc", key + "/grpc", "next", last}, c.own...)...)
-			ctx, commit := t.Context(), func() error { return nil }
+			ctx, via, commit := t.Context(), http.DefaultClient, func() error { return nil }
 			if owned {
 				transaction, err := shared.Client.Begin(ctx, client.BeginOptions{})
 				must(t, err)
 				_, err = transaction.Prepare(ctx, client.Get(key))
 				must(t, err)
-				ctx, commit = transaction.Context(ctx), func() error { _, err := transaction.Commit(ctx); return err }
+				ctx, via, commit = transaction.Context(ctx), carrying, func() error { _, err := transaction.Commit(ctx); return err }
 			}
-			status, body, err := post(ctx, first)
+			status, body, err := post(ctx, via, first)
 			must(t, err)
 			if status != c.status || (body == "handled") == (status == http.StatusConflict) {
 				t.Errorf("%s: got %d %q, want %d", key, status, body, c.status)
@@ -133,10 +133,52 @@ func TestAChainOfServicesCommitsAsOne(t *testing.T) {
 func TestAServiceThatOnlyCallsOthersPassesTheirReceiptsOn(t *testing.T) {
 	service := services(t)
 	for _, query := range [][]string{nil, {"grpc", t.Name()}} {
-		if status, _, err := post(t.Context(), service("next", service(query...))); err != nil || status != http.StatusOK {
+		if status, _, err := post(t.Context(), http.DefaultClient, service("next", service(query...))); err != nil || status != http.StatusOK {
 			t.Errorf("%q: got %d, %v", query, status, err)
 		}
 	}
 	shared.Expect(t, t.Name(), "1")
 	shared.Settle(t)
+}
+
+func TestACommitNeedsEveryCallsPart(t *testing.T) {
+	service, routes := services(t), http.NewServeMux()
+	routes.HandleFunc("/silent", func(http.ResponseWriter, *http.Request) {})
+	routes.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	routes.Handle("/moved", http.RedirectHandler(service("add", t.Name()+"/moved"), http.StatusTemporaryRedirect))
+	stranger := httptest.NewServer(routes)
+	defer stranger.Close()
+	for path, want := range map[string]string{"/silent": "", "/crash": "", "/missing": "", "/moved": "1", "/silent?send": ""} {
+		transaction, err := shared.Client.Begin(t.Context(), client.BeginOptions{})
+		must(t, err)
+		ctx, key := transaction.Context(t.Context()), t.Name()+"/beside"+path
+		_, _, err = post(ctx, carrying, service("add", key))
+		must(t, err)
+		if request, _ := http.NewRequestWithContext(ctx, http.MethodPost, stranger.URL+path, nil); request.URL.RawQuery == "" {
+			_, _, _ = post(ctx, carrying, stranger.URL+path)
+		} else if response, err := transaction.Send(http.DefaultClient, request); err == nil {
+			t.Error("Send takes an answer with no receipt", response.Body.Close())
+		}
+		if _, err := transaction.Commit(ctx); errors.Is(err, client.ErrAborted) != (want == "") {
+			t.Errorf("%s: the commit gives %v", path, err)
+		}
+		shared.Expect(t, key, want)
+	}
+	shared.Settle(t)
+}
+
+func TestNoServiceCommitsAloneForWantOfATransaction(t *testing.T) {
+	service := services(t)("add", t.Name())
+	if _, _, err := post(t.Context(), carrying, service); !errors.Is(err, client.ErrInvalid) {
+		t.Errorf("a context with none gives %v", err)
+	}
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, service, nil)
+	must(t, err)
+	request.Header.Set(client.TransactionHeader, "")
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	if must(t, response.Body.Close()); response.StatusCode != http.StatusBadRequest {
+		t.Errorf("an empty header gives %s", response.Status)
+	}
+	shared.Expect(t, t.Name(), "")
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,7 @@ type Transaction struct {
 	id, name  string
 	age       int64
 	stopLease context.CancelFunc
+	calls     calls
 
 	mu       sync.Mutex
 	receipts []Receipt
@@ -73,6 +75,7 @@ func (c *Client) Begin(ctx context.Context, options BeginOptions) (*Transaction,
 	}
 	ctx, stop := context.WithCancel(ctx)
 	t := &Transaction{client: c, id: response.GetTransaction(), name: options.Name, age: response.GetAgeNs(), stopLease: stop}
+	t.calls.transaction = t.id
 	go t.keepLease(ctx)
 	return t, nil
 }
@@ -152,14 +155,18 @@ func (t *Transaction) Include(receipts ...Receipt) {
 func (t *Transaction) Commit(ctx context.Context) (Result, error) {
 	defer t.stopLease()
 	request := &api.CommitRequest{Transaction: t.id}
+	called, err := t.calls.result()
+	if err != nil {
+		return t.abort(ctx, err.Error())
+	}
 	t.mu.Lock()
-	for _, receipt := range t.receipts {
+	for _, receipt := range slices.Concat(t.receipts, called) {
 		request.Receipts = append(request.Receipts, string(receipt))
 	}
 	failed := t.failed
 	t.mu.Unlock()
 	if failed != nil {
-		return t.abort(ctx)
+		return t.abort(ctx, "")
 	}
 	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Commit, request)
 	return conclude(answer, t.name, err)
@@ -169,7 +176,7 @@ func (t *Transaction) Commit(ctx context.Context) (Result, error) {
 // nothing and returns ErrAlreadyCommitted, so it can be deferred.
 func (t *Transaction) Abort(ctx context.Context) error {
 	t.stopLease()
-	switch _, err := t.abort(ctx); {
+	switch _, err := t.abort(ctx, ""); {
 	case err == nil:
 		return ErrAlreadyCommitted
 	case errors.Is(err, ErrAborted):
@@ -187,7 +194,8 @@ func (c *Client) Abort(ctx context.Context, transaction, reason string) (Result,
 	return conclude(answer, "", err)
 }
 
-func (t *Transaction) abort(ctx context.Context) (Result, error) {
-	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Abort, &api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: t.id}})
+func (t *Transaction) abort(ctx context.Context, reason string) (Result, error) {
+	answer, err := invoke(ctx, t.client, true, api.DecreeClient.Abort,
+		&api.AbortRequest{Subject: &api.AbortRequest_Transaction{Transaction: t.id}, Reason: newFailure(0, nil, reason).reason})
 	return conclude(answer, t.name, err)
 }

@@ -19,6 +19,7 @@ import (
 
 // busyBank has accounts under a prefix that add up to 0, with transfers between them until the test ends. None of those may fail.
 func busyBank(t *testing.T, accounts int) (prefix string, account func(int) string, transfers *atomic.Int64) {
+	t.Helper()
 	prefix, transfers = t.Name()+"/", new(atomic.Int64)
 	account = func(i int) string { return fmt.Sprintf("%s%04d", prefix, i) }
 	var opening []client.Op

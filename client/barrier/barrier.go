@@ -104,11 +104,11 @@ func (b *Barrier) Do(ctx context.Context, call Call, handle Handler) ([]byte, er
 }
 
 func (b *Barrier) once(ctx context.Context, call Call, handle Handler) ([]byte, error) {
-	tx, err := b.db.BeginTx(ctx, nil)
+	tx, end, err := b.begin(ctx, b.db)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = tx.Rollback() }() // it fails only if the transaction has ended
+	defer end()
 	// The insert comes first and locks the row. A locking read of a missing row
 	// would take a gap lock in MySQL, on which two cancels deadlock.
 	if _, err := tx.ExecContext(ctx, b.claim, call.GID, call.Branch); err != nil {
@@ -123,7 +123,7 @@ func (b *Barrier) once(ctx context.Context, call Call, handle Handler) ([]byte, 
 			return nil, err
 		}
 	}
-	after, err := before.pass(ctx, tx, call, handle)
+	after, err := before.pass(ctx, tx, call, b.guard(handle))
 	if err != nil {
 		return nil, err
 	}

@@ -159,6 +159,41 @@ func TestADeadlocksVictimRunsAgain(t *testing.T) {
 	})
 }
 
+func TestAHandlerThatIgnoresADeadlockLeavesNothing(t *testing.T) {
+	eachService(t, func(t *testing.T, s *service) {
+		t.Helper()
+		var holding, calls sync.WaitGroup
+		var succeeded atomic.Int64
+		holding.Add(2)
+		for first := range 2 {
+			meet := sync.OnceFunc(func() { holding.Done(); holding.Wait() })
+			calls.Go(func() {
+				if _, err := s.Do(t.Context(), barrier.Call{GID: fmt.Sprint(first), Branch: "01", Op: api.OpAction},
+					func(ctx context.Context, tx *sql.Tx, _ barrier.Call) ([]byte, error) {
+						for i := range 2 {
+							_, _ = tx.ExecContext(ctx, fmt.Sprint("UPDATE locks SET n = n + 1 WHERE id = ", first^i))
+							meet()
+						}
+						_, _ = tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
+						return nil, nil
+					}); err == nil {
+					succeeded.Add(1)
+				}
+			})
+		}
+		calls.Wait()
+		if effects := s.db.Value(t, "SELECT COUNT(*) FROM effects"); effects != "1" || succeeded.Load() != 1 {
+			t.Errorf("%d calls have succeeded, with %s effects", succeeded.Load(), effects)
+		}
+		// The pool's sessions commit by themselves again.
+		_, err := s.db.ExecContext(t.Context(), "INSERT INTO effects VALUES (1)")
+		must(t, err)
+		if s.db.SetMaxIdleConns(0); s.db.Value(t, "SELECT COUNT(*) FROM effects") != "2" {
+			t.Error("a later statement is lost")
+		}
+	})
+}
+
 func TestPruneKeepsYoungRowsAndOpenReservations(t *testing.T) {
 	eachService(t, func(t *testing.T, s *service) {
 		t.Helper()

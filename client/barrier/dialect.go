@@ -8,6 +8,8 @@ type dialect struct {
 	// markPruned keeps, in a row of its own, the moment before which rows have been deleted, and mayBePruned holds an age against that.
 	// The row has a gid that no call has, and the state that prune spares.
 	markPruned, mayBePruned string
+	// goesOn is set if a session takes more statements after its transaction has failed.
+	goesOn bool
 }
 
 // Each prune deletes a batch, so that it holds few locks at a time.
@@ -36,6 +38,7 @@ var (
 		mayBePruned: `SELECT count(*) > 0 FROM decree_barrier WHERE gid = '' AND branch_id = 'pruned' AND changed_at > now() - $1::bigint * interval '1 microsecond'`,
 	}
 	mysql = dialect{
+		goesOn: true,
 		schema: `CREATE TABLE IF NOT EXISTS decree_barrier (
 			gid varbinary(128), branch_id varbinary(128), state varchar(16) NOT NULL DEFAULT 'new',
 			first_result mediumblob, second_result mediumblob, changed_at datetime(6) NOT NULL,

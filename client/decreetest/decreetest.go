@@ -1,7 +1,7 @@
 // Package decreetest gives a test a Decree cluster of its own.
 //
 //	c := decreetest.Start(t, "orders="+postgresURL)
-//	err := placeOrder(t.Context(), c.Client)
+//	err := placeOrder(tb.Context(), c.Client)
 //
 // It is one real node, in the test's process, on loopback and a temporary directory. Nothing has to be installed.
 package decreetest
@@ -32,19 +32,19 @@ type Cluster struct {
 }
 
 // Start returns once the cluster serves, and reaches its SQL databases, which are NAME=URL. The node's warnings go to the test's log.
-func Start(t testing.TB, resources ...string) Cluster {
-	t.Helper()
+func Start(tb testing.TB, resources ...string) Cluster {
+	tb.Helper()
 	must := func(err error) {
-		t.Helper()
+		tb.Helper()
 		if err != nil {
-			t.Fatal("starting a Decree cluster:", err)
+			tb.Fatal("starting a Decree cluster:", err)
 		}
 	}
-	config := node.Config{ID: "n1", Data: t.TempDir(), Resources: resources, FailoverWindow: txnmgr.DefaultFailoverWindow,
+	config := node.Config{ID: "n1", Data: tb.TempDir(), Resources: resources, FailoverWindow: txnmgr.DefaultFailoverWindow,
 		Services: callout.Config{Calls: callout.DefaultCalls}, ElectionTimeout: node.DefaultElectionTimeout, SnapshotEntries: node.DefaultSnapshotEntries,
 		ScrubInterval: node.DefaultScrubInterval, Connections: server.DefaultConnections, SlowClient: server.DefaultSlowClient}
 	var ports localcluster.Ports
-	t.Cleanup(func() { must(ports.Close()) })
+	tb.Cleanup(func() { must(ports.Close()) })
 	for _, address := range []*string{&config.Listen, &config.HTTP, &config.PeerListen} {
 		var err error
 		*address, err = ports.FreeAddress()
@@ -52,22 +52,22 @@ func Start(t testing.TB, resources ...string) Cluster {
 	}
 	// It outlives the test's context, for the clean-ups that still use it.
 	life, stop := context.WithCancel(context.Background())
-	starting, fail := context.WithCancelCause(t.Context())
+	starting, fail := context.WithCancelCause(tb.Context())
 	stopped := make(chan error, 1)
 	go func() {
-		err := node.Run(life, config, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
+		err := node.Run(life, config, slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 		fail(err)
 		stopped <- err
 	}()
-	t.Cleanup(func() {
+	tb.Cleanup(func() {
 		stop()
 		if err := <-stopped; err != nil {
-			t.Error("the Decree node has failed:", err)
+			tb.Error("the Decree node has failed:", err)
 		}
 	})
 	c, err := client.New(client.Config{Endpoints: []string{config.Listen}})
 	must(err)
-	t.Cleanup(func() { must(c.Close()) })
+	tb.Cleanup(func() { must(c.Close()) })
 	ctx, cancel := context.WithTimeout(starting, startTimeout)
 	defer cancel()
 	must(localcluster.Until(ctx, func() error { return ready(ctx, c) }))

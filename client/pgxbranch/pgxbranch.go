@@ -76,7 +76,11 @@ func (b beginning) Exec(ctx context.Context, statement string) (err error) {
 }
 
 // closed keeps a statement off a connection that may be another's by now.
-func (tx *Tx) closed() bool { return tx.ended || tx.finished && tx.savepoint != "" }
+// The branch itself takes statements after a Commit, and a Rollback then counts again.
+func (tx *Tx) closed() bool {
+	tx.finished = tx.finished && tx.savepoint != ""
+	return tx.ended || tx.finished
+}
 
 // Exec runs a statement.
 func (tx *Tx) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {

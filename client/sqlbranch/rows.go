@@ -105,8 +105,10 @@ func (r *rows) HasNextResultSet() bool {
 func (r *rows) NextResultSet() error {
 	r.session.mu.Lock()
 	defer r.session.mu.Unlock()
-	for r.kept = nil; r.read() != nil; {
+	for left := true; left; {
+		left = r.read() != nil
 	}
+	r.kept = nil
 	if !r.more {
 		return cmp.Or(r.failure, io.EOF)
 	}

@@ -22,7 +22,7 @@ func openDatabases(urls []string, s script.Script) (dburl.Databases, error) {
 	}
 	for _, statement := range s.Statements {
 		if _, given := databases[statement.Resource]; !given {
-			databases.Close()
+			_ = databases.Close() // none has connected
 			return nil, usageError{fmt.Errorf("%s: no --db %.30s=URL is given", s.Place(statement.Position), statement.Resource)}
 		}
 	}

@@ -58,7 +58,7 @@ func (s *State) reset(rows fsm.Store) {
 	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: &sagaPart{common: c}}
 	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
 	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
-	s.attempts.timestamps = &timestamps{common: c, branches: map[string]uint64{}}
+	s.timestamps = &timestamps{common: c, branches: map[string]uint64{}}
 	s.tcc = newTCCPart(c, s.attempts)
 	s.sagas.tcc = s.tcc
 	// The cluster is first: a snapshot's first chunk tells its level, and the others are restored by its time.

@@ -32,6 +32,7 @@ type timedOps struct {
 }
 
 func newPast(t *testing.T, retention time.Duration) *past {
+	t.Helper()
 	p := &past{Twin: fsmtest.New(t, New, &wire.Plan{Features: fsm.Level2}), t: t, prepared: map[int64]timedOps{}}
 	p.Alone = true
 	p.Apply(&wire.Command{Kind: &wire.Command_Limit{Limit: &wire.Limits{SnapshotRetention: int64(retention)}}})
@@ -123,6 +124,36 @@ func (p *past) act(r *rand.Rand, keys int) {
 	}
 }
 
+// A check against the timestamp is exact for a key that is there, and never passes wrongly.
+func (p *past) checkUnchanged(t *testing.T, seed uint64, key string, at uint64) {
+	t.Helper()
+	if e := p.Machine.Read(&wire.Read{Ops: []*wire.Op{{Kind: wire.Op_VERSION, Key: key, At: max(at, 1)}}}); e.GetBlocked() == nil && e.GetRefusal() == nil && p.at(max(at, 1))[key] != p.at(1 << 63)[key] {
+		t.Fatalf("seed %d: %s passes for unchanged since %d", seed, key, at)
+	}
+	if e := p.Machine.Read(&wire.Read{Ops: []*wire.Op{{Kind: wire.Op_SCAN_VERSION, Key: "k1", At: max(at, 1)}}}); e.GetBlocked() == nil && e.GetRefusal() == nil {
+		all := []*wire.Op{{Kind: wire.Op_SCAN, Key: "k1", Limit: 99}}
+		_, then := p.at(max(at, 1)).run(all)
+		if _, now := p.at(1 << 63).run(all); !slices.Equal(then, now) {
+			t.Fatalf("seed %d: the prefix passes for unchanged since %d", seed, at)
+		}
+	}
+}
+
+func (p *past) cleanAll(t *testing.T, seed uint64) {
+	t.Helper()
+	for now := p.Machine.now + time.Minute; p.Machine.Cleanable(now); {
+		p.advance(now, &wire.Advance{Clean: true})
+	}
+	for key := range fsm.RowsOf(p.Machine.Snapshot()) {
+		if key[:1] != fsm.KeyTable {
+			t.Fatalf("seed %d: the clean-up has left the row %q", seed, key)
+		}
+	}
+	if data := p.Machine.data; data.history.bytes != 0 || data.history.deleted != 0 || data.unsettledAdds != 0 || len(data.unsettled) > 0 {
+		t.Fatalf("seed %d: the clean-up has left %+v", seed, data.history)
+	}
+}
+
 func TestASnapshotHasTheCommitsUpToItsTimestamp(t *testing.T) {
 	outcomes := map[string]int{}
 	for seed := range uint64(40) {
@@ -151,18 +182,7 @@ func TestASnapshotHasTheCommitsUpToItsTimestamp(t *testing.T) {
 				outcomes["served"]++
 				answers = append(answers, answered{max(at, 1), read, readsIn(e)})
 			}
-			// A check against the timestamp is exact for a key that is there, and never passes wrongly.
-			key := read[0].GetKey()
-			if e := p.Machine.Read(&wire.Read{Ops: []*wire.Op{{Kind: wire.Op_VERSION, Key: key, At: max(at, 1)}}}); e.GetBlocked() == nil && e.GetRefusal() == nil && p.at(max(at, 1))[key] != p.at(1 << 63)[key] {
-				t.Fatalf("seed %d: %s passes for unchanged since %d", seed, key, at)
-			}
-			if e := p.Machine.Read(&wire.Read{Ops: []*wire.Op{{Kind: wire.Op_SCAN_VERSION, Key: "k1", At: max(at, 1)}}}); e.GetBlocked() == nil && e.GetRefusal() == nil {
-				all := []*wire.Op{{Kind: wire.Op_SCAN, Key: "k1", Limit: 99}}
-				_, then := p.at(max(at, 1)).run(all)
-				if _, now := p.at(1 << 63).run(all); !slices.Equal(then, now) {
-					t.Fatalf("seed %d: the prefix passes for unchanged since %d", seed, at)
-				}
-			}
+			p.checkUnchanged(t, seed, read[0].GetKey(), at)
 		}
 		// No later commit has gone in below an answer.
 		for _, n := range slices.Sorted(maps.Keys(p.prepared)) {
@@ -173,17 +193,7 @@ func TestASnapshotHasTheCommitsUpToItsTimestamp(t *testing.T) {
 				t.Fatalf("seed %d: at %d, %v read %.300q, not %.300q", seed, a.at, a.ops, a.reads, want)
 			}
 		}
-		for now := p.Machine.now + time.Minute; p.Machine.Cleanable(now); {
-			p.advance(now, &wire.Advance{Clean: true})
-		}
-		for key := range fsm.RowsOf(p.Machine.Snapshot()) {
-			if key[:1] != fsm.KeyTable {
-				t.Fatalf("seed %d: the clean-up has left the row %q", seed, key)
-			}
-		}
-		if data := p.Machine.data; data.history.bytes != 0 || data.history.deleted != 0 || data.unsettledAdds != 0 || len(data.unsettled) > 0 {
-			t.Fatalf("seed %d: the clean-up has left %+v", seed, data.history)
-		}
+		p.cleanAll(t, seed)
 	}
 	if len(outcomes) != 4 {
 		t.Errorf("the reads came to only %v", outcomes)

@@ -100,7 +100,7 @@ func (w *writer) Next() *wire.Command {
 		command = &wire.Command{Kind: &wire.Command_Raise{Raise: &wire.Raise{Level: w.last, RosterVersion: members.GetVersion() - pick[uint64](w, 0, 0, 1)}}}
 	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
 		command = w.configure()
-	case coordinator.Level(w.m) > fsm.Level1 && w.OneIn(30):
+	case coordinator.Level(w.m) >= fsm.Level2 && w.OneIn(30):
 		hold := &wire.Hold{Resources: []string{"D", "E"}[:1+w.IntN(2)], Mark: w.Uint64N(3), Timestamp: uint64(w.m.Now()) + w.Uint64N(9)}
 		command = pick(w, &wire.Command{Kind: &wire.Command_Hold{Hold: hold}}, &wire.Command{Kind: &wire.Command_Release{Release: hold}})
 	case coordinator.Level(w.m) > w.first && w.OneIn(6):

@@ -122,7 +122,10 @@ func (l *Leader) Run(ctx context.Context, store *Store) {
 		}
 		for pace.Pause(term, cleanPoll) {
 			now := store.router.Clock().Seen()
-			for replica.Local(l.state, func(s *shard.State) bool { return s.Cleanable(now) }) && l.advance(term, now, 0, &wire.Advance{Clean: true}) == nil {
+			for replica.Local(l.state, func(s *shard.State) bool { return s.Cleanable(now) }) {
+				if l.advance(term, now, 0, &wire.Advance{Clean: true}) != nil {
+					break
+				}
 			}
 		}
 	})

@@ -160,6 +160,18 @@ def test_a_success_without_a_receipt_aborts_even_if_ignored(node):
     assert not node.got("commit")
 
 
+def test_a_refused_call_aborts_even_if_ignored(node):
+    def missing(headers):
+        return types.SimpleNamespace(status=404, headers={})
+
+    client = decree.Client(node.address)
+    with pytest.raises(decree.Aborted), client.begin() as tx:
+        assert tx.send(missing).status == 404
+    with pytest.raises(decree.Aborted):
+        client.join(TRANSACTION, lambda unit: unit.send(missing))
+    assert not node.got("commit") + node.got("prepare")
+
+
 def test_receipts_from_further_services_are_passed_on(node):
     reply = types.SimpleNamespace(status_code=200, headers={"decree-receipt": "a, b"})
     client = decree.Client(node.address)

@@ -47,7 +47,7 @@ func inTransaction(ctx context.Context, db *sql.DB, fn func(*sql.Tx) error) erro
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	if err := fn(tx); err != nil {
 		return err
 	}
@@ -55,6 +55,7 @@ func inTransaction(ctx context.Context, db *sql.DB, fn func(*sql.Tx) error) erro
 }
 
 func existingCode(t *testing.T, db dbtest.Database) map[string]existing {
+	t.Helper()
 	dialect, driver, placeholder := postgres.New(postgres.Config{Conn: db.DB}), "pgx", "$1"
 	// This fails at its second row, when the first has been sent.
 	failsLate := "SELECT (SELECT id FROM accounts WHERE id <= a.id) FROM accounts a ORDER BY a.id"
@@ -73,7 +74,7 @@ func existingCode(t *testing.T, db dbtest.Database) map[string]existing {
 	}
 	return map[string]existing{
 		"a *sql.Tx that it commits": {func(ctx context.Context, tx *sqlbranch.Tx) error {
-			defer tx.SQL().Rollback()
+			defer func() { _ = tx.SQL().Rollback() }()
 			return errors.Join(addTo(ctx, tx.SQL(), 7), tx.SQL().Commit())
 		}, nil},
 		"one that it rolls back": {func(ctx context.Context, tx *sqlbranch.Tx) error {
@@ -141,7 +142,7 @@ func existingCode(t *testing.T, db dbtest.Database) map[string]existing {
 			if err != nil {
 				return err
 			}
-			defer own.Rollback()
+			defer func() { _ = own.Rollback() }()
 			var account Account
 			err = own.GetContext(ctx, &account, own.Rebind("SELECT * FROM accounts WHERE id = ?"), 1)
 			account.Balance += 7
@@ -205,10 +206,14 @@ func TestExistingCodeRunsInABranch(t *testing.T) {
 		want error
 	}{
 		"a pgx.Tx that it commits": {func(ctx context.Context, tx pgx.Tx) error {
-			defer tx.Rollback(ctx)
+			defer func() { _ = tx.Rollback(ctx) }()
 			return errors.Join(add(ctx, tx, 7), tx.Commit(ctx))
 		}, nil},
 		"one that it rolls back": {func(ctx context.Context, tx pgx.Tx) error { return errors.Join(add(ctx, tx, 7), tx.Rollback(ctx)) }, client.ErrAborted},
+		"one that it rolls back after more work": {func(ctx context.Context, tx pgx.Tx) error {
+			_ = errors.Join(tx.Commit(ctx), add(ctx, tx, 7), tx.Rollback(ctx))
+			return nil
+		}, client.ErrAborted},
 		"nested ones": {func(ctx context.Context, tx pgx.Tx) error {
 			return pgx.BeginFunc(ctx, tx, func(outer pgx.Tx) error {
 				if pgx.BeginFunc(ctx, outer, func(inner pgx.Tx) error { return errors.Join(add(ctx, inner, 50), add(ctx, inner, -500)) }) == nil {

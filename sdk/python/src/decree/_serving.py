@@ -30,7 +30,7 @@ def _failure(error: Error) -> Answer:
     """Leaves the reason to the log, since a database's words may quote its data."""
     logger.warning("a request's transaction has failed: %s", error)
     if isinstance(error, Aborted | AlreadyCommitted):
-        status, text = HTTPStatus.CONFLICT, "the request's work was rolled back"
+        status, text = HTTPStatus.CONFLICT, "the request's transaction has aborted"
     elif isinstance(error, Unknown):
         status, text = HTTPStatus.GATEWAY_TIMEOUT, "the transaction's outcome is unknown"
     elif isinstance(error, Invalid):

@@ -54,7 +54,10 @@ class AsyncTransaction:
         self._under_way.add(part)
         try:
             value = await part
-            self.include(*receipts(value))
+            if given := receipts(value):
+                self.include(*given)
+            else:
+                self._failed = self._failed or not self._closed
             return value
         except BaseException:
             self._failed = self._failed or not self._closed
@@ -94,8 +97,7 @@ class AsyncTransaction:
     async def send(self, call: Callable[[dict[str, str]], Awaitable[R]]) -> R:
         """Makes an HTTP call with the given headers, and includes the receipts of a 2xx.
 
-        If the call raises, or a 2xx has no receipt, the commit aborts. Other statuses are for the
-        caller to check.
+        The commit aborts unless it gets a 2xx with a receipt. To retry, do so inside `call`.
         """
         return await self._own(call({TRANSACTION_HEADER: self.id}), receipts_of)
 
@@ -165,8 +167,7 @@ class Transaction(Facade[AsyncTransaction]):
     def send(self, call: Callable[[dict[str, str]], R]) -> R:
         """Makes an HTTP call with the given headers, and includes the receipts of a 2xx.
 
-        If the call raises, or a 2xx has no receipt, the commit aborts. Other statuses are for the
-        caller to check.
+        The commit aborts unless it gets a 2xx with a receipt. To retry, do so inside `call`.
         """
         return drive(self._inner.send(lift(call)))
 

@@ -45,7 +45,9 @@ class _Unit:
             raise WrongState("no other service can join an atomic; use begin, or the middleware")
         try:
             response = await work.calling(call({TRANSACTION_HEADER: work.transaction}))
-            work.receipts += receipts_of(response)
+            if not (receipts := receipts_of(response)):
+                work.fail(Failure("cancelled", "a service has answered with no 2xx status"))
+            work.receipts += receipts
         except BaseException as error:
             work.fail(Failure("cancelled", describe(error), error))
             raise
