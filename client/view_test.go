@@ -97,6 +97,7 @@ func TestACommitsTimestampReadsThePastAndChecksThePresent(t *testing.T) {
 	must(t, err)
 	second := shared.Do(t, client.Put(key, "2"))
 	replay, err := shared.Client.DoNamed(ctx, key, client.Put(key, "1"))
+	shared.Settle(t) // a replay may prepare its write, which counts as outdating until it has rolled back
 	if must(t, err); first.At == "" || replay.At != first.At || second.At <= first.At {
 		t.Fatalf("the timestamps are %q, %q in the replay, and then %q", first.At, replay.At, second.At)
 	}
