@@ -6,7 +6,7 @@ import pytest
 from conftest import CLUSTER, COMMITTED, DROP, HANG, TRANSACTION, ServerError
 
 import decree
-from decree import asgi, ops, wsgi
+from decree import asgi, barrier, ops, wsgi
 
 DUPLICATE = ServerError(1062, "23000")
 
@@ -198,3 +198,15 @@ def test_a_call_that_raises_aborts_a_join_even_if_ignored(node):
     with pytest.raises(decree.Aborted):
         decree.Client(node.address).join(TRANSACTION, run)
     assert not node.got("prepare")
+
+
+def test_no_statement_of_a_barriers_handler_can_commit_by_itself(db):
+    statements = []
+
+    async def execute(statement, args=None):
+        statements.append(statement)
+        return [("new", None, None)]
+
+    db.execute = execute
+    assert barrier.Barrier(db).handle(barrier.Call("g", "b", "action"), lambda _: None).status == 200
+    assert statements[:2] == ["SET autocommit = 0", "BEGIN"]

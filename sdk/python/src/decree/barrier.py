@@ -97,6 +97,9 @@ class _Barrier(Generic[H]):
     async def _transaction(self) -> AsyncIterator[Connection[H]]:
         connection, clean = await self._database._connect(_CONNECT_TIMEOUT), False
         try:
+            if connection.dialect == "mysql":
+                # Or after a deadlock each statement of a handler that goes on would commit by itself.
+                await connection.execute("SET autocommit = 0")
             await connection.execute("BEGIN")
             yield connection
             await connection.execute("COMMIT")
