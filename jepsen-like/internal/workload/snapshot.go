@@ -33,8 +33,11 @@ func (w *Worker) remember(r revisit) {
 
 // shortenRetention has the clean-up run among the faults. The first release has no such setting, and no snapshots.
 func shortenRetention(ctx context.Context, w *Worker) error {
-	_, _ = w.Client.SetConfig(ctx, "snapshot-retention", "2s")
-	return nil
+	probe, err := w.Client.Do(ctx, client.Put("probe", ""))
+	if err == nil && probe.At != "" {
+		_, err = w.Client.SetConfig(ctx, "snapshot-retention", "2s")
+	}
+	return err
 }
 
 // excused is for what a snapshot meets in the middle of an upgrade, or on a former primary.
@@ -47,6 +50,9 @@ func excused(err error) error {
 
 // view reads a new snapshot, or an earlier one again.
 func (w *Worker) view(ctx context.Context, fresh look) error {
+	if !w.timed {
+		return nil
+	}
 	r := revisit{look: fresh}
 	if len(w.revisits) > 0 && w.Random.IntN(2) == 0 {
 		old := &w.revisits[w.Random.IntN(len(w.revisits))]

@@ -71,6 +71,8 @@ type Worker struct {
 	Commits int
 
 	revisits []revisit
+	// timed is set once it has seen a timestamp. Before an upgrade, asking for a snapshot would only keep it from writing.
+	timed bool
 }
 
 // Time-outs fall on both sides of an election's length, so that some requests
@@ -101,6 +103,7 @@ func (w *Worker) record(ctx context.Context, op history.Op, call func(context.Co
 	default:
 		op.Outcome, op.Error, op.Refused = history.Fail, err.Error(), errors.Is(err, client.ErrCheckFailed)
 	}
+	w.timed = w.timed || op.At != ""
 	if w.add(op, err); op.At != "" && op.Snapshot == nil && w.Random.IntN(50) == 0 {
 		w.remember(revisit{at: op.At})
 	}
