@@ -181,7 +181,7 @@ func TestSettingsSurviveARestartAndARestore(t *testing.T) {
 	for key, value := range map[string]string{"quota": "3MiB", "name-retention": "30d", "disk-reserve": "2MiB"} {
 		decree(t, c, 0, `^KEY`, "config", "set", key, value)
 	}
-	const settings = `(?m)^quota +3MiB .*\nname-retention +720h0m0s .*\ndisk-reserve +2MiB `
+	const settings = `(?m)^quota +3MiB .*\nname-retention +720h0m0s .*\nsnapshot-retention +10m0s .*\ndisk-reserve +2MiB `
 	localcluster.Kill(c.Nodes...)
 	c.Revive(t)
 	decree(t, c, 0, settings, "config", "get")
