@@ -27,7 +27,18 @@ var must = clustertest.Must
 func start(t *testing.T, nodes int, args ...string) clustertest.Cluster {
 	t.Helper()
 	clustertest.Parallel(t)
-	return clustertest.Start(t, nodes, append([]string{"--shards", "1", "--snapshot-entries", "16"}, args...)...)
+	c := clustertest.Start(t, nodes, append([]string{"--shards", "1", "--snapshot-entries", "16"}, args...)...)
+	// A founder announces its address a moment after its start. Only that tells who it is once its identity is lost.
+	clustertest.Eventually(t, func() error {
+		members, err := c.Client.Members(t.Context())
+		for _, member := range members.GetMembers() {
+			if nodes > 1 && member.GetAddress() == "" {
+				return fmt.Errorf("%s has no address yet", member.GetName())
+			}
+		}
+		return err
+	})
+	return c
 }
 
 // fill writes until a node has a snapshot of the shard with one of these writes. An older one may hold other rows only.
