@@ -23,6 +23,7 @@ type shape struct {
 	args                    []string
 	program                 string // in place of the lab's node
 	backup                  string // the file that it is restored from
+	via                     func(from, to *localcluster.Node) (string, error)
 }
 
 // decree is a running cluster, and one client of all its nodes.
@@ -37,7 +38,7 @@ func (l *lab) startDecree(ctx context.Context, s shape) (_ *decree, err error) {
 		s.args = append(s.args, "--shards", strconv.Itoa(s.shards))
 	}
 	d := &decree{}
-	if d.Cluster, err = localcluster.New(localcluster.Options{Binary: cmp.Or(s.program, l.node), Nodes: cmp.Or(s.nodes, 3), Args: s.args}); err != nil {
+	if d.Cluster, err = localcluster.New(localcluster.Options{Binary: cmp.Or(s.program, l.node), Nodes: cmp.Or(s.nodes, 3), Args: s.args, Via: s.via}); err != nil {
 		return nil, err
 	}
 	if d.client, err = client.New(client.Config{Endpoints: d.Endpoints()}); err != nil {

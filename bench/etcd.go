@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/internal/local/localcluster"
+	"github.com/decree/decree/internal/local/network"
 	"github.com/decree/decree/internal/observe/load"
 )
 
@@ -23,7 +24,8 @@ type etcd struct {
 	client *clientv3.Client
 }
 
-func (l *lab) startEtcd(ctx context.Context) (_ *etcd, err error) {
+// startEtcd has the members reach each other through a network, unless that is nil.
+func (l *lab) startEtcd(ctx context.Context, between *network.Network) (_ *etcd, err error) {
 	program, err := l.etcd()
 	if err != nil {
 		return nil, err
@@ -32,14 +34,20 @@ func (l *lab) startEtcd(ctx context.Context) (_ *etcd, err error) {
 	if e.Cluster, err = localcluster.New(localcluster.Options{Binary: program, Nodes: 3}); err != nil {
 		return nil, err
 	}
-	var peers []string
+	var peers, advertised []string
 	for _, n := range e.Nodes {
-		peers = append(peers, n.Name+"=http://"+n.Peer)
+		address := n.Peer
+		if between != nil {
+			if address, err = proxyTo(between, n); err != nil {
+				return nil, errors.Join(err, e.Cluster.Close())
+			}
+		}
+		peers, advertised = append(peers, n.Name+"=http://"+address), append(advertised, address)
 	}
-	for _, n := range e.Nodes {
+	for i, n := range e.Nodes {
 		n.Args = []string{"--name", n.Name, "--data-dir", n.Dir, "--log-level", "error", "--initial-cluster", strings.Join(peers, ","),
 			"--listen-client-urls", "http://" + n.Listen, "--advertise-client-urls", "http://" + n.Listen,
-			"--listen-peer-urls", "http://" + n.Peer, "--initial-advertise-peer-urls", "http://" + n.Peer}
+			"--listen-peer-urls", "http://" + n.Peer, "--initial-advertise-peer-urls", "http://" + advertised[i]}
 		err = errors.Join(err, n.Start())
 	}
 	if err == nil {
@@ -98,38 +106,43 @@ func (e *etcd) pids() (pids []int) {
 
 func (l *lab) openEtcd(accounts int) opener {
 	return func(ctx context.Context) (*subject, error) {
-		e, err := l.startEtcd(ctx)
+		e, err := l.startEtcd(ctx, nil)
 		if err != nil {
 			return nil, err
 		}
-		if err := e.fill(ctx, accounts, strconv.Itoa(load.OpeningBalance)); err != nil {
-			return nil, errors.Join(err, e.Close())
-		}
-		return &subject{pids: e.pids(), close: e.Close,
-			step: func(ctx context.Context, random *rand.Rand) error {
-				from := random.IntN(accounts)
-				return e.transfer(ctx, etcdKey(from), etcdKey((from+1+random.IntN(accounts-1))%accounts), load.Amount(random))
-			},
-			audit: func(ctx context.Context) error {
-				all, err := e.client.Get(ctx, "bench-", clientv3.WithPrefix())
-				if err != nil {
-					return err
-				}
-				var balances []string
-				for _, kv := range all.Kvs {
-					balances = append(balances, string(kv.GetValue()))
-				}
-				return load.AddsUp(balances, accounts)
-			},
-			killLeader: func(ctx context.Context) error {
-				leader, err := e.leader(ctx)
-				if err == nil {
-					leader.Signal(syscall.SIGKILL)
-				}
-				return err
-			},
-		}, nil
+		return e.open(ctx, accounts)
 	}
+}
+
+// open fills the accounts. If that fails, it stops the members.
+func (e *etcd) open(ctx context.Context, accounts int) (*subject, error) {
+	if err := e.fill(ctx, accounts, strconv.Itoa(load.OpeningBalance)); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return &subject{pids: e.pids(), close: e.Close,
+		step: func(ctx context.Context, random *rand.Rand) error {
+			from := random.IntN(accounts)
+			return e.transfer(ctx, etcdKey(from), etcdKey((from+1+random.IntN(accounts-1))%accounts), load.Amount(random))
+		},
+		audit: func(ctx context.Context) error {
+			all, err := e.client.Get(ctx, "bench-", clientv3.WithPrefix())
+			if err != nil {
+				return err
+			}
+			var balances []string
+			for _, kv := range all.Kvs {
+				balances = append(balances, string(kv.GetValue()))
+			}
+			return load.AddsUp(balances, accounts)
+		},
+		killLeader: func(ctx context.Context) error {
+			leader, err := e.leader(ctx)
+			if err == nil {
+				leader.Signal(syscall.SIGKILL)
+			}
+			return err
+		},
+	}, nil
 }
 
 // transfer reads both accounts in one request, and then swaps both, reading again in the else branch.

@@ -48,7 +48,7 @@ func run() (err error) {
 		return holdARun(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "names,peers,curve,failover,size,data,scans,snapshots,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,delay,failover,idle,size,data,scans,snapshots,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")

@@ -11,6 +11,7 @@ var parts = map[string]func(*lab, context.Context) error{
 	"peers": (*lab).peers, "curve": (*lab).curve, "failover": (*lab).failover, "size": (*lab).size, "soak": (*lab).soakTest,
 	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
 	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "sagas": (*lab).sagas, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
+	"delay": (*lab).delay, "quick-delay": (*lab).quickDelay, "idle": (*lab).idle, "sql": (*lab).sql,
 	"snapshots": (*lab).snapshots, "versions": (*lab).versions, "readers": (*lab).readers, "hot-key": (*lab).hotKey,
 }
 
@@ -51,8 +52,15 @@ func (l *lab) peers(ctx context.Context) error {
 		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), l.etcdTransfers(256, manyAccounts), 1},
 		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
 		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
-		row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.6})...)
+		l.sqlRow())...)
 }
+
+func (l *lab) sqlRow() row {
+	return row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.7}
+}
+
+// sql is the last row of peers.
+func (l *lab) sql(ctx context.Context) error { return l.compare(ctx, l.rounds, "Peer", l.sqlRow()) }
 
 // quick is Decree alone, for tuning.
 func (l *lab) quick(ctx context.Context) error {
@@ -67,9 +75,9 @@ func (l *lab) sagas(ctx context.Context) error {
 func (l *lab) failover(ctx context.Context) error {
 	decree := l.openDecree(shape{accounts: 1000}, payments(2, 2))
 	return l.compare(ctx, kills, "etcd",
-		row{"Longest pause in commits", seconds, pauseAfterKill("Decree", decree), pauseAfterKill("etcd", l.openEtcd(1000)), 1},
-		row{label: "Until the last lock is free, on shards", metric: seconds, own: l.locksAfterKill("shards", l.openStrandedShards)},
-		row{label: "The same on PostgreSQL", metric: seconds, own: l.locksAfterKill("PostgreSQL", l.openStrandedPostgres)})
+		row{"Longest pause in commits", seconds, pauseAfterKill("Decree", decree), pauseAfterKill("etcd", l.openEtcd(1000)), 0.4},
+		row{label: "Until the last lock is free, on shards", metric: seconds, own: l.locksAfterKill("shards", l.openStrandedShards), goal: 1},
+		row{label: "The same on PostgreSQL", metric: seconds, own: l.locksAfterKill("PostgreSQL", l.openStrandedPostgres), goal: 1})
 }
 
 func (l *lab) size(ctx context.Context) error {

@@ -33,6 +33,9 @@ func Around(side, other []string) []Path {
 
 // Network is a set of proxies. It suffers one disturbance at a time.
 type Network struct {
+	// Latency is how long all data is on its way, beside any disturbance. Set it before the first proxy.
+	Latency time.Duration
+
 	current atomic.Pointer[Disturbance]
 	closed  chan struct{}
 
@@ -107,6 +110,10 @@ func (n *Network) relay(path Path, caller net.Conn, target func() string) {
 	callee, err := net.Dial("tcp", target())
 	if err != nil {
 		return
+	}
+	if n.Latency > 0 {
+		caller, callee = n.distant(caller), n.distant(callee)
+		defer caller.Close()
 	}
 	defer callee.Close()
 	ended := make(chan struct{}, 2)

@@ -52,6 +52,11 @@ func NewBank(ctx context.Context, c *client.Client, accounts int) (*Bank, error)
 	return b, nil
 }
 
+// Through is the same accounts for another client. Only one of the two banks may be Named.
+func (b *Bank) Through(c *client.Client) *Bank {
+	return &Bank{Prefix: b.Prefix, client: c, accounts: b.accounts, tags: b.tags}
+}
+
 // Key is an account's.
 func (b *Bank) Key(account int) string { return b.tags[account%len(b.tags)] + strconv.Itoa(account) }
 
