@@ -38,17 +38,11 @@ func (i Image) digest() string {
 
 // RequestDigests has every replica hash its state at one entry, if this one leads. It needs feature level 2.
 func (g *Group) RequestDigests(ctx context.Context) error {
-	select {
-	case g.inFlight <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := g.flight.takeTurn(ctx); err != nil {
+		return err
 	}
 	done := make(chan error, 1)
-	// Close does not wait for this one: a shutdown may leave the future open.
-	go func() {
-		done <- g.raft.Apply(digestEntry, 0).Error()
-		<-g.inFlight
-	}()
+	g.flight.launch(g.distanceToMajority(), func() { done <- g.raft.Apply(digestEntry, 0).Error() })
 	select {
 	case err := <-done:
 		return err

@@ -28,8 +28,36 @@ func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
 // AppendEntries implements raft.Transport.
 func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	g := t.group
-	if err := g.withhold(to, request); err != nil {
+	out, err := g.outgoing(to, request)
+	if err != nil {
 		return err
+	}
+	for {
+		reply, err := t.call(to, out.bulk, out.call())
+		if err == nil {
+			return out.answered(reply, response)
+		}
+		// Failures would make the library back off for up to ten seconds. If the follower
+		// returned and another went down, nothing would commit for that long.
+		if heartbeat := out.through == 0; heartbeat || !g.leads(request.Term) || !g.configuration().has(to) || !pace.Pause(g.life, redialPause) {
+			return err
+		}
+	}
+}
+
+// outgoing is an append that is fit to send.
+type outgoing struct {
+	group              *Group
+	request            *raft.AppendEntriesRequest
+	entries            []*wire.RaftCall_Entry
+	through, committed uint64
+	bulk               bool
+}
+
+// outgoing may cut the request short.
+func (g *Group) outgoing(to raft.ServerID, request *raft.AppendEntriesRequest) (outgoing, error) {
+	if err := g.withhold(to, request); err != nil {
+		return outgoing{}, err
 	}
 	var entries []*wire.RaftCall_Entry
 	bytes := 0
@@ -46,23 +74,25 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 	// The library reads the entry before and the entries one by one, also while a
 	// new leader overwrites them. If this one leads still, they are of one log.
 	if through > 0 && !g.leads(request.Term) {
-		return ErrNotLeader
+		return outgoing{}, ErrNotLeader
 	}
-	for {
-		reply, err := t.call(to, bytes >= bulkBytes, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: request.Term, Entries: entries,
-			LastIndex: request.PrevLogEntry, LastTerm: request.PrevLogTerm, Committed: committed, Synced: g.synced()})
-		if err == nil {
-			*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
-				LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}
-			// The leader counts its own entries as stored, so this reply may commit them.
-			return g.store.syncThrough(through)
-		}
-		// Failures would make the library back off for up to ten seconds. If the follower
-		// returned and another went down, nothing would commit for that long.
-		if heartbeat := through == 0; heartbeat || !g.leads(request.Term) || !g.configuration().has(to) || !pace.Pause(g.life, redialPause) {
-			return err
-		}
+	return outgoing{g, request, entries, through, committed, bytes >= bulkBytes}, nil
+}
+
+func (o outgoing) call() *wire.RaftCall {
+	return &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: o.request.Term, Entries: o.entries,
+		LastIndex: o.request.PrevLogEntry, LastTerm: o.request.PrevLogTerm, Committed: o.committed, Synced: o.group.synced()}
+}
+
+// answered fills the response in, unless it fails.
+func (o outgoing) answered(reply *wire.RaftReply, response *raft.AppendEntriesResponse) error {
+	// The leader counts its own entries as stored, so this reply may commit them.
+	if err := o.group.store.syncThrough(o.through); err != nil {
+		return err
 	}
+	*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
+		LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}
+	return nil
 }
 
 // withhold cuts an append to a non-voter down to what is committed. It waits while that is nothing.

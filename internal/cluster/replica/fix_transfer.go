@@ -20,12 +20,10 @@ func (g *Group) transferLeadership(to Member) bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), g.config.ElectionTimeout/2)
 	defer cancel()
-	select {
-	case g.inFlight <- struct{}{}:
-		context.AfterFunc(ctx, func() { <-g.inFlight })
-	case <-ctx.Done():
+	if g.flight.hold(ctx) != nil {
 		return false
 	}
+	context.AfterFunc(ctx, g.flight.endTurn)
 	for asked := false; g.Leading() && ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if asked {
 			continue

@@ -21,15 +21,14 @@ func (g *Group) Freeze(ctx context.Context) (*Frozen, error) {
 	if err := g.ReadBarrier(ctx); err != nil {
 		return nil, err
 	}
-	select {
-	case g.inFlight <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-g.life.Done():
-		return nil, ErrClosed
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(g.life, func() { cancel(ErrClosed) })()
+	if g.flight.hold(ctx) != nil {
+		return nil, context.Cause(ctx)
 	}
 	hold, release := context.WithTimeout(context.Background(), g.config.ElectionTimeout)
-	context.AfterFunc(hold, func() { <-g.inFlight })
+	context.AfterFunc(hold, g.flight.endTurn)
 	// The index comes first: an entry that slips in between then fails Seal.
 	index := g.applier.position()
 	return &Frozen{Image: imageOf(g.config.Machine, g.config.Rows), Release: release, Log: g,

@@ -101,7 +101,7 @@ type Group struct {
 	started      chan struct{} // closed once raft is set
 	applier      *applier
 	proposals    proposals
-	inFlight     chan struct{} // holds a token while an entry is on its way
+	flight       flight
 	quorum       *quorum
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
 	leadership   Leadership
@@ -118,7 +118,7 @@ const entriesPerAppend = 16
 // Open starts a replica from its log on the disk.
 func Open(config Config) (*Group, error) {
 	config.Logger = config.Logger.With("group", config.Group)
-	g := &Group{config: config, started: make(chan struct{}), inFlight: make(chan struct{}, 1), snapshotting: make(chan struct{}, 1),
+	g := &Group{config: config, started: make(chan struct{}), flight: flight{turn: make(chan struct{}, 1)}, snapshotting: make(chan struct{}, 1),
 		proposals: proposals{wake: make(chan struct{}, 1)}}
 	fail := func(err error) { config.Fail(fmt.Errorf("%s: %w", config.Group, err)) }
 	g.self = Member{config.Network.self.Node, config.Network.self.Directory, config.Since}

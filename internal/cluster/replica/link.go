@@ -31,6 +31,7 @@ type lane struct {
 type link struct {
 	*batch.Caller[*wire.RaftCall, *wire.RaftReply]
 	progress atomic.Uint64 // counts replies, and large pieces sent
+	distance distance
 }
 
 func (n *Network) link(way lane) *link {
@@ -105,14 +106,22 @@ func (n *Network) dial(ctx context.Context, to Member) (*stream, error) {
 	return s, errors.Join(s.out.WriteByte(Marker), writeAll(s, []*wire.RaftGreeting{greeting}))
 }
 
-// call sends a call, and waits as long as its link moves: a second copy would only queue behind it.
-func (n *Network) call(ctx context.Context, way lane, call *wire.RaftCall) (*wire.RaftReply, error) {
-	l := n.link(way)
-	reply, err := l.Call(ctx, func(id uint64) *wire.RaftCall { call.Id = id; return call })
-	if errors.Is(err, batch.ErrLost) {
-		err = fmt.Errorf("%s is out of reach, or is not this cluster's member: %w", way.to.Node, context.Cause(l.Life))
+// awaitReply waits as long as its call's link moves: a second copy would only queue behind it.
+type awaitReply func(context.Context) (*wire.RaftReply, error)
+
+// send puts a call behind the earlier ones of its lane.
+func (n *Network) send(way lane, call *wire.RaftCall) awaitReply {
+	l, sent := n.link(way), time.Now()
+	pending := l.Send(func(id uint64) *wire.RaftCall { call.Id = id; return call })
+	return func(ctx context.Context) (*wire.RaftReply, error) {
+		reply, err := pending.Wait(ctx)
+		if errors.Is(err, batch.ErrLost) {
+			err = fmt.Errorf("%s is out of reach, or is not this cluster's member: %w", way.to.Node, context.Cause(l.Life))
+		} else if err == nil {
+			l.distance.note(sent)
+		}
+		return reply, errors.Join(err, failureOf(reply))
 	}
-	return reply, errors.Join(err, failureOf(reply))
 }
 
 func (n *Network) sendSnapshot(to Member, call *wire.RaftCall, body io.Reader) (*wire.RaftReply, error) {

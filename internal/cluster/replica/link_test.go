@@ -30,7 +30,7 @@ func TestALinkEndsOnlyIfItStandsStillWhileACallWaits(t *testing.T) {
 			t.Error("an idle link was ended")
 		}
 		began := time.Now()
-		_, err = n.call(t.Context(), way, &wire.RaftCall{})
+		_, err = n.send(way, &wire.RaftCall{})(t.Context())
 		if took := time.Since(began); err == nil || !strings.Contains(err.Error(), "no reply in time") || took < callTimeout*9/10 || took > callTimeout {
 			t.Errorf("after %v: %v", took, err)
 		}

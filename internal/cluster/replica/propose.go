@@ -136,8 +136,7 @@ func (g *Group) submit(ctx context.Context, delay time.Duration, commands ...*wi
 	}
 }
 
-// dispatch turns the queue into entries, one at a time. A second would wait for
-// the first's append anyway, and the commands that gather meanwhile share more.
+// dispatch turns the queue into entries.
 func (g *Group) dispatch() {
 	for {
 		select {
@@ -145,16 +144,14 @@ func (g *Group) dispatch() {
 		case <-g.life.Done():
 			return
 		}
-		select {
-		case g.inFlight <- struct{}{}:
-		case <-g.life.Done():
+		if g.flight.takeTurn(g.life) != nil {
 			return
 		}
 		// Those who are about to propose get to share this entry.
 		runtime.Gosched()
 		batch, size := g.proposals.take()
 		if len(batch) == 0 {
-			<-g.inFlight
+			g.flight.endTurn()
 			continue
 		}
 		entry := make([]byte, 0, size+8)
@@ -162,11 +159,7 @@ func (g *Group) dispatch() {
 			entry = append(entry, p.data...)
 		}
 		future := g.raft.Apply(SealEntry(entry), 0)
-		// Close does not wait for this one: a shutdown may leave the future open.
-		go func() {
-			g.deliver(batch, future)
-			<-g.inFlight
-		}()
+		g.flight.launch(g.distanceToMajority(), func() { g.deliver(batch, future) })
 	}
 }
 

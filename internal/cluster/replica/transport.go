@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"io"
 
 	"github.com/hashicorp/raft"
@@ -30,21 +31,23 @@ func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte 
 // DecodePeer implements raft.Transport.
 func (transport) DecodePeer(data []byte) raft.ServerAddress { return raft.ServerAddress(data) }
 
-// AppendEntriesPipeline declines: with one entry in flight it would gain nothing.
-func (transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
-	return nil, raft.ErrPipelineReplicationNotSupported
+func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
+	return t.send(to, bulk, call)(t.group.life)
 }
 
-func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
+func (t transport) send(to raft.ServerID, bulk bool, call *wire.RaftCall) awaitReply {
 	member := memberOf(to)
-	reply, err := t.group.config.Network.call(t.group.life, lane{member.process(), bulk}, t.addressed(member, call))
-	if err == nil {
-		err = t.group.witnessReply(member, call, reply)
+	await := t.group.config.Network.send(lane{member.process(), bulk}, t.addressed(member, call))
+	return func(ctx context.Context) (*wire.RaftReply, error) {
+		reply, err := await(ctx)
+		if err == nil {
+			err = t.group.witnessReply(member, call, reply)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return reply, nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	return reply, nil
 }
 
 func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {

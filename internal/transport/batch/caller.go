@@ -46,7 +46,19 @@ func (c *Caller[Call, Reply]) Run(send func([]Call) error, receive func() ([]Rep
 }
 
 // Call sends the message that build makes for an id, and waits for its reply. It fails with ErrLost, or the context's error.
-func (c *Caller[Call, Reply]) Call(ctx context.Context, build func(id uint64) Call) (none Reply, _ error) {
+func (c *Caller[Call, Reply]) Call(ctx context.Context, build func(id uint64) Call) (Reply, error) {
+	return c.Send(build).Wait(ctx)
+}
+
+// Pending is a call whose reply somebody has to wait for.
+type Pending[Call proto.Message, Reply interface{ GetId() uint64 }] struct {
+	caller *Caller[Call, Reply]
+	id     uint64
+	waiter chan Reply
+}
+
+// Send is the first half of Call. The calls of one goroutine go out in its order.
+func (c *Caller[Call, Reply]) Send(build func(id uint64) Call) Pending[Call, Reply] {
 	waiter := make(chan Reply, 1)
 	c.mu.Lock()
 	c.lastID++
@@ -54,8 +66,14 @@ func (c *Caller[Call, Reply]) Call(ctx context.Context, build func(id uint64) Ca
 	c.waiting[id] = waiter
 	c.mu.Unlock()
 	c.Out.Put(build(id))
+	return Pending[Call, Reply]{c, id, waiter}
+}
+
+// Wait is the second half of Call.
+func (p Pending[Call, Reply]) Wait(ctx context.Context) (none Reply, _ error) {
+	c, id := p.caller, p.id
 	select {
-	case reply := <-waiter:
+	case reply := <-p.waiter:
 		return reply, nil
 	case <-c.Life.Done():
 		return none, ErrLost
