@@ -103,6 +103,18 @@ func (l *lab) openDistantDecree(w work) distantOpener {
 	}
 }
 
+// startGathered is startDecree, and waits until one node leads every group.
+func (l *lab) startGathered(ctx context.Context, s shape) (*decree, error) {
+	d, err := l.startDecree(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := d.soleLeader(ctx); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
 // soleLeader waits until one node leads every group.
 func (d *decree) soleLeader(ctx context.Context) (leader *localcluster.Node, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)

@@ -23,6 +23,8 @@ const (
 	// backAtWork is the commits after which a system counts as having recovered.
 	backAtWork   = 500
 	recoveryTime = time.Minute
+	// aftermath is measured in any case, since leaders move on after an election.
+	aftermath = 2 * time.Second
 )
 
 func pauseAfterKill(name string, open opener) arm {
@@ -42,6 +44,7 @@ func pauseAfterKill(name string, open opener) arm {
 			ctx, cancel := context.WithTimeout(ctx, recoveryTime)
 			defer cancel()
 			before := meter.Read().Done
+			pace.Pause(ctx, aftermath)
 			err := localcluster.Until(ctx, func() error {
 				if r := meter.Read(); r.Done < before+backAtWork {
 					return fmt.Errorf("it has not recovered: %w", r.Failure)
@@ -63,7 +66,7 @@ type stranded struct {
 }
 
 func (l *lab) openStrandedShards(ctx context.Context) (stranded, error) {
-	d, err := l.startDecree(ctx, shape{accounts: 1000})
+	d, err := l.startGathered(ctx, shape{accounts: 1000})
 	if err != nil {
 		return stranded{}, err
 	}

@@ -18,14 +18,11 @@ func (l *lab) idle(ctx context.Context) error {
 
 func (l *lab) idling(shards int) arm {
 	return arm{fmt.Sprintf("idle, %d shards", shards), func(ctx context.Context) (_ sample, err error) {
-		d, err := l.startDecree(ctx, shape{shards: shards, accounts: 1000})
+		d, err := l.startGathered(ctx, shape{shards: shards, accounts: 1000})
 		if err != nil {
 			return sample{}, err
 		}
 		defer func() { err = errors.Join(err, d.Close()) }()
-		if _, err := d.soleLeader(ctx); err != nil {
-			return sample{}, err
-		}
 		pace.Pause(ctx, 2*warmUp)
 		before := processorTime(d.pids()...)
 		pace.Pause(ctx, l.duration)

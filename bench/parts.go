@@ -73,7 +73,13 @@ func (l *lab) sagas(ctx context.Context) error {
 }
 
 func (l *lab) failover(ctx context.Context) error {
-	decree := l.openDecree(shape{accounts: 1000}, payments(2, 2))
+	decree := func(ctx context.Context) (*subject, error) {
+		d, err := l.startGathered(ctx, shape{accounts: 1000})
+		if err != nil {
+			return nil, err
+		}
+		return d.subject(payments(2, 2)(d)), nil
+	}
 	return l.compare(ctx, kills, "etcd",
 		row{"Longest pause in commits", seconds, pauseAfterKill("Decree", decree), pauseAfterKill("etcd", l.openEtcd(1000)), 0.4},
 		row{label: "Until the last lock is free, on shards", metric: seconds, own: l.locksAfterKill("shards", l.openStrandedShards), goal: 1},

@@ -95,6 +95,7 @@ type Group struct {
 	transport    transport
 	inbox        chan incoming
 	lastBurst    time.Time     // for serve alone
+	vacancy      *vacancy      // the same
 	snapshotting chan struct{} // keeps an older snapshot of its own from finishing after a leader's; a mutex would stop a simulation's clock
 	digest       atomic.Pointer[wire.Digest]
 	inherited    atomic.Bool   // see wire.Digest

@@ -101,11 +101,15 @@ func (n *Network) Accept(conn net.Conn) {
 		})
 	}()
 	from := memberOf(raft.ServerID(greeting.GetFrom()))
-	for {
+	for led := false; ; {
 		in := incoming{RaftCall: &wire.RaftCall{}, from: from, replies: replies}
 		if s.read(in.RaftCall, maxCallBytes) != nil {
+			if cancel(); led {
+				n.suspect(from)
+			}
 			return
 		}
+		led = led || in.GetKind() == wire.RaftCall_APPEND
 		in.from.Since = in.GetFromSince()
 		if in.GetKind() != wire.RaftCall_SNAPSHOT {
 			n.deliver(in)

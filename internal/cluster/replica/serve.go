@@ -26,6 +26,7 @@ type incoming struct {
 	from    Member
 	body    io.Reader // of a snapshot
 	replies *batch.Queue[*wire.RaftReply]
+	local   func() // in place of a call; see inTurn
 }
 
 func (in incoming) reply(reply *wire.RaftReply, err error) {
@@ -41,10 +42,22 @@ func (g *Group) serve() {
 	for {
 		select {
 		case in := <-g.inbox:
-			in.reply(g.handleWitnessed(in))
+			if in.local != nil {
+				in.local()
+			} else {
+				in.reply(g.handleWitnessed(in))
+			}
 		case <-g.life.Done():
 			return
 		}
+	}
+}
+
+// inTurn has serve do something behind the calls that have arrived. If those are too many, it is dropped.
+func (g *Group) inTurn(do func()) {
+	select {
+	case g.inbox <- incoming{local: do}:
+	default:
 	}
 }
 
@@ -55,6 +68,7 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 	}
 	switch in.GetKind() {
 	case wire.RaftCall_APPEND:
+		g.noteAlive(in.GetTerm())
 		request := &raft.AppendEntriesRequest{RPCHeader: header, Term: in.GetTerm(),
 			PrevLogEntry: in.GetLastIndex(), PrevLogTerm: in.GetLastTerm(), LeaderCommitIndex: g.toApply(in)}
 		for i, entry := range in.GetEntries() {
@@ -67,6 +81,9 @@ func (g *Group) handle(in incoming) (*wire.RaftReply, error) {
 		answer, err := ask[raft.AppendEntriesResponse](g, raft.RPC{Command: request})
 		return &wire.RaftReply{Term: answer.Term, Yes: answer.Success, LastIndex: answer.LastLog, RetryAtOnce: answer.NoRetryBackoff}, err
 	case wire.RaftCall_PRE_VOTE:
+		if g.judgeInVacancy(in, &header) {
+			return &wire.RaftReply{Term: in.GetTerm()}, nil
+		}
 		answer, err := ask[raft.RequestPreVoteResponse](g, raft.RPC{Command: &raft.RequestPreVoteRequest{RPCHeader: header,
 			Term: in.GetTerm(), LastLogIndex: in.GetLastIndex(), LastLogTerm: in.GetLastTerm()}})
 		return &wire.RaftReply{Term: answer.Term, Yes: answer.Granted}, err
