@@ -139,7 +139,7 @@ func (t *trend) add(bytes int64) float64 {
 // Limit logs a group's limits whenever they change and its replica leads, until the context ends. Survey is that replica's.
 func (w *Watcher) Limit(ctx context.Context, group string, log replica.Log, survey func() *wire.Survey) {
 	replica.WhileLeading(ctx, log, func(term context.Context) {
-		for pace.Pause(term, limitPause) {
+		for pace.Beat(term, limitPause) {
 			settings, logged := w.Settings(), survey().GetLimits()
 			if logged == nil || settings.GetVersion() < logged.GetVersion() || settings == nil || w.known() == nil {
 				continue // the group is at level 1, or this node is behind

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -27,15 +28,26 @@ func (transport) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // AppendEntries implements raft.Transport.
 func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
-	g := t.group
+	if request.PrevLogEntry == 0 && len(request.Entries) == 0 {
+		return t.group.beat(to, request, response)
+	}
+	return t.group.exchange(to, request, response)
+}
+
+// exchange sends an append or a heartbeat, and waits for its reply.
+func (g *Group) exchange(to raft.ServerID, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	out, err := g.outgoing(to, request)
 	if err != nil {
 		return err
 	}
+	if g.rest(g.life, out) {
+		*response = raft.AppendEntriesResponse{Term: request.Term, Success: true, LastLog: out.through}
+		return nil
+	}
 	for {
-		reply, err := t.call(to, out.bulk, out.call())
+		err := out.send()(g.life, response)
 		if err == nil {
-			return out.answered(reply, response)
+			return nil
 		}
 		// Failures would make the library back off for up to ten seconds. If the follower
 		// returned and another went down, nothing would commit for that long.
@@ -48,6 +60,7 @@ func (t transport) AppendEntries(to raft.ServerID, _ raft.ServerAddress, request
 // outgoing is an append that is fit to send.
 type outgoing struct {
 	group              *Group
+	to                 raft.ServerID
 	request            *raft.AppendEntriesRequest
 	entries            []*wire.RaftCall_Entry
 	through, committed uint64
@@ -76,23 +89,38 @@ func (g *Group) outgoing(to raft.ServerID, request *raft.AppendEntriesRequest) (
 	if through > 0 && !g.leads(request.Term) {
 		return outgoing{}, ErrNotLeader
 	}
-	return outgoing{g, request, entries, through, committed, bytes >= bulkBytes}, nil
+	return outgoing{g, to, request, entries, through, committed, bytes >= bulkBytes}, nil
 }
 
-func (o outgoing) call() *wire.RaftCall {
-	return &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: o.request.Term, Entries: o.entries,
-		LastIndex: o.request.PrevLogEntry, LastTerm: o.request.PrevLogTerm, Committed: o.committed, Synced: o.group.synced()}
-}
+func (o outgoing) news() news { return news{o.request.Term, o.through, o.committed, o.group.synced()} }
 
-// answered fills the response in, unless it fails.
-func (o outgoing) answered(reply *wire.RaftReply, response *raft.AppendEntriesResponse) error {
-	// The leader counts its own entries as stored, so this reply may commit them.
-	if err := o.group.store.syncThrough(o.through); err != nil {
-		return err
+// awaitResponse fills a response in, unless it fails.
+type awaitResponse func(context.Context, *raft.AppendEntriesResponse) error
+
+func (o outgoing) send() awaitResponse {
+	g, told := o.group, o.news()
+	var over *link // taken first, so that it has ended if the append goes over a later one
+	if len(o.entries) == 0 && o.through > 0 {
+		over = g.config.Network.link(lane{to: memberOf(o.to).process()})
 	}
-	*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
-		LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}
-	return nil
+	await := g.transport.send(o.to, o.bulk, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: told.term, Entries: o.entries,
+		LastIndex: o.request.PrevLogEntry, LastTerm: o.request.PrevLogTerm, Committed: told.committed, Synced: told.synced})
+	return func(ctx context.Context, response *raft.AppendEntriesResponse) error {
+		reply, err := await(ctx)
+		if err == nil {
+			// The leader counts its own entries as stored, so this reply may commit them.
+			err = o.group.store.syncThrough(o.through)
+		}
+		if err != nil {
+			return err
+		}
+		if over != nil && reply.GetYes() {
+			g.noteTold(o.to, told, over)
+		}
+		*response = raft.AppendEntriesResponse{Term: reply.GetTerm(), Success: reply.GetYes(),
+			LastLog: reply.GetLastIndex(), NoRetryBackoff: reply.GetRetryAtOnce()}
+		return nil
+	}
 }
 
 // withhold cuts an append to a non-voter down to what is committed. It waits while that is nothing.

@@ -127,7 +127,7 @@ func (q *quorum) tally(voters []raft.ServerID, term, ticket uint64) (confirmed b
 // heartbeat needs a term that this node has led: the follower takes its sender for that term's leader.
 func (g *Group) heartbeat(to Member, term uint64) (lastIndex uint64, accepted bool) {
 	var answer raft.AppendEntriesResponse
-	err := g.transport.AppendEntries(to.id(), to.address(), &raft.AppendEntriesRequest{Term: term}, &answer)
+	err := g.exchange(to.id(), &raft.AppendEntriesRequest{Term: term}, &answer)
 	return answer.LastLog, err == nil && answer.Success
 }
 

@@ -107,6 +107,7 @@ type Group struct {
 	ledTerm      atomic.Uint64 // the latest term in which an entry of this node's own applied
 	leadership   Leadership
 	laggards     laggards
+	contacts     sync.Map // raft.ServerID to *contact
 	steppedDown  atomic.Bool
 	life         context.Context
 	end          context.CancelFunc

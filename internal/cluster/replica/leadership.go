@@ -65,16 +65,15 @@ const transferRest = 25
 // transferToPreferred keeps the leadership on the node that Config.PreferredLeader names, once that has held for a while.
 func (g *Group) transferToPreferred() {
 	interval := g.config.ElectionTimeout / 2
-	for wait, last := interval, ""; pace.Pause(g.life, wait); {
+	for last := ""; pace.Beat(g.life, interval); {
 		node := g.config.PreferredLeader()
-		others := g.otherVoters()
-		at := slices.IndexFunc(others, func(m Member) bool { return m.Node == node })
 		steady := node == last
-		if wait, last = interval, node; !steady || at < 0 || !g.Leading() {
+		if last = node; !steady || node == g.self.Node || !g.Leading() {
 			continue
 		}
-		if !g.transferLeadership(others[at]) {
-			wait = transferRest * g.config.ElectionTimeout
+		others := g.otherVoters()
+		if at := slices.IndexFunc(others, func(m Member) bool { return m.Node == node }); at >= 0 && !g.transferLeadership(others[at]) {
+			pace.Pause(g.life, transferRest*g.config.ElectionTimeout)
 		}
 	}
 }

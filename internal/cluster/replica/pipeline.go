@@ -14,8 +14,8 @@ var errBehind = errors.New("the follower has fallen behind")
 // pipeline sends appends to a distant follower without waiting for their replies. After any
 // failure the library goes back to one append at a time, from the last reply that it has read.
 type pipeline struct {
-	transport
-	to raft.ServerID
+	group *Group
+	to    raft.ServerID
 	// room keeps the entries without a reply within one append's worth, which minTrailingEntries counts on.
 	room     *semaphore.Weighted
 	sent     chan *appendFuture
@@ -29,14 +29,14 @@ func (t transport) AppendEntriesPipeline(to raft.ServerID, _ raft.ServerAddress)
 	if trip, _ := t.group.config.Network.distanceTo(memberOf(to)); trip < farAway || !t.group.configuration().votes(to) {
 		return nil, raft.ErrPipelineReplicationNotSupported
 	}
-	p := &pipeline{transport: t, to: to, room: semaphore.NewWeighted(entriesPerAppend),
+	p := &pipeline{group: t.group, to: to, room: semaphore.NewWeighted(entriesPerAppend),
 		sent: make(chan *appendFuture, entriesPerAppend), answered: make(chan raft.AppendFuture)}
 	p.life, p.end = context.WithCancel(t.group.life)
 	go p.receive()
 	return p, nil
 }
 
-// AppendEntries implements raft.AppendPipeline.
+// AppendEntries implements raft.AppendPipeline. The library makes no use of the future that it returns.
 func (p *pipeline) AppendEntries(request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) (raft.AppendFuture, error) {
 	loaded := len(request.Entries)
 	out, err := p.group.outgoing(p.to, request)
@@ -47,14 +47,17 @@ func (p *pipeline) AppendEntries(request *raft.AppendEntriesRequest, response *r
 	if loaded == entriesPerAppend || len(out.entries) < loaded {
 		return nil, errors.Join(p.room.Acquire(p.life, entriesPerAppend), errBehind)
 	}
-	future := &appendFuture{outgoing: out, response: response, room: int64(max(1, loaded)), done: make(chan struct{})}
+	if p.group.rest(p.life, out) {
+		return nil, nil
+	}
+	future := &appendFuture{request: request, response: response, room: int64(max(1, loaded)), done: make(chan struct{})}
 	if out.bulk {
 		future.room = entriesPerAppend // it goes alone, since its lane keeps no order with the other
 	}
 	if err := p.room.Acquire(p.life, future.room); err != nil {
 		return nil, err
 	}
-	future.start, future.await = time.Now(), p.send(p.to, out.bulk, out.call())
+	future.start, future.await = time.Now(), out.send()
 	p.sent <- future
 	return future, nil
 }
@@ -69,11 +72,7 @@ func (p *pipeline) receive() {
 		case <-p.life.Done():
 			return
 		}
-		reply, err := future.await(p.life)
-		if err == nil {
-			err = future.answered(reply, future.response)
-		}
-		future.err = err
+		future.err = future.await(p.life, future.response)
 		close(future.done)
 		select {
 		case p.answered <- future:
@@ -98,11 +97,11 @@ func (p *pipeline) Close() error {
 
 // appendFuture implements raft.AppendFuture. The library reads only its response, which after an error is no success.
 type appendFuture struct {
-	outgoing
+	request  *raft.AppendEntriesRequest
 	response *raft.AppendEntriesResponse
 	room     int64
 	start    time.Time
-	await    awaitReply
+	await    awaitResponse
 	done     chan struct{}
 	err      error
 }

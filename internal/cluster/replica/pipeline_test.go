@@ -13,9 +13,11 @@ import (
 
 const testTrip = 80 * time.Millisecond
 
-func afterATrip(t *testing.T, answer script) script {
+func afterATrip(t *testing.T, answer script) script { return after(t, testTrip, answer) }
+
+func after(t *testing.T, trip time.Duration, answer script) script {
 	return func(to string, call *wire.RaftCall) *wire.RaftReply {
-		pace.Pause(t.Context(), testTrip)
+		pace.Pause(t.Context(), trip)
 		return answer(to, call)
 	}
 }

@@ -46,6 +46,7 @@ type store struct {
 	first, last uint64             // 0 while the log is empty
 	recent      []*raft.Log        // the end of the log
 	unsaved     []journal.Position // of its last entries, which bbolt lacks
+	grown       chan struct{}      // closed by the next append; nil until someone waits
 }
 
 // newStore saves the journal's entries to a log that has been inspected.
@@ -134,6 +135,10 @@ func leavesOneVoter(entry *raft.Log) bool {
 func (s *store) append(entries []*raft.Log) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.grown != nil {
+		close(s.grown)
+		s.grown = nil
+	}
 	for _, entry := range entries {
 		if s.last == 0 {
 			s.first = entry.Index
@@ -148,6 +153,21 @@ func (s *store) append(entries []*raft.Log) error {
 		s.last, s.recent, s.unsaved = entry.Index, append(s.recent, new(*entry)), append(s.unsaved, position)
 	}
 	return nil
+}
+
+// passes returns a channel that is closed once the log no longer ends at an index.
+func (s *store) passes(index uint64) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last != index {
+		passed := make(chan struct{})
+		close(passed)
+		return passed
+	}
+	if s.grown == nil {
+		s.grown = make(chan struct{})
+	}
+	return s.grown
 }
 
 // position is where the journal has an entry, or 0 if bbolt has it.
