@@ -67,7 +67,7 @@ func (x AddMemberRequest_Duty) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AddMemberRequest_Duty.Descriptor instead.
 func (AddMemberRequest_Duty) EnumDescriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{1, 0}
+	return file_api_cluster_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type Member_State int32
@@ -121,7 +121,7 @@ func (x Member_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Member_State.Descriptor instead.
 func (Member_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{5, 0}
+	return file_api_cluster_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type ResourceEntry_Source int32
@@ -171,7 +171,7 @@ func (x ResourceEntry_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ResourceEntry_Source.Descriptor instead.
 func (ResourceEntry_Source) EnumDescriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{16, 0}
+	return file_api_cluster_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type ServiceEntry_Source int32
@@ -221,7 +221,177 @@ func (x ServiceEntry_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ServiceEntry_Source.Descriptor instead.
 func (ServiceEntry_Source) EnumDescriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{21, 0}
+	return file_api_cluster_proto_rawDescGZIP(), []int{24, 0}
+}
+
+type ListShardsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListShardsRequest) Reset() {
+	*x = ListShardsRequest{}
+	mi := &file_api_cluster_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListShardsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListShardsRequest) ProtoMessage() {}
+
+func (x *ListShardsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListShardsRequest.ProtoReflect.Descriptor instead.
+func (*ListShardsRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{0}
+}
+
+type ResizeShardsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1 to 64.
+	Shards        uint32 `protobuf:"varint,1,opt,name=shards,proto3" json:"shards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeShardsRequest) Reset() {
+	*x = ResizeShardsRequest{}
+	mi := &file_api_cluster_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeShardsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeShardsRequest) ProtoMessage() {}
+
+func (x *ResizeShardsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeShardsRequest.ProtoReflect.Descriptor instead.
+func (*ResizeShardsRequest) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ResizeShardsRequest) GetShards() uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+type Shards struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Shards []*Shards_Group        `protobuf:"bytes,1,rep,name=shards,proto3" json:"shards,omitempty"`
+	// The groups that decide requests and keep their idempotency keys. The first is the coordinator.
+	Deciders []*Shards_Group `protobuf:"bytes,2,rep,name=deciders,proto3" json:"deciders,omitempty"`
+	// The number of shards that was last asked for.
+	Wanted uint32 `protobuf:"varint,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// What is moving just now. It is empty when the resize is over.
+	Moving string `protobuf:"bytes,4,opt,name=moving,proto3" json:"moving,omitempty"`
+	// The share of the slots to be moved that have arrived, from 0 to 100.
+	Percent uint32 `protobuf:"varint,5,opt,name=percent,proto3" json:"percent,omitempty"`
+	// The coordinator did not answer, so the list is what this node last heard.
+	Stale         bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shards) Reset() {
+	*x = Shards{}
+	mi := &file_api_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shards) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shards) ProtoMessage() {}
+
+func (x *Shards) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shards.ProtoReflect.Descriptor instead.
+func (*Shards) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Shards) GetShards() []*Shards_Group {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Shards) GetDeciders() []*Shards_Group {
+	if x != nil {
+		return x.Deciders
+	}
+	return nil
+}
+
+func (x *Shards) GetWanted() uint32 {
+	if x != nil {
+		return x.Wanted
+	}
+	return 0
+}
+
+func (x *Shards) GetMoving() string {
+	if x != nil {
+		return x.Moving
+	}
+	return ""
+}
+
+func (x *Shards) GetPercent() uint32 {
+	if x != nil {
+		return x.Percent
+	}
+	return 0
+}
+
+func (x *Shards) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 type ListMembersRequest struct {
@@ -232,7 +402,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_api_cluster_proto_msgTypes[0]
+	mi := &file_api_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -244,7 +414,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[0]
+	mi := &file_api_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -257,7 +427,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{0}
+	return file_api_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 type AddMemberRequest struct {
@@ -273,7 +443,7 @@ type AddMemberRequest struct {
 
 func (x *AddMemberRequest) Reset() {
 	*x = AddMemberRequest{}
-	mi := &file_api_cluster_proto_msgTypes[1]
+	mi := &file_api_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +455,7 @@ func (x *AddMemberRequest) String() string {
 func (*AddMemberRequest) ProtoMessage() {}
 
 func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[1]
+	mi := &file_api_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -298,7 +468,7 @@ func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberRequest.ProtoReflect.Descriptor instead.
 func (*AddMemberRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{1}
+	return file_api_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AddMemberRequest) GetName() string {
@@ -331,7 +501,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_api_cluster_proto_msgTypes[2]
+	mi := &file_api_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -343,7 +513,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[2]
+	mi := &file_api_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -356,7 +526,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{2}
+	return file_api_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RemoveMemberRequest) GetName() string {
@@ -377,7 +547,7 @@ type ReplaceMemberRequest struct {
 
 func (x *ReplaceMemberRequest) Reset() {
 	*x = ReplaceMemberRequest{}
-	mi := &file_api_cluster_proto_msgTypes[3]
+	mi := &file_api_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +559,7 @@ func (x *ReplaceMemberRequest) String() string {
 func (*ReplaceMemberRequest) ProtoMessage() {}
 
 func (x *ReplaceMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[3]
+	mi := &file_api_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +572,7 @@ func (x *ReplaceMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceMemberRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceMemberRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{3}
+	return file_api_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReplaceMemberRequest) GetName() string {
@@ -436,7 +606,7 @@ type Members struct {
 
 func (x *Members) Reset() {
 	*x = Members{}
-	mi := &file_api_cluster_proto_msgTypes[4]
+	mi := &file_api_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +618,7 @@ func (x *Members) String() string {
 func (*Members) ProtoMessage() {}
 
 func (x *Members) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[4]
+	mi := &file_api_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +631,7 @@ func (x *Members) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Members.ProtoReflect.Descriptor instead.
 func (*Members) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{4}
+	return file_api_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Members) GetMembers() []*Member {
@@ -517,7 +687,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_api_cluster_proto_msgTypes[5]
+	mi := &file_api_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +699,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[5]
+	mi := &file_api_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +712,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{5}
+	return file_api_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Member) GetName() string {
@@ -602,7 +772,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_api_cluster_proto_msgTypes[6]
+	mi := &file_api_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +784,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[6]
+	mi := &file_api_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +797,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{6}
+	return file_api_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 // BackupPiece is the next part of the file.
@@ -644,7 +814,7 @@ type BackupPiece struct {
 
 func (x *BackupPiece) Reset() {
 	*x = BackupPiece{}
-	mi := &file_api_cluster_proto_msgTypes[7]
+	mi := &file_api_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +826,7 @@ func (x *BackupPiece) String() string {
 func (*BackupPiece) ProtoMessage() {}
 
 func (x *BackupPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[7]
+	mi := &file_api_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +839,7 @@ func (x *BackupPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPiece.ProtoReflect.Descriptor instead.
 func (*BackupPiece) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{7}
+	return file_api_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BackupPiece) GetData() []byte {
@@ -701,7 +871,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_api_cluster_proto_msgTypes[8]
+	mi := &file_api_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +883,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[8]
+	mi := &file_api_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +896,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{8}
+	return file_api_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 type SetConfigRequest struct {
@@ -739,7 +909,7 @@ type SetConfigRequest struct {
 
 func (x *SetConfigRequest) Reset() {
 	*x = SetConfigRequest{}
-	mi := &file_api_cluster_proto_msgTypes[9]
+	mi := &file_api_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +921,7 @@ func (x *SetConfigRequest) String() string {
 func (*SetConfigRequest) ProtoMessage() {}
 
 func (x *SetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[9]
+	mi := &file_api_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +934,7 @@ func (x *SetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetConfigRequest.ProtoReflect.Descriptor instead.
 func (*SetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{9}
+	return file_api_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetConfigRequest) GetKey() string {
@@ -792,7 +962,7 @@ type Config struct {
 
 func (x *Config) Reset() {
 	*x = Config{}
-	mi := &file_api_cluster_proto_msgTypes[10]
+	mi := &file_api_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +974,7 @@ func (x *Config) String() string {
 func (*Config) ProtoMessage() {}
 
 func (x *Config) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[10]
+	mi := &file_api_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +987,7 @@ func (x *Config) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Config.ProtoReflect.Descriptor instead.
 func (*Config) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{10}
+	return file_api_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Config) GetSettings() []*Setting {
@@ -846,7 +1016,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_api_cluster_proto_msgTypes[11]
+	mi := &file_api_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +1028,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[11]
+	mi := &file_api_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +1041,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{11}
+	return file_api_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Setting) GetKey() string {
@@ -903,7 +1073,7 @@ type ListResourcesRequest struct {
 
 func (x *ListResourcesRequest) Reset() {
 	*x = ListResourcesRequest{}
-	mi := &file_api_cluster_proto_msgTypes[12]
+	mi := &file_api_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1085,7 @@ func (x *ListResourcesRequest) String() string {
 func (*ListResourcesRequest) ProtoMessage() {}
 
 func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[12]
+	mi := &file_api_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1098,7 @@ func (x *ListResourcesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResourcesRequest.ProtoReflect.Descriptor instead.
 func (*ListResourcesRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{12}
+	return file_api_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 type AddResourceRequest struct {
@@ -944,7 +1114,7 @@ type AddResourceRequest struct {
 
 func (x *AddResourceRequest) Reset() {
 	*x = AddResourceRequest{}
-	mi := &file_api_cluster_proto_msgTypes[13]
+	mi := &file_api_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1126,7 @@ func (x *AddResourceRequest) String() string {
 func (*AddResourceRequest) ProtoMessage() {}
 
 func (x *AddResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[13]
+	mi := &file_api_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1139,7 @@ func (x *AddResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResourceRequest.ProtoReflect.Descriptor instead.
 func (*AddResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{13}
+	return file_api_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AddResourceRequest) GetName() string {
@@ -1005,7 +1175,7 @@ type SetResourceRequest struct {
 
 func (x *SetResourceRequest) Reset() {
 	*x = SetResourceRequest{}
-	mi := &file_api_cluster_proto_msgTypes[14]
+	mi := &file_api_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1187,7 @@ func (x *SetResourceRequest) String() string {
 func (*SetResourceRequest) ProtoMessage() {}
 
 func (x *SetResourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[14]
+	mi := &file_api_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1200,7 @@ func (x *SetResourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetResourceRequest.ProtoReflect.Descriptor instead.
 func (*SetResourceRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{14}
+	return file_api_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetResourceRequest) GetName() string {
@@ -1063,7 +1233,7 @@ type ResourceList struct {
 
 func (x *ResourceList) Reset() {
 	*x = ResourceList{}
-	mi := &file_api_cluster_proto_msgTypes[15]
+	mi := &file_api_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1245,7 @@ func (x *ResourceList) String() string {
 func (*ResourceList) ProtoMessage() {}
 
 func (x *ResourceList) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[15]
+	mi := &file_api_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1258,7 @@ func (x *ResourceList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceList.ProtoReflect.Descriptor instead.
 func (*ResourceList) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{15}
+	return file_api_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResourceList) GetResources() []*ResourceEntry {
@@ -1112,7 +1282,7 @@ type ResourceEntry struct {
 
 func (x *ResourceEntry) Reset() {
 	*x = ResourceEntry{}
-	mi := &file_api_cluster_proto_msgTypes[16]
+	mi := &file_api_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1294,7 @@ func (x *ResourceEntry) String() string {
 func (*ResourceEntry) ProtoMessage() {}
 
 func (x *ResourceEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[16]
+	mi := &file_api_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1307,7 @@ func (x *ResourceEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceEntry.ProtoReflect.Descriptor instead.
 func (*ResourceEntry) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{16}
+	return file_api_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResourceEntry) GetName() string {
@@ -1176,7 +1346,7 @@ type ListServicesRequest struct {
 
 func (x *ListServicesRequest) Reset() {
 	*x = ListServicesRequest{}
-	mi := &file_api_cluster_proto_msgTypes[17]
+	mi := &file_api_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1358,7 @@ func (x *ListServicesRequest) String() string {
 func (*ListServicesRequest) ProtoMessage() {}
 
 func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[17]
+	mi := &file_api_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1371,7 @@ func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
 func (*ListServicesRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{17}
+	return file_api_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 type AllowServiceRequest struct {
@@ -1214,7 +1384,7 @@ type AllowServiceRequest struct {
 
 func (x *AllowServiceRequest) Reset() {
 	*x = AllowServiceRequest{}
-	mi := &file_api_cluster_proto_msgTypes[18]
+	mi := &file_api_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1396,7 @@ func (x *AllowServiceRequest) String() string {
 func (*AllowServiceRequest) ProtoMessage() {}
 
 func (x *AllowServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[18]
+	mi := &file_api_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1409,7 @@ func (x *AllowServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowServiceRequest.ProtoReflect.Descriptor instead.
 func (*AllowServiceRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{18}
+	return file_api_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AllowServiceRequest) GetHost() string {
@@ -1259,7 +1429,7 @@ type DenyServiceRequest struct {
 
 func (x *DenyServiceRequest) Reset() {
 	*x = DenyServiceRequest{}
-	mi := &file_api_cluster_proto_msgTypes[19]
+	mi := &file_api_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1441,7 @@ func (x *DenyServiceRequest) String() string {
 func (*DenyServiceRequest) ProtoMessage() {}
 
 func (x *DenyServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[19]
+	mi := &file_api_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1454,7 @@ func (x *DenyServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenyServiceRequest.ProtoReflect.Descriptor instead.
 func (*DenyServiceRequest) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{19}
+	return file_api_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DenyServiceRequest) GetHost() string {
@@ -1303,7 +1473,7 @@ type ServiceList struct {
 
 func (x *ServiceList) Reset() {
 	*x = ServiceList{}
-	mi := &file_api_cluster_proto_msgTypes[20]
+	mi := &file_api_cluster_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1485,7 @@ func (x *ServiceList) String() string {
 func (*ServiceList) ProtoMessage() {}
 
 func (x *ServiceList) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[20]
+	mi := &file_api_cluster_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1498,7 @@ func (x *ServiceList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceList.ProtoReflect.Descriptor instead.
 func (*ServiceList) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{20}
+	return file_api_cluster_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ServiceList) GetServices() []*ServiceEntry {
@@ -1349,7 +1519,7 @@ type ServiceEntry struct {
 
 func (x *ServiceEntry) Reset() {
 	*x = ServiceEntry{}
-	mi := &file_api_cluster_proto_msgTypes[21]
+	mi := &file_api_cluster_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1531,7 @@ func (x *ServiceEntry) String() string {
 func (*ServiceEntry) ProtoMessage() {}
 
 func (x *ServiceEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_api_cluster_proto_msgTypes[21]
+	mi := &file_api_cluster_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1544,7 @@ func (x *ServiceEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceEntry.ProtoReflect.Descriptor instead.
 func (*ServiceEntry) Descriptor() ([]byte, []int) {
-	return file_api_cluster_proto_rawDescGZIP(), []int{21}
+	return file_api_cluster_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ServiceEntry) GetHost() string {
@@ -1398,11 +1568,106 @@ func (x *ServiceEntry) GetSource() ServiceEntry_Source {
 	return ServiceEntry_log
 }
 
+type Shards_Group struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How many of the 1,024 slots it has.
+	Slots uint32   `protobuf:"varint,2,opt,name=slots,proto3" json:"slots,omitempty"`
+	Nodes []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Empty unless a majority confirmed the leader just now.
+	Leader        string `protobuf:"bytes,4,opt,name=leader,proto3" json:"leader,omitempty"`
+	UsedBytes     int64  `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shards_Group) Reset() {
+	*x = Shards_Group{}
+	mi := &file_api_cluster_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shards_Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shards_Group) ProtoMessage() {}
+
+func (x *Shards_Group) ProtoReflect() protoreflect.Message {
+	mi := &file_api_cluster_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shards_Group.ProtoReflect.Descriptor instead.
+func (*Shards_Group) Descriptor() ([]byte, []int) {
+	return file_api_cluster_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *Shards_Group) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Shards_Group) GetSlots() uint32 {
+	if x != nil {
+		return x.Slots
+	}
+	return 0
+}
+
+func (x *Shards_Group) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Shards_Group) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+func (x *Shards_Group) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
 var File_api_cluster_proto protoreflect.FileDescriptor
 
 const file_api_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x11api/cluster.proto\x12\tdecree.v1\"\x14\n" +
+	"\x11api/cluster.proto\x12\tdecree.v1\"\x13\n" +
+	"\x11ListShardsRequest\"-\n" +
+	"\x13ResizeShardsRequest\x12\x16\n" +
+	"\x06shards\x18\x01 \x01(\rR\x06shards\"\xce\x02\n" +
+	"\x06Shards\x12/\n" +
+	"\x06shards\x18\x01 \x03(\v2\x17.decree.v1.Shards.GroupR\x06shards\x123\n" +
+	"\bdeciders\x18\x02 \x03(\v2\x17.decree.v1.Shards.GroupR\bdeciders\x12\x16\n" +
+	"\x06wanted\x18\x03 \x01(\rR\x06wanted\x12\x16\n" +
+	"\x06moving\x18\x04 \x01(\tR\x06moving\x12\x18\n" +
+	"\apercent\x18\x05 \x01(\rR\apercent\x12\x14\n" +
+	"\x05stale\x18\x06 \x01(\bR\x05stale\x1a~\n" +
+	"\x05Group\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05slots\x18\x02 \x01(\rR\x05slots\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12\x16\n" +
+	"\x06leader\x18\x04 \x01(\tR\x06leader\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\"\x14\n" +
 	"\x12ListMembersRequest\"\xa5\x01\n" +
 	"\x10AddMemberRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1488,12 +1753,15 @@ const file_api_cluster_proto_rawDesc = "" +
 	"\x06Source\x12\a\n" +
 	"\x03log\x10\x00\x12\b\n" +
 	"\x04flag\x10\x01\x12\f\n" +
-	"\bloopback\x10\x022\xfa\x06\n" +
+	"\bloopback\x10\x022\xfc\a\n" +
 	"\aCluster\x12@\n" +
 	"\vListMembers\x12\x1d.decree.v1.ListMembersRequest\x1a\x12.decree.v1.Members\x12<\n" +
 	"\tAddMember\x12\x1b.decree.v1.AddMemberRequest\x1a\x12.decree.v1.Members\x12B\n" +
 	"\fRemoveMember\x12\x1e.decree.v1.RemoveMemberRequest\x1a\x12.decree.v1.Members\x12D\n" +
-	"\rReplaceMember\x12\x1f.decree.v1.ReplaceMemberRequest\x1a\x12.decree.v1.Members\x12<\n" +
+	"\rReplaceMember\x12\x1f.decree.v1.ReplaceMemberRequest\x1a\x12.decree.v1.Members\x12=\n" +
+	"\n" +
+	"ListShards\x12\x1c.decree.v1.ListShardsRequest\x1a\x11.decree.v1.Shards\x12A\n" +
+	"\fResizeShards\x12\x1e.decree.v1.ResizeShardsRequest\x1a\x11.decree.v1.Shards\x12<\n" +
 	"\x06Backup\x12\x18.decree.v1.BackupRequest\x1a\x16.decree.v1.BackupPiece0\x01\x12;\n" +
 	"\tGetConfig\x12\x1b.decree.v1.GetConfigRequest\x1a\x11.decree.v1.Config\x12;\n" +
 	"\tSetConfig\x12\x1b.decree.v1.SetConfigRequest\x1a\x11.decree.v1.Config\x12I\n" +
@@ -1517,75 +1785,85 @@ func file_api_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_api_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_api_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_api_cluster_proto_goTypes = []any{
 	(AddMemberRequest_Duty)(0),   // 0: decree.v1.AddMemberRequest.Duty
 	(Member_State)(0),            // 1: decree.v1.Member.State
 	(ResourceEntry_Source)(0),    // 2: decree.v1.ResourceEntry.Source
 	(ServiceEntry_Source)(0),     // 3: decree.v1.ServiceEntry.Source
-	(*ListMembersRequest)(nil),   // 4: decree.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),     // 5: decree.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),  // 6: decree.v1.RemoveMemberRequest
-	(*ReplaceMemberRequest)(nil), // 7: decree.v1.ReplaceMemberRequest
-	(*Members)(nil),              // 8: decree.v1.Members
-	(*Member)(nil),               // 9: decree.v1.Member
-	(*BackupRequest)(nil),        // 10: decree.v1.BackupRequest
-	(*BackupPiece)(nil),          // 11: decree.v1.BackupPiece
-	(*GetConfigRequest)(nil),     // 12: decree.v1.GetConfigRequest
-	(*SetConfigRequest)(nil),     // 13: decree.v1.SetConfigRequest
-	(*Config)(nil),               // 14: decree.v1.Config
-	(*Setting)(nil),              // 15: decree.v1.Setting
-	(*ListResourcesRequest)(nil), // 16: decree.v1.ListResourcesRequest
-	(*AddResourceRequest)(nil),   // 17: decree.v1.AddResourceRequest
-	(*SetResourceRequest)(nil),   // 18: decree.v1.SetResourceRequest
-	(*ResourceList)(nil),         // 19: decree.v1.ResourceList
-	(*ResourceEntry)(nil),        // 20: decree.v1.ResourceEntry
-	(*ListServicesRequest)(nil),  // 21: decree.v1.ListServicesRequest
-	(*AllowServiceRequest)(nil),  // 22: decree.v1.AllowServiceRequest
-	(*DenyServiceRequest)(nil),   // 23: decree.v1.DenyServiceRequest
-	(*ServiceList)(nil),          // 24: decree.v1.ServiceList
-	(*ServiceEntry)(nil),         // 25: decree.v1.ServiceEntry
+	(*ListShardsRequest)(nil),    // 4: decree.v1.ListShardsRequest
+	(*ResizeShardsRequest)(nil),  // 5: decree.v1.ResizeShardsRequest
+	(*Shards)(nil),               // 6: decree.v1.Shards
+	(*ListMembersRequest)(nil),   // 7: decree.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),     // 8: decree.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),  // 9: decree.v1.RemoveMemberRequest
+	(*ReplaceMemberRequest)(nil), // 10: decree.v1.ReplaceMemberRequest
+	(*Members)(nil),              // 11: decree.v1.Members
+	(*Member)(nil),               // 12: decree.v1.Member
+	(*BackupRequest)(nil),        // 13: decree.v1.BackupRequest
+	(*BackupPiece)(nil),          // 14: decree.v1.BackupPiece
+	(*GetConfigRequest)(nil),     // 15: decree.v1.GetConfigRequest
+	(*SetConfigRequest)(nil),     // 16: decree.v1.SetConfigRequest
+	(*Config)(nil),               // 17: decree.v1.Config
+	(*Setting)(nil),              // 18: decree.v1.Setting
+	(*ListResourcesRequest)(nil), // 19: decree.v1.ListResourcesRequest
+	(*AddResourceRequest)(nil),   // 20: decree.v1.AddResourceRequest
+	(*SetResourceRequest)(nil),   // 21: decree.v1.SetResourceRequest
+	(*ResourceList)(nil),         // 22: decree.v1.ResourceList
+	(*ResourceEntry)(nil),        // 23: decree.v1.ResourceEntry
+	(*ListServicesRequest)(nil),  // 24: decree.v1.ListServicesRequest
+	(*AllowServiceRequest)(nil),  // 25: decree.v1.AllowServiceRequest
+	(*DenyServiceRequest)(nil),   // 26: decree.v1.DenyServiceRequest
+	(*ServiceList)(nil),          // 27: decree.v1.ServiceList
+	(*ServiceEntry)(nil),         // 28: decree.v1.ServiceEntry
+	(*Shards_Group)(nil),         // 29: decree.v1.Shards.Group
 }
 var file_api_cluster_proto_depIdxs = []int32{
-	0,  // 0: decree.v1.AddMemberRequest.duty:type_name -> decree.v1.AddMemberRequest.Duty
-	9,  // 1: decree.v1.Members.members:type_name -> decree.v1.Member
-	1,  // 2: decree.v1.Member.state:type_name -> decree.v1.Member.State
-	15, // 3: decree.v1.Config.settings:type_name -> decree.v1.Setting
-	20, // 4: decree.v1.ResourceList.resources:type_name -> decree.v1.ResourceEntry
-	2,  // 5: decree.v1.ResourceEntry.source:type_name -> decree.v1.ResourceEntry.Source
-	25, // 6: decree.v1.ServiceList.services:type_name -> decree.v1.ServiceEntry
-	3,  // 7: decree.v1.ServiceEntry.source:type_name -> decree.v1.ServiceEntry.Source
-	4,  // 8: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
-	5,  // 9: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
-	6,  // 10: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
-	7,  // 11: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
-	10, // 12: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
-	12, // 13: decree.v1.Cluster.GetConfig:input_type -> decree.v1.GetConfigRequest
-	13, // 14: decree.v1.Cluster.SetConfig:input_type -> decree.v1.SetConfigRequest
-	16, // 15: decree.v1.Cluster.ListResources:input_type -> decree.v1.ListResourcesRequest
-	17, // 16: decree.v1.Cluster.AddResource:input_type -> decree.v1.AddResourceRequest
-	18, // 17: decree.v1.Cluster.SetResource:input_type -> decree.v1.SetResourceRequest
-	21, // 18: decree.v1.Cluster.ListServices:input_type -> decree.v1.ListServicesRequest
-	22, // 19: decree.v1.Cluster.AllowService:input_type -> decree.v1.AllowServiceRequest
-	23, // 20: decree.v1.Cluster.DenyService:input_type -> decree.v1.DenyServiceRequest
-	8,  // 21: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
-	8,  // 22: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
-	8,  // 23: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
-	8,  // 24: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
-	11, // 25: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
-	14, // 26: decree.v1.Cluster.GetConfig:output_type -> decree.v1.Config
-	14, // 27: decree.v1.Cluster.SetConfig:output_type -> decree.v1.Config
-	19, // 28: decree.v1.Cluster.ListResources:output_type -> decree.v1.ResourceList
-	19, // 29: decree.v1.Cluster.AddResource:output_type -> decree.v1.ResourceList
-	19, // 30: decree.v1.Cluster.SetResource:output_type -> decree.v1.ResourceList
-	24, // 31: decree.v1.Cluster.ListServices:output_type -> decree.v1.ServiceList
-	24, // 32: decree.v1.Cluster.AllowService:output_type -> decree.v1.ServiceList
-	24, // 33: decree.v1.Cluster.DenyService:output_type -> decree.v1.ServiceList
-	21, // [21:34] is the sub-list for method output_type
-	8,  // [8:21] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	29, // 0: decree.v1.Shards.shards:type_name -> decree.v1.Shards.Group
+	29, // 1: decree.v1.Shards.deciders:type_name -> decree.v1.Shards.Group
+	0,  // 2: decree.v1.AddMemberRequest.duty:type_name -> decree.v1.AddMemberRequest.Duty
+	12, // 3: decree.v1.Members.members:type_name -> decree.v1.Member
+	1,  // 4: decree.v1.Member.state:type_name -> decree.v1.Member.State
+	18, // 5: decree.v1.Config.settings:type_name -> decree.v1.Setting
+	23, // 6: decree.v1.ResourceList.resources:type_name -> decree.v1.ResourceEntry
+	2,  // 7: decree.v1.ResourceEntry.source:type_name -> decree.v1.ResourceEntry.Source
+	28, // 8: decree.v1.ServiceList.services:type_name -> decree.v1.ServiceEntry
+	3,  // 9: decree.v1.ServiceEntry.source:type_name -> decree.v1.ServiceEntry.Source
+	7,  // 10: decree.v1.Cluster.ListMembers:input_type -> decree.v1.ListMembersRequest
+	8,  // 11: decree.v1.Cluster.AddMember:input_type -> decree.v1.AddMemberRequest
+	9,  // 12: decree.v1.Cluster.RemoveMember:input_type -> decree.v1.RemoveMemberRequest
+	10, // 13: decree.v1.Cluster.ReplaceMember:input_type -> decree.v1.ReplaceMemberRequest
+	4,  // 14: decree.v1.Cluster.ListShards:input_type -> decree.v1.ListShardsRequest
+	5,  // 15: decree.v1.Cluster.ResizeShards:input_type -> decree.v1.ResizeShardsRequest
+	13, // 16: decree.v1.Cluster.Backup:input_type -> decree.v1.BackupRequest
+	15, // 17: decree.v1.Cluster.GetConfig:input_type -> decree.v1.GetConfigRequest
+	16, // 18: decree.v1.Cluster.SetConfig:input_type -> decree.v1.SetConfigRequest
+	19, // 19: decree.v1.Cluster.ListResources:input_type -> decree.v1.ListResourcesRequest
+	20, // 20: decree.v1.Cluster.AddResource:input_type -> decree.v1.AddResourceRequest
+	21, // 21: decree.v1.Cluster.SetResource:input_type -> decree.v1.SetResourceRequest
+	24, // 22: decree.v1.Cluster.ListServices:input_type -> decree.v1.ListServicesRequest
+	25, // 23: decree.v1.Cluster.AllowService:input_type -> decree.v1.AllowServiceRequest
+	26, // 24: decree.v1.Cluster.DenyService:input_type -> decree.v1.DenyServiceRequest
+	11, // 25: decree.v1.Cluster.ListMembers:output_type -> decree.v1.Members
+	11, // 26: decree.v1.Cluster.AddMember:output_type -> decree.v1.Members
+	11, // 27: decree.v1.Cluster.RemoveMember:output_type -> decree.v1.Members
+	11, // 28: decree.v1.Cluster.ReplaceMember:output_type -> decree.v1.Members
+	6,  // 29: decree.v1.Cluster.ListShards:output_type -> decree.v1.Shards
+	6,  // 30: decree.v1.Cluster.ResizeShards:output_type -> decree.v1.Shards
+	14, // 31: decree.v1.Cluster.Backup:output_type -> decree.v1.BackupPiece
+	17, // 32: decree.v1.Cluster.GetConfig:output_type -> decree.v1.Config
+	17, // 33: decree.v1.Cluster.SetConfig:output_type -> decree.v1.Config
+	22, // 34: decree.v1.Cluster.ListResources:output_type -> decree.v1.ResourceList
+	22, // 35: decree.v1.Cluster.AddResource:output_type -> decree.v1.ResourceList
+	22, // 36: decree.v1.Cluster.SetResource:output_type -> decree.v1.ResourceList
+	27, // 37: decree.v1.Cluster.ListServices:output_type -> decree.v1.ServiceList
+	27, // 38: decree.v1.Cluster.AllowService:output_type -> decree.v1.ServiceList
+	27, // 39: decree.v1.Cluster.DenyService:output_type -> decree.v1.ServiceList
+	25, // [25:40] is the sub-list for method output_type
+	10, // [10:25] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_api_cluster_proto_init() }
@@ -1599,7 +1877,7 @@ func file_api_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_cluster_proto_rawDesc), len(file_api_cluster_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   22,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

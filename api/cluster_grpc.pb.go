@@ -23,6 +23,8 @@ const (
 	Cluster_AddMember_FullMethodName     = "/decree.v1.Cluster/AddMember"
 	Cluster_RemoveMember_FullMethodName  = "/decree.v1.Cluster/RemoveMember"
 	Cluster_ReplaceMember_FullMethodName = "/decree.v1.Cluster/ReplaceMember"
+	Cluster_ListShards_FullMethodName    = "/decree.v1.Cluster/ListShards"
+	Cluster_ResizeShards_FullMethodName  = "/decree.v1.Cluster/ResizeShards"
 	Cluster_Backup_FullMethodName        = "/decree.v1.Cluster/Backup"
 	Cluster_GetConfig_FullMethodName     = "/decree.v1.Cluster/GetConfig"
 	Cluster_SetConfig_FullMethodName     = "/decree.v1.Cluster/SetConfig"
@@ -51,6 +53,10 @@ type ClusterClient interface {
 	RemoveMember(ctx context.Context, in *RemoveMemberRequest, opts ...grpc.CallOption) (*Members, error)
 	// ReplaceMember gives up a node's data directory for good, and invites an empty one under its name.
 	ReplaceMember(ctx context.Context, in *ReplaceMemberRequest, opts ...grpc.CallOption) (*Members, error)
+	// ListShards tells which slots each group has, and how far a resize has got.
+	ListShards(ctx context.Context, in *ListShardsRequest, opts ...grpc.CallOption) (*Shards, error)
+	// ResizeShards adds or removes shards. It answers once that is logged; the slots then move by themselves.
+	ResizeShards(ctx context.Context, in *ResizeShardsRequest, opts ...grpc.CallOption) (*Shards, error)
 	// Backup streams all groups as they were at one moment.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupPiece], error)
 	// GetConfig lists the settings that hold for the whole cluster.
@@ -113,6 +119,26 @@ func (c *clusterClient) ReplaceMember(ctx context.Context, in *ReplaceMemberRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Members)
 	err := c.cc.Invoke(ctx, Cluster_ReplaceMember_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ListShards(ctx context.Context, in *ListShardsRequest, opts ...grpc.CallOption) (*Shards, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Shards)
+	err := c.cc.Invoke(ctx, Cluster_ListShards_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ResizeShards(ctx context.Context, in *ResizeShardsRequest, opts ...grpc.CallOption) (*Shards, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Shards)
+	err := c.cc.Invoke(ctx, Cluster_ResizeShards_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -235,6 +261,10 @@ type ClusterServer interface {
 	RemoveMember(context.Context, *RemoveMemberRequest) (*Members, error)
 	// ReplaceMember gives up a node's data directory for good, and invites an empty one under its name.
 	ReplaceMember(context.Context, *ReplaceMemberRequest) (*Members, error)
+	// ListShards tells which slots each group has, and how far a resize has got.
+	ListShards(context.Context, *ListShardsRequest) (*Shards, error)
+	// ResizeShards adds or removes shards. It answers once that is logged; the slots then move by themselves.
+	ResizeShards(context.Context, *ResizeShardsRequest) (*Shards, error)
 	// Backup streams all groups as they were at one moment.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupPiece]) error
 	// GetConfig lists the settings that hold for the whole cluster.
@@ -274,6 +304,12 @@ func (UnimplementedClusterServer) RemoveMember(context.Context, *RemoveMemberReq
 }
 func (UnimplementedClusterServer) ReplaceMember(context.Context, *ReplaceMemberRequest) (*Members, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReplaceMember not implemented")
+}
+func (UnimplementedClusterServer) ListShards(context.Context, *ListShardsRequest) (*Shards, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListShards not implemented")
+}
+func (UnimplementedClusterServer) ResizeShards(context.Context, *ResizeShardsRequest) (*Shards, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResizeShards not implemented")
 }
 func (UnimplementedClusterServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupPiece]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -391,6 +427,42 @@ func _Cluster_ReplaceMember_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServer).ReplaceMember(ctx, req.(*ReplaceMemberRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ListShards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListShardsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ListShards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ListShards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ListShards(ctx, req.(*ListShardsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ResizeShards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResizeShardsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ResizeShards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ResizeShards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ResizeShards(ctx, req.(*ResizeShardsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -572,6 +644,14 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReplaceMember",
 			Handler:    _Cluster_ReplaceMember_Handler,
+		},
+		{
+			MethodName: "ListShards",
+			Handler:    _Cluster_ListShards_Handler,
+		},
+		{
+			MethodName: "ResizeShards",
+			Handler:    _Cluster_ResizeShards_Handler,
 		},
 		{
 			MethodName: "GetConfig",

@@ -3950,7 +3950,7 @@ type Group struct {
 	Full bool `protobuf:"varint,6,opt,name=full,proto3" json:"full,omitempty"`
 	// Until it reaches its quota at the present rate. Absent if it has none, or is not growing.
 	SecondsLeft *uint32 `protobuf:"varint,7,opt,name=seconds_left,json=secondsLeft,proto3,oneof" json:"seconds_left,omitempty"`
-	// For the coordinator: the idempotency keys that it remembers.
+	// For a deciding group: the idempotency keys that it remembers.
 	Names uint64 `protobuf:"varint,8,opt,name=names,proto3" json:"names,omitempty"`
 	// For a shard: its old versions, which do not count toward the quota.
 	HistoryBytes  int64 `protobuf:"varint,9,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
@@ -4264,7 +4264,7 @@ type Clock struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	NowNs   int64                  `protobuf:"varint,1,opt,name=now_ns,json=nowNs,proto3" json:"now_ns,omitempty"`
 	Cluster string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// This node seems to lead the coordinator, so commits are quickest here.
+	// Commits are as quick here as anywhere: this node seems to lead the coordinator, or the leaders are spread over the nodes.
 	Leading       bool `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -45,6 +45,8 @@ http:
     - {selector: decree.v1.Cluster.AddMember, post: /v1/member/add, body: "*"}
     - {selector: decree.v1.Cluster.RemoveMember, post: /v1/member/remove, body: "*"}
     - {selector: decree.v1.Cluster.ReplaceMember, post: /v1/member/replace, body: "*"}
+    - {selector: decree.v1.Cluster.ListShards, get: /v1/shard/list}
+    - {selector: decree.v1.Cluster.ResizeShards, post: /v1/shard/resize, body: "*"}
     - {selector: decree.v1.Cluster.GetConfig, get: /v1/config/get}
     - {selector: decree.v1.Cluster.SetConfig, post: /v1/config/set, body: "*"}
     - {selector: decree.v1.Cluster.ListResources, get: /v1/resource/list}

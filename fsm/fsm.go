@@ -107,6 +107,19 @@ func Concat[T any](sequences ...iter.Seq[T]) iter.Seq[T] {
 	}
 }
 
+// Concat2 is Concat for pairs.
+func Concat2[K, V any](sequences ...iter.Seq2[K, V]) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		for _, sequence := range sequences {
+			for key, value := range sequence {
+				if !yield(key, value) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // SplitAt passes chunks on up to the first that is wanted. It returns that one, and it with all behind it, to be read once before stop.
 // It returns nil if there is none, or if pass has had enough.
 func SplitAt(chunks iter.Seq[*wire.Chunk], wanted, pass func(*wire.Chunk) bool) (first *wire.Chunk, rest iter.Seq[*wire.Chunk], stop func()) {

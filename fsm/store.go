@@ -85,6 +85,8 @@ const (
 	SagaTable = "s"
 	// SagaLabelTable has a label and a saga's name; one byte.
 	SagaLabelTable = "m"
+	// ArrivalTable has a slot, and the key of a schedule or an unsent turn that has come ahead of it; that row.
+	ArrivalTable = "j"
 )
 
 // After returns the least key behind all that have a prefix, which must begin with a table.

@@ -41,6 +41,21 @@ type Listener interface {
 	Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, outcome Outcome)
 }
 
+// Shard is a participant whose votes are in a replicated log of its own, so that an attempt can commit in one round.
+type Shard interface {
+	Participant
+	// Fence returns a branch's vote. If it has none yet, that becomes a refusal for good.
+	Fence(context.Context, fsm.BranchID) (Vote, error)
+}
+
+// Shards finds the shards, which come and go.
+type Shards interface {
+	// Participants lists those that this node knows of now.
+	Participants() []Participant
+	// Shard returns the one with a name, whether or not it is still there.
+	Shard(name string) Shard
+}
+
 // Database is a participant that may fail over, as reached on the server that the log takes for its primary.
 type Database interface {
 	Participant
@@ -61,7 +76,7 @@ type Listing struct {
 	Failover *wire.Failover
 }
 
-// Resources finds the participants that are not fixed at bootstrap.
+// Resources finds the participants that are not the cluster's own.
 type Resources interface {
 	// Database returns the one for a binding. The primary is nil at level 1.
 	Database(*wire.Binding, *wire.Primary) Database
@@ -106,6 +121,8 @@ type PrepareOptions struct {
 	// Patience is how long the branch may wait for an older transaction. It is
 	// zero while other locks may be held, so that waits form no circle.
 	Patience time.Duration
+	// Only means that the attempt cannot be made again. A part whose slots have moved then follows them.
+	Only bool
 }
 
 // Vote is a branch's answer.
@@ -116,4 +133,17 @@ type Vote struct {
 	ReadOnly bool
 	// Proposal is the least timestamp at which it can commit, or 0.
 	Proposal uint64
+	// Instead, unless it is nil, is the branches that a part has made in place of the one that it was asked for.
+	Instead []*wire.BranchVote
+}
+
+// Logged is the vote as a deciding group's log has it.
+func (v Vote) Logged(participant string, number uint64) *wire.BranchVote {
+	vote := &wire.BranchVote{Participant: participant, Number: number, Proposal: v.Proposal, Value: wire.BranchVote_PREPARED}
+	if v.Refusal != nil {
+		vote.Value = wire.BranchVote_REFUSED
+	} else if v.ReadOnly {
+		vote.Value = wire.BranchVote_READ_ONLY
+	}
+	return vote
 }

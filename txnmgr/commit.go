@@ -2,12 +2,14 @@ package txnmgr
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/pace"
@@ -39,6 +41,8 @@ type Request struct {
 	// Reply, if set, gives what the name keeps for later sends, once the parts have voted. It and Frees need level 2; see wire.Request.
 	Reply func() []byte
 	Frees bool
+	// Blind means that the Reply needs nothing from the parts, so that it can be logged while they prepare.
+	Blind bool
 	// Last, if set, gives one more part once the others have said yes, so that it can depend on what they have read.
 	Last func() rm.Part
 	// MovedSagas is as in wire.Vote.
@@ -47,7 +51,7 @@ type Request struct {
 
 // record is the request for an entry that has a refusal, or else may commit it.
 func (r Request) record(refusal *wire.Refusal) *wire.Request {
-	record := &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body, Frees: r.Frees}
+	record := &wire.Request{Id: r.ID.Wire(), Name: r.Name, Body: r.Body, Frees: r.Frees, NameElsewhere: r.MovedSagas != nil}
 	if r.Reply != nil && refusal == nil {
 		record.Reply = r.Reply()
 	}
@@ -58,7 +62,7 @@ func (r Request) record(refusal *wire.Refusal) *wire.Request {
 func (m *Manager) Commit(ctx context.Context, request Request) rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	d := driver{Manager: m, Request: request, window: firstWindow, lead: -1}
+	d := driver{Manager: m, Request: request, window: firstWindow}
 	for try := 0; ; try++ {
 		if result, over := d.attempt(trying, logging); over {
 			return result
@@ -81,20 +85,33 @@ type driver struct {
 	*Manager
 	Request
 	window   time.Duration
-	lead     int           // the part that refused last time, or -1
+	lead     string        // the participant that refused last time
 	obstacle *wire.Refusal // why the last attempt failed
 }
 
 func (d *driver) newAttempt() fsm.ID {
 	id := d.router.Clock().NewID(2*d.window + voteMargin)
-	id.Expires = min(id.Expires, d.ID.Expires)
+	if id.Expires = min(id.Expires, d.ID.Expires); d.MovedSagas == nil {
+		id.Coordinator = d.decider(layout.RequestPlace(d.ID, d.Name))
+	}
 	return id
+}
+
+// decider is the number of the group that has a place.
+func (m *Manager) decider(place fsm.Place) uint32 {
+	return uint32(layout.Index(m.router.Layout(), place))
 }
 
 func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over bool) {
 	id := d.newAttempt()
 	faults.At(faults.BeforePrepare)
-	votes, refusal, refuser := d.prepare(trying, id).tally()
+	p := newPoll(d.Work, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id}, Age: d.Age})
+	staged := d.stage(trying, p)
+	d.prepare(trying, p)
+	votes, refusal, refuser := p.tally()
+	if <-staged && refusal == nil {
+		return d.commitStaged(id, votes), true
+	}
 	if refusal == nil && d.Last != nil {
 		var last []*wire.BranchVote
 		last, refusal = d.prepareLast(trying, id)
@@ -106,7 +123,7 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 	if refusal == nil {
 		faults.At(faults.AllPrepared)
 	}
-	attempt, reply, err := d.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+	attempt, reply, err := d.decide(logging, id, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
 		Attempt: id.Wire(), Votes: votes, Close: true, Refusal: refusal, Request: d.record(refusal), MovedSagas: d.MovedSagas}}})
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), true
@@ -116,11 +133,17 @@ func (d *driver) attempt(trying, logging context.Context) (_ rm.Result, over boo
 
 	switch decision := reply.GetDecision(); {
 	case decision != nil:
-		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != id), true
+		// Recovery may have found a staged attempt prepared where this driver has heard no reads.
+		return rm.Decided(decision, fsm.IDOf(decision.GetAttempt()) != id || refusal != nil && decision.GetRefusal() == nil), true
+	case reply.GetDeferred() && attempt.GetState() == wire.Attempt_COMMITTED && refusal == nil:
+		return ResultOf(attempt), true
 	case d.ID.Expired(time.Duration(reply.GetNow())):
 		return rm.Unknown(rm.Expired()), true
 	case d.Name != "" && attempt.GetRefusal().GetCause() == api.Cause_quota:
 		return rm.Unknown(attempt.GetRefusal()), true // the coordinator has no room for the name
+	case reply.GetDeferred():
+		d.router.AwaitLayout(trying)
+		refusal = attempt.GetRefusal()
 	}
 	d.noteObstacle(refusal, trying.Err() != nil)
 	d.lead = refuser
@@ -144,27 +167,25 @@ func (d *driver) noteObstacle(refusal *wire.Refusal, cutShort bool) {
 
 // prepare asks all parts at once. After a refusal it first asks that part
 // alone: holding nothing yet, it may wait its turn there however young it is.
-func (d *driver) prepare(ctx context.Context, id fsm.ID) *poll {
+func (d *driver) prepare(ctx context.Context, p *poll) {
 	defer metrics.PhasePrepare.Since(time.Now())
-	options := rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id}, Age: d.Age}
-	p := newPoll(d.Work, options)
-	if lead := max(d.lead, 0); d.lead >= 0 || len(d.Parts) == 1 {
+	lead := slices.IndexFunc(p.parts, func(part rm.Part) bool { return len(p.parts) == 1 || part.Participant().Name() == d.lead })
+	if lead >= 0 {
+		options := p.options
 		options.Patience = d.window
 		alone, cancel := context.WithTimeout(ctx, d.window)
 		defer cancel()
 		// A failed check in optimistic work counts only once the other parts have validated their reads.
 		if !p.ask(alone, lead, options) && (!d.Optimistic || !coordinator.ConsumesName(p.votes[lead].Refusal.GetCause())) {
-			return p
+			return
 		}
 	}
 	d.askLeased(ctx, p, d.window)
-	return p
 }
 
 // prepareLast makes a branch with a number of its own, since its participant may have one already.
 func (d *driver) prepareLast(ctx context.Context, id fsm.ID) ([]*wire.BranchVote, *wire.Refusal) {
-	p := newPoll(Work{Parts: []rm.Part{d.Last()}, Review: func() *wire.Refusal { return nil }},
-		rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id, Number: 1}, Age: d.Age})
+	p := newPoll(Work{Parts: Only(d.Last())}, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id, Number: 1}, Age: d.Age})
 	d.askLeased(ctx, p, d.window)
 	votes, refusal, _ := p.tally()
 	return votes, refusal
@@ -179,10 +200,9 @@ func (m *Manager) askLeased(ctx context.Context, p *poll, window time.Duration) 
 }
 
 func (m *Manager) keepLease(ctx context.Context, options rm.PrepareOptions, window time.Duration) {
-	begin := &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
-		Attempt: options.Branch.Attempt.Wire(), Age: int64(options.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}}}
+	begin := &wire.Begin{Attempt: options.Branch.Attempt.Wire(), Age: int64(options.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}
 	for {
-		if _, _, err := m.log(ctx, begin); err != nil || !pace.Pause(ctx, leaseAfter) {
+		if _, _, err := m.log(ctx, options.Branch.Attempt, &wire.Command{Kind: &wire.Command_Begin{Begin: begin}}); err != nil || !pace.Pause(ctx, leaseAfter) {
 			return
 		}
 	}
@@ -190,16 +210,27 @@ func (m *Manager) keepLease(ctx context.Context, options rm.PrepareOptions, wind
 
 // giveUp records "aborted", unless another send has decided the request.
 func (d *driver) giveUp(ctx context.Context) rm.Result {
-	id := d.newAttempt()
-	_, reply, err := d.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{
-		Attempt: id.Wire(), Refusal: d.obstacle, Request: d.record(d.obstacle)}}})
-	if err != nil || reply.GetDecision() == nil {
-		return rm.Unknown(d.obstacle)
+	for {
+		id := d.newAttempt()
+		switch reply, err := d.abortRequest(ctx, id, d.record(d.obstacle), d.obstacle); {
+		case reply.GetDecision() != nil:
+			return rm.Decided(reply.GetDecision(), fsm.IDOf(reply.GetDecision().GetAttempt()) != id)
+		case err != nil || !reply.GetDeferred() || !d.router.AwaitLayout(ctx):
+			return rm.Unknown(d.obstacle)
+		}
+	}
+}
+
+// abortRequest logs a request's abort under a new attempt, and finishes the attempts that were open under its name.
+func (m *Manager) abortRequest(ctx context.Context, id fsm.ID, request *wire.Request, refusal *wire.Refusal) (*wire.CoordinatorAnswer, error) {
+	_, reply, err := m.decide(ctx, id, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: id.Wire(), Refusal: refusal, Request: request}}})
+	if err != nil {
+		return nil, err
 	}
 	var finishes sync.WaitGroup
 	for _, superseded := range reply.GetAttempts()[1:] {
-		finishes.Go(func() { d.finish(ctx, superseded, superseded.GetVotes()) })
+		finishes.Go(func() { m.finish(ctx, superseded, superseded.GetVotes()) })
 	}
 	finishes.Wait()
-	return rm.Decided(reply.GetDecision(), fsm.IDOf(reply.GetDecision().GetAttempt()) != id)
+	return reply, nil
 }

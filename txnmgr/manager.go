@@ -1,9 +1,9 @@
 // Package txnmgr drives transactions to their outcome, and recovers those whose
 // driver has died. It knows participants only through package rm.
 //
-// "Committed" means that the coordinator's log holds a closed set of branches
-// and a yes from each. Nothing else decides: a Manager proposes votes, and then
-// acts on the record that comes back, which may differ from what it proposed.
+// "Committed" means that a deciding group's log holds a closed set of branches, and that a yes
+// from each is logged: there, or for a staged attempt on the shards (staged.go). Nothing else decides:
+// a Manager proposes votes, and then acts on the record that comes back, which may differ from what it proposed.
 // It keeps nothing that recovery needs, so it may die at any step.
 //
 // It is no stable interface: other modules should import only client and api.
@@ -11,15 +11,19 @@ package txnmgr
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/observe/tracing"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -31,34 +35,77 @@ const (
 
 // Manager drives transactions from one node.
 type Manager struct {
-	life         context.Context
-	router       *route.Router
-	participants map[string]rm.Participant
-	resources    rm.Resources
+	life        context.Context
+	router      *route.Router
+	shards      rm.Shards
+	resources   rm.Resources
+	conclusions [layout.MaxDeciders]pace.Gather[*wire.Conclude_Outcome]
 }
 
 // New returns a manager whose background work ends with the context.
-func New(life context.Context, router *route.Router, participants []rm.Participant, resources rm.Resources) *Manager {
-	m := &Manager{life, router, map[string]rm.Participant{}, resources}
-	for _, participant := range participants {
-		m.participants[participant.Name()] = participant
-	}
-	return m
+func New(life context.Context, router *route.Router, shards rm.Shards, resources rm.Resources) *Manager {
+	return &Manager{life: life, router: router, shards: shards, resources: resources}
 }
 
-// log has the coordinator apply a command about one attempt.
-func (m *Manager) log(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
-	result, err := m.router.Command(ctx, route.Coordinator, command)
+// command has a deciding group apply a command.
+func command(ctx context.Context, router *route.Router, group uint32, command *wire.Command) (*wire.CoordinatorAnswer, error) {
+	if group != 0 {
+		command.Now = int64(router.Clock().Seen())
+	}
+	result, err := router.Command(ctx, layout.Decider(group), command)
+	return result.GetCoordinator(), err
+}
+
+// log has an attempt's deciding group apply a command about it.
+func (m *Manager) log(ctx context.Context, attempt fsm.ID, c *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
+	answer, err := command(ctx, m.router, attempt.Coordinator, c)
 	if err != nil {
 		return nil, nil, err
 	}
-	return result.GetCoordinator().GetAttempts()[0], result.GetCoordinator(), nil
+	return answer.GetAttempts()[0], answer, nil
 }
 
-// Lookup reads the coordinator's records.
-func (m *Manager) Lookup(ctx context.Context, lookup *wire.Lookup) (*wire.CoordinatorAnswer, error) {
-	result, err := m.router.Call(ctx, &wire.Call{Group: route.Coordinator, Kind: &wire.Call_Lookup{Lookup: lookup}})
+func (m *Manager) lookup(ctx context.Context, group uint32, lookup *wire.Lookup) (*wire.CoordinatorAnswer, error) {
+	result, err := m.router.Call(ctx, &wire.Call{Group: layout.Decider(group), Kind: &wire.Call_Lookup{Lookup: lookup}})
 	return result.GetCoordinator(), err
+}
+
+// Attempts reads the records of some attempts, in any order, and if asked those of all that are unfinished.
+func (m *Manager) Attempts(ctx context.Context, ids []*wire.Id, unfinished bool) ([]*wire.Attempt, error) {
+	found := make([][]*wire.Attempt, m.router.Layout().GetDeciders())
+	var lookups errgroup.Group
+	for group := range uint32(len(found)) {
+		own := slices.DeleteFunc(slices.Clone(ids), func(id *wire.Id) bool { return id.GetCoordinator() != group })
+		if len(own) > 0 || unfinished || group == 0 {
+			lookups.Go(func() error {
+				answer, err := m.lookup(ctx, group, &wire.Lookup{Attempts: own, Open: unfinished})
+				found[group] = answer.GetAttempts()
+				return err
+			})
+		}
+	}
+	err := lookups.Wait()
+	return slices.Concat(found...), err
+}
+
+// Attempt reads one record.
+func (m *Manager) Attempt(ctx context.Context, id fsm.ID) (*wire.Attempt, error) {
+	answer, err := m.lookup(ctx, id.Coordinator, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	if err != nil {
+		return nil, err
+	}
+	return answer.GetAttempts()[0], nil
+}
+
+// participant is nil for one that this node does not know.
+func (m *Manager) participant(name string) rm.Participant {
+	if layout.IsShard(name) {
+		return m.shards.Shard(name)
+	}
+	if group, decides := layout.DeciderNumber(name); decides {
+		return nameKeeper{m.router, group}
+	}
+	return m.resources.Named(name)
 }
 
 // finish tells branches their verdicts. The client need not wait for a shard,
@@ -68,10 +115,7 @@ func (m *Manager) finish(caller context.Context, attempt *wire.Attempt, branches
 	var databases []<-chan struct{}
 	for _, branch := range branches {
 		verdict := coordinator.VerdictOn(attempt, branch.GetParticipant(), branch.GetNumber())
-		participant, isShard := m.participants[branch.GetParticipant()]
-		if !isShard {
-			participant = m.resources.Named(branch.GetParticipant())
-		}
+		participant := m.participant(branch.GetParticipant())
 		if verdict == coordinator.Wait || participant == nil {
 			continue
 		}

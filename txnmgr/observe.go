@@ -27,12 +27,12 @@ func prepare(ctx context.Context, part rm.Part, options rm.PrepareOptions) rm.Vo
 	return vote
 }
 
-// decide is log for a command that carries votes or an abort, timed and in a span.
-func (m *Manager) decide(ctx context.Context, command *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
+// decide is log for a command that carries votes, a set of branches or an abort, timed and in a span.
+func (m *Manager) decide(ctx context.Context, id fsm.ID, command *wire.Command) (*wire.Attempt, *wire.CoordinatorAnswer, error) {
 	defer metrics.PhaseDecide.Since(time.Now())
 	ctx, span := tracing.Start(ctx, "decide")
 	defer span.End()
-	attempt, reply, err := m.log(ctx, command)
+	attempt, reply, err := m.log(ctx, id, command)
 	if err != nil {
 		span.Fail("the coordinator did not answer")
 	} else if span.Sampled() {

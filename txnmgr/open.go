@@ -1,8 +1,10 @@
 package txnmgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -40,23 +42,29 @@ type Open struct {
 // Begin logs a new transaction. The result is nil while it is open.
 func (m *Manager) Begin(ctx context.Context, name string, age, timeout, lease time.Duration) (Open, *rm.Result, error) {
 	t := Open{m.router.Clock().NewID(timeout + OpenRetention), age}
-	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+	attempt, _, err := m.log(ctx, t.ID, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
 		Attempt: t.ID.Wire(), Name: name, Age: int64(age), Timeout: int64(timeout), Lease: int64(lease)}}})
-	return t, ended(attempt), err
+	if attempt.GetNameElsewhere() && attempt.GetState() == wire.Attempt_OPEN {
+		var earlier *wire.Decision
+		if earlier, _, err = m.LookupName(ctx, name, nil); earlier != nil {
+			attempt, err = m.supersede(ctx, t.ID, name, earlier)
+		}
+	}
+	return t, m.ended(ctx, attempt), err
 }
 
 // Renew extends a lease. The result is nil while the transaction is open.
 func (m *Manager) Renew(ctx context.Context, t Open) (*rm.Result, error) {
-	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: t.ID.Wire()}}})
-	return ended(attempt), err
+	attempt, _, err := m.log(ctx, t.ID, &wire.Command{Kind: &wire.Command_Renew{Renew: &wire.Renew{Attempt: t.ID.Wire()}}})
+	return m.ended(ctx, attempt), err
 }
 
 // Lease keeps recovery off the attempt of a request whose caller is still preparing branches for
 // CommitVoted. It logs no name, which comes with the votes. The result is nil while the attempt is open.
 func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
-	attempt, _, err := m.log(ctx, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
+	attempt, _, err := m.log(ctx, t.ID, &wire.Command{Kind: &wire.Command_Begin{Begin: &wire.Begin{
 		Attempt: t.ID.Wire(), Age: int64(t.Age), Timeout: int64(api.MaxTimeout), Lease: int64(callerLease)}}})
-	return ended(attempt), err
+	return m.ended(ctx, attempt), err
 }
 
 // Prepare makes a branch of each part under one number, and logs their votes.
@@ -64,7 +72,7 @@ func (m *Manager) Lease(ctx context.Context, t Open) (*rm.Result, error) {
 func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work) *rm.Result {
 	trying, logging, cancel := rm.Budget(ctx)
 	defer cancel()
-	p := newPoll(work, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: olderLockWait})
+	p := newPoll(work, rm.PrepareOptions{Branch: fsm.BranchID{Attempt: t.ID, Number: number}, Age: t.Age, Patience: olderLockWait, Only: true})
 	start := time.Now()
 	p.askRest(trying)
 	metrics.PhasePrepare.Since(start)
@@ -73,13 +81,13 @@ func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work)
 		// The caller may be sending this call elsewhere, so its silence is no refusal.
 		return new(rm.Unknown(rm.Unavailable(ctx.Err())))
 	}
-	attempt, _, err := m.decide(logging, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
+	attempt, _, err := m.decide(logging, t.ID, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{
 		Attempt: t.ID.Wire(), Votes: votes, Refusal: refusal}}})
 	if err != nil {
 		return new(rm.Unknown(rm.Unavailable(err)))
 	}
 	m.finish(ctx, attempt, append(votes, attempt.GetVotes()...))
-	if result := ended(attempt); result != nil || refusal == nil {
+	if result := m.ended(logging, attempt); result != nil || refusal == nil {
 		return result
 	}
 	// An earlier send of this call has voted yes, but its reads are not to be had.
@@ -89,11 +97,7 @@ func (m *Manager) Prepare(ctx context.Context, t Open, number uint64, work Work)
 // Close fixes the set of branches, which commits once each has voted yes.
 func (m *Manager) Close(ctx context.Context, t Open, members []*wire.BranchVote) (rm.Result, error) {
 	faults.At(faults.AllPrepared)
-	vote := &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Votes: members, Close: true}}}
-	attempt, _, err := m.decide(ctx, vote)
-	for err == nil && attempt.GetState() == wire.Attempt_OPEN && pace.Pause(ctx, votePoll) {
-		attempt, _, err = m.log(ctx, vote)
-	}
+	attempt, err := m.logSet(ctx, t, members)
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err)), nil
 	}
@@ -105,16 +109,52 @@ func (m *Manager) Close(ctx context.Context, t Open, members []*wire.BranchVote)
 			return rm.Result{}, errOtherBranches
 		}
 	}
-	return ResultOf(attempt), nil
+	return m.resultOf(ctx, attempt), nil
+}
+
+// logSet closes the set, with the branch of the name if that needs one, and waits for late votes.
+func (m *Manager) logSet(ctx context.Context, t Open, members []*wire.BranchVote) (*wire.Attempt, error) {
+	for log := m.decide; ; log = m.log {
+		attempt, reply, err := log(ctx, t.ID, &wire.Command{Kind: &wire.Command_Vote{Vote: &wire.Vote{Attempt: t.ID.Wire(), Votes: members, Close: true}}})
+		if err != nil || attempt.GetState() != wire.Attempt_OPEN {
+			return attempt, err
+		}
+		var claim nameClaim
+		if reply.GetDeferred() && !attempt.GetClosed() {
+			claim = m.claimName(ctx, t.ID, t.Age, &wire.Request{Name: attempt.GetName()})
+		}
+		switch {
+		case claim.branch != nil:
+			members = append(slices.Clip(members), claim.branch)
+		case claim.earlier != nil:
+			return m.supersede(ctx, t.ID, attempt.GetName(), claim.earlier)
+		case claim.refusal != nil:
+			return nil, errors.New(claim.refusal.GetReason())
+		case reply.GetDeferred() && m.router.AwaitLayout(ctx):
+		case !pace.Pause(ctx, votePoll):
+			return attempt, nil
+		}
+	}
 }
 
 // Abort aborts a transaction unless it is decided, and tells which it was. The refusal may be nil.
 func (m *Manager) Abort(ctx context.Context, t Open, refusal *wire.Refusal) rm.Result {
-	attempt, _, err := m.decide(ctx, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
+	attempt, _, err := m.decide(ctx, t.ID, &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: t.ID.Wire(), Refusal: refusal}}})
+	if attempt.GetStaged() != nil {
+		attempt, err = m.abortStaged(ctx, attempt, cmp.Or(refusal, coordinator.Cancelled))
+	}
 	if err != nil {
 		return rm.Unknown(rm.Unavailable(err))
 	}
 	m.finish(ctx, attempt, attempt.GetVotes())
+	return m.resultOf(ctx, attempt)
+}
+
+// resultOf is ResultOf, once the name's group has heard what it must.
+func (m *Manager) resultOf(ctx context.Context, attempt *wire.Attempt) rm.Result {
+	if owesName(attempt) && attempt.GetName() != "" {
+		return m.consume(ctx, attempt.GetName(), nil, attempt.GetRefusal())
+	}
 	return ResultOf(attempt)
 }
 
@@ -133,9 +173,9 @@ func ResultOf(attempt *wire.Attempt) rm.Result {
 	}
 }
 
-func ended(attempt *wire.Attempt) *rm.Result {
+func (m *Manager) ended(ctx context.Context, attempt *wire.Attempt) *rm.Result {
 	if attempt.GetState() == wire.Attempt_OPEN {
 		return nil
 	}
-	return new(ResultOf(attempt))
+	return new(m.resultOf(ctx, attempt))
 }

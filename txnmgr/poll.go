@@ -13,29 +13,35 @@ import (
 
 // Work is what a request asks of its participants.
 type Work struct {
-	Parts []rm.Part
+	// Parts gives them by the latest layout.
+	Parts func() []rm.Part
 	// Voted is the branches that the caller has prepared itself.
 	Voted []*wire.BranchVote
 	// Optimistic work was computed from reads that its parts validate.
 	Optimistic bool
-	// Review may still refuse once every part has said yes.
+	// Review, if set, may still refuse once every part has said yes.
 	Review func() *wire.Refusal
 }
+
+// Only is the Parts of some work that has one.
+func Only(part rm.Part) func() []rm.Part { return func() []rm.Part { return []rm.Part{part} } }
 
 // poll gathers the votes on one try of some work.
 type poll struct {
 	work    Work
+	parts   []rm.Part
 	options rm.PrepareOptions
 	votes   []*rm.Vote // by part; nil if not asked
 }
 
 func newPoll(work Work, options rm.PrepareOptions) *poll {
-	return &poll{work, options, make([]*rm.Vote, len(work.Parts))}
+	parts := work.Parts()
+	return &poll{work, parts, options, make([]*rm.Vote, len(parts))}
 }
 
 // ask prepares one part, and reports whether it said yes.
 func (p *poll) ask(ctx context.Context, part int, options rm.PrepareOptions) bool {
-	vote := prepare(ctx, p.work.Parts[part], options)
+	vote := prepare(ctx, p.parts[part], options)
 	p.votes[part] = &vote
 	return vote.Refusal == nil
 }
@@ -70,29 +76,28 @@ func (p *poll) askRest(ctx context.Context) {
 
 // tally returns the votes of the parts that were asked, and behind them the caller's. If one refused, it
 // also returns the refusal that counts, and whose it is.
-func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser int) {
+func (p *poll) tally() (votes []*wire.BranchVote, refusal *wire.Refusal, refuser string) {
 	refusals := make([]*wire.Refusal, len(p.votes))
 	for part, cast := range p.votes {
-		if cast == nil {
+		switch {
+		case cast == nil:
 			continue
-		}
-		vote := &wire.BranchVote{Participant: p.work.Parts[part].Participant().Name(), Number: p.options.Branch.Number, Proposal: cast.Proposal}
-		switch refusals[part] = cast.Refusal; {
-		case cast.Refusal != nil:
-			vote.Value = wire.BranchVote_REFUSED
-		case cast.ReadOnly:
-			vote.Value = wire.BranchVote_READ_ONLY
+		case cast.Instead != nil:
+			votes = append(votes, cast.Instead...)
 		default:
-			vote.Value = wire.BranchVote_PREPARED
+			votes = append(votes, cast.Logged(p.parts[part].Participant().Name(), p.options.Branch.Number))
 		}
-		votes = append(votes, vote)
+		refusals[part] = cast.Refusal
 	}
 	votes = append(votes, p.work.Voted...)
 	if refusal = rm.Weightiest(refusals, p.work.Optimistic); refusal != nil {
-		return votes, refusal, slices.Index(refusals, refusal)
+		return votes, refusal, p.parts[slices.Index(refusals, refusal)].Participant().Name()
+	}
+	if p.work.Review == nil {
+		return votes, nil, ""
 	}
 	if refusal = p.work.Review(); refusal != nil {
 		votes[0].Value = wire.BranchVote_REFUSED
 	}
-	return votes, refusal, -1
+	return votes, refusal, ""
 }

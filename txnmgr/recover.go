@@ -3,6 +3,7 @@ package txnmgr
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,7 @@ const (
 // sweeper finishes one participant's branches whatever became of their drivers.
 type sweeper struct {
 	*Leader
+	Recovery
 	participant rm.Participant
 	identity    string                     // of its database, if it is a SQL resource
 	since       map[fsm.BranchID]time.Time // when each prepared branch was first listed
@@ -60,7 +62,8 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.recover(ctx, commits, branches)
+	// Another group's attempt has no record here, which would pass for an abort.
+	return s.recover(ctx, commits, slices.DeleteFunc(branches, func(b rm.Branch) bool { return b.ID.Attempt.Coordinator != s.Group }))
 }
 
 // recover acts on a listing that began after so many commits.

@@ -17,8 +17,10 @@ import (
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
+	"github.com/decree/decree/rm/kv"
 )
 
 const orders = "orders"
@@ -403,7 +405,9 @@ func (h hangingResources) Database(binding *wire.Binding, _ *wire.Primary) rm.Da
 func TestRecoveryKeepsAskingEachParticipantAndTheDatabaseThatHasTheName(t *testing.T) {
 	inScene(t, "", false, func(s *scene) {
 		asked := make(chan string, 100)
-		go s.leader.lead(s.t.Context(), []rm.Participant{hanging{name: "a", asked: asked}, hanging{name: "b", asked: asked}}, hangingResources{asked: asked}, time.Minute)
+		router := route.New(&wire.Plan{}, nil, route.NewClock(nil))
+		go s.leader.lead(s.t.Context(), Recovery{Router: router, Shards: kv.NewStore(nil, router), Resources: hangingResources{asked: asked}, Window: time.Minute,
+			Services: []rm.Participant{hanging{name: "a", asked: asked}, hanging{name: "b", asked: asked}}})
 		for _, identity := range []string{"east", "west", "east"} {
 			s.log(&wire.Command{Kind: &wire.Command_Unbind{Unbind: &wire.Unbind{Resource: orders}}})
 			s.bind(identity)

@@ -99,7 +99,7 @@ After "unknown", run the same command again with --name and the idempotency key 
 	a.access.register(flags)
 	flags.BoolVar(&a.json, "json", false, "print one JSON object (also DECREE_JSON)")
 	root.AddCommand(a.txn(), a.get(), a.put(), a.delete(), a.scan(), a.snapshot(), a.query(), a.outcome(), a.abort(), a.locate(), a.txns(), a.status(),
-		a.workflow(), a.saga(), a.outbox(), a.doctor(), a.heuristic(), a.resource(), a.service(), a.member(), a.config(), a.backup(), a.bench())
+		a.workflow(), a.saga(), a.outbox(), a.doctor(), a.heuristic(), a.resource(), a.service(), a.member(), a.shard(), a.config(), a.backup(), a.bench())
 	for _, command := range root.Commands() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}

@@ -32,6 +32,7 @@ type attempts struct {
 	overdue records // expired commits with members not known to be finished
 
 	openNames openNames
+	claims    claims
 	sweeps    map[string]sweep // by participant
 }
 
@@ -39,7 +40,7 @@ type records = fsm.Memory[fsm.ID, *wire.Attempt]
 
 func newAttempts(c *common, r *requests, leaving *sagaPart) *attempts {
 	none := fsm.NewMemory[fsm.ID, *wire.Attempt]
-	return &attempts{common: c, requests: r, leaving: leaving, open: none(), decided: none(), overdue: none(), openNames: newOpenNames(), sweeps: map[string]sweep{}}
+	return &attempts{common: c, requests: r, leaving: leaving, open: none(), decided: none(), overdue: none(), openNames: newOpenNames(), claims: newClaims(), sweeps: map[string]sweep{}}
 }
 
 func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {
@@ -54,13 +55,15 @@ func (a *attempts) apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Renew:
 		return a.answer(&wire.CoordinatorAnswer{Attempts: []*wire.Attempt{a.renew(a.Attempt(fsm.IDOf(kind.Renew.GetAttempt())))}})
 	case *wire.Command_Abort:
-		open := a.openNames.under(kind.Abort.GetRequest().GetName())
-		aborted := []*wire.Attempt{a.abort(kind.Abort)}
-		for _, id := range open {
-			aborted = append(aborted, a.Attempt(id))
+		return a.answer(a.applyAbort(kind.Abort))
+	case *wire.Command_Stage:
+		return a.answer(a.stage(kind.Stage))
+	case *wire.Command_Conclude:
+		var attempts []*wire.Attempt
+		for _, outcome := range kind.Conclude.GetOutcomes() {
+			attempts = append(attempts, a.concludeStaged(outcome))
 		}
-		request := kind.Abort.GetRequest()
-		return a.answer(&wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.names.withReply(request.GetName(), a.requests.decision(request))})
+		return a.answer(&wire.CoordinatorAnswer{Attempts: attempts})
 	case *wire.Command_Resolve:
 		var attempts []*wire.Attempt
 		for _, id := range kind.Resolve.GetAttempts() {
@@ -107,16 +110,22 @@ func Undecided(attempt *wire.Attempt) bool {
 
 func (a *attempts) begin(command *wire.Begin) *wire.Attempt {
 	attempt := a.Attempt(fsm.IDOf(command.GetAttempt()))
+	if attempt.GetStaged() != nil {
+		attempt = editable(attempt)
+		attempt.Lease = command.GetLease()
+	}
 	if attempt.GetState() != wire.Attempt_ABSENT {
 		return a.renew(attempt)
 	}
 	attempt.State, attempt.Name, attempt.Age = wire.Attempt_OPEN, command.GetName(), command.GetAge()
 	attempt.Deadline = min(int64(a.now)+command.GetTimeout(), attempt.GetId().GetExpires())
 	attempt.Lease, attempt.LeaseEnds = command.GetLease(), int64(a.now)+command.GetLease()
-	if attempt.SupersededBy = a.requests.names.decision(command.GetName(), nil); attempt.GetSupersededBy() != nil {
+	request := &wire.Request{Name: command.GetName()}
+	request.NameElsewhere = a.barred(fsm.IDOf(attempt.GetId()), request)
+	if attempt.NameElsewhere, attempt.SupersededBy = request.GetNameElsewhere(), a.requests.nameDecision(request, nil); attempt.GetSupersededBy() != nil {
 		return a.seal(attempt, superseded)
 	}
-	if !a.roomForTransaction() || command.GetName() != "" && !a.roomForName() {
+	if !a.roomForTransaction() || command.GetName() != "" && !attempt.GetNameElsewhere() && !a.roomForName() {
 		return a.seal(attempt, a.fullRefusal())
 	}
 	a.open.Set(fsm.IDOf(attempt.GetId()), attempt)
@@ -141,21 +150,41 @@ func editable(attempt *wire.Attempt) *wire.Attempt {
 	return proto.CloneOf(attempt)
 }
 
+// Cancelled is why an attempt aborts whose caller gives no reason.
+var Cancelled = &wire.Refusal{Cause: api.Cause_cancelled, Reason: "the caller aborted the transaction"}
+
+func (a *attempts) applyAbort(command *wire.Abort) *wire.CoordinatorAnswer {
+	id, request := fsm.IDOf(command.GetAttempt()), command.GetRequest()
+	if attempt := a.Attempt(id); attempt.GetStaged() != nil || a.barred(id, request) {
+		return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Deferred: true}
+	}
+	open := a.openNames.under(request.GetName())
+	aborted := []*wire.Attempt{a.abort(command)}
+	for _, other := range open {
+		aborted = append(aborted, a.Attempt(other))
+	}
+	return &wire.CoordinatorAnswer{Attempts: aborted, Decision: a.requests.names.withReply(request.GetName(), a.requests.decision(id, request))}
+}
+
 func (a *attempts) abort(command *wire.Abort) *wire.Attempt {
 	refusal := command.GetRefusal()
 	if refusal == nil {
-		refusal = &wire.Refusal{Cause: api.Cause_cancelled, Reason: "the caller aborted the transaction"}
+		refusal = Cancelled
 	}
-	attempt := a.Attempt(fsm.IDOf(command.GetAttempt()))
+	id := fsm.IDOf(command.GetAttempt())
+	attempt := a.Attempt(id)
 	if Undecided(attempt) {
 		attempt = a.conclude(editable(attempt), command.GetRequest(), refusal)
 	}
-	if request := command.GetRequest(); request != nil && a.requests.decision(request) == nil {
-		a.requests.record(request, &wire.Decision{Attempt: command.GetAttempt(), Refusal: refusal})
+	if request := command.GetRequest(); request != nil && a.requests.decision(id, request) == nil {
+		a.requests.record(id, request, &wire.Decision{Attempt: command.GetAttempt(), Refusal: refusal})
 	}
-	a.supersede(command.GetRequest().GetName())
+	a.supersede(command.GetRequest())
 	return attempt
 }
+
+// Silent is why recovery aborts an attempt.
+var Silent = &wire.Refusal{Cause: api.Cause_abandoned, Reason: "its driver went silent"}
 
 // presumeAbort is recovery's one move, which the log calls Resolve; an operator's resolve of a saga is unrelated.
 // An open attempt is left to its lease and its time-out.
@@ -164,12 +193,13 @@ func (a *attempts) presumeAbort(id fsm.ID) *wire.Attempt {
 	if attempt.GetState() != wire.Attempt_ABSENT {
 		return attempt
 	}
-	return a.conclude(attempt, nil, &wire.Refusal{Cause: api.Cause_abandoned, Reason: "its driver went silent"})
+	return a.conclude(attempt, nil, Silent)
 }
 
 func (a *attempts) abortLapsed() {
 	for _, attempt := range a.open.Copy().All() {
 		switch {
+		case attempt.GetStaged() != nil:
 		case a.now >= time.Duration(attempt.GetDeadline()):
 			a.conclude(editable(attempt), nil, &wire.Refusal{
 				Cause: api.Cause_timed_out, Reason: "the transaction was still open at its time-out"})
@@ -195,6 +225,7 @@ func (a *attempts) restore(from *chunk) error {
 		case state == wire.Attempt_OPEN:
 			a.open.Set(id, attempt)
 			a.openNames.add(attempt)
+			a.claims.add(attempt)
 		case state != wire.Attempt_COMMITTED && state != wire.Attempt_ABORTED:
 			return fmt.Errorf("attempt state %d is %w", state, fsm.ErrUnreadable)
 		case id.Expired(a.now):

@@ -39,6 +39,12 @@ func (s *State) AbandonUnfinished() (left Unfinished) {
 	left.Sagas = s.sagas.suspendAll()
 	left.Reservations = s.tcc.machine.DropUndecided(func(attempt fsm.ID) bool { return Undecided(s.Attempt(attempt)) })
 	// With no record, recovery rolls their branches on the shards back, and no name is consumed.
-	s.open, s.openNames = fsm.NewMemory[fsm.ID, *wire.Attempt](), newOpenNames()
+	// A staged attempt may have committed, which its shards will tell.
+	for id, attempt := range s.open.Copy().All() {
+		if attempt.GetStaged() == nil {
+			s.open.Delete(id)
+		}
+	}
+	s.openNames = newOpenNames()
 	return left
 }

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"math"
 	"cmp"
 	"iter"
 	"time"
@@ -26,6 +27,7 @@ func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Bootstrap:
 		c.bootstrap(kind.Bootstrap)
+		c.slots.Bootstrap(command)
 		return &wire.Result{}, fsm.CheckLevel(kind.Bootstrap.GetPlan().GetFeatures())
 	case *wire.Command_Raise:
 		c.raise(kind.Raise.GetLevel())
@@ -37,7 +39,8 @@ func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 		}
 		return &wire.Result{Roster: answer}, err
 	case *wire.Command_Configure:
-		if kind.Configure.GetVersion() == c.settings.GetVersion()+1 {
+		// Another deciding group copies the coordinator's, and may have missed some.
+		if ahead := int64(kind.Configure.GetVersion() - c.settings.GetVersion()); ahead == 1 || ahead > 1 && command.GetNow() != 0 {
 			c.settings = kind.Configure
 		}
 		return c.answer(&wire.CoordinatorAnswer{Settings: c.settings})
@@ -46,9 +49,7 @@ func (c *cluster) apply(command *wire.Command) (*wire.Result, error) {
 		return &wire.Result{}, nil
 	case *wire.Command_Tick:
 		c.now = max(c.now, min(time.Duration(kind.Tick.GetTo()), c.now+maxTick))
-		for _, p := range c.parts {
-			p.tick()
-		}
+		c.tickAll()
 		return c.answer(&wire.CoordinatorAnswer{})
 	default:
 		return nil, nil
@@ -68,11 +69,15 @@ func (c *cluster) bootstrap(clusterConfig *wire.ClusterConfig) {
 	if c.clusterConfig != nil {
 		c.state.AbandonUnfinished()
 	}
-	c.clusterConfig, c.roster, c.shortOfDisk = clusterConfig, roster.Initial(clusterConfig), false
+	c.clusterConfig, c.roster, c.shortOfDisk = clusterConfig, roster.Restored(clusterConfig, c.roster), false
 	// A restored cluster keeps the settings that its plan does not have.
 	c.settings = cmp.Or(proto.CloneOf(c.settings), &wire.Settings{})
 	c.settings.Quota, c.settings.NameRetention = clusterConfig.GetPlan().GetQuota(), clusterConfig.GetPlan().GetNameRetention()
 	c.settings.Version++
+	if plan := clusterConfig.GetPlan(); plan.GetLayout() != nil && plan.GetCoordinator() == nil {
+		// A group that is founded later lets no name expire until it has the coordinator's settings.
+		c.settings = &wire.Settings{NameRetention: math.MaxInt64 / 2}
+	}
 }
 
 // Settings returns those in force.
@@ -92,11 +97,12 @@ func (c *cluster) raise(level uint32) {
 func (c *cluster) snapshot() []iter.Seq[*chunk] {
 	return []iter.Seq[*chunk]{oneChunk(&chunk{Header: &wire.CoordinatorChunk_Header{
 		Now: int64(c.now), Commits: c.state.commits, ClusterConfig: c.clusterConfig, Roster: c.roster,
-		Settings: c.settings, ShortOfDisk: c.shortOfDisk, Clock: c.state.timestamps.clock, Floor: c.state.timestamps.floor}})}
+		Settings: c.settings, ShortOfDisk: c.shortOfDisk, Clock: c.state.timestamps.clock, Floor: c.state.timestamps.floor, Holding: c.slots.Holding}})}
 }
 
 func (c *cluster) restore(from *chunk) error {
 	if header := from.GetHeader(); header != nil {
+		c.slots.Holding = header.GetHolding()
 		c.now, c.state.commits, c.clusterConfig, c.roster = time.Duration(header.GetNow()), header.GetCommits(), header.GetClusterConfig(), header.GetRoster()
 		if c.settings, c.shortOfDisk = header.GetSettings(), header.GetShortOfDisk(); c.settings == nil && c.clusterConfig != nil {
 			plan := c.clusterConfig.GetPlan() // it is level 1's

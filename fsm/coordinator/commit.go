@@ -1,11 +1,13 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -14,20 +16,44 @@ const MaxBranches = 1024
 
 // applyVote counts votes only while their attempt is undecided, so an outcome never changes.
 func (a *attempts) applyVote(command *wire.Vote) *wire.CoordinatorAnswer {
-	attempt := a.Attempt(fsm.IDOf(command.GetAttempt()))
+	id, request := fsm.IDOf(command.GetAttempt()), command.GetRequest()
+	attempt := a.Attempt(id)
 	late := !Undecided(attempt)
-	switch {
+	if request == nil && command.GetClose() && !late {
+		request = a.nameOf(attempt, command.GetVotes())
+	}
+	if a.barred(id, request) {
+		// An attempt that cannot be made again waits, and its sender looks for the name.
+		if !late && request.GetId() != nil && fsm.IDOf(request.GetId()) != id && attempt.GetStaged() == nil {
+			attempt = a.seal(editable(attempt), deferred)
+		}
+		return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Late: late, Deferred: true}
+	}
+	switch staged := attempt.GetStaged(); {
 	case late:
+	case staged != nil && (request.GetId() == nil || fsm.IDOf(request.GetId()) != fsm.IDOf(staged.GetId())):
+		// Only its driver knows that nobody has been told of a commit.
 	case command.GetSaga() != nil || len(command.GetMovedSagas()) > 0:
 		attempt = a.voteOnSagas(editable(attempt), command)
 	default:
 		attempt = a.vote(editable(attempt), command)
 	}
-	decision := a.requests.decision(command.GetRequest())
-	if late || attempt.GetSupersededBy() != nil {
-		decision = a.requests.names.withReply(command.GetRequest().GetName(), decision)
+	request = command.GetRequest()
+	decision := a.requests.decision(id, request)
+	if (late || attempt.GetSupersededBy() != nil) && !request.GetNameElsewhere() {
+		decision = a.requests.names.withReply(request.GetName(), decision)
 	}
 	return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Late: late, Decision: decision}
+}
+
+// nameOf is the request of an attempt that had its name, if any, at Begin. The votes are about to be counted.
+func (a *attempts) nameOf(attempt *wire.Attempt, votes []*wire.BranchVote) *wire.Request {
+	holdsName := func(vote *wire.BranchVote) bool {
+		number, decides := layout.DeciderNumber(vote.GetParticipant())
+		return decides && number != 0 && vote.GetMember()
+	}
+	named := attempt.GetName() != ""
+	return &wire.Request{Name: attempt.GetName(), NameElsewhere: named && (slices.ContainsFunc(attempt.GetVotes(), holdsName) || !attempt.GetClosed() && slices.ContainsFunc(votes, holdsName))}
 }
 
 // vote applies the commit rule: every member of the closed set has voted, and no branch has refused.
@@ -61,27 +87,42 @@ func (a *attempts) vote(attempt *wire.Attempt, command *wire.Vote) *wire.Attempt
 // survives any minority. The attempt commits unless there is a refusal, or its request is decided
 // or dead. The request's outcome is recorded in the same entry, or two attempts could both commit.
 func (a *attempts) conclude(attempt *wire.Attempt, request *wire.Request, refusal *wire.Refusal) *wire.Attempt {
+	id := fsm.IDOf(attempt.GetId())
 	if request == nil {
-		request = &wire.Request{Name: attempt.GetName()}
+		request = a.nameOf(attempt, nil)
 	}
-	switch earlier := a.requests.decision(request); {
-	case earlier != nil:
-		attempt.SupersededBy, refusal = earlier, superseded
-	case request.GetId() != nil && fsm.IDOf(request.GetId()).Expired(a.now):
-		refusal = &wire.Refusal{Cause: api.Cause_timed_out, Reason: "the request has expired"}
-	case request.GetName() != "" && attempt.GetName() == "" && !request.GetFrees() && !a.roomForName():
-		// An open attempt had its room granted at Begin.
-		refusal = a.fullRefusal()
-	case refusal == nil || EndsRequest(refusal.GetCause()):
+	if a.barred(id, request) {
+		request, refusal = &wire.Request{Name: request.GetName(), NameElsewhere: true}, cmp.Or(refusal, deferred)
+	}
+	attempt.NameElsewhere = request.GetNameElsewhere() && request.GetName() != ""
+	if obstacle := a.obstacle(attempt, request); obstacle != nil {
+		refusal = obstacle
+	} else if refusal == nil || EndsRequest(refusal.GetCause()) {
 		if refusal == nil {
 			attempt.Timestamp = a.timestamps.assign(attempt)
 		}
-		a.requests.record(request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal, Timestamp: attempt.GetTimestamp()})
+		a.requests.record(id, request, &wire.Decision{Attempt: attempt.GetId(), Refusal: refusal, Timestamp: attempt.GetTimestamp()})
 	}
 	a.resources.planAudits(a.seal(attempt, refusal), request.GetName())
-	a.supersede(request.GetName())
+	a.supersede(request)
 	a.requests.noteFailure(request.GetName(), attempt)
 	return attempt
+}
+
+// obstacle is why an editable attempt cannot decide its request, or nil.
+func (a *attempts) obstacle(attempt *wire.Attempt, request *wire.Request) *wire.Refusal {
+	switch earlier := a.requests.decision(fsm.IDOf(attempt.GetId()), request); {
+	case earlier != nil:
+		attempt.SupersededBy = earlier
+		return superseded
+	case request.GetId() != nil && fsm.IDOf(request.GetId()).Expired(a.now):
+		return &wire.Refusal{Cause: api.Cause_timed_out, Reason: "the request has expired"}
+	case request.GetName() != "" && attempt.GetName() == "" && !request.GetNameElsewhere() && !request.GetFrees() && !a.roomForName():
+		// An open attempt had its room granted at Begin.
+		return a.fullRefusal()
+	default:
+		return nil
+	}
 }
 
 var superseded = &wire.Refusal{Cause: api.Cause_cancelled, Reason: "another attempt decided the request"}
@@ -96,6 +137,8 @@ func (a *attempts) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Atte
 	id := fsm.IDOf(attempt.GetId())
 	a.open.Delete(id)
 	a.openNames.remove(attempt)
+	a.claims.remove(attempt)
+	attempt.Staged = nil
 	a.decided.Set(id, attempt)
 	return attempt
 }

@@ -58,7 +58,7 @@ func (a *attempts) owed(attempt *wire.Attempt, vote *wire.BranchVote) bool {
 
 // unfinished lists the open attempts, and the expired commits with only the branches that are owed them.
 func (a *attempts) unfinished() []*wire.Attempt {
-	all := slices.Collect(values(a.open))
+	all := slices.DeleteFunc(slices.Collect(values(a.open)), IsNameBranch)
 	for attempt := range values(a.overdue) {
 		part := proto.CloneOf(attempt)
 		part.Votes = slices.DeleteFunc(part.Votes, func(vote *wire.BranchVote) bool { return !a.owed(attempt, vote) })

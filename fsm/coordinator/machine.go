@@ -6,6 +6,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/wire"
@@ -19,6 +20,8 @@ type Machine interface {
 	Roster() (_ *wire.Roster, cluster string)
 	Settings() *wire.Settings
 	Survey() *wire.Survey
+	// Slots is nil at level 1.
+	Slots() *handover.Slots
 	Lookup(*wire.Lookup) *wire.CoordinatorAnswer
 
 	Attempt(fsm.ID) *wire.Attempt

@@ -118,10 +118,14 @@ func (n *names) add(request *wire.Request, decision *wire.Decision, at time.Dura
 	row := fsm.Pack(binary.AppendUvarint(make([]byte, 0, usual), second), used)
 	n.rows.Set(fsm.NameTable+key, row)
 
-	size, tally := uint64(nameKeyBytes+len(row))+uint64(used.GetReplyBytes()), secondKey(second)
+	n.tallyBytes(second, int64(nameKeyBytes+len(row))+int64(used.GetReplyBytes()), 1)
+}
+
+func (n *names) tallyBytes(second uint64, size, by int64) {
+	tally := secondKey(second)
 	count, bytes := tallyOf(n.rows.Get(tally))
-	n.rows.Set(tally, binary.AppendUvarint(binary.AppendUvarint(nil, count+1), bytes+size))
-	n.count, n.bytes = n.count+1, n.bytes+int64(size)
+	n.rows.Set(tally, binary.AppendUvarint(binary.AppendUvarint(nil, count+uint64(by)), bytes+uint64(by*size)))
+	n.count, n.bytes = n.count+uint64(by), n.bytes+by*size
 }
 
 func (n *names) deleteStale(key string, row []byte) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -32,6 +33,7 @@ type common struct {
 	settings      *wire.Settings // replaced, never changed
 	shortOfDisk   bool
 	rows          fsm.Store
+	slots         *handover.Slots
 	parts         []part
 	state         *State
 }
@@ -42,6 +44,20 @@ func (*common) bytes() int64                              { return 0 }
 
 // Now returns cluster time.
 func (c *common) Now() time.Duration { return c.now }
+
+// hear takes a cluster time that the coordinator has reached.
+func (c *common) hear(now time.Duration) {
+	if now > c.now {
+		c.now = now
+		c.tickAll()
+	}
+}
+
+func (c *common) tickAll() {
+	for _, p := range c.parts {
+		p.tick()
+	}
+}
 
 func (c *common) answer(answer *wire.CoordinatorAnswer) (*wire.Result, error) {
 	answer.Now = int64(c.now)

@@ -35,7 +35,7 @@ func (c *common) roomForTransaction() bool {
 }
 
 func (c *common) limits() *wire.Limits {
-	return &wire.Limits{Version: c.settings.GetVersion(), Quota: c.settings.GetQuota(), ShortOfDisk: c.shortOfDisk}
+	return &wire.Limits{Version: c.settings.GetVersion(), Quota: c.settings.GetQuota(), ShortOfDisk: c.shortOfDisk, SnapshotRetention: c.settings.GetSnapshotRetention()}
 }
 
 func (c *common) fullRefusal() *wire.Refusal {
@@ -46,7 +46,11 @@ func (c *common) fullRefusal() *wire.Refusal {
 	return &wire.Refusal{Cause: api.Cause_quota, Reason: "the coordinator is full: " + why}
 }
 
-// Survey tells how full the coordinator is.
+// Survey tells how full the group is, and lists the branches of names.
 func (s *State) Survey() *wire.Survey {
-	return &wire.Survey{Used: s.used(), Quota: s.settings.GetQuota(), Limits: s.limits(), Names: s.requests.names.count}
+	survey := &wire.Survey{Used: s.used(), Quota: s.settings.GetQuota(), Limits: s.limits(), Names: s.requests.names.count}
+	for _, attempt := range s.staged(true) {
+		survey.Prepared = append(survey.Prepared, &wire.PreparedBranch{Id: &wire.BranchId{Attempt: attempt.GetId()}, Age: attempt.GetAge()})
+	}
+	return survey
 }

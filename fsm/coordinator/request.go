@@ -43,29 +43,38 @@ func ConsumesName(cause api.Cause) bool {
 
 // decision returns a request's outcome, or nil. An outcome that it takes from
 // the name becomes the request's own, and so holds after the name has expired.
-func (r *requests) decision(request *wire.Request) *wire.Decision {
+func (r *requests) decision(attempt fsm.ID, request *wire.Request) *wire.Decision {
 	if own := r.byID.Decision(fsm.IDOf(request.GetId())); own != nil {
 		return own
 	}
-	decision := r.names.decision(request.GetName(), request.GetBody())
+	decision := r.nameDecision(request, request.GetBody())
 	if decision != nil {
-		r.recordByID(request, decision)
+		r.recordByID(attempt, request, decision)
 	}
 	return decision
 }
 
-func (r *requests) record(request *wire.Request, decision *wire.Decision) {
-	r.recordByID(request, decision)
+// nameDecision is the outcome under a request's name, or nil. The body may be nil.
+func (r *requests) nameDecision(request *wire.Request, body []byte) *wire.Decision {
+	if request.GetNameElsewhere() {
+		return request.GetSupersededBy()
+	}
+	return r.names.decision(request.GetName(), body)
+}
+
+func (r *requests) record(attempt fsm.ID, request *wire.Request, decision *wire.Decision) {
+	r.recordByID(attempt, request, decision)
 	if refusal := decision.GetRefusal(); request.GetName() != "" && (refusal == nil || ConsumesName(refusal.GetCause())) {
-		r.failures.remove(request.GetName())
-		r.names.add(request, decision, r.now)
+		if r.failures.remove(request.GetName()); !request.GetNameElsewhere() {
+			r.names.add(request, decision, r.now)
+		}
 	}
 }
 
 // recordByID skips an expired id, under which an earlier outcome may be forgotten.
-func (r *requests) recordByID(request *wire.Request, decision *wire.Decision) {
+func (r *requests) recordByID(attempt fsm.ID, request *wire.Request, decision *wire.Decision) {
 	if id := fsm.IDOf(request.GetId()); !id.Expired(r.now) {
-		r.byID.Record(id, decision)
+		r.byID.RecordAt(placeOf(attempt, request), id, decision)
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package coordinator is the state machine of the coordinator group. Its log
-// chooses the values of Paxos Commit: each branch's vote, and the set of branches.
+// Package coordinator is the state machine of a deciding group. Its log chooses the values of Paxos Commit: each
+// branch's vote, and the set of branches. Group 0 is the coordinator itself, which alone has members, time and databases.
 //
 // The commit point is in commit.go, and the rule for forgetting in forget.go. A new
 // kind of state, with its commands, is a new [part], listed in reset.
@@ -11,7 +11,7 @@
 //   - The first vote logged for a branch stands, and so does the first closed set.
 //   - An attempt commits at the entry that leaves its set closed and every
 //     member prepared or read-only. It aborts at the first entry that refuses.
-//     Its outcome never changes.
+//     Its outcome never changes. One that is staged commits sooner: see stage.go.
 //   - At most one attempt of a request commits, and at most one request of a name,
 //     which is its idempotency key. The entry that consumes a name aborts every
 //     attempt that is open under it.
@@ -25,8 +25,11 @@ package coordinator
 import (
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/handover"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -55,6 +58,7 @@ func On(rows fsm.Store) *State {
 
 func (s *State) reset(rows fsm.Store) {
 	c := &common{rows: rows, state: s}
+	c.slots = &handover.Slots{Cargo: cargo{c}}
 	*s = State{common: c, cluster: &cluster{common: c}, requests: newRequests(c), relays: &relays{common: c}, sagas: &sagaPart{common: c}}
 	s.attempts, s.resources = newAttempts(c, s.requests, s.sagas), newResources(c)
 	s.attempts.resources, s.resources.attempts = s.resources, s.attempts
@@ -63,11 +67,12 @@ func (s *State) reset(rows fsm.Store) {
 	s.sagas.tcc = s.tcc
 	// The cluster is first: a snapshot's first chunk tells its level, and the others are restored by its time.
 	// TCC is before the sagas, from whose commands it picks its own.
-	c.parts = []part{s.cluster, s.attempts, s.requests, s.resources, s.tcc, s.sagas, s.relays, s.timestamps}
+	c.parts = []part{s.cluster, s.attempts, s.requests, s.resources, s.tcc, s.sagas, s.relays, s.timestamps, cargo{c}}
 }
 
 // Apply implements fsm.Machine.
 func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
+	s.hear(time.Duration(command.GetNow()))
 	for _, p := range s.parts {
 		if result, err := p.apply(command); result != nil || err != nil {
 			return result, err
@@ -112,7 +117,12 @@ func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) error {
 // Lookup reads records.
 func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
 	names := &s.requests.names
-	answer := &wire.CoordinatorAnswer{Now: int64(s.now), Decision: names.withReply(lookup.GetName(), names.decision(lookup.GetName(), lookup.GetBody()))}
+	answer := &wire.CoordinatorAnswer{Now: int64(s.now)}
+	if name := lookup.GetName(); name != "" {
+		if answer.Deferred = !s.slots.Owns(layout.NamePlace(name)); !answer.GetDeferred() {
+			answer.Decision = names.withReply(name, names.decision(name, lookup.GetBody()))
+		}
+	}
 	if answer.GetDecision() == nil {
 		answer.Latest = s.latest(lookup.GetName())
 	}
@@ -121,6 +131,9 @@ func (s *State) Lookup(lookup *wire.Lookup) *wire.CoordinatorAnswer {
 	}
 	if lookup.GetOpen() {
 		answer.Attempts = append(answer.Attempts, s.unfinished()...)
+	}
+	if lookup.GetStaged() {
+		answer.Attempts = append(answer.Attempts, s.staged(false)...)
 	}
 	if lookup.GetResources() {
 		s.describe(answer, !lookup.GetSkipHeuristics())

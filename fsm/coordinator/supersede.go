@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/wire"
 )
@@ -48,10 +49,14 @@ func (o openNames) under(name string) (ids []fsm.ID) {
 
 // supersede aborts the open attempts under a name that is consumed. They can no
 // longer commit, and would otherwise keep their locks until their time-outs.
-func (a *attempts) supersede(name string) {
+func (a *attempts) supersede(request *wire.Request) {
+	name := request.GetName()
+	if request.GetSupersededBy().GetRefusal().GetCause() == api.Cause_name_reused {
+		return // that is not the name's outcome
+	}
 	for _, id := range a.openNames.under(name) {
 		attempt := editable(a.Attempt(id))
-		if attempt.SupersededBy = a.requests.names.decision(name, nil); attempt.GetSupersededBy() != nil {
+		if attempt.SupersededBy = a.requests.nameDecision(request, nil); attempt.GetSupersededBy() != nil {
 			a.resources.planAudits(a.seal(attempt, superseded), name)
 		}
 	}
@@ -59,6 +64,9 @@ func (a *attempts) supersede(name string) {
 
 // latest returns an open attempt under a free name, or else the last that aborted, or nil.
 func (a *attempts) latest(name string) *wire.Attempt {
+	if claimant, claimed := a.claims.names[name]; claimed {
+		return a.Attempt(claimant)
+	}
 	if open := a.openNames.under(name); len(open) > 0 {
 		return a.Attempt(open[len(open)-1])
 	}

@@ -25,6 +25,9 @@ type timestamps struct {
 // assign picks the least timestamp that every member has agreed to.
 func (t *timestamps) assign(attempt *wire.Attempt) uint64 {
 	at := max(t.floor+1, uint64(t.now))
+	if attempt.GetId().GetCoordinator() != 0 {
+		at = 0 // a snapshot asks the shards and the coordinator for their clocks, and no other group
+	}
 	for _, vote := range attempt.GetVotes() {
 		if vote.GetMember() {
 			at = max(at, vote.GetProposal())

@@ -19,6 +19,8 @@ func spare(owner reflect.Value, field string) bool {
 	switch field {
 	case "sizeCache", "recent", "touched": // the last is for a leader, to wake those who wait for runs
 		return true
+	case "Cargo": // it is the machine itself
+		return true
 	case "state":
 		return owner.Field(0).Type().Name() == "MessageState"
 	case "escrow": // only an add lock uses it

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -31,12 +32,12 @@ const Outdated = "the roster has changed meanwhile"
 // Initial is the roster that a cluster configuration stands for.
 func Initial(clusterConfig *wire.ClusterConfig) *wire.Roster {
 	plan := clusterConfig.GetPlan()
-	r := &wire.Roster{Version: 1, Level: fsm.StoredLevel(plan.GetFeatures())}
+	r := &wire.Roster{Version: 1, Level: fsm.StoredLevel(plan.GetFeatures()), Layout: plan.GetLayout()}
 	for i, node := range plan.GetNodes()[:min(len(plan.GetNodes()), len(clusterConfig.GetDirectories()))] {
 		r.Members = append(r.Members, &wire.Member{Node: node, Directory: clusterConfig.GetDirectories()[i],
 			Coordinator: slices.Contains(plan.GetCoordinator().GetNodes(), node), Shards: slices.Contains(plan.GetShardNodes(), node)})
 	}
-	for _, placement := range append([]*wire.Placement{plan.GetCoordinator()}, plan.GetShards()...) {
+	for _, placement := range Placements(plan) {
 		replicaSet := &wire.ReplicaSet{Group: placement.GetGroup()}
 		for _, node := range placement.GetNodes() {
 			replicaSet.Wanted = append(replicaSet.Wanted, &wire.Assignment{Node: node, Directory: Member(r, node).GetDirectory()})
@@ -44,6 +45,15 @@ func Initial(clusterConfig *wire.ClusterConfig) *wire.Roster {
 		r.Groups = append(r.Groups, replicaSet)
 	}
 	return r
+}
+
+// Placements lists a plan's groups, the coordinator first.
+func Placements(plan *wire.Plan) []*wire.Placement {
+	all := append([]*wire.Placement{plan.GetCoordinator()}, plan.GetShards()...)
+	for number := uint32(1); number < plan.GetLayout().GetDeciders(); number++ {
+		all = append(all, &wire.Placement{Group: layout.Decider(number), Nodes: plan.GetCoordinator().GetNodes()})
+	}
+	return all
 }
 
 // Level is the feature level that every member can apply.
@@ -118,10 +128,14 @@ func Apply(old *wire.Roster, replicas int, change *wire.MemberChange) (*wire.Ros
 		objection = e.announce(kind.Announce)
 	case *wire.MemberChange_Settled_:
 		objection = e.settle(kind.Settled)
+	case *wire.MemberChange_Resize_:
+		objection = e.resize(kind.Resize)
+	case *wire.MemberChange_Moved_:
+		objection = e.moved(kind.Moved)
 	default:
 		return nil, fmt.Errorf("the change %T of the roster is %w", kind, fsm.ErrUnreadable)
 	}
-	if change.GetSettled() == nil && change.GetVersion() != old.GetVersion() {
+	if change.GetSettled() == nil && change.GetMoved() == nil && change.GetVersion() != old.GetVersion() {
 		objection = Outdated
 	}
 	if objection != "" {

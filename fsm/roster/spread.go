@@ -5,20 +5,21 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 )
 
-// spread takes the assignments of those who leave, runs the coordinator on every node
+// spread takes the assignments of those who leave, runs the deciding groups on every node
 // that may, and deals the shards' replicas out evenly, moving as few as it can.
 func (e edit) spread() (objection string) {
-	for i, group := range e.Groups {
+	for _, group := range e.Groups {
 		for _, assignment := range slices.Clone(group.GetWanted()) {
 			if Member(e.Roster, assignment.GetNode()).GetLeaving() {
 				e.unassign(group, assignment)
 			}
 		}
 		size, hosts := MaxMembers, e.hosts((*wire.Member).GetCoordinator)
-		if i > 0 {
+		if layout.IsShard(group.GetGroup()) {
 			size, hosts = e.replicas, e.shardHosts()
 		}
 		for _, host := range hosts {
@@ -45,7 +46,7 @@ func (e edit) level() (moved bool) {
 	if e.load(busiest)-e.load(idlest) < 2 {
 		return false
 	}
-	group := find(e.Groups[1:], func(g *wire.ReplicaSet) bool { return holds(g, busiest) && !holds(g, idlest) })
+	group := find(shardSets(e.Roster), func(g *wire.ReplicaSet) bool { return holds(g, busiest) && !holds(g, idlest) })
 	e.unassign(group, AssignmentOf(group.GetWanted(), busiest.GetDirectory()))
 	e.assignment(group, idlest)
 	return true
@@ -65,13 +66,13 @@ func (e edit) shardHosts() []*wire.Member {
 	return hosts
 }
 
-func (e edit) load(member *wire.Member) (shards int) {
-	for _, group := range e.Groups[1:] {
-		if holds(group, member) {
-			shards++
+func (e edit) load(member *wire.Member) (replicas int) {
+	for _, group := range e.Groups {
+		if layout.IsShard(group.GetGroup()) && holds(group, member) {
+			replicas++
 		}
 	}
-	return shards
+	return replicas
 }
 
 func holds(group *wire.ReplicaSet, member *wire.Member) bool {

@@ -172,17 +172,18 @@ func (h *history) exhume(key string) links {
 	return l
 }
 
-// at goes back from a key's state to the one at a timestamp, which is not behind the horizon. It also counts the bytes that it fetches.
-func (h *history) at(s state, at uint64) (_ state, fetched int) {
+// at goes back from a key's state to the one at a timestamp, which is not behind the horizon. It tells
+// when that one was replaced, or else 0, and counts the bytes that it fetches.
+func (h *history) at(s state, at uint64) (_ state, until uint64, fetched int) {
 	var number uint64
 	var block []byte
 	for {
 		_, to := s.links.after(at)
 		if to.until == 0 {
-			return s, fetched
+			return s, until, fetched
 		}
-		if to.address == 0 {
-			return state{}, fetched
+		if until = to.until; to.address == 0 {
+			return state{}, until, fetched
 		}
 		if to.address/blockBytes != number {
 			number = to.address / blockBytes

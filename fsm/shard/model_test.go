@@ -13,6 +13,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/fsmtest"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -155,7 +156,7 @@ func TestEveryPreparedBranchCanCommitAsItVoted(t *testing.T) {
 }
 
 func TestOldVersionsStayStaleAfterTheirTombstonesAreGone(t *testing.T) {
-	s := newStore(fsm.NewMemoryStore(), newLockTable())
+	s := newStore(fsm.NewMemoryStore(), newLockTable(), &handover.Slots{})
 	churn := func(key string) {
 		s.commit([]*wire.Item{{Key: key}}, 0)
 		s.commit([]*wire.Item{{Key: key, Missing: true}}, 0)

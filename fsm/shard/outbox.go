@@ -104,7 +104,7 @@ func (s *State) Peek(peek *wire.OutboxCall_Peek) *wire.OutboxAnswer {
 		if answer.More = len(answer.GetEvents()) == int(peek.GetLimit()) || bytes >= api.MaxPageBytes; answer.GetMore() {
 			break
 		}
-		if !skip[pending.GetEvent().GetAggregateid()] {
+		if aggregate := pending.GetEvent().GetAggregateid(); !skip[aggregate] && !s.data.hides(aggregate) {
 			answer.Events, bytes = append(answer.Events, pending), bytes+pending.GetEvent().Bytes()
 		} else if skipped += eventBytes(pending.GetEvent()); skipped > maxSkippedBytes && s.Level() > fsm.Level1 {
 			answer.More, answer.Resume = true, pending.GetSequence()+1

@@ -49,6 +49,7 @@ func (s *State) Pending(reads Footprint, at uint64) *wire.Blocked {
 type Reading struct {
 	trial
 	shard *State
+	epoch uint64
 	now   time.Duration
 	ops   []*wire.Op // those that are left
 	page  *Page      // of the scan under way, which goes on behind after
@@ -57,6 +58,9 @@ type Reading struct {
 
 // ReadAt begins a reading, or tells why not. With neither, the clock has to be raised to the timestamp first.
 func (s *State) ReadAt(ops []*wire.Op, reads Footprint, at uint64, now time.Duration) (*Reading, *wire.Evaluation) {
+	if s.Misses(ops) {
+		return nil, &wire.Evaluation{Moved: true}
+	}
 	if refusal := s.unreadable(at, now); refusal != nil || s.clock < at {
 		return nil, refusal
 	}
@@ -64,11 +68,14 @@ func (s *State) ReadAt(ops []*wire.Op, reads Footprint, at uint64, now time.Dura
 		return nil, &wire.Evaluation{Blocked: blocked}
 	}
 	t := trial{store: &s.data, checkable: s.data.checkable, at: at, outdated: s.Pending(reads, math.MaxUint64) != nil}
-	return &Reading{trial: t, shard: s, now: now, ops: ops}, nil
+	return &Reading{trial: t, shard: s, epoch: s.slots.Holding.GetEpoch(), now: now, ops: ops}, nil
 }
 
 // Step is a reader of the shard. It returns nil until the reading is over.
 func (r *Reading) Step() *wire.Evaluation {
+	if r.shard.slots.Holding.GetEpoch() != r.epoch {
+		return &wire.Evaluation{Moved: true}
+	}
 	if refusal := r.shard.unreadable(r.at, r.now); refusal != nil {
 		return refusal
 	}
@@ -89,7 +96,7 @@ func (t *trial) past(key string, present state) *wire.Item {
 	if u := t.store.unsettled[key]; u != nil {
 		present.found, present.value = u.found, u.value
 	}
-	was, fetched := t.store.history.at(present, t.at)
+	was, _, fetched := t.store.history.at(present, t.at)
 	t.spent += stepBytes/stepKeys + len(was.value) + fetched
 	return &wire.Item{Key: key, Missing: !was.found, Value: bytes.Clone(was.value)}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/fsmtest"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -211,14 +212,14 @@ func (c *counting) Get(key string) []byte { c.gets++; return c.Store.Get(key) }
 func TestAnyOfAKeysManyVersionsIsFoundInAFewSteps(t *testing.T) {
 	const versions = 200_000
 	rows := &counting{Store: fsm.NewMemoryStore()}
-	s := newStore(rows, newLockTable())
+	s := newStore(rows, newLockTable(), &handover.Slots{})
 	s.history.rows, s.history.open = rows, true
 	for at := range uint64(versions) {
 		s.commit([]*wire.Item{{Key: "hot", Value: strconv.AppendUint(nil, at+1, 10)}}, at+1)
 	}
 	for at := uint64(1); at <= versions; at += 997 {
 		rows.gets = 0
-		if was, _ := s.history.at(s.present("hot"), at); string(was.value) != fmt.Sprint(at) || rows.gets > 80 {
+		if was, _, _ := s.history.at(s.present("hot"), at); string(was.value) != fmt.Sprint(at) || rows.gets > 80 {
 			t.Fatalf("at %d it is %s, after %d reads", at, was.value, rows.gets)
 		}
 	}

@@ -80,6 +80,32 @@ func (s *State) keep(at uint64) {
 	h.kept = append(slices.DeleteFunc(h.kept, func(k kept) bool { return k.at >= at || k.since < s.now-s.retention()-slack }), kept{at, s.now})
 }
 
+// kept tells a receiver which versions to keep.
+func (s *State) kept() *wire.Retention {
+	r := &wire.Retention{Limits: s.limits, Horizon: s.data.history.horizon}
+	for _, k := range s.data.history.kept {
+		r.KeptAt, r.KeptSince = append(r.KeptAt, k.at), append(r.KeptSince, int64(k.since))
+	}
+	return r
+}
+
+// keepAlso keeps what a giver does, and promises no more than that has sent.
+func (s *State) keepAlso(theirs *wire.Retention) {
+	if limits := theirs.GetLimits(); limits.GetVersion() > s.limits.GetVersion() {
+		s.limits = &wire.Limits{Version: limits.GetVersion(), Quota: limits.GetQuota(), SnapshotRetention: limits.GetSnapshotRetention(), ShortOfDisk: s.limits.GetShortOfDisk()}
+	}
+	h := &s.data.history
+	all := slices.Clone(h.kept)
+	for i, at := range theirs.GetKeptAt()[:min(len(theirs.GetKeptAt()), len(theirs.GetKeptSince()))] {
+		all = append(all, kept{at, time.Duration(theirs.GetKeptSince()[i])})
+	}
+	slices.SortStableFunc(all, func(a, b kept) int { return cmp.Compare(a.since, b.since) })
+	h.horizon, h.kept = max(h.horizon, theirs.GetHorizon()), nil
+	for _, next := range all {
+		h.kept = append(slices.DeleteFunc(h.kept, func(k kept) bool { return k.at >= next.at }), next)
+	}
+}
+
 // unreadable is why the shard does not serve a snapshot, or nil.
 func (s *State) unreadable(at uint64, now time.Duration) *wire.Evaluation {
 	switch {

@@ -23,7 +23,7 @@ func (s *State) Snapshot() iter.Seq[*wire.Chunk] {
 		header.Quota = s.limits.GetQuota()
 		rows, items, events = fsm.Concat[*wire.Chunk](), decodeTable(rows, fsm.KeyTable, wireItem), decodeTable(rows, fsm.EventTable, wirePending)
 	} else {
-		header.Limits, past = s.limits, s.freezePast()
+		header.Limits, header.Holding, past = s.limits, s.slots.Holding, s.freezePast()
 		header.Totals = &wire.ShardChunk_Totals{KeyBytes: s.data.bytes, EventBytes: s.outbox.bytes, Events: s.outbox.count, FirstEvent: s.outbox.first}
 	}
 	tombstones, branches, finished, requests := s.data.tombstones.Copy(), s.sortedBranches(), s.finished.Copy(), s.requests.Snapshot()
@@ -122,7 +122,7 @@ func wirePending(_ string, row []byte) *wire.Pending {
 // Restore implements fsm.Machine.
 func (s *State) Restore(chunks iter.Seq[*wire.Chunk]) (err error) {
 	s.raised.Reset()
-	*s = *On(s.raised)
+	s.reset(s.raised)
 	for chunk := range chunks {
 		switch {
 		case chunk.GetShard() != nil:
@@ -163,6 +163,7 @@ func (s *State) restore(chunk *wire.ShardChunk) error {
 			return err
 		}
 		totals := header.GetTotals()
+		s.slots.Holding = header.GetHolding()
 		s.now, s.limits = time.Duration(header.GetNow()), cmp.Or(header.GetLimits(), &wire.Limits{Quota: header.GetQuota()})
 		s.data.version, s.data.tombstoneFloor, s.data.bytes = header.GetVersion(), header.GetTombstoneFloor(), totals.GetKeyBytes()
 		s.outbox = outbox{s.outbox.rows, header.GetLastEvent(), totals.GetFirstEvent(), totals.GetEvents(), totals.GetEventBytes()}

@@ -9,6 +9,7 @@
 //     applies again: each is remembered until its id expires, and refused after.
 //   - A command that is blocked or refused changes no key and takes no lock.
 //   - An event enters the outbox with its transaction's writes, and only then. So does a change to a run.
+//   - It evaluates nothing in a slot that it does not own, and prepares or writes nothing in one that is frozen.
 //   - The clock is at or above the timestamp of every commit and every snapshot that the shard has served,
 //     and a branch proposes one above it. So only a branch that is prepared already can commit at or below it.
 package shard
@@ -21,6 +22,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/wire"
 )
@@ -41,6 +43,7 @@ type State struct {
 	reserved int64     // derived: the bytes that branches have staged
 	finished fsm.Memory[fsm.BranchID, struct{}]
 	requests fsm.Requests
+	slots    *handover.Slots
 }
 
 // branch is a prepared branch. It never changes.
@@ -60,26 +63,41 @@ func New() *State { return On(fsm.NewMemoryStore()) }
 
 // On is New with a store of the caller's.
 func On(store fsm.Store) *State {
-	rows, locks := fsm.NewMemoryStore(), newLockTable()
-	return &State{
-		runs:     workflow.On(store, func(name string) bool { return len(locks.keys[workflow.RunLock(name)]) > 0 }),
+	s := &State{}
+	s.reset(store)
+	return s
+}
+
+func (s *State) reset(store fsm.Store) {
+	rows, locks, slots := fsm.NewMemoryStore(), newLockTable(), &handover.Slots{Cargo: cargo{s}}
+	*s = State{
+		runs: workflow.On(store, func(name string) bool {
+			return len(locks.keys[workflow.RunLock(name)]) > 0 || slots.Frozen() != nil && RunPlace(name).In(slots.Frozen())
+		}),
 		raised:   store,
-		data:     newStore(rows, locks),
+		data:     newStore(rows, locks, slots),
 		outbox:   outbox{rows: rows},
 		branches: map[fsm.BranchID]*branch{},
 		locks:    locks,
 		finished: fsm.NewMemory[fsm.BranchID, struct{}](),
 		requests: fsm.NewRequests(),
+		slots:    slots,
+	}
+	s.runs.Foreign = func(name string) bool { return slots.Holding != nil && !slots.Owns(RunPlace(name)) }
+}
+
+// hear takes a cluster time that the coordinator has reached.
+func (s *State) hear(now time.Duration) {
+	if now > s.now {
+		s.now = now
+		s.finished.Expire(now, nil)
+		s.requests.Expire(now)
 	}
 }
 
 // Apply runs one command from the log.
 func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
-	if now := time.Duration(command.GetNow()); now > s.now {
-		s.now = now
-		s.finished.Expire(now, nil)
-		s.requests.Expire(now)
-	}
+	s.hear(time.Duration(command.GetNow()))
 	if s.Level() > fsm.Level1 {
 		s.clock = max(s.clock, uint64(s.now), command.GetClock())
 	}
@@ -88,6 +106,7 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 		err := s.raise(kind.Bootstrap.GetPlan().GetFeatures())
 		s.limits = &wire.Limits{Quota: kind.Bootstrap.GetPlan().GetQuota()}
 		s.parkRuns()
+		s.slots.Bootstrap(command)
 		return &wire.Result{}, err
 	case *wire.Command_Limit:
 		if kind.Limit.GetVersion() >= s.limits.GetVersion() {
@@ -111,6 +130,10 @@ func (s *State) Apply(command *wire.Command) (*wire.Result, error) {
 	case *wire.Command_Finish:
 		s.finish(kind.Finish)
 		return &wire.Result{}, nil
+	case *wire.Command_Fence:
+		return &wire.Result{Evaluation: s.fence(fsm.BranchIDOf(kind.Fence))}, nil
+	case *wire.Command_Move:
+		return s.slots.Apply(kind.Move)
 	case *wire.Command_Advance:
 		return &wire.Result{Evaluation: s.advance(kind.Advance)}, nil
 	case *wire.Command_Delivered:
@@ -165,8 +188,10 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 		return result
 	}
 	if _, over := s.finished.Get(id); over || id.Expired(s.now) {
-		return &wire.Evaluation{Refusal: &wire.Refusal{
-			Cause: api.Cause_abandoned, Reason: "the attempt ended before it was prepared"}}
+		return &wire.Evaluation{Refusal: endedUnprepared}
+	}
+	if s.Misses(command.GetOps()) || s.Freezes(command.GetOps()) {
+		return &wire.Evaluation{Moved: true}
 	}
 	locks := FootprintOf(command.GetOps())
 	if blocked := s.Blocked(id.Attempt, locks); blocked != nil {
@@ -183,6 +208,17 @@ func (s *State) prepare(command *wire.Prepare) *wire.Evaluation {
 		s.stage(&branch{id, time.Duration(command.GetAge()), result.GetTimestamp(), locks, staged, trial.events, trial.runChanges()})
 	}
 	return result
+}
+
+var endedUnprepared = &wire.Refusal{Cause: api.Cause_abandoned, Reason: "the attempt ended before it was prepared"}
+
+// fence chooses a branch's vote for good: yes if it is prepared, and otherwise a refusal that no late Prepare can overturn.
+func (s *State) fence(id fsm.BranchID) *wire.Evaluation {
+	if b := s.branches[id]; b != nil {
+		return &wire.Evaluation{Timestamp: b.proposal}
+	}
+	s.finish(&wire.Finish{Branch: id.Wire()})
+	return &wire.Evaluation{Refusal: endedUnprepared}
 }
 
 // tick returns a timestamp above all that the shard knows of, or 0 at level 1.
@@ -225,6 +261,9 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 	if request.Expired(s.now) {
 		return &wire.Evaluation{}
 	}
+	if !s.decidesAlone(command.GetOps()) {
+		return &wire.Evaluation{Moved: true}
+	}
 	result, at := &wire.Evaluation{Refusal: command.GetGiveUp()}, uint64(0)
 	if result.GetRefusal() == nil {
 		if blocked := s.Blocked(fsm.ID{}, FootprintOf(command.GetOps())); blocked != nil {
@@ -244,13 +283,20 @@ func (s *State) execute(command *wire.Execute) *wire.Evaluation {
 		}
 	}
 	result.Decision = &wire.Decision{Refusal: result.GetRefusal(), Timestamp: at}
-	s.requests.Record(request, result.GetDecision())
+	var place fsm.Place
+	if ops := command.GetOps(); len(ops) > 0 && s.Level() > fsm.Level1 {
+		place = PlaceOf(ops[0])
+	}
+	s.requests.RecordAt(place, request, result.GetDecision())
 	return result
 }
 
 // Read evaluates operations that write nothing. A write lock blocks it, because
 // that write may already be acknowledged.
 func (s *State) Read(read *wire.Read) *wire.Evaluation {
+	if s.Misses(read.GetOps()) {
+		return &wire.Evaluation{Moved: true}
+	}
 	if blocked := s.Blocked(fsm.ID{}, FootprintOf(read.GetOps())); blocked != nil {
 		return &wire.Evaluation{Blocked: blocked}
 	}

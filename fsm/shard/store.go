@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -46,6 +47,9 @@ type store struct {
 	unsettled     map[string]*unsettled
 	unsettledAdds int
 	earliestWrite func(key string) uint64
+
+	slots   *handover.Slots
+	changes *changes // nil unless slots are being read for a move
 }
 
 type item struct {
@@ -66,7 +70,7 @@ type tombstone struct {
 	key     string
 }
 
-func newStore(rows fsm.Store, locks lockTable) store {
+func newStore(rows fsm.Store, locks lockTable, slots *handover.Slots) store {
 	older := func(a, b tombstone) bool { return a.version < b.version || a.version == b.version && a.key < b.key }
 	return store{
 		version:        1,
@@ -77,6 +81,7 @@ func newStore(rows fsm.Store, locks lockTable) store {
 		history:        history{first: 1, last: 1},
 		unsettled:      map[string]*unsettled{},
 		earliestWrite:  locks.earliestWrite,
+		slots:          slots,
 	}
 }
 
@@ -102,17 +107,20 @@ func (s *store) commit(writes []*wire.Item, at uint64) {
 	for s.tombstoneBytes > maxTombstoneBytes {
 		oldest, _ := s.tombstoneOrder.Min()
 		s.exhume(oldest.key)
-		s.tombstoneFloor = oldest.version
+		s.tombstoneFloor = max(s.tombstoneFloor, oldest.version)
 	}
 }
 
 func (s *store) get(key string) (_ item, found bool) { return itemOf(s.rows.Get(fsm.KeyTable + key)) }
 
+// hides reports whether a key or an aggregate that is stored here is another shard's.
+func (s *store) hides(key string) bool { return s.slots.Littered() && !s.slots.Owns(keyPlace(key)) }
+
 // within yields the keys of a span that has no end. Each value is lent until the next.
 func (s *store) within(r span) iter.Seq2[string, item] {
 	return func(yield func(string, item) bool) {
 		for key, row := range s.rows.Ascend(fsm.KeyTable+r.start(), fsm.After(fsm.KeyTable+r.prefix)) {
-			if it, _ := itemOf(row); !yield(key[len(fsm.KeyTable):], it) {
+			if it, _ := itemOf(row); !s.hides(key[len(fsm.KeyTable):]) && !yield(key[len(fsm.KeyTable):], it) {
 				return
 			}
 		}
@@ -126,7 +134,7 @@ func (s *store) deletedWithin(r span) iter.Seq2[string, links] {
 			return
 		}
 		for key, row := range s.rows.Ascend(fsm.DeletedTable+r.start(), fsm.After(fsm.DeletedTable+r.prefix)) {
-			if !yield(key[len(fsm.DeletedTable):], row) {
+			if !s.hides(key[len(fsm.DeletedTable):]) && !yield(key[len(fsm.DeletedTable):], row) {
 				return
 			}
 		}
@@ -142,19 +150,26 @@ func (s *store) present(key string) state {
 }
 
 func (s *store) put(key string, it item) {
+	s.changes.note(key)
 	row := make([]byte, 0, binary.MaxVarintLen32+2+len(it.links)+len(it.value))
 	s.rows.Set(fsm.KeyTable+key, append(appendField(binary.AppendUvarint(row, it.version), it.links), it.value...))
 }
 
-func (s *store) set(key string, it item, at uint64) {
+// displace counts a key's new value in, and returns the state that it is about to replace.
+func (s *store) displace(key string, value []byte) state {
 	before, found := s.get(key)
 	old := state{found, before.value, before.links}
-	if s.bytes += itemBytes(key, len(it.value)); found {
+	if s.bytes += itemBytes(key, len(value)); found {
 		s.bytes -= itemBytes(key, len(old.value))
 	} else {
 		s.exhume(key)
 		old.links = s.history.exhume(key)
 	}
+	return old
+}
+
+func (s *store) set(key string, it item, at uint64) {
+	old := s.displace(key, it.value)
 	// A key that others have locked for a change can only have been added to.
 	if at != 0 && (s.earliestWrite(key) < at || s.unsettled[key] != nil) {
 		s.postpone(key, old, it.value, at)
@@ -167,6 +182,7 @@ func (s *store) set(key string, it item, at uint64) {
 
 func (s *store) delete(key string, at uint64) {
 	if old, existed := s.get(key); existed {
+		s.changes.note(key)
 		s.rows.Set(fsm.KeyTable+key, nil)
 		s.bytes -= itemBytes(key, len(old.value))
 		s.bury(tombstone{s.version, key})

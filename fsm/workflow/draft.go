@@ -96,7 +96,8 @@ func (d *Draft) aside(op *wire.RunOp) (refusal *wire.Refusal) {
 	switch {
 	case op.GetSchedule() != nil:
 		op, refusal = d.schedule(op)
-	case op.GetSent() != 0 && d.state.rows.Get(unsentKey(op.GetSent())) == nil:
+	// After a move the number is a former owner's, and may be that of another sender's turn here.
+	case op.GetSent() != 0 && sender(decode[wire.Turn](d.state.rows.Get(unsentKey(op.GetSent())))) != op.GetOperation().GetName():
 		refusal = refuse(api.Cause_check_failed, "the turn has been sent already")
 	case asksForKey(op.GetTurn()):
 		d.Growth += int64(rowOverhead + proto.Size(op))

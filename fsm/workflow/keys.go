@@ -176,6 +176,8 @@ func Readable(key string, row []byte) bool {
 		return decode[wire.Gate](row) != nil
 	case fsm.WaiterTable, fsm.UnsentTable:
 		return len(key) > numberBytes && decode[wire.Turn](row) != nil
+	case fsm.ArrivalTable:
+		return len(key) > slotPrefixBytes && Readable(key[slotPrefixBytes:], row)
 	case fsm.ScheduleTable:
 		return key == scheduleKey(decode[api.Schedule](row).GetName())
 	case fsm.QueueTable, fsm.TimerTable, fsm.EndingTable, fsm.AlarmTable, fsm.StateTable, fsm.LabelTable, fsm.TrashTable:

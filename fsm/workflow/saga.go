@@ -44,6 +44,9 @@ func (s *State) ApplySaga(op *wire.SagaOp, env sagas.Env) (answer *wire.SagaAnsw
 		return nil, nil
 	}
 	name := api.SagaPrefix + op.GetName()
+	if s.foreign(name) {
+		return &wire.SagaAnswer{Objection: wire.SagaAnswer_MOVED}, nil
+	}
 	if s.Busy(name) {
 		return &wire.SagaAnswer{Objection: wire.SagaAnswer_LOCKED}, nil
 	}

@@ -35,6 +35,8 @@ const runOverhead = 256
 type State struct {
 	rows   fsm.Store
 	locked func(name string) bool
+	// Foreign, if set, tells whether a run's slot is another shard's. Its rows may be here all the same.
+	Foreign func(name string) bool
 
 	serial uint64 // the last one given
 	bytes  int64
@@ -56,7 +58,7 @@ type State struct {
 	recent  recent
 }
 
-// On returns a state without runs. Locked tells whether a prepared branch holds a run.
+// On returns a state without runs. Locked tells whether a prepared branch holds a run, or its slot is frozen.
 func On(rows fsm.Store, locked func(name string) bool) *State {
 	return &State{rows: rows, locked: locked, types: map[string]*wire.RunTotals_Type{}, leases: btree.NewMap[string, uint64](0),
 		sagas: newTotals(api.SagaType), calls: btree.NewMap[uint64, string](0)}
@@ -85,7 +87,12 @@ func unfinished(totals *wire.RunTotals_Type) (count uint64) {
 // run returns nil if there is none. It is shared: change only a copyOf it.
 func (s *State) run(name string) *wire.Run { return s.load(name).run }
 
+func (s *State) foreign(name string) bool { return s.Foreign != nil && s.Foreign(name) }
+
 func (s *State) load(name string) stored {
+	if s.foreign(name) {
+		return stored{}
+	}
 	if found, ok := s.recent.get(name); ok {
 		return found
 	}

@@ -174,7 +174,7 @@ func (s *State) parkSome() {
 			s.parking = key
 			break
 		}
-		if run := decode[wire.Run](row); underWay(run) {
+		if run := decode[wire.Run](row); underWay(run) && !s.foreign(run.GetWorkflow().GetName()) {
 			runs = append(runs, run)
 		}
 	}

@@ -63,6 +63,9 @@ func readIdentity(path string) (*wire.Identity, error) {
 }
 
 func wellFormed(identity *wire.Identity) bool {
-	shards := len(identity.GetClusterConfig().GetPlan().GetShards())
-	return shards > 0 && len(identity.GetRoster().GetGroups()) == 1+shards
+	shards, r := len(identity.GetClusterConfig().GetPlan().GetShards()), identity.GetRoster()
+	if l := r.GetLayout(); l != nil {
+		return len(r.GetGroups()) == int(l.GetDeciders())+len(l.GetShards())
+	}
+	return shards > 0 && len(r.GetGroups()) == 1+shards
 }

@@ -46,11 +46,12 @@ type member struct {
 	service *service.Service
 	fail    func(error)
 
-	settings  atomic.Pointer[wire.Settings]
-	room      *capacity.Watcher
-	scrubbing chan struct{}        // holds a token while a replica is scrubbed
-	heard     chan struct{}        // closed once the node knows the settings, or that its level has none
-	resources map[string]*resource // only for useResources, whose calls never overlap
+	settings   atomic.Pointer[wire.Settings]
+	leaderPlan atomic.Pointer[leaderPlan]
+	room       *capacity.Watcher
+	scrubbing  chan struct{}        // holds a token while a replica is scrubbed
+	heard      chan struct{}        // closed once the node knows the settings, or that its level has none
+	resources  map[string]*resource // only for useResources, whose calls never overlap
 	// These two maps are replaced, never changed, and only by whoever holds changing.
 	hosted   atomic.Pointer[map[string]*hosted]
 	peers    atomic.Pointer[map[string]*peer]
@@ -99,6 +100,7 @@ func (n *node) startMember(ctx context.Context, databases dburl.Databases, calle
 	m.workers.Go(func() { m.router.KeepTime(m.life) })
 	m.workers.Go(func() { m.catalog.Run(m.life) })
 	m.workers.Go(m.followCoordinator)
+	m.workers.Go(m.catchUp)
 	m.workers.Go(m.rewrite)
 	m.workers.Go(m.followSettings)
 	m.workers.Go(func() { m.room.Run(m.life) })

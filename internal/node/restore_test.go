@@ -15,6 +15,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
@@ -96,7 +97,7 @@ func TestARestoredDirectoryBootstrapsOnlyFromItsBackup(t *testing.T) {
 
 func TestAPlanPutsEachShardOnDistinctNodes(t *testing.T) {
 	nodes := []string{"n1", "n2", "n3", "n4", "n5"}
-	for _, shape := range []Shape{{}, {Shards: 7, Replicas: 5}, {Shards: maxShards, ShardNodes: []string{"n5", "n2", "n5", "n1"}}} {
+	for _, shape := range []Shape{{}, {Shards: 7, Replicas: 5}, {Shards: layout.MaxShards, ShardNodes: []string{"n5", "n2", "n5", "n1"}}} {
 		plan, err := shape.Plan(nodes, nil)
 		must(t, errors.Join(err, Shape{}.fit(plan), shape.fit(plan)))
 		for i, placed := range plan.GetShards() {

@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"google.golang.org/protobuf/proto"
 )
 
 // A node hears of a later roster from its replica of the coordinator, or from any
@@ -59,6 +60,21 @@ func (m *member) followCoordinator() {
 				m.learn(latest)
 			}
 		}
+	}
+}
+
+// catchUp asks the coordinator itself whenever a group has refused a call for the layout that it went by.
+func (m *member) catchUp() {
+	for {
+		select {
+		case <-m.router.Stale():
+		case <-m.life.Done():
+			return
+		}
+		asking, cancel := context.WithTimeout(m.life, introduceTimeout)
+		latest, _ := membership.Latest(asking, m.router) // or else the caller comes again
+		cancel()
+		m.learn(latest)
 	}
 }
 
@@ -122,8 +138,15 @@ func (m *member) adopt(latest *wire.Roster) error {
 	if err := m.connect(latest); err != nil {
 		return err
 	}
+	for group := range m.dir.identity.Load().GetAssignments() {
+		if roster.ReplicaSet(latest, group) == nil {
+			if err := m.giveUp(group); err != nil {
+				return err
+			}
+		}
+	}
 	for _, replicaSet := range latest.GetGroups() {
-		if err := m.host(replicaSet.GetGroup(), roster.AssignmentOf(roster.Assignments(replicaSet), m.dir.identity.Load().GetDirectory())); err != nil {
+		if err := m.host(replicaSet); err != nil {
 			return err
 		}
 	}
@@ -165,8 +188,9 @@ func (m *member) connect(latest *wire.Roster) error {
 	return nil
 }
 
-// host runs a group's replica for an assignment, or none if that is nil.
-func (m *member) host(group string, assignment *wire.Assignment) error {
+// host runs the replica of a group that is assigned to this directory, or none.
+func (m *member) host(replicaSet *wire.ReplicaSet) error {
+	group, assignment := replicaSet.GetGroup(), roster.AssignmentOf(roster.Assignments(replicaSet), m.dir.identity.Load().GetDirectory())
 	since, held := m.dir.identity.Load().GetAssignments()[group]
 	if held && (assignment == nil || assignment.GetSince() != since) {
 		if err := m.giveUp(group); err != nil {
@@ -179,7 +203,7 @@ func (m *member) host(group string, assignment *wire.Assignment) error {
 	}
 	if !held {
 		// Once the assignment is written down, its log must never be made anew.
-		if err := m.disk.Add(group, assignment.GetSince()); err != nil {
+		if err := m.addLog(replicaSet, assignment); err != nil {
 			return err
 		}
 		if err := m.dir.update(func(identity *wire.Identity) { hold(identity, group, assignment.GetSince()) }); err != nil {
@@ -194,6 +218,13 @@ func (m *member) host(group string, assignment *wire.Assignment) error {
 		m.hosted.Store(&all)
 	}
 	return err
+}
+
+func (m *member) addLog(replicaSet *wire.ReplicaSet, assignment *wire.Assignment) error {
+	if founders := replicaSet.GetFounders(); proto.Equal(roster.AssignmentOf(founders, assignment.GetDirectory()), assignment) {
+		return m.disk.Found(replicaSet.GetGroup(), assignment.GetSince(), membership.Members(founders), roster.Slotless(m.cluster))
+	}
+	return m.disk.Add(replicaSet.GetGroup(), assignment.GetSince())
 }
 
 func (m *member) giveUp(group string) error {

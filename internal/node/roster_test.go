@@ -48,7 +48,7 @@ func TestAReplicaLastsJustAsLongAsItsAssignment(t *testing.T) {
 			t.Fatalf("after roster %d it has another replica's log: %v", step.roster.GetVersion(), err)
 		}
 	}
-	if err := m.host("no/such/folder", since(9)[0]); err == nil || len(stored(t, m.dir).GetAssignments()) != 2 {
+	if err := m.host(&wire.ReplicaSet{Group: "no/such/folder", Wanted: since(9)}); err == nil || len(stored(t, m.dir).GetAssignments()) != 2 {
 		t.Errorf("with no log it holds %v: %v", stored(t, m.dir).GetAssignments(), err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/node/service"
@@ -20,11 +21,6 @@ const (
 	DefaultShards        = 4
 	DefaultReplicas      = 3
 	DefaultNameRetention = 24 * time.Hour
-)
-
-const (
-	// maxShards keeps a node's Raft groups, each with its own heartbeats and files, few.
-	maxShards = 64
 )
 
 // Shape is the settings that are fixed when a cluster is bootstrapped. A zero field
@@ -60,10 +56,10 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	case len(coordinators)%2 == 0:
 		return nil, fmt.Errorf("the coordinator would run on %d nodes (%s), which survives no more failures than %d; "+
 			"give --peers, or else --coordinator-nodes, an odd number", len(coordinators), list(coordinators), len(coordinators)-1)
-	case shards < 1 || shards > maxShards:
-		return nil, fmt.Errorf("--shards %d: it must be from 1 to %d", shards, maxShards)
+	case shards < 1 || shards > layout.MaxShards:
+		return nil, fmt.Errorf("--shards %d: it must be from 1 to %d", shards, layout.MaxShards)
 	case restored != nil && shards != len(restored.GetShards()):
-		return nil, fmt.Errorf("--shards %d: the backup has %d, and a restore cannot change that", shards, len(restored.GetShards()))
+		return nil, fmt.Errorf("--shards %d: the backup has %d; restore it so, and then run decree shard resize", shards, len(restored.GetShards()))
 	case len(nodes) > roster.MaxMembers:
 		return nil, fmt.Errorf("--peers lists %d nodes; the limit is %d", len(nodes), roster.MaxMembers)
 	case replicas < 1 || plan.GetReplicas()%2 == 0 || replicas > len(holders):
@@ -73,8 +69,16 @@ func (s Shape) Plan(nodes []string, restored *wire.Plan) (*wire.Plan, error) {
 	case time.Duration(plan.GetNameRetention()) < service.MinNameRetention:
 		return nil, fmt.Errorf("--name-retention %v: the least is 1s", s.NameRetention)
 	}
+	if deciders := layout.DecidersFor(len(coordinators), int(plan.GetReplicas())); restored != nil {
+		plan.Layout = restored.GetLayout()
+	} else if deciders > 1 {
+		plan.Layout = layout.Founding(uint32(shards), deciders)
+	}
 	for i := range shards {
-		placement := &wire.Placement{Group: fmt.Sprintf("shard-%d", i), FirstSlot: uint32(i * fsm.Slots / shards)}
+		placement := &wire.Placement{Group: layout.Shard(uint32(i)), FirstSlot: uint32(i * fsm.Slots / shards)}
+		if restored != nil {
+			placement.Group = restored.GetShards()[i].GetGroup()
+		}
 		for r := range replicas {
 			placement.Nodes = append(placement.Nodes, holders[(i*replicas+r)%len(holders)])
 		}
@@ -124,7 +128,9 @@ func (s Shape) fit(bootstrapped *wire.Plan) error {
 		return fmt.Errorf("the cluster was bootstrapped with other settings, so leave out those that are fixed at bootstrap: %w", err)
 	}
 	plan.Backup = bootstrapped.GetBackup()
-	if flag, ours, theirs := difference(plan, bootstrapped); flag != "" {
+	if flag, ours, theirs := difference(plan, bootstrapped); flag == "--shards" {
+		return fmt.Errorf("--shards is %s, but the cluster was bootstrapped with %s; leave it out, and see decree shard resize", ours, theirs)
+	} else if flag != "" {
 		return fmt.Errorf("%s is %s, but the cluster was bootstrapped with %s, and that cannot change", flag, ours, theirs)
 	}
 	return nil

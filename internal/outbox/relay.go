@@ -15,6 +15,7 @@ import (
 	"github.com/decree/decree/internal/outbox/sink"
 	"github.com/decree/decree/internal/outbox/source"
 	"github.com/decree/decree/internal/wire"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 )
 
@@ -28,8 +29,9 @@ const (
 // relay is one that runs here: a pump for its table, or for each shard.
 type relay struct {
 	plan   *wire.RelayPlan
-	agent  *database.Agent // whose URL it reads from, or nil
-	sink   string          // as it may be shown
+	agent  *database.Agent  // whose URL it reads from, or nil
+	shards []rm.Participant // those that it drains, if it has no resource
+	sink   string           // as it may be shown
 	pumps  []*pump
 	gauges []*gauge // one for each pump
 	// unfit is why this node cannot run it at all.
@@ -40,6 +42,9 @@ type relay struct {
 func (r *Runner) start(plan *wire.RelayPlan) *relay {
 	ctx, stop := context.WithCancel(r.term)
 	started, logger := &relay{plan: plan, agent: r.with.Catalog.Agent(plan.GetResource()), stop: stop}, r.logger.With("relay", plan.GetName())
+	if plan.GetResource() == "" {
+		started.shards = r.with.Store.Participants() // before the sources, so that a change meanwhile restarts it
+	}
 	var sources []source.Source
 	target, err := sink.Parse(plan)
 	if err == nil {

@@ -104,14 +104,14 @@ func (r *Runner) reconcile() (wanted []*relay, leading bool) {
 	return wanted, leading
 }
 
-// current reports whether a relay was started with the URL that its resource has now.
+// current reports whether a relay was started with the URL that its resource has now, or with the shards that there are.
 func (r *Runner) current(each *relay) bool {
-	return each.agent == r.with.Catalog.Agent(each.plan.GetResource())
+	return each.agent == r.with.Catalog.Agent(each.plan.GetResource()) && (each.shards == nil || slices.Equal(each.shards, r.with.Store.Participants()))
 }
 
 var (
 	errRemoved = errors.New("the relay was removed")
-	errMoved   = errors.New("the resource's URL has changed")
+	errMoved   = errors.New("the resource's URL, or the number of shards, has changed")
 )
 
 // confirm returns nil if this node ran the relay at some moment since the call.

@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// BackupHeader opens a backup. The snapshots of the coordinator and of the plan's shards follow, in that order.
+// BackupHeader opens a backup. The snapshots of the coordinator, the plan's shards and its other deciding groups follow, in that order.
 type BackupHeader struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ClusterConfig *ClusterConfig         `protobuf:"bytes,1,opt,name=cluster_config,json=clusterConfig,proto3" json:"cluster_config,omitempty"`

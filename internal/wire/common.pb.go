@@ -31,7 +31,7 @@ type Id struct {
 	Expires int64                  `protobuf:"varint,1,opt,name=expires,proto3" json:"expires,omitempty"`
 	High    uint64                 `protobuf:"fixed64,2,opt,name=high,proto3" json:"high,omitempty"`
 	Low     uint32                 `protobuf:"fixed32,3,opt,name=low,proto3" json:"low,omitempty"`
-	// The coordinator group that decides an attempt. There is one, numbered 0.
+	// The group that decides an attempt. The coordinator is number 0.
 	Coordinator   uint32 `protobuf:"varint,4,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -154,7 +154,9 @@ type Refusal struct {
 	Cause  api.Cause              `protobuf:"varint,1,opt,name=cause,proto3,enum=decree.v1.Cause" json:"cause,omitempty"`
 	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Counted from 1; 0 if no operation is at fault.
-	Operation     uint32 `protobuf:"varint,3,opt,name=operation,proto3" json:"operation,omitempty"`
+	Operation uint32 `protobuf:"varint,3,opt,name=operation,proto3" json:"operation,omitempty"`
+	// From level 2: the slots are in motion or elsewhere, so ask again by the latest layout.
+	Moved         bool `protobuf:"varint,4,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +210,13 @@ func (x *Refusal) GetOperation() uint32 {
 		return x.Operation
 	}
 	return 0
+}
+
+func (x *Refusal) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
 }
 
 // Decision is a request's final outcome.
@@ -284,9 +293,11 @@ func (x *Decision) GetTimestamp() uint64 {
 }
 
 type RequestRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Request       *Id                    `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
-	Decision      *Decision              `protobuf:"bytes,2,opt,name=decision,proto3" json:"decision,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Request  *Id                    `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Decision *Decision              `protobuf:"bytes,2,opt,name=decision,proto3" json:"decision,omitempty"`
+	// From level 2: the fsm.Place that it moves with.
+	Place         uint32 `protobuf:"varint,3,opt,name=place,proto3" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +346,13 @@ func (x *RequestRecord) GetDecision() *Decision {
 	return nil
 }
 
+func (x *RequestRecord) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
 // Plan is the shape in which a cluster is bootstrapped, on which all initial members must
 // agree. Where its groups run later is the Roster's to say.
 type Plan struct {
@@ -353,7 +371,9 @@ type Plan struct {
 	// The initial members that may hold shards.
 	ShardNodes []string `protobuf:"bytes,8,rep,name=shard_nodes,proto3" json:"shard_nodes,omitempty"`
 	// The checksum of the backup that the cluster starts from, if any.
-	Backup        string `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
+	Backup string `protobuf:"bytes,9,opt,name=backup,proto3" json:"backup,omitempty"`
+	// From level 2, if there are several deciding groups, or the backup is of a cluster whose slots have moved.
+	Layout        *Layout `protobuf:"bytes,10,opt,name=layout,proto3" json:"layout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,11 +471,18 @@ func (x *Plan) GetBackup() string {
 	return ""
 }
 
+func (x *Plan) GetLayout() *Layout {
+	if x != nil {
+		return x.Layout
+	}
+	return nil
+}
+
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// A shard holds the slots from here up to the next shard's first.
+	// Unless the plan has a layout, a shard holds the slots from here up to the next shard's first.
 	FirstSlot     uint32 `protobuf:"varint,3,opt,name=first_slot,proto3" json:"first_slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -590,8 +617,10 @@ type Settings struct {
 	Services []*ServiceRule `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
 	// 0 for the default.
 	SnapshotRetention int64 `protobuf:"varint,7,opt,name=snapshot_retention,json=snapshotRetention,proto3" json:"snapshot_retention,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// How many groups decide requests, or 0 to go by the number of nodes.
+	Deciders      int64 `protobuf:"varint,8,opt,name=deciders,proto3" json:"deciders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -669,6 +698,13 @@ func (x *Settings) GetServices() []*ServiceRule {
 func (x *Settings) GetSnapshotRetention() int64 {
 	if x != nil {
 		return x.SnapshotRetention
+	}
+	return 0
+}
+
+func (x *Settings) GetDeciders() int64 {
+	if x != nil {
+		return x.Deciders
 	}
 	return 0
 }
@@ -855,7 +891,7 @@ var File_internal_wire_common_proto protoreflect.FileDescriptor
 
 const file_internal_wire_common_proto_rawDesc = "" +
 	"\n" +
-	"\x1ainternal/wire/common.proto\x12\vdecree.wire\x1a\x10api/decree.proto\"f\n" +
+	"\x1ainternal/wire/common.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/layout.proto\"f\n" +
 	"\x02Id\x12\x18\n" +
 	"\aexpires\x18\x01 \x01(\x03R\aexpires\x12\x12\n" +
 	"\x04high\x18\x02 \x01(\x06R\x04high\x12\x10\n" +
@@ -863,19 +899,21 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\vcoordinator\x18\x04 \x01(\rR\vcoordinator\"M\n" +
 	"\bBranchId\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"g\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"}\n" +
 	"\aRefusal\x12&\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x10.decree.v1.CauseR\x05cause\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1c\n" +
-	"\toperation\x18\x03 \x01(\rR\toperation\"\x99\x01\n" +
+	"\toperation\x18\x03 \x01(\rR\toperation\x12\x14\n" +
+	"\x05moved\x18\x04 \x01(\bR\x05moved\"\x99\x01\n" +
 	"\bDecision\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x14\n" +
 	"\x05reply\x18\x03 \x01(\fR\x05reply\x12\x1c\n" +
-	"\ttimestamp\x18\x04 \x01(\x04R\ttimestamp\"m\n" +
+	"\ttimestamp\x18\x04 \x01(\x04R\ttimestamp\"\x83\x01\n" +
 	"\rRequestRecord\x12)\n" +
 	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x121\n" +
-	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb6\x02\n" +
+	"\bdecision\x18\x02 \x01(\v2\x15.decree.wire.DecisionR\bdecision\x12\x14\n" +
+	"\x05place\x18\x03 \x01(\rR\x05place\"\xe3\x02\n" +
 	"\x04Plan\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x128\n" +
 	"\vcoordinator\x18\x02 \x01(\v2\x16.decree.wire.PlacementR\vcoordinator\x12.\n" +
@@ -885,7 +923,9 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\bfeatures\x18\x06 \x01(\rR\bfeatures\x12\x1a\n" +
 	"\breplicas\x18\a \x01(\rR\breplicas\x12 \n" +
 	"\vshard_nodes\x18\b \x03(\tR\vshard_nodes\x12\x16\n" +
-	"\x06backup\x18\t \x01(\tR\x06backup\"W\n" +
+	"\x06backup\x18\t \x01(\tR\x06backup\x12+\n" +
+	"\x06layout\x18\n" +
+	" \x01(\v2\x13.decree.wire.LayoutR\x06layout\"W\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1e\n" +
@@ -895,7 +935,7 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\rClusterConfig\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x04plan\x18\x02 \x01(\v2\x11.decree.wire.PlanR\x04plan\x12 \n" +
-	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\xa1\x02\n" +
+	"\vdirectories\x18\x03 \x03(\tR\vdirectories\"\xbd\x02\n" +
 	"\bSettings\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12%\n" +
@@ -903,7 +943,8 @@ const file_internal_wire_common_proto_rawDesc = "" +
 	"\fdisk_reserve\x18\x04 \x01(\x03R\vdiskReserve\x126\n" +
 	"\tresources\x18\x05 \x03(\v2\x18.decree.wire.ResourceUrlR\tresources\x124\n" +
 	"\bservices\x18\x06 \x03(\v2\x18.decree.wire.ServiceRuleR\bservices\x12-\n" +
-	"\x12snapshot_retention\x18\a \x01(\x03R\x11snapshotRetention\"3\n" +
+	"\x12snapshot_retention\x18\a \x01(\x03R\x11snapshotRetention\x12\x1a\n" +
+	"\bdeciders\x18\b \x01(\x03R\bdeciders\"3\n" +
 	"\vResourceUrl\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\"9\n" +
@@ -943,6 +984,7 @@ var file_internal_wire_common_proto_goTypes = []any{
 	(*ServiceRule)(nil),   // 10: decree.wire.ServiceRule
 	(*Limits)(nil),        // 11: decree.wire.Limits
 	(api.Cause)(0),        // 12: decree.v1.Cause
+	(*Layout)(nil),        // 13: decree.wire.Layout
 }
 var file_internal_wire_common_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.BranchId.attempt:type_name -> decree.wire.Id
@@ -953,14 +995,15 @@ var file_internal_wire_common_proto_depIdxs = []int32{
 	3,  // 5: decree.wire.RequestRecord.decision:type_name -> decree.wire.Decision
 	6,  // 6: decree.wire.Plan.coordinator:type_name -> decree.wire.Placement
 	6,  // 7: decree.wire.Plan.shards:type_name -> decree.wire.Placement
-	5,  // 8: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
-	9,  // 9: decree.wire.Settings.resources:type_name -> decree.wire.ResourceUrl
-	10, // 10: decree.wire.Settings.services:type_name -> decree.wire.ServiceRule
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 8: decree.wire.Plan.layout:type_name -> decree.wire.Layout
+	5,  // 9: decree.wire.ClusterConfig.plan:type_name -> decree.wire.Plan
+	9,  // 10: decree.wire.Settings.resources:type_name -> decree.wire.ResourceUrl
+	10, // 11: decree.wire.Settings.services:type_name -> decree.wire.ServiceRule
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_common_proto_init() }
@@ -968,6 +1011,7 @@ func file_internal_wire_common_proto_init() {
 	if File_internal_wire_common_proto != nil {
 		return
 	}
+	file_internal_wire_layout_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

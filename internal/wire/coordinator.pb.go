@@ -128,7 +128,7 @@ func (x Attempt_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Attempt_State.Descriptor instead.
 func (Attempt_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21, 0}
 }
 
 // Tick advances cluster time, by a second at most.
@@ -308,7 +308,10 @@ type Request struct {
 	// The rest is from level 2. If it commits, the name keeps this for later sends: a decree.v1.Answer with its reads and response.
 	Reply []byte `protobuf:"bytes,4,opt,name=reply,proto3" json:"reply,omitempty"`
 	// It only deletes, so a full coordinator takes its name too.
-	Frees         bool `protobuf:"varint,5,opt,name=frees,proto3" json:"frees,omitempty"`
+	Frees bool `protobuf:"varint,5,opt,name=frees,proto3" json:"frees,omitempty"`
+	// This group keeps the outcome by the id alone, in no slot. The name, if any, is a branch in another group. If it is consumed there, this is its outcome.
+	NameElsewhere bool      `protobuf:"varint,6,opt,name=name_elsewhere,json=nameElsewhere,proto3" json:"name_elsewhere,omitempty"`
+	SupersededBy  *Decision `protobuf:"bytes,7,opt,name=superseded_by,json=supersededBy,proto3" json:"superseded_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +379,20 @@ func (x *Request) GetFrees() bool {
 		return x.Frees
 	}
 	return false
+}
+
+func (x *Request) GetNameElsewhere() bool {
+	if x != nil {
+		return x.NameElsewhere
+	}
+	return false
+}
+
+func (x *Request) GetSupersededBy() *Decision {
+	if x != nil {
+		return x.SupersededBy
+	}
+	return nil
 }
 
 // BranchVote is a branch, and the value that its instance of Paxos has chosen.
@@ -589,6 +606,123 @@ func (x *Vote) GetMovedSagas() []string {
 	return nil
 }
 
+// Stage logs an attempt's set of branches while they prepare, and claims its request and name for it. From level 2.
+//
+// With no members it is the branch of a name, whose attempt the coordinator decides.
+type Stage struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Request *Request               `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// The shards. Each has one branch, numbered 0.
+	Members       []string `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Age           int64    `protobuf:"varint,4,opt,name=age,proto3" json:"age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stage) Reset() {
+	*x = Stage{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stage) ProtoMessage() {}
+
+func (x *Stage) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stage.ProtoReflect.Descriptor instead.
+func (*Stage) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Stage) GetAttempt() *Id {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Stage) GetRequest() *Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Stage) GetMembers() []string {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Stage) GetAge() int64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+// Conclude logs the outcomes of staged attempts. From level 2.
+type Conclude struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Outcomes      []*Conclude_Outcome    `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Conclude) Reset() {
+	*x = Conclude{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Conclude) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Conclude) ProtoMessage() {}
+
+func (x *Conclude) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Conclude.ProtoReflect.Descriptor instead.
+func (*Conclude) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Conclude) GetOutcomes() []*Conclude_Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
 // Abort aborts an attempt unless it is decided, and with it the request, if given.
 // From level 2, the answer goes on to list the attempts that were open under the request's name.
 type Abort struct {
@@ -602,7 +736,7 @@ type Abort struct {
 
 func (x *Abort) Reset() {
 	*x = Abort{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[6]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +748,7 @@ func (x *Abort) String() string {
 func (*Abort) ProtoMessage() {}
 
 func (x *Abort) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[6]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +761,7 @@ func (x *Abort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Abort.ProtoReflect.Descriptor instead.
 func (*Abort) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Abort) GetAttempt() *Id {
@@ -661,7 +795,7 @@ type Resolve struct {
 
 func (x *Resolve) Reset() {
 	*x = Resolve{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[7]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +807,7 @@ func (x *Resolve) String() string {
 func (*Resolve) ProtoMessage() {}
 
 func (x *Resolve) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[7]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +820,7 @@ func (x *Resolve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolve.ProtoReflect.Descriptor instead.
 func (*Resolve) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Resolve) GetAttempts() []*Id {
@@ -712,7 +846,7 @@ type Swept struct {
 
 func (x *Swept) Reset() {
 	*x = Swept{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[8]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -724,7 +858,7 @@ func (x *Swept) String() string {
 func (*Swept) ProtoMessage() {}
 
 func (x *Swept) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[8]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -737,7 +871,7 @@ func (x *Swept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Swept.ProtoReflect.Descriptor instead.
 func (*Swept) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Swept) GetParticipant() string {
@@ -782,7 +916,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[9]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +928,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[9]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +941,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Binding) GetResource() string {
@@ -848,7 +982,7 @@ type Unbind struct {
 
 func (x *Unbind) Reset() {
 	*x = Unbind{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[10]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +994,7 @@ func (x *Unbind) String() string {
 func (*Unbind) ProtoMessage() {}
 
 func (x *Unbind) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[10]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +1007,7 @@ func (x *Unbind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbind.ProtoReflect.Descriptor instead.
 func (*Unbind) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Unbind) GetResource() string {
@@ -905,7 +1039,7 @@ type Primary struct {
 
 func (x *Primary) Reset() {
 	*x = Primary{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1051,7 @@ func (x *Primary) String() string {
 func (*Primary) ProtoMessage() {}
 
 func (x *Primary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[11]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1064,7 @@ func (x *Primary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Primary.ProtoReflect.Descriptor instead.
 func (*Primary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Primary) GetResource() string {
@@ -994,7 +1128,7 @@ type Landmark struct {
 
 func (x *Landmark) Reset() {
 	*x = Landmark{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1140,7 @@ func (x *Landmark) String() string {
 func (*Landmark) ProtoMessage() {}
 
 func (x *Landmark) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[12]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1153,7 @@ func (x *Landmark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Landmark.ProtoReflect.Descriptor instead.
 func (*Landmark) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Landmark) GetHeartbeat() uint64 {
@@ -1060,7 +1194,7 @@ type Failover struct {
 
 func (x *Failover) Reset() {
 	*x = Failover{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1206,7 @@ func (x *Failover) String() string {
 func (*Failover) ProtoMessage() {}
 
 func (x *Failover) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[13]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1219,7 @@ func (x *Failover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failover.ProtoReflect.Descriptor instead.
 func (*Failover) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Failover) GetResource() string {
@@ -1182,7 +1316,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1328,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[14]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1341,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{14}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Audit) GetResource() string {
@@ -1305,7 +1439,7 @@ type Audited struct {
 
 func (x *Audited) Reset() {
 	*x = Audited{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1451,7 @@ func (x *Audited) String() string {
 func (*Audited) ProtoMessage() {}
 
 func (x *Audited) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[15]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1464,7 @@ func (x *Audited) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audited.ProtoReflect.Descriptor instead.
 func (*Audited) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Audited) GetAgreed() []*Audit {
@@ -1390,7 +1524,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1536,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[16]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1549,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Hold) GetId() uint64 {
@@ -1456,7 +1590,7 @@ type Dismiss struct {
 
 func (x *Dismiss) Reset() {
 	*x = Dismiss{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1602,7 @@ func (x *Dismiss) String() string {
 func (*Dismiss) ProtoMessage() {}
 
 func (x *Dismiss) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[17]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1615,7 @@ func (x *Dismiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
 func (*Dismiss) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Dismiss) GetAttempt() *Id {
@@ -1507,14 +1641,16 @@ type Lookup struct {
 	// From level 2: also give the settings.
 	Settings bool `protobuf:"varint,7,opt,name=settings,proto3" json:"settings,omitempty"`
 	// From level 2: also give the clock.
-	Timestamp     bool `protobuf:"varint,8,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	Timestamp bool `protobuf:"varint,8,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	// From level 2: also list the attempts that are staged for one round.
+	Staged        bool `protobuf:"varint,9,opt,name=staged,proto3" json:"staged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1662,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[18]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1675,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Lookup) GetName() string {
@@ -1598,6 +1734,13 @@ func (x *Lookup) GetTimestamp() bool {
 	return false
 }
 
+func (x *Lookup) GetStaged() bool {
+	if x != nil {
+		return x.Staged
+	}
+	return false
+}
+
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      *Id                    `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1616,14 +1759,18 @@ type Attempt struct {
 	Lease     int64  `protobuf:"varint,11,opt,name=lease,proto3" json:"lease,omitempty"`
 	LeaseEnds int64  `protobuf:"varint,12,opt,name=lease_ends,json=leaseEnds,proto3" json:"lease_ends,omitempty"`
 	// Of a commit, from level 2.
-	Timestamp     uint64 `protobuf:"varint,13,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	Timestamp uint64 `protobuf:"varint,13,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	// From its Stage, while it is open.
+	Staged *Request `protobuf:"bytes,14,opt,name=staged,proto3" json:"staged,omitempty"`
+	// Its name was another group's, in motion or claimed when it began or ended, so this group has recorded nothing under it.
+	NameElsewhere bool `protobuf:"varint,15,opt,name=name_elsewhere,json=nameElsewhere,proto3" json:"name_elsewhere,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1782,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[19]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1795,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Attempt) GetId() *Id {
@@ -1742,6 +1889,20 @@ func (x *Attempt) GetTimestamp() uint64 {
 	return 0
 }
 
+func (x *Attempt) GetStaged() *Request {
+	if x != nil {
+		return x.Staged
+	}
+	return nil
+}
+
+func (x *Attempt) GetNameElsewhere() bool {
+	if x != nil {
+		return x.NameElsewhere
+	}
+	return false
+}
+
 // CoordinatorAnswer is the coordinator's answer.
 type CoordinatorAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1767,14 +1928,16 @@ type CoordinatorAnswer struct {
 	// From level 2: no commit so far has a greater one. It is 0 for a release that finds its hold broken.
 	Timestamp uint64 `protobuf:"varint,12,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
 	// For a hold: it grows with every commit and fail-over in the databases. Bindings has the hold's resources, and then their other names.
-	Mark          uint64 `protobuf:"varint,13,opt,name=mark,proto3" json:"mark,omitempty"`
+	Mark uint64 `protobuf:"varint,13,opt,name=mark,proto3" json:"mark,omitempty"`
+	// The request or name is not to be had here just now: its slot is in motion or another group's, or a staged attempt has claimed it.
+	Deferred      bool `protobuf:"varint,14,opt,name=deferred,proto3" json:"deferred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorAnswer) Reset() {
 	*x = CoordinatorAnswer{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +1949,7 @@ func (x *CoordinatorAnswer) String() string {
 func (*CoordinatorAnswer) ProtoMessage() {}
 
 func (x *CoordinatorAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[20]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1962,7 @@ func (x *CoordinatorAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorAnswer.ProtoReflect.Descriptor instead.
 func (*CoordinatorAnswer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CoordinatorAnswer) GetNow() int64 {
@@ -1893,6 +2056,13 @@ func (x *CoordinatorAnswer) GetMark() uint64 {
 	return 0
 }
 
+func (x *CoordinatorAnswer) GetDeferred() bool {
+	if x != nil {
+		return x.Deferred
+	}
+	return false
+}
+
 // UsedName is a consumed name in the store, behind the second of its outcome.
 type UsedName struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1908,7 +2078,7 @@ type UsedName struct {
 
 func (x *UsedName) Reset() {
 	*x = UsedName{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2090,7 @@ func (x *UsedName) String() string {
 func (*UsedName) ProtoMessage() {}
 
 func (x *UsedName) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[21]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2103,7 @@ func (x *UsedName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsedName.ProtoReflect.Descriptor instead.
 func (*UsedName) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UsedName) GetBody() []byte {
@@ -1988,7 +2158,7 @@ type NameTotals struct {
 
 func (x *NameTotals) Reset() {
 	*x = NameTotals{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2170,7 @@ func (x *NameTotals) String() string {
 func (*NameTotals) ProtoMessage() {}
 
 func (x *NameTotals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[22]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2183,7 @@ func (x *NameTotals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameTotals.ProtoReflect.Descriptor instead.
 func (*NameTotals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NameTotals) GetHorizon() uint64 {
@@ -2062,7 +2232,7 @@ type DatabaseCommits struct {
 
 func (x *DatabaseCommits) Reset() {
 	*x = DatabaseCommits{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2244,7 @@ func (x *DatabaseCommits) String() string {
 func (*DatabaseCommits) ProtoMessage() {}
 
 func (x *DatabaseCommits) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[23]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2257,7 @@ func (x *DatabaseCommits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DatabaseCommits.ProtoReflect.Descriptor instead.
 func (*DatabaseCommits) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DatabaseCommits) GetIdentity() string {
@@ -2117,7 +2287,7 @@ type NameRecord struct {
 
 func (x *NameRecord) Reset() {
 	*x = NameRecord{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2129,7 +2299,7 @@ func (x *NameRecord) String() string {
 func (*NameRecord) ProtoMessage() {}
 
 func (x *NameRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[24]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2142,7 +2312,7 @@ func (x *NameRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRecord.ProtoReflect.Descriptor instead.
 func (*NameRecord) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NameRecord) GetName() string {
@@ -2202,7 +2372,7 @@ type CoordinatorChunk struct {
 
 func (x *CoordinatorChunk) Reset() {
 	*x = CoordinatorChunk{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2214,7 +2384,7 @@ func (x *CoordinatorChunk) String() string {
 func (*CoordinatorChunk) ProtoMessage() {}
 
 func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[25]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2227,7 +2397,7 @@ func (x *CoordinatorChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CoordinatorChunk) GetHeader() *CoordinatorChunk_Header {
@@ -2349,6 +2519,67 @@ func (x *CoordinatorChunk) GetRelays() []*RelayPlan {
 	return nil
 }
 
+type Conclude_Outcome struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Id                    `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Absent if every member has prepared. Otherwise one has been fenced.
+	Refusal       *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Timestamp     uint64   `protobuf:"varint,3,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Conclude_Outcome) Reset() {
+	*x = Conclude_Outcome{}
+	mi := &file_internal_wire_coordinator_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Conclude_Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Conclude_Outcome) ProtoMessage() {}
+
+func (x *Conclude_Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_coordinator_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Conclude_Outcome.ProtoReflect.Descriptor instead.
+func (*Conclude_Outcome) Descriptor() ([]byte, []int) {
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{7, 0}
+}
+
+func (x *Conclude_Outcome) GetAttempt() *Id {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Conclude_Outcome) GetRefusal() *Refusal {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Conclude_Outcome) GetTimestamp() uint64 {
+	if x != nil {
+		return x.Timestamp
+	}
+	return 0
+}
+
 type CoordinatorChunk_Header struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           int64                  `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -2360,13 +2591,14 @@ type CoordinatorChunk_Header struct {
 	ShortOfDisk   bool      `protobuf:"varint,6,opt,name=short_of_disk,json=shortOfDisk,proto3" json:"short_of_disk,omitempty"`
 	Clock         uint64    `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
 	Floor         uint64    `protobuf:"varint,8,opt,name=floor,proto3" json:"floor,omitempty"`
+	Holding       *Holding  `protobuf:"bytes,9,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CoordinatorChunk_Header) Reset() {
 	*x = CoordinatorChunk_Header{}
-	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2610,7 @@ func (x *CoordinatorChunk_Header) String() string {
 func (*CoordinatorChunk_Header) ProtoMessage() {}
 
 func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_coordinator_proto_msgTypes[26]
+	mi := &file_internal_wire_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2623,7 @@ func (x *CoordinatorChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CoordinatorChunk_Header.ProtoReflect.Descriptor instead.
 func (*CoordinatorChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{25, 0}
+	return file_internal_wire_coordinator_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *CoordinatorChunk_Header) GetNow() int64 {
@@ -2450,11 +2682,18 @@ func (x *CoordinatorChunk_Header) GetFloor() uint64 {
 	return 0
 }
 
+func (x *CoordinatorChunk_Header) GetHolding() *Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
 var File_internal_wire_coordinator_proto protoreflect.FileDescriptor
 
 const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\n" +
-	"\x1finternal/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\"\x16\n" +
+	"\x1finternal/wire/coordinator.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1cinternal/wire/handover.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\"\x16\n" +
 	"\x04Tick\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\"\x88\x01\n" +
 	"\x05Begin\x12)\n" +
@@ -2464,13 +2703,15 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\atimeout\x18\x04 \x01(\x03R\atimeout\x12\x14\n" +
 	"\x05lease\x18\x05 \x01(\x03R\x05lease\"2\n" +
 	"\x05Renew\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"~\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xe1\x01\n" +
 	"\aRequest\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\fR\x05reply\x12\x14\n" +
-	"\x05frees\x18\x05 \x01(\bR\x05frees\"\xce\x02\n" +
+	"\x05frees\x18\x05 \x01(\bR\x05frees\x12%\n" +
+	"\x0ename_elsewhere\x18\x06 \x01(\bR\rnameElsewhere\x12:\n" +
+	"\rsuperseded_by\x18\a \x01(\v2\x15.decree.wire.DecisionR\fsupersededBy\"\xce\x02\n" +
 	"\n" +
 	"BranchVote\x12 \n" +
 	"\vparticipant\x18\x01 \x01(\tR\vparticipant\x12\x16\n" +
@@ -2495,7 +2736,18 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\arequest\x18\x05 \x01(\v2\x14.decree.wire.RequestR\arequest\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaReportR\x04saga\x12\x1f\n" +
 	"\vmoved_sagas\x18\x1f \x03(\tR\n" +
-	"movedSagas\"\x92\x01\n" +
+	"movedSagas\"\x8e\x01\n" +
+	"\x05Stage\x12)\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
+	"\arequest\x18\x02 \x01(\v2\x14.decree.wire.RequestR\arequest\x12\x18\n" +
+	"\amembers\x18\x03 \x03(\tR\amembers\x12\x10\n" +
+	"\x03age\x18\x04 \x01(\x03R\x03age\"\xca\x01\n" +
+	"\bConclude\x129\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x1d.decree.wire.Conclude.OutcomeR\boutcomes\x1a\x82\x01\n" +
+	"\aOutcome\x12)\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
+	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12\x1c\n" +
+	"\ttimestamp\x18\x03 \x01(\x04R\ttimestamp\"\x92\x01\n" +
 	"\x05Abort\x12)\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12.\n" +
@@ -2568,7 +2820,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04mark\x18\x03 \x01(\x04R\x04mark\x12\x1c\n" +
 	"\ttimestamp\x18\x04 \x01(\x04R\ttimestamp\"4\n" +
 	"\aDismiss\x12)\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\xf2\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0f.decree.wire.IdR\aattempt\"\x8a\x02\n" +
 	"\x06Lookup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\battempts\x18\x02 \x03(\v2\x0f.decree.wire.IdR\battempts\x12\x12\n" +
@@ -2577,7 +2829,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04body\x18\x05 \x01(\fR\x04body\x12'\n" +
 	"\x0fskip_heuristics\x18\x06 \x01(\bR\x0eskipHeuristics\x12\x1a\n" +
 	"\bsettings\x18\a \x01(\bR\bsettings\x12\x1c\n" +
-	"\ttimestamp\x18\b \x01(\bR\ttimestamp\"\x8a\x04\n" +
+	"\ttimestamp\x18\b \x01(\bR\ttimestamp\x12\x16\n" +
+	"\x06staged\x18\t \x01(\bR\x06staged\"\xdf\x04\n" +
 	"\aAttempt\x12\x1f\n" +
 	"\x02id\x18\x01 \x01(\v2\x0f.decree.wire.IdR\x02id\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.decree.wire.Attempt.StateR\x05state\x12-\n" +
@@ -2593,14 +2846,16 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x05lease\x18\v \x01(\x03R\x05lease\x12\x1d\n" +
 	"\n" +
 	"lease_ends\x18\f \x01(\x03R\tleaseEnds\x12\x1c\n" +
-	"\ttimestamp\x18\r \x01(\x04R\ttimestamp\"H\n" +
+	"\ttimestamp\x18\r \x01(\x04R\ttimestamp\x12,\n" +
+	"\x06staged\x18\x0e \x01(\v2\x14.decree.wire.RequestR\x06staged\x12%\n" +
+	"\x0ename_elsewhere\x18\x0f \x01(\bR\rnameElsewhere\"H\n" +
 	"\x05State\x12\n" +
 	"\n" +
 	"\x06ABSENT\x10\x00\x12\b\n" +
 	"\x04OPEN\x10\x01\x12\r\n" +
 	"\tCOMMITTED\x10\x02\x12\v\n" +
 	"\aABORTED\x10\x03\x12\r\n" +
-	"\tFORGOTTEN\x10\x04\"\x92\x04\n" +
+	"\tFORGOTTEN\x10\x04\"\xae\x04\n" +
 	"\x11CoordinatorAnswer\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x121\n" +
@@ -2617,7 +2872,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	" \x01(\v2\x14.decree.wire.AttemptR\x06latest\x121\n" +
 	"\bsettings\x18\v \x01(\v2\x15.decree.wire.SettingsR\bsettings\x12\x1c\n" +
 	"\ttimestamp\x18\f \x01(\x04R\ttimestamp\x12\x12\n" +
-	"\x04mark\x18\r \x01(\x04R\x04mark\"\xb8\x01\n" +
+	"\x04mark\x18\r \x01(\x04R\x04mark\x12\x1a\n" +
+	"\bdeferred\x18\x0e \x01(\bR\bdeferred\"\xb8\x01\n" +
 	"\bUsedName\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12.\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.decree.wire.RefusalR\arefusal\x12)\n" +
@@ -2640,7 +2896,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
 	"\aexpires\x18\x03 \x01(\x03R\aexpires\x121\n" +
-	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xb1\t\n" +
+	"\bdecision\x18\x04 \x01(\v2\x15.decree.wire.DecisionR\bdecision\"\xe1\t\n" +
 	"\x10CoordinatorChunk\x12<\n" +
 	"\x06header\x18\x01 \x01(\v2$.decree.wire.CoordinatorChunk.HeaderR\x06header\x120\n" +
 	"\battempts\x18\x02 \x03(\v2\x14.decree.wire.AttemptR\battempts\x126\n" +
@@ -2662,7 +2918,7 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\x05sagas\x18\x1e \x01(\v2\x16.decree.wire.SagaChunkR\x05sagas\x125\n" +
 	"\freservations\x18\x1f \x03(\v2\x11.decree.wire.SagaR\freservations\x12+\n" +
 	"\x11reservation_turns\x18  \x01(\x04R\x10reservationTurns\x12.\n" +
-	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xa7\x02\n" +
+	"\x06relays\x18( \x03(\v2\x16.decree.wire.RelayPlanR\x06relays\x1a\xd7\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x18\n" +
 	"\acommits\x18\x02 \x01(\x04R\acommits\x12A\n" +
@@ -2671,7 +2927,8 @@ const file_internal_wire_coordinator_proto_rawDesc = "" +
 	"\bsettings\x18\x05 \x01(\v2\x15.decree.wire.SettingsR\bsettings\x12\"\n" +
 	"\rshort_of_disk\x18\x06 \x01(\bR\vshortOfDisk\x12\x14\n" +
 	"\x05clock\x18\a \x01(\x04R\x05clock\x12\x14\n" +
-	"\x05floor\x18\b \x01(\x04R\x05floorB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	"\x05floor\x18\b \x01(\x04R\x05floor\x12.\n" +
+	"\aholding\x18\t \x01(\v2\x14.decree.wire.HoldingR\aholdingB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_coordinator_proto_rawDescOnce sync.Once
@@ -2686,7 +2943,7 @@ func file_internal_wire_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_internal_wire_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_internal_wire_coordinator_proto_goTypes = []any{
 	(BranchVote_Value)(0),           // 0: decree.wire.BranchVote.Value
 	(Attempt_State)(0),              // 1: decree.wire.Attempt.State
@@ -2696,106 +2953,118 @@ var file_internal_wire_coordinator_proto_goTypes = []any{
 	(*Request)(nil),                 // 5: decree.wire.Request
 	(*BranchVote)(nil),              // 6: decree.wire.BranchVote
 	(*Vote)(nil),                    // 7: decree.wire.Vote
-	(*Abort)(nil),                   // 8: decree.wire.Abort
-	(*Resolve)(nil),                 // 9: decree.wire.Resolve
-	(*Swept)(nil),                   // 10: decree.wire.Swept
-	(*Binding)(nil),                 // 11: decree.wire.Binding
-	(*Unbind)(nil),                  // 12: decree.wire.Unbind
-	(*Primary)(nil),                 // 13: decree.wire.Primary
-	(*Landmark)(nil),                // 14: decree.wire.Landmark
-	(*Failover)(nil),                // 15: decree.wire.Failover
-	(*Audit)(nil),                   // 16: decree.wire.Audit
-	(*Audited)(nil),                 // 17: decree.wire.Audited
-	(*Hold)(nil),                    // 18: decree.wire.Hold
-	(*Dismiss)(nil),                 // 19: decree.wire.Dismiss
-	(*Lookup)(nil),                  // 20: decree.wire.Lookup
-	(*Attempt)(nil),                 // 21: decree.wire.Attempt
-	(*CoordinatorAnswer)(nil),       // 22: decree.wire.CoordinatorAnswer
-	(*UsedName)(nil),                // 23: decree.wire.UsedName
-	(*NameTotals)(nil),              // 24: decree.wire.NameTotals
-	(*DatabaseCommits)(nil),         // 25: decree.wire.DatabaseCommits
-	(*NameRecord)(nil),              // 26: decree.wire.NameRecord
-	(*CoordinatorChunk)(nil),        // 27: decree.wire.CoordinatorChunk
-	(*CoordinatorChunk_Header)(nil), // 28: decree.wire.CoordinatorChunk.Header
-	(*Id)(nil),                      // 29: decree.wire.Id
-	(*Refusal)(nil),                 // 30: decree.wire.Refusal
-	(*SagaReport)(nil),              // 31: decree.wire.SagaReport
-	(api.Database)(0),               // 32: decree.v1.Database
-	(*BranchId)(nil),                // 33: decree.wire.BranchId
-	(api.Heuristic_Kind)(0),         // 34: decree.v1.Heuristic.Kind
-	(*Decision)(nil),                // 35: decree.wire.Decision
-	(*Settings)(nil),                // 36: decree.wire.Settings
-	(*RequestRecord)(nil),           // 37: decree.wire.RequestRecord
-	(*SagaChunk)(nil),               // 38: decree.wire.SagaChunk
-	(*Saga)(nil),                    // 39: decree.wire.Saga
-	(*RelayPlan)(nil),               // 40: decree.wire.RelayPlan
-	(*ClusterConfig)(nil),           // 41: decree.wire.ClusterConfig
-	(*Roster)(nil),                  // 42: decree.wire.Roster
+	(*Stage)(nil),                   // 8: decree.wire.Stage
+	(*Conclude)(nil),                // 9: decree.wire.Conclude
+	(*Abort)(nil),                   // 10: decree.wire.Abort
+	(*Resolve)(nil),                 // 11: decree.wire.Resolve
+	(*Swept)(nil),                   // 12: decree.wire.Swept
+	(*Binding)(nil),                 // 13: decree.wire.Binding
+	(*Unbind)(nil),                  // 14: decree.wire.Unbind
+	(*Primary)(nil),                 // 15: decree.wire.Primary
+	(*Landmark)(nil),                // 16: decree.wire.Landmark
+	(*Failover)(nil),                // 17: decree.wire.Failover
+	(*Audit)(nil),                   // 18: decree.wire.Audit
+	(*Audited)(nil),                 // 19: decree.wire.Audited
+	(*Hold)(nil),                    // 20: decree.wire.Hold
+	(*Dismiss)(nil),                 // 21: decree.wire.Dismiss
+	(*Lookup)(nil),                  // 22: decree.wire.Lookup
+	(*Attempt)(nil),                 // 23: decree.wire.Attempt
+	(*CoordinatorAnswer)(nil),       // 24: decree.wire.CoordinatorAnswer
+	(*UsedName)(nil),                // 25: decree.wire.UsedName
+	(*NameTotals)(nil),              // 26: decree.wire.NameTotals
+	(*DatabaseCommits)(nil),         // 27: decree.wire.DatabaseCommits
+	(*NameRecord)(nil),              // 28: decree.wire.NameRecord
+	(*CoordinatorChunk)(nil),        // 29: decree.wire.CoordinatorChunk
+	(*Conclude_Outcome)(nil),        // 30: decree.wire.Conclude.Outcome
+	(*CoordinatorChunk_Header)(nil), // 31: decree.wire.CoordinatorChunk.Header
+	(*Id)(nil),                      // 32: decree.wire.Id
+	(*Decision)(nil),                // 33: decree.wire.Decision
+	(*Refusal)(nil),                 // 34: decree.wire.Refusal
+	(*SagaReport)(nil),              // 35: decree.wire.SagaReport
+	(api.Database)(0),               // 36: decree.v1.Database
+	(*BranchId)(nil),                // 37: decree.wire.BranchId
+	(api.Heuristic_Kind)(0),         // 38: decree.v1.Heuristic.Kind
+	(*Settings)(nil),                // 39: decree.wire.Settings
+	(*RequestRecord)(nil),           // 40: decree.wire.RequestRecord
+	(*SagaChunk)(nil),               // 41: decree.wire.SagaChunk
+	(*Saga)(nil),                    // 42: decree.wire.Saga
+	(*RelayPlan)(nil),               // 43: decree.wire.RelayPlan
+	(*ClusterConfig)(nil),           // 44: decree.wire.ClusterConfig
+	(*Roster)(nil),                  // 45: decree.wire.Roster
+	(*Holding)(nil),                 // 46: decree.wire.Holding
 }
 var file_internal_wire_coordinator_proto_depIdxs = []int32{
-	29, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
-	29, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
-	29, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
-	0,  // 3: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
-	29, // 4: decree.wire.Vote.attempt:type_name -> decree.wire.Id
-	6,  // 5: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
-	30, // 6: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
-	5,  // 7: decree.wire.Vote.request:type_name -> decree.wire.Request
-	31, // 8: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
-	29, // 9: decree.wire.Abort.attempt:type_name -> decree.wire.Id
-	30, // 10: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
-	5,  // 11: decree.wire.Abort.request:type_name -> decree.wire.Request
-	29, // 12: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
-	29, // 13: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
-	32, // 14: decree.wire.Binding.database:type_name -> decree.v1.Database
-	14, // 15: decree.wire.Primary.since:type_name -> decree.wire.Landmark
-	33, // 16: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
-	14, // 17: decree.wire.Failover.now:type_name -> decree.wire.Landmark
-	33, // 18: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
-	34, // 19: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
-	16, // 20: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
-	16, // 21: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
-	29, // 22: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
-	29, // 23: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
-	29, // 24: decree.wire.Attempt.id:type_name -> decree.wire.Id
-	1,  // 25: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
-	6,  // 26: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
-	30, // 27: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
-	35, // 28: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
-	21, // 29: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
-	35, // 30: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
-	11, // 31: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
-	16, // 32: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
-	13, // 33: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
-	21, // 34: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
-	36, // 35: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
-	30, // 36: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
-	29, // 37: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
-	35, // 38: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
-	28, // 39: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
-	21, // 40: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
-	37, // 41: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
-	26, // 42: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
-	24, // 43: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
-	10, // 44: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
-	11, // 45: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
-	16, // 46: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
-	16, // 47: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
-	13, // 48: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
-	16, // 49: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
-	26, // 50: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
-	25, // 51: decree.wire.CoordinatorChunk.database_commits:type_name -> decree.wire.DatabaseCommits
-	38, // 52: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
-	39, // 53: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
-	40, // 54: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
-	41, // 55: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
-	42, // 56: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
-	36, // 57: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	32, // 0: decree.wire.Begin.attempt:type_name -> decree.wire.Id
+	32, // 1: decree.wire.Renew.attempt:type_name -> decree.wire.Id
+	32, // 2: decree.wire.Request.id:type_name -> decree.wire.Id
+	33, // 3: decree.wire.Request.superseded_by:type_name -> decree.wire.Decision
+	0,  // 4: decree.wire.BranchVote.value:type_name -> decree.wire.BranchVote.Value
+	32, // 5: decree.wire.Vote.attempt:type_name -> decree.wire.Id
+	6,  // 6: decree.wire.Vote.votes:type_name -> decree.wire.BranchVote
+	34, // 7: decree.wire.Vote.refusal:type_name -> decree.wire.Refusal
+	5,  // 8: decree.wire.Vote.request:type_name -> decree.wire.Request
+	35, // 9: decree.wire.Vote.saga:type_name -> decree.wire.SagaReport
+	32, // 10: decree.wire.Stage.attempt:type_name -> decree.wire.Id
+	5,  // 11: decree.wire.Stage.request:type_name -> decree.wire.Request
+	30, // 12: decree.wire.Conclude.outcomes:type_name -> decree.wire.Conclude.Outcome
+	32, // 13: decree.wire.Abort.attempt:type_name -> decree.wire.Id
+	34, // 14: decree.wire.Abort.refusal:type_name -> decree.wire.Refusal
+	5,  // 15: decree.wire.Abort.request:type_name -> decree.wire.Request
+	32, // 16: decree.wire.Resolve.attempts:type_name -> decree.wire.Id
+	32, // 17: decree.wire.Swept.unfinished:type_name -> decree.wire.Id
+	36, // 18: decree.wire.Binding.database:type_name -> decree.v1.Database
+	16, // 19: decree.wire.Primary.since:type_name -> decree.wire.Landmark
+	37, // 20: decree.wire.Failover.prepared:type_name -> decree.wire.BranchId
+	16, // 21: decree.wire.Failover.now:type_name -> decree.wire.Landmark
+	37, // 22: decree.wire.Audit.branch:type_name -> decree.wire.BranchId
+	38, // 23: decree.wire.Audit.kind:type_name -> decree.v1.Heuristic.Kind
+	18, // 24: decree.wire.Audited.agreed:type_name -> decree.wire.Audit
+	18, // 25: decree.wire.Audited.heuristics:type_name -> decree.wire.Audit
+	32, // 26: decree.wire.Dismiss.attempt:type_name -> decree.wire.Id
+	32, // 27: decree.wire.Lookup.attempts:type_name -> decree.wire.Id
+	32, // 28: decree.wire.Attempt.id:type_name -> decree.wire.Id
+	1,  // 29: decree.wire.Attempt.state:type_name -> decree.wire.Attempt.State
+	6,  // 30: decree.wire.Attempt.votes:type_name -> decree.wire.BranchVote
+	34, // 31: decree.wire.Attempt.refusal:type_name -> decree.wire.Refusal
+	33, // 32: decree.wire.Attempt.superseded_by:type_name -> decree.wire.Decision
+	5,  // 33: decree.wire.Attempt.staged:type_name -> decree.wire.Request
+	23, // 34: decree.wire.CoordinatorAnswer.attempts:type_name -> decree.wire.Attempt
+	33, // 35: decree.wire.CoordinatorAnswer.decision:type_name -> decree.wire.Decision
+	13, // 36: decree.wire.CoordinatorAnswer.bindings:type_name -> decree.wire.Binding
+	18, // 37: decree.wire.CoordinatorAnswer.heuristics:type_name -> decree.wire.Audit
+	15, // 38: decree.wire.CoordinatorAnswer.primaries:type_name -> decree.wire.Primary
+	23, // 39: decree.wire.CoordinatorAnswer.latest:type_name -> decree.wire.Attempt
+	39, // 40: decree.wire.CoordinatorAnswer.settings:type_name -> decree.wire.Settings
+	34, // 41: decree.wire.UsedName.refusal:type_name -> decree.wire.Refusal
+	32, // 42: decree.wire.UsedName.attempt:type_name -> decree.wire.Id
+	33, // 43: decree.wire.NameRecord.decision:type_name -> decree.wire.Decision
+	31, // 44: decree.wire.CoordinatorChunk.header:type_name -> decree.wire.CoordinatorChunk.Header
+	23, // 45: decree.wire.CoordinatorChunk.attempts:type_name -> decree.wire.Attempt
+	40, // 46: decree.wire.CoordinatorChunk.requests:type_name -> decree.wire.RequestRecord
+	28, // 47: decree.wire.CoordinatorChunk.names:type_name -> decree.wire.NameRecord
+	26, // 48: decree.wire.CoordinatorChunk.name_totals:type_name -> decree.wire.NameTotals
+	12, // 49: decree.wire.CoordinatorChunk.sweeps:type_name -> decree.wire.Swept
+	13, // 50: decree.wire.CoordinatorChunk.bindings:type_name -> decree.wire.Binding
+	18, // 51: decree.wire.CoordinatorChunk.audits:type_name -> decree.wire.Audit
+	18, // 52: decree.wire.CoordinatorChunk.heuristics:type_name -> decree.wire.Audit
+	15, // 53: decree.wire.CoordinatorChunk.primaries:type_name -> decree.wire.Primary
+	18, // 54: decree.wire.CoordinatorChunk.confirmed:type_name -> decree.wire.Audit
+	28, // 55: decree.wire.CoordinatorChunk.failures:type_name -> decree.wire.NameRecord
+	27, // 56: decree.wire.CoordinatorChunk.database_commits:type_name -> decree.wire.DatabaseCommits
+	41, // 57: decree.wire.CoordinatorChunk.sagas:type_name -> decree.wire.SagaChunk
+	42, // 58: decree.wire.CoordinatorChunk.reservations:type_name -> decree.wire.Saga
+	43, // 59: decree.wire.CoordinatorChunk.relays:type_name -> decree.wire.RelayPlan
+	32, // 60: decree.wire.Conclude.Outcome.attempt:type_name -> decree.wire.Id
+	34, // 61: decree.wire.Conclude.Outcome.refusal:type_name -> decree.wire.Refusal
+	44, // 62: decree.wire.CoordinatorChunk.Header.cluster_config:type_name -> decree.wire.ClusterConfig
+	45, // 63: decree.wire.CoordinatorChunk.Header.roster:type_name -> decree.wire.Roster
+	39, // 64: decree.wire.CoordinatorChunk.Header.settings:type_name -> decree.wire.Settings
+	46, // 65: decree.wire.CoordinatorChunk.Header.holding:type_name -> decree.wire.Holding
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_coordinator_proto_init() }
@@ -2804,6 +3073,7 @@ func file_internal_wire_coordinator_proto_init() {
 		return
 	}
 	file_internal_wire_common_proto_init()
+	file_internal_wire_handover_proto_init()
 	file_internal_wire_outbox_proto_init()
 	file_internal_wire_roster_proto_init()
 	file_internal_wire_saga_proto_init()
@@ -2813,7 +3083,7 @@ func file_internal_wire_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_coordinator_proto_rawDesc), len(file_internal_wire_coordinator_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -149,10 +149,12 @@ func (x *Journaled) GetType() uint32 {
 // Command changes a group's state. Every command is safe to apply again.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Carries cluster time to a shard.
+	// Carries cluster time to a group other than the coordinator.
 	Now int64 `protobuf:"varint,1,opt,name=now,proto3" json:"now,omitempty"`
 	// From level 2: raises a shard's clock to this timestamp first.
 	Clock uint64 `protobuf:"varint,22,opt,name=clock,proto3" json:"clock,omitempty"`
+	// For a bootstrap whose plan has a layout: the group whose log this is.
+	Group string `protobuf:"bytes,26,opt,name=group,proto3" json:"group,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Bootstrap
@@ -178,6 +180,10 @@ type Command struct {
 	//	*Command_Advance
 	//	*Command_Hold
 	//	*Command_Release
+	//	*Command_Stage
+	//	*Command_Conclude
+	//	*Command_Fence
+	//	*Command_Move
 	//	*Command_Saga
 	//	*Command_AddRelay
 	//	*Command_RemoveRelay
@@ -233,6 +239,13 @@ func (x *Command) GetClock() uint64 {
 		return x.Clock
 	}
 	return 0
+}
+
+func (x *Command) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -449,6 +462,42 @@ func (x *Command) GetRelease() *Hold {
 	return nil
 }
 
+func (x *Command) GetStage() *Stage {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Stage); ok {
+			return x.Stage
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetConclude() *Conclude {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Conclude); ok {
+			return x.Conclude
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetFence() *BranchId {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Fence); ok {
+			return x.Fence
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetMove() *MoveStep {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Move); ok {
+			return x.Move
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetSaga() *SagaCommand {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Saga); ok {
@@ -617,6 +666,22 @@ type Command_Release struct {
 	Release *Hold `protobuf:"bytes,25,opt,name=release,proto3,oneof"`
 }
 
+type Command_Stage struct {
+	Stage *Stage `protobuf:"bytes,27,opt,name=stage,proto3,oneof"`
+}
+
+type Command_Conclude struct {
+	Conclude *Conclude `protobuf:"bytes,28,opt,name=conclude,proto3,oneof"`
+}
+
+type Command_Fence struct {
+	Fence *BranchId `protobuf:"bytes,29,opt,name=fence,proto3,oneof"`
+}
+
+type Command_Move struct {
+	Move *MoveStep `protobuf:"bytes,31,opt,name=move,proto3,oneof"`
+}
+
 type Command_Saga struct {
 	Saga *SagaCommand `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -695,6 +760,14 @@ func (*Command_Hold) isCommand_Kind() {}
 
 func (*Command_Release) isCommand_Kind() {}
 
+func (*Command_Stage) isCommand_Kind() {}
+
+func (*Command_Conclude) isCommand_Kind() {}
+
+func (*Command_Fence) isCommand_Kind() {}
+
+func (*Command_Move) isCommand_Kind() {}
+
 func (*Command_Saga) isCommand_Kind() {}
 
 func (*Command_AddRelay) isCommand_Kind() {}
@@ -720,7 +793,10 @@ type Result struct {
 	Report      *ResourceTask_Report   `protobuf:"bytes,4,opt,name=report,proto3" json:"report,omitempty"`
 	Roster      *RosterAnswer          `protobuf:"bytes,5,opt,name=roster,proto3" json:"roster,omitempty"`
 	// The next bytes of a snapshot that was frozen for a backup.
-	Piece         []byte        `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	Piece []byte      `protobuf:"bytes,6,opt,name=piece,proto3" json:"piece,omitempty"`
+	Move  *MoveAnswer `protobuf:"bytes,7,opt,name=move,proto3" json:"move,omitempty"`
+	// The call was routed by another layout than the shard has.
+	Moved         bool          `protobuf:"varint,8,opt,name=moved,proto3" json:"moved,omitempty"`
 	Saga          *SagaAnswer   `protobuf:"bytes,30,opt,name=saga,proto3" json:"saga,omitempty"`
 	Outbox        *OutboxAnswer `protobuf:"bytes,40,opt,name=outbox,proto3" json:"outbox,omitempty"`
 	Run           *RunAnswer    `protobuf:"bytes,50,opt,name=run,proto3" json:"run,omitempty"`
@@ -798,6 +874,20 @@ func (x *Result) GetPiece() []byte {
 		return x.Piece
 	}
 	return nil
+}
+
+func (x *Result) GetMove() *MoveAnswer {
+	if x != nil {
+		return x.Move
+	}
+	return nil
+}
+
+func (x *Result) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
 }
 
 func (x *Result) GetSaga() *SagaAnswer {
@@ -1407,7 +1497,7 @@ var File_internal_wire_log_proto protoreflect.FileDescriptor
 
 const file_internal_wire_log_proto_rawDesc = "" +
 	"\n" +
-	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1cinternal/wire/workflow.proto\"Q\n" +
+	"\x17internal/wire/log.proto\x12\vdecree.wire\x1a\x10api/decree.proto\x1a\x1ainternal/wire/common.proto\x1a\x1finternal/wire/coordinator.proto\x1a\x1cinternal/wire/handover.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1ainternal/wire/roster.proto\x1a\x18internal/wire/saga.proto\x1a\x19internal/wire/shard.proto\x1a\x1cinternal/wire/workflow.proto\"Q\n" +
 	"\x05Entry\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.decree.wire.CommandR\bcommands\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\bR\x06digest\"_\n" +
@@ -1415,10 +1505,11 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x03 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04type\x18\x04 \x01(\rR\x04type\"\xa7\f\n" +
+	"\x04type\x18\x04 \x01(\rR\x04type\"\xfa\r\n" +
 	"\aCommand\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
-	"\x05clock\x18\x16 \x01(\x04R\x05clock\x12:\n" +
+	"\x05clock\x18\x16 \x01(\x04R\x05clock\x12\x14\n" +
+	"\x05group\x18\x1a \x01(\tR\x05group\x12:\n" +
 	"\tbootstrap\x18\x02 \x01(\v2\x1a.decree.wire.ClusterConfigH\x00R\tbootstrap\x120\n" +
 	"\aprepare\x18\x03 \x01(\v2\x14.decree.wire.PrepareH\x00R\aprepare\x12-\n" +
 	"\x06finish\x18\x04 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x120\n" +
@@ -1442,7 +1533,11 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05limit\x18\x15 \x01(\v2\x13.decree.wire.LimitsH\x00R\x05limit\x120\n" +
 	"\aadvance\x18\x17 \x01(\v2\x14.decree.wire.AdvanceH\x00R\aadvance\x12'\n" +
 	"\x04hold\x18\x18 \x01(\v2\x11.decree.wire.HoldH\x00R\x04hold\x12-\n" +
-	"\arelease\x18\x19 \x01(\v2\x11.decree.wire.HoldH\x00R\arelease\x12.\n" +
+	"\arelease\x18\x19 \x01(\v2\x11.decree.wire.HoldH\x00R\arelease\x12*\n" +
+	"\x05stage\x18\x1b \x01(\v2\x12.decree.wire.StageH\x00R\x05stage\x123\n" +
+	"\bconclude\x18\x1c \x01(\v2\x15.decree.wire.ConcludeH\x00R\bconclude\x12-\n" +
+	"\x05fence\x18\x1d \x01(\v2\x15.decree.wire.BranchIdH\x00R\x05fence\x12+\n" +
+	"\x04move\x18\x1f \x01(\v2\x15.decree.wire.MoveStepH\x00R\x04move\x12.\n" +
 	"\x04saga\x18\x1e \x01(\v2\x18.decree.wire.SagaCommandH\x00R\x04saga\x125\n" +
 	"\tadd_relay\x18( \x01(\v2\x16.decree.wire.RelayPlanH\x00R\baddRelay\x12#\n" +
 	"\fremove_relay\x18) \x01(\tH\x00R\vremoveRelay\x126\n" +
@@ -1452,7 +1547,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\brun_saga\x184 \x01(\v2\x13.decree.wire.SagaOpH\x00R\arunSaga\x12:\n" +
 	"\vrun_records\x185 \x01(\v2\x17.decree.wire.RunRecordsH\x00R\n" +
 	"runRecordsB\x06\n" +
-	"\x04kind\"\xbd\x03\n" +
+	"\x04kind\"\x80\x04\n" +
 	"\x06Result\x127\n" +
 	"\n" +
 	"evaluation\x18\x01 \x01(\v2\x17.decree.wire.EvaluationR\n" +
@@ -1462,6 +1557,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06report\x18\x04 \x01(\v2 .decree.wire.ResourceTask.ReportR\x06report\x121\n" +
 	"\x06roster\x18\x05 \x01(\v2\x19.decree.wire.RosterAnswerR\x06roster\x12\x14\n" +
 	"\x05piece\x18\x06 \x01(\fR\x05piece\x12+\n" +
+	"\x04move\x18\a \x01(\v2\x17.decree.wire.MoveAnswerR\x04move\x12\x14\n" +
+	"\x05moved\x18\b \x01(\bR\x05moved\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\x12(\n" +
 	"\x03run\x182 \x01(\v2\x16.decree.wire.RunAnswerR\x03run\"\xf6\x05\n" +
@@ -1555,25 +1652,30 @@ var file_internal_wire_log_proto_goTypes = []any{
 	(*Limits)(nil),              // 29: decree.wire.Limits
 	(*Advance)(nil),             // 30: decree.wire.Advance
 	(*Hold)(nil),                // 31: decree.wire.Hold
-	(*SagaCommand)(nil),         // 32: decree.wire.SagaCommand
-	(*RelayPlan)(nil),           // 33: decree.wire.RelayPlan
-	(*Delivered)(nil),           // 34: decree.wire.Delivered
-	(*RunClaim)(nil),            // 35: decree.wire.RunClaim
-	(*RunTick)(nil),             // 36: decree.wire.RunTick
-	(*SagaOp)(nil),              // 37: decree.wire.SagaOp
-	(*RunRecords)(nil),          // 38: decree.wire.RunRecords
-	(*Evaluation)(nil),          // 39: decree.wire.Evaluation
-	(*CoordinatorAnswer)(nil),   // 40: decree.wire.CoordinatorAnswer
-	(*RosterAnswer)(nil),        // 41: decree.wire.RosterAnswer
-	(*SagaAnswer)(nil),          // 42: decree.wire.SagaAnswer
-	(*OutboxAnswer)(nil),        // 43: decree.wire.OutboxAnswer
-	(*RunAnswer)(nil),           // 44: decree.wire.RunAnswer
-	(*Primary)(nil),             // 45: decree.wire.Primary
-	(*PreparedBranch)(nil),      // 46: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),          // 47: decree.wire.ShardChunk
-	(*CoordinatorChunk)(nil),    // 48: decree.wire.CoordinatorChunk
-	(*Audit)(nil),               // 49: decree.wire.Audit
-	(*api.Finding)(nil),         // 50: decree.v1.Finding
+	(*Stage)(nil),               // 32: decree.wire.Stage
+	(*Conclude)(nil),            // 33: decree.wire.Conclude
+	(*BranchId)(nil),            // 34: decree.wire.BranchId
+	(*MoveStep)(nil),            // 35: decree.wire.MoveStep
+	(*SagaCommand)(nil),         // 36: decree.wire.SagaCommand
+	(*RelayPlan)(nil),           // 37: decree.wire.RelayPlan
+	(*Delivered)(nil),           // 38: decree.wire.Delivered
+	(*RunClaim)(nil),            // 39: decree.wire.RunClaim
+	(*RunTick)(nil),             // 40: decree.wire.RunTick
+	(*SagaOp)(nil),              // 41: decree.wire.SagaOp
+	(*RunRecords)(nil),          // 42: decree.wire.RunRecords
+	(*Evaluation)(nil),          // 43: decree.wire.Evaluation
+	(*CoordinatorAnswer)(nil),   // 44: decree.wire.CoordinatorAnswer
+	(*RosterAnswer)(nil),        // 45: decree.wire.RosterAnswer
+	(*MoveAnswer)(nil),          // 46: decree.wire.MoveAnswer
+	(*SagaAnswer)(nil),          // 47: decree.wire.SagaAnswer
+	(*OutboxAnswer)(nil),        // 48: decree.wire.OutboxAnswer
+	(*RunAnswer)(nil),           // 49: decree.wire.RunAnswer
+	(*Primary)(nil),             // 50: decree.wire.Primary
+	(*PreparedBranch)(nil),      // 51: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),          // 52: decree.wire.ShardChunk
+	(*CoordinatorChunk)(nil),    // 53: decree.wire.CoordinatorChunk
+	(*Audit)(nil),               // 54: decree.wire.Audit
+	(*api.Finding)(nil),         // 55: decree.v1.Finding
 }
 var file_internal_wire_log_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Entry.commands:type_name -> decree.wire.Command
@@ -1600,39 +1702,44 @@ var file_internal_wire_log_proto_depIdxs = []int32{
 	30, // 21: decree.wire.Command.advance:type_name -> decree.wire.Advance
 	31, // 22: decree.wire.Command.hold:type_name -> decree.wire.Hold
 	31, // 23: decree.wire.Command.release:type_name -> decree.wire.Hold
-	32, // 24: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
-	33, // 25: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
-	34, // 26: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
-	35, // 27: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
-	36, // 28: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
-	37, // 29: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
-	38, // 30: decree.wire.Command.run_records:type_name -> decree.wire.RunRecords
-	39, // 31: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
-	40, // 32: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
-	5,  // 33: decree.wire.Result.survey:type_name -> decree.wire.Survey
-	8,  // 34: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
-	41, // 35: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
-	42, // 36: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
-	43, // 37: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
-	44, // 38: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
-	45, // 39: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
-	12, // 40: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
-	9,  // 41: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
-	46, // 42: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
-	29, // 43: decree.wire.Survey.limits:type_name -> decree.wire.Limits
-	47, // 44: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
-	48, // 45: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
-	7,  // 46: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
-	46, // 47: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
-	49, // 48: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
-	50, // 49: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
-	27, // 50: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
-	49, // 51: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	32, // 24: decree.wire.Command.stage:type_name -> decree.wire.Stage
+	33, // 25: decree.wire.Command.conclude:type_name -> decree.wire.Conclude
+	34, // 26: decree.wire.Command.fence:type_name -> decree.wire.BranchId
+	35, // 27: decree.wire.Command.move:type_name -> decree.wire.MoveStep
+	36, // 28: decree.wire.Command.saga:type_name -> decree.wire.SagaCommand
+	37, // 29: decree.wire.Command.add_relay:type_name -> decree.wire.RelayPlan
+	38, // 30: decree.wire.Command.delivered:type_name -> decree.wire.Delivered
+	39, // 31: decree.wire.Command.run_claim:type_name -> decree.wire.RunClaim
+	40, // 32: decree.wire.Command.run_tick:type_name -> decree.wire.RunTick
+	41, // 33: decree.wire.Command.run_saga:type_name -> decree.wire.SagaOp
+	42, // 34: decree.wire.Command.run_records:type_name -> decree.wire.RunRecords
+	43, // 35: decree.wire.Result.evaluation:type_name -> decree.wire.Evaluation
+	44, // 36: decree.wire.Result.coordinator:type_name -> decree.wire.CoordinatorAnswer
+	5,  // 37: decree.wire.Result.survey:type_name -> decree.wire.Survey
+	8,  // 38: decree.wire.Result.report:type_name -> decree.wire.ResourceTask.Report
+	45, // 39: decree.wire.Result.roster:type_name -> decree.wire.RosterAnswer
+	46, // 40: decree.wire.Result.move:type_name -> decree.wire.MoveAnswer
+	47, // 41: decree.wire.Result.saga:type_name -> decree.wire.SagaAnswer
+	48, // 42: decree.wire.Result.outbox:type_name -> decree.wire.OutboxAnswer
+	49, // 43: decree.wire.Result.run:type_name -> decree.wire.RunAnswer
+	50, // 44: decree.wire.ResourceTask.primary:type_name -> decree.wire.Primary
+	12, // 45: decree.wire.ResourceTask.finish:type_name -> decree.wire.Finish
+	9,  // 46: decree.wire.ResourceTask.audit:type_name -> decree.wire.ResourceTask.Audits
+	51, // 47: decree.wire.Survey.prepared:type_name -> decree.wire.PreparedBranch
+	29, // 48: decree.wire.Survey.limits:type_name -> decree.wire.Limits
+	52, // 49: decree.wire.Chunk.shard:type_name -> decree.wire.ShardChunk
+	53, // 50: decree.wire.Chunk.coordinator:type_name -> decree.wire.CoordinatorChunk
+	7,  // 51: decree.wire.Chunk.rows:type_name -> decree.wire.Rows
+	51, // 52: decree.wire.ResourceTask.Report.prepared:type_name -> decree.wire.PreparedBranch
+	54, // 53: decree.wire.ResourceTask.Report.heuristics:type_name -> decree.wire.Audit
+	55, // 54: decree.wire.ResourceTask.Report.findings:type_name -> decree.v1.Finding
+	27, // 55: decree.wire.ResourceTask.Report.failover:type_name -> decree.wire.Failover
+	54, // 56: decree.wire.ResourceTask.Audits.audits:type_name -> decree.wire.Audit
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_log_proto_init() }
@@ -1642,6 +1749,7 @@ func file_internal_wire_log_proto_init() {
 	}
 	file_internal_wire_common_proto_init()
 	file_internal_wire_coordinator_proto_init()
+	file_internal_wire_handover_proto_init()
 	file_internal_wire_outbox_proto_init()
 	file_internal_wire_roster_proto_init()
 	file_internal_wire_saga_proto_init()
@@ -1671,6 +1779,10 @@ func file_internal_wire_log_proto_init() {
 		(*Command_Advance)(nil),
 		(*Command_Hold)(nil),
 		(*Command_Release)(nil),
+		(*Command_Stage)(nil),
+		(*Command_Conclude)(nil),
+		(*Command_Fence)(nil),
+		(*Command_Move)(nil),
 		(*Command_Saga)(nil),
 		(*Command_AddRelay)(nil),
 		(*Command_RemoveRelay)(nil),

@@ -612,6 +612,8 @@ type Call struct {
 	Id       uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Patience *Patience              `protobuf:"bytes,3,opt,name=patience,proto3" json:"patience,omitempty"`
+	// The shard's, in the layout that the call was routed by.
+	Epoch uint64 `protobuf:"varint,17,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Call_Command
@@ -626,6 +628,7 @@ type Call struct {
 	//	*Call_Probe
 	//	*Call_SnapshotRead
 	//	*Call_Lock
+	//	*Call_Recall
 	//	*Call_Saga
 	//	*Call_Outbox
 	//	*Call_Run
@@ -683,6 +686,13 @@ func (x *Call) GetPatience() *Patience {
 		return x.Patience
 	}
 	return nil
+}
+
+func (x *Call) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 func (x *Call) GetKind() isCall_Kind {
@@ -800,6 +810,15 @@ func (x *Call) GetLock() *Lock {
 	return nil
 }
 
+func (x *Call) GetRecall() *Recall {
+	if x != nil {
+		if x, ok := x.Kind.(*Call_Recall); ok {
+			return x.Recall
+		}
+	}
+	return nil
+}
+
 func (x *Call) GetSaga() *SagaCall {
 	if x != nil {
 		if x, ok := x.Kind.(*Call_Saga); ok {
@@ -879,6 +898,10 @@ type Call_Lock struct {
 	Lock *Lock `protobuf:"bytes,15,opt,name=lock,proto3,oneof"`
 }
 
+type Call_Recall struct {
+	Recall *Recall `protobuf:"bytes,16,opt,name=recall,proto3,oneof"`
+}
+
 type Call_Saga struct {
 	Saga *SagaCall `protobuf:"bytes,30,opt,name=saga,proto3,oneof"`
 }
@@ -914,6 +937,8 @@ func (*Call_Probe) isCall_Kind() {}
 func (*Call_SnapshotRead) isCall_Kind() {}
 
 func (*Call_Lock) isCall_Kind() {}
+
+func (*Call_Recall) isCall_Kind() {}
 
 func (*Call_Saga) isCall_Kind() {}
 
@@ -1508,11 +1533,12 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x1c\n" +
-	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xa3\a\n" +
+	"\tinherited\x18\x03 \x01(\bR\tinherited\"\xe8\a\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x121\n" +
-	"\bpatience\x18\x03 \x01(\v2\x15.decree.wire.PatienceR\bpatience\x120\n" +
+	"\bpatience\x18\x03 \x01(\v2\x15.decree.wire.PatienceR\bpatience\x12\x14\n" +
+	"\x05epoch\x18\x11 \x01(\x04R\x05epoch\x120\n" +
 	"\acommand\x18\x04 \x01(\v2\x14.decree.wire.CommandH\x00R\acommand\x12'\n" +
 	"\x04read\x18\x05 \x01(\v2\x11.decree.wire.ReadH\x00R\x04read\x12-\n" +
 	"\x06lookup\x18\x06 \x01(\v2\x13.decree.wire.LookupH\x00R\x06lookup\x121\n" +
@@ -1525,7 +1551,8 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\x03cut\x18\f \x01(\v2\x10.decree.wire.CutH\x00R\x03cut\x12*\n" +
 	"\x05probe\x18\r \x01(\v2\x12.decree.wire.ProbeH\x00R\x05probe\x12@\n" +
 	"\rsnapshot_read\x18\x0e \x01(\v2\x19.decree.wire.SnapshotReadH\x00R\fsnapshotRead\x12'\n" +
-	"\x04lock\x18\x0f \x01(\v2\x11.decree.wire.LockH\x00R\x04lock\x12+\n" +
+	"\x04lock\x18\x0f \x01(\v2\x11.decree.wire.LockH\x00R\x04lock\x12-\n" +
+	"\x06recall\x18\x10 \x01(\v2\x13.decree.wire.RecallH\x00R\x06recall\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x15.decree.wire.SagaCallH\x00R\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x17.decree.wire.OutboxCallH\x00R\x06outbox\x12(\n" +
 	"\x03run\x182 \x01(\v2\x14.decree.wire.RunCallH\x00R\x03run\x1a\a\n" +
@@ -1619,18 +1646,19 @@ var file_internal_wire_peer_proto_goTypes = []any{
 	(*ResourceTask)(nil),     // 31: decree.wire.ResourceTask
 	(*SnapshotRead)(nil),     // 32: decree.wire.SnapshotRead
 	(*Lock)(nil),             // 33: decree.wire.Lock
-	(*SagaCall)(nil),         // 34: decree.wire.SagaCall
-	(*OutboxCall)(nil),       // 35: decree.wire.OutboxCall
-	(*RunCall)(nil),          // 36: decree.wire.RunCall
-	(*Result)(nil),           // 37: decree.wire.Result
-	(*Id)(nil),               // 38: decree.wire.Id
-	(*BranchVote)(nil),       // 39: decree.wire.BranchVote
-	(*ResourceUrl)(nil),      // 40: decree.wire.ResourceUrl
-	(*Primary)(nil),          // 41: decree.wire.Primary
-	(*Limits)(nil),           // 42: decree.wire.Limits
-	(*Finish)(nil),           // 43: decree.wire.Finish
-	(*Member)(nil),           // 44: decree.wire.Member
-	(*RosterAnswer)(nil),     // 45: decree.wire.RosterAnswer
+	(*Recall)(nil),           // 34: decree.wire.Recall
+	(*SagaCall)(nil),         // 35: decree.wire.SagaCall
+	(*OutboxCall)(nil),       // 36: decree.wire.OutboxCall
+	(*RunCall)(nil),          // 37: decree.wire.RunCall
+	(*Result)(nil),           // 38: decree.wire.Result
+	(*Id)(nil),               // 39: decree.wire.Id
+	(*BranchVote)(nil),       // 40: decree.wire.BranchVote
+	(*ResourceUrl)(nil),      // 41: decree.wire.ResourceUrl
+	(*Primary)(nil),          // 42: decree.wire.Primary
+	(*Limits)(nil),           // 43: decree.wire.Limits
+	(*Finish)(nil),           // 44: decree.wire.Finish
+	(*Member)(nil),           // 45: decree.wire.Member
+	(*RosterAnswer)(nil),     // 46: decree.wire.RosterAnswer
 }
 var file_internal_wire_peer_proto_depIdxs = []int32{
 	3,  // 0: decree.wire.IntroduceRequest.caller:type_name -> decree.wire.Identity
@@ -1659,36 +1687,37 @@ var file_internal_wire_peer_proto_depIdxs = []int32{
 	15, // 23: decree.wire.Call.probe:type_name -> decree.wire.Probe
 	32, // 24: decree.wire.Call.snapshot_read:type_name -> decree.wire.SnapshotRead
 	33, // 25: decree.wire.Call.lock:type_name -> decree.wire.Lock
-	34, // 26: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
-	35, // 27: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
-	36, // 28: decree.wire.Call.run:type_name -> decree.wire.RunCall
-	0,  // 29: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
-	8,  // 30: decree.wire.Calls.calls:type_name -> decree.wire.Call
-	37, // 31: decree.wire.Reply.result:type_name -> decree.wire.Result
-	12, // 32: decree.wire.Replies.replies:type_name -> decree.wire.Reply
-	38, // 33: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
-	39, // 34: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
-	40, // 35: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
-	41, // 36: decree.wire.Probe.primary:type_name -> decree.wire.Primary
-	7,  // 37: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
-	42, // 38: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
-	19, // 39: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
-	43, // 40: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
-	1,  // 41: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
-	44, // 42: decree.wire.Founding.Claim:input_type -> decree.wire.Member
-	44, // 43: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
-	4,  // 44: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
-	11, // 45: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
-	2,  // 46: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
-	45, // 47: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
-	45, // 48: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
-	5,  // 49: decree.wire.Peer.Describe:output_type -> decree.wire.Description
-	13, // 50: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
-	46, // [46:51] is the sub-list for method output_type
-	41, // [41:46] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	34, // 26: decree.wire.Call.recall:type_name -> decree.wire.Recall
+	35, // 27: decree.wire.Call.saga:type_name -> decree.wire.SagaCall
+	36, // 28: decree.wire.Call.outbox:type_name -> decree.wire.OutboxCall
+	37, // 29: decree.wire.Call.run:type_name -> decree.wire.RunCall
+	0,  // 30: decree.wire.Cut.step:type_name -> decree.wire.Cut.Step
+	8,  // 31: decree.wire.Calls.calls:type_name -> decree.wire.Call
+	38, // 32: decree.wire.Reply.result:type_name -> decree.wire.Result
+	12, // 33: decree.wire.Replies.replies:type_name -> decree.wire.Reply
+	39, // 34: decree.wire.Receipt.attempt:type_name -> decree.wire.Id
+	40, // 35: decree.wire.Receipt.branches:type_name -> decree.wire.BranchVote
+	41, // 36: decree.wire.Probe.resource:type_name -> decree.wire.ResourceUrl
+	42, // 37: decree.wire.Probe.primary:type_name -> decree.wire.Primary
+	7,  // 38: decree.wire.Description.DigestsEntry.value:type_name -> decree.wire.Digest
+	43, // 39: decree.wire.Space.Group.limits:type_name -> decree.wire.Limits
+	19, // 40: decree.wire.Space.GroupsEntry.value:type_name -> decree.wire.Space.Group
+	44, // 41: decree.wire.Call.Outcomes.finishes:type_name -> decree.wire.Finish
+	1,  // 42: decree.wire.Founding.Introduce:input_type -> decree.wire.IntroduceRequest
+	45, // 43: decree.wire.Founding.Claim:input_type -> decree.wire.Member
+	45, // 44: decree.wire.Founding.Abandon:input_type -> decree.wire.Member
+	4,  // 45: decree.wire.Peer.Describe:input_type -> decree.wire.DescribeRequest
+	11, // 46: decree.wire.Peer.Exchange:input_type -> decree.wire.Calls
+	2,  // 47: decree.wire.Founding.Introduce:output_type -> decree.wire.Introduction
+	46, // 48: decree.wire.Founding.Claim:output_type -> decree.wire.RosterAnswer
+	46, // 49: decree.wire.Founding.Abandon:output_type -> decree.wire.RosterAnswer
+	5,  // 50: decree.wire.Peer.Describe:output_type -> decree.wire.Description
+	13, // 51: decree.wire.Peer.Exchange:output_type -> decree.wire.Replies
+	47, // [47:52] is the sub-list for method output_type
+	42, // [42:47] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_peer_proto_init() }
@@ -1719,6 +1748,7 @@ func file_internal_wire_peer_proto_init() {
 		(*Call_Probe)(nil),
 		(*Call_SnapshotRead)(nil),
 		(*Call_Lock)(nil),
+		(*Call_Recall)(nil),
 		(*Call_Saga)(nil),
 		(*Call_Outbox)(nil),
 		(*Call_Run)(nil),

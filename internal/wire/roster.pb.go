@@ -29,12 +29,13 @@ type Roster struct {
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Sorted by node.
 	Members []*Member `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
-	// The coordinator first, then the shards.
+	// The coordinator first, then the shards and the other deciding groups.
 	Groups []*ReplicaSet `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// NAME=HOST:PORT of addresses that members have left, the latest last.
 	Vacated []string `protobuf:"bytes,4,rep,name=vacated,proto3" json:"vacated,omitempty"`
 	// The feature level that every member can apply. It is absent at level 1.
-	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	Level         uint32  `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
+	Layout        *Layout `protobuf:"bytes,6,opt,name=layout,proto3" json:"layout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +103,13 @@ func (x *Roster) GetLevel() uint32 {
 		return x.Level
 	}
 	return 0
+}
+
+func (x *Roster) GetLayout() *Layout {
+	if x != nil {
+		return x.Layout
+	}
+	return nil
 }
 
 // Raise takes a group to a higher feature level.
@@ -318,7 +326,9 @@ type ReplicaSet struct {
 	// The roster's version that last changed wanted, or 0 once the group has got there.
 	Changing uint64 `protobuf:"varint,4,opt,name=changing,proto3" json:"changing,omitempty"`
 	// The same of the last change that is complete. Later assignments may not vote yet.
-	Settled       uint64 `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
+	Settled uint64 `protobuf:"varint,5,opt,name=settled,proto3" json:"settled,omitempty"`
+	// The first voters of a group that came after the bootstrap.
+	Founders      []*Assignment `protobuf:"bytes,6,rep,name=founders,proto3" json:"founders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,10 +398,17 @@ func (x *ReplicaSet) GetSettled() uint64 {
 	return 0
 }
 
+func (x *ReplicaSet) GetFounders() []*Assignment {
+	if x != nil {
+		return x.Founders
+	}
+	return nil
+}
+
 // MemberChange changes the roster.
 type MemberChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version that the sender has checked the change against, so that a late copy does nothing. Not for settled.
+	// The version that the sender has checked the change against, so that a late copy does nothing. Not for settled and moved.
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -401,6 +418,8 @@ type MemberChange struct {
 	//	*MemberChange_Claim
 	//	*MemberChange_Announce
 	//	*MemberChange_Settled_
+	//	*MemberChange_Resize_
+	//	*MemberChange_Moved_
 	Kind          isMemberChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -504,6 +523,24 @@ func (x *MemberChange) GetSettled() *MemberChange_Settled {
 	return nil
 }
 
+func (x *MemberChange) GetResize() *MemberChange_Resize {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberChange_Resize_); ok {
+			return x.Resize
+		}
+	}
+	return nil
+}
+
+func (x *MemberChange) GetMoved() *MemberChange_Moved {
+	if x != nil {
+		if x, ok := x.Kind.(*MemberChange_Moved_); ok {
+			return x.Moved
+		}
+	}
+	return nil
+}
+
 type isMemberChange_Kind interface {
 	isMemberChange_Kind()
 }
@@ -536,6 +573,15 @@ type MemberChange_Settled_ struct {
 	Settled *MemberChange_Settled `protobuf:"bytes,7,opt,name=settled,proto3,oneof"`
 }
 
+type MemberChange_Resize_ struct {
+	// From level 2.
+	Resize *MemberChange_Resize `protobuf:"bytes,8,opt,name=resize,proto3,oneof"`
+}
+
+type MemberChange_Moved_ struct {
+	Moved *MemberChange_Moved `protobuf:"bytes,9,opt,name=moved,proto3,oneof"`
+}
+
 func (*MemberChange_Add) isMemberChange_Kind() {}
 
 func (*MemberChange_Remove) isMemberChange_Kind() {}
@@ -547,6 +593,10 @@ func (*MemberChange_Claim) isMemberChange_Kind() {}
 func (*MemberChange_Announce) isMemberChange_Kind() {}
 
 func (*MemberChange_Settled_) isMemberChange_Kind() {}
+
+func (*MemberChange_Resize_) isMemberChange_Kind() {}
+
+func (*MemberChange_Moved_) isMemberChange_Kind() {}
 
 type RosterAnswer struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -654,17 +704,124 @@ func (x *MemberChange_Settled) GetChanging() uint64 {
 	return 0
 }
 
+// Resize has the slots spread over so many groups. 0 leaves a number as it is.
+type MemberChange_Resize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shards        uint32                 `protobuf:"varint,1,opt,name=shards,proto3" json:"shards,omitempty"`
+	Deciders      uint32                 `protobuf:"varint,2,opt,name=deciders,proto3" json:"deciders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberChange_Resize) Reset() {
+	*x = MemberChange_Resize{}
+	mi := &file_internal_wire_roster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberChange_Resize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberChange_Resize) ProtoMessage() {}
+
+func (x *MemberChange_Resize) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_roster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberChange_Resize.ProtoReflect.Descriptor instead.
+func (*MemberChange_Resize) Descriptor() ([]byte, []int) {
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5, 1}
+}
+
+func (x *MemberChange_Resize) GetShards() uint32 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+func (x *MemberChange_Resize) GetDeciders() uint32 {
+	if x != nil {
+		return x.Deciders
+	}
+	return 0
+}
+
+// Moved reports that the receiver serves these of a move's slots. The rest are left to a later one.
+type MemberChange_Moved struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Move          *Move                  `protobuf:"bytes,1,opt,name=move,proto3" json:"move,omitempty"`
+	Doubt         int64                  `protobuf:"varint,2,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberChange_Moved) Reset() {
+	*x = MemberChange_Moved{}
+	mi := &file_internal_wire_roster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberChange_Moved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberChange_Moved) ProtoMessage() {}
+
+func (x *MemberChange_Moved) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_roster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberChange_Moved.ProtoReflect.Descriptor instead.
+func (*MemberChange_Moved) Descriptor() ([]byte, []int) {
+	return file_internal_wire_roster_proto_rawDescGZIP(), []int{5, 2}
+}
+
+func (x *MemberChange_Moved) GetMove() *Move {
+	if x != nil {
+		return x.Move
+	}
+	return nil
+}
+
+func (x *MemberChange_Moved) GetDoubt() int64 {
+	if x != nil {
+		return x.Doubt
+	}
+	return 0
+}
+
 var File_internal_wire_roster_proto protoreflect.FileDescriptor
 
 const file_internal_wire_roster_proto_rawDesc = "" +
 	"\n" +
-	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\"\xb2\x01\n" +
+	"\x1ainternal/wire/roster.proto\x12\vdecree.wire\x1a\x1ainternal/wire/layout.proto\"\xdf\x01\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
 	"\amembers\x18\x02 \x03(\v2\x13.decree.wire.MemberR\amembers\x12/\n" +
 	"\x06groups\x18\x03 \x03(\v2\x17.decree.wire.ReplicaSetR\x06groups\x12\x18\n" +
 	"\avacated\x18\x04 \x03(\tR\avacated\x12\x14\n" +
-	"\x05level\x18\x05 \x01(\rR\x05level\"D\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x12+\n" +
+	"\x06layout\x18\x06 \x01(\v2\x13.decree.wire.LayoutR\x06layout\"D\n" +
 	"\x05Raise\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12%\n" +
 	"\x0eroster_version\x18\x02 \x01(\x04R\rrosterVersion\"\xa8\x01\n" +
@@ -679,14 +836,15 @@ const file_internal_wire_roster_proto_rawDesc = "" +
 	"Assignment\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x14\n" +
-	"\x05since\x18\x03 \x01(\x04R\x05since\"\xbc\x01\n" +
+	"\x05since\x18\x03 \x01(\x04R\x05since\"\xf1\x01\n" +
 	"\n" +
 	"ReplicaSet\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12/\n" +
 	"\x06wanted\x18\x02 \x03(\v2\x17.decree.wire.AssignmentR\x06wanted\x121\n" +
 	"\aleaving\x18\x03 \x03(\v2\x17.decree.wire.AssignmentR\aleaving\x12\x1a\n" +
 	"\bchanging\x18\x04 \x01(\x04R\bchanging\x12\x18\n" +
-	"\asettled\x18\x05 \x01(\x04R\asettled\"\x80\x03\n" +
+	"\asettled\x18\x05 \x01(\x04R\asettled\x123\n" +
+	"\bfounders\x18\x06 \x03(\v2\x17.decree.wire.AssignmentR\bfounders\"\xf9\x04\n" +
 	"\fMemberChange\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12'\n" +
 	"\x03add\x18\x02 \x01(\v2\x13.decree.wire.MemberH\x00R\x03add\x12\x18\n" +
@@ -694,10 +852,18 @@ const file_internal_wire_roster_proto_rawDesc = "" +
 	"\areplace\x18\x04 \x01(\v2\x13.decree.wire.MemberH\x00R\areplace\x12+\n" +
 	"\x05claim\x18\x05 \x01(\v2\x13.decree.wire.MemberH\x00R\x05claim\x121\n" +
 	"\bannounce\x18\x06 \x01(\v2\x13.decree.wire.MemberH\x00R\bannounce\x12=\n" +
-	"\asettled\x18\a \x01(\v2!.decree.wire.MemberChange.SettledH\x00R\asettled\x1a;\n" +
+	"\asettled\x18\a \x01(\v2!.decree.wire.MemberChange.SettledH\x00R\asettled\x12:\n" +
+	"\x06resize\x18\b \x01(\v2 .decree.wire.MemberChange.ResizeH\x00R\x06resize\x127\n" +
+	"\x05moved\x18\t \x01(\v2\x1f.decree.wire.MemberChange.MovedH\x00R\x05moved\x1a;\n" +
 	"\aSettled\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1a\n" +
-	"\bchanging\x18\x02 \x01(\x04R\bchangingB\x06\n" +
+	"\bchanging\x18\x02 \x01(\x04R\bchanging\x1a<\n" +
+	"\x06Resize\x12\x16\n" +
+	"\x06shards\x18\x01 \x01(\rR\x06shards\x12\x1a\n" +
+	"\bdeciders\x18\x02 \x01(\rR\bdeciders\x1aD\n" +
+	"\x05Moved\x12%\n" +
+	"\x04move\x18\x01 \x01(\v2\x11.decree.wire.MoveR\x04move\x12\x14\n" +
+	"\x05doubt\x18\x02 \x01(\x03R\x05doubtB\x06\n" +
 	"\x04kind\"Y\n" +
 	"\fRosterAnswer\x12+\n" +
 	"\x06roster\x18\x01 \x01(\v2\x13.decree.wire.RosterR\x06roster\x12\x1c\n" +
@@ -715,7 +881,7 @@ func file_internal_wire_roster_proto_rawDescGZIP() []byte {
 	return file_internal_wire_roster_proto_rawDescData
 }
 
-var file_internal_wire_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_wire_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_wire_roster_proto_goTypes = []any{
 	(*Roster)(nil),               // 0: decree.wire.Roster
 	(*Raise)(nil),                // 1: decree.wire.Raise
@@ -725,23 +891,32 @@ var file_internal_wire_roster_proto_goTypes = []any{
 	(*MemberChange)(nil),         // 5: decree.wire.MemberChange
 	(*RosterAnswer)(nil),         // 6: decree.wire.RosterAnswer
 	(*MemberChange_Settled)(nil), // 7: decree.wire.MemberChange.Settled
+	(*MemberChange_Resize)(nil),  // 8: decree.wire.MemberChange.Resize
+	(*MemberChange_Moved)(nil),   // 9: decree.wire.MemberChange.Moved
+	(*Layout)(nil),               // 10: decree.wire.Layout
+	(*Move)(nil),                 // 11: decree.wire.Move
 }
 var file_internal_wire_roster_proto_depIdxs = []int32{
 	2,  // 0: decree.wire.Roster.members:type_name -> decree.wire.Member
 	4,  // 1: decree.wire.Roster.groups:type_name -> decree.wire.ReplicaSet
-	3,  // 2: decree.wire.ReplicaSet.wanted:type_name -> decree.wire.Assignment
-	3,  // 3: decree.wire.ReplicaSet.leaving:type_name -> decree.wire.Assignment
-	2,  // 4: decree.wire.MemberChange.add:type_name -> decree.wire.Member
-	2,  // 5: decree.wire.MemberChange.replace:type_name -> decree.wire.Member
-	2,  // 6: decree.wire.MemberChange.claim:type_name -> decree.wire.Member
-	2,  // 7: decree.wire.MemberChange.announce:type_name -> decree.wire.Member
-	7,  // 8: decree.wire.MemberChange.settled:type_name -> decree.wire.MemberChange.Settled
-	0,  // 9: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 2: decree.wire.Roster.layout:type_name -> decree.wire.Layout
+	3,  // 3: decree.wire.ReplicaSet.wanted:type_name -> decree.wire.Assignment
+	3,  // 4: decree.wire.ReplicaSet.leaving:type_name -> decree.wire.Assignment
+	3,  // 5: decree.wire.ReplicaSet.founders:type_name -> decree.wire.Assignment
+	2,  // 6: decree.wire.MemberChange.add:type_name -> decree.wire.Member
+	2,  // 7: decree.wire.MemberChange.replace:type_name -> decree.wire.Member
+	2,  // 8: decree.wire.MemberChange.claim:type_name -> decree.wire.Member
+	2,  // 9: decree.wire.MemberChange.announce:type_name -> decree.wire.Member
+	7,  // 10: decree.wire.MemberChange.settled:type_name -> decree.wire.MemberChange.Settled
+	8,  // 11: decree.wire.MemberChange.resize:type_name -> decree.wire.MemberChange.Resize
+	9,  // 12: decree.wire.MemberChange.moved:type_name -> decree.wire.MemberChange.Moved
+	0,  // 13: decree.wire.RosterAnswer.roster:type_name -> decree.wire.Roster
+	11, // 14: decree.wire.MemberChange.Moved.move:type_name -> decree.wire.Move
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_roster_proto_init() }
@@ -749,6 +924,7 @@ func file_internal_wire_roster_proto_init() {
 	if File_internal_wire_roster_proto != nil {
 		return
 	}
+	file_internal_wire_layout_proto_init()
 	file_internal_wire_roster_proto_msgTypes[5].OneofWrappers = []any{
 		(*MemberChange_Add)(nil),
 		(*MemberChange_Remove)(nil),
@@ -756,6 +932,8 @@ func file_internal_wire_roster_proto_init() {
 		(*MemberChange_Claim)(nil),
 		(*MemberChange_Announce)(nil),
 		(*MemberChange_Settled_)(nil),
+		(*MemberChange_Resize_)(nil),
+		(*MemberChange_Moved_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -763,7 +941,7 @@ func file_internal_wire_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_roster_proto_rawDesc), len(file_internal_wire_roster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -199,7 +199,7 @@ const (
 	SagaAnswer_EXPIRED      SagaAnswer_Objection = 5
 	// A try is under way, whose answer has to be heard first.
 	SagaAnswer_BUSY SagaAnswer_Objection = 6
-	// The coordinator has no such saga, and never will: ask its shard.
+	// The group has no such saga, and is not the place for it: ask its shard.
 	SagaAnswer_MOVED SagaAnswer_Objection = 7
 	// A transaction holds its run.
 	SagaAnswer_LOCKED SagaAnswer_Objection = 8

@@ -138,7 +138,9 @@ type Op struct {
 	Event     *api.Event `protobuf:"bytes,12,opt,name=event,proto3" json:"event,omitempty"`
 	Run       *RunOp     `protobuf:"bytes,13,opt,name=run,proto3" json:"run,omitempty"`
 	// From level 2, in place of version: nothing that is checked may have changed after this timestamp.
-	At            uint64 `protobuf:"varint,14,opt,name=at,proto3" json:"at,omitempty"`
+	At uint64 `protobuf:"varint,14,opt,name=at,proto3" json:"at,omitempty"`
+	// For a prefix that lies on all shards: this one's epoch, in the layout that the request was split by.
+	Epoch         uint64 `protobuf:"varint,15,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +269,13 @@ func (x *Op) GetRun() *RunOp {
 func (x *Op) GetAt() uint64 {
 	if x != nil {
 		return x.At
+	}
+	return 0
+}
+
+func (x *Op) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -464,7 +473,7 @@ type Execute struct {
 	Request *Id                    `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	Age     int64                  `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
 	Ops     []*Op                  `protobuf:"bytes,3,rep,name=ops,proto3" json:"ops,omitempty"`
-	// If set, the request aborts for this reason unless it is decided.
+	// If set, the request aborts for this reason unless it is decided. Its operations then only tell where it lies.
 	GiveUp *Refusal `protobuf:"bytes,4,opt,name=give_up,json=giveUp,proto3" json:"give_up,omitempty"`
 	// It copies what is about to be deleted, so a full shard takes it.
 	PastQuota     bool `protobuf:"varint,5,opt,name=past_quota,json=pastQuota,proto3" json:"past_quota,omitempty"`
@@ -537,6 +546,60 @@ func (x *Execute) GetPastQuota() bool {
 	return false
 }
 
+// Recall asks for the outcome of a request that a shard may have decided alone. It is not logged.
+type Recall struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Request *Id                    `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// The fsm.Place of its first operation.
+	Place         uint32 `protobuf:"varint,2,opt,name=place,proto3" json:"place,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recall) Reset() {
+	*x = Recall{}
+	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recall) ProtoMessage() {}
+
+func (x *Recall) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recall.ProtoReflect.Descriptor instead.
+func (*Recall) Descriptor() ([]byte, []int) {
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Recall) GetRequest() *Id {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Recall) GetPlace() uint32 {
+	if x != nil {
+		return x.Place
+	}
+	return 0
+}
+
 // Read evaluates operations that write nothing. It is not logged.
 type Read struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -552,7 +615,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	mi := &file_internal_wire_shard_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -564,7 +627,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[5]
+	mi := &file_internal_wire_shard_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +640,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Read) GetAge() int64 {
@@ -623,7 +686,7 @@ type SnapshotRead struct {
 
 func (x *SnapshotRead) Reset() {
 	*x = SnapshotRead{}
-	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	mi := &file_internal_wire_shard_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -635,7 +698,7 @@ func (x *SnapshotRead) String() string {
 func (*SnapshotRead) ProtoMessage() {}
 
 func (x *SnapshotRead) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[6]
+	mi := &file_internal_wire_shard_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -648,7 +711,7 @@ func (x *SnapshotRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRead.ProtoReflect.Descriptor instead.
 func (*SnapshotRead) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SnapshotRead) GetOps() []*Op {
@@ -692,7 +755,7 @@ type Lock struct {
 
 func (x *Lock) Reset() {
 	*x = Lock{}
-	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	mi := &file_internal_wire_shard_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +767,7 @@ func (x *Lock) String() string {
 func (*Lock) ProtoMessage() {}
 
 func (x *Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[7]
+	mi := &file_internal_wire_shard_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +780,7 @@ func (x *Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lock.ProtoReflect.Descriptor instead.
 func (*Lock) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Lock) GetOwner() uint64 {
@@ -772,14 +835,16 @@ type Evaluation struct {
 	Closed  bool `protobuf:"varint,11,opt,name=closed,proto3" json:"closed,omitempty"`
 	Untimed bool `protobuf:"varint,12,opt,name=untimed,proto3" json:"untimed,omitempty"`
 	// For Advance: how long the snapshot that it keeps will last.
-	Life          int64 `protobuf:"varint,13,opt,name=life,proto3" json:"life,omitempty"`
+	Life int64 `protobuf:"varint,13,opt,name=life,proto3" json:"life,omitempty"`
+	// A slot is in motion, or another shard's. Nothing has changed then.
+	Moved         bool `protobuf:"varint,14,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Evaluation) Reset() {
 	*x = Evaluation{}
-	mi := &file_internal_wire_shard_proto_msgTypes[8]
+	mi := &file_internal_wire_shard_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +856,7 @@ func (x *Evaluation) String() string {
 func (*Evaluation) ProtoMessage() {}
 
 func (x *Evaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[8]
+	mi := &file_internal_wire_shard_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +869,7 @@ func (x *Evaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluation.ProtoReflect.Descriptor instead.
 func (*Evaluation) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Evaluation) GetBlocked() *Blocked {
@@ -898,6 +963,13 @@ func (x *Evaluation) GetLife() int64 {
 	return 0
 }
 
+func (x *Evaluation) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
+}
+
 type Blocked struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -913,7 +985,7 @@ type Blocked struct {
 
 func (x *Blocked) Reset() {
 	*x = Blocked{}
-	mi := &file_internal_wire_shard_proto_msgTypes[9]
+	mi := &file_internal_wire_shard_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +997,7 @@ func (x *Blocked) String() string {
 func (*Blocked) ProtoMessage() {}
 
 func (x *Blocked) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[9]
+	mi := &file_internal_wire_shard_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1010,7 @@ func (x *Blocked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocked.ProtoReflect.Descriptor instead.
 func (*Blocked) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Blocked) GetKey() string {
@@ -981,7 +1053,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_internal_wire_shard_proto_msgTypes[10]
+	mi := &file_internal_wire_shard_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1065,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[10]
+	mi := &file_internal_wire_shard_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1078,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Found) GetPosition() uint32 {
@@ -1042,7 +1114,7 @@ type Item struct {
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_internal_wire_shard_proto_msgTypes[11]
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1126,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[11]
+	mi := &file_internal_wire_shard_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1139,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Item) GetKey() string {
@@ -1111,7 +1183,7 @@ type PreparedBranch struct {
 
 func (x *PreparedBranch) Reset() {
 	*x = PreparedBranch{}
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1195,7 @@ func (x *PreparedBranch) String() string {
 func (*PreparedBranch) ProtoMessage() {}
 
 func (x *PreparedBranch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[12]
+	mi := &file_internal_wire_shard_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1208,7 @@ func (x *PreparedBranch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparedBranch.ProtoReflect.Descriptor instead.
 func (*PreparedBranch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{12}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PreparedBranch) GetId() *BranchId {
@@ -1189,7 +1261,7 @@ type ShardChunk struct {
 
 func (x *ShardChunk) Reset() {
 	*x = ShardChunk{}
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1273,7 @@ func (x *ShardChunk) String() string {
 func (*ShardChunk) ProtoMessage() {}
 
 func (x *ShardChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[13]
+	mi := &file_internal_wire_shard_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1286,7 @@ func (x *ShardChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk.ProtoReflect.Descriptor instead.
 func (*ShardChunk) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ShardChunk) GetHeader() *ShardChunk_Header {
@@ -1299,13 +1371,14 @@ type ShardChunk_Header struct {
 	// From level 2.
 	Totals        *ShardChunk_Totals `protobuf:"bytes,7,opt,name=totals,proto3" json:"totals,omitempty"`
 	Limits        *Limits            `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
+	Holding       *Holding           `protobuf:"bytes,9,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShardChunk_Header) Reset() {
 	*x = ShardChunk_Header{}
-	mi := &file_internal_wire_shard_proto_msgTypes[14]
+	mi := &file_internal_wire_shard_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1390,7 @@ func (x *ShardChunk_Header) String() string {
 func (*ShardChunk_Header) ProtoMessage() {}
 
 func (x *ShardChunk_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[14]
+	mi := &file_internal_wire_shard_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1403,7 @@ func (x *ShardChunk_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Header.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Header) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 0}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *ShardChunk_Header) GetNow() int64 {
@@ -1389,6 +1462,13 @@ func (x *ShardChunk_Header) GetLimits() *Limits {
 	return nil
 }
 
+func (x *ShardChunk_Header) GetHolding() *Holding {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
 // Totals sums up the rows.
 type ShardChunk_Totals struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1403,7 +1483,7 @@ type ShardChunk_Totals struct {
 
 func (x *ShardChunk_Totals) Reset() {
 	*x = ShardChunk_Totals{}
-	mi := &file_internal_wire_shard_proto_msgTypes[15]
+	mi := &file_internal_wire_shard_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1495,7 @@ func (x *ShardChunk_Totals) String() string {
 func (*ShardChunk_Totals) ProtoMessage() {}
 
 func (x *ShardChunk_Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[15]
+	mi := &file_internal_wire_shard_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1508,7 @@ func (x *ShardChunk_Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Totals.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Totals) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 1}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 1}
 }
 
 func (x *ShardChunk_Totals) GetKeyBytes() int64 {
@@ -1472,7 +1552,7 @@ type ShardChunk_Lock struct {
 
 func (x *ShardChunk_Lock) Reset() {
 	*x = ShardChunk_Lock{}
-	mi := &file_internal_wire_shard_proto_msgTypes[16]
+	mi := &file_internal_wire_shard_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1564,7 @@ func (x *ShardChunk_Lock) String() string {
 func (*ShardChunk_Lock) ProtoMessage() {}
 
 func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[16]
+	mi := &file_internal_wire_shard_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1577,7 @@ func (x *ShardChunk_Lock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Lock.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Lock) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 2}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 2}
 }
 
 func (x *ShardChunk_Lock) GetKey() string {
@@ -1550,7 +1630,7 @@ type ShardChunk_Branch struct {
 
 func (x *ShardChunk_Branch) Reset() {
 	*x = ShardChunk_Branch{}
-	mi := &file_internal_wire_shard_proto_msgTypes[17]
+	mi := &file_internal_wire_shard_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1642,7 @@ func (x *ShardChunk_Branch) String() string {
 func (*ShardChunk_Branch) ProtoMessage() {}
 
 func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[17]
+	mi := &file_internal_wire_shard_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1655,7 @@ func (x *ShardChunk_Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Branch.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Branch) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 3}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 3}
 }
 
 func (x *ShardChunk_Branch) GetId() *BranchId {
@@ -1649,7 +1729,7 @@ type ShardChunk_History struct {
 
 func (x *ShardChunk_History) Reset() {
 	*x = ShardChunk_History{}
-	mi := &file_internal_wire_shard_proto_msgTypes[18]
+	mi := &file_internal_wire_shard_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1741,7 @@ func (x *ShardChunk_History) String() string {
 func (*ShardChunk_History) ProtoMessage() {}
 
 func (x *ShardChunk_History) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[18]
+	mi := &file_internal_wire_shard_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1754,7 @@ func (x *ShardChunk_History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_History.ProtoReflect.Descriptor instead.
 func (*ShardChunk_History) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 4}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 4}
 }
 
 func (x *ShardChunk_History) GetClock() uint64 {
@@ -1778,7 +1858,7 @@ type ShardChunk_Kept struct {
 
 func (x *ShardChunk_Kept) Reset() {
 	*x = ShardChunk_Kept{}
-	mi := &file_internal_wire_shard_proto_msgTypes[19]
+	mi := &file_internal_wire_shard_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1870,7 @@ func (x *ShardChunk_Kept) String() string {
 func (*ShardChunk_Kept) ProtoMessage() {}
 
 func (x *ShardChunk_Kept) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[19]
+	mi := &file_internal_wire_shard_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1883,7 @@ func (x *ShardChunk_Kept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Kept.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Kept) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 5}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 5}
 }
 
 func (x *ShardChunk_Kept) GetAt() uint64 {
@@ -1832,7 +1912,7 @@ type ShardChunk_Unsettled struct {
 
 func (x *ShardChunk_Unsettled) Reset() {
 	*x = ShardChunk_Unsettled{}
-	mi := &file_internal_wire_shard_proto_msgTypes[20]
+	mi := &file_internal_wire_shard_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1924,7 @@ func (x *ShardChunk_Unsettled) String() string {
 func (*ShardChunk_Unsettled) ProtoMessage() {}
 
 func (x *ShardChunk_Unsettled) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_shard_proto_msgTypes[20]
+	mi := &file_internal_wire_shard_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1937,7 @@ func (x *ShardChunk_Unsettled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardChunk_Unsettled.ProtoReflect.Descriptor instead.
 func (*ShardChunk_Unsettled) Descriptor() ([]byte, []int) {
-	return file_internal_wire_shard_proto_rawDescGZIP(), []int{13, 6}
+	return file_internal_wire_shard_proto_rawDescGZIP(), []int{14, 6}
 }
 
 func (x *ShardChunk_Unsettled) GetBefore() *Item {
@@ -1885,7 +1965,7 @@ var File_internal_wire_shard_proto protoreflect.FileDescriptor
 
 const file_internal_wire_shard_proto_rawDesc = "" +
 	"\n" +
-	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x12api/snapshot.proto\x1a\x1ainternal/wire/common.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1cinternal/wire/workflow.proto\"\xeb\x04\n" +
+	"\x19internal/wire/shard.proto\x12\vdecree.wire\x1a\x10api/outbox.proto\x1a\x12api/snapshot.proto\x1a\x1ainternal/wire/common.proto\x1a\x1cinternal/wire/handover.proto\x1a\x1ainternal/wire/outbox.proto\x1a\x1cinternal/wire/workflow.proto\"\x81\x05\n" +
 	"\x02Op\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.decree.wire.Op.KindR\x04kind\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\x12\x10\n" +
@@ -1902,7 +1982,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"page_bytes\x18\v \x01(\rR\tpageBytes\x12&\n" +
 	"\x05event\x18\f \x01(\v2\x10.decree.v1.EventR\x05event\x12$\n" +
 	"\x03run\x18\r \x01(\v2\x12.decree.wire.RunOpR\x03run\x12\x0e\n" +
-	"\x02at\x18\x0e \x01(\x04R\x02at\"\xdd\x01\n" +
+	"\x02at\x18\x0e \x01(\x04R\x02at\x12\x14\n" +
+	"\x05epoch\x18\x0f \x01(\x04R\x05epoch\"\xdd\x01\n" +
 	"\x04Kind\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\a\n" +
 	"\x03GET\x10\x01\x12\b\n" +
@@ -1946,7 +2027,10 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12-\n" +
 	"\agive_up\x18\x04 \x01(\v2\x14.decree.wire.RefusalR\x06giveUp\x12\x1d\n" +
 	"\n" +
-	"past_quota\x18\x05 \x01(\bR\tpastQuota\"\x81\x01\n" +
+	"past_quota\x18\x05 \x01(\bR\tpastQuota\"I\n" +
+	"\x06Recall\x12)\n" +
+	"\arequest\x18\x01 \x01(\v2\x0f.decree.wire.IdR\arequest\x12\x14\n" +
+	"\x05place\x18\x02 \x01(\rR\x05place\"\x81\x01\n" +
 	"\x04Read\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x03R\x03age\x12!\n" +
 	"\x03ops\x18\x02 \x03(\v2\x0f.decree.wire.OpR\x03ops\x12\x1d\n" +
@@ -1962,7 +2046,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x05owner\x18\x01 \x01(\x06R\x05owner\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12!\n" +
 	"\x03ops\x18\x03 \x03(\v2\x0f.decree.wire.OpR\x03ops\x125\n" +
-	"\x06action\x18\x04 \x01(\x0e2\x1d.decree.v1.LockRequest.ActionR\x06action\"\xb0\x03\n" +
+	"\x06action\x18\x04 \x01(\x0e2\x1d.decree.v1.LockRequest.ActionR\x06action\"\xc6\x03\n" +
 	"\n" +
 	"Evaluation\x12.\n" +
 	"\ablocked\x18\x01 \x01(\v2\x14.decree.wire.BlockedR\ablocked\x12.\n" +
@@ -1978,7 +2062,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	" \x01(\bR\x06tooOld\x12\x16\n" +
 	"\x06closed\x18\v \x01(\bR\x06closed\x12\x18\n" +
 	"\auntimed\x18\f \x01(\bR\auntimed\x12\x12\n" +
-	"\x04life\x18\r \x01(\x03R\x04life\"W\n" +
+	"\x04life\x18\r \x01(\x03R\x04life\x12\x14\n" +
+	"\x05moved\x18\x0e \x01(\bR\x05moved\"W\n" +
 	"\aBlocked\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
@@ -1997,7 +2082,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\v2\x15.decree.wire.BranchIdR\x02id\x12\x10\n" +
 	"\x03age\x18\x02 \x01(\x03R\x03age\x12\x10\n" +
 	"\x03xid\x18\x03 \x01(\x04R\x03xid\x12!\n" +
-	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\xd4\x0e\n" +
+	"\fforeign_role\x18\x04 \x01(\tR\vforeignRole\"\x84\x0f\n" +
 	"\n" +
 	"ShardChunk\x126\n" +
 	"\x06header\x18\x01 \x01(\v2\x1e.decree.wire.ShardChunk.HeaderR\x06header\x12'\n" +
@@ -2010,7 +2095,7 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"\x06leases\x18\b \x03(\v2\x15.decree.wire.RunLeaseR\x06leases\x129\n" +
 	"\ahistory\x18\t \x01(\v2\x1f.decree.wire.ShardChunk.HistoryR\ahistory\x12?\n" +
 	"\tunsettled\x18\n" +
-	" \x01(\v2!.decree.wire.ShardChunk.UnsettledR\tunsettled\x1a\x8d\x02\n" +
+	" \x01(\v2!.decree.wire.ShardChunk.UnsettledR\tunsettled\x1a\xbd\x02\n" +
 	"\x06Header\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12\x14\n" +
 	"\x05quota\x18\x02 \x01(\x03R\x05quota\x12\x18\n" +
@@ -2020,7 +2105,8 @@ const file_internal_wire_shard_proto_rawDesc = "" +
 	"last_event\x18\x05 \x01(\x03R\tlastEvent\x12\x14\n" +
 	"\x05level\x18\x06 \x01(\rR\x05level\x126\n" +
 	"\x06totals\x18\a \x01(\v2\x1e.decree.wire.ShardChunk.TotalsR\x06totals\x12+\n" +
-	"\x06limits\x18\b \x01(\v2\x13.decree.wire.LimitsR\x06limits\x1a\x7f\n" +
+	"\x06limits\x18\b \x01(\v2\x13.decree.wire.LimitsR\x06limits\x12.\n" +
+	"\aholding\x18\t \x01(\v2\x14.decree.wire.HoldingR\aholding\x1a\x7f\n" +
 	"\x06Totals\x12\x1b\n" +
 	"\tkey_bytes\x18\x01 \x01(\x03R\bkeyBytes\x12\x1f\n" +
 	"\vevent_bytes\x18\x02 \x01(\x03R\n" +
@@ -2084,7 +2170,7 @@ func file_internal_wire_shard_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_shard_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_internal_wire_shard_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_internal_wire_shard_proto_goTypes = []any{
 	(Op_Kind)(0),                 // 0: decree.wire.Op.Kind
 	(*Op)(nil),                   // 1: decree.wire.Op
@@ -2092,80 +2178,84 @@ var file_internal_wire_shard_proto_goTypes = []any{
 	(*Finish)(nil),               // 3: decree.wire.Finish
 	(*Advance)(nil),              // 4: decree.wire.Advance
 	(*Execute)(nil),              // 5: decree.wire.Execute
-	(*Read)(nil),                 // 6: decree.wire.Read
-	(*SnapshotRead)(nil),         // 7: decree.wire.SnapshotRead
-	(*Lock)(nil),                 // 8: decree.wire.Lock
-	(*Evaluation)(nil),           // 9: decree.wire.Evaluation
-	(*Blocked)(nil),              // 10: decree.wire.Blocked
-	(*Found)(nil),                // 11: decree.wire.Found
-	(*Item)(nil),                 // 12: decree.wire.Item
-	(*PreparedBranch)(nil),       // 13: decree.wire.PreparedBranch
-	(*ShardChunk)(nil),           // 14: decree.wire.ShardChunk
-	(*ShardChunk_Header)(nil),    // 15: decree.wire.ShardChunk.Header
-	(*ShardChunk_Totals)(nil),    // 16: decree.wire.ShardChunk.Totals
-	(*ShardChunk_Lock)(nil),      // 17: decree.wire.ShardChunk.Lock
-	(*ShardChunk_Branch)(nil),    // 18: decree.wire.ShardChunk.Branch
-	(*ShardChunk_History)(nil),   // 19: decree.wire.ShardChunk.History
-	(*ShardChunk_Kept)(nil),      // 20: decree.wire.ShardChunk.Kept
-	(*ShardChunk_Unsettled)(nil), // 21: decree.wire.ShardChunk.Unsettled
-	(*api.Event)(nil),            // 22: decree.v1.Event
-	(*RunOp)(nil),                // 23: decree.wire.RunOp
-	(*BranchId)(nil),             // 24: decree.wire.BranchId
-	(*Id)(nil),                   // 25: decree.wire.Id
-	(*Refusal)(nil),              // 26: decree.wire.Refusal
-	(api.LockRequest_Action)(0),  // 27: decree.v1.LockRequest.Action
-	(*Decision)(nil),             // 28: decree.wire.Decision
-	(*RequestRecord)(nil),        // 29: decree.wire.RequestRecord
-	(*Pending)(nil),              // 30: decree.wire.Pending
-	(*RunTotals)(nil),            // 31: decree.wire.RunTotals
-	(*RunLease)(nil),             // 32: decree.wire.RunLease
-	(*Limits)(nil),               // 33: decree.wire.Limits
-	(*RunChange)(nil),            // 34: decree.wire.RunChange
+	(*Recall)(nil),               // 6: decree.wire.Recall
+	(*Read)(nil),                 // 7: decree.wire.Read
+	(*SnapshotRead)(nil),         // 8: decree.wire.SnapshotRead
+	(*Lock)(nil),                 // 9: decree.wire.Lock
+	(*Evaluation)(nil),           // 10: decree.wire.Evaluation
+	(*Blocked)(nil),              // 11: decree.wire.Blocked
+	(*Found)(nil),                // 12: decree.wire.Found
+	(*Item)(nil),                 // 13: decree.wire.Item
+	(*PreparedBranch)(nil),       // 14: decree.wire.PreparedBranch
+	(*ShardChunk)(nil),           // 15: decree.wire.ShardChunk
+	(*ShardChunk_Header)(nil),    // 16: decree.wire.ShardChunk.Header
+	(*ShardChunk_Totals)(nil),    // 17: decree.wire.ShardChunk.Totals
+	(*ShardChunk_Lock)(nil),      // 18: decree.wire.ShardChunk.Lock
+	(*ShardChunk_Branch)(nil),    // 19: decree.wire.ShardChunk.Branch
+	(*ShardChunk_History)(nil),   // 20: decree.wire.ShardChunk.History
+	(*ShardChunk_Kept)(nil),      // 21: decree.wire.ShardChunk.Kept
+	(*ShardChunk_Unsettled)(nil), // 22: decree.wire.ShardChunk.Unsettled
+	(*api.Event)(nil),            // 23: decree.v1.Event
+	(*RunOp)(nil),                // 24: decree.wire.RunOp
+	(*BranchId)(nil),             // 25: decree.wire.BranchId
+	(*Id)(nil),                   // 26: decree.wire.Id
+	(*Refusal)(nil),              // 27: decree.wire.Refusal
+	(api.LockRequest_Action)(0),  // 28: decree.v1.LockRequest.Action
+	(*Decision)(nil),             // 29: decree.wire.Decision
+	(*RequestRecord)(nil),        // 30: decree.wire.RequestRecord
+	(*Pending)(nil),              // 31: decree.wire.Pending
+	(*RunTotals)(nil),            // 32: decree.wire.RunTotals
+	(*RunLease)(nil),             // 33: decree.wire.RunLease
+	(*Limits)(nil),               // 34: decree.wire.Limits
+	(*Holding)(nil),              // 35: decree.wire.Holding
+	(*RunChange)(nil),            // 36: decree.wire.RunChange
 }
 var file_internal_wire_shard_proto_depIdxs = []int32{
 	0,  // 0: decree.wire.Op.kind:type_name -> decree.wire.Op.Kind
-	22, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
-	23, // 2: decree.wire.Op.run:type_name -> decree.wire.RunOp
-	24, // 3: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
+	23, // 1: decree.wire.Op.event:type_name -> decree.v1.Event
+	24, // 2: decree.wire.Op.run:type_name -> decree.wire.RunOp
+	25, // 3: decree.wire.Prepare.branch:type_name -> decree.wire.BranchId
 	1,  // 4: decree.wire.Prepare.ops:type_name -> decree.wire.Op
-	24, // 5: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
-	25, // 6: decree.wire.Execute.request:type_name -> decree.wire.Id
+	25, // 5: decree.wire.Finish.branch:type_name -> decree.wire.BranchId
+	26, // 6: decree.wire.Execute.request:type_name -> decree.wire.Id
 	1,  // 7: decree.wire.Execute.ops:type_name -> decree.wire.Op
-	26, // 8: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
-	1,  // 9: decree.wire.Read.ops:type_name -> decree.wire.Op
-	1,  // 10: decree.wire.SnapshotRead.ops:type_name -> decree.wire.Op
-	1,  // 11: decree.wire.Lock.ops:type_name -> decree.wire.Op
-	27, // 12: decree.wire.Lock.action:type_name -> decree.v1.LockRequest.Action
-	10, // 13: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
-	26, // 14: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
-	28, // 15: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
-	11, // 16: decree.wire.Evaluation.found:type_name -> decree.wire.Found
-	12, // 17: decree.wire.Found.items:type_name -> decree.wire.Item
-	24, // 18: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
-	15, // 19: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
-	12, // 20: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
-	18, // 21: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
-	24, // 22: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
-	29, // 23: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
-	30, // 24: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
-	31, // 25: decree.wire.ShardChunk.runs:type_name -> decree.wire.RunTotals
-	32, // 26: decree.wire.ShardChunk.leases:type_name -> decree.wire.RunLease
-	19, // 27: decree.wire.ShardChunk.history:type_name -> decree.wire.ShardChunk.History
-	21, // 28: decree.wire.ShardChunk.unsettled:type_name -> decree.wire.ShardChunk.Unsettled
-	16, // 29: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
-	33, // 30: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
-	24, // 31: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
-	17, // 32: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
-	12, // 33: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
-	22, // 34: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
-	34, // 35: decree.wire.ShardChunk.Branch.runs:type_name -> decree.wire.RunChange
-	20, // 36: decree.wire.ShardChunk.History.kept:type_name -> decree.wire.ShardChunk.Kept
-	12, // 37: decree.wire.ShardChunk.Unsettled.before:type_name -> decree.wire.Item
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	27, // 8: decree.wire.Execute.give_up:type_name -> decree.wire.Refusal
+	26, // 9: decree.wire.Recall.request:type_name -> decree.wire.Id
+	1,  // 10: decree.wire.Read.ops:type_name -> decree.wire.Op
+	1,  // 11: decree.wire.SnapshotRead.ops:type_name -> decree.wire.Op
+	1,  // 12: decree.wire.Lock.ops:type_name -> decree.wire.Op
+	28, // 13: decree.wire.Lock.action:type_name -> decree.v1.LockRequest.Action
+	11, // 14: decree.wire.Evaluation.blocked:type_name -> decree.wire.Blocked
+	27, // 15: decree.wire.Evaluation.refusal:type_name -> decree.wire.Refusal
+	29, // 16: decree.wire.Evaluation.decision:type_name -> decree.wire.Decision
+	12, // 17: decree.wire.Evaluation.found:type_name -> decree.wire.Found
+	13, // 18: decree.wire.Found.items:type_name -> decree.wire.Item
+	25, // 19: decree.wire.PreparedBranch.id:type_name -> decree.wire.BranchId
+	16, // 20: decree.wire.ShardChunk.header:type_name -> decree.wire.ShardChunk.Header
+	13, // 21: decree.wire.ShardChunk.items:type_name -> decree.wire.Item
+	19, // 22: decree.wire.ShardChunk.branches:type_name -> decree.wire.ShardChunk.Branch
+	25, // 23: decree.wire.ShardChunk.finished:type_name -> decree.wire.BranchId
+	30, // 24: decree.wire.ShardChunk.requests:type_name -> decree.wire.RequestRecord
+	31, // 25: decree.wire.ShardChunk.events:type_name -> decree.wire.Pending
+	32, // 26: decree.wire.ShardChunk.runs:type_name -> decree.wire.RunTotals
+	33, // 27: decree.wire.ShardChunk.leases:type_name -> decree.wire.RunLease
+	20, // 28: decree.wire.ShardChunk.history:type_name -> decree.wire.ShardChunk.History
+	22, // 29: decree.wire.ShardChunk.unsettled:type_name -> decree.wire.ShardChunk.Unsettled
+	17, // 30: decree.wire.ShardChunk.Header.totals:type_name -> decree.wire.ShardChunk.Totals
+	34, // 31: decree.wire.ShardChunk.Header.limits:type_name -> decree.wire.Limits
+	35, // 32: decree.wire.ShardChunk.Header.holding:type_name -> decree.wire.Holding
+	25, // 33: decree.wire.ShardChunk.Branch.id:type_name -> decree.wire.BranchId
+	18, // 34: decree.wire.ShardChunk.Branch.locks:type_name -> decree.wire.ShardChunk.Lock
+	13, // 35: decree.wire.ShardChunk.Branch.writes:type_name -> decree.wire.Item
+	23, // 36: decree.wire.ShardChunk.Branch.events:type_name -> decree.v1.Event
+	36, // 37: decree.wire.ShardChunk.Branch.runs:type_name -> decree.wire.RunChange
+	21, // 38: decree.wire.ShardChunk.History.kept:type_name -> decree.wire.ShardChunk.Kept
+	13, // 39: decree.wire.ShardChunk.Unsettled.before:type_name -> decree.wire.Item
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_shard_proto_init() }
@@ -2174,6 +2264,7 @@ func file_internal_wire_shard_proto_init() {
 		return
 	}
 	file_internal_wire_common_proto_init()
+	file_internal_wire_handover_proto_init()
 	file_internal_wire_outbox_proto_init()
 	file_internal_wire_workflow_proto_init()
 	file_internal_wire_shard_proto_msgTypes[0].OneofWrappers = []any{}
@@ -2183,7 +2274,7 @@ func file_internal_wire_shard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_shard_proto_rawDesc), len(file_internal_wire_shard_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

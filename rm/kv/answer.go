@@ -27,6 +27,9 @@ func (p *Plan) Findings() (Findings, *wire.Refusal) {
 	for op, found := range p.results() {
 		items := found.pages[0].GetItems()
 		if op.GetKind() == wire.Op_SCAN {
+			if shard.Everywhere(op) {
+				found.versions = append(p.view.stamp(), found.versions...)
+			}
 			page := &api.Page{Operation: op.GetPosition(), Version: cmp.Or(at, formatVersion(found.versions...))}
 			items, page.Next = mergePages(op, found.pages)
 			all.Pages = append(all.Pages, page)
@@ -49,10 +52,11 @@ type result struct {
 
 func (p *Plan) results() iter.Seq2[*wire.Op, result] {
 	return func(yield func(*wire.Op, result) bool) {
-		next := make([]int, len(p.parts)) // each part's results come in the order of the operations
+		parts := followed(p.parts)
+		next := make([]int, len(parts)) // each part's results come in the order of the operations
 		for _, op := range p.ops {
 			var found result
-			for i, each := range p.parts {
+			for i, each := range parts {
 				if results := each.last.GetFound(); next[i] < len(results) && results[next[i]].GetPosition() == op.GetPosition() {
 					found = result{append(found.pages, results[next[i]]), append(found.versions, each.last.GetVersion())}
 					next[i]++

@@ -160,8 +160,10 @@ func (l *Leader) lock(ctx context.Context, lock *wire.Lock) error {
 
 // Lock has the shards claim what the request reads for an owner, or let go of it.
 func (p *Plan) Lock(ctx context.Context, owner uint64, age time.Duration, action api.LockRequest_Action) *wire.Refusal {
-	_, refusal := p.pass(ctx, func(each *part) *wire.Call {
-		return &wire.Call{Kind: &wire.Call_Lock{Lock: &wire.Lock{Owner: owner, Age: int64(age), Ops: each.ops, Action: action}}}
+	return p.following(ctx, func() *wire.Refusal {
+		_, refusal := p.pass(ctx, func(each *part) *wire.Call {
+			return &wire.Call{Kind: &wire.Call_Lock{Lock: &wire.Lock{Owner: owner, Age: int64(age), Ops: each.ops, Action: action}}}
+		})
+		return refusal
 	})
-	return refusal
 }

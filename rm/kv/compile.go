@@ -90,13 +90,13 @@ func formatVersion(versions ...uint64) string {
 	return string(text)
 }
 
-func parseVersion(text string, shards int) ([]uint64, error) {
+func parseVersion(text string, least, most int) ([]uint64, error) {
 	errForeign := errors.New("the version is not one that a read of this key or prefix returned")
-	parts := strings.SplitN(text, ".", shards+1)
-	if len(parts) != shards {
+	parts := strings.SplitN(text, ".", most+1)
+	if len(parts) < least || len(parts) > most {
 		return nil, errForeign
 	}
-	versions := make([]uint64, shards)
+	versions := make([]uint64, len(parts))
 	for i, part := range parts {
 		var err error
 		if versions[i], err = strconv.ParseUint(part, 10, 64); err != nil {

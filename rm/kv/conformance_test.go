@@ -62,7 +62,7 @@ func (s *lonelyShard) open() (err error) {
 
 // look reads a counter, and does not wait for a lock.
 func (s *lonelyShard) look(ctx context.Context, counter int) (*wire.Evaluation, error) {
-	result, err := s.shards[0].router.Call(ctx, &wire.Call{Group: "shard-0",
+	result, err := s.router.Call(ctx, &wire.Call{Group: "shard-0",
 		Kind: &wire.Call_Read{Read: &wire.Read{Ops: []*wire.Op{{Kind: wire.Op_GET, Key: strconv.Itoa(counter)}}}}})
 	return result.GetEvaluation(), err
 }
@@ -70,7 +70,7 @@ func (s *lonelyShard) look(ctx context.Context, counter int) (*wire.Evaluation, 
 func TestConformance(t *testing.T) {
 	s := newLonelyShard(t)
 	rmtest.Run(t, rmtest.Subject{
-		Participant: s.shards[0],
+		Participant: s.Shard("shard-0"),
 		Prepare: func(ctx context.Context, branch fsm.BranchID, counter int) error {
 			plan, err := s.Plan([]*api.Operation{{Kind: &api.Operation_Add{Add: &api.Add{Key: strconv.Itoa(counter), Delta: 1}}}}, 0)
 			if err != nil {

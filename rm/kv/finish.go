@@ -2,24 +2,15 @@ package kv
 
 import (
 	"context"
-	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/replica"
-	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )
-
-// outcomes gathers those for one shard. A coordinator's entry decides many attempts at once, and they share a call.
-type outcomes struct {
-	mu      sync.Mutex
-	pending []*wire.Finish
-}
 
 // Finish implements rm.Participant.
 func (s *Shard) Finish(ctx context.Context, branch fsm.BranchID, outcome rm.Outcome) error {
@@ -30,22 +21,9 @@ func finishOf(branch fsm.BranchID, outcome rm.Outcome) *wire.Finish {
 	return &wire.Finish{Branch: branch.Wire(), Commit: outcome.Commit, Timestamp: outcome.Timestamp}
 }
 
-// Tell implements rm.Listener.
+// Tell implements rm.Listener. A deciding group's entry decides many attempts at once, and they share a call.
 func (s *Shard) Tell(ctx context.Context, timeout time.Duration, branch fsm.BranchID, outcome rm.Outcome) {
-	o := &s.outcomes
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.pending = append(o.pending, finishOf(branch, outcome)); len(o.pending) > 1 {
-		return
-	}
-	// The timer lets all that are due now come first under simulated time, and the yield under real time.
-	time.AfterFunc(time.Nanosecond, func() {
-		pace.GrowStack()
-		runtime.Gosched()
-		o.mu.Lock()
-		all := o.pending
-		o.pending = nil
-		o.mu.Unlock()
+	s.outcomes.Add(finishOf(branch, outcome), func(all []*wire.Finish) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		_ = s.finish(ctx, all) // recovery finds what is missed

@@ -35,14 +35,22 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	switch {
 	case command.GetPrepare() != nil:
 		prepare := command.GetPrepare()
+		if err := l.awaitThaw(ctx, prepare.GetOps(), call.GetPatience()); err != nil {
+			return nil, err
+		}
 		result, err := l.admit(ctx, &waiter{age: time.Duration(prepare.GetAge()), ops: prepare.GetOps(),
 			attempt: fsm.IDOf(prepare.GetBranch().GetAttempt()), locking: true}, call.GetPatience(), propose)
 		if err == nil {
 			faults.At(faults.ShardPrepared)
 		}
 		return result, err
+	case command.GetExecute().GetGiveUp() != nil:
+		return propose()
 	case command.GetExecute() != nil:
 		execute := command.GetExecute()
+		if err := l.awaitThaw(ctx, execute.GetOps(), call.GetPatience()); err != nil {
+			return nil, err
+		}
 		return l.admit(ctx, &waiter{age: time.Duration(execute.GetAge()), ops: execute.GetOps()}, call.GetPatience(), propose)
 	case call.GetOutcomes() != nil:
 		err := l.finish(ctx, call.GetOutcomes())
@@ -59,7 +67,9 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return &wire.Result{}, l.lock(ctx, call.GetLock())
 	case call.GetClock() != nil:
 		return replica.Query(ctx, l.log, l.state, func(s *shard.State) *wire.Result { return &wire.Result{Evaluation: s.Clock()} })
-	case command.GetDelivered() != nil || command.GetAdvance() != nil:
+	case call.GetRecall() != nil:
+		return replica.Query(ctx, l.log, l.state, func(s *shard.State) *wire.Result { return &wire.Result{Evaluation: s.Recall(call.GetRecall())} })
+	case command.GetDelivered() != nil || command.GetAdvance() != nil || command.GetFence() != nil:
 		return propose()
 	case call.GetOutbox().GetPeek() != nil:
 		// A deposed leader's events are committed and in order too, so a guess will do.
@@ -71,6 +81,25 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 		return replica.Query(ctx, l.log, l.state, func(s *shard.State) *wire.Result { return &wire.Result{Survey: s.Survey()} })
 	default:
 		return nil, fmt.Errorf("a shard does not serve %T", call.GetKind())
+	}
+}
+
+// awaitThaw keeps a command for frozen slots out of the log, which would refuse it. One that may hold locks elsewhere
+// does not wait: the move may be waiting for a transaction that needs those.
+func (l *Leader) awaitThaw(ctx context.Context, ops []*wire.Op, patience *wire.Patience) error {
+	var until time.Time
+	for {
+		frozen := false
+		changed := l.state.View(func(s *shard.State) { frozen = s.Freezes(ops) })
+		if frozen && until.IsZero() {
+			until = time.Now().Add(time.Duration(min(patience.GetTotal(), patience.GetForOlder())))
+		}
+		if !frozen || time.Until(until) <= 0 {
+			return nil
+		}
+		if err := l.await(ctx, changed, time.Until(until)); err != nil {
+			return err
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ func TestSharesOfAPageGiveTheSamePageForAboutItsCost(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		op := &wire.Op{Kind: wire.Op_SCAN, Limit: []uint32{0, 0, 3, 2000}[random.IntN(4)], PageBytes: 1 << 20}
-		p, shards, skewed := &Plan{ops: []*wire.Op{op}}, make([][]*wire.Item, 2+random.IntN(7)), seed%3 == 0
+		p, shards, skewed := &Plan{view: &view{}, ops: []*wire.Op{op}}, make([][]*wire.Item, 2+random.IntN(7)), seed%3 == 0
 		for range shards {
 			p.parts = append(p.parts, &part{})
 		}

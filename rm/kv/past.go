@@ -26,7 +26,7 @@ func (l *Leader) readSnapshot(ctx context.Context, read *wire.SnapshotRead, pati
 	}
 	at, reads, now, deadline := read.GetAt(), shard.FootprintOf(read.GetOps()), time.Duration(read.GetNow()), time.Now().Add(patience)
 	if at == 0 {
-		pick, err := l.pick(ctx, reads, now, deadline)
+		pick, err := l.pick(ctx, read.GetOps(), reads, now, deadline)
 		if at = pick.GetTimestamp(); at == 0 || read.GetOnlyPick() {
 			return pick, err
 		}
@@ -57,7 +57,7 @@ func (l *Leader) readSnapshot(ctx context.Context, read *wire.SnapshotRead, pati
 
 // pick returns a timestamp that has every acknowledged write to what is read. Such a write may
 // still be prepared here, and its timestamp is known only once it has finished. Later ones are not waited for.
-func (l *Leader) pick(ctx context.Context, reads shard.Footprint, now time.Duration, deadline time.Time) (*wire.Evaluation, error) {
+func (l *Leader) pick(ctx context.Context, ops []*wire.Op, reads shard.Footprint, now time.Duration, deadline time.Time) (*wire.Evaluation, error) {
 	arrival, err := replica.Query(ctx, l.log, l.state, (*shard.State).Clock)
 	if err != nil || arrival.GetClosed() {
 		return &wire.Evaluation{Closed: true}, err
@@ -68,6 +68,9 @@ func (l *Leader) pick(ctx context.Context, reads shard.Footprint, now time.Durat
 		}
 	}
 	return l.outwait(ctx, deadline, func(s *shard.State) *wire.Evaluation {
+		if s.Misses(ops) {
+			return &wire.Evaluation{Moved: true}
+		}
 		if blocked := s.Pending(reads, arrival.GetTimestamp()); blocked != nil {
 			return &wire.Evaluation{Blocked: blocked}
 		}

@@ -18,6 +18,14 @@ import (
 // at changed in between, there was a moment between the two passes at which all
 // of it held. If something did, stable is false, and the caller has to lock.
 func (p *Plan) Read(ctx context.Context, age time.Duration) (refusal *wire.Refusal, stable bool) {
+	refusal = p.following(ctx, func() (refusal *wire.Refusal) {
+		refusal, stable = p.readTwice(ctx, age)
+		return refusal
+	})
+	return refusal, stable
+}
+
+func (p *Plan) readTwice(ctx context.Context, age time.Duration) (refusal *wire.Refusal, stable bool) {
 	refusal = p.readPages(ctx, func(ops []*wire.Op) *wire.Call { return readCall(&wire.Read{Age: int64(age), Ops: ops}) })
 	// One shard's refusal stands on its own. And checks of versions are a second pass already.
 	if refusal != nil || len(p.parts) == 1 || !slices.ContainsFunc(p.ops, func(op *wire.Op) bool { return !isVersionCheck(op) }) {
@@ -83,5 +91,8 @@ func (p *Plan) pass(ctx context.Context, ask func(*part) *wire.Call) ([]*wire.Ev
 	}
 	read(0)
 	others.Wait()
+	if at := slices.IndexFunc(refusals, (*wire.Refusal).GetMoved); at >= 0 {
+		return evaluations, refusals[at]
+	}
 	return evaluations, rm.Weightiest(refusals, p.validations > 0)
 }

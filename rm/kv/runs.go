@@ -31,23 +31,14 @@ func runOp(op *wire.RunOp) *wire.Op {
 
 // PlanRuns is Plan for valid operations on runs, an operator's too.
 func (s *Store) PlanRuns(ops ...*wire.RunOp) *Plan {
-	p := &Plan{store: s, parts: make([]*part, len(s.shards))}
+	p := &Plan{store: s}
 	for i, each := range ops {
 		op := runOp(each)
 		op.Position = uint32(i + 1)
-		p.ops = append(p.ops, op)
-		s.assignRun(p, op)
+		p.add(op)
 	}
-	p.parts = slices.DeleteFunc(p.parts, func(each *part) bool { return each == nil })
+	p.refresh()
 	return p
-}
-
-func (s *Store) assignRun(p *Plan, op *wire.Op) {
-	for _, each := range workflow.Expand(op.GetRun()) {
-		share := runOp(each)
-		share.Position = op.GetPosition()
-		_ = p.assign(share, "", s.holding(share)) // only a version can be at fault
-	}
 }
 
 // startDigest is the same for inputs that differ only in spacing and in the order of their fields.

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
@@ -41,7 +40,16 @@ type Seen struct {
 
 // ReadAt runs a request that writes nothing on a snapshot. For 0 it takes one
 // that has every acknowledged write to what it reads, and asks no other group.
-func (p *Plan) ReadAt(ctx context.Context, at uint64) (Seen, error) {
+func (p *Plan) ReadAt(ctx context.Context, at uint64) (seen Seen, err error) {
+	refusal := p.following(ctx, func() *wire.Refusal {
+		seen, err = p.readAt(ctx, at)
+		return seen.Refusal
+	})
+	seen.Refusal = refusal
+	return seen, err
+}
+
+func (p *Plan) readAt(ctx context.Context, at uint64) (Seen, error) {
 	ask := func(ops []*wire.Op) *wire.Call {
 		read := &wire.SnapshotRead{Ops: ops, At: at, OnlyPick: at == 0 && len(p.parts) > 1, Now: int64(p.store.router.Clock().Seen())}
 		return &wire.Call{Kind: &wire.Call_SnapshotRead{SnapshotRead: read}}
@@ -67,24 +75,14 @@ func (p *Plan) ReadAt(ctx context.Context, at uint64) (Seen, error) {
 }
 
 // everywhere makes a call to each shard at once.
-func (s *Store) everywhere(ctx context.Context, ask func(*Shard) *wire.Call) ([]*wire.Evaluation, error) {
-	answers := make([]*wire.Evaluation, len(s.shards))
-	var calls errgroup.Group
-	for i, each := range s.shards {
-		calls.Go(func() error {
-			result, err := s.router.Call(ctx, ask(each))
-			answers[i] = result.GetEvaluation()
-			return err
-		})
-	}
-	return answers, calls.Wait()
+func (s *Store) everywhere(ctx context.Context, call func() *wire.Call) ([]*wire.Evaluation, error) {
+	results, err := s.AskAll(ctx, call)
+	return slices.Collect(fsm.Map(slices.Values(results), (*wire.Result).GetEvaluation)), err
 }
 
 // clocks returns what the shards say of theirs, and the greatest.
 func (s *Store) clocks(ctx context.Context) (_ []*wire.Evaluation, greatest uint64, _ error) {
-	clocks, err := s.everywhere(ctx, func(each *Shard) *wire.Call {
-		return &wire.Call{Group: each.Name(), Kind: &wire.Call_Clock{Clock: &wire.Call_Empty{}}}
-	})
+	clocks, err := s.everywhere(ctx, func() *wire.Call { return &wire.Call{Kind: &wire.Call_Clock{Clock: &wire.Call_Empty{}}} })
 	for _, clock := range clocks {
 		greatest = max(greatest, clock.GetTimestamp())
 	}
@@ -122,8 +120,8 @@ func (s *Store) Fix(ctx context.Context, at uint64, keep bool) (life time.Durati
 	if keep {
 		advance.Keep = at
 	}
-	answers, err := s.everywhere(ctx, func(each *Shard) *wire.Call {
-		return each.call(&wire.Command{Kind: &wire.Command_Advance{Advance: advance}})
+	answers, err := s.everywhere(ctx, func() *wire.Call {
+		return s.stamped(&wire.Command{Kind: &wire.Command_Advance{Advance: advance}})
 	})
 	life = math.MaxInt64
 	for _, answer := range answers {

@@ -8,73 +8,106 @@
 package kv
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 )
 
-// Store is all the shards, as any node reaches them.
+// Store is all the shards, as any node reaches them. It implements rm.Shards.
 type Store struct {
-	shards []*Shard
-	slots  [fsm.Slots]*Shard
 	router *route.Router
 	*Timestamps
+	byName sync.Map // to *Shard
+	latest atomic.Pointer[view]
+}
+
+// view is the shards by one layout.
+type view struct {
+	*wire.Layout
+	shards []*Shard
+	// The indexes of those that have any keys, and of those that have any slots. One that has neither may have no leader yet.
+	scanned, active []int
 }
 
 // NewStore returns the shards of a cluster.
 func NewStore(config *wire.ClusterConfig, router *route.Router) *Store {
-	s := &Store{router: router, Timestamps: &Timestamps{cluster: crc32.ChecksumIEEE([]byte(config.GetCluster())), router: router}}
-	for i, placement := range config.GetPlan().GetShards() {
-		each := &Shard{index: i, placement: placement, router: router, timestamps: s.Timestamps}
-		s.shards = append(s.shards, each)
-		for slot := placement.GetFirstSlot(); slot < fsm.Slots; slot++ {
-			s.slots[slot] = each
-		}
-	}
-	return s
+	return &Store{router: router, Timestamps: &Timestamps{cluster: crc32.ChecksumIEEE([]byte(config.GetCluster())), router: router}}
 }
 
-// Participants lists the shards.
-func (s *Store) Participants() []rm.Participant {
-	participants := make([]rm.Participant, len(s.shards))
-	for i, each := range s.shards {
-		participants[i] = each
+func (s *Store) view() *view {
+	l := s.router.Layout()
+	if v := s.latest.Load(); v != nil && v.Layout == l {
+		return v
+	}
+	v := &view{Layout: l}
+	for i, each := range l.GetShards() {
+		v.shards = append(v.shards, s.shard(each.GetGroup()))
+		hasKeys := slices.Contains(l.GetOwners()[wire.SlotKind_KEYS], byte(i))
+		if hasKeys {
+			v.scanned = append(v.scanned, i)
+		}
+		if hasKeys || slices.Contains(l.GetOwners()[wire.SlotKind_RUNS], byte(i)) {
+			v.active = append(v.active, i)
+		}
+	}
+	s.latest.Store(v)
+	return v
+}
+
+func (s *Store) shard(name string) *Shard {
+	known, found := s.byName.Load(name)
+	if !found {
+		known, _ = s.byName.LoadOrStore(name, &Shard{name: name, router: s.router, timestamps: s.Timestamps})
+	}
+	each, _ := known.(*Shard)
+	return each
+}
+
+// Shard implements rm.Shards.
+func (s *Store) Shard(name string) rm.Shard { return s.shard(name) }
+
+// Participants implements rm.Shards.
+func (s *Store) Participants() (participants []rm.Participant) {
+	for _, each := range s.view().shards {
+		participants = append(participants, each)
 	}
 	return participants
 }
 
-// Locate tells where a key lies.
-func (s *Store) Locate(key string) *wire.Placement { return s.slots[fsm.Slot(key)].placement }
-
-// holding returns the shards that can hold what an operation touches.
-func (s *Store) holding(op *wire.Op) []*Shard {
-	if _, tagged := fsm.TagOf(op.GetKey()); !tagged && (op.GetKind() == wire.Op_SCAN || op.GetKind() == wire.Op_SCAN_VERSION) {
-		return s.shards
-	}
-	slot := fsm.Slot(cmp.Or(op.GetEvent().GetAggregateid(), op.GetRun().GetOperation().GetName(), op.GetKey()))
-	return s.slots[slot : slot+1]
+// Locate names the shard that has a key.
+func (s *Store) Locate(key string) string {
+	return layout.Owner(s.router.Layout(), fsm.PlaceOf(wire.SlotKind_KEYS, fsm.Slot(key)))
 }
 
-// Shard is one shard. It implements rm.Participant.
+// LocateRun names the shard that has a workflow's run.
+func (s *Store) LocateRun(name string) string {
+	return layout.Owner(s.router.Layout(), shard.RunPlace(name))
+}
+
+// Shard is one shard. It implements rm.Shard.
 type Shard struct {
-	index      int
-	placement  *wire.Placement
+	name       string
 	router     *route.Router
 	timestamps *Timestamps
-	outcomes   outcomes
+	outcomes   pace.Gather[*wire.Finish]
 }
 
 // Name implements rm.Participant.
-func (s *Shard) Name() string { return s.placement.GetGroup() }
+func (s *Shard) Name() string { return s.name }
 
 // Prepared implements rm.Participant.
 func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
@@ -82,9 +115,23 @@ func (s *Shard) Prepared(ctx context.Context) ([]rm.Branch, error) {
 	return rm.BranchesOf(survey.GetPrepared()), err
 }
 
+// Fence implements rm.Shard. One that has been removed had no branch, and takes none.
+func (s *Shard) Fence(ctx context.Context, branch fsm.BranchID) (rm.Vote, error) {
+	result, err := s.router.Call(ctx, s.call(&wire.Command{Kind: &wire.Command_Fence{Fence: branch.Wire()}}))
+	if err != nil && s.router.Removed(s.name) {
+		return rm.Vote{Refusal: s.moved()}, nil
+	}
+	return rm.Vote{Refusal: result.GetEvaluation().GetRefusal(), Proposal: result.GetEvaluation().GetTimestamp()}, err
+}
+
+func (s *Shard) moved() *wire.Refusal {
+	return &wire.Refusal{Cause: api.Cause_conflict, Moved: true, Reason: fmt.Sprintf("slots of %s are on the move; see decree shard list", s.name)}
+}
+
 func (s *Shard) call(command *wire.Command) *wire.Call {
-	command.Now, command.Clock = int64(s.router.Clock().Seen()), s.timestamps.latest.Load()
-	return &wire.Call{Group: s.Name(), Kind: &wire.Call_Command{Command: command}}
+	call := s.timestamps.stamped(command)
+	call.Group = s.name
+	return call
 }
 
 // evaluate makes a call that may wait for locks. If it gets no further than
@@ -97,6 +144,10 @@ func (s *Shard) evaluate(ctx context.Context, call *wire.Call, forOlder time.Dur
 	}
 	call.Patience = &wire.Patience{Total: int64(total), ForOlder: int64(forOlder)}
 	result, err := s.router.Call(ctx, call)
+	if result.GetEvaluation().GetMoved() || errors.Is(err, route.ErrNoGroup) {
+		s.router.AwaitLayout(ctx)
+		return nil, s.moved()
+	}
 	if err != nil {
 		return nil, rm.Unavailable(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/internal/wire"
 )
 
 // ErrAhead means that a timestamp lies in the future, for all that this node knows.
@@ -33,6 +34,12 @@ func (t *Timestamps) Observe(at uint64) {
 	for latest := t.latest.Load(); at > latest && !t.latest.CompareAndSwap(latest, at); {
 		latest = t.latest.Load()
 	}
+}
+
+// stamped is the call for a shard's command, which carries this node's time and latest timestamp.
+func (t *Timestamps) stamped(command *wire.Command) *wire.Call {
+	command.Now, command.Clock = int64(t.router.Clock().Seen()), t.latest.Load()
+	return &wire.Call{Kind: &wire.Call_Command{Command: command}}
 }
 
 // FormatAt gives the empty text for 0.

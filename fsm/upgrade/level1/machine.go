@@ -6,6 +6,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/fsm/reservations"
 	"github.com/decree/decree/internal/wire"
 )
@@ -32,6 +33,9 @@ func (s *State) Verdict(participant string, branch fsm.BranchID) coordinator.Ver
 
 // Primary is nil, since this level logs no servers.
 func (*State) Primary(string) *wire.Primary { return nil }
+
+// Slots is nil, since none moves at this level.
+func (*State) Slots() *handover.Slots { return nil }
 
 // Confirmed is false, since this level logs no heartbeats.
 func (*State) Confirmed(string, fsm.BranchID) bool { return false }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
@@ -36,8 +37,8 @@ var firstLineBytes = int64(len(firstLine(fsm.Features)))
 // Groups names a backup's groups, in the file's order.
 func Groups(clusterConfig *wire.ClusterConfig) []string {
 	groups := []string{route.Coordinator}
-	for _, shard := range clusterConfig.GetPlan().GetShards() {
-		groups = append(groups, shard.GetGroup())
+	for _, group := range roster.Placements(clusterConfig.GetPlan())[1:] {
+		groups = append(groups, group.GetGroup())
 	}
 	return groups
 }

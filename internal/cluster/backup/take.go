@@ -8,8 +8,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,6 +23,7 @@ import (
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
+	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -34,6 +38,7 @@ const (
 type cut struct {
 	router  *route.Router
 	id      uint64
+	config  *wire.ClusterConfig
 	groups  []string
 	holders []string // the node that has each group frozen
 }
@@ -41,12 +46,11 @@ type cut struct {
 // Take passes a backup's file to send, piece by piece.
 func Take(ctx context.Context, router *route.Router, clusterConfig *wire.ClusterConfig, send func(*api.BackupPiece) error) error {
 	for try := 1; ; try++ {
-		c := &cut{router: router, id: router.Clock().NewID(0).High, groups: Groups(clusterConfig)}
-		c.holders = make([]string, len(c.groups))
-		err := c.freeze(ctx)
+		c := &cut{router: router, id: router.Clock().NewID(0).High}
+		level, err := c.take(ctx, clusterConfig)
 		frozen := err == nil
 		if frozen {
-			err = c.stream(ctx, newWriter(send), &wire.BackupHeader{ClusterConfig: clusterConfig, Taken: time.Now().Unix()})
+			err = c.stream(ctx, newWriter(send), level)
 		}
 		// Without this, a leader lets go after a while.
 		_ = c.each(context.WithoutCancel(ctx), c.at(wire.Cut_DROP))
@@ -79,6 +83,44 @@ func (c *cut) at(step wire.Cut_Step) func(context.Context, int) error {
 	}
 }
 
+// take freezes the groups that the cluster has at that moment, and returns a level that none of their states is above.
+func (c *cut) take(ctx context.Context, clusterConfig *wire.ClusterConfig) (level uint32, _ error) {
+	before, err := c.roster(ctx)
+	if err != nil {
+		return 0, err
+	}
+	c.config = withLayout(clusterConfig, before.GetLayout())
+	c.groups = Groups(c.config)
+	c.holders = make([]string, len(c.groups))
+	if err := c.freeze(ctx); err != nil {
+		return 0, err
+	}
+	after, err := c.roster(ctx)
+	if err == nil && !slices.Equal(c.groups, Groups(withLayout(clusterConfig, after.GetLayout()))) || roster.Layout(before).GetFounded() != roster.Layout(after).GetFounded() {
+		err = cmp.Or(err, errors.New("a resize has added or removed groups meanwhile"))
+	}
+	return roster.Level(after), err
+}
+
+func (c *cut) roster(ctx context.Context) (*wire.Roster, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return membership.Latest(ctx, c.router)
+}
+
+// withLayout is what a restore starts from. The layout may be nil, and may be behind that of the coordinator's state.
+func withLayout(clusterConfig *wire.ClusterConfig, l *wire.Layout) *wire.ClusterConfig {
+	if l == nil {
+		return clusterConfig
+	}
+	config := proto.CloneOf(clusterConfig)
+	config.Plan.Layout, config.Plan.Shards = l, nil
+	for _, shard := range l.GetShards() {
+		config.Plan.Shards = append(config.Plan.Shards, &wire.Placement{Group: shard.GetGroup()})
+	}
+	return config
+}
+
 func (c *cut) freeze(ctx context.Context) error {
 	// No group is held back for one that has no leader.
 	err := c.each(ctx, func(ctx context.Context, group int) error {
@@ -98,13 +140,8 @@ func (c *cut) freeze(ctx context.Context) error {
 	return c.each(ctx, c.at(wire.Cut_SEAL))
 }
 
-func (c *cut) stream(ctx context.Context, w *writer, header *wire.BackupHeader) error {
-	// Asked after the freeze, so that no group's state is of a higher level.
-	members, err := membership.Latest(ctx, c.router)
-	if err != nil {
-		return err
-	}
-	if err := w.begin(roster.Level(members), header); err != nil {
+func (c *cut) stream(ctx context.Context, w *writer, level uint32) error {
+	if err := w.begin(level, &wire.BackupHeader{ClusterConfig: c.config, Taken: time.Now().Unix()}); err != nil {
 		return err
 	}
 	for group, name := range c.groups {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/cluster/replica"
@@ -32,7 +33,7 @@ func (f *File) Verify() (*Contents, error) {
 	var onShards []string
 	for _, group := range Groups(f.GetClusterConfig()) {
 		rows := &passingRows{}
-		if group != route.Coordinator {
+		if layout.IsShard(group) {
 			state := shard.On(rows)
 			if err := f.load(group, state); err != nil {
 				return nil, err
@@ -45,7 +46,9 @@ func (f *File) Verify() (*Contents, error) {
 		if err := f.load(group, state); err != nil {
 			return nil, err
 		}
-		contents.Names, contents.Resources, contents.Unfinished = state.Survey().GetNames(), state.Bindings(), state.AbandonUnfinished()
+		if contents.Names += state.Survey().GetNames(); group == route.Coordinator {
+			contents.Resources, contents.Unfinished = state.Bindings(), state.AbandonUnfinished()
+		}
 	}
 	contents.Sagas = append(contents.Sagas, onShards...)
 	slices.Sort(contents.Sagas)

@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
-	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -67,7 +67,7 @@ func (a *Assessment) addGroup(name string, space *wire.Space_Group, steady bool)
 		a.warn("%s is full, since most of its nodes are short of disk; delete data, add disk or lower disk-reserve", name)
 	case quota > 0 && share >= fullShare:
 		remedy := "delete data"
-		if name == route.Coordinator {
+		if !layout.IsShard(name) {
 			remedy = "shorten name-retention"
 		}
 		a.warn("%s is full, at %s of %s; %s or run decree config set quota", name, size(used), size(quota), remedy)

@@ -88,6 +88,12 @@ func changeMembers(ctx context.Context, router *route.Router, change *wire.Membe
 	return result.GetRoster(), err
 }
 
+// Moved has the layout show a move, unless it does.
+func Moved(ctx context.Context, router *route.Router, move *wire.Move, doubt int64) error {
+	_, err := changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Moved_{Moved: &wire.MemberChange_Moved{Move: move, Doubt: doubt}}})
+	return err
+}
+
 // Claim gives an invitation to a newcomer's directory. The answer's roster shows whether there was one.
 func Claim(ctx context.Context, router *route.Router, newcomer *wire.Member) (*wire.RosterAnswer, error) {
 	latest, err := Change(ctx, router, func(r *wire.Roster) (*wire.MemberChange, error) {

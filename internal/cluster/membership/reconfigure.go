@@ -40,7 +40,7 @@ func Reconfigure(ctx context.Context, name string, group Group, router *route.Ro
 	replica.WhileLeading(ctx, group, func(ctx context.Context) {
 		for reported := time.Now(); pace.Pause(ctx, reconfigurePoll); {
 			configuration := roster.ReplicaSet(router.Roster(), name)
-			if configuration.GetChanging() == 0 && group.HasVoters(Members(configuration.GetWanted())) {
+			if configuration == nil || configuration.GetChanging() == 0 && group.HasVoters(Members(configuration.GetWanted())) {
 				reported = time.Now()
 				continue
 			}
@@ -61,6 +61,9 @@ func step(ctx context.Context, name string, group Group, router *route.Router) e
 		return err
 	}
 	configuration := roster.ReplicaSet(latest, name)
+	if configuration == nil { // the shard has been removed
+		return nil
+	}
 	settled, err := group.Reconfigure(ctx, Members(configuration.GetWanted()))
 	if settled && configuration.GetChanging() != 0 {
 		_, err = changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Settled_{

@@ -36,25 +36,34 @@ func CreateDisk(disk DiskConfig, groups map[string][]Member, clusterConfig *wire
 	return errors.Join(journal.Create(disk.journalFiles()), SyncDir(disk.Dir))
 }
 
-func createLog(h home, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
-	bootstrap, err := EncodeCommand(&wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}})
-	if err != nil {
-		return err
+// firstEntries is the members and the cluster configuration.
+func firstEntries(group string, members []Member, clusterConfig *wire.ClusterConfig) (voters raft.Configuration, _ []*raft.Log, _ error) {
+	command := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: clusterConfig}}
+	if clusterConfig.GetPlan().GetLayout() != nil {
+		command.Group = group
 	}
-	var voters raft.Configuration
+	bootstrap, err := EncodeCommand(command)
 	for _, member := range members {
 		voters.Servers = append(voters.Servers, raft.Server{ID: member.id(), Address: member.address()})
+	}
+	return voters, []*raft.Log{{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(voters)},
+		{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(bootstrap)}}, err
+}
+
+func createLog(h home, members []Member, clusterConfig *wire.ClusterConfig, seed Seed) error {
+	voters, entries, err := firstEntries(filepath.Base(h.dir), members, clusterConfig)
+	if err != nil {
+		return err
 	}
 	log, err := newLog(h, 1)
 	if err != nil {
 		return err
 	}
-	command := &raft.Log{Index: 2, Term: 1, Type: raft.LogCommand, Data: SealEntry(bootstrap)}
 	if seed == nil {
-		err = log.store(&raft.Log{Index: 1, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(voters)}, command)
+		err = log.store(entries...)
 	} else {
-		command.Index = seedIndex + 1
-		err = errors.Join(writeSeed(h, voters, seed), log.store(command))
+		entries[1].Index = seedIndex + 1
+		err = errors.Join(writeSeed(h, voters, seed), log.store(entries[1]))
 	}
 	return errors.Join(err, log.close())
 }

@@ -155,11 +155,22 @@ func (d *Disk) store(group string) *store {
 }
 
 // Add makes an empty log, for a replica that its group's leader will fill.
-func (d *Disk) Add(group string, since uint64) error {
-	if own := d.witnesses.Of(group, ""); own.GetSince() == since && own.GetProgress().GetTerm() > 0 {
+func (d *Disk) Add(group string, since uint64) error { return d.add(group, since, hardState{}, nil) }
+
+// Found makes the log of one of a new group's first voters. Each of them writes the same, as in CreateDisk.
+func (d *Disk) Found(group string, since uint64, voters []Member, clusterConfig *wire.ClusterConfig) error {
+	_, entries, err := firstEntries(group, voters, clusterConfig)
+	if err != nil {
+		return err
+	}
+	return d.add(group, since, hardState{term: 1}, entries)
+}
+
+func (d *Disk) add(group string, since uint64, hard hardState, entries []*raft.Log) error {
+	if own := d.witnesses.Of(group, ""); own.GetSince() == since && own.GetProgress().GetTerm() > hard.term {
 		return damage{fmt.Errorf("the data in %s has gone back in time: this node has run its replica of %s before, and has no log of it", d.Dir, group)}
 	}
-	log, err := newLog(d.home(group), 0)
+	log, err := newLog(d.home(group), hard.term)
 	if err != nil {
 		return err
 	}
@@ -167,7 +178,7 @@ func (d *Disk) Add(group string, since uint64) error {
 	if err != nil {
 		return errors.Join(err, log.close())
 	}
-	s, err := newStore(d, group, since, contents{log: log, rows: rows})
+	s, err := newStore(d, group, since, contents{log: log, hardState: hard, rows: rows, journaled: entries})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stores[group] = s

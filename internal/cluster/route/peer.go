@@ -109,7 +109,7 @@ func (p *Peer) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 		return nil, errPeerDown
 	}
 	reply, err := s.Call(ctx, func(id uint64) *wire.Call {
-		return &wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Kind: call.GetKind()}
+		return &wire.Call{Id: id, Group: call.GetGroup(), Patience: call.GetPatience(), Epoch: call.GetEpoch(), Kind: call.GetKind()}
 	})
 	if errors.Is(err, batch.ErrLost) {
 		err = errPeerLost

@@ -11,17 +11,19 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 )
 
 // Coordinator is the name of the coordinator group.
-const Coordinator = "coordinator"
+const Coordinator = layout.Coordinator
 
 // retryPause is short against an election, and long against a round trip.
 const retryPause = 10 * time.Millisecond
@@ -45,11 +47,14 @@ func (r *Redirect) Error() string { return r.Reason }
 type Router struct {
 	table atomic.Pointer[table]
 	clock *Clock
+	stale chan struct{}
 }
 
 // table is the cluster's shape at one time.
 type table struct {
 	roster    *wire.Roster
+	layout    *wire.Layout
+	replaced  chan struct{}
 	nodes     map[string]Node
 	groups    map[string]*group
 	everyone  []string
@@ -58,13 +63,15 @@ type table struct {
 
 type group struct {
 	nodes []string
-	guess atomic.Int32 // an index into nodes
+	// voters is the same for groups that have the same ones, and empty while they change.
+	voters string
+	guess  atomic.Int32 // an index into nodes
 }
 
 // New returns a router over a cluster's nodes, this one among them.
 func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
-	r := &Router{clock: clock}
-	r.table.Store(&table{})
+	r := &Router{clock: clock, stale: make(chan struct{}, 1)}
+	r.table.Store(&table{replaced: make(chan struct{})})
 	r.Reroute(roster.Initial(&wire.ClusterConfig{Plan: plan}), nodes)
 	return r
 }
@@ -72,15 +79,18 @@ func New(plan *wire.Plan, nodes map[string]Node, clock *Clock) *Router {
 // Reroute says where the groups run now. Calls that are under way follow.
 func (r *Router) Reroute(latest *wire.Roster, nodes map[string]Node) {
 	old := r.table.Load()
-	t := &table{roster: latest, nodes: nodes, groups: map[string]*group{}, everyone: slices.Sorted(maps.Keys(nodes))}
+	t := &table{roster: latest, layout: roster.Layout(latest), replaced: make(chan struct{}), nodes: nodes, groups: map[string]*group{}, everyone: slices.Sorted(maps.Keys(nodes))}
 	for _, configuration := range latest.GetGroups() {
 		g := &group{nodes: roster.Nodes(roster.Assignments(configuration))}
+		if configuration.GetChanging() == 0 {
+			g.voters = strings.Join(g.nodes, ",")
+		}
 		if before := old.groups[configuration.GetGroup()]; before != nil {
 			g.guess.Store(int32(max(0, slices.Index(g.nodes, before.nodes[before.guess.Load()]))))
 		}
 		t.groups[configuration.GetGroup()] = g
 	}
-	r.table.Store(t)
+	close(r.table.Swap(t).replaced)
 }
 
 // Roster is the latest that this node has heard of.
@@ -147,12 +157,12 @@ func (r *Router) callLeader(ctx context.Context, call *wire.Call, failed func(er
 		t := r.table.Load()
 		g := t.groupFor(call)
 		if g == nil {
-			return nil, "", fmt.Errorf("the cluster has no group %q", call.GetGroup())
+			return nil, "", fmt.Errorf("%w %q", ErrNoGroup, call.GetGroup())
 		}
 		guess := g.guess.Load()
 		result, err := t.nodes[g.nodes[guess]].Call(ctx, call)
 		if err == nil {
-			if reply := result.GetCoordinator(); reply != nil {
+			if reply := result.GetCoordinator(); reply != nil && call.GetGroup() == Coordinator {
 				r.clock.observe(time.Duration(reply.GetNow()))
 			}
 			if err := count(ctx, call, result); err != nil {

@@ -24,5 +24,18 @@ const (
 // Recovering is when recovery knows the outcome of some branches, and has not told them. No commit has to pass it.
 const Recovering Step = "recovering"
 
+// The steps of a move of slots, on the giver's leader.
+const (
+	// Frozen: the slots are frozen, and the last of them has yet to be sent.
+	Frozen Step = "slots-frozen"
+	// HandedOver: the giver has let go, and the receiver does not know.
+	HandedOver Step = "slots-handed-over"
+	// Activated: the receiver serves them, and the layout does not show it.
+	Activated Step = "slots-activated"
+)
+
+// MoveSteps lists those.
+var MoveSteps = []Step{Frozen, HandedOver, Activated}
+
 // Steps lists the steps of a commit.
 var Steps = []Step{BeforePrepare, ShardPrepared, AllPrepared, VoteLogged, Decided, ShardFinished}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/kv"
@@ -92,7 +93,7 @@ func (s *base) GetClock(ctx context.Context, _ *api.GetClockRequest) (*api.Clock
 		return nil, err
 	}
 	defer done()
-	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.clusterConfig.GetCluster(), Leading: s.router.Guess() == s.node}, nil
+	return &api.Clock{NowNs: int64(s.clock.Estimate()), Cluster: s.clusterConfig.GetCluster(), Leading: s.router.Guess() == s.node || roster.Spread(s.router.Roster())}, nil
 }
 
 func (s *base) requestID(ctx context.Context, given *api.RequestId) (fsm.ID, error) {
@@ -117,8 +118,8 @@ func (s *base) ageMs(since time.Duration) uint32 {
 // admitOpen is admit for a call about an open transaction.
 func (s *base) admitOpen(ctx context.Context, text string, timeoutMs uint32, bytes int) (context.Context, txnmgr.Open, func(), error) {
 	t, err := parseOpen(text)
-	if err != nil {
-		return nil, t, nil, err
+	if err != nil || t.ID.Coordinator != 0 {
+		return nil, t, nil, errNotBegun
 	}
 	ctx, done, err := s.admitID(ctx, t.ID, timeoutMs, bytes)
 	return ctx, t, done, err

@@ -318,7 +318,7 @@ func (c *cluster) presumeAbort(attempt *wire.Id) {
 func (c *cluster) recoverFor(span time.Duration) {
 	ctx, cancel := context.WithTimeout(c.t.Context(), span)
 	defer cancel()
-	c.leader.Run(ctx, c.other.Store.Participants(), c.other.Catalog, time.Minute)
+	c.leader.Run(ctx, txnmgr.Recovery{Router: c.other.Router, Shards: c.other.Store, Resources: c.other.Catalog, Window: time.Minute})
 }
 
 func get(key string) *api.Operation {

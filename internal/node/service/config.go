@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/cluster/capacity"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/pace"
@@ -46,6 +47,8 @@ var config = []setting{
 			return showRetention(cmp.Or(retention, int64(api.DefaultSnapshotRetention)))
 		}},
 	sizeSetting("disk-reserve", "the disk that should stay free on each node", "auto", minDiskReserve, func(s *wire.Settings) *int64 { return &s.DiskReserve }),
+	{"deciding-groups", "how many groups decide requests and keep their idempotency keys", func(s *wire.Settings) *int64 { return &s.Deciders }, parseDeciders,
+		func(count int64) string { return cmp.Or(strings.TrimPrefix(strconv.FormatInt(count, 10), "0"), "auto") }},
 }
 
 // sizeSetting has a word for 0.
@@ -85,6 +88,17 @@ func showSize(bytes int64) string {
 		return decimal
 	}
 	return binary
+}
+
+func parseDeciders(text string) (int64, error) {
+	if strings.EqualFold(text, "auto") {
+		return 0, nil
+	}
+	count, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || count < 1 || count > layout.MaxDeciders {
+		return 0, fmt.Errorf("give a number from 1 to %d, or auto", layout.MaxDeciders)
+	}
+	return count, nil
 }
 
 func parseRetention(text string) (int64, error) {

@@ -59,7 +59,7 @@ func (j *job) review() (refusal *wire.Refusal) {
 }
 
 func (j *job) work() txnmgr.Work {
-	return txnmgr.Work{Parts: j.Parts(), Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
+	return txnmgr.Work{Parts: j.Parts, Voted: j.voted, Optimistic: j.optimistic, Review: j.review}
 }
 
 // Execute implements api.DecreeServer.
@@ -125,7 +125,7 @@ func nameReused(name string) error {
 }
 
 // commit has the request decided: by its shard if it has only one and no name,
-// and otherwise by the coordinator. Every send of a request makes the same choice.
+// and otherwise by a deciding group. Every send of a request comes to the same record.
 func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteRequest) (rm.Result, error) {
 	id, err := s.requestID(ctx, request.GetRequestId())
 	if err != nil {
@@ -139,16 +139,17 @@ func (s *transactions) commit(ctx context.Context, j *job, request *api.ExecuteR
 	if !request.GetOptimistic() {
 		body = kv.BodyHash(request.GetOperations())
 	}
-	return s.manager.Commit(ctx, s.named(ctx, txnmgr.Request{Work: j.work(), ID: id, Name: request.GetName(), Body: body, Age: age}, j, request)), nil
+	return s.manager.Commit(ctx, s.named(ctx, txnmgr.Request{Work: j.work(), ID: id, Name: request.GetName(), Body: body, Age: age,
+		Blind: !j.Reads() || request.GetOmitReads()}, j, request)), nil
 }
 
 func (s *transactions) commitUnnamed(ctx context.Context, j *job, id fsm.ID, age time.Duration) rm.Result {
-	work := j.work()
-	if len(work.Parts) > 1 {
-		return s.manager.Commit(ctx, txnmgr.Request{Work: work, ID: id, Age: age})
+	start := time.Now()
+	result, decided := j.CommitAlone(ctx, id, age)
+	if !decided {
+		return s.manager.Commit(ctx, txnmgr.Request{Work: j.work(), ID: id, Age: age, Blind: true})
 	}
-	defer metrics.PhaseOneShard.Since(time.Now())
-	result := j.CommitAlone(ctx, id, age)
+	metrics.PhaseOneShard.Since(start)
 	j.review() // the shard has held the reads to the same limit
 	return result
 }

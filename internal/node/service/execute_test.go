@@ -276,7 +276,7 @@ func (c *cluster) functionRequest(path, readKey, checkedKey, read string) *api.E
 	}
 	var secondAttempt atomic.Bool
 	c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
-		ofRead := call.GetGroup() == c.node.Store.Locate(readKey).GetGroup()
+		ofRead := call.GetGroup() == c.node.Store.Locate(readKey)
 		switch {
 		case call.GetOutcomes() != nil:
 		case call.GetCommand().GetVote() != nil:

@@ -51,7 +51,7 @@ type heldBranch struct {
 }
 
 func (s *resources) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ error) {
-	reply, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	attempt, err := s.manager.Attempt(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (s *resources) held(ctx context.Context, id fsm.ID) (held []heldBranch, _ e
 		cancel()
 		silent = cmp.Or(silent, err)
 		for _, branch := range branches {
-			if branch.ID.Attempt == id && coordinator.Held(reply.GetAttempts()[0], resource.Primary, branch.ID) {
+			if branch.ID.Attempt == id && coordinator.Held(attempt, resource.Primary, branch.ID) {
 				held = append(held, heldBranch{resource, branch.ID})
 			}
 		}

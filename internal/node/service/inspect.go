@@ -50,11 +50,11 @@ func (s *transactions) outcomeOfID(ctx context.Context, text string) (*api.Answe
 		return nil, err
 	}
 	defer done()
-	reply, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	attempt, err := s.manager.Attempt(ctx, id)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return s.OutcomeOfAttempt(reply.GetAttempts()[0]), nil
+	return s.OutcomeOfAttempt(attempt), nil
 }
 
 // OutcomeOfAttempt words an attempt's record.
@@ -87,7 +87,7 @@ func (s *transactions) Locate(_ context.Context, request *api.LocateRequest) (*a
 	if err := api.ValidateKey(request.GetKey()); err != nil {
 		return nil, invalid(err)
 	}
-	shard := s.store.Locate(request.GetKey()).GetGroup()
+	shard := s.store.Locate(request.GetKey())
 	return &api.Location{Key: request.GetKey(), Slot: fsm.Slot(request.GetKey()),
 		Shard: shard, Nodes: roster.Nodes(roster.Assignments(roster.ReplicaSet(s.router.Roster(), shard)))}, nil
 }

@@ -59,15 +59,21 @@ func (c Cluster) ListMembers(ctx context.Context, _ *api.ListMembersRequest) (*a
 		return nil, err
 	}
 	defer done()
-	first, cancel := brief(ctx)
-	defer cancel()
-	latest, err := membership.Latest(first, c.router)
-	if err != nil {
-		latest = c.router.Roster()
-	}
+	latest, stale := c.latestRoster(ctx)
 	list := c.list(ctx, latest)
-	list.Stale = err != nil
+	list.Stale = stale
 	return list, nil
+}
+
+// latestRoster falls back on what this node last heard.
+func (c Cluster) latestRoster(ctx context.Context) (_ *wire.Roster, stale bool) {
+	ctx, cancel := brief(ctx)
+	defer cancel()
+	latest, err := membership.Latest(ctx, c.router)
+	if err != nil {
+		return c.router.Roster(), true
+	}
+	return latest, false
 }
 
 func (c Cluster) list(ctx context.Context, r *wire.Roster) *api.Members {
@@ -118,6 +124,14 @@ func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.
 		return nil, err
 	}
 	defer done()
+	latest, err := c.changeRoster(ctx, choose)
+	if err != nil {
+		return nil, err
+	}
+	return c.list(ctx, latest), nil
+}
+
+func (c Cluster) changeRoster(ctx context.Context, choose func(context.Context, *wire.Roster) (*wire.MemberChange, error)) (*wire.Roster, error) {
 	latest, err := membership.Change(ctx, c.router, func(r *wire.Roster) (*wire.MemberChange, error) { return choose(ctx, r) })
 	if _, refused := errors.AsType[membership.Objection](err); refused {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
@@ -125,7 +139,7 @@ func (c Cluster) change(ctx context.Context, choose func(context.Context, *wire.
 	if err != nil {
 		return nil, unsettled(err)
 	}
-	return c.list(ctx, latest), nil
+	return latest, nil
 }
 
 // AddMember implements api.ClusterServer.

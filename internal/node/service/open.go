@@ -21,6 +21,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
@@ -34,12 +35,14 @@ func formatOpen(t txnmgr.Open) string {
 	return t.ID.String() + "." + strconv.FormatInt(int64(t.Age), 16)
 }
 
+var errNotBegun = status.Error(codes.InvalidArgument, "the transaction id is not one that Begin returned")
+
 func parseOpen(text string) (txnmgr.Open, error) {
 	idText, ageText, _ := strings.Cut(text, ".")
 	id, ok := fsm.ParseID(idText)
 	age, err := strconv.ParseInt(ageText, 16, 64)
-	if !ok || err != nil || id.Coordinator != 0 {
-		return txnmgr.Open{}, status.Error(codes.InvalidArgument, "the transaction id is not one that Begin returned")
+	if !ok || err != nil || id.Coordinator >= layout.MaxDeciders {
+		return txnmgr.Open{}, errNotBegun
 	}
 	return txnmgr.Open{ID: id, Age: time.Duration(age)}, nil
 }
@@ -48,7 +51,7 @@ func parseOpen(text string) (txnmgr.Open, error) {
 func ParseListed(text string) (fsm.ID, error) {
 	text, _, _ = strings.Cut(text, ".")
 	id, ok := fsm.ParseID(text)
-	if !ok || id.Coordinator != 0 {
+	if !ok || id.Coordinator >= layout.MaxDeciders {
 		return id, invalid(errors.New("this needs a transaction's id, as Begin returned it or the list of transactions shows it, and not its name"))
 	}
 	return id, nil
@@ -118,10 +121,7 @@ func (s *transactions) Prepare(ctx context.Context, request *api.PrepareRequest)
 	if ended := s.manager.Prepare(ctx, t, number, j.work()); ended != nil {
 		return &api.PrepareResponse{Ended: s.answerOf(*ended, "")}, nil
 	}
-	var branches []*wire.BranchVote
-	for _, shard := range j.Shards() {
-		branches = append(branches, &wire.BranchVote{Participant: shard, Number: number})
-	}
+	branches := j.Branches()
 	for _, vote := range j.voted {
 		branches = append(branches, &wire.BranchVote{Participant: vote.GetParticipant(), Number: vote.GetNumber()})
 	}
@@ -241,7 +241,11 @@ func (s *transactions) Abort(ctx context.Context, request *api.AbortRequest) (an
 	if request.GetName() != "" {
 		return s.giveUpName(ctx, request, refusal)
 	}
-	ctx, t, done, err := s.admitOpen(ctx, request.GetTransaction(), 0, 0)
+	t, err := parseOpen(request.GetTransaction()) // an operator may have it from the list, of any deciding group
+	if err != nil {
+		return nil, err
+	}
+	ctx, done, err := s.admitID(ctx, t.ID, 0, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -257,8 +261,8 @@ func (s *transactions) sparingName(ctx context.Context, t txnmgr.Open, refusal *
 	if !coordinator.ConsumesName(refusal.GetCause()) {
 		return refusal
 	}
-	reply, err := s.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{t.ID.Wire()}})
-	return spare(refusal, err != nil || reply.GetAttempts()[0].GetName() != "")
+	attempt, err := s.manager.Attempt(ctx, t.ID)
+	return spare(refusal, err != nil || attempt.GetName() != "")
 }
 
 // spare keeps a refusal that does not lie in the work, or may not, from consuming a name. The

@@ -45,7 +45,7 @@ func TestWhatTheStartOfASagaIsTold(t *testing.T) {
 			return &wire.Result{Saga: &wire.SagaAnswer{Objection: wire.SagaAnswer_NO_SUCH_SAGA}}, nil
 		})
 		c.expect(start(&api.StartSagaRequest{Name: "ended and forgotten"}), "unknown true, replayed false")
-		c.cut(c.node.Store.Locate(api.SagaPrefix + "unheard").GetGroup())
+		c.cut(c.node.Store.LocateRun(api.SagaPrefix + "unheard"))
 		c.expect(start(&api.StartSagaRequest{Name: "unheard"}), "unknown true, replayed false")
 	})
 }

@@ -152,7 +152,8 @@ func (s *overviews) ListTransactions(ctx context.Context, _ *api.ListTransaction
 		primary *wire.Primary
 		branch  fsm.BranchID
 	}
-	lookup, listed := &wire.Lookup{Open: true}, map[fsm.ID][]place{}
+	var ids []*wire.Id
+	listed := map[fsm.ID][]place{}
 	for _, participant := range slices.Concat(o.groups[1:], o.resources, []standing{o.services}) {
 		if !participant.answered {
 			response.Unreachable = append(response.Unreachable, participant.name)
@@ -161,16 +162,16 @@ func (s *overviews) ListTransactions(ctx context.Context, _ *api.ListTransaction
 			t := note(branch.ID.Attempt, branch.Age)
 			t.InDoubt = append(t.InDoubt, participant.name)
 			listed[branch.ID.Attempt] = append(listed[branch.ID.Attempt], place{participant.primary, branch.ID})
-			lookup.Attempts = append(lookup.Attempts, branch.ID.Attempt.Wire())
+			ids = append(ids, branch.ID.Attempt.Wire())
 		}
 	}
 	ctx, cancel := brief(ctx)
 	defer cancel()
-	reply, err := s.manager.Lookup(ctx, lookup)
+	attempts, err := s.manager.Attempts(ctx, ids, true)
 	if err != nil {
 		response.Unreachable = append(response.Unreachable, route.Coordinator)
 	}
-	for _, attempt := range reply.GetAttempts() {
+	for _, attempt := range attempts {
 		// A commit that no listing shows is at least as old as its id's expiry.
 		id := fsm.IDOf(attempt.GetId())
 		t := note(id, cmp.Or(time.Duration(attempt.GetAge()), id.Expires))
@@ -198,12 +199,14 @@ func (s *overviews) ListTransactions(ctx context.Context, _ *api.ListTransaction
 
 // explain says what a transaction's record means for those who wait for it.
 func explain(t *api.Transaction, attempt *wire.Attempt, unreachable []string) {
-	t.Name = attempt.GetName()
+	t.Name = cmp.Or(attempt.GetName(), attempt.GetStaged().GetName())
 	switch attempt.GetState() {
 	case wire.Attempt_ABSENT:
 		t.State, t.WaitsFor = "undecided", []string{"its driver"}
 	case wire.Attempt_OPEN:
-		t.State, t.WaitsFor = "open", []string{"its owner"}
+		if t.State, t.WaitsFor = "open", []string{"its owner"}; attempt.GetStaged() != nil {
+			t.State, t.WaitsFor = "undecided", []string{"its driver"}
+		}
 	case wire.Attempt_COMMITTED:
 		t.State, t.WaitsFor = "committed", slices.Clone(t.GetInDoubt())
 		for _, vote := range attempt.GetVotes() {

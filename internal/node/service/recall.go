@@ -38,15 +38,17 @@ func (s *overviews) Recall(ctx context.Context, list *api.ListTransactionsRespon
 	for id := range byID {
 		lookup.Attempts = append(lookup.Attempts, id.Wire())
 	}
-	var reply *wire.CoordinatorAnswer
-	if !slices.Contains(list.GetUnreachable(), route.Coordinator) {
-		reply, _ = s.manager.Lookup(ctx, lookup) // without it, the local records will do
+	var attempts []*wire.Attempt
+	leaderless := slices.Contains(list.GetUnreachable(), route.Coordinator)
+	if !leaderless {
+		var err error
+		attempts, err = s.manager.Attempts(ctx, lookup.GetAttempts(), false)
+		leaderless = err != nil
 	}
-	leaderless := reply == nil
 	if leaderless {
-		reply = records(lookup)
+		attempts = records(lookup).GetAttempts()
 	}
-	for _, attempt := range reply.GetAttempts() {
+	for _, attempt := range attempts {
 		t, state := byID[fsm.IDOf(attempt.GetId())], attempt.GetState()
 		if state == wire.Attempt_COMMITTED || state == wire.Attempt_ABORTED {
 			explain(t, attempt, list.GetUnreachable())

@@ -57,7 +57,7 @@ func (s *workflows) SetSchedule(ctx context.Context, request *api.SetScheduleReq
 	}
 	ctx, cancel := context.WithTimeout(ctx, workerTimeout)
 	defer cancel()
-	answer, err := s.ask(ctx, s.groupOf(name), &wire.RunCall{Kind: &wire.RunCall_Schedule{Schedule: name}})
+	answer, err := s.ask(ctx, name, &wire.RunCall{Kind: &wire.RunCall_Schedule{Schedule: name}})
 	if len(answer.GetSchedules()) == 0 {
 		return nil, unshown(cmp.Or(err, errors.New("it has been removed since")))
 	}

@@ -56,7 +56,7 @@ func New(life context.Context, config Config) *Service {
 	b := &base{node: config.Node, clusterConfig: config.ClusterConfig, router: config.Router, clock: config.Router.Clock(),
 		timestamps: config.Store.Timestamps, describe: config.Describe, admission: semaphore.NewWeighted(admissionBytes)}
 	services := tcc.New(config.Router, config.Caller)
-	manager := txnmgr.New(life, config.Router, config.Store.Participants(), services.Among(config.Catalog))
+	manager := txnmgr.New(life, config.Router, config.Store, services.Among(config.Catalog))
 	commits := transactions{b, manager, config.Store, config.Catalog, services}
 	return &Service{Config: config, base: b,
 		transactions: commits,

@@ -9,7 +9,6 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/observe/metrics"
 	"github.com/decree/decree/internal/wire"
-	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
 	"github.com/decree/decree/txnmgr"
 )
@@ -32,7 +31,7 @@ func (s *transactions) Try(ctx context.Context, request *api.TryRequest) (respon
 	}
 	defer done()
 	number := s.branchNumber(request.GetNonce(), reservation.Digest)
-	work := txnmgr.Work{Parts: []rm.Part{reservation}, Review: func() *wire.Refusal { return nil }}
+	work := txnmgr.Work{Parts: txnmgr.Only(reservation)}
 	if ended := s.manager.Prepare(ctx, t, number, work); ended != nil {
 		return &api.TryResponse{Ended: s.answerOf(*ended, "")}, nil
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/tcc"
+	"github.com/decree/decree/txnmgr"
 )
 
 // fakeServices answers HTTP calls on pipes. No socket is opened.
@@ -94,7 +95,7 @@ func (c *cluster) drain() {
 	ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
 	defer cancel()
 	recovery := tcc.ForRecovery(c.other.Router)
-	c.leader.Run(ctx, append(c.other.Store.Participants(), recovery), c.other.Catalog, time.Minute)
+	c.leader.Run(ctx, txnmgr.Recovery{Router: c.other.Router, Shards: c.other.Store, Services: []rm.Participant{recovery}, Resources: c.other.Catalog, Window: time.Minute})
 	if left, err := recovery.Prepared(c.t.Context()); err != nil || len(left) > 0 {
 		c.t.Errorf("the reservations %v are left: %v", left, err)
 	}

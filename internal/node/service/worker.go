@@ -12,6 +12,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/roster"
+	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
@@ -27,9 +29,20 @@ const (
 
 // askPartition passes a worker's call on, which has a place in the room while it lasts.
 func (s *workflows) askPartition(ctx context.Context, partition, waitMs uint32, room *semaphore.Weighted, call *wire.RunCall) (*wire.RunAnswer, error) {
-	shards := s.commits.store.Participants()
-	if int(partition) >= len(shards) {
-		return nil, invalid(fmt.Errorf("the partition is %d, and the cluster has %d", partition, len(shards)))
+	latest := s.router.Layout()
+	if int(partition) >= len(latest.GetShards()) { // a worker may have heard of a new shard before this node
+		asking, cancel := context.WithTimeout(ctx, workerTimeout)
+		defer cancel()
+		if partition >= latest.GetFounded() {
+			members, err := membership.Latest(asking, s.router)
+			if err != nil {
+				return nil, unavailable(err)
+			}
+			latest = roster.Layout(members)
+		}
+		if partition >= latest.GetFounded() {
+			return nil, invalid(fmt.Errorf("the partition is %d, and the cluster has %d", partition, len(latest.GetShards())))
+		}
 	}
 	if !room.TryAcquire(1) {
 		return nil, status.Error(codes.ResourceExhausted, "the node has too many calls that wait for workflows; try again later")
@@ -37,7 +50,27 @@ func (s *workflows) askPartition(ctx context.Context, partition, waitMs uint32, 
 	defer room.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(waitMs)*time.Millisecond+workerTimeout)
 	defer cancel()
-	return s.ask(ctx, shards[partition].Name(), call)
+	if int(partition) >= len(latest.GetShards()) {
+		return vacated(ctx, call), nil
+	}
+	result, err := s.router.Call(ctx, &wire.Call{Group: latest.GetShards()[partition].GetGroup(), Kind: &wire.Call_Run{Run: call}})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return result.GetRun(), nil
+}
+
+// vacated answers for a partition whose shard has been removed. Its runs have moved, and their leases have ended.
+func vacated(ctx context.Context, call *wire.RunCall) *wire.RunAnswer {
+	pace.Pause(ctx, time.Duration(call.GetPoll().GetWaitMs())*time.Millisecond)
+	answer := &wire.RunAnswer{Poll: &api.PollWorkflowsResponse{NowMs: time.Now().UnixMilli()}, Renew: &api.RenewWorkflowsResponse{}}
+	for _, lease := range call.GetRenew().GetLeases() {
+		answer.Renew.News = append(answer.Renew.News, &api.WorkflowNews{Fence: lease.GetFence(), Lost: true})
+	}
+	for i := range call.GetRecords().GetRecords() {
+		answer.Unlogged = append(answer.Unlogged, uint32(i))
+	}
+	return answer
 }
 
 // PollWorkflows implements api.DecreeServer. It may leave runs claimed after an error, whose leases then lapse.
@@ -47,7 +80,7 @@ func (s *workflows) PollWorkflows(ctx context.Context, request *api.PollWorkflow
 	}
 	answer, err := s.askPartition(ctx, request.GetPartition(), request.GetWaitMs(), s.polling, &wire.RunCall{Kind: &wire.RunCall_Poll{Poll: request}})
 	if err == nil {
-		answer.Poll.Partitions = uint32(len(s.commits.store.Participants()))
+		answer.Poll.Partitions = uint32(len(s.router.Layout().GetShards()))
 	}
 	return answer.GetPoll(), err
 }
@@ -89,11 +122,10 @@ func (s *workflows) FinishTransaction(ctx context.Context, request *api.FinishTr
 		return nil, err
 	}
 	defer done()
-	reply, err := s.commits.manager.Lookup(ctx, &wire.Lookup{Attempts: []*wire.Id{id.Wire()}})
+	attempt, err := s.commits.manager.Attempt(ctx, id)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	attempt := reply.GetAttempts()[0]
 	if state := attempt.GetState(); state == wire.Attempt_OPEN || state == wire.Attempt_ABORTED {
 		return nil, status.Errorf(codes.FailedPrecondition, "the transaction %v has not committed", id)
 	}

@@ -30,7 +30,7 @@ func (c *cluster) poll(ctx context.Context, request *api.PollWorkflowsRequest) (
 
 // startOnFirst starts a run on the first shard, and returns its name and its worker.
 func (c *cluster) startOnFirst(prefix, kind string) (name, worker string) {
-	for name = prefix; c.node.groupOf(name) != firstShard; {
+	for name = prefix; c.node.Store.LocateRun(name) != firstShard; {
 		name += "x"
 	}
 	run, err := c.node.StartWorkflow(c.t.Context(), &api.StartWorkflowRequest{Name: name, Type: kind})

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,6 +21,7 @@ import (
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/kv"
+	"google.golang.org/protobuf/proto"
 )
 
 // maxWaiting is how many calls wait for runs on a node, and likewise polls, renewals, records, and those that wait for news. Each kind has room
@@ -71,15 +71,21 @@ func (s *workflows) check(ctx context.Context, fault error) error {
 	return s.needLevel2(ctx)
 }
 
-func (s *workflows) ask(ctx context.Context, group string, call *wire.RunCall) (*wire.RunAnswer, error) {
-	result, err := s.router.Call(ctx, &wire.Call{Group: group, Kind: &wire.Call_Run{Run: call}})
+// ask makes a call about one run or schedule.
+func (s *workflows) ask(ctx context.Context, name string, call *wire.RunCall) (*wire.RunAnswer, error) {
+	start := time.Now()
+	result, err := s.commits.store.AskAbout(ctx, name, func() *wire.Call {
+		call := proto.CloneOf(call)
+		if get := call.GetGet(); get != nil {
+			get.Wait = max(0, get.GetWait()-int64(time.Since(start)))
+		}
+		return &wire.Call{Kind: &wire.Call_Run{Run: call}}
+	})
 	if err != nil {
 		return nil, unavailable(err)
 	}
 	return result.GetRun(), nil
 }
-
-func (s *workflows) groupOf(name string) string { return s.commits.store.Locate(name).GetGroup() }
 
 // checkShownName allows a saga's name its full length.
 func checkShownName(name string) error {
@@ -91,7 +97,7 @@ func noSuchRun(name string) error {
 }
 
 func (s *workflows) get(ctx context.Context, get *wire.RunCall_Get) (*api.Workflow, error) {
-	switch answer, err := s.ask(ctx, s.groupOf(get.GetName()), &wire.RunCall{Kind: &wire.RunCall_Get_{Get: get}}); {
+	switch answer, err := s.ask(ctx, get.GetName(), &wire.RunCall{Kind: &wire.RunCall_Get_{Get: get}}); {
 	case err != nil || answer.GetWorkflow() != nil:
 		return answer.GetWorkflow(), err
 	case answer.GetLocked():
@@ -249,7 +255,7 @@ func (s *workflows) GetWorkflowHistory(ctx context.Context, request *api.GetWork
 	}
 	defer done()
 	page := &api.GetWorkflowHistoryRequest{Name: request.GetName(), Page: request.GetPage()} // a peer would refuse a field that it does not know
-	answer, err := s.ask(ctx, s.groupOf(request.GetName()), &wire.RunCall{Kind: &wire.RunCall_History{History: page}})
+	answer, err := s.ask(ctx, request.GetName(), &wire.RunCall{Kind: &wire.RunCall_History{History: page}})
 	if err == nil && answer.GetHistory() == nil {
 		err = noSuchRun(request.GetName())
 	}
@@ -288,15 +294,13 @@ func askAll[Part any](ctx context.Context, s *workflows, call *wire.RunCall, par
 		return nil, err
 	}
 	defer done()
-	shards := s.commits.store.Participants()
-	parts := make([]Part, len(shards))
-	var all errgroup.Group
-	for i, shard := range shards {
-		all.Go(func() error {
-			answer, err := s.ask(ctx, shard.Name(), call)
-			parts[i] = part(answer)
-			return err
-		})
+	results, err := s.commits.store.AskAll(ctx, func() *wire.Call { return &wire.Call{Kind: &wire.Call_Run{Run: call}} })
+	if err != nil {
+		return nil, unavailable(err)
 	}
-	return parts, all.Wait()
+	parts := make([]Part, len(results))
+	for i, result := range results {
+		parts[i] = part(result.GetRun())
+	}
+	return parts, nil
 }

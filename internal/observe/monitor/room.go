@@ -2,8 +2,10 @@ package monitor
 
 import (
 	"math"
+	"slices"
 
-	"github.com/decree/decree/internal/cluster/route"
+	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/layout"
 )
 
 // How much room the cluster has.
@@ -32,9 +34,13 @@ func (s *Survey) collectRoom(out sink) {
 		if group.GetQuotaBytes() > 0 {
 			out.gauge(quotaLeft, timeLeft(group.SecondsLeft), name)
 		}
-		if name == route.Coordinator {
-			out.gauge(names, float64(group.GetNames()))
+	}
+	if groups := s.Status.GetGroups(); len(groups) > 0 && !slices.ContainsFunc(groups, func(g *api.Group) bool { return !layout.IsShard(g.GetName()) && g.GetLeader() == "" }) {
+		var count uint64
+		for _, group := range groups {
+			count += group.GetNames()
 		}
+		out.gauge(names, float64(count))
 	}
 	for _, disk := range s.Status.GetDisks() {
 		out.gauge(freeBytes, float64(disk.GetFreeBytes()), disk.GetNode())

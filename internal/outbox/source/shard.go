@@ -114,7 +114,7 @@ func (s shard) DeadLetter(ctx context.Context, pending *wire.Pending, why string
 	}
 	plan.PastQuota = true // the events behind this one may be what fills the shard
 	clock := s.router.Clock()
-	if result := plan.CommitAlone(ctx, clock.NewID(api.DefaultTimeout+api.IDMargin), clock.Estimate()); result.Outcome != api.Outcome_committed {
+	if result, _ := plan.CommitAlone(ctx, clock.NewID(api.DefaultTimeout+api.IDMargin), clock.Estimate()); result.Outcome != api.Outcome_committed {
 		return "", errors.New(result.Refusal.GetReason())
 	}
 	return prefix, s.Remove(ctx, []*wire.Pending{pending})

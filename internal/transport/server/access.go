@@ -34,6 +34,7 @@ var permits = []permit{
 	{security.Read, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", nil},
 	{security.Read, api.Multiplexer_Exchange_FullMethodName, nil}, // and each call in it its own
 	{security.Read, api.Cluster_ListMembers_FullMethodName, nil},
+	{security.Read, api.Cluster_ListShards_FullMethodName, nil},
 	{security.Read, api.Cluster_GetConfig_FullMethodName, nil},
 	{security.Read, api.Cluster_ListResources_FullMethodName, nil},
 	{security.Read, api.Cluster_ListServices_FullMethodName, nil},

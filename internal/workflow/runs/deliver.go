@@ -27,10 +27,10 @@ func (l *Leader) commit(ctx context.Context, ops []*wire.RunOp) rm.Result {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	plan, id, age := l.Store.PlanRuns(ops...), l.Clock.NewID(commitTimeout+api.IDMargin), l.Clock.Estimate()
-	if parts := plan.Parts(); len(parts) > 1 {
-		return l.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: parts, Review: func() *wire.Refusal { return nil }}, ID: id, Age: age})
+	if result, decided := plan.CommitAlone(ctx, id, age); decided {
+		return result
 	}
-	return plan.CommitAlone(ctx, id, age)
+	return l.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts}, ID: id, Age: age, Blind: true})
 }
 
 // deliver sends the shard's turns until the term ends.

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/sagas"
 	"github.com/decree/decree/internal/cluster/route"
@@ -26,8 +24,8 @@ type Finder struct {
 
 // Ask makes a call about one saga or reservation.
 func (f *Finder) Ask(ctx context.Context, name string, call *wire.SagaCall) (*wire.SagaAnswer, error) {
+	start := time.Now()
 	if strings.HasPrefix(name, api.ReservationPrefix) || !f.allMoved.Load() {
-		start := time.Now()
 		answer, err := dispatch.Ask(ctx, f.Router, call)
 		if answer.GetObjection() != wire.SagaAnswer_MOVED {
 			return answer, err
@@ -35,13 +33,10 @@ func (f *Finder) Ask(ctx context.Context, name string, call *wire.SagaCall) (*wi
 		if answer.GetAllMoved() {
 			f.allMoved.Store(true)
 		}
-		call = &wire.SagaCall{Kind: call.GetKind(), Wait: max(0, call.GetWait()-int64(time.Since(start)))}
 	}
-	return f.ask(ctx, f.Store.Locate(api.SagaPrefix+name).GetGroup(), call)
-}
-
-func (f *Finder) ask(ctx context.Context, group string, call *wire.SagaCall) (*wire.SagaAnswer, error) {
-	result, err := f.Router.Call(ctx, &wire.Call{Group: group, Kind: &wire.Call_Saga{Saga: call}})
+	result, err := f.Store.AskAbout(ctx, api.SagaPrefix+name, func() *wire.Call {
+		return &wire.Call{Kind: &wire.Call_Saga{Saga: &wire.SagaCall{Kind: call.GetKind(), Wait: max(0, call.GetWait()-int64(time.Since(start)))}}}
+	})
 	return result.GetSaga(), err
 }
 
@@ -52,18 +47,13 @@ func (f *Finder) List(ctx context.Context, request *api.ListSagasRequest) (*api.
 	if err != nil || !first.GetAllMoved() {
 		return first.GetList(), err
 	}
-	shards := f.Store.Participants()
-	pages := make([]*api.ListSagasResponse, len(shards))
-	var all errgroup.Group
-	for i, shard := range shards {
-		all.Go(func() error {
-			answer, err := f.ask(ctx, shard.Name(), call)
-			pages[i] = answer.GetList()
-			return err
-		})
-	}
-	if err := all.Wait(); err != nil {
+	results, err := f.Store.AskAll(ctx, func() *wire.Call { return &wire.Call{Kind: &wire.Call_Saga{Saga: call}} })
+	if err != nil {
 		return nil, err
 	}
-	return sagas.Merge(request, append(pages, first.GetList())...), nil
+	pages := []*api.ListSagasResponse{first.GetList()}
+	for _, result := range results {
+		pages = append(pages, result.GetSaga().GetList())
+	}
+	return sagas.Merge(request, pages...), nil
 }

@@ -87,7 +87,7 @@ func onStage(t *testing.T, level uint32, test func(*stage)) {
 	store := kv.NewStore(&wire.ClusterConfig{Plan: plan}, router)
 	workflows := &runs.Leader{Log: &s.own, State: s.state, Clock: router.Clock(), Now: router.Clock().Seen, Fresh: func() bool { return !s.stale.Load() },
 		Store: store, Logger: logger, Sending: 1,
-		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }, Manager: txnmgr.New(ctx, router, store.Participants(), nil)}
+		Settings: func() *wire.Settings { return &wire.Settings{NameRetention: int64(time.Hour)} }, Manager: txnmgr.New(ctx, router, store, nil)}
 	s.runner = NewRunner(workflows, NewCalls(caller, dispatch.NewLanes(1)))
 	go router.KeepTime(ctx)
 	go workflows.Run(ctx)

@@ -58,7 +58,7 @@ func (m *Mover) Run(ctx context.Context) {
 			return
 		}
 		for _, name := range names {
-			group := m.Store.Locate(api.SagaPrefix + name).GetGroup()
+			group := m.Store.LocateRun(api.SagaPrefix + name)
 			byShard[group] = append(byShard[group], name)
 		}
 		// Each shard by itself, so that one which is down holds up no other.
@@ -99,7 +99,7 @@ func (m *Mover) next(left []string) (ops []*wire.RunOp, names []string, looked i
 func (m *Mover) move(ctx context.Context, ops []*wire.RunOp, names []string) (committed bool) {
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
-	return m.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: m.Store.PlanRuns(ops...).Parts(), Review: func() *wire.Refusal { return nil }},
+	return m.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: m.Store.PlanRuns(ops...).Parts},
 		ID: m.Clock.NewID(moveTimeout + api.IDMargin), Age: m.Clock.Estimate(), MovedSagas: names}).Outcome == api.Outcome_committed
 }
 

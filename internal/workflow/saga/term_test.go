@@ -15,7 +15,7 @@ func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}
 		lane := g.laneOf(&wire.Saga{Start: &wire.SagaStart{Name: string(key), Plan: &wire.SagaPlan{Steps: []*wire.SagaPlan_Step{step}}}})
-		if lanes[lane] = true; lane != store.Locate(string(key)).GetGroup() {
+		if lanes[lane] = true; lane != store.Locate(string(key)) {
 			t.Errorf("a step on the key %c is in the lane %q", key, lane)
 		}
 	}

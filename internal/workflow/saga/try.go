@@ -141,7 +141,7 @@ func (t *term) transact(ctx context.Context, saga *wire.Saga, task *wire.SagaPla
 		return refusal
 	}
 	deadline, _ := ctx.Deadline()
-	result := t.runs.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts(), Review: review},
+	result := t.runs.Manager.Commit(ctx, txnmgr.Request{Work: txnmgr.Work{Parts: plan.Parts, Review: review},
 		ID: t.runs.Clock.NewID(time.Until(deadline) + api.IDMargin), Age: time.Duration(saga.GetProgress().GetStarted()),
 		Last: func() rm.Part {
 			report := callout.Success(reads)

@@ -21,6 +21,7 @@ import (
 	"github.com/decree/decree/internal/workflow/dispatch"
 	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/internal/workflow/saga"
+	"github.com/decree/decree/rm"
 	"github.com/decree/decree/rm/database"
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/rm/tcc"
@@ -118,7 +119,7 @@ func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], co
 	}
 	leader := &runs.Leader{Log: m, State: state, Commits: commits, Clock: with.Router.Clock(), Now: with.Router.Clock().Seen, Fresh: with.Router.Clock().Fresh,
 		Settings: func() *wire.Settings { return nil },
-		Store:    with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog), Logger: discard,
+		Store:    with.Store, Manager: txnmgr.New(m.life, with.Router, with.Store, with.Catalog), Logger: discard,
 		Sending: 1} // two turns that left together would draw their ids in any order
 	m.start("the work for workflows", l, leader.Run)
 	if feature == withWorkflows {
@@ -136,19 +137,19 @@ func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine
 	c, with := p.cluster, p.service.Config
 	leader := txnmgr.NewLeader(m, state, discard)
 	server := route.Mux{Default: leader, Handlers: []route.Handler{membership.Server{Log: m, State: state}}}
-	participants, window := with.Store.Participants(), txnmgr.DefaultFailoverWindow
+	recovery := txnmgr.Recovery{Router: with.Router, Shards: with.Store, Resources: with.Catalog, Window: txnmgr.DefaultFailoverWindow}
 	if c.databases != nil {
-		window = c.databases.window
+		recovery.Window = c.databases.window
 	}
 	switch c.feature {
 	case withSagas:
 		mover := &saga.Mover{Log: m, State: state, Clock: with.Router.Clock(), Store: with.Store, Logger: discard,
-			Manager: txnmgr.New(m.life, with.Router, with.Store.Participants(), with.Catalog)}
+			Manager: txnmgr.New(m.life, with.Router, with.Store, with.Catalog)}
 		server.Handlers = append(server.Handlers, mover)
 		m.start("the move of sagas", l, mover.Run)
 	case withTCC:
 		deliverer := tcc.NewDeliverer(m, state, with.Caller, discard)
-		server.Handlers, participants = append(server.Handlers, deliverer), append(participants, tcc.ForRecovery(with.Router))
+		server.Handlers, recovery.Services = append(server.Handlers, deliverer), []rm.Participant{tcc.ForRecovery(with.Router)}
 		m.start("TCC's delivery", l, func(ctx context.Context) { deliverer.Run(ctx, p.lanes) })
 	case withOutbox:
 		relays := outbox.NewRunner(m, state, discard)
@@ -158,7 +159,7 @@ func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine
 		})
 	case plain, withWorkflows:
 	}
-	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, participants, with.Catalog, window) })
+	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, recovery) })
 	return server
 }
 

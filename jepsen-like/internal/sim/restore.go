@@ -87,7 +87,7 @@ func recoverFrom(old *wire.ClusterConfig, snapshots map[string][]byte) (map[stri
 	router := route.New(config.GetPlan(), nodes, route.NewClock(func() uint64 { return 0 }))
 	ctx, cancel := context.WithTimeout(context.Background(), 1100*time.Millisecond) // past recovery's grace
 	defer cancel()
-	leader.Run(ctx, kv.NewStore(config, router).Participants(), database.NewCatalog(router, nil), txnmgr.DefaultFailoverWindow)
+	leader.Run(ctx, txnmgr.Recovery{Router: router, Shards: kv.NewStore(config, router), Resources: database.NewCatalog(router, nil), Window: txnmgr.DefaultFailoverWindow})
 	return logs, nil
 }
 

@@ -75,7 +75,7 @@ func (s *services) sent(from *process, request *http.Request) {
 	case api.OpConfirm, api.OpCancel:
 		from.checkLeads(route.Coordinator, work)
 	default:
-		from.checkLeads(from.service.Store.Locate(api.SagaPrefix+id.ledger).GetGroup(), work)
+		from.checkLeads(from.service.Store.LocateRun(api.SagaPrefix+id.ledger), work)
 	}
 	switch op {
 	case api.OpAction, api.OpTry:
