@@ -59,7 +59,7 @@ func TestARosterIsWrittenDownBeforeItIsActedOn(t *testing.T) {
 	if m.learn(rosterAt(2, nil, nil)); life.Err() == nil || m.replicas()[shard0] == nil || m.router.Roster().GetVersion() != 1 {
 		t.Errorf("it goes by %v: %v", m.router.Roster(), context.Cause(life))
 	}
-	if err := m.host("shard-1", since(2)[0]); err == nil || m.replicas()["shard-1"] != nil {
+	if err := m.host(&wire.ReplicaSet{Group: "shard-1", Wanted: since(2)}); err == nil || m.replicas()["shard-1"] != nil {
 		t.Errorf("it runs a replica that a start would not know: %v", err)
 	}
 }
