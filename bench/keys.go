@@ -40,13 +40,13 @@ func (d *decree) fill(ctx context.Context, from, to int) error {
 // write sorts each stretch of keys into a request for each shard, since those commit in one round.
 func (d *decree) write(ctx context.Context, from, to int, key func(int) string, size int) error {
 	const batchBytes, parallel = 600_000, 4
-	status, err := d.client.Status(ctx)
+	list, err := d.client.Shards(ctx)
 	if err != nil {
 		return err
 	}
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallel)
-	shards := len(status.GetGroups()) - 1
+	shards := len(list.GetShards())
 	stretch := batchBytes / size * shards
 	for first := from; first < to && ctx.Err() == nil; first += stretch {
 		count, batches := min(stretch, to-first), map[int][]client.Op{}

@@ -48,13 +48,13 @@ func run() (err error) {
 		return holdARun(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "names,peers,curve,delay,failover,idle,size,data,scans,snapshots,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,delay,failover,idle,size,nodes,resize,data,scans,snapshots,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
 	flag.DurationVar(&l.long, "long", 40*time.Second, "how long each run of names is measured, which should span several snapshots")
 	flag.IntVar(&l.nameCount, "names", 10_000_000, "how many names are remembered")
-	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans and snapshots write a tenth")
+	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans, snapshots and resize write a tenth")
 	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")
 	flag.DurationVar(&l.soak, "soak", 30*time.Minute, "how long the soak lasts")
 	flag.DurationVar(&l.retention, "retention", 5*time.Minute, "how long the soak's names are remembered")

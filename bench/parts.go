@@ -12,6 +12,7 @@ var parts = map[string]func(*lab, context.Context) error{
 	"quick": (*lab).quick, "outbox": (*lab).outbox, "transfers": (*lab).transfersAlone,
 	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "sagas": (*lab).sagas, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
 	"delay": (*lab).delay, "quick-delay": (*lab).quickDelay, "idle": (*lab).idle, "sql": (*lab).sql,
+	"nodes": (*lab).nodes, "resize": (*lab).resize,
 	"snapshots": (*lab).snapshots, "versions": (*lab).versions, "readers": (*lab).readers, "hot-key": (*lab).hotKey,
 }
 

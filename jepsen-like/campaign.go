@@ -23,7 +23,8 @@ var onShards = []string{"bank", "append", "register", "names", "write-skew", "ph
 func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	version, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output() // there may be no repository
 	storm := run.Options{Faults: []string{"all"}, Clients: 16, Duration: 40 * time.Second, Rest: time.Second, SnapshotEntries: 128}
-	power, upgrade, load := storm, storm, storm
+	power, upgrade, resize, load := storm, storm, storm, storm
+	resize.Faults, resize.Nodes = []string{"resize", "kill", "partition"}, 9
 	power.Faults = []string{"power", "partition"}
 	upgrade.Faults, upgrade.Duration = []string{"upgrade", "kill", "partition"}, 30*time.Second
 	// Faults are rare here, so that most of the time goes to commits.
@@ -33,6 +34,7 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 		s.faultRuns(out, "faults", 2000, 1000, workload.Names(), storm),
 		s.faultRuns(out, "power losses", 300, 2000, onShards, power),
 		s.faultRuns(out, "upgrades", 5, 3000, []string{"bank", "names", "append", "tcc", "register"}, upgrade),
+		s.faultRuns(out, "resizes", 300, 5000, workload.Names(), resize),
 		s.faultRuns(out, "transactions", 5_000_000, 4000, []string{"names"}, load),
 		seeds(out, "seeds", 100_000, 2500, "sim"),
 		seeds(out, "seeds of the Raft adapter", 1000, 200, "raftsim"),
@@ -62,7 +64,7 @@ func (s *settings) faultRuns(out io.Writer, counted string, goal int, firstSeed 
 		}
 		counts := campaign.Counts{"runs": 1, "faults": result.Tally.Hits, "transactions": result.Tally.Transactions()}
 		for _, blow := range result.Blows {
-			if name := map[string]string{"power": "power losses", "corrupt": "damaged disks", "stall": "stalled disks", "backup": "backups"}[blow.Family]; name != "" && blow.Hit {
+			if name := map[string]string{"power": "power losses", "corrupt": "damaged disks", "stall": "stalled disks", "backup": "backups", "resize": "resizes"}[blow.Family]; name != "" && blow.Hit {
 				counts[name]++
 			}
 		}

@@ -89,8 +89,8 @@ func rootCommand() *cobra.Command {
 	flags := root.Flags()
 	flags.SortFlags = false
 	flags.StringSliceVar(&s.workloads, "workload", []string{"bank"}, "`NAME,...` of "+strings.Join(workload.Names(), ", ")+", or all")
-	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, power, stall, corrupt, crash, restart, wipe, member, client, database, failover, broker, relay, backup, or all, or none; or upgrade, which all leaves out")
-	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3 or 5")
+	flags.StringSliceVar(&s.Faults, "faults", []string{"all"}, "`NAME,...` of kill, pause, partition, delay, clock, disk, power, stall, corrupt, crash, restart, wipe, resize, member, client, database, failover, broker, relay, backup, or all, or none; or upgrade, which all leaves out")
+	flags.IntSliceVar(&s.sizes, "nodes", []int{3}, "the `SIZE,...` of the cluster: 3, 5, 7 or 9")
 	flags.IntVar(&s.Clients, "clients", 16, "how many clients work at once")
 	flags.DurationVar(&s.Duration, "duration", 30*time.Second, "how long each run's faults go on")
 	flags.DurationVar(&s.Rest, "rest", 2*time.Second, "the mean time between two faults of one lane")
@@ -123,8 +123,8 @@ func (s *settings) validate() error {
 	switch {
 	case len(s.workloads) == 0 || len(s.Faults) == 0:
 		return errors.New("--workload and --faults each need a name")
-	case len(s.sizes) == 0 || slices.ContainsFunc(s.sizes, func(size int) bool { return size != 3 && size != 5 }):
-		return errors.New("--nodes must be 3 or 5")
+	case len(s.sizes) == 0 || slices.ContainsFunc(s.sizes, func(size int) bool { return size < 3 || size > 9 || size%2 == 0 }):
+		return errors.New("--nodes must be 3, 5, 7 or 9")
 	case s.Clients < 1 || s.Clients > maxClients:
 		return fmt.Errorf("--clients must be from 1 to %d", maxClients)
 	case s.Duration <= 0 || s.Rest <= 0 || s.SnapshotEntries <= 0:

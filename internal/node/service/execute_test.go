@@ -281,6 +281,7 @@ func (c *cluster) functionRequest(path, readKey, checkedKey, read string) *api.E
 		case call.GetOutcomes() != nil:
 		case call.GetCommand().GetVote() != nil:
 			secondAttempt.Store(true)
+		case call.GetCommand().GetStage() != nil:
 		case path == "second attempt" && !secondAttempt.Load() && ofRead:
 			return &wire.Result{Evaluation: &wire.Evaluation{}}, nil
 		case path == "second attempt" && !secondAttempt.Load():

@@ -5,13 +5,17 @@ import (
 	"crypto/rand"
 	"fmt"
 	mathrand "math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 )
 
 // OpeningBalance is too much for any account to run dry.
@@ -39,7 +43,8 @@ func NewBank(ctx context.Context, c *client.Client, accounts int) (*Bank, error)
 		return nil, err
 	}
 	found := map[string]bool{}
-	for i := 0; len(b.tags) < min(accounts, len(status.GetGroups())-1); i++ {
+	shards := len(slices.DeleteFunc(status.GetGroups(), func(g *api.Group) bool { return !layout.IsShard(g.GetName()) }))
+	for i := 0; len(b.tags) < min(accounts, shards) && i < fsm.Slots; i++ { // in a resize, a shard may have no slot
 		tag := fmt.Sprintf("%s{%d}", b.Prefix, i)
 		location, err := c.Locate(ctx, tag)
 		if err != nil {

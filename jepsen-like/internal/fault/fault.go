@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/jepsen-like/internal/testbed"
@@ -35,6 +36,7 @@ const (
 	Processes Lane = "processes"
 	Links     Lane = "links"
 	Clocks    Lane = "clocks"
+	Slots     Lane = "slots"
 )
 
 // Effect is what one strike did.
@@ -46,7 +48,7 @@ type Effect struct {
 
 // BuiltIn lists the faults that apply to any workload.
 func BuiltIn() []Fault {
-	return slices.Concat(processFaults(), networkFaults(), hookFaults(), memberFaults(), powerFaults(), stallFaults(), corruptFaults(), backupFaults())
+	return slices.Concat(processFaults(), networkFaults(), hookFaults(), memberFaults(), powerFaults(), stallFaults(), corruptFaults(), backupFaults(), resizeFaults())
 }
 
 // Select picks faults by family or name. "all" and "none" are what they say.
@@ -98,13 +100,13 @@ func (s *Scene) minority() int { return max(1, (len(s.Nodes)-1)/2) }
 const coordinator = "coordinator"
 
 func anyGroup(string) bool            { return true }
-func isCoordinator(group string) bool { return group == coordinator }
-func isShard(group string) bool       { return group != coordinator }
+func isCoordinator(group string) bool { return !layout.IsShard(group) }
+func isShard(group string) bool       { return layout.IsShard(group) }
 
 // leaderSearch outlasts an election that another lane's fault has set off.
 const leaderSearch = 5 * time.Second
 
-// leader finds the leader of a wanted group, the coordinator as often as all
+// leader finds the leader of a wanted group, a deciding group as often as all
 // shards together. It returns nil if none has one.
 func (s *Scene) leader(ctx context.Context, wanted func(group string) bool) (leader *localcluster.Node, target string) {
 	if wanted(coordinator) && s.Random.IntN(2) == 0 {

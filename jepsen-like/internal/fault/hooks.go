@@ -30,7 +30,7 @@ func hookFaults() []Fault {
 			choose = leaderOf(isShard)
 		default:
 		}
-		all = append(all, Fault{"crash", "crash-" + string(step), Processes, onNodes(choose, crashAt(step))})
+		all = append(all, Fault{"crash", "crash-" + string(step), Processes, onNodes(choose, crashWhile(step, func() {}))})
 	}
 	return all
 }
@@ -80,7 +80,8 @@ func fillDisk(ctx context.Context, s *Scene, nodes []*localcluster.Node) (bool, 
 	return true, restart(ctx, nodes)
 }
 
-func crashAt(step faults.Step) harm {
+// crashWhile calls provoke once the trap is set.
+func crashWhile(step faults.Step, provoke func()) harm {
 	return func(ctx context.Context, s *Scene, nodes []*localcluster.Node) (bool, error) {
 		node := nodes[0]
 		if err := s.Alive(); err != nil {
@@ -88,6 +89,7 @@ func crashAt(step faults.Step) harm {
 		}
 		// The node can be gone before it has answered.
 		trap, err := node.CrashAt(ctx, step)
+		provoke()
 		hit := exits(ctx, node)
 		if err == nil {
 			trap.Release()

@@ -127,7 +127,7 @@ func (s *Scene) takeIn(ctx context.Context, node *localcluster.Node, interrupted
 }
 
 // insist asks until the cluster agrees: another lane's fault may make a change unsafe for a while.
-func insist(ctx context.Context, ask func(context.Context) (*api.Members, error)) error {
+func insist[Answer any](ctx context.Context, ask func(context.Context) (Answer, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, changePatience)
 	defer cancel()
 	return localcluster.Until(ctx, func() error {
