@@ -1,6 +1,7 @@
 package client
 
 import (
+	"math/rand/v2"
 	"context"
 	"errors"
 	"fmt"
@@ -86,9 +87,11 @@ func (c *Client) deliver(ctx context.Context, e delivery) error {
 // getReady has the client know its cluster before a change, which might otherwise be sent to two in turn.
 func (c *Client) getReady(ctx context.Context, e delivery) (err error) {
 	switch known := c.cluster.Load() != nil; {
-	case known && c.calls.Add(1)%seekEvery == firstSeek:
-		go c.settleIn()
-	case !known && e.changes:
+	case known:
+		if calls := c.calls.Add(1); calls%seekEvery == firstSeek {
+			go c.settleIn(calls == firstSeek)
+		}
+	case e.changes:
 		_, err = c.now(ctx)
 	}
 	return err
@@ -125,9 +128,9 @@ func (c *Client) try(ctx context.Context, to *endpoint, e delivery) (arrived, re
 }
 
 // settleIn makes a busy client's calls cheaper.
-func (c *Client) settleIn() {
+func (c *Client) settleIn(first bool) {
 	if len(c.endpoints) > 1 {
-		c.seekLeader()
+		c.seekLeader(first)
 	}
 	if !c.unary {
 		c.endpoints[c.current.Load()].multiplex(c.addressed(context.Background()))
@@ -135,12 +138,17 @@ func (c *Client) settleIn() {
 }
 
 // seekLeader moves to the node that leads, where a commit takes no hop between nodes.
-func (c *Client) seekLeader() {
+// Where every node leads, the first search spreads the clients over them.
+func (c *Client) seekLeader(first bool) {
 	ctx, cancel := context.WithTimeout(c.addressed(context.Background()), probeInterval)
 	defer cancel()
 	from := c.current.Load()
+	start := from
+	if first {
+		start = rand.Int32N(int32(len(c.endpoints)))
+	}
 	for step := range int32(len(c.endpoints)) {
-		to := (from + step) % int32(len(c.endpoints))
+		to := (start + step) % int32(len(c.endpoints))
 		if clock, _ := api.NewDecreeClient(c.endpoints[to].conn).GetClock(ctx, &api.GetClockRequest{}); clock.GetLeading() {
 			c.current.CompareAndSwap(from, to)
 			return

@@ -66,7 +66,8 @@ func (a *attempts) stage(command *wire.Stage) *wire.CoordinatorAnswer {
 	if a.barred(id, request) {
 		return &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{attempt}, Deferred: true}
 	}
-	if Undecided(attempt) && attempt.GetStaged() == nil {
+	// Open attempts under the name must have ended by the time that its outcome is told, which takes two rounds.
+	if Undecided(attempt) && attempt.GetStaged() == nil && len(a.openNames.under(request.GetName())) == 0 {
 		attempt = editable(attempt)
 		if refusal := a.obstacle(attempt, request); refusal != nil {
 			a.requests.noteFailure(request.GetName(), a.seal(attempt, refusal))

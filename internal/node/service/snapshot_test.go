@@ -49,7 +49,7 @@ func TestASnapshotHasACommitThatNoShardHasHeardOf(t *testing.T) {
 		cut := uint64(c.now() + time.Second)
 		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: cut}}})
 		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
-			if call.GetOutcomes() != nil {
+			if call.GetOutcomes() != nil || call.GetCommand().GetStage() != nil { // in one round, it would commit at its proposals
 				return nil, errCut
 			}
 			return serve()
@@ -77,6 +77,9 @@ func TestAReadThatPicksItsSnapshotWaitsForACommitsTimestamp(t *testing.T) {
 	inCluster(t, "", fsm.Level2, func(c *cluster) {
 		c.log(&wire.Command{Kind: &wire.Command_Release{Release: &wire.Hold{Timestamp: uint64(c.now() + time.Second)}}})
 		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetCommand().GetStage() != nil {
+				return nil, errCut
+			}
 			if call.GetOutcomes() != nil {
 				time.Sleep(10 * time.Millisecond) // of the bubble's time
 			}
@@ -177,6 +180,31 @@ func TestAHoldCoversEveryNameOfItsDatabase(t *testing.T) {
 		}
 		if _, err := c.other.Execute(c.t.Context(), &api.ExecuteRequest{At: new(""), Operations: []*api.Operation{get("alice")}}); status.Code(err) != codes.InvalidArgument {
 			t.Errorf("a read at no timestamp gives %v", err)
+		}
+	})
+}
+
+func TestASnapshotHasACommitThatOnlyItsDriverKnowsOf(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetCommand().GetConclude() != nil {
+				return nil, errCut
+			}
+			return serve()
+		})
+		commit, err := c.node.Execute(c.t.Context(), c.request("", add("alice"), add("bob")))
+		c.expect(told(commit, err), "committed")
+		if answer, err := c.readAt("", get("alice")); err != nil || answer.GetCause() != api.Cause_conflict {
+			t.Errorf("a read that picks its snapshot gets %v, %v", answer, err)
+		}
+		snapshot, err := c.other.TakeSnapshot(c.t.Context(), &api.TakeSnapshotRequest{})
+		if c.must(err); snapshot.GetAt() < commit.GetAt() {
+			t.Errorf("the snapshot is at %s, and the commit at %s", snapshot.GetAt(), commit.GetAt())
+		}
+		c.heal()
+		c.recoverFor(2 * time.Second)
+		if answer, err := c.readAt(commit.GetAt(), get("alice"), get("bob")); err != nil || !answer.GetReads()[0].GetFound() || !answer.GetReads()[1].GetFound() {
+			t.Errorf("after recovery it reads %v, %v", answer, err)
 		}
 	})
 }

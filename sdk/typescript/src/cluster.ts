@@ -108,7 +108,7 @@ export class Cluster {
   async call<T>(scope: Scope, call: Call, name = ''): Promise<T> {
     // Every call names its cluster. Another would apply a request again, or call a commit aborted.
     if (this.#id === undefined) await this.now(scope);
-    if (++this.#calls % seekEvery === firstSeek && this.#endpoints.length > 1) this.#seekLeader().catch(ignore);
+    if (++this.#calls % seekEvery === firstSeek && this.#endpoints.length > 1) this.#seekLeader(this.#calls === firstSeek).catch(ignore);
     try {
       return await this.#deliver(scope, call) as T;
     } catch (error) {
@@ -175,11 +175,12 @@ export class Cluster {
     } while (await attempt.pause(probeMs));
   }
 
-  /** Moves a busy client to the node that leads, where a commit takes no hop between nodes. */
-  #seekLeader(): Promise<void> {
+  /** Moves a busy client to the node that leads, where a commit takes no hop between nodes. Where every node leads, the first search spreads the clients over them. */
+  #seekLeader(first: boolean): Promise<void> {
     return within(undefined, probeMs, async ({ signal }) => {
       const from = this.#current;
-      for (const endpoint of new Set([from, ...this.#endpoints])) {
+      const start = first ? this.#endpoints.slice(Math.floor(Math.random() * this.#endpoints.length)) : [from];
+      for (const endpoint of new Set([...start, ...this.#endpoints])) {
         const reading = read(await endpoint.exchange('/v1/clock', undefined, this.#id, signal), 'cluster', false);
         if (!('answer' in reading && (reading.answer as wire.Clock).leading)) continue;
         if (this.#current === from) this.#current = endpoint;
