@@ -3,10 +3,13 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
+	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/fsm/workflow"
@@ -20,14 +23,16 @@ type audit struct {
 	coordinator coordinator.Machine
 	machines    map[string]fsm.Machine // by group
 	shards      map[string]*isolation
+	values      map[string]string // of all keys, as committed
+	places      places
 
 	prepared, finished map[branch]bool
-	commits            map[fsm.ID]uint64 // the sequence of each attempt's; never forgotten
+	staged             map[fsm.ID]*staged
+	commits            map[fsm.ID]uint64 // the sequence of each attempt's in its deciding group; never forgotten
 	members            map[branch]bool   // of those
-	applied            map[fsm.ID]bool   // requests
+	consumed           map[string]fsm.ID // the requests and names that have committed, and by which attempt
 	leases             leaseAudit
-	// overdue counts the commits that a branch applied after their ids had expired.
-	overdue int
+	counts             Counts
 }
 
 type branch struct {
@@ -39,65 +44,113 @@ func (b branch) String() string {
 	return fmt.Sprintf("branch %d of attempt %v on %s", b.id.Number, b.id.Attempt, b.participant)
 }
 
-func newAudit(plan *wire.Plan) *audit {
-	a := &audit{coordinator: upgrade.NewCoordinator(), prepared: map[branch]bool{}, finished: map[branch]bool{},
-		commits: map[fsm.ID]uint64{}, members: map[branch]bool{}, applied: map[fsm.ID]bool{}, shards: map[string]*isolation{},
-		leases: leaseAudit{fences: map[string]uint64{}, keys: map[string]string{}}}
+func newAudit(config *wire.ClusterConfig, counts Counts) *audit {
+	a := &audit{coordinator: upgrade.NewCoordinator(), shards: map[string]*isolation{}, values: map[string]string{},
+		places:   places{roster.Layout(roster.Initial(config)), map[fsm.Place]string{}, map[uint64]bool{}, map[uint64]bool{}},
+		prepared: map[branch]bool{}, finished: map[branch]bool{}, staged: map[fsm.ID]*staged{},
+		commits: map[fsm.ID]uint64{}, members: map[branch]bool{}, consumed: map[string]fsm.ID{},
+		leases: leaseAudit{fences: map[string]uint64{}, keys: map[string]string{}}, counts: counts}
 	a.machines = map[string]fsm.Machine{route.Coordinator: a.coordinator}
-	for _, placement := range plan.GetShards() {
-		a.machines[placement.GetGroup()], a.shards[placement.GetGroup()] = shard.New(), newIsolation()
-	}
 	return a
 }
 
 func (a *audit) apply(group string, command *wire.Command) (*wire.Result, error) {
-	result, err := a.machines[group].Apply(command)
-	if err != nil {
-		return nil, err
+	switch {
+	case a.machines[group] != nil:
+	case layout.IsShard(group):
+		a.machines[group], a.shards[group] = shard.New(), newIsolation(a.values)
+	default:
+		a.machines[group] = upgrade.NewCoordinator()
 	}
-	evaluation := result.GetEvaluation()
+	result, err := a.machines[group].Apply(command)
+	switch {
+	case err != nil:
+		return nil, err
+	case command.GetMove() != nil:
+		return result, a.move(group, command.GetMove(), result.GetMove())
+	case layout.IsShard(group):
+		return result, a.followShard(group, command, result)
+	default:
+		return result, cmp.Or(a.endStaged(group, command), a.followDecider(group, command, result.GetCoordinator().GetAttempts()))
+	}
+}
+
+func (a *audit) followShard(group string, command *wire.Command, result *wire.Result) (err error) {
+	s, evaluation := a.shards[group], result.GetEvaluation()
+	if evaluation.GetMoved() {
+		a.counts[SentAway]++
+	}
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Prepare:
 		if passed(result) {
-			id := fsm.BranchIDOf(kind.Prepare.GetBranch())
-			err = cmp.Or(a.prepare(branch{group, id}), a.shards[group].prepare(id, kind.Prepare.GetOps()))
+			id, ops := fsm.BranchIDOf(kind.Prepare.GetBranch()), kind.Prepare.GetOps()
+			err = cmp.Or(a.places.checkOps(group, ops), a.prepare(branch{group, id}), s.prepare(id, ops), a.countVotes(id.Attempt))
 		}
+	case *wire.Command_Fence:
+		err = a.fence(branch{group, fsm.BranchIDOf(kind.Fence)}, evaluation)
 	case *wire.Command_Finish:
 		id := fsm.BranchIDOf(kind.Finish.GetBranch())
-		a.shards[group].finish(id, kind.Finish.GetCommit())
+		s.finish(id, kind.Finish.GetCommit())
 		err = a.finish(branch{group, id}, kind.Finish.GetCommit())
 	case *wire.Command_Execute:
-		if passed(result) && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
-			err = cmp.Or(a.applyRequest(kind.Execute.GetRequest()), a.shards[group].execute(kind.Execute.GetOps()))
+		if ops := kind.Execute.GetOps(); passed(result) && evaluation.GetDecision() != nil && !evaluation.GetReplayed() {
+			err = cmp.Or(a.places.checkOps(group, ops), a.consume(fsm.ID{}, &wire.Request{Id: kind.Execute.GetRequest()}), s.execute(ops))
 		}
+	}
+	for _, key := range s.changed {
+		err = cmp.Or(err, checkVersions(a.machines[group].(*shard.State), key))
+	}
+	s.changed = nil
+	return cmp.Or(err, a.leases.apply(a.runsOf(group), command, result))
+}
+
+func (a *audit) followDecider(group string, command *wire.Command, attempts []*wire.Attempt) (err error) {
+	switch kind := command.GetKind().(type) {
 	case *wire.Command_Tick, *wire.Command_Swept:
-		err = a.checkRemembered()
+		return a.checkRemembered()
+	case *wire.Command_MemberChange:
+		return a.checkLayout()
+	case *wire.Command_Stage:
+		return a.stage(group, attempts[0])
+	case *wire.Command_Conclude:
+		for _, attempt := range attempts {
+			if name := (branch{group, fsm.BranchID{Attempt: fsm.IDOf(attempt.GetId())}}); a.prepared[name] {
+				err = cmp.Or(err, a.finish(name, attempt.GetState() == wire.Attempt_COMMITTED))
+			}
+		}
 	case *wire.Command_Vote:
-		if attempt := result.GetCoordinator().GetAttempts()[0]; attempt.GetState() == wire.Attempt_COMMITTED {
-			err = a.commit(attempt, kind.Vote.GetRequest().GetId())
+		if attempt := attempts[0]; attempt.GetState() == wire.Attempt_COMMITTED && a.commits[fsm.IDOf(attempt.GetId())] == 0 {
+			request := cmp.Or(kind.Vote.GetRequest(), &wire.Request{Name: attempt.GetName()})
+			if request.GetName() != "" && !attempt.GetNameElsewhere() {
+				err = a.places.check(group, layout.NamePlace(request.GetName()))
+			}
+			err = cmp.Or(err, a.commit(attempt, request))
 		}
 	}
-	if s := a.shards[group]; s != nil {
-		for _, key := range s.changed {
-			err = cmp.Or(err, checkVersions(a.machines[group].(*shard.State), key))
-		}
-		s.changed = nil
-		err = cmp.Or(err, a.leases.apply(a.runsOf(group), command, result))
-	}
-	return result, err
+	return err
+}
+
+// decider is the state of the group that decides an attempt.
+func (a *audit) decider(attempt fsm.ID) coordinator.Machine {
+	return a.machines[layout.Decider(attempt.Coordinator)].(coordinator.Machine)
+}
+
+func (a *audit) layout() *wire.Layout {
+	latest, _ := a.coordinator.Roster()
+	return cmp.Or(latest.GetLayout(), a.places.first)
 }
 
 func (a *audit) runsOf(group string) *workflow.State { return a.machines[group].(*shard.State).Runs() }
 
 func passed(result *wire.Result) bool {
-	return result.GetEvaluation().GetBlocked() == nil && result.GetEvaluation().GetRefusal() == nil
+	return result.GetEvaluation().GetBlocked() == nil && result.GetEvaluation().GetRefusal() == nil && !result.GetEvaluation().GetMoved()
 }
 
-// checkRemembered requires the coordinator to know of each commit that a shard or a service is owed.
+// checkRemembered requires the deciding groups to know of each commit that a shard, a name or a service is owed.
 func (a *audit) checkRemembered() error {
 	var forgotten []branch
 	for b := range a.prepared {
-		if b.participant != resource && a.members[b] && a.coordinator.Verdict(b.participant, b.id) != coordinator.Commit {
+		if b.participant != resource && a.members[b] && a.decider(b.id.Attempt).Verdict(b.participant, b.id) != coordinator.Commit {
 			forgotten = append(forgotten, b)
 		}
 	}
@@ -105,7 +158,7 @@ func (a *audit) checkRemembered() error {
 		return nil
 	}
 	first := slices.MinFunc(forgotten, func(b, other branch) int { return cmp.Compare(b.String(), other.String()) })
-	return fmt.Errorf("forgetting: %v is owed a commit that the coordinator has forgotten", first)
+	return fmt.Errorf("forgetting: %v is owed a commit that its deciding group has forgotten", first)
 }
 
 func (a *audit) prepare(b branch) error {
@@ -123,48 +176,75 @@ func (a *audit) finish(b branch, commit bool) error {
 	}
 	delete(a.prepared, b)
 	if commit && b.id.Expired(a.coordinator.Now()) {
-		a.overdue++
+		a.counts[OverdueCommit]++
 	}
 	return a.mayEnd(b, commit)
 }
 
-// mayEnd holds the end of a prepared branch against the coordinator's log.
+// mayEnd holds the end of a prepared branch against its deciding group's log.
 func (a *audit) mayEnd(b branch, commit bool) error {
 	switch {
 	case commit && !a.members[b]:
 		return fmt.Errorf("atomic: %v commits, and is no member of a commit", b)
 	case !commit && a.members[b]:
 		return fmt.Errorf("atomic: %v rolls back, and is a member of a commit", b)
-	case !commit && coordinator.Undecided(a.coordinator.Attempt(b.id.Attempt)):
-		return fmt.Errorf("atomic: %v rolls back, and the coordinator has not decided", b)
+	case !commit && coordinator.Undecided(a.decider(b.id.Attempt).Attempt(b.id.Attempt)):
+		return fmt.Errorf("atomic: %v rolls back, and its deciding group has not decided", b)
 	}
 	return nil
 }
 
-func (a *audit) commit(attempt *wire.Attempt, request *wire.Id) error {
+func (a *audit) commit(attempt *wire.Attempt, request *wire.Request) (err error) {
 	id := fsm.IDOf(attempt.GetId())
-	if a.commits[id] != 0 {
-		return nil
+	if a.commits[id] = attempt.GetSequence(); id.Coordinator != 0 {
+		a.counts[DecidedElsewhere]++
 	}
-	a.commits[id] = attempt.GetSequence()
 	for _, vote := range attempt.GetVotes() {
 		if b := (branch{vote.GetParticipant(), fsm.BranchID{Attempt: id, Number: vote.GetNumber()}}); vote.GetMember() {
 			if a.members[b] = true; !a.prepared[b] {
-				return fmt.Errorf("atomic: %v is not prepared at its commit point", b)
+				err = fmt.Errorf("atomic: %v is not prepared at its commit point", b)
 			}
 		}
 	}
-	if request == nil {
-		return nil
-	}
-	return a.applyRequest(request)
+	return cmp.Or(err, a.consume(id, request))
 }
 
-func (a *audit) applyRequest(request *wire.Id) error {
-	id := fsm.IDOf(request)
-	if a.applied[id] {
-		return fmt.Errorf("at most once: request %v commits a second time", id)
+func requestKey(id fsm.ID) string { return "request " + id.String() }
+
+// consume requires a request and its name to commit once in all groups together. The attempt is zero for a shard that decides alone.
+func (a *audit) consume(attempt fsm.ID, request *wire.Request) error {
+	var keys []string
+	if request.GetId() != nil {
+		keys = append(keys, requestKey(fsm.IDOf(request.GetId())))
 	}
-	a.applied[id] = true
+	if request.GetName() != "" {
+		keys = append(keys, "the name "+request.GetName())
+	}
+	for _, key := range keys {
+		if earlier, consumed := a.consumed[key]; consumed && (earlier != attempt || attempt == fsm.ID{}) {
+			return fmt.Errorf("at most once: %s commits a second time", key)
+		}
+		a.consumed[key] = attempt
+	}
 	return nil
+}
+
+// checkData requires each key's owner to have what its commits have left, unless a branch is about to change that.
+func (a *audit) checkData() error {
+	for _, key := range slices.Sorted(maps.Keys(a.values)) {
+		op := &wire.Op{Kind: wire.Op_GET, Key: key}
+		owner := a.places.owner(shard.PlaceOf(op))
+		if owner == "" {
+			continue
+		}
+		e := a.machines[owner].(*shard.State).Read(&wire.Read{Ops: []*wire.Op{op}})
+		if e.GetBlocked() == nil && (e.GetMoved() || valueIn(e) != a.values[key]) {
+			return fmt.Errorf("durable: %s was left as %q, and %s has {%v}", key, a.values[key], owner, e)
+		}
+	}
+	return nil
+}
+
+func valueIn(e *wire.Evaluation) string {
+	return string(append(e.GetFound()[0].GetItems(), nil)[0].GetValue())
 }

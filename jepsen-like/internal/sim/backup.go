@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -88,35 +89,35 @@ func (c *cluster) takeBackup(ctx context.Context, s *service.Service) (*taken, e
 }
 
 // snapshots reads a backup as a restore does, by group.
-func (b *taken) snapshots() (_ map[string][]byte, err error) {
+func (b *taken) snapshots() (_ *wire.ClusterConfig, _ map[string][]byte, err error) {
 	temporary, err := os.CreateTemp("", "decree-sim-backup-")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer func() { err = errors.Join(err, os.Remove(temporary.Name())) }()
 	_, err = temporary.Write(b.file)
 	if err := errors.Join(err, temporary.Close()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	file, err := backup.Open(temporary.Name())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer file.Close()
 	snapshots := map[string][]byte{}
 	for _, group := range backup.Groups(file.GetClusterConfig()) {
 		var data bytes.Buffer
 		if err := file.WriteSnapshot(group, &data); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		snapshots[group] = data.Bytes()
 	}
-	return snapshots, nil
+	return file.GetClusterConfig(), snapshots, nil
 }
 
 // checkBackup is for a cluster that has stopped.
 func (c *cluster) checkBackup(b *taken) error {
-	snapshots, err := b.snapshots()
+	config, snapshots, err := b.snapshots()
 	if err != nil {
 		return err
 	}
@@ -124,21 +125,20 @@ func (c *cluster) checkBackup(b *taken) error {
 	if err != nil {
 		return err
 	}
-	return c.checkRestore(snapshots, cut)
+	return c.checkRestore(config, snapshots, cut)
 }
 
-// findCut returns the entries of each log that a backup holds. All groups must have been
+// findCut returns the entries of all logs that a backup holds. All groups must have been
 // in those states at one moment after it began, so it has all that was acknowledged by then.
-func (c *cluster) findCut(snapshots map[string][]byte, began time.Duration) (map[string][]*entry, error) {
-	cut := map[string][]*entry{}
+func (c *cluster) findCut(snapshots map[string][]byte, began time.Duration) ([]*entry, error) {
 	from, until, moved := began, time.Duration(math.MaxInt64), ""
-	for _, g := range c.groups {
+	for _, name := range slices.Sorted(maps.Keys(snapshots)) {
+		g := c.group(name)
 		sum := sha256.Sum256(snapshots[g.name])
 		indexes := g.frozen[hex.EncodeToString(sum[:])] // several, if the entries between them changed nothing
 		if len(indexes) == 0 {
 			return nil, fmt.Errorf("it has a state of %s that no replica froze", g.name)
 		}
-		cut[g.name] = g.log[:slices.Min(indexes)]
 		from = max(from, g.log[slices.Min(indexes)-1].chosen)
 		if next := slices.Max(indexes); next < len(g.log) && g.log[next].chosen < until {
 			until, moved = g.log[next].chosen, g.name
@@ -147,5 +147,5 @@ func (c *cluster) findCut(snapshots map[string][]byte, began time.Duration) (map
 	if until < from {
 		return nil, fmt.Errorf("it is no cut: it lacks what %s chose at %v, and its start or another group's state is of %v", moved, until, from)
 	}
-	return cut, nil
+	return slices.DeleteFunc(slices.Clone(c.chosen), func(e *entry) bool { return e.chosen > from }), nil
 }

@@ -116,6 +116,13 @@ func send[Request, Response any](c *client, method func(*service.Service, contex
 			return
 		}
 		response, err := method(server.service, ctx, request)
+		if executed, ok := any(request).(*api.ExecuteRequest); ok && server.life.Err() == nil {
+			c.cluster.locked(func() {
+				if err := c.cluster.audit.answered(executed, any(response).(*api.Answer)); err != nil {
+					c.cluster.fail("%v", err)
+				}
+			})
+		}
 		// The goroutines of a process that was killed end in any order, so that is not to be seen.
 		if server.life.Err() == nil && !l.oneIn(w.loss) {
 			time.Sleep(w.delay(l))
@@ -200,6 +207,10 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 		c.cluster.locked(func() { c.cluster.counts[Replay]++ })
 	}
 	return answer
+}
+
+func idOf(id *api.RequestId) fsm.ID {
+	return fsm.ID{Expires: time.Duration(id.GetExpiresNs()), High: binary.BigEndian.Uint64(id.GetNonce()), Low: binary.BigEndian.Uint32(id.GetNonce()[8:])}
 }
 
 // sendOldRequestAgain repeats a request whose outcome it has heard, which must not change.

@@ -33,6 +33,7 @@ type cluster struct {
 	cut      map[[2]*node]bool // from, to
 	ambushes []ambush
 	audit    *audit
+	chosen   []*entry // of all logs, in order
 	services *services
 	sink     *sink
 	// hostsBack is when the services and the sink take connections again.
@@ -59,7 +60,6 @@ func newCluster(d *dice, l luck, with feature) *cluster {
 	c := &cluster{dice: d, start: time.Now(), feature: with, machines: map[string]*node{}, cut: map[[2]*node]bool{}, counts: Counts{}}
 	c.services, c.sink = &services{c, map[stepID]*step{}, map[string][]int64{}}, newSink(c)
 	plan := c.place(l)
-	c.audit = newAudit(plan)
 	if moving, sql := l.oneIn(3), d.roll("databases", nil); moving || sql.oneIn(3) {
 		c.databases = newDatabases(c, sql, moving)
 	}
@@ -71,16 +71,26 @@ func newCluster(d *dice, l luck, with feature) *cluster {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.audit = newAudit(c.clusterConfig, c.counts)
 	initial := roster.Initial(c.clusterConfig)
 	for _, g := range c.groups {
 		g.voters = membership.Members(roster.ReplicaSet(initial, g.name).GetWanted())
-		g.choose(&entry{command: &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: c.clusterConfig}}})
+		g.choose(&entry{command: bootstrap(g.name, c.clusterConfig)})
 	}
 	for _, n := range c.nodes {
 		n.level, n.roster = plan.GetFeatures(), initial
 		c.boot(n)
 	}
 	return c
+}
+
+// bootstrap is the first command of a group's log.
+func bootstrap(group string, config *wire.ClusterConfig) *wire.Command {
+	command := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: config}}
+	if config.GetPlan().GetLayout() != nil {
+		command.Group = group
+	}
+	return command
 }
 
 // place makes the first nodes, the groups and the cluster configuration.

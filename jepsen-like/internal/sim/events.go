@@ -53,6 +53,22 @@ const (
 	Retired               Event = "node removed or replaced"
 	Reconfigured          Event = "change of voters"
 
+	OneRound        Event = "commit answered before its outcome was logged"
+	GivenUpWhole    Event = "attempt with every vote logged, aborted by its driver"
+	PreparedAtFence Event = "fence that found its branch prepared"
+	AbortedByFence  Event = "staged attempt aborted behind a fence"
+	StagedAtCut     Event = "commit in a backup that lacks its outcome"
+
+	KeysMoved        Event = "move of keys"
+	RunsMoved        Event = "move of runs"
+	NamesMoved       Event = "move of names"
+	MoveRetried      Event = "move copied afresh"
+	MoveResumed      Event = "move resumed after its hand-over"
+	Thawed           Event = "frozen slots thawed"
+	SentAway         Event = "command refused for its layout"
+	DecidedElsewhere Event = "commit in another deciding group"
+	NameBranch       Event = "name claimed as a branch"
+
 	RunCompleted Event = "run completed"
 	RunTakenOver Event = "run claimed again after its lease lapsed"
 	Fenced       Event = "record fenced"
@@ -67,7 +83,8 @@ var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, SnapshotRead
 	NodeCommitsBranch, WrongDatabase, LostDatabase, Unbound, Raised, DatabaseRestart, Switchover, Promotion,
 	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit,
 	SagaCompleted, SagaCompensated, ServiceActed, Undone, Confirmed, CancelledSend, EventDelivered, EventRepeated,
-	RelayRemoved, BackupTaken, RecoveredAfterRestore, Joined, Retired, Reconfigured}
+	RelayRemoved, BackupTaken, RecoveredAfterRestore, Joined, Retired, Reconfigured,
+	OneRound, GivenUpWhole, PreparedAtFence, AbortedByFence}
 
 // Counts tells how often each event happened.
 type Counts map[Event]int

@@ -19,9 +19,13 @@ type ambush struct {
 	strike func(*link)
 }
 
-func isPrepare(call *wire.Call) bool { return call.GetCommand().GetPrepare() != nil }
-func isClosing(call *wire.Call) bool { return call.GetCommand().GetVote().GetClose() }
-func isExecute(call *wire.Call) bool { return call.GetCommand().GetExecute() != nil }
+func isPrepare(call *wire.Call) bool  { return call.GetCommand().GetPrepare() != nil }
+func isClosing(call *wire.Call) bool  { return call.GetCommand().GetVote().GetClose() }
+func isStage(call *wire.Call) bool    { return call.GetCommand().GetStage() != nil }
+func isConclude(call *wire.Call) bool { return call.GetCommand().GetConclude() != nil }
+func isExecute(call *wire.Call) bool  { return call.GetCommand().GetExecute() != nil }
+
+func isDeciding(call *wire.Call) bool { return isClosing(call) || isConclude(call) }
 
 func isCommit(call *wire.Call) bool {
 	return slices.ContainsFunc(call.GetOutcomes().GetFinishes(), (*wire.Finish).GetCommit)
@@ -79,7 +83,7 @@ func (c *cluster) injectFault(l luck) {
 	case 5:
 		g.depose(l)
 	default:
-		c.lay(ambush{pick(l, isPrepare, isClosing, isClosing, isCommit, isExecute), l.oneIn(2), pick(l,
+		c.lay(ambush{pick(l, isPrepare, isStage, isClosing, isDeciding, isDeciding, isCommit, isExecute), l.oneIn(2), pick(l,
 			func(k *link) { c.kill(k.from.node) },
 			func(k *link) { c.kill(k.to) },
 			func(k *link) { c.isolate(k.from.node) })})
@@ -110,7 +114,7 @@ func (c *cluster) stopDatabases() {
 // prepareOutage has a group lose its majority, or the databases stop, in the middle of the next commit.
 func (c *cluster) prepareOutage(l luck) {
 	g := pick(l, c.groups...)
-	a := ambush{isClosing, l.oneIn(2), func(*link) {
+	a := ambush{isDeciding, l.oneIn(2), func(*link) {
 		g.stalled = true
 		c.note(Outage, g.name)
 	}}

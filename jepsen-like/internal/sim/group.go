@@ -38,6 +38,7 @@ type assignment struct {
 }
 
 type entry struct {
+	group   string
 	command *wire.Command
 	// want is the result on a replica that has never been restored.
 	want   *wire.Result
@@ -87,7 +88,7 @@ func (g *group) choose(e *entry) {
 	if err != nil {
 		g.cluster.fail("%s, entry %d: %v", g.name, len(g.log), err)
 	}
-	e.chosen, g.log = g.cluster.now(), append(g.log, e)
+	e.group, e.chosen, g.log, g.cluster.chosen = g.name, g.cluster.now(), append(g.log, e), append(g.cluster.chosen, e)
 	if g.cluster.feature == withOutbox {
 		g.cluster.sink.observe(g.name)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -15,12 +16,18 @@ import (
 // of the shard's code. A history shows a missing lock only if a client reads the damage.
 type isolation struct {
 	prepared map[fsm.BranchID][]*wire.Op
-	numbers  map[string]int64 // as committed
-	changed  []string         // the keys that the last entry has changed
+	values   map[string]string // of all shards, as committed; a deleted key has none
+	changed  []string          // the keys that the last entry has changed
 }
 
-func newIsolation() *isolation {
-	return &isolation{prepared: map[fsm.BranchID][]*wire.Op{}, numbers: map[string]int64{}}
+func newIsolation(values map[string]string) *isolation {
+	return &isolation{prepared: map[fsm.BranchID][]*wire.Op{}, values: values}
+}
+
+// number takes a list for 0, since nobody adds to one.
+func (s *isolation) number(key string) int64 {
+	number, _ := strconv.ParseInt(s.values[key], 10, 64)
+	return number
 }
 
 func (s *isolation) prepare(id fsm.BranchID, ops []*wire.Op) error {
@@ -49,7 +56,7 @@ func (s *isolation) execute(ops []*wire.Op) error {
 func (s *isolation) admit(ops []*wire.Op) error {
 	holders := slices.SortedFunc(maps.Keys(s.prepared), fsm.BranchID.Compare)
 	for _, op := range ops {
-		lowest := s.numbers[op.GetKey()] + op.GetNumber()
+		lowest := s.number(op.GetKey()) + op.GetNumber()
 		for _, id := range holders {
 			for _, held := range s.prepared[id] {
 				if disturbs(op, held) || disturbs(held, op) {
@@ -81,6 +88,12 @@ func (s *isolation) writers(reads []*wire.Op) (ids []fsm.BranchID) {
 
 func (s *isolation) holds(id fsm.BranchID) bool { return s.prepared[id] != nil }
 
+func (s *isolation) preparedIn(move *wire.Move) bool {
+	return slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(s.prepared))...), func(op *wire.Op) bool {
+		return shard.PlaceOf(op).In(move) || shard.Everywhere(op) && move.GetKind() == wire.SlotKind_KEYS
+	})
+}
+
 // disturbs reports whether one operation writes what another depends on.
 func disturbs(op, other *wire.Op) bool {
 	switch kind := op.GetKind(); {
@@ -95,16 +108,16 @@ func disturbs(op, other *wire.Op) bool {
 
 func (s *isolation) write(ops []*wire.Op) {
 	for _, op := range ops {
-		if _, exists := s.numbers[op.GetKey()]; op.GetKind() == wire.Op_PUT || op.GetKind() == wire.Op_ADD || op.GetKind() == wire.Op_DELETE && exists {
+		if exists := s.values[op.GetKey()] != ""; op.GetKind() == wire.Op_PUT || op.GetKind() == wire.Op_ADD || op.GetKind() == wire.Op_DELETE && exists {
 			s.changed = append(s.changed, op.GetKey())
 		}
 		switch op.GetKind() {
 		case wire.Op_PUT:
-			s.numbers[op.GetKey()], _ = strconv.ParseInt(string(op.GetValue()), 10, 64) // nobody adds to a list
+			s.values[op.GetKey()] = string(op.GetValue())
 		case wire.Op_DELETE:
-			delete(s.numbers, op.GetKey())
+			s.values[op.GetKey()] = ""
 		case wire.Op_ADD:
-			s.numbers[op.GetKey()] += op.GetNumber()
+			s.values[op.GetKey()] = strconv.FormatInt(s.number(op.GetKey())+op.GetNumber(), 10)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 type weather struct {
 	latency                     time.Duration
 	slow, loss, duplicate, late int
-	// overtaken is for a read's first pass, a backup's freeze or a listing's answer, which then takes long enough for a commit to pass it.
+	// overtaken is for a read's first pass, a backup's freeze, a staged attempt's outcome or a listing's answer, which then takes long enough for a commit to pass it.
 	overtaken int
 	// mishap is for a request to a service or a sink.
 	mishap int
@@ -72,7 +72,7 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 	c.watchChore(ctx, call)
 	c.mu.Unlock()
 	var detour time.Duration
-	if (call.GetRead() != nil && !call.GetRead().GetOmitItems() || isFreeze(call)) && l.oneIn(w.overtaken) {
+	if (call.GetRead() != nil && !call.GetRead().GetOmitItems() || isFreeze(call) || isConclude(call)) && l.oneIn(w.overtaken) {
 		detour = l.between(w.latency, 500*time.Millisecond)
 	}
 	if k.from.node == k.to {

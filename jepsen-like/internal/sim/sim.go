@@ -26,6 +26,8 @@ const (
 	settleLimit = maxOpenTimeout + 5*time.Second
 	// retryLimit covers the longest back-off of a call to a service or a sink.
 	retryLimit = time.Minute
+	// resizeLimit covers the moves of the largest resize, one after another, behind the longest back-off of one.
+	resizeLimit = 30 * time.Second
 	// drainLimit is far beyond the latest message and the longest call.
 	drainLimit = 2 * time.Minute
 )
@@ -159,7 +161,6 @@ func simulate(c *cluster, teams []*team, l luck) Result {
 		}
 	}
 	c.locked(func() {
-		c.counts[OverdueCommit] = c.audit.overdue
 		result.Story, result.Counts, result.Problems = c.events, c.counts, c.problems
 	})
 	return result

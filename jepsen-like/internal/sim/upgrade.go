@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -26,10 +27,10 @@ func (c *cluster) watchUpgrade() {
 	}
 	latest := c.roster()
 	raised, over := roster.Level(latest) == fsm.Features, true
-	for _, g := range c.groups[1:] {
-		level := c.audit.machines[g.name].(*shard.State).Level()
+	for _, group := range slices.Sorted(maps.Keys(c.audit.shards)) {
+		level := c.audit.machines[group].(*shard.State).Level()
 		if over = over && level == fsm.Features; level == fsm.Features && !raised {
-			c.fail("upgrade: %s is raised before the coordinator", g.name)
+			c.fail("upgrade: %s is raised before the coordinator", group)
 		}
 	}
 	for _, n := range c.nodes {

@@ -17,6 +17,9 @@ func checkVersions(s *shard.State, key string) error {
 		{Kind: wire.Op_VERSION, Key: key, Version: now - 1},
 		{Kind: wire.Op_SCAN_VERSION, Key: key[:len(key)-1], Version: now - 1},
 	} {
+		if shard.Everywhere(op) {
+			op.Epoch = s.Slots().Holding.GetEpoch()
+		}
 		e := s.Read(&wire.Read{Ops: []*wire.Op{op}})
 		noticed := e.GetRefusal() != nil
 		if op.GetVersion() == 0 {
