@@ -140,12 +140,17 @@ func (b *Branch) wrapUp() *failure {
 
 // prepare leaves a read-only branch open until its verdict, since it may have a NOTIFY to send.
 func (b *Branch) prepare() *failure {
-	if f := b.wrapUp(); f != nil || b.vote.GetReadOnly() {
-		return f
+	tried, err := b.prepareAtOnce()
+	if !tried {
+		if err != nil {
+			return b.unit.diagnose(b.id.Resource, err)
+		}
+		if f := b.wrapUp(); f != nil || b.vote.GetReadOnly() {
+			return f
+		}
+		err = b.conn.Exec(b.unit.ctx, b.id.Prepare(b.database))
 	}
-	b.state = prepared
-	err := b.conn.Exec(b.unit.ctx, b.id.Prepare(b.database))
-	if err == nil {
+	if b.state = prepared; err == nil {
 		// A driver's cancel ends PostgreSQL's wait for its standby, and the prepare then succeeds.
 		err = b.unit.ctx.Err()
 	}

@@ -17,9 +17,10 @@ import (
 // writes and before its prepare, so that after a fail-over the nodes can tell whether its xid still means it.
 const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
 	concat(pg_current_xact_id_if_assigned()),
-	concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), ` + xa.PostgresFlaw + `),
-	` + xa.PostgresServer + `, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END,
+	` + standing + `, ` + xa.PostgresServer + `, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END,
 	` + xa.PostgresSynchronous
+
+const standing = `concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), ` + xa.PostgresFlaw + `)`
 
 // A write to a foreign table takes no xid, but does take a lock.
 const writeLocksQuery = `SELECT count(*)::text FROM pg_locks
@@ -56,6 +57,16 @@ func (b *Branch) wrapUpPostgres() *failure {
 	if err != nil {
 		return b.unit.diagnose(b.id.Resource, err)
 	}
+	f := b.recognize(server, role, ownRole)
+	if pipeline, ok := b.conn.(xa.Pipeline); ok && f == nil && ownRole {
+		memo := pipeline.Memo()
+		memo.Standing, memo.Role, memo.Identity, memo.Server = server, role, b.vote.GetIdentity(), b.vote.GetServer()
+	}
+	return f
+}
+
+// recognize reads the identity only of a server that is new to the client.
+func (b *Branch) recognize(server, role string, ownRole bool) *failure {
 	known, _ := b.unit.client.identities.Load(server)
 	if identity, ok := known.(string); ok && ownRole && identity == b.resource.GetIdentity() {
 		return b.admit(identity, role)

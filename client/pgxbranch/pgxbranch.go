@@ -33,6 +33,7 @@ type session struct {
 	branch *client.Branch
 	conn   *pgxpool.Conn
 	ended  bool
+	wrote  bool
 	count  int      // of all savepoints
 	open   []string // of those
 }
@@ -88,6 +89,7 @@ func (tx *Tx) Exec(ctx context.Context, query string, args ...any) (pgconn.Comma
 		return pgconn.CommandTag{}, pgx.ErrTxClosed
 	}
 	tag, err := tx.conn.Exec(tx.branch.Context(ctx), query, args...)
+	tx.noteTag(tag)
 	return tag, tx.branch.Note(err)
 }
 
@@ -106,7 +108,11 @@ func (tx *Tx) Query(ctx context.Context, query string, args ...any) (pgx.Rows, e
 		return closed{}, pgx.ErrTxClosed
 	}
 	rows, err := tx.conn.Query(tx.branch.Context(ctx), query, args...)
-	tx.branch.Finally(func() error { rows.Close(); return clientError(rows.Err()) })
+	tx.branch.Finally(func() error {
+		rows.Close()
+		tx.noteTag(rows.CommandTag())
+		return clientError(rows.Err())
+	})
 	return rows, tx.branch.Note(err)
 }
 
