@@ -138,8 +138,12 @@ func (a *attempts) seal(attempt *wire.Attempt, refusal *wire.Refusal) *wire.Atte
 	a.open.Delete(id)
 	a.openNames.remove(attempt)
 	a.claims.remove(attempt)
-	attempt.Staged = nil
-	a.decided.Set(id, attempt)
+	// A staged attempt can outlive its id. Its record goes where a restore from a snapshot would put it.
+	if attempt.Staged = nil; id.Expired(a.now) {
+		a.retire(attempt)
+	} else {
+		a.decided.Set(id, attempt)
+	}
 	return attempt
 }
 
