@@ -74,6 +74,14 @@ func (w *Twin[M]) Apply(command *wire.Command) *wire.Result {
 	return result
 }
 
+// Restart restores the machine itself from its snapshot.
+func (w *Twin[M]) Restart() {
+	w.t.Helper()
+	if err := w.Machine.Restore(w.decode(w.encode(w.Machine.Snapshot()))); err != nil {
+		w.t.Fatalf("restoring: %v", err)
+	}
+}
+
 func (w *Twin[M]) apply(command *wire.Command) *wire.Result {
 	w.t.Helper()
 	result, err := w.Machine.Apply(command)

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -19,7 +20,11 @@ import (
 func histories(file string, seeds int, level uint32) fsmtest.Histories[*State] {
 	return fsmtest.Histories[*State]{File: "testdata/" + file, Seeds: seeds, Steps: 120, Twins: 10, New: New,
 		Start: func(seed int, random fsmtest.Random, s *State) fsmtest.Writer {
-			return &writer{Random: random, shard: s, adds: seed%3 == 2, level: level}
+			w := &writer{Random: random, shard: s, adds: seed%3 == 2, level: level}
+			if level > fsm.Level1 && seed%2 == 1 {
+				w.shuttle = &fsmtest.Shuttle{Random: random, Slots: fsmtest.SlotsOf("a", "ba", "x")}
+			}
+			return w
 		}}
 }
 
@@ -29,22 +34,27 @@ func TestALogAtLevel1GivesWhatItAlwaysDid(t *testing.T) {
 	h.Whole = []proto.Message{&wire.ShardChunk{}, &wire.ShardChunk_Header{}, &wire.ShardChunk_Branch{}, &wire.ShardChunk_Lock{},
 		&wire.Item{}, &wire.Pending{}, &wire.BranchId{}, &wire.Id{}, &wire.Refusal{}}
 	h.Unset = []protoreflect.Name{"tombstone_floor", "level", "totals", "limits", // see TestAnEvictionIsInTheSnapshot
-		"history", "unsettled", "proposal", "runs", "leases"} // these are level 2's, and package workflow's tests pin the last two
+		"holding", "moved", "history", "unsettled", "proposal", "runs", "leases"} // these are level 2's, and package workflow's tests pin the last two
 	h.Check(t)
 }
 
 func TestALogAtLevel2GivesWhatItDid(t *testing.T) {
 	h := histories("level2.sum", 100, fsm.Level2)
-	h.Whole = []proto.Message{&wire.ShardChunk_Totals{}, &wire.Limits{}, &wire.ShardChunk_History{}, &wire.ShardChunk_Kept{}, &wire.ShardChunk_Unsettled{}}
+	h.Twins = 20
+	h.Whole = []proto.Message{&wire.ShardChunk_Totals{}, &wire.Limits{}, &wire.ShardChunk_History{}, &wire.ShardChunk_Kept{}, &wire.ShardChunk_Unsettled{},
+		&wire.RequestRecord{}, &wire.Holding{}, &wire.Holding_Transfer{}, &wire.Holding_Litter{}, &wire.Handover{}}
+	h.Unset = []protoreflect.Name{"cursor", // for many rows
+		"kind", "serial", "restored"} // package workflow's tests pin these
 	h.Check(t)
 }
 
 type writer struct {
 	fsmtest.Random
-	shard *State
-	level uint32 // the highest that it reaches
-	adds  bool   // most operations are adds to one key
-	sent  []*wire.Command
+	shard   *State
+	level   uint32 // the highest that it reaches
+	adds    bool   // most operations are adds to one key
+	sent    []*wire.Command
+	shuttle *fsmtest.Shuttle // nil if no slot moves
 }
 
 func (w *writer) Next() *wire.Command {
@@ -65,6 +75,10 @@ func (w *writer) command() *wire.Command {
 		if w.level > fsm.Level1 && w.OneIn(2) { // it has time and room for a history
 			command.GetBootstrap().Plan = &wire.Plan{Features: w.level}
 		}
+	case timed && w.shuttle != nil && w.OneIn(4):
+		command.Kind = w.shuttle.Next(w.shard.slots).GetKind()
+	case timed && w.OneIn(25):
+		command.Kind = &wire.Command_Fence{Fence: cmp.Or(w.sent[len(w.sent)-1].GetPrepare().GetBranch(), w.branch())}
 	case choice < 6:
 		command.Kind = &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: w.branch(), Age: w.Int64N(3), Ops: w.ops()}}
 	case choice < 10:
@@ -123,6 +137,9 @@ func (w *writer) ops() (ops []*wire.Op) {
 			op = w.op(wire.Op_ADD)
 			op.Key = "a"
 		}
+		if w.shuttle != nil && w.OneIn(6) {
+			op = w.op(wire.Op_EMIT)
+		}
 		op.Position = i + 1
 		ops = append(ops, op)
 	}
@@ -140,6 +157,7 @@ func (w *writer) op(kind wire.Op_Kind) *wire.Op {
 	if w.shard.Level() > fsm.Level1 && w.OneIn(6) {
 		op.Value = make([]byte, blockBytes)
 	}
+	op.Epoch = w.shard.slots.Holding.GetEpoch()
 	switch kind {
 	case wire.Op_ADD:
 		op.Min, op.Max = fsmtest.Pick(w.Random, nil, nil, new(w.number()-3)), fsmtest.Pick(w.Random, nil, nil, new(w.number()+3))

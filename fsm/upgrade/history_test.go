@@ -24,9 +24,14 @@ import (
 
 func histories(t *testing.T, file string, seeds int, first, last uint32) fsmtest.Histories[coordinator.Machine] {
 	t.Helper()
+	themes := themes
+	if first > fsm.Level1 {
+		themes = append(slices.Clip(themes), staging, staging, resizing)
+	}
 	return fsmtest.Histories[coordinator.Machine]{File: "testdata/" + file, Seeds: seeds, Steps: 150, Twins: len(themes), New: upgrade.NewCoordinator,
 		Start: func(seed int, random fsmtest.Random, m coordinator.Machine) fsmtest.Writer {
-			return &writer{Random: random, t: t, m: m, theme: themes[seed%len(themes)], first: first, last: last, outcomes: map[fsm.ID]wire.Attempt_State{}}
+			return &writer{Random: random, t: t, m: m, theme: themes[seed%len(themes)], first: first, last: last, outcomes: map[fsm.ID]wire.Attempt_State{},
+				shuttle: fsmtest.Shuttle{Random: random, Kind: wire.SlotKind_NAMES, Slots: fsmtest.SlotsOf("x", "y")}}
 		}}
 }
 
@@ -42,7 +47,8 @@ func TestARaiseGivesWhatItAlwaysDid(t *testing.T) {
 func TestALogAtLevel2GivesWhatItAlwaysDid(t *testing.T) {
 	h := histories(t, "level2.sum", 200, fsm.Level2, fsm.Level2)
 	h.Whole = []proto.Message{&wire.CoordinatorChunk{}, &wire.CoordinatorChunk_Header{}, &wire.SagaChunk{}, &wire.Attempt{}, &wire.BranchVote{},
-		&wire.NameRecord{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{}}
+		&wire.NameRecord{}, &wire.Swept{}, &wire.Primary{}, &wire.Audit{}, &wire.Roster{}, &wire.Member{}, &wire.ReplicaSet{},
+		&wire.RequestRecord{}, &wire.Holding{}, &wire.Layout{}, &wire.Layout_Shard{}, &wire.Move{}}
 	h.Unset = []protoreflect.Name{"identity", "server", // a vote is checked against them, and stored without
 		"names", "body", "sagas", "turns", "leader_term"} // these are level 1's
 	h.Check(t)
@@ -57,6 +63,8 @@ var (
 	workflows    = theme{(*writer).start, (*writer).report, (*writer).report, (*writer).report, (*writer).steer, (*writer).steer, (*writer).tick, (*writer).tick}
 	tcc          = theme{(*writer).reserve, (*writer).report, (*writer).report, (*writer).steer, (*writer).begin, (*writer).oneShot, (*writer).tick}
 	members      = theme{(*writer).member, (*writer).member, (*writer).member, (*writer).member, (*writer).relay}
+	staging      = theme{(*writer).stage, (*writer).stage, (*writer).conclude, (*writer).move, (*writer).move, (*writer).begin, (*writer).vote, (*writer).oneShot, (*writer).abort, (*writer).swept, (*writer).tick}
+	resizing     = theme{(*writer).resize, (*writer).member}
 	themes       = []theme{transactions, databases, databases, databases, workflows, workflows, workflows, tcc, members, slices.Concat(transactions, databases, workflows, tcc)}
 )
 
@@ -72,6 +80,7 @@ type writer struct {
 	requests  []*wire.Request
 	names     []string // of sagas and reservations
 	heartbeat uint64
+	shuttle   fsmtest.Shuttle
 	outcomes  map[fsm.ID]wire.Attempt_State
 }
 
@@ -242,6 +251,39 @@ func (w *writer) abort() *wire.Command {
 	default:
 		return &wire.Command{Kind: &wire.Command_Abort{Abort: &wire.Abort{Attempt: pick(w, w.attempt(), w.newAttempt()), Request: w.request(), Refusal: w.refusal()}}}
 	}
+}
+
+func (w *writer) stage() *wire.Command {
+	stage := &wire.Stage{Attempt: pick(w, w.attempt(), w.id(), w.id()), Request: w.request(), Members: []string{"A", "B"}[:1+w.IntN(2)], Age: 1}
+	if w.OneIn(4) { // the branch of a name
+		stage.Members, stage.Request = nil, &wire.Request{Name: pick(w, "x", "z")}
+	}
+	if w.m.Attempt(fsm.IDOf(stage.GetAttempt())).GetName() != "" { // only a lease comes before a Stage
+		stage.Attempt = w.id()
+	}
+	w.attempts = append(w.attempts, stage.GetAttempt())
+	return &wire.Command{Kind: &wire.Command_Stage{Stage: stage}}
+}
+
+func (w *writer) conclude() *wire.Command {
+	conclude := &wire.Conclude{}
+	for _, id := range w.attempts {
+		if w.m.Attempt(fsm.IDOf(id)).GetStaged() != nil && w.OneIn(2) || w.OneIn(30) {
+			conclude.Outcomes = append(conclude.Outcomes, pick(w, &wire.Conclude_Outcome{Attempt: id, Timestamp: uint64(len(w.sent))}, &wire.Conclude_Outcome{Attempt: id, Refusal: coordinator.Silent}))
+		}
+	}
+	return &wire.Command{Kind: &wire.Command_Conclude{Conclude: conclude}}
+}
+
+func (w *writer) move() *wire.Command { return w.shuttle.Next(w.m.Slots()) }
+
+func (w *writer) resize() *wire.Command {
+	r, _ := w.m.Roster()
+	change := &wire.MemberChange{Version: r.GetVersion(), Kind: &wire.MemberChange_Resize_{Resize: &wire.MemberChange_Resize{Shards: w.Uint32N(5), Deciders: w.Uint32N(3)}}}
+	if move := r.GetLayout().GetMove(); move != nil && !w.OneIn(8) {
+		change.Kind = &wire.MemberChange_Moved_{Moved: &wire.MemberChange_Moved{Move: move, Doubt: int64(len(w.sent))}}
+	}
+	return &wire.Command{Kind: &wire.Command_MemberChange{MemberChange: change}}
 }
 
 func (w *writer) swept() *wire.Command {

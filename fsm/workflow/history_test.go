@@ -18,17 +18,25 @@ import (
 	"github.com/decree/decree/internal/wire"
 )
 
+var themes = [][]func(*writer) *wire.Command{
+	{(*writer).start, (*writer).claim, (*writer).record, (*writer).record, (*writer).record, (*writer).steer, (*writer).turn},
+	{(*writer).startSaga, (*writer).report, (*writer).report, (*writer).report, (*writer).steerSaga},
+}
+
 func TestALogOfRunsGivesWhatItDid(t *testing.T) {
-	themes := [][]func(*writer) *wire.Command{
-		{(*writer).start, (*writer).claim, (*writer).record, (*writer).record, (*writer).record, (*writer).steer, (*writer).turn},
-		{(*writer).startSaga, (*writer).report, (*writer).report, (*writer).report, (*writer).steerSaga},
-	}
-	fsmtest.Histories[*shard.State]{File: "testdata/level2.sum", Seeds: 100, Steps: 200, Twins: 10, New: shard.New,
+	fsmtest.Histories[*shard.State]{File: "testdata/level2.sum", Seeds: 100, Steps: 200, Twins: 12, New: shard.New,
 		Start: func(seed int, random fsmtest.Random, s *shard.State) fsmtest.Writer {
-			return &writer{Random: random, shard: s, theme: append(slices.Clip(themes[seed%2]), (*writer).tick, (*writer).finish)}
+			theme := append(slices.Clip(themes[seed%2]), (*writer).tick, (*writer).finish)
+			if seed%4 >= 2 {
+				shuttle := &fsmtest.Shuttle{Random: random, Kind: wire.SlotKind_RUNS, Slots: fsmtest.SlotsOf("a", "b", api.SagaPrefix+"a", api.SagaPrefix+"b", "key:k", "nightly")}
+				move := func(*writer) *wire.Command { return shuttle.Next(s.Slots()) }
+				theme = append(theme, move, move)
+			}
+			return &writer{Random: random, shard: s, theme: theme}
 		},
-		Whole: []proto.Message{&wire.RunTotals{}, &wire.RunTotals_Type{}, &wire.RunChange{}, &wire.RunLease{}},
-		Unset: []protoreflect.Name{"trash"}, // for long histories
+		Whole: []proto.Message{&wire.RunTotals{}, &wire.RunTotals_Type{}, &wire.RunChange{}, &wire.RunLease{}, &wire.Holding_Transfer{}, &wire.Holding_Litter{}, &wire.Handover{}},
+		Unset: []protoreflect.Name{"trash", "cursor", // for long histories, and many rows
+			"version", "written", "forgotten", "retention"}, // a move of keys has these
 	}.Check(t)
 }
 
@@ -43,7 +51,7 @@ type writer struct {
 func draw[T any](w *writer, choices ...T) T { return fsmtest.Pick(w.Random, choices...) }
 
 func (w *writer) Next() *wire.Command {
-	if w.count++; w.count == 1 || w.OneIn(150) {
+	if w.count++; w.count == 1 || w.OneIn(150) || w.shard.Slots().Holding.GetArrival() != nil && w.OneIn(20) {
 		return &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: &wire.Plan{Features: fsm.Level2, Quota: draw[int64](w, 0, 0, 6000)}}}}
 	}
 	command := draw(w, w.theme...)(w)
