@@ -34,12 +34,17 @@ func (m *member) Freeze(ctx context.Context) (*replica.Frozen, error) {
 	if g.leader == m && !l.oneIn(4) {
 		m.catchUp(len(g.log))
 	}
-	if l.oneIn(5) && c.weather != fair {
+	spared := l.IntN(len(c.groups)) > 2 // or else no backup of many groups would get through
+	if !spared && l.oneIn(5) && c.weather != fair {
 		g.depose(l) // its state stands still, while the group's goes on
 	}
 	m.holds++
 	release := sync.OnceFunc(func() { c.locked(func() { m.holds-- }) })
-	time.AfterFunc(l.between(1, pick(l, time.Millisecond, time.Second, time.Second, time.Second)), release)
+	hold := time.Second
+	if !spared && l.oneIn(4) {
+		hold = time.Millisecond
+	}
+	time.AfterFunc(l.between(1, hold), release)
 	index, digest := m.applied, replica.Digest(m.machine)
 	g.frozen[digest], m.froze = append(g.frozen[digest], index), append(m.froze, index)
 	return &replica.Frozen{Image: replica.Image{Chunks: m.machine.Snapshot()}, Release: release, Log: m, Moved: func() (moved bool) {
@@ -65,9 +70,15 @@ type taken struct {
 	file  []byte
 }
 
-// takeBackups plays an operator who does so until the context ends.
+// midway reports whether a commit or a move is between two logs.
+func (a *audit) midway() bool {
+	return len(a.staged) > 0 || a.layout().GetMove() != nil
+}
+
+// takeBackups plays an operator who does so until the context ends, at the worst moments.
 func (c *client) takeBackups(ctx context.Context) {
-	for pace.Pause(ctx, c.between(1, time.Second)) {
+	for pace.Pause(ctx, c.between(1, time.Second/2)) {
+		c.cluster.await(pick(c.luck, 0, time.Second), c.cluster.audit.midway)
 		_, _ = send(c, func(s *service.Service, ctx context.Context, _ *api.BackupRequest) (*taken, error) {
 			return c.cluster.takeBackup(ctx, s)
 		}, &api.BackupRequest{}) // one counts even if its answer is lost

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -37,8 +39,8 @@ func (c *cluster) watchChore(ctx context.Context, call *wire.Call) {
 	if call.GetCommand().GetVote() != nil || call.GetCommand().GetAbort() != nil {
 		return // a driver logs an attempt's end even if its caller has left, and a saga's turn fences that
 	}
-	if m, participant := c.choreOf(ctx), listedBy(call); m != nil && participant != "" {
-		m.listed[participant] = c.audit.coordinator.Commits()
+	if m, participant := c.choreOf(ctx), listedBy(call); m != nil && participant != "" && !layout.IsShard(m.group.name) {
+		m.listed[participant] = c.audit.machines[m.group.name].(coordinator.Machine).Commits()
 	}
 }
 

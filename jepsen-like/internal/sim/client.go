@@ -36,6 +36,7 @@ type sentRequest struct {
 	id      fsm.ID
 	request *api.ExecuteRequest
 	outcome api.Outcome
+	moves   int // how many had ended when it was first sent
 }
 
 // recorder collects the history.
@@ -189,14 +190,14 @@ func (c *client) execute(request *api.ExecuteRequest) *api.Answer {
 		request.TimeoutMs = uint32(1 + c.IntN(pick(c.luck, 5, 40))) // it may run out while the vote is on its way
 	}
 
-	answer := notSent("no node took the request")
+	answer, moves := notSent("no node took the request"), c.cluster.moves()
 	for range maxSends {
 		heard, err := send(c, (*service.Service).Execute, request)
 		if errors.Is(err, errNoAnswer) {
 			answer = &api.Answer{Reason: err.Error()}
 		} else if err == nil {
 			if answer = heard; heard.GetOutcome() != api.Outcome_unknown {
-				c.sent = append(c.sent, sentRequest{id, request, heard.GetOutcome()})
+				c.sent = append(c.sent, sentRequest{id, request, heard.GetOutcome(), moves})
 				break
 			}
 			c.obey(id, request.GetBranches(), heard) // "unknown" may come with a verdict too
@@ -221,6 +222,9 @@ func (c *client) sendOldRequestAgain() {
 	old := pick(c.luck, c.sent...)
 	answer, _ := send(c, (*service.Service).Execute, old.request)
 	c.obey(old.id, old.request.GetBranches(), answer) // a fail-over may have brought them back
+	if answer.GetReplayed() && c.cluster.moves() > old.moves {
+		c.cluster.locked(func() { c.cluster.counts[ReplayAfterMove]++ })
+	}
 	if outcome := answer.GetOutcome(); outcome != api.Outcome_unknown && (outcome != old.outcome || outcome == api.Outcome_committed && !answer.GetReplayed()) {
 		c.cluster.locked(func() {
 			c.cluster.fail("honest: {%v} was %v, and sent again it gets {%v}", old.request, old.outcome, answer)

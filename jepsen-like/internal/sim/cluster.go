@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
@@ -18,17 +20,20 @@ type cluster struct {
 	dice          *dice
 	start         time.Time
 	clusterConfig *wire.ClusterConfig
-	groups        []*group // the coordinator first
+	// running ends when the groups are to stop.
+	running context.Context
 	// databases is nil in a run that has no SQL resource.
 	databases *databases
 	feature   feature
-	// reshaping and backingUp tell whether members change in this run, and whether backups are taken.
-	reshaping, backingUp bool
+	// These tell whether members change in this run, whether slots move, and whether backups are taken.
+	reshaping, resizing, backingUp bool
 
 	// mu guards the rest, and all that changes in nodes and groups. Nobody sleeps with it.
 	mu       sync.Mutex
 	nodes    []*node          // those with a member's disk; replaced, never changed
 	machines map[string]*node // all that there ever were
+	groups   []*group         // those in the roster, the coordinator first; replaced, never changed
+	founded  []*group         // all that there ever were
 	weather  weather
 	cut      map[[2]*node]bool // from, to
 	ambushes []ambush
@@ -56,8 +61,8 @@ type node struct {
 	process         *process     // nil while it is down
 }
 
-func newCluster(d *dice, l luck, with feature) *cluster {
-	c := &cluster{dice: d, start: time.Now(), feature: with, machines: map[string]*node{}, cut: map[[2]*node]bool{}, counts: Counts{}}
+func newCluster(d *dice, l luck, with feature, resizing bool) *cluster {
+	c := &cluster{resizing: resizing, dice: d, start: time.Now(), feature: with, machines: map[string]*node{}, cut: map[[2]*node]bool{}, counts: Counts{}}
 	c.services, c.sink = &services{c, map[stepID]*step{}, map[string][]int64{}}, newSink(c)
 	plan := c.place(l)
 	if moving, sql := l.oneIn(3), d.roll("databases", nil); moving || sql.oneIn(3) {
@@ -67,14 +72,18 @@ func newCluster(d *dice, l luck, with feature) *cluster {
 	if c.upgrading = l.oneIn(6) || c.databases == nil && with != plain && l.oneIn(3); c.upgrading {
 		plan.Features = fsm.Level1
 	}
-	c.reshaping, c.backingUp = l.oneIn(5), l.oneIn(4)
+	c.reshaping, c.backingUp = l.oneIn(5), l.oneIn(4) || resizing && l.oneIn(3)
+	if deciders := layout.DecidersFor(len(plan.GetCoordinator().GetNodes()), int(plan.GetReplicas())); resizing && deciders > 1 && !c.upgrading {
+		plan.Layout = layout.Founding(uint32(len(plan.GetShards())), deciders)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.audit = newAudit(c.clusterConfig, c.counts)
 	initial := roster.Initial(c.clusterConfig)
-	for _, g := range c.groups {
-		g.voters = membership.Members(roster.ReplicaSet(initial, g.name).GetWanted())
+	for _, set := range initial.GetGroups() {
+		g := c.newGroup(set.GetGroup())
+		g.voters = membership.Members(set.GetWanted())
 		g.choose(&entry{command: bootstrap(g.name, c.clusterConfig)})
 	}
 	for _, n := range c.nodes {
@@ -93,7 +102,7 @@ func bootstrap(group string, config *wire.ClusterConfig) *wire.Command {
 	return command
 }
 
-// place makes the first nodes, the groups and the cluster configuration.
+// place makes the first nodes and the cluster configuration.
 func (c *cluster) place(l luck) *wire.Plan {
 	plan := &wire.Plan{Features: fsm.Features, Replicas: 3, Quota: 1 << 30, NameRetention: int64(24 * time.Hour)}
 	c.clusterConfig = &wire.ClusterConfig{Cluster: "simulated", Plan: plan}
@@ -108,13 +117,12 @@ func (c *cluster) place(l luck) *wire.Plan {
 		for _, i := range slices.Sorted(slices.Values(l.Perm(len(c.nodes))[:min(replicas, len(c.nodes))])) {
 			placement.Nodes = append(placement.Nodes, c.nodes[i].name)
 		}
-		c.groups = append(c.groups, &group{cluster: c, name: name, frozen: map[string][]int{}})
 		return placement
 	}
 	plan.Coordinator = place(route.Coordinator, pick(l, 3, 5))
 	shards := pick(l, 2, 3)
 	for i := range shards {
-		plan.Shards = append(plan.Shards, place(fmt.Sprintf("shard-%d", i), int(plan.GetReplicas())))
+		plan.Shards = append(plan.Shards, place(layout.Shard(uint32(i)), int(plan.GetReplicas())))
 		plan.Shards[i].FirstSlot = uint32(i * fsm.Slots / shards)
 	}
 	return plan
@@ -126,8 +134,18 @@ func (c *cluster) newNode() *node {
 	return n
 }
 
+func (c *cluster) newGroup(name string) *group {
+	g := &group{cluster: c, name: name, frozen: map[string][]int{}}
+	c.groups, c.founded = append(slices.Clip(c.groups), g), append(c.founded, g)
+	return g
+}
+
+// group is nil for one that has not been founded.
 func (c *cluster) group(name string) *group {
-	return c.groups[slices.IndexFunc(c.groups, func(g *group) bool { return g.name == name })]
+	if i := slices.IndexFunc(c.founded, func(g *group) bool { return g.name == name }); i >= 0 {
+		return c.founded[i]
+	}
+	return nil
 }
 
 func (c *cluster) now() time.Duration { return time.Since(c.start) }

@@ -57,7 +57,7 @@ const (
 	GivenUpWhole    Event = "attempt with every vote logged, aborted by its driver"
 	PreparedAtFence Event = "fence that found its branch prepared"
 	AbortedByFence  Event = "staged attempt aborted behind a fence"
-	StagedAtCut     Event = "commit in a backup that lacks its outcome"
+	StagedAtCut     Event = "committed branch in a backup that lacks its outcome"
 
 	KeysMoved        Event = "move of keys"
 	RunsMoved        Event = "move of runs"
@@ -65,6 +65,11 @@ const (
 	MoveRetried      Event = "move copied afresh"
 	MoveResumed      Event = "move resumed after its hand-over"
 	Thawed           Event = "frozen slots thawed"
+	GroupFounded     Event = "group founded"
+	ShardRemoved     Event = "shard removed"
+	EventMoved       Event = "event moved to another shard"
+	MoveAtCut        Event = "backup in the middle of a move"
+	ReplayAfterMove  Event = "old request answered again after a move"
 	SentAway         Event = "command refused for its layout"
 	DecidedElsewhere Event = "commit in another deciding group"
 	NameBranch       Event = "name claimed as a branch"
@@ -84,7 +89,9 @@ var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, SnapshotRead
 	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit,
 	SagaCompleted, SagaCompensated, ServiceActed, Undone, Confirmed, CancelledSend, EventDelivered, EventRepeated,
 	RelayRemoved, BackupTaken, RecoveredAfterRestore, Joined, Retired, Reconfigured,
-	OneRound, GivenUpWhole, PreparedAtFence, AbortedByFence}
+	OneRound, GivenUpWhole, PreparedAtFence, AbortedByFence, StagedAtCut,
+	KeysMoved, RunsMoved, NamesMoved, MoveRetried, MoveResumed, Thawed, GroupFounded, ShardRemoved, EventMoved, MoveAtCut,
+	ReplayAfterMove, SentAway, DecidedElsewhere, NameBranch}
 
 // Counts tells how often each event happened.
 type Counts map[Event]int

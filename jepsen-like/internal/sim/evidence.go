@@ -7,6 +7,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/tcc"
 )
@@ -18,7 +19,10 @@ func (m *member) checkClaim(command *wire.Command) error {
 	c := m.group.cluster
 	switch kind := command.GetKind().(type) {
 	case *wire.Command_Swept:
-		return cmp.Or(m.checkListed(kind.Swept.GetParticipant(), kind.Swept.GetCommits()), c.checkUnfinished(kind.Swept))
+		if g := c.group(kind.Swept.GetParticipant()); g != nil && g.removed {
+			return nil // the audit has seen that it has no branch, and would see one come
+		}
+		return cmp.Or(m.checkListed(kind.Swept.GetParticipant(), kind.Swept.GetCommits()), c.checkUnfinished(m.group.name, kind.Swept))
 	case *wire.Command_Audited:
 		for _, agreed := range kind.Audited.GetAgreed() {
 			if err := m.checkListed(agreed.GetResource(), c.audit.commits[fsm.IDOf(agreed.GetBranch().GetAttempt())]); err != nil {
@@ -59,10 +63,10 @@ func (m *member) checkListed(participant string, sequence uint64) error {
 }
 
 // checkUnfinished requires a sweep's report to name every commit that it covers and that is still owed.
-func (c *cluster) checkUnfinished(report *wire.Swept) error {
+func (c *cluster) checkUnfinished(decider string, report *wire.Swept) error {
 	var missed []fsm.BranchID
 	for b := range c.audit.prepared {
-		if b.participant != report.GetParticipant() || !c.audit.members[b] || c.audit.commits[b.id.Attempt] > report.GetCommits() {
+		if b.participant != report.GetParticipant() || layout.Decider(b.id.Attempt.Coordinator) != decider || !c.audit.members[b] || c.audit.commits[b.id.Attempt] > report.GetCommits() {
 			continue
 		}
 		if d := c.databases; b.participant == resource {

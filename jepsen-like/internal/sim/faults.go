@@ -60,7 +60,10 @@ func (c *cluster) injectFault(l luck) {
 		return
 	}
 	g := pick(l, c.groups...)
-	victim := pick(l, g.assignments...).node
+	victim := pick(l, c.nodes...)
+	if len(g.assignments) > 0 { // no node may have heard of a new group
+		victim = pick(l, g.assignments...).node
+	}
 	if g.leader != nil && !l.oneIn(4) {
 		victim = g.leader.process.node
 	}

@@ -24,6 +24,8 @@ type group struct {
 	limbo []*entry
 	// stalled keeps the group from having a majority.
 	stalled bool
+	// removed means that the roster has dropped it. It runs on until its nodes hear of that.
+	removed bool
 	// frozen has the lengths of the log at which backups froze a state, by its digest.
 	frozen map[string][]int
 }
@@ -90,12 +92,13 @@ func (g *group) choose(e *entry) {
 	}
 	e.group, e.chosen, g.log, g.cluster.chosen = g.name, g.cluster.now(), append(g.log, e), append(g.cluster.chosen, e)
 	if g.cluster.feature == withOutbox {
-		g.cluster.sink.observe(g.name)
+		g.cluster.sink.observe(g.name, e.command)
 	}
 	if unbind := e.command.GetUnbind(); unbind != nil && e.want.GetCoordinator().GetObjection() == "" {
 		g.cluster.note(Unbound, unbind.GetResource())
 	}
 	if e.command.GetMemberChange() != nil {
+		g.cluster.followGroups()
 		g.cluster.checkVoters()
 	}
 	g.cluster.watchUpgrade()
@@ -103,9 +106,9 @@ func (g *group) choose(e *entry) {
 
 // run holds elections and feeds the followers until the context ends.
 func (g *group) run(ctx context.Context, l luck) {
-	for pace.Pause(ctx, l.between(10*time.Millisecond, 200*time.Millisecond)) {
+	for gone := false; !gone && pace.Pause(ctx, l.between(10*time.Millisecond, 200*time.Millisecond)); {
 		g.cluster.locked(func() {
-			if !g.led() && l.oneIn(2) {
+			if gone = g.removed && len(g.assignments) == 0; !g.led() && l.oneIn(2) {
 				g.elect(l)
 			}
 			if g.led() {

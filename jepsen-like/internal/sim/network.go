@@ -172,7 +172,7 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 // isQuery picks the calls that are answered from a state that must be confirmed.
 func isQuery(call *wire.Call) bool {
 	switch call.GetKind().(type) {
-	case *wire.Call_Read, *wire.Call_Survey, *wire.Call_Lookup, *wire.Call_Clock, *wire.Call_Roster:
+	case *wire.Call_Read, *wire.Call_Recall, *wire.Call_Survey, *wire.Call_Lookup, *wire.Call_Clock, *wire.Call_Roster:
 		return true
 	default:
 		return call.GetSaga() != nil && call.GetSaga().GetCommand() == nil
@@ -195,11 +195,15 @@ func (c *cluster) watchRead(at *node, call *wire.Call) (judge func(*wire.Result)
 	if call.GetRead() != nil {
 		writers = locks.writers(call.GetRead().GetOps())
 	}
+	foreign, moves := c.audit.places.checkOps(g.name, call.GetRead().GetOps()), len(c.audit.places.activated)
 	return func(result *wire.Result) {
 		if m.applied < chosen {
 			c.fail("stale read: %s answers {%v} from a state that lacks what was chosen before the call", at.name, call)
 		}
-		if e := result.GetEvaluation(); e.GetBlocked() == nil && e.GetRefusal() == nil && slices.ContainsFunc(writers, locks.holds) {
+		if foreign != nil && moves == len(c.audit.places.activated) && !result.GetEvaluation().GetMoved() {
+			c.fail("%v, and answers a read with {%v}", foreign, result)
+		}
+		if passed(result) && slices.ContainsFunc(writers, locks.holds) {
 			c.fail("isolated: %s answers {%v} while a write to its keys is prepared", g.name, call.GetRead())
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/decree/decree/fsm/handover"
 	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
+	"github.com/decree/decree/internal/cluster/resize"
 	"github.com/decree/decree/internal/wire"
 )
 
@@ -19,9 +20,14 @@ type places struct {
 	handedOver, activated map[uint64]bool
 }
 
+func (p *places) hasMoved(place fsm.Place) bool {
+	_, moved := p.moved[place]
+	return moved
+}
+
 func (p *places) owner(place fsm.Place) string {
-	if group, moved := p.moved[place]; moved {
-		return group
+	if p.hasMoved(place) {
+		return p.moved[place]
 	}
 	return layout.Owner(p.first, place)
 }
@@ -60,9 +66,13 @@ func (a *audit) move(group string, step *wire.MoveStep, answer *wire.MoveAnswer)
 	return nil
 }
 
+func (a *audit) slotsOf(group string) *handover.Slots {
+	return a.machines[group].(resize.Machine).Slots()
+}
+
 func (a *audit) handOver(giver string, move *wire.Move) error {
 	a.places.handedOver[move.GetNumber()] = true
-	slots := a.machines[giver].(interface{ Slots() *handover.Slots }).Slots()
+	slots := a.slotsOf(giver)
 	for slot := range fsm.SlotSet(move.GetSlots()).All() {
 		place := fsm.PlaceOf(move.GetKind(), slot)
 		if err := a.places.check(giver, place); err != nil {

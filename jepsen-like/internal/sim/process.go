@@ -4,15 +4,18 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/upgrade"
 	"github.com/decree/decree/internal/cluster/backup"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/replica"
+	"github.com/decree/decree/internal/cluster/resize"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/node/service"
 	"github.com/decree/decree/internal/outbox"
@@ -32,13 +35,14 @@ var discard = slog.New(slog.DiscardHandler)
 
 // process is one life of a node. It is wired as internal/node does it, less the chores that the run has no use for.
 type process struct {
-	cluster *cluster
-	node    *node
-	life    context.Context
-	kill    context.CancelFunc
-	died    time.Duration // set before life ends
-	local   route.Local   // replaced, never changed
-	service *service.Service
+	cluster  *cluster
+	node     *node
+	life     context.Context
+	kill     context.CancelFunc
+	died     time.Duration // set before life ends
+	local    route.Local   // replaced, never changed
+	service  *service.Service
+	settings atomic.Pointer[wire.Settings]
 	// lanes are one wide: two steps on the shards that began together would draw their ids in any order.
 	lanes *dispatch.Lanes
 }
@@ -65,8 +69,12 @@ func (c *cluster) boot(n *node) {
 		p.local[resource] = route.Replica{Server: c.databases, Leader: func() string { return "" }}
 		go c.databases.tend(p, l.fork())
 	}
-	if c.reshaping || c.upgrading {
+	if c.reshaping || c.resizing || c.upgrading {
 		go p.followRoster(l.fork())
+	}
+	if c.resizing {
+		go p.catchUp(l.fork())
+		go p.followSettings(l.fork())
 	}
 	p.adopt(n.roster, l)
 }
@@ -85,25 +93,23 @@ func (p *process) open(g *group, s *assignment, l luck) {
 	m.life, m.stop = context.WithCancel(p.life)
 	router := p.service.Router
 	raiser := membership.Raiser{Group: g.name, Log: m, Router: router, Describe: p.describe, Logger: discard}
-	var server route.Mux
-	if g.name == route.Coordinator {
+	var server route.Server
+	if number, decides := layout.DeciderNumber(g.name); decides {
 		state := replica.NewState(upgrade.NewCoordinator())
-		m.machine, server = state, p.coordinate(m, state, l)
+		m.machine, server = state, p.decide(m, number, state, l)
 		raiser.Level = func() uint32 { return replica.Local(state, coordinator.Level) }
 	} else {
 		state := replica.NewState(shard.New())
 		commits := kv.NewLeader(m, state)
-		m.machine, server.Default = state, commits
 		m.start("the upkeep of snapshots", l, func(ctx context.Context) { commits.Run(ctx, p.service.Store) })
 		raiser.Level = func() uint32 { return replica.Local(state, (*shard.State).Level) }
-		server.Handlers = p.runWorkflows(m, state, server.Default, l)
+		m.machine, server = state, kv.Guarded{Server: route.Mux{Default: commits, Handlers: append(p.runWorkflows(m, state, commits, l), moveSlots(m, state, l))}, State: state}
 	}
 	s.member = m
 	m.restore(s.snapshot)
-	server.Handlers = append(server.Handlers, backup.NewSource(m))
 	p.local = maps.Clone(p.local)
-	p.local[g.name] = route.Replica{Server: server, Leader: m.leader}
-	if p.cluster.reshaping {
+	p.local[g.name] = route.Replica{Server: route.Mux{Default: server, Handlers: []route.Handler{backup.NewSource(m)}}, Leader: m.leader}
+	if p.cluster.reshaping || p.cluster.resizing { // the removal of a shard spreads the others anew
 		m.start("reconfiguration", l, func(ctx context.Context) { membership.Reconfigure(ctx, g.name, m, router, discard) })
 	}
 	if p.cluster.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
@@ -133,11 +139,39 @@ func (p *process) runWorkflows(m *member, state *replica.State[*shard.State], co
 	return []route.Handler{leader, sagas}
 }
 
-func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine], l luck) route.Mux {
+// moveSlots starts a replica's part in moves, and returns its server.
+func moveSlots[M resize.Machine](m *member, state *replica.State[M], l luck) route.Handler {
+	moves := resize.Group[M]{Name: m.group.name, Log: m, State: state, Router: m.process.service.Router, Logger: discard}
+	if m.group.cluster.resizing {
+		m.start("a move of slots", l, moves.Run)
+	}
+	return moves
+}
+
+// decide starts a deciding group's work, and returns its servers.
+func (p *process) decide(m *member, number uint32, state *replica.State[coordinator.Machine], l luck) route.Mux {
+	router, leader := p.service.Router, txnmgr.NewLeader(m, state, discard)
+	server := route.Mux{Default: leader, Handlers: []route.Handler{moveSlots(m, state, l)}}
+	recovery := txnmgr.Recovery{Group: number, Router: router, Shards: p.service.Store}
+	if number == 0 {
+		server.Handlers = append(server.Handlers, p.coordinate(m, state, &recovery, l)...)
+	} else {
+		m.start("the copy of the settings", l, func(ctx context.Context) { resize.CopySettings(ctx, m, state, router.Clock(), p.settings.Load) })
+	}
+	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, recovery) })
+	return server
+}
+
+// coordinate starts the work that only the coordinator has, adds to its recovery, and returns its servers.
+func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine], recovery *txnmgr.Recovery, l luck) []route.Handler {
 	c, with := p.cluster, p.service.Config
-	leader := txnmgr.NewLeader(m, state, discard)
-	server := route.Mux{Default: leader, Handlers: []route.Handler{membership.Server{Log: m, State: state}}}
-	recovery := txnmgr.Recovery{Router: with.Router, Shards: with.Store, Resources: with.Catalog, Window: txnmgr.DefaultFailoverWindow}
+	handlers := []route.Handler{membership.Server{Log: m, State: state}}
+	if c.resizing {
+		m.start("the choice of deciding groups", l, func(ctx context.Context) {
+			resize.KeepDeciders(ctx, m, state, int(c.clusterConfig.GetPlan().GetReplicas()))
+		})
+	}
+	recovery.Resources, recovery.Window = with.Catalog, txnmgr.DefaultFailoverWindow
 	if c.databases != nil {
 		recovery.Window = c.databases.window
 	}
@@ -145,22 +179,21 @@ func (p *process) coordinate(m *member, state *replica.State[coordinator.Machine
 	case withSagas:
 		mover := &saga.Mover{Log: m, State: state, Clock: with.Router.Clock(), Store: with.Store, Logger: discard,
 			Manager: txnmgr.New(m.life, with.Router, with.Store, with.Catalog)}
-		server.Handlers = append(server.Handlers, mover)
+		handlers = append(handlers, mover)
 		m.start("the move of sagas", l, mover.Run)
 	case withTCC:
 		deliverer := tcc.NewDeliverer(m, state, with.Caller, discard)
-		server.Handlers, recovery.Services = append(server.Handlers, deliverer), []rm.Participant{tcc.ForRecovery(with.Router)}
+		handlers, recovery.Services = append(handlers, deliverer), []rm.Participant{tcc.ForRecovery(with.Router)}
 		m.start("TCC's delivery", l, func(ctx context.Context) { deliverer.Run(ctx, p.lanes) })
 	case withOutbox:
 		relays := outbox.NewRunner(m, state, discard)
-		server.Handlers = append(server.Handlers, &oneAddAtATime{Handler: relays})
+		handlers = append(handlers, &oneAddAtATime{Handler: relays})
 		m.start("a relay", l, func(ctx context.Context) {
 			relays.Run(ctx, outbox.Dependencies{Node: with.Node, Router: with.Router, Store: with.Store, Catalog: with.Catalog, Caller: with.Caller})
 		})
 	case plain, withWorkflows:
 	}
-	m.start("recovery", l, func(ctx context.Context) { leader.Run(ctx, recovery) })
-	return server
+	return handlers
 }
 
 // describe asks another node about itself.
@@ -171,7 +204,7 @@ func (p *process) describe(ctx context.Context, name string) (description *wire.
 		if n := c.machines[name]; ctx.Err() != nil || !p.reaches(n.process) {
 			err = errNoAnswer
 		} else {
-			description = &wire.Description{Directory: n.directory, Level: n.level}
+			description = &wire.Description{Directory: n.directory, Level: n.level, SettingsVersion: n.process.settings.Load().GetVersion()}
 		}
 	})
 	return description, err

@@ -160,19 +160,23 @@ func (c *cluster) checkRestore(config *wire.ClusterConfig, snapshots map[string]
 	for _, e := range cut {
 		_, _ = a.apply(e.group, e.command) // the run has judged it, and knew the branches in databases and services too
 	}
-	committed := len(a.commits)
-	for _, s := range a.staged {
-		if s.whole {
-			committed++
+	var doomed []fsm.ID
+	for b := range a.prepared {
+		if id := b.id.Attempt; a.commits[id] == 0 && (a.staged[id] == nil || !a.staged[id].whole) {
+			doomed = append(doomed, id)
+		} else if a.staged[id] != nil {
 			c.counts[StagedAtCut]++
 		}
+	}
+	if a.layout().GetMove() != nil {
+		c.counts[MoveAtCut]++
 	}
 	c.counts[RecoveredAfterRestore] += len(a.prepared)
 	r, err := restore(config, snapshots, a)
 	if err == nil {
 		err = r.settle()
 	}
-	if err == nil && len(a.commits) != committed {
+	if err == nil && slices.ContainsFunc(doomed, func(id fsm.ID) bool { return a.commits[id] != 0 }) {
 		err = errors.New("an attempt commits that had not by the cut")
 	}
 	if err = cmp.Or(err, a.checkData()); err != nil {

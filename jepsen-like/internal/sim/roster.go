@@ -29,10 +29,15 @@ func (p *process) followRoster(l luck) {
 			if peer := pick(l, c.nodes...); p.reaches(peer.process) && peer.roster.GetVersion() > heard.GetVersion() {
 				heard = peer.roster
 			}
-			if p.alive() && heard.GetVersion() > p.node.roster.GetVersion() {
-				p.adopt(heard, l)
-			}
+			p.learn(heard, l)
 		})
+	}
+}
+
+// learn acts on a roster, unless the node knows a later one.
+func (p *process) learn(heard *wire.Roster, l luck) {
+	if p.alive() && heard.GetVersion() > p.node.roster.GetVersion() {
+		p.adopt(heard, l)
 	}
 }
 
@@ -53,7 +58,7 @@ func (p *process) adopt(latest *wire.Roster, l luck) {
 		}
 	}
 	p.service.Router.Reroute(latest, links)
-	for _, g := range c.groups {
+	for _, g := range c.founded {
 		wanted, s := roster.AssignmentOf(roster.Assignments(roster.ReplicaSet(latest, g.name)), n.directory), g.assignmentOf(n)
 		if s != nil && (wanted == nil || wanted.GetSince() != s.id.Since) {
 			g.drop(s)
@@ -74,7 +79,7 @@ func (p *process) adopt(latest *wire.Roster, l luck) {
 func (c *cluster) retire(n *node) {
 	c.crash(n)
 	c.nodes = slices.DeleteFunc(slices.Clone(c.nodes), func(other *node) bool { return other == n })
-	for _, g := range c.groups {
+	for _, g := range c.founded {
 		if s := g.assignmentOf(n); s != nil {
 			g.drop(s)
 		}

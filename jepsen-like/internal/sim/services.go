@@ -12,6 +12,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/sagas"
+	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/jepsen-like/internal/checker"
@@ -75,7 +76,10 @@ func (s *services) sent(from *process, request *http.Request) {
 	case api.OpConfirm, api.OpCancel:
 		from.checkLeads(route.Coordinator, work)
 	default:
-		from.checkLeads(from.service.Store.LocateRun(api.SagaPrefix+id.ledger), work)
+		// After a move, a try of the giver's may still leave.
+		if places, place := s.cluster.audit.places, shard.RunPlace(api.SagaPrefix+id.ledger); !places.hasMoved(place) {
+			from.checkLeads(places.owner(place), work)
+		}
 	}
 	switch op {
 	case api.OpAction, api.OpTry:

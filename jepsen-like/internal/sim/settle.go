@@ -6,6 +6,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/wire"
 )
@@ -13,7 +15,10 @@ import (
 // settle waits until nothing is under way, and then until nothing is in doubt.
 func (c *cluster) settle() {
 	c.expect(drainLimit, "every call ends", func() bool { return c.stragglers == 0 })
-	if c.reshaping || c.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
+	if c.resizing {
+		c.expect(resizeLimit, "resizes end", func() bool { return !c.upgrading && c.resized() })
+	}
+	if c.reshaping || c.resizing || c.clusterConfig.GetPlan().GetFeatures() < fsm.Features {
 		c.expect(settleLimit, "changes of members and upgrades end", func() bool { return c.reshaped() && !c.upgrading })
 	}
 	if !c.await(settleLimit, func() bool { return c.inDoubt() == 0 }) {
@@ -24,14 +29,16 @@ func (c *cluster) settle() {
 }
 
 func (c *cluster) inDoubt() int {
-	count := len(c.audit.coordinator.Lookup(&wire.Lookup{Open: true}).GetAttempts())
+	count := 0
 	for b := range c.audit.prepared {
-		if c.audit.shards[b.participant] != nil {
+		if c.audit.machines[b.participant] != nil {
 			count++
 		}
 	}
 	for _, g := range c.groups {
-		count += len(g.limbo)
+		if count += len(g.limbo); !layout.IsShard(g.name) {
+			count += len(c.audit.machines[g.name].(coordinator.Machine).Lookup(&wire.Lookup{Open: true}).GetAttempts())
+		}
 	}
 	if c.databases != nil {
 		count += c.databases.inDoubt()

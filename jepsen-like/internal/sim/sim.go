@@ -35,6 +35,9 @@ const (
 // WorkflowSeeds is the first of the seeds that run workflows beside their workload.
 const WorkflowSeeds = 1_000_000_000
 
+// resizingSeeds is how rare the seeds are in which slots move.
+var resizingSeeds = 4
+
 // Result is all that a run leaves.
 type Result struct {
 	Workload string
@@ -78,7 +81,7 @@ func Run(t *testing.T, seed uint64) Result {
 		if seed >= WorkflowSeeds {
 			with = withWorkflows
 		}
-		c := newCluster(d, l, with)
+		c := newCluster(d, l, with, d.roll("resizing", nil).oneIn(resizingSeeds))
 		teams = []*team{c.newTeam(workloads[seed%kinds](prefix), 2+l.IntN(4), l)}
 		if c.feature != plain {
 			teams = append(teams, c.newTeam(featureWorkloads[c.feature](prefix), 2, l))
@@ -112,8 +115,8 @@ func inBubble(t *testing.T, run func()) (left any) {
 }
 
 func simulate(c *cluster, teams []*team, l luck) Result {
-	c.locked(func() { c.weather = fair })
 	running, stop := context.WithCancel(context.Background())
+	c.locked(func() { c.weather, c.running = fair, running })
 	for _, g := range c.groups {
 		go g.run(running, l.fork())
 	}
@@ -143,6 +146,11 @@ func simulate(c *cluster, teams []*team, l luck) Result {
 	}
 	c.settle()
 	result := Result{Digests: c.compareReplicas()}
+	c.locked(func() {
+		if err := c.audit.checkData(); err != nil {
+			c.fail("%v", err)
+		}
+	})
 
 	stop()
 	drain := time.Hour // the bubble's time stops with this goroutine, and none may be left waiting, not even a frozen state's
@@ -192,6 +200,8 @@ func workUnderFaults(c *cluster, teams []*team, l luck) {
 	operate(c.databases != nil && c.databases.moving, (*client).operate)
 	operate(c.databases != nil && c.databases.failing, (*client).failOver)
 	operate(c.reshaping, (*client).reshape)
+	operate(c.resizing, (*client).resize)
+	operate(c.resizing && !l.oneIn(4), (*client).spreadNames)
 	operate(c.backingUp, (*client).takeBackups)
 	operate(c.clusterConfig.GetPlan().GetFeatures() < fsm.Features, func(operator *client, _ context.Context) { c.upgrade(operator.luck) })
 	c.torment(l, faultySpan)

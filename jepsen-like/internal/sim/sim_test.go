@@ -25,6 +25,7 @@ var (
 const enoughSeeds = 100
 
 func TestMain(m *testing.M) {
+	flag.IntVar(&resizingSeeds, "resizing", resizingSeeds, "move slots in one of so many seeds")
 	debug.SetGCPercent(1000) // a run keeps a few megabytes, and makes much garbage
 	m.Run()
 }
@@ -86,8 +87,8 @@ func runSeeds(t *testing.T, first, seeds uint64, events []Event) {
 func judge(t *testing.T, seed uint64, result Result) {
 	t.Helper()
 	if len(result.Problems) > 0 {
-		t.Fatalf("seed %d (%s): %s\nto replay: go test ./jepsen-like/internal/sim -run Promises -v -seed %d",
-			seed, result.Workload, strings.Join(result.Problems, "\n"), seed)
+		t.Fatalf("seed %d (%s): %s\nto replay: go test ./jepsen-like/internal/sim -run Promises -v -resizing %d -seed %d",
+			seed, result.Workload, strings.Join(result.Problems, "\n"), resizingSeeds, seed)
 	}
 }
 

@@ -21,9 +21,10 @@ const relayPrefix = "relay-"
 // sink stands for the webhooks of all relays, and follows each event from its commit on.
 type sink struct {
 	cluster *cluster
-	events  map[string]*event   // by id
-	shards  map[string][]*event // in the order of their sequence numbers, which start at 1
-	last    map[string]*event   // by aggregate
+	events  map[string]*event           // by id
+	shards  map[string]map[int64]*event // by sequence number; one that has moved is under several
+	seen    map[string]int64            // the last of those
+	last    map[string]*event           // by aggregate
 	// removed has the relays that were in the log, and are not now.
 	removed, present map[string]bool
 	arrivals         map[string][]int64 // by aggregate
@@ -39,21 +40,32 @@ type event struct {
 }
 
 func newSink(c *cluster) *sink {
-	return &sink{cluster: c, events: map[string]*event{}, shards: map[string][]*event{}, last: map[string]*event{},
+	return &sink{cluster: c, events: map[string]*event{}, shards: map[string]map[int64]*event{}, seen: map[string]int64{}, last: map[string]*event{},
 		removed: map[string]bool{}, present: map[string]bool{}, arrivals: map[string][]int64{}}
 }
 
 // observe follows a group's log.
-func (s *sink) observe(group string) {
+func (s *sink) observe(group string, command *wire.Command) {
 	state, isShard := s.cluster.audit.machines[group].(*shard.State)
 	if !isShard {
 		s.observeRelays()
 		return
 	}
-	for _, pending := range state.Peek(&wire.OutboxCall_Peek{Limit: 100, From: int64(len(s.shards[group])) + 1}).GetEvents() {
-		aggregate := pending.GetEvent().GetAggregateid()
-		e := &event{id: pending.GetEvent().GetId(), committed: s.cluster.now(), previous: s.last[aggregate], barred: maps.Clone(s.removed)}
-		s.events[e.id], s.last[aggregate], s.shards[group] = e, e, append(s.shards[group], e)
+	if s.shards[group] == nil {
+		s.shards[group] = map[int64]*event{}
+	}
+	if command.GetMove().GetKind() == wire.MoveStep_ACTIVATE {
+		s.seen[group] = 0 // what it has loaded was hidden
+	}
+	for _, pending := range state.Peek(&wire.OutboxCall_Peek{Limit: 1000, From: s.seen[group] + 1}).GetEvents() {
+		id, aggregate := pending.GetEvent().GetId(), pending.GetEvent().GetAggregateid()
+		if s.events[id] == nil {
+			s.events[id] = &event{id: id, committed: s.cluster.now(), previous: s.last[aggregate], barred: maps.Clone(s.removed)}
+			s.last[aggregate] = s.events[id]
+		} else if s.shards[group][pending.GetSequence()] == nil {
+			s.cluster.counts[EventMoved]++
+		}
+		s.shards[group][pending.GetSequence()], s.seen[group] = s.events[id], pending.GetSequence()
 	}
 }
 
@@ -111,7 +123,7 @@ func (s *sink) acknowledged(request *http.Request) {
 // checkDelivered requires the events that leave an outbox to have been acknowledged.
 func (s *sink) checkDelivered(group string, delivered *wire.Delivered) error {
 	for _, sequence := range delivered.GetSequences() {
-		if events := s.shards[group]; sequence > int64(len(events)) || !events[sequence-1].acknowledged {
+		if e := s.shards[group][sequence]; e == nil || !e.acknowledged {
 			return fmt.Errorf("outbox: event number %d of %s is deleted, and no node has read its acknowledgement", sequence, group)
 		}
 	}
@@ -120,8 +132,10 @@ func (s *sink) checkDelivered(group string, delivered *wire.Delivered) error {
 
 // backlog counts the events in all outboxes.
 func (s *sink) backlog() (count int) {
-	for group := range s.shards {
-		count += int(s.cluster.audit.machines[group].(*shard.State).Peek(&wire.OutboxCall_Peek{}).GetBacklog())
+	for _, g := range s.cluster.groups {
+		if state, isShard := s.cluster.audit.machines[g.name].(*shard.State); isShard {
+			count += int(state.Peek(&wire.OutboxCall_Peek{}).GetBacklog())
+		}
 	}
 	return count
 }

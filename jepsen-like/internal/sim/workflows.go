@@ -31,7 +31,7 @@ func workflowRuns(prefix string) workload {
 		request := &api.StartWorkflowRequest{Name: t.next("run"), Type: runType, Key: pick(c.luck, "", "shared"), TimeoutMs: c.timeoutMs()}
 		// For another client's start to find. Two polls that one run wakes would take it in any order.
 		if c.oneIn(2) && waiting.CompareAndSwap(false, true) {
-			c.serve(t, c.IntN(len(c.cluster.clusterConfig.GetPlan().GetShards())), 300)
+			c.serve(t, c.IntN(c.cluster.partitions()), 300)
 			waiting.Store(false)
 		}
 		for again := true; again; again = c.oneIn(4) {
@@ -42,8 +42,13 @@ func workflowRuns(prefix string) workload {
 	return workload{name: "workflows", step: step, close: func(c *client) { c.finishRuns(t) }}
 }
 
+func (c *cluster) partitions() (count int) {
+	c.locked(func() { count = len(c.audit.layout().GetShards()) })
+	return count
+}
+
 func (c *client) serveRuns(t *tally) {
-	for partition := range c.cluster.clusterConfig.GetPlan().GetShards() {
+	for partition := range c.cluster.partitions() {
 		c.serve(t, partition, 0)
 	}
 }
