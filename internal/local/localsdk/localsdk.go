@@ -31,9 +31,16 @@ var (
 		[][]string{{"node", "-e", "process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)"}, {"npm", "--version"}}}
 	Python = SDK{"python", "Python 3.11 or later, with venv",
 		[][]string{{"python3", "-c", "import ensurepip, sys; sys.exit(sys.version_info < (3, 11))"}}}
+	Java = SDK{"java", "a JDK of 17 or later, with Maven",
+		[][]string{{"javac", "--release", "17", "-version"}, {"java", "-version"}, {"mvn", "--version"}}}
 
-	All = []SDK{TypeScript, Python}
+	All = []SDK{TypeScript, Python, Java}
 )
+
+// JavaProgram is the command line of a class in a Maven module that is built. It is set to start quickly, and not to run fast.
+func JavaProgram(module, class string) []string {
+	return []string{"java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "@" + filepath.Join(module, "target", "java.args"), class}
+}
 
 // Check returns ErrUnavailable unless the machine can build the SDK.
 func (s SDK) Check(ctx context.Context) error {

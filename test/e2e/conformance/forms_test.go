@@ -22,17 +22,33 @@ type form struct {
 	build func() ([]string, error)
 	flags []string
 	grpc  bool
+	// lacks are the commands that its SDK has no means for.
+	lacks []string
+}
+
+func (f form) has(command string) bool { return !slices.Contains(f.lacks, command) }
+
+// need skips a case that is all about a command which the form lacks.
+func (f form) need(t *testing.T, command string) {
+	t.Helper()
+	if !f.has(command) {
+		t.Skipf("%s has no %s", f.name, command)
+	}
 }
 
 var (
 	buildTypeScript = buildSDK(localsdk.TypeScript, func(dir string) []string { return []string{"node", dir + "/build/conformance/driver.js"} })
 	buildPython     = buildSDK(localsdk.Python, func(dir string) []string { return []string{dir + "/.venv/bin/python", dir + "/conformance/driver.py"} })
+	buildJava       = buildSDK(localsdk.Java, func(dir string) []string {
+		return localsdk.JavaProgram(dir+"/tests", "decree.drivers.ConformanceDriver")
+	})
 
 	forms = []form{
 		{name: "go", build: sync.OnceValues(buildGo), grpc: true},
 		{name: "typescript", build: buildTypeScript},
 		{name: "python", build: buildPython},
 		{name: "python-asyncio", build: buildPython, flags: []string{"--asyncio"}},
+		{name: "java", build: buildJava, lacks: []string{"increment", "sum", "work"}},
 	}
 )
 

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/decree/decree/client"
@@ -34,7 +35,7 @@ func (s suite) writes(t *testing.T, d *driver, prefix string, named bool) []writ
 	// The reads of a transact have its key too, so the mark is the value that it puts.
 	counter := fmt.Sprint(777_000_000_000_001 + 10*id)
 	s.Do(t, client.Add(prefix+"-increment", 777_000_000_000_000+10*id))
-	return []write{
+	return slices.DeleteFunc([]write{
 		{"execute", fields{"name": name("execute"), "ops": []fields{add(prefix+"-execute", 1)}}, []string{prefix + "-execute"}, once(prefix+"-execute", "1")},
 		{"increment", fields{"name": name("increment"), "keys": []string{prefix + "-increment"}},
 			[]string{counter, base64.StdEncoding.EncodeToString([]byte(counter))}, once(prefix+"-increment", counter)},
@@ -43,7 +44,7 @@ func (s suite) writes(t *testing.T, d *driver, prefix string, named bool) []writ
 			s.expectBalances(t, id, 70, 130)
 			s.Expect(t, prefix+"-transfer", "1")
 		}},
-	}
+	}, func(w write) bool { return !d.form.has(w.do) })
 }
 
 // lostReplies gives the driver a node of another cluster as its second endpoint, so each resend could go astray.

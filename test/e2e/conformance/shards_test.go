@@ -41,8 +41,10 @@ func (s suite) numbers(t *testing.T, d *driver) {
 	d.execute(t, "", fields{"op": "add", "key": "n/big", "delta": "-1", "min": fmt.Sprint(big)}).fails(t, "aborted", "check_failed")
 
 	d.execute(t, "", fields{"op": "at_least", "key": "n/big", "number": fmt.Sprint(big)}).commits(t)
-	r := d.do(t, "increment", fields{"name": "n", "keys": []string{"n/below"}}).commits(t)
-	r.check(t, r.Response == fmt.Sprint(big), "the response %d", big)
+	if d.form.has("increment") {
+		r := d.do(t, "increment", fields{"name": "n", "keys": []string{"n/below"}}).commits(t)
+		r.check(t, r.Response == fmt.Sprint(big), "the response %d", big)
+	}
 }
 
 func (s suite) names(t *testing.T, d *driver) {
@@ -124,6 +126,7 @@ func (s suite) scans(t *testing.T, d *driver) {
 }
 
 func (s suite) transact(t *testing.T, d *driver) {
+	d.form.need(t, "increment")
 	increment := fields{"name": "tx ü?&+", "keys": []string{"t/a", "t/b"}, "fail": true}
 	d.do(t, "increment", increment).fails(t, "own")
 	s.Expect(t, "t/a", "", "t/b", "")
@@ -155,6 +158,7 @@ func meanwhile(t *testing.T, work func(context.Context) error) (stop func() int)
 }
 
 func (s suite) contention(t *testing.T, d *driver) {
+	d.form.need(t, "increment")
 	for _, isolation := range []string{"", "snapshot"} {
 		a, b := "c/a"+isolation, "c/b"+isolation
 		stop := meanwhile(t, func(ctx context.Context) error {

@@ -68,6 +68,7 @@ func (s suite) transfersVia(t *testing.T, d *driver, via string) {
 }
 
 func (s suite) sums(t *testing.T, d *driver) {
+	d.form.need(t, "sum")
 	id := s.account(t, big)
 	const query = "SELECT sum(balance) FROM accounts"
 	orders, ordersErr := strconv.ParseInt(s.orders.Value(t, query), 10, 64)

@@ -27,9 +27,10 @@ func TestLanguagesTogether(t *testing.T) {
 			s.awaitPrepared(t, 0)
 		})
 		t.Run("workflows", func(t *testing.T) {
-			ring := append(slices.Clone(drivers), s.launch(t, forms[0]))
+			workers := slices.DeleteFunc(slices.Clone(drivers), func(d *driver) bool { return !d.form.has("work") })
+			ring := append(slices.Clone(workers), s.launch(t, forms[0]))
 			ring[0].do(t, "work", nil).succeeds(t)
-			for i := range drivers {
+			for i := range workers {
 				s.handOver(t, ring[i], ring[i+1])
 			}
 		})

@@ -91,7 +91,11 @@ func (s suite) workflows(t *testing.T) {
 	}
 	completed := s.startOrder(t, d, "completed", big)
 	d.do(t, "result", fields{"name": completed.name, "timeout_ms": 200}).fails(t, "unknown")
-	d.do(t, "work", nil).succeeds(t)
+	worker := d
+	if !s.form.has("work") {
+		worker = s.launch(t, forms[0])
+	}
+	worker.do(t, "work", nil).succeeds(t)
 	declined, cancelled, unpaid := s.startOrder(t, d, "declined", big), s.startOrder(t, d, "cancelled", big), s.startOrder(t, d, "unpaid", 2*big)
 
 	t.Run("completed", func(t *testing.T) {
@@ -112,7 +116,10 @@ func (s suite) workflows(t *testing.T) {
 		cancelled.expectUndone(t, d, "cancelled", "1")
 	})
 	t.Run("unpaid", func(t *testing.T) { unpaid.expectUndone(t, d, "unpaid", "") })
-	t.Run("killed", func(t *testing.T) { s.handOver(t, d, s.launch(t, s.form)) })
+	t.Run("killed", func(t *testing.T) {
+		s.form.need(t, "work")
+		s.handOver(t, d, s.launch(t, s.form))
+	})
 }
 
 // handOver has one worker begin some runs, kills it, and has another finish them.

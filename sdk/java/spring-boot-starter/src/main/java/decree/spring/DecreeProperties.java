@@ -1,0 +1,40 @@
+package decree.spring;
+
+import decree.DecreeClient;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import org.springframework.boot.context.properties.ConfigurationProperties;
+import org.springframework.boot.context.properties.bind.DefaultValue;
+
+/**
+ * The settings under {@code decree}.
+ *
+ * @param endpoints the nodes' HTTP ports, as HOST:PORT
+ * @param token for a secured cluster
+ * @param sslBundle the name of the SSL bundle that trusts the nodes, which turns TLS on
+ * @param callTimeout bounds each call to the cluster
+ * @param resources by a data source's bean name, the name under which the nodes know its database
+ * @param localDataSources the names of the beans that take no part in transactions
+ */
+@ConfigurationProperties("decree")
+public record DecreeProperties(
+    @DefaultValue(DecreeClient.DEFAULT_ENDPOINT) List<String> endpoints,
+    @DefaultValue("") String token,
+    String sslBundle,
+    @DefaultValue("10s") Duration callTimeout,
+    @DefaultValue Map<String, String> resources,
+    @DefaultValue Set<String> localDataSources) {
+
+  /** By default a resource has its bean's name, less any DataSource at the end. */
+  String resourceOf(String bean) {
+    return resources.getOrDefault(bean, bean.replaceFirst("(?<=.)DataSource$", ""));
+  }
+
+  /** Leaves the token out. */
+  @Override
+  public String toString() {
+    return "DecreeProperties" + endpoints;
+  }
+}

@@ -1,0 +1,196 @@
+package decree.tests;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import com.zaxxer.hikari.HikariDataSource;
+import decree.Carrier;
+import decree.DecreeTransactionManager;
+import decree.Result;
+import decree.TransactionOptions;
+import decree.rig.Shop;
+import decree.rig.Store;
+import decree.rig.Tap;
+import decree.spring.DecreeInterceptor;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import javax.sql.DataSource;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.boot.SpringApplication;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
+import org.springframework.transaction.TransactionSystemException;
+import org.springframework.transaction.UnexpectedRollbackException;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.web.client.RestClient;
+import org.springframework.web.client.RestClientResponseException;
+
+/** The starter, in one application that all cases share. */
+@Timeout(180)
+class SpringTest {
+  private static final Runnable NOTHING = () -> { };
+  private static final Runnable FAIL = () -> {
+    throw new ArithmeticException("it was told to fail");
+  };
+
+  private static Tap tap;
+  private static ConfigurableApplicationContext context;
+  private static SpringShop.Bank bank;
+
+  @BeforeAll
+  static void start() throws IOException {
+    tap = new Tap();
+    context = SpringApplication.run(SpringShop.class, "--decree.endpoints=" + tap.endpoint(), "--decree.resources.ledger=billing",
+        "--server.address=127.0.0.1", "--server.port=0", "--spring.main.banner-mode=off", "--spring.jpa.open-in-view=true",
+        "--spring.data.jpa.repositories.enabled=false");
+    bank = context.getBean(SpringShop.Bank.class);
+    context.getBean(DecreeInterceptor.class); // as injecting it would
+  }
+
+  @AfterAll
+  static void stop() {
+    context.close();
+    tap.close();
+  }
+
+  @AfterEach
+  void leavesNothingBehind() throws Exception {
+    tap.set("", null);
+    Shop.expectSettled();
+    for (DataSource source : context.getBeansOfType(DataSource.class).values()) {
+      assertEquals(0, source.unwrap(HikariDataSource.class).getHikariPoolMXBean() == null ? 0
+          : source.unwrap(HikariDataSource.class).getHikariPoolMXBean().getActiveConnections());
+    }
+  }
+
+  private static RestClient.Builder service() {
+    return RestClient.builder().baseUrl("http://127.0.0.1:" + context.getEnvironment().getProperty("local.server.port"));
+  }
+
+  private static String call(RestClient.Builder service, boolean hibernate, int id, long amount, int status) {
+    return service.build().post().uri("/transfer?hibernate={h}&id={i}&amount={a}&status={s}", hibernate, id, amount, status).retrieve()
+        .body(String.class);
+  }
+
+  private static RestClient.Builder carrying() {
+    return service().requestInterceptor(context.getBean(DecreeInterceptor.class));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void spansTwoDatabases(boolean hibernate) throws Exception {
+    int id = Shop.account();
+    assertThrows(ArithmeticException.class, () -> bank.transfer(hibernate, id, 30, FAIL));
+    assertThrows(RuntimeException.class, () -> bank.transfer(hibernate, id, 500, NOTHING)); // Hibernate finds out at its flush
+    assertThrows(RuntimeException.class, () -> bank.transfer(hibernate, id, -500, NOTHING));
+    Shop.expectUntouched(id);
+    bank.transfer(hibernate, id, 30, NOTHING);
+    Shop.expect(id, 70, 130);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void keepsANewTransactionApart(boolean hibernate) throws Exception {
+    int outer = Shop.account();
+    int inner = Shop.account();
+    assertThrows(ArithmeticException.class, () -> bank.transfer(hibernate, outer, 30, () -> {
+      bank.anew(() -> bank.transfer(hibernate, inner, 30, NOTHING));
+      bank.outside(inner);
+      FAIL.run();
+    }));
+    Shop.expectUntouched(outer);
+    Shop.expect(inner, 71, 130);
+
+    bank.transfer(hibernate, outer, 30, () -> assertThrows(ArithmeticException.class,
+        () -> bank.anew(() -> bank.transfer(hibernate, inner, 30, FAIL))));
+    Shop.expect(outer, 70, 130);
+    Shop.expect(inner, 71, 130);
+  }
+
+  @Test
+  void setsTheIsolation() {
+    assertEquals("serializable", bank.isolation());
+  }
+
+  @Test
+  void enlistsOnceBehindADelegatingDataSource() throws Exception {
+    int id = Shop.account();
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    JdbcTemplate lazy = new JdbcTemplate(manager.dataSource("lazy", new LazyConnectionDataSourceProxy(context.getBean(DataSource.class))));
+    bank.transfer(false, id, 30, () -> lazy.update(Store.add(id, -1)));
+    Shop.expect(id, 69, 130);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void takesAnIdempotencyKey(boolean hibernate) throws Exception {
+    int id = Shop.account();
+    for (int send = 0; send < 2; send++) {
+      Result result = context.getBean(DecreeTransactionManager.class)
+          .atomic(TransactionOptions.named("spring-" + id), transaction -> bank.transfer(hibernate, id, 30, NOTHING));
+      assertEquals(send == 1, result.replayed());
+    }
+    Shop.expect(id, 70, 130);
+  }
+
+  @Test
+  void reportsAnUnknownOutcomeAsSuch() throws Exception {
+    int id = Shop.account();
+    List<Integer> heard = new ArrayList<>();
+    assertThrows(TransactionSystemException.class, () -> bank.transfer(true, id, 30, () -> {
+      tap.set("/v1/commit", Tap.Harm.LOSE_THEN_REFUSE);
+      TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+        @Override
+        public void afterCompletion(int status) {
+          heard.add(status);
+        }
+      });
+    }));
+    assertEquals(List.of(TransactionSynchronization.STATUS_UNKNOWN), heard);
+    Shop.expect(id, 70, 130);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void crossesIntoAnotherService(boolean hibernate) throws Exception {
+    int own = Shop.account();
+    int theirs = Shop.account();
+    assertThrows(ArithmeticException.class, () -> bank.transfer(hibernate, own, 30, () -> {
+      call(carrying(), hibernate, theirs, 30, 200);
+      FAIL.run();
+    }));
+    // The service overdraws, or does its work and then answers 404. The caller ignores both.
+    for (Runnable failing : List.<Runnable>of(() -> call(carrying(), hibernate, theirs, 500, 200),
+        () -> call(carrying(), hibernate, theirs, 30, 404))) {
+      assertThrows(UnexpectedRollbackException.class,
+          () -> bank.transfer(hibernate, own, 30, () -> assertThrows(RestClientResponseException.class, failing::run)));
+    }
+    Shop.expectUntouched(own);
+    Shop.expectUntouched(theirs);
+
+    bank.transfer(hibernate, own, 30, () -> assertEquals("done", call(carrying(), hibernate, theirs, 30, 201)));
+    Shop.expect(own, 70, 130);
+    Shop.expect(theirs, 70, 130);
+
+    call(carrying(), hibernate, theirs, 30, 200); // with no transaction to carry, the service has one of its own
+    Shop.expect(theirs, 40, 160);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"", "nonsense"})
+  void refusesAMalformedHeader(String header) throws Exception {
+    int id = Shop.account();
+    RestClient.Builder service = service().defaultHeader(Carrier.TRANSACTION_HEADER, header);
+    assertEquals(400, assertThrows(RestClientResponseException.class, () -> call(service, false, id, 30, 200)).getStatusCode().value());
+    Shop.expectUntouched(id);
+  }
+}
