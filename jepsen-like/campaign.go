@@ -31,7 +31,7 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 4096
 	load.Nodes = 3
 	err := campaign.Campaign{Dir: s.campaign, Version: cmp.Or(strings.TrimSpace(string(version)), "unknown"), For: s.sitting, Tracks: []campaign.Track{
-		s.faultRuns(out, "faults", 2000, 1000, workload.Names(), storm),
+		s.faultRuns(out, "faults", 2000, 1000, workload.Runnable(ctx, out), storm),
 		s.faultRuns(out, "power losses", 300, 2000, onShards, power),
 		s.faultRuns(out, "upgrades", 5, 3000, []string{"bank", "names", "append", "tcc", "register"}, upgrade),
 		s.faultRuns(out, "resizes", 300, 5000, workload.Names(), resize),

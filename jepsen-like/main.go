@@ -78,7 +78,7 @@ func rootCommand() *cobra.Command {
 			}
 			s.someTLS = !command.Flags().Changed("tls")
 			if slices.Contains(s.workloads, "all") {
-				s.workloads = workload.Names()
+				s.workloads = workload.Runnable(command.Context(), command.ErrOrStderr())
 			}
 			if err := s.validate(); err != nil {
 				return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/decree/decree/internal/local/localsdk"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"
 	"github.com/decree/decree/test/rig/dbtest"
@@ -78,6 +79,20 @@ func TestSQLSlice(t *testing.T) {
 	}
 	dbtest.Require(t, dbtest.Kinds...)
 	out, err := jepsen(t, "--workload", "sql-bank", "--faults", "kill,client,database", "--duration", "6s", "--clients", "8", "--out", t.TempDir())
+	if t.Log(out); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestJavaSlice(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts clusters")
+	}
+	dbtest.Require(t, dbtest.Kinds...)
+	if err := localsdk.Java.Check(t.Context()); localsdk.Skippable(err) {
+		t.Skip(err)
+	}
+	out, err := jepsen(t, "--workload", "sql-bank-java", "--faults", "client", "--tls", "--duration", "8s", "--rest", "3s", "--clients", "4", "--out", t.TempDir())
 	if t.Log(out); err != nil {
 		t.Fatal(err)
 	}

@@ -83,6 +83,10 @@ func Start(cluster *localcluster.Cluster) (*Process, error) {
 	}
 	command := exec.Command(self)
 	command.Env = append(os.Environ(), endpointsVariable+"="+strings.Join(cluster.Endpoints(), ","), accessVariable+"="+string(cluster.Set))
+	return launch(cluster, command, rpc.NewClient)
+}
+
+func launch(cluster *localcluster.Cluster, command *exec.Cmd, connect func(io.ReadWriteCloser) *rpc.Client) (*Process, error) {
 	command.Stderr, command.SysProcAttr = os.Stderr, localcluster.DiesWithParent()
 	in, err := command.StdinPipe()
 	if err != nil {
@@ -95,7 +99,7 @@ func Start(cluster *localcluster.Cluster) (*Process, error) {
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	return &Process{cluster, command, rpc.NewClient(pipes{out, in})}, nil
+	return &Process{cluster, command, connect(pipes{out, in})}, nil
 }
 
 // Begin makes the process the owner of a new transaction, and returns its id.

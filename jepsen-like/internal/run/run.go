@@ -134,6 +134,11 @@ func (r *runner) observe(ctx context.Context) (record Record, err error) {
 	if err := r.loadBallast(ctx); err != nil {
 		return record, fmt.Errorf("writing the ballast: %w", err)
 	}
+	if r.instance.Launch != nil {
+		if err := r.instance.Launch(r.workers[0]); err != nil {
+			return record, fmt.Errorf("launching %s: %w", r.Workload, err)
+		}
+	}
 	r.recorder.Zero = time.Now()
 	if r.instance.Setup != nil {
 		if err := r.instance.Setup(ctx, r.workers[0]); err != nil {

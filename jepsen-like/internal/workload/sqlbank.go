@@ -9,6 +9,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/local/localdb"
+	"github.com/decree/decree/internal/local/localsdk"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/jepsen-like/internal/history"
 	"github.com/decree/decree/jepsen-like/internal/remote"
@@ -27,13 +28,33 @@ var sqlBankWorkload = Workload{
 	},
 }
 
+// The same, with applications on the Java SDK. The snapshots are still Go's.
+var javaBankWorkload = Workload{Name: "sql-bank-java", Open: openJavaBank, Check: sqlBankWorkload.Check, Needs: localsdk.Java.Check}
+
 const viaLedgers = "ledgers"
 
 type sqlBank struct{ backend }
 
 func openSQLBank(ctx context.Context, faults []string, _ *Recorder) (*Instance, error) {
+	return (&sqlBank{}).openBank(ctx, faults)
+}
+
+func openJavaBank(ctx context.Context, faults []string, _ *Recorder) (*Instance, error) {
+	programs, err := remote.BuildJava(ctx)
+	if err != nil {
+		return nil, err
+	}
 	b := &sqlBank{}
-	instance := &Instance{Setup: b.setUp, Step: b.step, Settled: b.settled, Close: b.close,
+	instance, err := b.openBank(ctx, faults)
+	for i := range b.applications {
+		program := programs[i%len(programs)]
+		program.Databases, b.applications[i].java = b.urls, &program
+	}
+	return instance, err
+}
+
+func (b *sqlBank) openBank(ctx context.Context, faults []string) (*Instance, error) {
+	instance := &Instance{Launch: b.startApplications, Setup: b.setUp, Step: b.step, Settled: b.settled, Close: b.close,
 		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
 	schema := []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "CREATE TABLE ledger (id INT PRIMARY KEY)"}
 	for id := range storeAccounts {
@@ -45,9 +66,6 @@ func openSQLBank(ctx context.Context, faults []string, _ *Recorder) (*Instance, 
 func storeAccount(store string, id int) string { return fmt.Sprintf("%s/account/%d", store, id) }
 
 func (b *sqlBank) setUp(ctx context.Context, w *Worker) error {
-	if err := b.startApplications(w); err != nil {
-		return err
-	}
 	var ops []client.Op
 	for id := range storeAccounts {
 		ops = append(ops, client.Put(storeAccount("shards", id), format(openingBalance)))

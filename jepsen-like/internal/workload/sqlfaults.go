@@ -45,11 +45,17 @@ type application struct {
 	busy    atomic.Int32 // transactions under way
 	// begin, unless nil, readies each new process.
 	begin func(*remote.Process) error
+	// java, unless nil, runs in place of the Go SDK.
+	java *remote.Java
 }
 
 // start replaces the process, if there is one, with a sibling of another.
 func (a *application) start(other *remote.Process) error {
-	successor, err := other.Sibling()
+	sibling := (*remote.Process).Sibling
+	if a.java != nil {
+		sibling = a.java.Beside
+	}
+	successor, err := sibling(other)
 	if err != nil {
 		return err
 	}

@@ -5,9 +5,11 @@ package workload
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
+	"github.com/decree/decree/internal/local/localsdk"
 	"github.com/decree/decree/jepsen-like/internal/checker"
 	"github.com/decree/decree/jepsen-like/internal/fault"
 	"github.com/decree/decree/jepsen-like/internal/history"
@@ -22,6 +24,8 @@ type Workload struct {
 	Check func([]history.Op) []checker.Anomaly
 	// CommitsPerWrite, unless 0, is how many transactions lie behind each write that a client hears of.
 	CommitsPerWrite int
+	// Needs, unless nil, checks that the machine has another SDK's language.
+	Needs func(context.Context) error
 }
 
 // Instance is a workload in one run. Only Step is required.
@@ -30,6 +34,8 @@ type Instance struct {
 	NodeArgs []string
 	// Faults can be selected beside the built-in ones.
 	Faults []fault.Fault
+	// Launch starts processes that may be slow to start, before the history's clock does. It records nothing.
+	Launch func(*Worker) error
 	// Setup writes the first state, before any fault.
 	Setup Task
 	// Step makes and records a transaction or a few. All workers call it at once.
@@ -46,11 +52,25 @@ type Instance struct {
 type Task func(context.Context, *Worker) error
 
 // All lists the workloads.
-var All = []Workload{bankWorkload, appendWorkload, registerWorkload, namesWorkload, skewWorkload, phantomWorkload, sqlBankWorkload, sagaWorkload, tccWorkload, outboxWorkload, workflowWorkload}
+var All = []Workload{bankWorkload, appendWorkload, registerWorkload, namesWorkload, skewWorkload, phantomWorkload, sqlBankWorkload, javaBankWorkload, sagaWorkload, tccWorkload, outboxWorkload, workflowWorkload}
 
 // Names lists the workloads' names.
 func Names() (names []string) {
 	for _, w := range All {
+		names = append(names, w.Name)
+	}
+	return names
+}
+
+// Runnable is Names, less the workloads whose language this machine lacks. It says which those are.
+func Runnable(ctx context.Context, out io.Writer) (names []string) {
+	for _, w := range All {
+		if w.Needs != nil {
+			if err := w.Needs(ctx); localsdk.Skippable(err) {
+				fmt.Fprintf(out, "%s is SKIPPED, because %v\n", w.Name, err)
+				continue
+			}
+		}
 		names = append(names, w.Name)
 	}
 	return names
