@@ -27,7 +27,7 @@ type lab struct {
 	duration                      time.Duration
 	rounds                        int
 	plot                          string
-	long, soak, retention         time.Duration
+	long, soak, retention, jit    time.Duration
 	nameCount, keyCount, runCount int
 	profiles                      string
 	samples                       map[string][]sample // by arm
@@ -48,11 +48,12 @@ func run() (err error) {
 		return holdARun(os.Args[2:])
 	}
 	l := &lab{samples: map[string][]sample{}}
-	only := flag.String("only", "names,peers,curve,delay,failover,idle,size,nodes,resize,data,scans,snapshots,outbox,sagas,workflows,sleepers", "the parts to run, of "+strings.Join(partNames(), ", "))
+	only := flag.String("only", "names,peers,curve,delay,failover,idle,size,nodes,resize,data,scans,snapshots,outbox,sagas,workflows,sleepers,java", "the parts to run, of "+strings.Join(partNames(), ", "))
 	flag.DurationVar(&l.duration, "duration", 4*time.Second, "how long each run is measured")
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
 	flag.DurationVar(&l.long, "long", 40*time.Second, "how long each run of names is measured, which should span several snapshots")
+	flag.DurationVar(&l.jit, "jit", 30*time.Second, "how long a JVM works before it is measured, so that its compiler is done")
 	flag.IntVar(&l.nameCount, "names", 10_000_000, "how many names are remembered")
 	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans, snapshots and resize write a tenth")
 	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")

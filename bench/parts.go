@@ -13,6 +13,7 @@ var parts = map[string]func(*lab, context.Context) error{
 	"names": (*lab).names, "data": (*lab).data, "scans": (*lab).scans, "sagas": (*lab).sagas, "workflows": (*lab).workflows, "quick-runs": (*lab).quickRuns, "sleepers": (*lab).sleepers,
 	"delay": (*lab).delay, "quick-delay": (*lab).quickDelay, "idle": (*lab).idle, "sql": (*lab).sql,
 	"nodes": (*lab).nodes, "resize": (*lab).resize,
+	"java": (*lab).java, "java-transfers": (*lab).javaTransfers, "java-kill": (*lab).javaKill,
 	"snapshots": (*lab).snapshots, "versions": (*lab).versions, "readers": (*lab).readers, "hot-key": (*lab).hotKey,
 }
 
