@@ -20,7 +20,7 @@ export CGO_ENABLED := $(if $(findstring -race,$(TESTFLAGS)),1,0)
 # Database servers go here if the machine has none.
 export PATH := $(PATH):$(TOOLS)/db/bin
 
-.PHONY: build install dist demo demo-sql demo-saga demo-outbox demo-workflow demo-typescript demo-python sdks nats-server kafka test test-sdks test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard lint-sdks generate unbroken clean
+.PHONY: build install dist demo demo-sql demo-saga demo-outbox demo-workflow demo-typescript demo-python demo-java sdks nats-server kafka test test-sdks test-bench bench jepsen campaign explore simulate mutants fuzz lint lint-dashboard lint-sdks generate unbroken clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/decree ./cmd/client
@@ -30,7 +30,7 @@ install: build
 	mkdir -p '$(BINDIR)'
 	install bin/decree bin/decree-node '$(BINDIR)'
 
-# Static archives for Linux and macOS, the npm package and the wheel, in dist/.
+# Static archives for Linux and macOS, the npm package, the wheel and the jars, in dist/.
 dist:
 	go run ./tools/dist -version '$(VERSION)' -ldflags '$(LDFLAGS)' $(DISTFLAGS)
 
@@ -60,7 +60,7 @@ demo-workflow: build
 	go build -o bin/decree-demo ./examples/demo
 	bin/decree-demo workflow
 
-demo-typescript demo-python: demo-%: build
+demo-typescript demo-python demo-java: demo-%: build
 	$(MAKE) -C sdk/$* build
 	@go run ./internal/local/localdb/provide '$(TOOLS)/db'
 	go build -tags faults -o bin/decree-node-faults ./cmd/node
@@ -160,7 +160,7 @@ unbroken: .tools/buf
 	.tools/buf breaking --against $(PROMISED)
 
 clean:
-	rm -rf bin dist .tools runs sdk/typescript/build sdk/typescript/node_modules sdk/python/.venv
+	rm -rf bin dist .tools runs sdk/typescript/build sdk/typescript/node_modules sdk/python/.venv sdk/java/target sdk/java/*/target bench/java/target
 
 # Each tool is pinned in a module of its own, which keeps it out of go.mod.
 .tools/golangci-lint: tools/lint/go.mod

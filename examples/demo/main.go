@@ -64,7 +64,7 @@ func run() (err error) {
 
 // shows are the demos, by the argument that picks them.
 var shows = map[string]func(context.Context, stage) error{"": showShards, "sql": showSQL, "saga": showSaga, "outbox": showOutbox,
-	"workflow": showWorkflow, "worker 1": work(1), "worker 2": work(2),
+	"workflow": showWorkflow, "worker 1": work(1), "worker 2": work(2), "java": showJava,
 	"typescript": showSDK("node", "sdk/typescript/build/examples/shop.js"), "python": showSDK("sdk/python/.venv/bin/python", "sdk/python/examples/shop.py")}
 
 // perform lays three nodes out, and plays acts on them.

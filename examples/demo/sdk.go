@@ -55,11 +55,11 @@ func (s *sdkStage) createTables(ctx context.Context) error {
 	return err
 }
 
-// launch starts the shop, with the leading node as its first endpoint.
-func (s *sdkStage) launch(ctx context.Context, args ...string) (*application, error) {
+// leaderFirst lists the nodes' HTTP ports, so that an application begins at the leading node.
+func (s *workflowStage) leaderFirst(ctx context.Context) (string, error) {
 	leader, err := s.Leader(ctx, s.client, route.Coordinator)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	endpoints := []string{leader.HTTP}
 	for _, node := range s.Nodes {
@@ -67,10 +67,18 @@ func (s *sdkStage) launch(ctx context.Context, args ...string) (*application, er
 			endpoints = append(endpoints, node.HTTP)
 		}
 	}
+	return strings.Join(endpoints, ","), nil
+}
+
+func (s *sdkStage) launch(ctx context.Context, args ...string) (*application, error) {
+	endpoints, err := s.leaderFirst(ctx)
+	if err != nil {
+		return nil, err
+	}
 	fmt.Println("$", strings.Join(s.shop, " "), strings.Join(args, " "))
 	app := &application{Cmd: exec.CommandContext(ctx, s.shop[0], slices.Concat(s.shop[1:], args)...)}
 	app.Dir = filepath.Dir(s.bin)
-	app.Env = append(os.Environ(), "DECREE_ENDPOINTS="+strings.Join(endpoints, ","), "ORDERS_URL="+s.sides[0].URL, "BILLING_URL="+s.sides[1].URL, "PYTHONUNBUFFERED=1")
+	app.Env = append(os.Environ(), "DECREE_ENDPOINTS="+endpoints, "ORDERS_URL="+s.sides[0].URL, "BILLING_URL="+s.sides[1].URL, "PYTHONUNBUFFERED=1")
 	app.Stdout, app.Stderr, app.SysProcAttr = io.MultiWriter(os.Stdout, &app.printed), os.Stderr, localcluster.DiesWithParent()
 	return app, app.Start()
 }
