@@ -17,6 +17,14 @@ import (
 type changes struct {
 	slots fsm.SlotSet
 	keys  map[string]struct{}
+	// revived has those that have left the deleted keys while the first pass looks for them, and is nil otherwise.
+	revived map[string]struct{}
+}
+
+func (c *changes) noteRevived(key string) {
+	if c != nil && c.revived != nil && c.slots.Has(fsm.Slot(key)) {
+		c.revived[key] = struct{}{}
+	}
 }
 
 func (c *changes) note(key string) {
@@ -82,7 +90,8 @@ func (e *export) Pass(last bool) (worthwhile bool) {
 	}
 	e.keys, e.changes.keys = slices.Sorted(maps.Keys(e.changes.keys)), map[string]struct{}{}
 	if e.Stages = (handover.Stages{e.versions}); !e.begun {
-		e.begun, e.keys, e.Stages = true, nil, handover.Stages{e.table(fsm.KeyTable), e.table(fsm.DeletedTable)}
+		e.begun, e.keys, e.Stages = true, nil, handover.Stages{e.table(fsm.KeyTable), e.table(fsm.DeletedTable), e.revived}
+		e.changes.revived = map[string]struct{}{}
 	}
 	if last || backlog {
 		e.Stages = append(e.Stages, e.events)
@@ -112,6 +121,14 @@ func (e *export) table(table string) func(*wire.Piece) bool {
 		}
 		return e.versions(piece) || from != ""
 	}
+}
+
+// revived is the stage for keys that may have been in neither table when the pass came by. Later passes would leave their past out.
+func (e *export) revived(piece *wire.Piece) (more bool) {
+	if e.changes.revived != nil {
+		e.keys, e.changes.revived = slices.Sorted(maps.Keys(e.changes.revived)), nil
+	}
+	return e.versions(piece)
 }
 
 // versions sends each key in hand as it was when the receiver last knew all, and every version since.

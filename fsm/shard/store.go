@@ -163,7 +163,9 @@ func (s *store) displace(key string, value []byte) state {
 		s.bytes -= itemBytes(key, len(old.value))
 	} else {
 		s.exhume(key)
-		old.links = s.history.exhume(key)
+		if old.links = s.history.exhume(key); old.links != nil {
+			s.changes.noteRevived(key)
+		}
 	}
 	return old
 }
