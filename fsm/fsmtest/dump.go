@@ -19,6 +19,8 @@ func spare(owner reflect.Value, field string) bool {
 	switch field {
 	case "sizeCache", "recent", "touched": // the last is for a leader, to wake those who wait for runs
 		return true
+	case "changes": // a leader's, while it copies keys; a restore ends the copy
+		return true
 	case "Cargo": // it is the machine itself
 		return true
 	case "state":

@@ -129,8 +129,8 @@ func (w *writer) steer() *wire.Command {
 }
 
 func (w *writer) turn() *wire.Command {
-	if serials, turns, _ := w.shard.Runs().Unsent(0, 1); len(turns) > 0 {
-		return w.send(workflow.Delivery(serials[0], turns[0])...)
+	if serial, turn := firstTurn(w.shard.Runs()); turn != nil {
+		return w.send(workflow.Delivery(serial, turn)...)
 	}
 	return w.claim()
 }
