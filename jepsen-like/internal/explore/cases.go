@@ -21,6 +21,8 @@ type Case struct {
 	// Horizon is where cluster time stops.
 	Horizon       Seconds
 	NameRetention Seconds
+	// AbortName, if set, is a name that somebody aborts.
+	AbortName string
 	// Expect is what the search must come by.
 	Expect Milestones
 }
@@ -36,6 +38,8 @@ type Request struct {
 	Name, Body string
 	// Spanning makes each part vote for itself, in a transaction that its owner begins and closes.
 	Spanning bool
+	// OneRound lets each attempt be staged. Its parts lie on different shards.
+	OneRound bool
 	// Lease, unless 0, lets a driver or an owner hold one.
 	Lease Seconds
 }
@@ -88,6 +92,34 @@ var Quick = []Case{
 		Requests: []Request{{Parts: two, Attempts: []Seconds{1}, Expires: 1}}},
 	{Name: "spanning a database that loses its name", Shards: 2, Databases: 2, Horizon: 2, Expect: lifeCycle | Rebinds,
 		Requests: []Request{{Parts: two[:1], Attempts: []Seconds{2}, Expires: 1, Spanning: true}}},
+}
+
+const oneRound = lifeCycle | AnswersEarly | OutlivesID
+
+// OneRound holds the cases of that rule that take seconds together.
+var OneRound = []Case{
+	{Name: "a lease and a failing check", Shards: 2, Horizon: 2, Expect: oneRound | Fences | FailsCheck,
+		Requests: []Request{
+			{Parts: []Part{claim, {Shard: 1}}, Attempts: []Seconds{2}, Expires: 2, Lease: 1, OneRound: true},
+			{Parts: []Part{claim}, Expires: 2}}},
+	{Name: "two staged attempts", Shards: 1, Horizon: 2, Expect: oneRound | Races,
+		Requests: []Request{{Parts: two[:1], Attempts: []Seconds{1, 2}, Expires: 2, OneRound: true}}},
+	{Name: "a staged name twice, and its abort", Shards: 1, Horizon: 1, NameRetention: 2, AbortName: "n", Expect: oneRound | Races | Replays | AbortsName,
+		Requests: []Request{
+			{Parts: two[:1], Attempts: []Seconds{1}, Expires: 1, Name: "n", OneRound: true},
+			{Parts: two[:1], Attempts: []Seconds{2}, Expires: 2, Name: "n", OneRound: true}}},
+	{Name: "a staged name beside a spanning one", Shards: 1, Horizon: 1, NameRetention: 2, Expect: oneRound | Races | Replays,
+		Requests: []Request{
+			{Parts: two[:1], Attempts: []Seconds{1}, Expires: 1, Name: "n", OneRound: true},
+			{Parts: two[:1], Attempts: []Seconds{2}, Expires: 1, Name: "n", Spanning: true}}},
+}
+
+// LongOneRound holds those that take minutes.
+var LongOneRound = []Case{
+	{Name: "two staged attempts at two participants", Shards: 2, Horizon: 1, Expect: oneRound | Fences | Races,
+		Requests: []Request{{Parts: two, Attempts: []Seconds{1, 1}, Expires: 1, OneRound: true}}},
+	{Name: "one round at three participants", Shards: 3, Horizon: 2, Expect: oneRound | Fences,
+		Requests: []Request{{Parts: []Part{{Shard: 0}, {Shard: 1}, reader}, Attempts: []Seconds{2}, Expires: 2, Lease: 1, OneRound: true}}},
 }
 
 // Long holds the cases that take minutes.

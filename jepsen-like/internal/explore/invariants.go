@@ -40,22 +40,12 @@ func (s *system) noteDecisions(w *world) error {
 		if !view.committed.has(a.bit) || w.decidedCommit.has(a.bit) {
 			continue
 		}
-		switch r := a.request; {
-		case !view.complete.has(a.bit):
+		if !view.complete.has(a.bit) {
 			return fmt.Errorf("atomic: %s commits without a closed set and a yes from each member", a.label)
-		case w.decidedCommit&r.attempts != 0:
-			return fmt.Errorf("at most once: %s is the second attempt of its request to commit", a.label)
-		case w.toldCommitted.has(r.bit):
-			return fmt.Errorf("at most once: %s commits after its client was told that it had", a.label)
-		case w.toldAborted.has(r.bit):
-			return fmt.Errorf("honest: %s commits after its client was told aborted", a.label)
-		case r.Name == "":
-		case view.now < w.nameHeldUntil.duration():
-			return fmt.Errorf("at most once: %s commits under a name that is consumed", a.label)
-		default:
-			w.nameHeldUntil, w.nameCommitted = Seconds(view.now/time.Second)+s.NameRetention, true
 		}
-		w.decidedCommit |= a.bit
+		if err := s.noteCommit(w, a); err != nil {
+			return err
+		}
 	}
 	w.decidedAbort |= view.aborted | view.forgotten&^w.decidedCommit
 	w.mayCommit |= view.commit
@@ -65,6 +55,24 @@ func (s *system) noteDecisions(w *world) error {
 			return fmt.Errorf("atomic: %s is owed a commit in a database that does not have the name", b.label)
 		}
 	}
+	return nil
+}
+
+func (s *system) noteCommit(w *world, a *attempt) error {
+	switch r, now := a.request, s.coordinatorIn(w).now; {
+	case w.decidedCommit&r.attempts != 0:
+		return fmt.Errorf("at most once: %s is the second attempt of its request to commit", a.label)
+	case w.toldCommitted.has(r.bit):
+		return fmt.Errorf("at most once: %s commits after its client was told that it had", a.label)
+	case w.toldAborted.has(r.bit):
+		return fmt.Errorf("honest: %s commits after its client was told aborted", a.label)
+	case r.Name == "":
+	case now < w.nameHeldUntil.duration():
+		return fmt.Errorf("at most once: %s commits under a name that is consumed", a.label)
+	default:
+		w.nameHeldUntil, w.nameCommitted = Seconds(now/time.Second)+s.NameRetention, true
+	}
+	w.decidedCommit |= a.bit
 	return nil
 }
 
@@ -122,12 +130,12 @@ func (s *system) check(w *world) error {
 	view := s.coordinatorIn(w)
 	for _, a := range s.attempts {
 		switch members := w.mayCommit & a.all; {
-		case w.decidedCommit.has(a.bit) && !(view.committed | view.forgotten).has(a.bit),
+		case w.decidedCommit.has(a.bit) && !(view.committed | view.forgotten | view.staged&w.answered).has(a.bit),
 			w.decidedAbort.has(a.bit) && !(view.aborted | view.forgotten).has(a.bit):
 			return fmt.Errorf("stable: the outcome of %s has changed", a.label)
 		case !w.votedYes.has(members):
 			return fmt.Errorf("atomic: %s has committed with a member that never prepared", a.label)
-		case w.rolledBack&members != 0:
+		case w.rolledBack&members != 0, w.answered.has(a.bit) && w.rolledBack&a.all != 0:
 			return fmt.Errorf("atomic: %s has committed, and a member of it has rolled back", a.label)
 		case members != 0 && !w.decidedCommit.has(a.bit):
 			return fmt.Errorf("atomic: a branch of %s may commit, but the attempt has not", a.label)

@@ -26,11 +26,24 @@ const (
 	FailsCheck
 	// Rebinds: a branch has committed in a database, and another has its name now.
 	Rebinds
+	// AnswersEarly: a client has heard of a commit that no entry of the coordinator shows yet.
+	AnswersEarly
+	// Fences: an attempt has aborted behind a fence, with another branch prepared.
+	Fences
+	// OutlivesID: an attempt is still staged after its id has expired.
+	OutlivesID
+	// AbortsName: an abort has consumed the name.
+	AbortsName
+	// Moves: the receiver serves the slots, and the giver has purged them.
+	Moves
+	// StartsOver: a second try has moved the slots, after the first had sent all its pieces.
+	StartsOver
 )
 
 func (m Milestones) String() string {
 	var names []string
-	for i, name := range [...]string{"commits", "rolls back", "overdue", "forgets", "races", "replays", "leaves out", "fails a check", "rebinds"} {
+	for i, name := range [...]string{"commits", "rolls back", "overdue", "forgets", "races", "replays", "leaves out", "fails a check", "rebinds",
+		"answers early", "fences", "outlives its id", "aborts the name", "moves", "starts over"} {
 		if m&(1<<i) != 0 {
 			names = append(names, name)
 		}
@@ -56,11 +69,15 @@ func (s *system) milestones(w *world) (reached Milestones) {
 		note(Commits, w.committed.has(a.all))
 		note(Overdue, view.committed.has(a.bit) && a.id.Expired(view.now))
 		note(Replays, w.toldCommitted.has(a.request.bit) && w.decidedCommit&a.request.attempts == 0)
+		note(AnswersEarly, (w.answered & view.staged).has(a.bit))
+		note(Fences, (w.fenced&w.decidedAbort).has(a.bit) && prepared&a.all != 0)
+		note(OutlivesID, view.staged.has(a.bit) && a.id.Expired(view.now))
 		note(LeavesOut, w.committed&a.all != 0 && w.rolledBack&a.all != 0)
 	}
 	for _, b := range s.branches {
 		note(Rebinds, w.committed.has(b.bit) && b.identity != "" && view.bound != "" && view.bound != b.identity)
 	}
+	note(AbortsName, w.nameAborted)
 	note(RollsBack, w.rolledBack != 0)
 	note(Forgets, view.forgotten&w.decidedCommit != 0)
 	note(Races, ready.size() > 1)

@@ -42,11 +42,17 @@ func (s *system) addSteps() {
 		} else {
 			s.addOneShot(a)
 		}
+		if a.request.OneRound {
+			s.addOneRound(a)
+		}
 	}
 	for _, r := range s.requests {
 		if len(r.Attempts) == 0 {
 			s.addAlone(r)
 		}
+	}
+	if s.AbortName != "" {
+		s.addNameAbort()
 	}
 	s.addBindings()
 	s.addRecovery()
@@ -96,8 +102,14 @@ func (s *system) addOneShot(a *attempt) {
 	r := a.request
 	send := func(what string, command *wire.Command, enabled func(*world) bool) {
 		s.add(step{name: fmt.Sprintf("the coordinator hears of %s that %s", a.label, what), shard: toCoordinator,
-			command: command, enabled: enabled,
+			command: command,
+			enabled: func(w *world) bool {
+				return (enabled == nil || enabled(w)) && (command.GetVote() == nil || !w.answered.has(a.bit))
+			},
 			heard: func(w *world, result *wire.Result) error {
+				if r.OneRound && command.GetVote() != nil {
+					w.voting |= a.bit
+				}
 				return s.tellDecision(w, r, result.GetCoordinator().GetDecision())
 			}})
 	}

@@ -41,12 +41,15 @@ type world struct {
 
 	// Attempts.
 	decidedCommit, decidedAbort set
+	staged, fenced              set // someone has heard so
+	answered, voting            set // the driver does one or the other
 
 	// Requests.
 	toldCommitted, toldAborted set
 	// The cluster time until which the case's name must stay used up, and whether by a commit.
 	nameHeldUntil Seconds
 	nameCommitted bool
+	nameAborted   bool
 }
 
 // system is a case, laid out as state machines and the steps between them.
@@ -144,6 +147,9 @@ func (s *system) addRequest(given Request) {
 		for number, part := range r.Parts {
 			b := &branch{label: fmt.Sprintf("%s/%d", a.label, number), bit: 1 << len(s.branches), attempt: a, participant: s.participant(part.Shard),
 				id: fsm.BranchID{Attempt: a.id, Number: uint64(number)}, shard: part.Shard, ops: r.ops(part), writes: !part.ReadOnly}
+			if r.OneRound {
+				b.id.Number = 0
+			}
 			s.branches, a.branches = append(s.branches, b), append(a.branches, b)
 			a.all |= b.bit
 		}
@@ -163,6 +169,7 @@ type coordinatorView struct {
 	commits                       uint64
 	sequence                      [maxAttempts]uint64
 	committed, aborted, forgotten set    // attempts
+	staged                        set    // attempts
 	commit, rollBack              set    // branches, by their verdicts
 	complete                      set    // attempts with a closed set and a yes from each member
 	bound                         string // the identity that has the resource's name
@@ -184,6 +191,9 @@ func (s *system) lookAtCoordinator(state *coordinator.State) coordinatorView {
 			view.aborted |= a.bit
 		case wire.Attempt_FORGOTTEN:
 			view.forgotten |= a.bit
+		}
+		if record.GetStaged() != nil {
+			view.staged |= a.bit
 		}
 		if isComplete(record) {
 			view.complete |= a.bit
