@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/decree/decree/fsm/coordinator"
@@ -29,6 +30,8 @@ type Leader struct {
 	state  *replica.State[coordinator.Machine]
 	logger *slog.Logger
 	gate   gate
+	// settling is until when no attempt is staged, for a backup.
+	settling atomic.Pointer[time.Time]
 }
 
 // NewLeader returns the server for a replica, given its log and the state that the log feeds.
@@ -42,6 +45,8 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 	switch kind := call.GetKind().(type) {
 	case *wire.Call_Command:
 		return l.propose(ctx, kind.Command)
+	case *wire.Call_Cut:
+		return &wire.Result{}, l.settle(ctx)
 	case *wire.Call_Clock:
 		// A query too, since a new leader's clock is its snapshot's until it has applied its log.
 		read = func(s coordinator.Machine) *wire.Result {
@@ -60,7 +65,12 @@ func (l *Leader) Serve(ctx context.Context, call *wire.Call) (*wire.Result, erro
 // propose keeps out of the log what would stop every replica.
 func (l *Leader) propose(ctx context.Context, command *wire.Command) (*wire.Result, error) {
 	switch kind := command.GetKind().(type) {
-	case *wire.Command_Stage, *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss, *wire.Command_Configure:
+	case *wire.Command_Stage:
+		if until := l.settling.Load(); until != nil && time.Now().Before(*until) && len(kind.Stage.GetMembers()) > 0 {
+			return &wire.Result{Coordinator: &wire.CoordinatorAnswer{Attempts: []*wire.Attempt{{Id: kind.Stage.GetAttempt()}}}}, nil
+		}
+		return l.log.Propose(ctx, command)
+	case *wire.Command_Begin, *wire.Command_Renew, *wire.Command_Abort, *wire.Command_Bind, *wire.Command_Unbind, *wire.Command_Dismiss, *wire.Command_Configure:
 		return l.log.Propose(ctx, command)
 	case *wire.Command_Vote, *wire.Command_Conclude:
 		if err := l.gate.pass(ctx, command.GetVote()); err != nil {

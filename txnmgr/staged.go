@@ -6,11 +6,13 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/fsm/layout"
+	"github.com/decree/decree/internal/cluster/replica"
 	"github.com/decree/decree/internal/node/faults"
 	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/internal/wire"
@@ -58,6 +60,7 @@ func (d *driver) stage(ctx context.Context, p *poll) <-chan bool {
 // commitStaged answers for an attempt whose set and votes are all logged, and has the outcome logged in the background.
 func (m *Manager) commitStaged(id fsm.ID, votes []*wire.BranchVote) rm.Result {
 	faults.At(faults.AllPrepared)
+	faults.At(faults.Decided) // by the same entries
 	outcome := &wire.Conclude_Outcome{Attempt: id.Wire()}
 	for _, vote := range votes {
 		outcome.Timestamp = max(outcome.GetTimestamp(), vote.GetProposal())
@@ -69,7 +72,6 @@ func (m *Manager) commitStaged(id fsm.ID, votes []*wire.BranchVote) rm.Result {
 		if err != nil {
 			return // recovery comes to the same outcome
 		}
-		faults.At(faults.Decided)
 		for _, attempt := range answer.GetAttempts() {
 			m.finish(ctx, attempt, attempt.GetVotes())
 		}
@@ -135,4 +137,19 @@ func (s *sweeper) concludeStaged(ctx context.Context) error {
 		}
 	}
 	return conclusions.Wait()
+}
+
+// settleFor outlasts a backup's try and the pause behind it.
+const settleFor = 5 * time.Second
+
+// settle has commits take two rounds for a while, and returns once no attempt is staged.
+func (l *Leader) settle(ctx context.Context) error {
+	until := time.Now().Add(settleFor)
+	l.settling.Store(&until)
+	for replica.Local(l.state, func(s coordinator.Machine) bool { return len(s.Lookup(&wire.Lookup{Staged: true}).GetAttempts()) > 0 }) {
+		if !pace.Pause(ctx, drainPoll) {
+			return errors.New("commits are still under way")
+		}
+	}
+	return nil
 }

@@ -126,6 +126,7 @@ func (a *attempts) begin(command *wire.Begin) *wire.Attempt {
 		return a.seal(attempt, superseded)
 	}
 	if !a.roomForTransaction() || command.GetName() != "" && !attempt.GetNameElsewhere() && !a.roomForName() {
+		attempt.NameElsewhere = false // or its driver would consume the name there
 		return a.seal(attempt, a.fullRefusal())
 	}
 	a.open.Set(fsm.IDOf(attempt.GetId()), attempt)

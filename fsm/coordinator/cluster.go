@@ -1,9 +1,9 @@
 package coordinator
 
 import (
-	"math"
 	"cmp"
 	"iter"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"

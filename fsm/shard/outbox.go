@@ -94,7 +94,7 @@ func (o *outbox) from(sequence int64) iter.Seq[*wire.Pending] {
 
 // Peek returns the first events, and tells how many there are.
 func (s *State) Peek(peek *wire.OutboxCall_Peek) *wire.OutboxAnswer {
-	answer := &wire.OutboxAnswer{Backlog: s.outbox.count, Oldest: s.outbox.oldest().GetCommitted()}
+	answer := &wire.OutboxAnswer{Backlog: s.outbox.count, Oldest: s.outbox.oldest().GetCommitted(), Epoch: s.slots.Holding.GetEpoch()}
 	skip := make(map[string]bool, len(peek.GetSkip()))
 	for _, aggregate := range peek.GetSkip() {
 		skip[aggregate] = true

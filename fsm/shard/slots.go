@@ -3,6 +3,7 @@ package shard
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -98,7 +99,11 @@ func (c cargo) Busy(move *wire.Move, mark uint64) bool {
 
 func (b *branch) liesIn(move *wire.Move) bool {
 	if move.GetKind() == wire.SlotKind_RUNS {
-		return slices.ContainsFunc(b.runs, func(change *wire.RunChange) bool { return RunPlace(workflow.ChangeName(change)).In(move) })
+		return slices.ContainsFunc(b.runs, func(change *wire.RunChange) bool { return RunPlace(workflow.ChangeName(change)).In(move) }) ||
+			slices.ContainsFunc(b.locks.keys, func(l lock) bool { // a run that it has found missing has no change
+				name, ofRun := strings.CutPrefix(l.key, workflow.RunLock(""))
+				return ofRun && RunPlace(name).In(move)
+			})
 	}
 	return slices.ContainsFunc(b.locks.keys, func(l lock) bool { return keyPlace(l.key).In(move) }) ||
 		slices.ContainsFunc(b.events, func(event *api.Event) bool { return keyPlace(event.GetAggregateid()).In(move) }) ||

@@ -47,7 +47,7 @@ func TestARestoreThatIsRefusedChangesNothing(t *testing.T) {
 		added  string
 	}{
 		"belongs to a cluster": {agreed: threeNodes()},
-		"cannot change that":   {shards: 2},
+		"decree shard resize":  {shards: 2},
 		"newer version":        {added: "\x03\x98\x06\x01"}, // a chunk with field 99
 	} {
 		dir := dirWith(t, &wire.Identity{Node: "n1", Directory: "d", ClusterConfig: each.agreed})

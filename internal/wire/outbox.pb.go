@@ -388,7 +388,9 @@ type OutboxAnswer struct {
 	Backlog uint64 `protobuf:"varint,8,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	Oldest  int64  `protobuf:"varint,9,opt,name=oldest,proto3" json:"oldest,omitempty"`
 	// From level 2: it has stopped for the many events that it had to skip, and can go on from this sequence number.
-	Resume        int64 `protobuf:"varint,10,opt,name=resume,proto3" json:"resume,omitempty"`
+	Resume int64 `protobuf:"varint,10,opt,name=resume,proto3" json:"resume,omitempty"`
+	// That holds only within this epoch of its slots, since it skips the events of those that are still arriving.
+	Epoch         uint64 `protobuf:"varint,11,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -489,6 +491,13 @@ func (x *OutboxAnswer) GetOldest() int64 {
 func (x *OutboxAnswer) GetResume() int64 {
 	if x != nil {
 		return x.Resume
+	}
+	return 0
+}
+
+func (x *OutboxAnswer) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -642,7 +651,7 @@ const file_internal_wire_outbox_proto_rawDesc = "" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\x12\x12\n" +
 	"\x04skip\x18\x02 \x03(\tR\x04skip\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\x03R\x04fromB\x06\n" +
-	"\x04kind\"\xc2\x02\n" +
+	"\x04kind\"\xd8\x02\n" +
 	"\fOutboxAnswer\x12\x1c\n" +
 	"\tobjection\x18\x01 \x01(\tR\tobjection\x12(\n" +
 	"\x06relays\x18\x02 \x03(\v2\x10.decree.v1.RelayR\x06relays\x12.\n" +
@@ -654,7 +663,8 @@ const file_internal_wire_outbox_proto_rawDesc = "" +
 	"\abacklog\x18\b \x01(\x04R\abacklog\x12\x16\n" +
 	"\x06oldest\x18\t \x01(\x03R\x06oldest\x12\x16\n" +
 	"\x06resume\x18\n" +
-	" \x01(\x03R\x06resumeB/Z-github.com/decree/decree/internal/wireb\x06proto3"
+	" \x01(\x03R\x06resume\x12\x14\n" +
+	"\x05epoch\x18\v \x01(\x04R\x05epochB/Z-github.com/decree/decree/internal/wireb\x06proto3"
 
 var (
 	file_internal_wire_outbox_proto_rawDescOnce sync.Once

@@ -31,6 +31,8 @@ const (
 	// Give the next piece, which is empty at the end.
 	Cut_READ Cut_Step = 2
 	Cut_DROP Cut_Step = 3
+	// For a deciding group, from level 2: stage no attempt for a while, and answer once none is staged.
+	Cut_SETTLE Cut_Step = 4
 )
 
 // Enum value maps for Cut_Step.
@@ -40,12 +42,14 @@ var (
 		1: "SEAL",
 		2: "READ",
 		3: "DROP",
+		4: "SETTLE",
 	}
 	Cut_Step_value = map[string]int32{
 		"FREEZE": 0,
 		"SEAL":   1,
 		"READ":   2,
 		"DROP":   3,
+		"SETTLE": 4,
 	}
 )
 
@@ -1560,16 +1564,18 @@ const file_internal_wire_peer_proto_rawDesc = "" +
 	"\bOutcomes\x12\x10\n" +
 	"\x03now\x18\x01 \x01(\x03R\x03now\x12/\n" +
 	"\bfinishes\x18\x02 \x03(\v2\x13.decree.wire.FinishR\bfinishesB\x06\n" +
-	"\x04kind\"r\n" +
+	"\x04kind\"~\n" +
 	"\x03Cut\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12)\n" +
-	"\x04step\x18\x02 \x01(\x0e2\x15.decree.wire.Cut.StepR\x04step\"0\n" +
+	"\x04step\x18\x02 \x01(\x0e2\x15.decree.wire.Cut.StepR\x04step\"<\n" +
 	"\x04Step\x12\n" +
 	"\n" +
 	"\x06FREEZE\x10\x00\x12\b\n" +
 	"\x04SEAL\x10\x01\x12\b\n" +
 	"\x04READ\x10\x02\x12\b\n" +
-	"\x04DROP\x10\x03\"=\n" +
+	"\x04DROP\x10\x03\x12\n" +
+	"\n" +
+	"\x06SETTLE\x10\x04\"=\n" +
 	"\bPatience\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1b\n" +
 	"\tfor_older\x18\x02 \x01(\x03R\bforOlder\"0\n" +

@@ -4,9 +4,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"slices"
 
+	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm"
@@ -64,17 +64,22 @@ func (p *part) prepare(ctx context.Context, options rm.PrepareOptions) rm.Vote {
 	return rm.Vote{Refusal: p.plan.worded(p.last.GetRefusal()), ReadOnly: !slices.ContainsFunc(p.ops, shard.IsWrite), Proposal: p.last.GetTimestamp()}
 }
 
-// derived is a branch's number for other operations than the given number may stand for. A shard
-// takes a second Prepare of a branch for a copy, and another send may have split the request otherwise.
-func derived(number uint64, from *wire.Layout_Shard) uint64 {
-	sum := sha256.Sum256(fmt.Append(nil, number, " ", from.GetGroup(), " ", from.GetEpoch()))
+// derived is the number of the part's branch. A shard takes a second Prepare of a branch for a copy, and another
+// send may have split the request otherwise, so the number stands for just these of its operations.
+func (p *part) derived(number uint64) uint64 {
+	text := binary.BigEndian.AppendUint64(nil, number)
+	for _, op := range p.ops {
+		text = binary.AppendUvarint(binary.AppendUvarint(text, uint64(op.GetPosition())), op.GetEpoch())
+	}
+	sum := sha256.Sum256(text)
 	return binary.BigEndian.Uint64(sum[:])
 }
 
 // follow prepares the part's operations wherever their slots are by now, and adds the branches to a vote.
-func (p *part) follow(ctx context.Context, options rm.PrepareOptions, vote *rm.Vote) {
-	if p.owner.GetEpoch() != 0 {
-		options.Branch.Number = derived(options.Branch.Number, p.owner)
+func (p *part) follow(ctx context.Context, given rm.PrepareOptions, vote *rm.Vote) {
+	options := given
+	if p.shard.router.Level() >= fsm.Level2 {
+		options.Branch.Number = p.derived(given.Branch.Number)
 	}
 	p.number = options.Branch.Number
 	own := p.prepare(ctx, options)
@@ -86,9 +91,9 @@ func (p *part) follow(ctx context.Context, options rm.PrepareOptions, vote *rm.V
 		if slices.ContainsFunc(p.ops, shard.Everywhere) {
 			break // the other parts have their shares of it by the old layout
 		}
-		options.Branch.Number, p.successors = derived(p.number, p.owner), p.plan.split(v, p.ops)
+		p.successors = p.plan.split(v, p.ops)
 		for i := 0; i < len(p.successors) && vote.Refusal == nil; i++ {
-			p.successors[i].follow(ctx, options, vote)
+			p.successors[i].follow(ctx, given, vote)
 		}
 		return
 	}

@@ -77,8 +77,15 @@ func (s *Store) shard(name string) *Shard {
 	return each
 }
 
-// Shard implements rm.Shards.
-func (s *Store) Shard(name string) rm.Shard { return s.shard(name) }
+// Shard implements rm.Shards. The name may be from a user's receipt, so only those of a layout are kept.
+func (s *Store) Shard(name string) rm.Shard {
+	s.view()
+	known, _ := s.byName.Load(name)
+	if each, found := known.(*Shard); found {
+		return each
+	}
+	return &Shard{name: name, router: s.router, timestamps: s.Timestamps}
+}
 
 // Participants implements rm.Shards.
 func (s *Store) Participants() (participants []rm.Participant) {

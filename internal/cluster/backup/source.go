@@ -53,7 +53,9 @@ func NewSource(group Freezer) *Source {
 }
 
 // Takes implements route.Handler.
-func (*Source) Takes(call *wire.Call) bool { return call.GetCut() != nil }
+func (*Source) Takes(call *wire.Call) bool {
+	return call.GetCut() != nil && call.GetCut().GetStep() != wire.Cut_SETTLE
+}
 
 // Serve implements route.Server.
 func (s *Source) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error) {

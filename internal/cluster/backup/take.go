@@ -18,6 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/decree/decree/api"
+	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
 	"github.com/decree/decree/internal/cluster/membership"
 	"github.com/decree/decree/internal/cluster/route"
@@ -40,6 +42,7 @@ type cut struct {
 	id      uint64
 	config  *wire.ClusterConfig
 	groups  []string
+	level   uint32
 	holders []string // the node that has each group frozen
 }
 
@@ -90,7 +93,7 @@ func (c *cut) take(ctx context.Context, clusterConfig *wire.ClusterConfig) (leve
 		return 0, err
 	}
 	c.config = withLayout(clusterConfig, before.GetLayout())
-	c.groups = Groups(c.config)
+	c.groups, c.level = Groups(c.config), roster.Level(before)
 	c.holders = make([]string, len(c.groups))
 	if err := c.freeze(ctx); err != nil {
 		return 0, err
@@ -99,7 +102,10 @@ func (c *cut) take(ctx context.Context, clusterConfig *wire.ClusterConfig) (leve
 	if err == nil && !slices.Equal(c.groups, Groups(withLayout(clusterConfig, after.GetLayout()))) || roster.Layout(before).GetFounded() != roster.Layout(after).GetFounded() {
 		err = cmp.Or(err, errors.New("a resize has added or removed groups meanwhile"))
 	}
-	return roster.Level(after), err
+	if err == nil && roster.Level(after) != c.level {
+		err = errors.New("the cluster has been upgraded meanwhile")
+	}
+	return c.level, err
 }
 
 func (c *cut) roster(ctx context.Context) (*wire.Roster, error) {
@@ -121,17 +127,29 @@ func withLayout(clusterConfig *wire.ClusterConfig, l *wire.Layout) *wire.Cluster
 	return config
 }
 
+// stages reports whether a group may have staged attempts. A backup has none: a restore would
+// commit one whose shards had all prepared, even if its driver went on to abort it.
+func (c *cut) stages(group int) bool {
+	_, decides := layout.DeciderNumber(c.groups[group])
+	return decides && c.level >= fsm.Level2
+}
+
 func (c *cut) freeze(ctx context.Context) error {
 	// No group is held back for one that has no leader.
 	err := c.each(ctx, func(ctx context.Context, group int) error {
 		_, _, err := c.router.Survey(ctx, c.groups[group])
+		if err == nil && c.stages(group) {
+			_, err = c.router.Call(ctx, c.call(group, wire.Cut_SETTLE))
+		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	err = c.each(ctx, func(ctx context.Context, group int) (err error) {
-		_, c.holders[group], err = c.router.CallLeader(ctx, c.call(group, wire.Cut_FREEZE))
+		if _, c.holders[group], err = c.router.CallLeader(ctx, c.call(group, wire.Cut_FREEZE)); err == nil && c.stages(group) {
+			err = c.at(wire.Cut_SETTLE)(ctx, group) // the seal shows that this was so of the frozen state
+		}
 		return err
 	})
 	if err != nil {

@@ -31,10 +31,15 @@ func Shards(router *route.Router, store *kv.Store) (sources []Source) {
 }
 
 func (s shard) peek(ctx context.Context, peek *wire.OutboxCall_Peek) (*wire.OutboxAnswer, error) {
-	for {
+	var before *wire.OutboxAnswer
+	for first := peek; ; {
 		result, err := s.router.Call(ctx, &wire.Call{Group: s.name, Kind: &wire.Call_Outbox{Outbox: &wire.OutboxCall{Kind: &wire.OutboxCall_Peek_{Peek: peek}}}})
 		answer := result.GetOutbox()
-		if answer.GetResume() == 0 || len(answer.GetEvents()) > 0 {
+		if err == nil && before != nil && before.GetEpoch() != answer.GetEpoch() {
+			peek, before = first, nil
+			continue
+		}
+		if before = answer; answer.GetResume() == 0 || len(answer.GetEvents()) > 0 {
 			return answer, err
 		}
 		peek = &wire.OutboxCall_Peek{Limit: peek.GetLimit(), Skip: peek.GetSkip(), From: answer.GetResume()}
