@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/roster"
@@ -73,8 +75,8 @@ func newCluster(d *dice, l luck, with feature, resizing bool) *cluster {
 		plan.Features = fsm.Level1
 	}
 	c.reshaping, c.backingUp = l.oneIn(5), l.oneIn(4) || resizing && l.oneIn(3)
-	if deciders := layout.DecidersFor(len(plan.GetCoordinator().GetNodes()), int(plan.GetReplicas())); resizing && deciders > 1 && !c.upgrading {
-		plan.Layout = layout.Founding(uint32(len(plan.GetShards())), deciders)
+	if resizing && !c.upgrading && !l.oneIn(3) {
+		plan.Layout = layout.Founding(uint32(len(plan.GetShards())), 2+l.Uint32N(maxDeciders-1))
 	}
 
 	c.mu.Lock()
@@ -85,6 +87,11 @@ func newCluster(d *dice, l luck, with feature, resizing bool) *cluster {
 		g := c.newGroup(set.GetGroup())
 		g.voters = membership.Members(set.GetWanted())
 		g.choose(&entry{command: bootstrap(g.name, c.clusterConfig)})
+	}
+	if plan.GetLayout() != nil { // or else so few nodes would go back to one deciding group
+		settings := proto.CloneOf(c.audit.coordinator.Settings())
+		settings.Version, settings.Deciders = settings.GetVersion()+1, int64(plan.GetLayout().GetDeciders())
+		c.groups[0].choose(&entry{command: &wire.Command{Kind: &wire.Command_Configure{Configure: settings}}})
 	}
 	for _, n := range c.nodes {
 		n.level, n.roster = plan.GetFeatures(), initial

@@ -204,7 +204,7 @@ func (p *process) describe(ctx context.Context, name string) (description *wire.
 		if n := c.machines[name]; ctx.Err() != nil || !p.reaches(n.process) {
 			err = errNoAnswer
 		} else {
-			description = &wire.Description{Directory: n.directory, Level: n.level, SettingsVersion: n.process.settings.Load().GetVersion()}
+			description = &wire.Description{Directory: n.directory, Level: n.level}
 		}
 	})
 	return description, err

@@ -37,9 +37,8 @@ func (c *client) resize(ctx context.Context) {
 
 // spreadNames does the same with the number of deciding groups.
 func (c *client) spreadNames(ctx context.Context) {
-	for pause, least := 100*time.Millisecond, 2; pace.Pause(ctx, c.between(1, pause)); pause, least = 4*time.Second, 1 {
-		count := least + c.IntN(1+maxDeciders-least)
-		_, _ = send(c, asOperator(service.Cluster.SetConfig), &api.SetConfigRequest{Key: "deciding-groups", Value: strconv.Itoa(count)})
+	for pace.Pause(ctx, c.between(1, 4*time.Second)) {
+		_, _ = send(c, asOperator(service.Cluster.SetConfig), &api.SetConfigRequest{Key: "deciding-groups", Value: strconv.Itoa(1+c.IntN(maxDeciders))})
 	}
 }
 

@@ -36,7 +36,7 @@ const (
 const WorkflowSeeds = 1_000_000_000
 
 // resizingSeeds is how rare the seeds are in which slots move.
-var resizingSeeds = 4
+var resizingSeeds = 5
 
 // Result is all that a run leaves.
 type Result struct {

@@ -26,7 +26,10 @@ func (c *client) submit(op *history.Op, optimistic bool, shares ...share) *api.A
 	name := op.Name
 	switch writes := slices.ContainsFunc(ops, (*api.Operation).Writes); {
 	case !c.calm && c.oneIn(4):
-		op.Via = "spanning"
+		if writes && name == "" && c.oneIn(3) {
+			name = fmt.Sprintf("once-%x", c.Uint64())
+		}
+		op.Via = "spanning " + name
 		return c.span(name, shares)
 	case !writes:
 		op.Via = "read"
