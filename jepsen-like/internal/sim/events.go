@@ -57,7 +57,7 @@ const (
 	GivenUpWhole    Event = "attempt with every vote logged, aborted by its driver"
 	PreparedAtFence Event = "fence that found its branch prepared"
 	AbortedByFence  Event = "staged attempt aborted behind a fence"
-	StagedAtCut     Event = "committed branch in a backup that lacks its outcome"
+	StagedAtBackup  Event = "backup that meets a staged attempt"
 
 	KeysMoved        Event = "move of keys"
 	RunsMoved        Event = "move of runs"
@@ -89,7 +89,7 @@ var Events = []Event{Committed, Aborted, Unknown, Replay, Spanning, SnapshotRead
 	FailedHeartbeat, NodeOnDeposed, VoteFromDeposed, CommitUndone, ForgottenBeforePromotion, LossReported, HeldCommit,
 	SagaCompleted, SagaCompensated, ServiceActed, Undone, Confirmed, CancelledSend, EventDelivered, EventRepeated,
 	RelayRemoved, BackupTaken, RecoveredAfterRestore, Joined, Retired, Reconfigured,
-	OneRound, GivenUpWhole, PreparedAtFence, AbortedByFence, StagedAtCut,
+	OneRound, GivenUpWhole, PreparedAtFence, AbortedByFence, StagedAtBackup,
 	KeysMoved, RunsMoved, NamesMoved, MoveRetried, MoveResumed, Thawed, GroupFounded, ShardRemoved, EventMoved, MoveAtCut,
 	ReplayAfterMove, SentAway, DecidedElsewhere, NameBranch}
 

@@ -149,6 +149,9 @@ func (k *link) serve(wanted context.Context, call *wire.Call, l luck) (reply, bo
 		c.mu.Unlock()
 		return reply{}, false
 	}
+	if call.GetCut().GetStep() == wire.Cut_SETTLE && len(c.audit.staged) > 0 {
+		c.counts[StagedAtBackup]++
+	}
 	local, judge := server.local, c.watchRead(k.to, call)
 	c.mu.Unlock()
 	ctx, cancel := context.WithCancel(wanted)

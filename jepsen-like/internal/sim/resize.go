@@ -38,7 +38,7 @@ func (c *client) resize(ctx context.Context) {
 // spreadNames does the same with the number of deciding groups.
 func (c *client) spreadNames(ctx context.Context) {
 	for pace.Pause(ctx, c.between(1, 4*time.Second)) {
-		_, _ = send(c, asOperator(service.Cluster.SetConfig), &api.SetConfigRequest{Key: "deciding-groups", Value: strconv.Itoa(1+c.IntN(maxDeciders))})
+		_, _ = send(c, asOperator(service.Cluster.SetConfig), &api.SetConfigRequest{Key: "deciding-groups", Value: strconv.Itoa(1 + c.IntN(maxDeciders))})
 	}
 }
 

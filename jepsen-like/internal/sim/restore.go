@@ -160,12 +160,13 @@ func (c *cluster) checkRestore(config *wire.ClusterConfig, snapshots map[string]
 	for _, e := range cut {
 		_, _ = a.apply(e.group, e.command) // the run has judged it, and knew the branches in databases and services too
 	}
+	if ids := a.stagedIDs(); len(ids) > 0 {
+		return fmt.Errorf("it has the staged attempt %v, which a restore may commit though its driver aborts it", ids[0])
+	}
 	var doomed []fsm.ID
 	for b := range a.prepared {
-		if id := b.id.Attempt; a.commits[id] == 0 && (a.staged[id] == nil || !a.staged[id].whole) {
-			doomed = append(doomed, id)
-		} else if a.staged[id] != nil {
-			c.counts[StagedAtCut]++
+		if a.commits[b.id.Attempt] == 0 {
+			doomed = append(doomed, b.id.Attempt)
 		}
 	}
 	if a.layout().GetMove() != nil {
