@@ -26,8 +26,9 @@ lint: build
 
 # TESTS may pick some: TESTS='--select-class decree.tests.SpringTest'.
 TESTS ?= --select-package decree.tests
+# The SDK must stay right under the property, with which Java's HTTP client resends a POST unasked.
 test: build
-	go run -C ../.. ./test/rig/withshop java $(QUICK) '@$(CURDIR)/tests/target/java.args' \
+	go run -C ../.. ./test/rig/withshop java $(QUICK) -Djdk.httpclient.enableAllMethodRetry '@$(CURDIR)/tests/target/java.args' \
 		org.junit.platform.console.ConsoleLauncher execute --disable-banner --disable-ansi-colors --fail-if-no-tests $(TESTS)
 
 dist: build

@@ -11,7 +11,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 import javax.transaction.xa.XAResource;
 
@@ -29,7 +29,8 @@ public final class DecreeTransaction implements Transaction {
   /** It ends with a function, and not by a call of the application's. */
   private final boolean scoped;
   private final Synchronizations synchronizations = new Synchronizations();
-  private final AtomicBoolean completing = new AtomicBoolean();
+  /** The one thread that commits it or rolls it back. */
+  private final AtomicReference<Thread> completer = new AtomicReference<>();
 
   DecreeTransaction(DecreeTransactionManager manager, Work work, boolean scoped) {
     this.manager = manager;
@@ -64,8 +65,8 @@ public final class DecreeTransaction implements Transaction {
   @Override
   public void commit() throws RollbackException, SystemException {
     checkDemarcated();
-    if (!completing.compareAndSet(false, true)) {
-      leaveIfEnded();
+    if (!completer.compareAndSet(null, Thread.currentThread())) {
+      leaveUnlessInCallback();
       if (getStatus() == Status.STATUS_ROLLEDBACK) {
         throw rolledBack("it was rolled back before", null);
       }
@@ -98,11 +99,11 @@ public final class DecreeTransaction implements Transaction {
       doom("the application has rolled back");
     }
     checkDemarcated();
-    if (completing.compareAndSet(false, true)) {
+    if (completer.compareAndSet(null, Thread.currentThread())) {
       abandon(null);
       return;
     }
-    leaveIfEnded();
+    leaveUnlessInCallback();
     if (getStatus() != Status.STATUS_ROLLEDBACK) { // to return would say that it has rolled back
       doom("the application has rolled back");
       throw new IllegalStateException("the transaction has completed, or is completing");
@@ -115,8 +116,9 @@ public final class DecreeTransaction implements Transaction {
     }
   }
 
-  private void leaveIfEnded() {
-    if (work.phase() == Work.Phase.ENDED) {
+  /** A thread that kept another's transaction could never begin one again. */
+  private void leaveUnlessInCallback() {
+    if (work.phase() == Work.Phase.ENDED || completer.get() != Thread.currentThread()) {
       manager.leave(this);
     }
   }

@@ -41,10 +41,10 @@ final class Endpoint {
   }
 
   /** Sends a GET if the body is null. Only an interrupt ends the wait for an answer. */
-  HttpResponse<byte[]> send(String target, byte[] body, String cluster) throws IOException, InterruptedException {
+  HttpResponse<byte[]> send(String target, Body body, String cluster) throws IOException, InterruptedException {
     HttpRequest.Builder request = HttpRequest.newBuilder(URI.create(base + target));
     if (body != null) {
-      request.POST(HttpRequest.BodyPublishers.ofByteArray(body)).header("Content-Type", "application/json");
+      request.POST(body).header("Content-Type", "application/json");
     }
     if (!token.isEmpty()) {
       request.header("Authorization", "Bearer " + token);

@@ -56,7 +56,7 @@ final class StatementErrors {
       savepointSet(set.group(1).toLowerCase(Locale.ROOT));
     } else if (back.matches()) {
       rolledBackTo(back.group(1).toLowerCase(Locale.ROOT));
-    } else if (standing != null) { // it may have moved one past the failure
+    } else if (standing != null && sql.toLowerCase(Locale.ROOT).contains("savepoint")) { // it may have moved one past the failure
       sound.clear();
     }
   }

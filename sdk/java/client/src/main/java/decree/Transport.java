@@ -129,16 +129,18 @@ final class Transport {
       fields.put("timeout_ms", Math.max(1, left - Math.min(left / 10, ANSWER_MARGIN.toMillis())));
     }
     String target = "/v1/" + route.path() + (route.form() == Route.Form.BODY ? "" : query(fields));
-    byte[] body = switch (route.form()) {
-      case BODY -> Json.write(fields);
-      case DOCUMENT -> Text.utf8("document", document);
+    Body body = switch (route.form()) {
+      case BODY -> new Body(Json.write(fields));
+      case DOCUMENT -> new Body(Text.utf8("document", document));
       case QUERY -> null;
     };
     Watch watch = new Watch(deadline, () -> endpoints.size() > 1 && isLost(endpoint));
     try {
-      return judge(route, endpoint.send(target, body, cluster.get()));
+      Send send = judge(route, endpoint.send(target, body, cluster.get()));
+      // A refusal is about the last send alone.
+      return body != null && body.sends() > 1 ? new Send(true, send.answer, 0, send.why) : send;
     } catch (ConnectException | HttpConnectTimeoutException | SSLHandshakeException e) {
-      return new Send(false, null, 0, "cannot connect: " + Text.messageOf(e));
+      return new Send(body != null && body.sends() > 0, null, 0, "cannot connect: " + Text.messageOf(e));
     } catch (IOException | RuntimeException e) { // whatever it is, the request may have arrived
       return new Send(true, null, 0, Text.messageOf(e));
     } catch (InterruptedException e) {

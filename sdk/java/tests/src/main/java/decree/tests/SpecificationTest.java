@@ -24,6 +24,8 @@ import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CyclicBarrier;
+import java.util.concurrent.Future;
 import java.util.function.Function;
 import javax.sql.XAConnection;
 import org.junit.jupiter.api.Test;
@@ -209,6 +211,20 @@ class SpecificationTest extends ShopCase {
     assertThrows(SQLException.class, () -> transfer(id)); // it must not commit by itself
     assertThrows(RollbackException.class, manager::commit);
     Shop.expectUntouched(id);
+  }
+
+  @Test
+  void letsAThreadGoWhileAnotherCommits() throws Exception {
+    CyclicBarrier meet = new CyclicBarrier(2);
+    manager.begin();
+    Transaction transaction = manager.getTransaction();
+    transaction.registerSynchronization(synchronization(() -> meet.await() + meet.await(), status -> { }));
+    Future<?> other = Shop.meanwhile(() -> assertThrows(RollbackException.class, transaction::commit));
+    meet.await();
+    assertThrows(IllegalStateException.class, manager::rollback);
+    assertNull(manager.getTransaction());
+    meet.await();
+    other.get();
   }
 
   @Test
