@@ -202,3 +202,15 @@ func (d *deciders) checkBytes() {
 		}
 	}
 }
+
+func TestAFullCoordinatorLeavesAnotherGroupsNameUnused(t *testing.T) {
+	group := fsmtest.New(t, New, &wire.Plan{Features: fsm.Level2, Layout: &wire.Layout{}})
+	group.Apply(&wire.Command{Kind: &wire.Command_Configure{Configure: &wire.Settings{Version: 1, Quota: 8}}})
+	for i := range uint64(2) {
+		begin := &wire.Begin{Attempt: &wire.Id{High: i + 1, Expires: seconds(9)}, Name: "a", Timeout: seconds(5)}
+		attempt := group.Apply(&wire.Command{Kind: &wire.Command_Begin{Begin: begin}}).GetCoordinator().GetAttempts()[0]
+		if full := attempt.GetRefusal() != nil; full == attempt.GetNameElsewhere() || i == 1 && !full {
+			t.Errorf("attempt %d is %v", i, attempt)
+		}
+	}
+}

@@ -3,7 +3,6 @@ package shard
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -101,8 +100,7 @@ func (b *branch) liesIn(move *wire.Move) bool {
 	if move.GetKind() == wire.SlotKind_RUNS {
 		return slices.ContainsFunc(b.runs, func(change *wire.RunChange) bool { return RunPlace(workflow.ChangeName(change)).In(move) }) ||
 			slices.ContainsFunc(b.locks.keys, func(l lock) bool { // a run that it has found missing has no change
-				name, ofRun := strings.CutPrefix(l.key, workflow.RunLock(""))
-				return ofRun && RunPlace(name).In(move)
+				return workflow.MayLock(l.key, func(name string) bool { return RunPlace(name).In(move) })
 			})
 	}
 	return slices.ContainsFunc(b.locks.keys, func(l lock) bool { return keyPlace(l.key).In(move) }) ||

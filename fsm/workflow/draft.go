@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -249,4 +251,15 @@ func (c change) report(report *api.WorkflowOperation_Report) {
 	if w := c.Run.GetWorkflow(); c.ended() == nil && w.GetId() == report.GetId() && w.GetGeneration() == report.GetGeneration() {
 		c.send(proto.CloneOf(report.GetEvent()))
 	}
+}
+
+// MayLock reports whether a lock may be that of an operation on a name which passes a test.
+func MayLock(lock string, passes func(name string) bool) bool {
+	if strings.HasPrefix(lock, "workflow-sent:") || strings.HasPrefix(lock, "workflow-turn:") {
+		return true // these do not show their names, and are held only briefly
+	}
+	return slices.ContainsFunc([]string{"schedule:", RunLock(""), "workflow-"}, func(prefix string) bool {
+		name, found := strings.CutPrefix(lock, prefix)
+		return found && passes(name)
+	})
 }

@@ -261,3 +261,22 @@ func firstTurn(runs *workflow.State) (serial uint64, turn *wire.Turn) {
 	}
 	return serial, turn
 }
+
+func TestAMoveWaitsForABranchThatFoundARunMissing(t *testing.T) {
+	giver, missing := fsmtest.New(t, shard.New, &wire.Plan{Features: fsm.Level2}), cancel("a")
+	missing.GetOperation().GetCancel().IfPossible = true
+	branch := &wire.BranchId{Attempt: &wire.Id{High: 1, Expires: 1 << 40}}
+	giver.Apply(&wire.Command{Kind: &wire.Command_Prepare{Prepare: &wire.Prepare{Branch: branch, Ops: opsOf([]*wire.RunOp{missing})}}})
+	step := func(step *wire.MoveStep) *wire.MoveAnswer {
+		step.Move = &wire.Move{Number: 1, Kind: wire.SlotKind_RUNS, Slots: fsmtest.SlotsOf("a")}
+		return giver.Apply(&wire.Command{Kind: &wire.Command_Move{Move: step}}).GetMove()
+	}
+	step(&wire.MoveStep{Kind: wire.MoveStep_FREEZE, Try: step(&wire.MoveStep{Kind: wire.MoveStep_DEPART}).GetDeparture().GetTry()})
+	if giver.Machine.Slots().Drained() {
+		t.Error("the slot can leave while the branch has the run's lock")
+	}
+	giver.Apply(&wire.Command{Kind: &wire.Command_Finish{Finish: &wire.Finish{Branch: branch, Commit: true}}})
+	if !giver.Machine.Slots().Drained() {
+		t.Error("the slot cannot leave after the branch has ended")
+	}
+}

@@ -21,6 +21,12 @@ func transfer(name string) []client.Op {
 	return []client.Op{client.Add(from, -30, client.Min(0)), client.Add(to, 30)}
 }
 
+// inTwoRounds is a transfer whose name would have to keep a read.
+func inTwoRounds(name string) []client.Op {
+	from, _ := accountsFor(name)
+	return append(transfer(name), client.Get(from+"/note"))
+}
+
 // TestCrashAtEachStep kills each role at each step of a commit. The driver holds
 // no replica, so that its death tells apart from a leader's.
 func TestCrashAtEachStep(t *testing.T) {
@@ -29,21 +35,26 @@ func TestCrashAtEachStep(t *testing.T) {
 		"--snapshot-entries", "16", "--election-timeout", "250ms")
 	for _, victim := range []string{"driver", route.Coordinator, "shard-0"} {
 		for _, step := range faults.Steps {
-			if !t.Run(victim+"/"+string(step), func(t *testing.T) { crashAt(t, c, victim, step) }) {
-				return
+			for rounds := 1; rounds <= 2; rounds++ {
+				if !t.Run(fmt.Sprint(victim, "/", step, "/", rounds), func(t *testing.T) { crashAt(t, c, victim, step, rounds) }) {
+					return
+				}
 			}
 		}
 	}
 	clustertest.Eventually(t, func() error { return c.Agree(t.Context()) })
 }
 
-func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step) {
+func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step, rounds int) {
 	t.Helper()
 	name, driver := t.Name(), c.Node("n4")
 	from, to := accountsFor(name)
 	c.Do(t, client.Put(from, "100"), client.Put(to, "0"))
 	c.Settle(t)
-	victim := driver
+	victim, ops := driver, inTwoRounds(name)
+	if rounds == 1 {
+		ops = transfer(name)
+	}
 	if role != "driver" {
 		victim = c.LeaderOf(t, role)
 	}
@@ -53,7 +64,7 @@ func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step)
 	defer giveUp()
 	answer, through := make(chan error, 1), clustertest.Connect(t, driver)
 	go func() {
-		_, err := through.DoNamed(ctx, name, transfer(name)...)
+		_, err := through.DoNamed(ctx, name, ops...)
 		answer <- err
 	}()
 	await(t, string(step), reached)
@@ -71,8 +82,10 @@ func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step)
 	c.Settle(t)
 	_, err := c.Client.Outcome(t.Context(), name)
 	committed := err == nil
-	pastCommitPoint := step == faults.VoteLogged || step == faults.Decided || step == faults.ShardFinished
-	if want := victim != driver || pastCommitPoint; committed != want {
+	pastCommitPoint := step == faults.VoteLogged || step == faults.Decided || step == faults.ShardFinished || rounds == 1 && step == faults.AllPrepared
+	// In one round, it depends on whether the driver's other messages have left.
+	open := rounds == 1 && victim == driver && step == faults.ShardPrepared
+	if want := victim != driver || pastCommitPoint; committed != want && !open {
 		t.Fatalf("the outcome is %v, but committed should be %t", err, want)
 	}
 	if committed {
@@ -81,7 +94,7 @@ func crashAt(t *testing.T, c clustertest.Cluster, role string, step faults.Step)
 		c.Expect(t, from, "100", to, "0")
 	}
 
-	again, err := c.Client.DoNamed(t.Context(), name, transfer(name)...)
+	again, err := c.Client.DoNamed(t.Context(), name, ops...)
 	if err != nil || again.Replayed != committed {
 		t.Fatalf("sent again: %+v, %v; want a commit with Replayed %t", again, err, committed)
 	}
@@ -119,7 +132,7 @@ func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
 	must(t, err)
 	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
 	go func() {
-		_, err := through.Do(t.Context(), transfer("late")...)
+		_, err := through.DoNamed(t.Context(), "late", inTwoRounds("late")...)
 		answer <- err
 	}()
 	await(t, "the votes", trap.Reached)
@@ -129,6 +142,25 @@ func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
 		t.Fatalf("the late driver's client heard %v, want an overdraft", err)
 	}
 	c.Expect(t, from, "0", to, "")
+}
+
+func TestRecoveryCommitsForAPausedDriverInOneRound(t *testing.T) {
+	clustertest.Parallel(t)
+	c := clustertest.Start(t, 3)
+	from, to := accountsFor("late")
+	c.Do(t, client.Put(from, "30"))
+	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
+	must(t, err)
+	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
+	go func() {
+		_, err := through.Do(t.Context(), transfer("late")...)
+		answer <- err
+	}()
+	await(t, "the votes", trap.Reached)
+	c.Expect(t, from, "0", to, "30") // waits for the locks
+	trap.Release()
+	must(t, await(t, "the answer", answer))
+	c.Expect(t, from, "0", to, "30")
 }
 
 // TestLocksWaitWithoutACoordinator shows the other half of non-blocking: with

@@ -19,7 +19,7 @@ var layers = []string{
 	"internal/node",
 	"internal/observe/dashboard internal/observe/monitor internal/transport/gateway internal/transport/server",
 	"internal/node/service",
-	"internal/cluster/membership internal/cluster/backup internal/cluster/capacity",
+	"internal/cluster/membership internal/cluster/resize internal/cluster/backup internal/cluster/capacity",
 	"internal/outbox",
 	"internal/workflow/saga internal/workflow/runs",
 	"rm/tcc",

@@ -12,6 +12,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/test/rig/clustertest"
@@ -59,11 +60,13 @@ func TestGrowFromOneToFiveAndBack(t *testing.T) {
 	expect := func(fewest, most int, names ...string) {
 		t.Helper()
 		for _, member := range c.AwaitMembers(t, names...).GetMembers() {
-			if shards := len(member.GetGroups()) - 1; shards < fewest || shards > most || member.GetGroups()[0] != route.Coordinator {
+			shards := len(slices.DeleteFunc(slices.Clone(member.GetGroups()), func(group string) bool { return !layout.IsShard(group) }))
+			if shards < fewest || shards > most || member.GetGroups()[0] != route.Coordinator {
 				t.Errorf("among %v, %s holds %v", names, member.GetName(), member.GetGroups())
 			}
 			clustertest.Eventually(t, func() error {
-				if logs, err := filepath.Glob(filepath.Join(c.Node(member.GetName()).Dir, "groups/*/log.db")); len(logs) != len(member.GetGroups()) {
+				logs, err := filepath.Glob(filepath.Join(c.Node(member.GetName()).Dir, "groups/shard-*/log.db"))
+				if len(logs) != shards {
 					return errors.Join(err, fmt.Errorf("the logs are %v", logs))
 				}
 				return nil

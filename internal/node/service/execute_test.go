@@ -499,3 +499,28 @@ func TestAnIDMustBeOfThisClustersTime(t *testing.T) {
 		c.expect(c.send(c.request("", add("alice"), add("bob"))), "committed")
 	})
 }
+
+func TestABackupWaitsForStagedAttemptsAndAllowsNoMore(t *testing.T) {
+	inCluster(t, "", fsm.Level2, func(c *cluster) {
+		settle := func() error {
+			ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+			defer cancel()
+			_, err := c.leader.Serve(ctx, &wire.Call{Kind: &wire.Call_Cut{Cut: &wire.Cut{Step: wire.Cut_SETTLE}}})
+			return err
+		}
+		c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+			if call.GetCommand().GetConclude() != nil {
+				return nil, errCut
+			}
+			return serve()
+		})
+		c.expect(c.send(c.request("", add("alice"), add("bob"))), "committed")
+		if settle() == nil {
+			c.t.Error("a backup could have an attempt that is staged")
+		}
+		c.recoverFor(2 * time.Second)
+		c.must(settle())
+		c.expect(c.send(c.request("", add("alice"), add("bob"))), "committed")
+		c.must(settle())
+	})
+}

@@ -96,3 +96,19 @@ func TestAShardLooksPastALongRunToTheFirstEventOfEachOtherAggregate(t *testing.T
 		})
 	}
 }
+
+func TestAShardIsReadFromTheStartOnceSlotsHaveArrived(t *testing.T) {
+	arrived := false
+	router := routerTo(shardName, func(call *wire.Call) (*wire.Result, error) {
+		if !arrived { // it skips the hidden events
+			arrived = true
+			return &wire.Result{Outbox: &wire.OutboxAnswer{More: true, Resume: 2}}, nil
+		}
+		events := []*wire.Pending{event(1, "a"), event(2, "a")}[max(1, call.GetOutbox().GetPeek().GetFrom())-1:]
+		return &wire.Result{Outbox: &wire.OutboxAnswer{Events: events, Epoch: 1}}, nil
+	})
+	batch, err := source.Shards(router, kv.NewStore(&wire.ClusterConfig{Plan: plan}, router))[0].Read(t.Context(), nil)
+	if must(t, err); !slices.Equal(sendable(batch), []int64{1, 2}) {
+		t.Errorf("it gives %v", batch.Events)
+	}
+}
