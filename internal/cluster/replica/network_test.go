@@ -34,7 +34,7 @@ func TestACallReachesOnlyTheReplicaThatItNames(t *testing.T) {
 		} {
 			network := NewNetwork(each.cluster, from, dial, s.store.disk)
 			caller := &Group{config: Config{Group: "g", Network: network}, self: from, store: s.store, life: t.Context()}
-			_, err := transport{group: caller}.call(each.to.id(), false, &wire.RaftCall{Term: 2})
+			_, err := transport{group: caller}.call(each.to.id(), &wire.RaftCall{Term: 2})
 			if network.Close(); (err == nil) != each.reaches || (s.seen(from) != nil) != each.reaches {
 				t.Errorf("%+v: it has seen %v: %v", each, s.seen(from), err)
 			}

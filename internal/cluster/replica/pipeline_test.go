@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,11 +14,11 @@ import (
 
 const testTrip = 80 * time.Millisecond
 
-func afterATrip(t *testing.T, answer script) script { return after(t, testTrip, answer) }
+func afterATrip(ctx context.Context, answer script) script { return after(ctx, testTrip, answer) }
 
-func after(t *testing.T, trip time.Duration, answer script) script {
+func after(ctx context.Context, trip time.Duration, answer script) script {
 	return func(to string, call *wire.RaftCall) *wire.RaftReply {
-		pace.Pause(t.Context(), trip)
+		pace.Pause(ctx, trip)
 		return answer(to, call)
 	}
 }
@@ -44,7 +45,7 @@ func (s *scripted) stream(count int, interval time.Duration) (longest func() tim
 
 func TestAWriteWaitsForNoEarlierEntryWhenTheMajorityIsDistant(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScripted(t, afterATrip(t, agree))
+		s := newScripted(t, afterATrip(t.Context(), agree))
 		s.lead()
 		if longest := s.stream(100, 3*time.Millisecond)(); longest > testTrip+testTrip/entriesPerTrip {
 			t.Errorf("a write took %v, and a round trip takes %v", longest, testTrip)
@@ -56,7 +57,7 @@ func TestWritesShareAnEntryWhenAMajorityIsNearButBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScripted(t, agree)
 		s.lead()
-		s.play(afterATrip(t, agree))
+		s.play(afterATrip(t.Context(), agree))
 		before := s.raft.LastIndex()
 		s.stream(20, 3*time.Millisecond)()
 		if entries := s.raft.LastIndex() - before; entries > 3 {
@@ -67,11 +68,11 @@ func TestWritesShareAnEntryWhenAMajorityIsNearButBusy(t *testing.T) {
 
 func TestAFollowerThatStallsIsSentLittleAndThenCatchesUpAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScripted(t, afterATrip(t, agree))
+		s := newScripted(t, afterATrip(t.Context(), agree))
 		s.lead()
 		before, resume := s.raft.LastIndex(), make(chan struct{})
 		var sent atomic.Uint64
-		s.play(afterATrip(t, func(to string, call *wire.RaftCall) *wire.RaftReply {
+		s.play(afterATrip(t.Context(), func(to string, call *wire.RaftCall) *wire.RaftReply {
 			reply := agree(to, call)
 			if to == "n3" && !isHeartbeat(call) {
 				sent.Store(reply.GetLastIndex())
@@ -94,10 +95,10 @@ func TestAFollowerThatStallsIsSentLittleAndThenCatchesUpAtOnce(t *testing.T) {
 
 func TestAPipelineCountsNothingBehindAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScripted(t, afterATrip(t, agree))
+		s := newScripted(t, afterATrip(t.Context(), agree))
 		s.lead()
 		lost := s.raft.LastIndex() + 1
-		s.play(afterATrip(t, func(to string, call *wire.RaftCall) *wire.RaftReply {
+		s.play(afterATrip(t.Context(), func(to string, call *wire.RaftCall) *wire.RaftReply {
 			if call.GetLastIndex() < lost && len(call.GetEntries()) > 0 {
 				return refuse(to, call)
 			}
@@ -107,14 +108,14 @@ func TestAPipelineCountsNothingBehindAFailure(t *testing.T) {
 		if time.Sleep(4 * testTrip); s.Committed() >= lost {
 			t.Errorf("entry %d is committed, which no follower has taken", lost)
 		}
-		s.play(afterATrip(t, agree))
+		s.play(afterATrip(t.Context(), agree))
 		done()
 	})
 }
 
 func TestAFreezeWaitsForEveryEntryInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScripted(t, afterATrip(t, agree))
+		s := newScripted(t, afterATrip(t.Context(), agree))
 		s.lead()
 		var writing sync.WaitGroup
 		defer writing.Wait()

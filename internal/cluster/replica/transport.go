@@ -31,8 +31,8 @@ func (transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte 
 // DecodePeer implements raft.Transport.
 func (transport) DecodePeer(data []byte) raft.ServerAddress { return raft.ServerAddress(data) }
 
-func (t transport) call(to raft.ServerID, bulk bool, call *wire.RaftCall) (*wire.RaftReply, error) {
-	return t.send(to, bulk, call)(t.group.life)
+func (t transport) call(to raft.ServerID, call *wire.RaftCall) (*wire.RaftReply, error) {
+	return t.send(to, false, call)(t.group.life)
 }
 
 func (t transport) send(to raft.ServerID, bulk bool, call *wire.RaftCall) awaitReply {
@@ -58,7 +58,7 @@ func (t transport) addressed(to Member, call *wire.RaftCall) *wire.RaftCall {
 
 // RequestPreVote implements raft.WithPreVote.
 func (t transport) RequestPreVote(to raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
-	reply, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_PRE_VOTE, Term: request.Term,
+	reply, err := t.call(to, &wire.RaftCall{Kind: wire.RaftCall_PRE_VOTE, Term: request.Term,
 		LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm})
 	response.Term, response.Granted = reply.GetTerm(), reply.GetYes()
 	return err
@@ -69,7 +69,7 @@ func (t transport) RequestVote(to raft.ServerID, _ raft.ServerAddress, request *
 	if err := t.group.mayStand(); err != nil {
 		return err
 	}
-	reply, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_VOTE, Term: request.Term,
+	reply, err := t.call(to, &wire.RaftCall{Kind: wire.RaftCall_VOTE, Term: request.Term,
 		LastIndex: request.LastLogIndex, LastTerm: request.LastLogTerm, Invited: request.LeadershipTransfer})
 	response.Term, response.Granted = reply.GetTerm(), reply.GetYes()
 	return err
@@ -77,7 +77,7 @@ func (t transport) RequestVote(to raft.ServerID, _ raft.ServerAddress, request *
 
 // TimeoutNow implements raft.Transport.
 func (t transport) TimeoutNow(to raft.ServerID, _ raft.ServerAddress, _ *raft.TimeoutNowRequest, _ *raft.TimeoutNowResponse) error {
-	_, err := t.call(to, false, &wire.RaftCall{Kind: wire.RaftCall_TIMEOUT_NOW})
+	_, err := t.call(to, &wire.RaftCall{Kind: wire.RaftCall_TIMEOUT_NOW})
 	return err
 }
 

@@ -46,7 +46,7 @@ func TestARecordClaimsJustWhatAMessageVouchesFor(t *testing.T) {
 					return &wire.RaftReply{Term: 4, Yes: step.yes, LastIndex: 50, Run: 9} // its log goes on with another leader's entries
 				})
 				sent := call()
-				_, err := s.transport.call(callee.id(), false, sent)
+				_, err := s.transport.call(callee.id(), sent)
 				if err != nil || !proto.Equal(s.seen(callee), step.seen) || !proto.Equal(sent.GetSeen(), step.told) || sent.GetRun() != s.store.disk.run {
 					t.Errorf("%v, answered %t: it sent %v, and has seen %v: %v", each.kind, step.yes, sent, s.seen(callee), err)
 				}
@@ -66,7 +66,7 @@ func TestAReplicaThatIsToldThatItHasGoneBackTakesNoPart(t *testing.T) {
 			return err
 		},
 		"a refusal": func(s *scripted) error {
-			_, err := s.transport.call(s.members[1].id(), false, &wire.RaftCall{Kind: wire.RaftCall_PRE_VOTE})
+			_, err := s.transport.call(s.members[1].id(), &wire.RaftCall{Kind: wire.RaftCall_PRE_VOTE})
 			return err
 		},
 	} {
