@@ -115,6 +115,11 @@ func (m *Manager) abortStaged(ctx context.Context, attempt *wire.Attempt, why *w
 
 // concludeStaged is recovery for the staged attempts whose drivers have gone silent. The sweeps then finish their branches.
 func (s *sweeper) concludeStaged(ctx context.Context) error {
+	if s.since == nil { // the first listing shortens the grace, so it should have what the last leader left
+		if err := s.log.ReadBarrier(ctx); err != nil {
+			return err
+		}
+	}
 	var answer *wire.CoordinatorAnswer
 	s.state.View(func(state coordinator.Machine) { answer = state.Lookup(&wire.Lookup{Staged: true}) })
 	staged, listing := map[fsm.ID]*wire.Attempt{}, []rm.Branch{}
