@@ -20,6 +20,9 @@ func Rows(store fsm.Store, tables []string, slots fsm.SlotSet, from string) iter
 	return func(yield func(string, []byte) bool) {
 		for _, table := range tables {
 			for first := uint32(0); first < fsm.Slots; first++ {
+				if !slots.Has(first) {
+					continue
+				}
 				end := first
 				for slots.Has(end) {
 					end++
