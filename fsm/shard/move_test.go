@@ -373,9 +373,9 @@ func eventsOf(s *State, aggregate string) (types []string, sequences []int64) {
 }
 
 func (f *fleet) deliver(shard *fsmtest.Twin[*State], tag string) {
-	if _, sequences := eventsOf(shard.Machine, tag); len(sequences) > 0 {
+	if types, sequences := eventsOf(shard.Machine, tag); len(sequences) > 0 {
 		f.apply(shard, &wire.Command{Kind: &wire.Command_Delivered{Delivered: &wire.Delivered{Sequences: sequences[:1]}}})
-		f.delivered[tag] = max(f.delivered[tag], len(f.emitted[tag])-len(sequences)+1)
+		f.delivered[tag] = max(f.delivered[tag], slices.Index(f.emitted[tag], types[0])+1)
 		f.seen["delivered"]++
 	}
 }
@@ -384,10 +384,11 @@ func (f *fleet) deliver(shard *fsmtest.Twin[*State], tag string) {
 func (f *fleet) checkTag(tag string, timestamps int) {
 	owner := f.owner(tag)
 	for _, shard := range f.shards {
-		// An event may go out again, but none is lost or overtaken.
+		// An event that was delivered may go out again. The others must all be there, once and in order.
 		got, _ := eventsOf(shard.Machine, tag)
 		all := f.emitted[tag]
-		if shard != owner && got != nil || shard == owner && (len(got) > len(all) || len(got) < len(all)-f.delivered[tag] || !slices.Equal(got, all[len(all)-len(got):])) {
+		fresh := slices.DeleteFunc(slices.Clone(got), func(event string) bool { return slices.Contains(all[:f.delivered[tag]], event) })
+		if shard != owner && got != nil || shard == owner && !slices.Equal(fresh, all[f.delivered[tag]:]) {
 			f.t.Fatalf("a shard has the events %.20v of %s; %d of %.20v are delivered", got, tag, f.delivered[tag], all)
 		}
 	}

@@ -60,12 +60,15 @@ type program struct {
 }
 
 var layers = map[string]layer{
-	"exploration":          goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
-	"snapshot exploration": goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=WholeSnapshot"),
-	"simulation":           goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=100"), // as CI does
-	"bank run":             faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
-	"snapshot run":         faultRun("bank", "kill,pause", `wrong-total|\w+-snapshot|unrepeatable`),
-	"cut run":              faultRun("sql-bank", "pause", `wrong-total|\w+-snapshot`),
+	"exploration":           goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=Invariants"),
+	"snapshot exploration":  goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=WholeSnapshot"),
+	"one-round exploration": goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=OneRound"),
+	"move exploration":      goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=AMove"),
+	"name exploration":      goTest("./jepsen-like/internal/explore", `(.*), after:`, "-test.run=DecidingGroups"),
+	"simulation":            goTest("./jepsen-like/internal/sim", `(seed \d+ \(.*)`, "-test.run=Promises", "-seeds=100"), // as CI does
+	"bank run":              faultRun("bank", "kill,crash", "wrong-total|wrong-balance|overdraft"),
+	"snapshot run":          faultRun("bank", "kill,pause", `wrong-total|\w+-snapshot|unrepeatable`),
+	"cut run":               faultRun("sql-bank", "pause", `wrong-total|\w+-snapshot`),
 	"fail-over run": faultRun("sql-bank", "failover-long-cut-postgres", "wrong-total|wrong-balance|split-outcome|lost-commit",
 		"--duration", "9s", "--rest", "6s", "--min-faults", "3"), // the cut stops most commits for 15 s
 	"names run": faultRun("names", "kill-all", "applied-twice|two-outcomes|unmarked-replay|forgotten-name|aborted-but-applied"),
