@@ -77,8 +77,9 @@ func run(line []string) (err error) {
 	if err := cluster.Start(ctx); err != nil {
 		return err
 	}
+	env = append(env, "DECREE_ENDPOINTS="+cluster.Nodes[0].HTTP)
 	command := exec.CommandContext(ctx, line[0], line[1:]...)
-	command.Env = append(env, "DECREE_ENDPOINTS="+cluster.Nodes[0].HTTP)
+	command.Env = env
 	command.Stdout, command.Stderr, command.SysProcAttr = os.Stdout, os.Stderr, localcluster.DiesWithParent()
 	return command.Run()
 }
