@@ -145,7 +145,8 @@ func (r *restored) settle() error {
 		defer r.mu.Unlock()
 		return r.problem != nil || len(r.audit.prepared)+len(r.audit.staged) == 0 && r.audit.layout().GetMove() == nil
 	}
-	for !settled() && pace.Pause(ctx, 50*time.Millisecond) {
+	for !settled() && ctx.Err() == nil {
+		pace.Pause(ctx, 50*time.Millisecond)
 	}
 	cancel()
 	if chores.Wait(); !settled() {
