@@ -139,7 +139,7 @@ func (m *mover[M, View, Seen]) addMove(tries int) {
 	for index := range tries {
 		m.addTry(index)
 	}
-	m.relay(receiver, "ACTIVATE", func(w *moving[Seen]) message { return w.activation }, func(w *moving[Seen], result *wire.Result) error {
+	m.relay(receiver, "ACTIVATE", func(w *moving[Seen]) message { return w.activation }, func(_ *moving[Seen], result *wire.Result) error {
 		if result.GetMove().GetVerdict() != wire.MoveAnswer_DONE {
 			return errors.New("live: the slots are handed over, and the receiver does not take them")
 		}

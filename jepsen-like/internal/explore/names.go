@@ -247,7 +247,7 @@ func (n names) check(w *namesWorld) error {
 		switch committed := seen.decided != 0 && !aborted; {
 		case !view.owns && (view.own.committed || view.own.aborted || view.own.taken):
 			return fmt.Errorf("one owner: %s answers for a name that is not its own", g.name)
-		case view.owns && !n.Unnamed && (view.own.aborted != aborted || view.own.committed != committed && !(committed && view.own.taken)):
+		case view.owns && !n.Unnamed && (view.own.aborted != aborted || view.own.committed != committed && (!committed || !view.own.taken)):
 			return fmt.Errorf("honest: %s tells another outcome of the name than it has had", g.name)
 		}
 	}
