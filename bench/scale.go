@@ -75,14 +75,14 @@ func (l *lab) onNodes(nodes int) arm {
 func (d *decree) leadersSettled(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	last, since := "", time.Now()
+	last, since := []string{}, time.Now()
 	return localcluster.Until(ctx, func() error {
 		status, err := d.client.Status(ctx)
-		leaders := ""
+		var leaders []string
 		for _, group := range status.GetGroups() {
-			leaders += group.GetLeader() + " "
+			leaders = append(leaders, group.GetLeader())
 		}
-		if leaders != last {
+		if !slices.Equal(leaders, last) {
 			last, since = leaders, time.Now()
 		}
 		if time.Since(since) < warmUp {

@@ -93,6 +93,8 @@ func (s *scene) step(name string) error {
 	return nil
 }
 
+func (*scene) ReadBarrier(context.Context) error { return nil }
+
 func (s *scene) Propose(_ context.Context, command *wire.Command) (*wire.Result, error) {
 	if err := s.step(strings.TrimPrefix(fmt.Sprintf("%T", command.GetKind()), "*wire.Command_")); err != nil {
 		return nil, err

@@ -14,6 +14,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/internal/pace"
+	"github.com/decree/decree/fsm/layout"
 )
 
 func (a *app) shard() *cobra.Command {
@@ -44,8 +45,8 @@ Ctrl-C, or a --timeout that you give, ends only the wait.`,
 		Args:    arguments(1, 1),
 		RunE: a.run(func(ctx context.Context, c *client.Client, args []string) error {
 			wanted, err := strconv.ParseUint(args[0], 10, 32)
-			if err != nil {
-				return usageError{fmt.Errorf("%.40q is no number of shards", args[0])}
+			if err != nil || wanted < 1 || wanted > layout.MaxShards {
+				return usageError{fmt.Errorf("the number of shards is %.40q; it must be from 1 to %d", args[0], layout.MaxShards)}
 			}
 			list, err := c.Resize(ctx, uint32(wanted))
 			if err != nil {
@@ -61,16 +62,25 @@ Ctrl-C, or a --timeout that you give, ends only the wait.`,
 }
 
 func (a *app) awaitResize(ctx context.Context, c *client.Client, list *api.Shards) (*api.Shards, error) {
+	const longMove = 5 * time.Second
+	last, since := "", time.Now()
 	for began, said := time.Now(), (time.Time{}); list.GetMoving() != ""; {
+		if progress(list) != last {
+			last, since = progress(list), time.Now()
+		}
 		if a.hurried && time.Since(began) > a.timeout {
-			return nil, fmt.Errorf("the resize is at %d%% after %v, and goes on by itself; see decree shard list", list.GetPercent(), a.timeout)
+			return nil, fmt.Errorf("%w: the resize is at %d%% after %v, and goes on by itself; see decree shard list", client.ErrUnknown, list.GetPercent(), a.timeout)
 		}
 		if time.Since(said) > time.Second {
 			said = time.Now()
-			fmt.Fprintln(a.errs, progress(list))
+			if time.Since(since) > longMove {
+				fmt.Fprintln(a.errs, last+"; if that is not much data, decree txns shows the transactions that it may wait for")
+			} else {
+				fmt.Fprintln(a.errs, last)
+			}
 		}
 		if !pace.Pause(ctx, memberPoll) {
-			return nil, errors.New("interrupted; the resize goes on by itself, so see decree shard list")
+			return nil, fmt.Errorf("%w: interrupted; the resize goes on by itself, so see decree shard list", client.ErrUnknown)
 		}
 		switch next, err := c.Shards(ctx); {
 		case err == nil && !next.GetStale():

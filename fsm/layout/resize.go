@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"maps"
 	"cmp"
 	"slices"
 
@@ -43,12 +44,33 @@ func Moved(old *wire.Layout, report *wire.MemberChange_Moved) *wire.Layout {
 	return l
 }
 
+// Heirs tells, for each shard that a resize would leave, which shards' keys it may then have: its own, and all of its givers'.
+func Heirs(old *wire.Layout, shards uint32) map[string][]string {
+	l, heirs := Resize(old, &wire.MemberChange_Resize{Shards: shards}), map[string][]string{}
+	for _, shard := range l.GetShards() {
+		heirs[shard.GetGroup()] = []string{shard.GetGroup()}
+	}
+	for move := l.GetMove(); move != nil; move = l.GetMove() {
+		if move.GetKind() != wire.SlotKind_NAMES {
+			heirs[move.GetReceiver()] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(heirs[move.GetReceiver()], heirs[move.GetGiver()]))))
+		}
+		l = Moved(l, &wire.MemberChange_Moved{Move: move})
+	}
+	maps.DeleteFunc(heirs, func(group string, _ []string) bool {
+		return !slices.ContainsFunc(l.GetShards(), func(shard *wire.Layout_Shard) bool { return shard.GetGroup() == group })
+	})
+	return heirs
+}
+
 // Percent is how much of a resize is done.
 func Percent(l *wire.Layout) uint32 {
 	if l.GetMove() == nil {
 		return 100
 	}
-	return uint32(max(0, min(99, 100-100*left(l)/int(max(1, l.GetPlanned())))))
+	if l.GetPlanned() == 0 {
+		return 0 // the move under way has to be undone
+	}
+	return uint32(max(0, min(99, 100-100*left(l)/int(l.GetPlanned()))))
 }
 
 // plan chooses the next move. With none left, it drops the shards that are not wanted.

@@ -37,7 +37,7 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 	if err := t.load(ctx, first, patientTimeout); err != nil {
 		return nil, err
 	}
-	for patience := firstDrain; ; patience = min(longestDrain, patience*5/4) {
+	for patience, reported := firstDrain, time.Now(); ; patience = min(longestDrain, patience*5/4) {
 		for range maxPasses {
 			if worthwhile, err := t.pass(ctx, false); err != nil {
 				return nil, err
@@ -49,6 +49,10 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 			return nil, err
 		} else if drained {
 			break
+		}
+		if time.Since(reported) > reportEvery {
+			reported = time.Now()
+			t.Logger.Warn("a move of slots is waiting", "from", t.Name, "to", t.move.GetReceiver(), "because", "transactions hold locks in them; see decree txns")
 		}
 		pace.Pause(ctx, 4*patience)
 	}

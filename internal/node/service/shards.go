@@ -80,19 +80,27 @@ func (c Cluster) ResizeShards(ctx context.Context, request *api.ResizeShardsRequ
 	return c.shards(ctx, latest), nil
 }
 
-// checkFit objects to fewer shards if each would be over its quota. A move itself asks for no room, since it cannot be called off.
+// checkFit objects to fewer shards if one could be over its quota. A move itself asks for no room, since it cannot be called off.
 func (c Cluster) checkFit(ctx context.Context, r *wire.Roster, wanted uint32) error {
 	settings, err := c.settings(ctx)
 	if err != nil || settings.GetQuota() == 0 || wanted > roster.Layout(r).GetWantedShards() {
 		return err
 	}
-	var used int64
+	used := map[string]int64{}
 	for _, shard := range c.shards(ctx, r).GetShards() {
-		used += shard.GetUsedBytes()
+		used[shard.GetName()] = shard.GetUsedBytes()
 	}
-	if used/int64(wanted) > settings.GetQuota() {
-		return membership.Objection(fmt.Sprintf("the shards hold %d bytes, which is too much for %d with a quota of %s each; run decree config set quota first",
-			used, wanted, showSize(settings.GetQuota())))
+	var most int64
+	for _, sources := range layout.Heirs(roster.Layout(r), wanted) {
+		var bytes int64
+		for _, source := range sources {
+			bytes += used[source] // one tag may have all of it
+		}
+		most = max(most, bytes)
+	}
+	if most > settings.GetQuota() {
+		return membership.Objection(fmt.Sprintf("one of %d shards could get %d bytes, which is over the quota of %s; run decree config set quota first",
+			wanted, most, showSize(settings.GetQuota())))
 	}
 	return nil
 }

@@ -137,3 +137,23 @@ func TestAPrepareThatIsSentAgainAfterAResizeIsACopy(t *testing.T) {
 	clustertest.Must(t, err)
 	c.Expect(t, key, "1")
 }
+
+func TestAShrinkIsRefusedIfOneShardCouldOverflow(t *testing.T) {
+	c := clustertest.Start(t, 1, "--shards", "3", "--quota", "1MiB")
+	// Half of the total would fit, but each shard's data is in one slot.
+	filled := map[uint32]bool{}
+	for i := 0; len(filled) < 3; i++ {
+		if key := strconv.Itoa(i); !filled[fsm.Slot(key)*3/fsm.Slots] {
+			filled[fsm.Slot(key)*3/fsm.Slots] = true
+			for part := range 10 {
+				c.Do(t, client.Put(fmt.Sprintf("{%s}%d", key, part), strings.Repeat("x", 60_000)))
+			}
+		}
+	}
+	if _, err := c.Client.Resize(t.Context(), 2); err == nil || !strings.Contains(err.Error(), "over the quota") {
+		t.Fatalf("got %v", err)
+	}
+	_, err := c.Client.SetConfig(t.Context(), "quota", "1.5MiB")
+	clustertest.Must(t, err)
+	resize(t, c, 2)
+}
