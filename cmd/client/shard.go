@@ -13,8 +13,8 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
-	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/fsm/layout"
+	"github.com/decree/decree/internal/pace"
 )
 
 func (a *app) shard() *cobra.Command {

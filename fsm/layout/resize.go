@@ -1,8 +1,8 @@
 package layout
 
 import (
-	"maps"
 	"cmp"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"

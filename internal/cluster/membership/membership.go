@@ -83,15 +83,14 @@ func Change(ctx context.Context, router *route.Router, choose func(*wire.Roster)
 	return latest, err
 }
 
-func changeMembers(ctx context.Context, router *route.Router, change *wire.MemberChange) (*wire.RosterAnswer, error) {
-	result, err := router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_MemberChange{MemberChange: change}})
-	return result.GetRoster(), err
+func changeMembers(ctx context.Context, router *route.Router, change *wire.MemberChange) error {
+	_, err := router.Command(ctx, route.Coordinator, &wire.Command{Kind: &wire.Command_MemberChange{MemberChange: change}})
+	return err
 }
 
 // Moved has the layout show a move, unless it does.
 func Moved(ctx context.Context, router *route.Router, move *wire.Move, doubt int64) error {
-	_, err := changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Moved_{Moved: &wire.MemberChange_Moved{Move: move, Doubt: doubt}}})
-	return err
+	return changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Moved_{Moved: &wire.MemberChange_Moved{Move: move, Doubt: doubt}}})
 }
 
 // Claim gives an invitation to a newcomer's directory. The answer's roster shows whether there was one.

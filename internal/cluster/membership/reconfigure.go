@@ -66,7 +66,7 @@ func step(ctx context.Context, name string, group Group, router *route.Router) e
 	}
 	settled, err := group.Reconfigure(ctx, Members(configuration.GetWanted()))
 	if settled && configuration.GetChanging() != 0 {
-		_, err = changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Settled_{
+		err = changeMembers(ctx, router, &wire.MemberChange{Kind: &wire.MemberChange_Settled_{
 			Settled: &wire.MemberChange_Settled{Group: name, Changing: configuration.GetChanging()}}})
 	}
 	return err

@@ -62,6 +62,13 @@ func total(result client.Result) (sum int) {
 	return sum
 }
 
+func whole(result client.Result, err error) error {
+	if err == nil && (len(result.Reads) != accounts || total(result) != accounts*opening) {
+		return fmt.Errorf("a scan finds %d in %d accounts", total(result), len(result.Reads))
+	}
+	return err
+}
+
 // bank has clients of every kind move money and count it, and fails the test if one hears an error. Stop checks that each transfer has applied once.
 func bank(t *testing.T, c clustertest.Cluster) (stop func()) {
 	t.Helper()
@@ -83,12 +90,6 @@ func bank(t *testing.T, c clustertest.Cluster) (stop func()) {
 			}
 			return err
 		}
-	}
-	whole := func(result client.Result, err error) error {
-		if err == nil && (len(result.Reads) != accounts || total(result) != accounts*opening) {
-			return fmt.Errorf("a scan finds %d in %d accounts", total(result), len(result.Reads))
-		}
-		return err
 	}
 	var clients sync.WaitGroup
 	for kind, step := range map[string]func() error{
