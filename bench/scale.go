@@ -28,9 +28,9 @@ func (l *lab) nodes(ctx context.Context) error {
 		row{label: "The busiest of 5", metric: busiest, own: l.onNodes(5), other: three})
 }
 
-// onNodes has as many shards as nodes, and as many applications.
+// onNodes has a shard, an application and its clients for each node.
 func (l *lab) onNodes(nodes int) arm {
-	const clients = 512
+	clients := 256 * nodes
 	return arm{fmt.Sprintf("%d nodes, %d clients", nodes, clients), func(ctx context.Context) (_ sample, err error) {
 		d, err := l.startDecree(ctx, shape{nodes: nodes, shards: nodes, accounts: manyAccounts})
 		if err != nil {
