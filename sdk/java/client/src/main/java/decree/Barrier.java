@@ -190,7 +190,7 @@ public final class Barrier {
     session.execute("SAVEPOINT decree_barrier");
     String result;
     try {
-      result = handler.handle(Handle.on(session, () -> { }), call);
+      result = handler.handle(Handle.on(session, Session.Guard.NONE, Session.Guard.NONE), call);
     } finally {
       session.seal();
     }

@@ -1,6 +1,7 @@
 package decree;
 
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.List;
 import java.util.Objects;
@@ -30,7 +31,7 @@ abstract sealed class Branch permits PostgresBranch, MySqlBranch {
   /** Checks that the nodes can recover the branch, and starts it. The isolation is a level's words, or empty. */
   abstract void begin(String isolation) throws SQLException;
 
-  /** See {@link Session.Guard}. */
+  /** Precedes a call of the application's that may end the transaction unseen. */
   abstract void beforeRisk() throws SQLException;
 
   /** Follows the application's last statement, and makes sure that the transaction is sound. */
@@ -43,6 +44,11 @@ abstract sealed class Branch permits PostgresBranch, MySqlBranch {
 
   /** Applies a verdict. It returns only if the connection is then outside of any transaction. */
   abstract void finish(Verdict verdict) throws SQLException;
+
+  /** Gives a connection for the application. */
+  final Connection handle() {
+    return Handle.on(session, this::beforeRisk, () -> source.refuseInAnother(work));
+  }
 
   /** An untrusted connection may lead to a former primary, and a pool that kept it would fail for good. */
   final void end(Verdict verdict, boolean trusted) {

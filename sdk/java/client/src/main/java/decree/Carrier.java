@@ -57,7 +57,7 @@ public final class Carrier {
     private Call(Work work) {
       this.work = work;
       if (work.failure() != null) {
-        throw work.failure().as(Result.Outcome.ABORTED);
+        throw work.unconfirmed(work.failure());
       }
       this.transaction = work.open();
       work.callBegun();

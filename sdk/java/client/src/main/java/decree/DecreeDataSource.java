@@ -50,13 +50,21 @@ public final class DecreeDataSource implements DataSource {
   /** A statement on a connection from before the transaction would commit by itself. */
   private Connection outside(Connection connection) {
     return JdbcProxy.of(connection, (target, method, args) -> {
-      DecreeTransaction transaction = JdbcProxy.executes(target, method) ? manager.getTransaction() : null;
-      if (transaction != null) {
-        String why = "this connection to " + resource + " is from before the transaction, and is no part of it; get one after begin";
-        throw transaction.work.fail(new Failure("cancelled", why, null)).asSqlException();
+      if (JdbcProxy.executes(target, method)) {
+        refuseInAnother(null);
       }
       return JdbcProxy.forward(target, method, args);
     });
+  }
+
+  /** Dooms the thread's transaction if it would commit without a statement. The statement's connection is part of some work, or with null of none. */
+  void refuseInAnother(Work own) throws SQLException {
+    DecreeTransaction transaction = manager.getTransaction();
+    if (transaction != null && transaction.work != own) {
+      String origin = own == null ? "from before the transaction" : "from another transaction than the thread's";
+      String why = "this connection to " + resource + " is " + origin + ", and is no part of it; get one after begin";
+      throw transaction.work.fail(new Failure("cancelled", why, null)).asSqlException();
+    }
   }
 
   @Override

@@ -6,6 +6,7 @@ import jakarta.transaction.Synchronization;
 import jakarta.transaction.SystemException;
 import jakarta.transaction.Transaction;
 import java.sql.Connection;
+import java.sql.SQLException;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
@@ -50,10 +51,24 @@ public final class DecreeTransaction implements Transaction {
 
   /** Sets the level of every branch to one of {@link Connection}'s, before the first connection. */
   public void setIsolation(int level) {
+    work.setIsolation(isolationOf(level));
+  }
+
+  /**
+   * Likewise, for code that takes part in a transaction which may have connected already.
+   *
+   * @throws IllegalStateException if another level has been set, or a branch runs at one
+   * @throws SQLException if a branch cannot tell its level
+   */
+  public void requireIsolation(int level) throws SQLException {
+    work.requireIsolation(isolationOf(level), level);
+  }
+
+  private static String isolationOf(int level) {
     if (!ISOLATIONS.containsKey(level)) {
       throw RefusedException.invalid(level + " is no isolation level");
     }
-    work.setIsolation(ISOLATIONS.get(level));
+    return ISOLATIONS.get(level);
   }
 
   /**

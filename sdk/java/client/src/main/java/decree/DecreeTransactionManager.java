@@ -31,6 +31,12 @@ public final class DecreeTransactionManager implements TransactionManager, UserT
   private final ThreadLocal<DecreeTransaction> current = new ThreadLocal<>();
   private final ThreadLocal<Duration> timeouts = new ThreadLocal<>();
   private volatile boolean carries;
+  private volatile UnitScope scope = new UnitScope() {
+    @Override
+    public <E extends Exception> void run(DecreeTransaction transaction, Unit<E> unit) throws E {
+      unit.run(transaction);
+    }
+  };
 
   public DecreeTransactionManager(DecreeClient client) {
     this(client, DEFAULT_TIMEOUT);
@@ -54,6 +60,11 @@ public final class DecreeTransactionManager implements TransactionManager, UserT
   public Carrier carrier() {
     carries = true;
     return new Carrier(this);
+  }
+
+  /** Has the functions of {@link #atomic}, {@link #transaction} and {@link #join} run in a framework's scope. The Spring Boot starter sets one. */
+  public void setUnitScope(UnitScope unitScope) {
+    scope = Objects.requireNonNull(unitScope, "unitScope");
   }
 
   /**
@@ -94,9 +105,7 @@ public final class DecreeTransactionManager implements TransactionManager, UserT
     try {
       return run(transaction, unit, () -> transaction.work.attempt().commit());
     } catch (Failure failure) {
-      // Under a name, only the cluster can say that it has aborted.
-      Result.Outcome otherwise = options.name.isEmpty() ? Result.Outcome.ABORTED : Result.Outcome.UNKNOWN;
-      return outcomeOfName(options, failure).orElseThrow(() -> failure.as(otherwise)).orThrow(failure.getCause());
+      return outcomeOfName(options, failure).orElseThrow(() -> transaction.work.unconfirmed(failure)).orThrow(failure.getCause());
     } catch (DecreeException e) {
       throw e;
     } catch (Exception e) {
@@ -134,6 +143,9 @@ public final class DecreeTransactionManager implements TransactionManager, UserT
    *
    * @param id the value of the header {@value Carrier#TRANSACTION_HEADER}
    * @return the value for the header {@value Carrier#RECEIPT_HEADER}, to be sent with a 2xx status
+   * @throws AbortedException if it has failed, and the cluster has confirmed the abort
+   * @throws UnknownOutcomeException if it has failed, and the cluster has not; this part never commits, but the owner may without it
+   * @throws RefusedException as ALREADY_COMMITTED, if the owner has
    */
   public <E extends Exception> String join(String id, Unit<E> unit) throws E {
     checkNone();
@@ -141,19 +153,19 @@ public final class DecreeTransactionManager implements TransactionManager, UserT
       throw RefusedException.invalid("the transaction id is not one that begin returned");
     }
     DecreeTransaction transaction = newTransaction(TransactionOptions.DEFAULT, () -> true, true);
-    transaction.work.join(id);
+    OpenAttempt attempt = transaction.work.join(id);
     try {
-      return run(transaction, unit, () -> String.join(",", ((OpenAttempt) transaction.work.attempt()).vote()));
+      return run(transaction, unit, () -> String.join(",", attempt.vote()));
     } catch (Failure failure) {
       boolean malformed = failure.getCause() instanceof RefusedException refused && refused.kind() == RefusedException.Kind.INVALID;
-      throw malformed ? (RefusedException) failure.getCause() : failure.as(Result.Outcome.ABORTED);
+      throw malformed ? (RefusedException) failure.getCause() : attempt.outcomeAfter(failure);
     }
   }
 
   private <T, E extends Exception> T run(DecreeTransaction transaction, Unit<E> unit, Supplier<T> commit) throws E {
     current.set(transaction);
     try {
-      unit.run(transaction);
+      scope.run(transaction, unit);
     } catch (Throwable e) {
       Failure behind = e instanceof Error ? null : transaction.work.behind(e);
       transaction.abandon(behind);

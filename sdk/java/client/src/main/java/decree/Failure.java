@@ -41,7 +41,14 @@ final class Failure extends RuntimeException {
     if (family.equals("40") || CONFLICT_CODES.contains(code(error))) {
       return "conflict";
     }
-    return family.isEmpty() || OUTAGE_CLASSES.contains(family) || OUTAGE_CODES.contains(code(error)) ? "unavailable" : "refused";
+    boolean outage = family.isEmpty() || OUTAGE_CLASSES.contains(family) || OUTAGE_CODES.contains(code(error)) || endsSession(error);
+    return outage ? "unavailable" : "refused";
+  }
+
+  /** Whether the server's session is gone. MariaDB's driver, having connected anew, says 25S03, or within a result wraps the cause in HY000. */
+  static boolean endsSession(SQLException error) {
+    return chain(error).stream()
+        .anyMatch(each -> each instanceof SQLException cause && (family(cause).equals("08") || "25S03".equals(cause.getSQLState())));
   }
 
   static String family(SQLException error) {
@@ -79,6 +86,11 @@ final class Failure extends RuntimeException {
 
   OutcomeException as(Result.Outcome outcome) {
     return OutcomeException.of(Result.of(outcome, kind, getMessage()), getCause());
+  }
+
+  /** Whether an exception is one that {@link #as} has made of this. */
+  boolean isToldBy(Throwable exception) {
+    return exception instanceof OutcomeException told && told.result().equals(Result.of(told.result().outcome(), kind, getMessage()));
   }
 
   /** For a caller of JDBC. The state is that of a transaction's rollback. */

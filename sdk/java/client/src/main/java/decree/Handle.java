@@ -16,18 +16,20 @@ final class Handle implements JdbcProxy.Interceptor {
   private static final Pattern RISKY = Pattern.compile("\\b(commit|rollback|end|abort|transaction|savepoint)\\b", Pattern.CASE_INSENSITIVE);
 
   private final Session session;
-  private final Session.Guard guard;
+  private final Session.Guard beforeRisk;
+  private final Session.Guard beforeStatement;
   /** The text of those prepared statements that are risky. */
   private final Map<Object, String> preparedRisks = new IdentityHashMap<>(1);
   private volatile boolean closed;
 
-  private Handle(Session session, Session.Guard guard) {
+  private Handle(Session session, Session.Guard beforeRisk, Session.Guard beforeStatement) {
     this.session = session;
-    this.guard = guard;
+    this.beforeRisk = beforeRisk;
+    this.beforeStatement = beforeStatement;
   }
 
-  static Connection on(Session session, Session.Guard guard) {
-    return JdbcProxy.of(session.connection, new Handle(session, guard));
+  static Connection on(Session session, Session.Guard beforeRisk, Session.Guard beforeStatement) {
+    return JdbcProxy.of(session.connection, new Handle(session, beforeRisk, beforeStatement));
   }
 
   @Override
@@ -47,13 +49,16 @@ final class Handle implements JdbcProxy.Interceptor {
       if (name.equals("getWarnings") && over || name.equals("clearWarnings") && over) { // frameworks ask as they clean up
         return null;
       }
+      if (JdbcProxy.executes(target, method)) {
+        beforeStatement.run();
+      }
       session.checkUsable();
       if (closed) {
         throw new SQLException("the connection is closed", "08003");
       }
       String risky = hasSql(name, args) && RISKY.matcher((String) args[0]).find() ? (String) args[0] : null;
       if (risky != null || name.equals("unwrap") || name.equals("setSavepoint")) {
-        guard.beforeRisk();
+        beforeRisk.run();
       }
       if (target != session.connection) {
         return onOther(target, method, args, risky);
@@ -76,7 +81,10 @@ final class Handle implements JdbcProxy.Interceptor {
       closed = true;
       for (Statement statement : List.copyOf(session.statements.keySet())) {
         if (open && session.statements.remove(statement, this)) {
-          statement.close();
+          watchedForLoss(() -> {
+            statement.close();
+            return null;
+          });
         }
       }
     } else if (open) {
@@ -95,7 +103,14 @@ final class Handle implements JdbcProxy.Interceptor {
       case "setAutoCommit":
         return unless((Boolean) args[0], "auto-commit cannot be turned on within a transaction");
       case "setTransactionIsolation":
-        return unless((Integer) args[0] != session.connection.getTransactionIsolation(), "set the isolation on the transaction, before it connects");
+        Object level = watchedForLoss(session.connection::getTransactionIsolation);
+        return unless(!args[0].equals(level), "set the isolation on the transaction, before it connects");
+      case "isValid":
+        boolean valid = (Boolean) watchedForLoss(call);
+        if (!valid) { // the driver may have connected anew
+          session.errors.failed(new SQLException("the connection is no longer valid", "08006"));
+        }
+        return valid;
       case "commit", "abort":
         return unless(true, "a connection cannot end the transaction that it is part of");
       case "rollback":
@@ -114,7 +129,7 @@ final class Handle implements JdbcProxy.Interceptor {
         session.errors.savepointSet(StatementErrors.keyOf(savepoint));
         return savepoint;
       default:
-        Object value = call.run();
+        Object value = watchedForLoss(call);
         if (value instanceof Statement statement) {
           session.statements.put(statement, this);
         }
@@ -141,7 +156,7 @@ final class Handle implements JdbcProxy.Interceptor {
       return value;
     }
     // These may be the first to hear that a statement has failed.
-    return method.getName().equals("next") || method.getName().equals("getMoreResults") ? watched(call) : call.run();
+    return method.getName().equals("next") || method.getName().equals("getMoreResults") ? watched(call) : watchedForLoss(call);
   }
 
   private Object watched(Session.Call<Object> call) throws SQLException {
@@ -149,6 +164,18 @@ final class Handle implements JdbcProxy.Interceptor {
       return call.run();
     } catch (SQLException e) {
       session.errors.failed(e);
+      throw e;
+    }
+  }
+
+  /** For a call whose failure leaves the transaction sound, unless the session has gone with it. */
+  private Object watchedForLoss(Session.Call<Object> call) throws SQLException {
+    try {
+      return call.run();
+    } catch (SQLException e) {
+      if (Failure.endsSession(e)) {
+        session.errors.failed(e);
+      }
       throw e;
     }
   }

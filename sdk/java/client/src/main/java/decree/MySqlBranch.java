@@ -45,6 +45,8 @@ final class MySqlBranch extends Branch {
     BranchId named = work.nameBranch(resource, role);
     id = named.literal();
     vote.put("number", named.number()).put("server", row.get(3));
+    // A driver that connects anew keeps this, so that nothing commits by itself even if the SDK has not seen the error.
+    session.connection.setAutoCommit(false);
     state = State.ACTIVE;
     if (!isolation.isEmpty()) {
       session.execute("SET TRANSACTION ISOLATION LEVEL " + isolation);
@@ -93,6 +95,9 @@ final class MySqlBranch extends Branch {
       } catch (SQLException e) {
         Log.debug("XA END fails after a deadlock, and the rollback still works", e);
       }
+    }
+    if (state == State.PREPARED) { // or the server refuses to finish a detached branch; XA END has shown that no other work is pending
+      session.connection.setAutoCommit(true);
     }
     try {
       session.execute((state == State.PREPARED && verdict == Verdict.COMMIT ? "XA COMMIT " : "XA ROLLBACK ") + id);

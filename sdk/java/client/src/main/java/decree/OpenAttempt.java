@@ -20,6 +20,8 @@ final class OpenAttempt implements Attempt {
   private final Transport transport;
   private final boolean owner;
   private boolean aborted;
+  /** What the cluster has said of the whole transaction, in answer to a prepare or an abort. */
+  private volatile Result.Outcome heard = Result.Outcome.UNKNOWN;
 
   private OpenAttempt(Work work, String id, boolean owner) {
     this.work = work;
@@ -44,9 +46,13 @@ final class OpenAttempt implements Attempt {
   private static JsonNode unlessEnded(JsonNode answer) {
     if (answer.hasNonNull("ended")) {
       Result.of(answer.get("ended")).orThrow(null);
-      throw new RefusedException(RefusedException.Kind.ALREADY_COMMITTED, "already committed");
+      throw alreadyCommitted();
     }
     return answer;
+  }
+
+  private static RefusedException alreadyCommitted() {
+    return new RefusedException(RefusedException.Kind.ALREADY_COMMITTED, "already committed");
   }
 
   private void keepLease() {
@@ -90,6 +96,7 @@ final class OpenAttempt implements Attempt {
       try {
         receipts.add(unlessEnded(transport.call(Route.PREPARE, request, work.forCall())).get("receipt").asText());
       } catch (OutcomeException e) {
+        hear(e.result());
         work.heard(e.result().cause());
         throw work.fail(new Failure(e.result().cause(), e.result().reason(), null));
       }
@@ -141,9 +148,20 @@ final class OpenAttempt implements Attempt {
       request.put("reason", why.getMessage()).put("cause", owner ? "cancelled" : cause);
     }
     try {
-      transport.call(Route.ABORT, request, Deadline.in(Cluster.FINISH_TIME));
+      hear(Result.of(transport.call(Route.ABORT, request, Deadline.in(Cluster.FINISH_TIME))));
     } catch (DecreeException e) {
       Log.debug("the cluster has not heard of an abort, and ends the transaction with its lease", e);
     }
+  }
+
+  private void hear(Result result) {
+    if (result.outcome() != Result.Outcome.UNKNOWN) {
+      heard = result.outcome();
+    }
+  }
+
+  /** Tells a part that has failed, and has sent its abort, what became of the whole transaction. */
+  DecreeException outcomeAfter(Failure failure) {
+    return heard == Result.Outcome.COMMITTED ? alreadyCommitted() : failure.as(heard);
   }
 }

@@ -26,9 +26,11 @@ final class Session {
     T run() throws SQLException;
   }
 
-  /** Hears what the application is about to do, if that may end the transaction unseen. */
+  /** Runs before a call of the application's, and may refuse it. */
   interface Guard {
-    void beforeRisk() throws SQLException;
+    Guard NONE = () -> { };
+
+    void run() throws SQLException;
   }
 
   final Connection connection;

@@ -36,7 +36,7 @@ final class StatementErrors {
       last = error;
     }
     String family = Failure.family(error);
-    lost |= family.isEmpty() || family.equals("08") || !postgres && (family.equals("40") || family.equals("XA"));
+    lost |= family.isEmpty() || Failure.endsSession(error) || !postgres && (family.equals("40") || family.equals("XA"));
     if (standing == null) {
       standing = error;
     }

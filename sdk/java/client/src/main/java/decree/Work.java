@@ -39,6 +39,7 @@ final class Work {
   private volatile Fate fate = Fate.ROLLED_BACK;
   private volatile Failure failure;
   private volatile boolean suspect;
+  private volatile boolean joined;
   private volatile String isolation = "";
   private volatile String response = "";
   private int calls;
@@ -122,6 +123,26 @@ final class Work {
     isolation = level;
   }
 
+  /** Takes a level only if all of the work then runs at it. The code is the level's in JDBC. */
+  void requireIsolation(String level, int code) throws SQLException {
+    enlisting.lock();
+    try {
+      checkActive();
+      if (isolation.isEmpty()) {
+        for (Branch branch : branches) {
+          if (branch.handle().getTransactionIsolation() != code) {
+            throw new IllegalStateException("the transaction cannot run at " + level + ": it has another level in " + branch.source.resource);
+          }
+        }
+        isolation = level;
+      } else if (!isolation.equals(level)) {
+        throw new IllegalStateException("the transaction cannot run at " + level + ": it is set to " + isolation);
+      }
+    } finally {
+      enlisting.unlock();
+    }
+  }
+
   /** Counts a call to a service, whose receipts must come before the commit. */
   synchronized void callBegun() {
     checkActive();
@@ -133,8 +154,16 @@ final class Work {
     receipts.addAll(gathered);
   }
 
-  void join(String transaction) {
-    attempt = OpenAttempt.joining(this, transaction);
+  OpenAttempt join(String transaction) {
+    OpenAttempt open = OpenAttempt.joining(this, transaction);
+    joined = true;
+    attempt = open;
+    return open;
+  }
+
+  /** Reports a failure without the cluster's word. Under a name, or in another's transaction, only the cluster can say that it has aborted. */
+  OutcomeException unconfirmed(Failure why) {
+    return why.as(options.name.isEmpty() && !joined ? Result.Outcome.ABORTED : Result.Outcome.UNKNOWN);
   }
 
   /** Makes the transaction known to the cluster, so that other processes can join it, and returns its id. */
@@ -173,7 +202,7 @@ final class Work {
     try {
       for (Branch branch : branches) {
         if (branch.source == source && !branch.session.isSealed()) {
-          return Handle.on(branch.session, branch::beforeRisk);
+          return branch.handle();
         }
       }
       checkSound();
@@ -233,7 +262,7 @@ final class Work {
         branch.end(Verdict.ROLL_BACK, false);
       }
     }
-    return Handle.on(branch.session, branch::beforeRisk);
+    return branch.handle();
   }
 
   private synchronized void add(Branch branch) throws SQLException {
@@ -276,7 +305,8 @@ final class Work {
   Failure behind(Throwable exception) {
     List<Throwable> chain = Failure.chain(exception);
     Failure known = failure;
-    if (known != null && (!known.kind.equals("cancelled") || known.getCause() != null && chain.contains(known.getCause()))) {
+    if (known != null && (!known.kind.equals("cancelled") || known.isToldBy(exception)
+        || known.getCause() != null && chain.contains(known.getCause()))) {
       return known.kind.equals("timed_out") ? new Failure(known.kind, known.getMessage(), exception) : known;
     }
     for (Branch branch : branches) {

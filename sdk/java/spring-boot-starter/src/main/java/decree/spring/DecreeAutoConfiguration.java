@@ -6,6 +6,7 @@ import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import javax.net.ssl.SSLContext;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
@@ -59,6 +60,20 @@ public class DecreeAutoConfiguration {
   @Bean
   static DataSourceEnlister decreeDataSourceEnlister(ObjectProvider<DecreeTransactionManager> manager, ObjectProvider<DecreeProperties> properties) {
     return new DataSourceEnlister(manager, properties);
+  }
+
+  /** As a post-processor, it also reaches a manager that the application declares, and does so before any bean can use that. */
+  @Bean
+  static BeanPostProcessor decreeUnitScopeSetter() {
+    return new BeanPostProcessor() {
+      @Override
+      public Object postProcessBeforeInitialization(Object bean, String name) {
+        if (bean instanceof DecreeTransactionManager manager) {
+          manager.setUnitScope(new SpringUnitScope(manager));
+        }
+        return bean;
+      }
+    };
   }
 
   /** Calls to other services. */

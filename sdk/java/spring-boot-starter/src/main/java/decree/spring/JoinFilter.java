@@ -1,5 +1,6 @@
 package decree.spring;
 
+import decree.AbortedException;
 import decree.Carrier;
 import decree.DecreeException;
 import decree.DecreeTransactionManager;
@@ -96,9 +97,12 @@ public final class JoinFilter extends OncePerRequestFilter {
         default -> HttpServletResponse.SC_SERVICE_UNAVAILABLE;
       });
       response.getWriter().print("the request cannot join the transaction: " + refused.kind().name().toLowerCase(Locale.ROOT));
-    } else {
+    } else if (why instanceof AbortedException aborted) {
       response.setStatus(HttpServletResponse.SC_CONFLICT);
-      response.getWriter().print("the transaction has aborted: " + ((OutcomeException) why).result().cause());
+      response.getWriter().print("the transaction has aborted: " + aborted.result().cause());
+    } else {
+      response.setStatus(HttpServletResponse.SC_SERVICE_UNAVAILABLE);
+      response.getWriter().print("the request has failed, and the transaction's outcome is unknown: " + ((OutcomeException) why).result().cause());
     }
   }
 }

@@ -10,12 +10,15 @@ import com.zaxxer.hikari.HikariDataSource;
 import decree.AbortedException;
 import decree.DecreeTransactionManager;
 import decree.Op;
+import decree.Result;
 import decree.TransactionOptions;
+import decree.UnknownOutcomeException;
 import decree.rig.Shop;
 import decree.rig.Steps;
 import decree.rig.Store;
 import decree.rig.Tap;
 import jakarta.transaction.RollbackException;
+import jakarta.transaction.Transaction;
 import java.sql.Connection;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
@@ -174,6 +177,69 @@ class ConnectionTest extends ShopCase {
       Store.update(early, Store.add(id, 1));
     }
     Shop.expect(id, 101, 100);
+  }
+
+  @Test
+  void refusesAConnectionOfASuspendedTransaction() throws Exception {
+    int id = Shop.account();
+    manager.begin();
+    try (Connection outer = orders.getConnection()) {
+      Transaction suspended = manager.suspend();
+      try {
+        assertThrows(UnknownOutcomeException.class, () -> manager.atomic(TransactionOptions.named("suspended"), transaction ->
+            assertMentions("another transaction", assertThrows(SQLException.class, () -> Store.update(outer, Store.add(id, -30))))));
+      } finally {
+        manager.resume(suspended);
+      }
+      Store.update(outer, Store.add(id, 1));
+    }
+    manager.commit();
+    Shop.expect(id, 101, 100);
+    assertEquals(Result.Outcome.UNKNOWN, Shop.CLIENT.outcome("suspended").outcome());
+  }
+
+  /** With a fail-over URL, the driver connects anew within whichever call finds its session gone. */
+  @ParameterizedTest
+  @ValueSource(strings = {"statement", "isValid", "setCatalog", "metadata", "unwrapped"})
+  void commitsNothingAfterTheDriverReconnects(String call) throws Exception {
+    int id = Shop.account();
+    try (HikariDataSource pool = Store.MARIADB.pool()) {
+      pool.setJdbcUrl(pool.getJdbcUrl().replace("mariadb:", "mariadb:sequential:"));
+      DataSource source = manager.dataSource("billing", pool);
+      manager.begin();
+      try (Connection connection = source.getConnection()) {
+        Store.update(connection, Store.add(id, 1));
+        kill(Shop.value(source, "SELECT CONNECTION_ID()"));
+        Connection used = call.equals("unwrapped") ? connection.unwrap(org.mariadb.jdbc.Connection.class) : connection;
+        if (call.equals("isValid")) {
+          assertFalse(used.isValid(10));
+        } else {
+          assertEquals("25S03", assertThrows(SQLException.class, () -> {
+            switch (call) {
+              case "setCatalog" -> used.setCatalog("mysql");
+              case "metadata" -> used.getMetaData().getTables(null, null, "accounts", null);
+              default -> Store.update(used, Store.add(id, 1));
+            }
+          }).getSQLState());
+        }
+        if (used == connection) {
+          assertMentions("the transaction has failed", assertThrows(SQLException.class, () -> Store.update(used, Store.add(id, 30))));
+        } else {
+          Store.update(used, Store.add(id, 30));
+        }
+      }
+      RollbackException rollback = assertThrows(RollbackException.class, manager::commit);
+      if (!call.equals("unwrapped")) {
+        assertEquals("unavailable", ((AbortedException) rollback.getCause()).result().cause());
+      }
+      Shop.expectUntouched(id);
+    }
+  }
+
+  private static void kill(String session) throws Exception {
+    DataSource pool = Shop.pool(Store.MARIADB);
+    Store.update(pool, "KILL CONNECTION " + session);
+    Shop.await("the session is gone", () -> Shop.value(pool, "SELECT id FROM information_schema.processlist WHERE id = " + session) == null);
   }
 
   @ParameterizedTest

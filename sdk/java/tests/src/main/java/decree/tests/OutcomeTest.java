@@ -7,6 +7,8 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import decree.AbortedException;
+import decree.Carrier;
 import decree.DecreeException;
 import decree.DecreeTransactionManager;
 import decree.RefusedException;
@@ -239,5 +241,53 @@ class OutcomeTest extends ShopCase {
       }));
     }
     Shop.expectUntouched(id);
+  }
+
+  @Test
+  void asksForTheNamesOutcomeAfterASecondCallToAService() {
+    Unit<RuntimeException> callTwice = transaction -> {
+      manager.carrier().begin().orElseThrow().close();
+      manager.carrier().begin();
+    };
+    assertThrows(AbortedException.class, () -> manager.transaction(TransactionOptions.DEFAULT, callTwice));
+    TransactionOptions options = TransactionOptions.named("called-twice");
+    assertThrows(UnknownOutcomeException.class, () -> manager.transaction(options, callTwice));
+    assertEquals(Result.Outcome.COMMITTED, manager.transaction(options, transaction -> { }).outcome());
+
+    TransactionOptions givenUp = TransactionOptions.named("called-twice-and-given-up");
+    assertMentions("too late", assertThrows(AbortedException.class, () -> manager.transaction(givenUp, transaction -> {
+      Shop.CLIENT.giveUp("called-twice-and-given-up", "too late");
+      callTwice.run(transaction);
+    })));
+  }
+
+  @Test
+  void tellsAFailedJoinWhatItsAbortHeard() throws Exception {
+    int id = Shop.account();
+    try (Tap tap = new Tap()) {
+      DecreeTransactionManager service = new DecreeTransactionManager(tap.client());
+      DataSource source = service.dataSource("orders", Shop.pool(Store.POSTGRES));
+      Unit<SQLException> overdraw = transaction -> Store.update(source, Store.add(id, -500));
+      AtomicReference<String> header = new AtomicReference<>();
+      Unit<Exception> open = transaction -> {
+        try (Carrier.Call call = manager.carrier().begin().orElseThrow()) {
+          header.set(call.transaction());
+          call.answered(200, List.of(service.join(header.get(), joined -> { })));
+        }
+      };
+
+      tap.set("/v1/abort", Tap.Harm.REFUSE);
+      manager.transaction(TransactionOptions.DEFAULT, transaction -> {
+        open.run(transaction);
+        assertThrows(UnknownOutcomeException.class, () -> service.join(header.get(), overdraw));
+      });
+      tap.set("", null);
+      assertEquals(RefusedException.Kind.ALREADY_COMMITTED, assertThrows(RefusedException.class, () -> service.join(header.get(), overdraw)).kind());
+
+      assertThrows(AbortedException.class, () -> manager.transaction(TransactionOptions.DEFAULT, transaction -> {
+        open.run(transaction);
+        assertThrows(AbortedException.class, () -> service.join(header.get(), overdraw));
+      }));
+    }
   }
 }

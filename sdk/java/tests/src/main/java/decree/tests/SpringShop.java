@@ -108,6 +108,16 @@ class SpringShop {
     public String isolation() {
       return orders.queryForObject("SHOW transaction_isolation", String.class);
     }
+
+    @Transactional(isolation = Isolation.READ_COMMITTED)
+    public void readCommitted(Runnable work) {
+      work.run();
+    }
+
+    @Transactional(readOnly = true)
+    public long balance(int id) {
+      return ordersEntities.find(Account.class, id).balance;
+    }
   }
 
   /** The application as a service of its own. */
@@ -123,6 +133,16 @@ class SpringShop {
     ResponseEntity<String> transfer(@RequestParam boolean hibernate, @RequestParam int id, @RequestParam long amount, @RequestParam int status) {
       bank.transfer(hibernate, id, amount, () -> { });
       return ResponseEntity.status(status).body("done");
+    }
+
+    @PostMapping("/halve")
+    void halve(@RequestParam int id) {
+      bank.transfer(true, id, bank.balance(id) / 2, () -> { });
+    }
+
+    @PostMapping("/isolation")
+    String isolation() {
+      return bank.isolation();
     }
   }
 }

@@ -1,10 +1,12 @@
 package decree.tests;
 
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import com.zaxxer.hikari.HikariDataSource;
 import decree.Carrier;
+import decree.DecreeTransaction;
 import decree.DecreeTransactionManager;
 import decree.Result;
 import decree.TransactionOptions;
@@ -27,6 +29,7 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
+import org.springframework.transaction.InvalidIsolationLevelException;
 import org.springframework.transaction.TransactionSystemException;
 import org.springframework.transaction.UnexpectedRollbackException;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -119,6 +122,62 @@ class SpringTest {
   @Test
   void setsTheIsolation() {
     assertEquals("serializable", bank.isolation());
+  }
+
+  @Test
+  void setsTheIsolationInAUnit() {
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    manager.atomic(transaction -> assertEquals(List.of("serializable", "serializable"), List.of(bank.isolation(), bank.isolation())));
+    bank.anew(() -> assertEquals("serializable", carrying().build().post().uri("/isolation").retrieve().body(String.class)));
+  }
+
+  @Test
+  void refusesASecondIsolationInAUnit() throws Exception {
+    int id = Shop.account();
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    manager.atomic(transaction -> {
+      bank.balance(id);
+      assertThrows(InvalidIsolationLevelException.class, bank::isolation);
+      bank.readCommitted(NOTHING); // PostgreSQL's default
+    });
+    manager.atomic(transaction -> bank.readCommitted(() -> assertThrows(InvalidIsolationLevelException.class, bank::isolation)));
+    bank.readCommitted(() -> assertEquals("read committed", bank.isolation())); // Spring's rule for its own transactions
+  }
+
+  @Test
+  void flushesAJoinedRequestThatReadsFirst() throws Exception {
+    int id = Shop.account();
+    bank.anew(() -> carrying().build().post().uri("/halve?id={i}", id).retrieve().toBodilessEntity());
+    Shop.expect(id, 50, 150);
+  }
+
+  @Test
+  void sharesAPersistenceContextWithinAUnit() throws Exception {
+    int id = Shop.account();
+    context.getBean(DecreeTransactionManager.class).atomic(transaction -> {
+      bank.transfer(true, id, 30, NOTHING);
+      bank.transfer(true, id, 30, NOTHING);
+    });
+    Shop.expect(id, 40, 160);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void keepsAUnitApartFromASuspendedTransaction(boolean hibernate) throws Exception {
+    int outer = Shop.account();
+    int inner = Shop.account();
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    assertThrows(ArithmeticException.class, () -> bank.transfer(hibernate, outer, 30, () -> {
+      DecreeTransaction suspended = manager.suspend();
+      try {
+        manager.atomic(TransactionOptions.named("apart-" + inner), transaction -> bank.transfer(hibernate, inner, 30, NOTHING));
+      } finally {
+        assertDoesNotThrow(() -> manager.resume(suspended));
+      }
+      bank.transfer(hibernate, outer, 30, FAIL);
+    }));
+    Shop.expectUntouched(outer);
+    Shop.expect(inner, 70, 130);
   }
 
   @Test
