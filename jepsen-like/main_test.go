@@ -127,7 +127,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		"--workload bonk":                                  `no workload "bonk"`,
 		"--node unused --faults kill,flood":                `no fault "flood"`,
 		"--node unused --workload phantom --faults client": `no fault "client"`,
-		"--nodes 4":                    "3 or 5",
+		"--nodes 4":                    "3, 5, 7 or 9",
 		"--duration 0s":                "above 0",
 		"--clients 0":                  "from 1 to",
 		"--faults none --min-faults 5": "cannot be reached",

@@ -201,7 +201,7 @@ func (m *Manager) askLeased(ctx context.Context, p *poll, window time.Duration) 
 
 func (m *Manager) keepLease(ctx context.Context, options rm.PrepareOptions, window time.Duration) {
 	begin := &wire.Begin{Attempt: options.Branch.Attempt.Wire(), Age: int64(options.Age), Timeout: int64(window + voteMargin), Lease: int64(driverLease)}
-	for {
+	for deadline, _ := ctx.Deadline(); time.Now().Before(deadline); { // the context's own timer may be due at this instant
 		if _, _, err := m.log(ctx, options.Branch.Attempt, &wire.Command{Kind: &wire.Command_Begin{Begin: begin}}); err != nil || !pace.Pause(ctx, leaseAfter) {
 			return
 		}

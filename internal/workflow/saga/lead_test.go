@@ -18,6 +18,7 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
 	"github.com/decree/decree/fsm/coordinator"
+	"github.com/decree/decree/fsm/layout"
 	"github.com/decree/decree/fsm/shard"
 	"github.com/decree/decree/fsm/workflow"
 	"github.com/decree/decree/internal/cluster/replica"
@@ -30,6 +31,7 @@ import (
 	"github.com/decree/decree/rm/kv"
 	"github.com/decree/decree/test/rig/clustertest"
 	"github.com/decree/decree/txnmgr"
+	"google.golang.org/protobuf/proto"
 )
 
 var errInjected = errors.New("the test fails this step")
@@ -73,13 +75,19 @@ func onStage(t *testing.T, level uint32, test func(*stage)) {
 	s.own.mu, s.own.machine, s.coordinator.mu, s.coordinator.machine = &s.mu, s.state, &s.mu, state
 	nodes, logger, leader := []string{"n1"}, slog.New(slog.DiscardHandler), func() string { return "" }
 	plan := &wire.Plan{Quota: 1 << 30, Features: level, NameRetention: int64(time.Hour), Nodes: nodes, Coordinator: &wire.Placement{Group: route.Coordinator, Nodes: nodes},
-		Shards: []*wire.Placement{{Group: "own", Nodes: nodes}, {Group: "keys", Nodes: nodes, FirstSlot: fsm.Slot("k")}, {Group: "own", Nodes: nodes, FirstSlot: fsm.Slot("k") + 1}}}
-	bootstrap := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: plan}}}
+		Shards: []*wire.Placement{{Group: "shard-0", Nodes: nodes}, {Group: "shard-1", Nodes: nodes}}}
+	bootstrap := &wire.Command{Kind: &wire.Command_Bootstrap{Bootstrap: &wire.ClusterConfig{Plan: proto.CloneOf(plan)}}}
+	// The sagas' shard has all but one slot.
+	plan.Layout = layout.Founding(2, 1)
+	for _, owners := range plan.GetLayout().GetOwners()[:wire.SlotKind_NAMES] {
+		clear(owners)
+		owners[fsm.Slot("k")] = 1
+	}
 	s.apply(t, bootstrap)
 	_, err := s.coordinator.Propose(t.Context(), bootstrap)
 	clustertest.Must(t, err)
 	router := route.New(plan, map[string]route.Node{"n1": route.Local{route.Coordinator: {Server: txnmgr.NewLeader(&s.coordinator, state, logger), Leader: leader},
-		"own": {Server: kv.NewLeader(&s.own, s.state), Leader: leader}, "keys": {Server: s, Leader: leader}}}, route.NewClock(rand.Uint64))
+		"shard-0": {Server: kv.NewLeader(&s.own, s.state), Leader: leader}, "shard-1": {Server: s, Leader: leader}}}, route.NewClock(rand.Uint64))
 	caller, err := callout.New(callout.Config{Calls: 8, Dial: s.dial}, true)
 	clustertest.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())

@@ -3,14 +3,15 @@ package saga
 import (
 	"testing"
 
-	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/internal/cluster/route"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/internal/workflow/runs"
 	"github.com/decree/decree/rm/kv"
 )
 
 func TestStepsShareALaneOnlyIfTheyShareTheirShards(t *testing.T) {
-	store := kv.NewStore(&wire.ClusterConfig{Plan: &wire.Plan{Shards: []*wire.Placement{{Group: "low"}, {Group: "high", FirstSlot: fsm.Slots / 2}}}}, nil)
+	plan := &wire.Plan{Shards: []*wire.Placement{{Group: "shard-0"}, {Group: "shard-1"}}}
+	store := kv.NewStore(&wire.ClusterConfig{Plan: plan}, route.New(plan, nil, nil))
 	g, lanes := &term{Runner: &Runner{runs: &runs.Leader{Store: store}}}, map[string]bool{}
 	for _, key := range "abcdefghijklmnop" {
 		step := &wire.SagaPlan_Step{Action: &wire.SagaPlan_Task{Body: `[{"add": {"key": "${saga.name}", "delta": 1}}]`}}
