@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"path"
+	"runtime"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -126,7 +128,8 @@ func (m *member) ReadBarrier(ctx context.Context) error {
 	if !m.Leading() {
 		return replica.ErrNotLeader
 	}
-	return m.round(ctx, nil, nil)
+	_, caller, _, _ := runtime.Caller(1) // several chores begin a term with a barrier, at the same instant
+	return m.round(ctx, []byte(path.Base(caller)), nil)
 }
 
 // round gets a majority's answer, to an entry unless that is nil, and then
