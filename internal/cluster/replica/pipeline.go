@@ -89,9 +89,12 @@ func (p *pipeline) receive() {
 // Consumer implements raft.AppendPipeline.
 func (p *pipeline) Consumer() <-chan raft.AppendFuture { return p.answered }
 
-// Close implements raft.AppendPipeline.
+// Close implements raft.AppendPipeline. The library would send what is left only with the next entry, which may
+// be waiting for those before it, or after its CommitTimeout. An empty entry has it go on at once.
 func (p *pipeline) Close() error {
-	p.end()
+	if p.end(); p.group.Leading() {
+		go p.group.raft.Apply(SealEntry(nil), 0)
+	}
 	return nil
 }
 

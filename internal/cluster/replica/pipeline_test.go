@@ -86,7 +86,7 @@ func TestAFollowerThatStallsIsSentLittleAndThenCatchesUpAtOnce(t *testing.T) {
 			t.Errorf("%d entries have no reply, and the follower's log may keep only %d", unanswered, minTrailingEntries)
 		}
 		close(resume)
-		time.Sleep(s.config.ElectionTimeout/2 + (appends+2)*testTrip)
+		time.Sleep((appends + 3) * testTrip)
 		if sent.Load() != s.raft.LastIndex() {
 			t.Errorf("the follower has got %d of %d entries", sent.Load(), s.raft.LastIndex())
 		}
@@ -124,5 +124,25 @@ func TestAFreezeWaitsForEveryEntryInFlight(t *testing.T) {
 		s.must(err)
 		defer frozen.Discard()
 		s.must(frozen.Seal(t.Context()))
+	})
+}
+
+func TestAnEntryThatAPipelineHasLostIsSentAgainAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 2 * farAway
+		s := newScripted(t, after(t.Context(), trip, agree))
+		s.lead()
+		var failed sync.Map
+		s.play(after(t.Context(), trip, func(to string, call *wire.RaftCall) *wire.RaftReply {
+			if len(call.GetEntries()) > 0 {
+				if _, again := failed.LoadOrStore(to, true); !again {
+					return &wire.RaftReply{Failure: "busy"}
+				}
+			}
+			return agree(to, call)
+		}))
+		if took := s.stream(1, 0)(); took > 3*trip {
+			t.Errorf("the write took %v", took)
+		}
 	})
 }
