@@ -178,6 +178,7 @@ func TestTheLogIsKeptForAFollowerWhileItGains(t *testing.T) {
 	if c.putUntilStored(n, 4); n.firstIndex() > sent {
 		t.Fatalf("the snapshot at %d is on its way, and the log starts at %d", sent, n.firstIndex())
 	}
+	_ = group.raft.Snapshot().Error() // waits for the last one's cut, which would count as a look at the follower
 	done(true)
 	last := group.raft.LastIndex()
 	for _, has := range []uint64{sent, sent + 20} {
