@@ -115,7 +115,7 @@ func (g Group[M]) purge(ctx context.Context) {
 		if pause = idlePoll; littered {
 			start := time.Now()
 			_, _ = g.own(ctx, &wire.MoveStep{Kind: wire.MoveStep_PURGE}) // or else next time
-			pause = time.Since(start) + time.Millisecond                 // half of the time is the clients'
+			pause = 2*time.Since(start) + time.Millisecond               // two thirds of the time are the clients'
 		}
 	}
 }

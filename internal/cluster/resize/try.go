@@ -79,7 +79,7 @@ func (t *try[M]) freeze(ctx context.Context, patience time.Duration) (drained bo
 	return false, err
 }
 
-// pass sends a pass, unless that is neither the last nor worthwhile. Until the last it leaves half of the time to the clients.
+// pass sends a pass, unless that is neither the last nor worthwhile. Until the last it leaves two thirds of the time to the clients.
 func (t *try[M]) pass(ctx context.Context, last bool) (worthwhile bool, err error) {
 	t.view(func(*handover.Slots) { worthwhile = t.export.Pass(last) })
 	timeout := stepTimeout
@@ -92,7 +92,7 @@ func (t *try[M]) pass(ctx context.Context, last bool) (worthwhile bool, err erro
 		if t.view(func(*handover.Slots) { piece, more, err = t.export.Next() }); err == nil && proto.Size(piece) > 0 {
 			err = t.load(ctx, piece, timeout)
 		}
-		if err == nil && !last && !pace.Pause(ctx, time.Since(start)) {
+		if err == nil && !last && !pace.Pause(ctx, 2*time.Since(start)) {
 			err = ctx.Err()
 		}
 		if err != nil {
