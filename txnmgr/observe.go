@@ -37,7 +37,11 @@ func (m *Manager) decide(ctx context.Context, id fsm.ID, command *wire.Command) 
 		span.Fail("the coordinator did not answer")
 	} else if span.Sampled() {
 		span.Set("decree.attempt", fsm.IDOf(attempt.GetId()).String())
-		span.Set("decree.attempt.state", strings.ToLower(attempt.GetState().String()))
+		state := strings.ToLower(attempt.GetState().String())
+		if attempt.GetState() == wire.Attempt_OPEN && attempt.GetStaged() != nil {
+			state = "staged"
+		}
+		span.Set("decree.attempt.state", state)
 	}
 	return attempt, reply, err
 }

@@ -120,7 +120,7 @@ func TestATraceRunsFromTheSDKThroughPrepareAndDecision(t *testing.T) {
 	traces.expect(t, execute, "decree.outcome=committed", "decree.name=order-1")
 	traces.expect(t, execute+" > prepare", "decree.participant="+result.Shards[0])
 	traces.expect(t, execute+" > prepare", "decree.participant="+result.Shards[1])
-	traces.expect(t, execute+" > decide", "decree.attempt.state=committed")
+	traces.expect(t, execute+" > decide", "decree.attempt.state=staged")
 
 	traces.inSpan(t, "refund", func(ctx context.Context) error {
 		_, _ = c.Client.Do(ctx, transfer()...) // its span says how it ended
@@ -138,6 +138,7 @@ func TestATraceRunsFromTheSDKThroughPrepareAndDecision(t *testing.T) {
 	})
 	traces.expect(t, "book > Try > Try > prepare > POST")
 	traces.expect(t, "book > Try > Try > prepare > saga confirm > POST")
+	traces.expect(t, "book > Commit > Commit > decide", "decree.attempt.state=committed")
 	traces.expect(t, "book > Commit > Commit > finish")
 	for _, path := range traces.paths() {
 		if root, _, _ := strings.Cut(strings.Replace(path, ":", " ", 1), " "); !slices.Contains([]string{"checkout", "refund", "book"}, root) {
