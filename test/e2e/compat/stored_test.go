@@ -49,6 +49,10 @@ func finishDirectory(t *testing.T, dir string) {
 	if note := db.Value(t, "SELECT note FROM entries"); note != "trip" {
 		t.Errorf("the ledger has %q", note)
 	}
+	if known.Snapshot != "" {
+		finishLevel2(t, c, known.Snapshot, false)
+		c.Expect(t, "seat/0", "taken", "seat/63", "taken")
+	}
 }
 
 func finishBackup(t *testing.T, dir string) {
@@ -58,8 +62,12 @@ func finishBackup(t *testing.T, dir string) {
 	must(t, c.Client.ForgetResource(t.Context(), "ledger", true))
 	_, err := c.Client.RetrySaga(t.Context(), "order")
 	must(t, err)
-	finish(t, c, service, readNotes(t, dir))
-	c.Expect(t, "alice", "70", "bob", "30", "trip", "", "trips", "")
+	known := readNotes(t, dir)
+	finish(t, c, service, known)
+	c.Expect(t, "alice", "70", "bob", "30", "trip", "", "trips", "", "seat/0", "")
+	if known.Snapshot != "" {
+		finishLevel2(t, c, known.Snapshot, true)
+	}
 }
 
 // finish checks what a directory and a backup have in common.

@@ -31,6 +31,8 @@ type notes struct {
 	Identity string
 	// Version is of the key "title".
 	Version string
+	// Snapshot is a timestamp. Format 1 has none.
+	Snapshot string
 }
 
 // template is what the first release took every definition for.
@@ -74,6 +76,7 @@ func writeAll(t *testing.T, dir string) {
 	c.Do(t, client.Put("alice", "100"), client.Put("title", "caf\xe9"))
 	_, err := c.Client.DoNamed(ctx, "paid", payment...)
 	must(t, err)
+	snapshot := writeLevel2(t, c)
 	if _, err := c.Client.DoNamed(ctx, "declined", tooMuch); !errors.Is(err, client.ErrCheckFailed) {
 		t.Fatal(err)
 	}
@@ -87,13 +90,17 @@ func writeAll(t *testing.T, dir string) {
 	must(t, err)
 	service.await(t, `/charge {"reservation":7}`, `/events "placed"`)
 	known := openTransaction(t, c, db)
+	known.Snapshot, known.Receipts = snapshot, append(known.Receipts, beginResize(t, c, known.Transaction))
 	known.Version = c.Do(t, client.Get("title")).Reads[0].Version
 	backup, err := os.ReadFile(c.Backup(t))
 	must(t, err)
 
-	// This one commits, and no shard hears of it.
 	node := c.Nodes[0]
-	_, err = node.CrashAt(ctx, faults.VoteLogged)
+	node.Kill() // for a while after a backup, commits take two rounds
+	c.Revive(t)
+
+	// This one commits in one round, and its outcome is never logged.
+	_, err = node.CrashAt(ctx, faults.Decided)
 	must(t, err)
 	lastWords, hangUp := context.WithCancel(ctx)
 	go func() { <-node.Exited(); hangUp() }()
