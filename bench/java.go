@@ -159,9 +159,12 @@ func (j *jvm) done() (int64, error) {
 	return strconv.ParseInt(line, 10, 64)
 }
 
-func (j *jvm) measure(ctx context.Context, warmUp, duration time.Duration) (sample, error) {
-	pace.Pause(ctx, warmUp)
+func (j *jvm) measure(ctx context.Context, warmUp int64, duration time.Duration) (sample, error) {
+	// The JVM compiles a method by how often it has run, so a time would favour the faster manager.
 	before, err := j.done()
+	for err == nil && before < warmUp && pace.Pause(ctx, time.Second) {
+		before, err = j.done()
+	}
 	began, servers, own := time.Now(), processorTime(j.servers...), processorTime(j.Process.Pid)
 	pace.Pause(ctx, duration)
 	after, laterErr := j.done()

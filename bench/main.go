@@ -27,8 +27,9 @@ type lab struct {
 	duration                      time.Duration
 	rounds                        int
 	plot                          string
-	long, soak, retention, jit    time.Duration
+	long, soak, retention         time.Duration
 	nameCount, keyCount, runCount int
+	jit                           int64
 	profiles                      string
 	samples                       map[string][]sample // by arm
 }
@@ -53,7 +54,7 @@ func run() (err error) {
 	flag.IntVar(&l.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.StringVar(&l.plot, "plot", "curve.svg", "the `FILE` for the plot of the curve")
 	flag.DurationVar(&l.long, "long", 40*time.Second, "how long each run of names is measured, which should span several snapshots")
-	flag.DurationVar(&l.jit, "jit", 30*time.Second, "how long a JVM works before it is measured, so that its compiler is done")
+	flag.Int64Var(&l.jit, "jit", 60_000, "how many transfers a JVM makes before it is measured, so that its compiler is done")
 	flag.IntVar(&l.nameCount, "names", 10_000_000, "how many names are remembered")
 	flag.IntVar(&l.keyCount, "keys", 10_000_000, "how many keys data writes, a power of ten; scans, snapshots and resize write a tenth")
 	flag.IntVar(&l.runCount, "runs", 1_000_000, "how many runs sleepers puts to sleep")

@@ -5,9 +5,11 @@ import java.util.HashSet;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.regex.Pattern;
 
 /** A database as the nodes know it. If the role is not empty, they can finish only its branches and those of the other roles. */
 record Resource(String name, boolean postgres, String identity, String role, Set<String> roles) {
+  private static final Pattern NAME = Pattern.compile("[a-z][a-z0-9_-]{0,23}");
   private static final String VOLATILE = "a crash would lose prepared branches and commits; run: ";
   private static final Map<String, String> FLAWS = Map.of(
       "/standby", "the server is a standby, and the primary is needed",
@@ -26,7 +28,7 @@ record Resource(String name, boolean postgres, String identity, String role, Set
 
   /** A name that passes needs no escaping in a branch's id. */
   static String checkName(String name) {
-    if (!name.matches("[a-z][a-z0-9_-]{0,23}")) {
+    if (!NAME.matcher(name).matches()) {
       throw new Failure("wrong_resource", name + " is no resource name: use up to 24 lower-case letters, digits, - and _, with a letter first", null);
     }
     return name;
