@@ -4,8 +4,10 @@ import decree.DecreeClient;
 import decree.DecreeTransactionManager;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
+import java.util.Optional;
 import javax.net.ssl.SSLContext;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.annotation.Qualifier;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
@@ -22,6 +24,7 @@ import org.springframework.context.annotation.Lazy;
 import org.springframework.core.env.Environment;
 import org.springframework.http.client.ClientHttpRequestInterceptor;
 import org.springframework.transaction.jta.JtaTransactionManager;
+import org.springframework.web.context.request.WebRequestInterceptor;
 
 /** Makes Decree the application's transaction manager. The configurations that it precedes have their names in Spring Boot 3 and 4. */
 @AutoConfiguration(beforeName = {
@@ -95,8 +98,9 @@ public class DecreeAutoConfiguration {
   static class Joining {
     @Bean
     @ConditionalOnMissingBean
-    JoinFilter decreeJoinFilter(DecreeTransactionManager manager) {
-      return new JoinFilter(manager);
+    JoinFilter decreeJoinFilter(DecreeTransactionManager manager,
+        @Qualifier("openEntityManagerInViewInterceptor") Optional<WebRequestInterceptor> openInView) {
+      return new JoinFilter(manager, openInView);
     }
   }
 }

@@ -13,6 +13,10 @@ import jakarta.servlet.http.HttpServletRequestWrapper;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
 import java.util.Locale;
+import java.util.Optional;
+import org.springframework.web.context.request.ServletWebRequest;
+import org.springframework.web.context.request.WebRequest;
+import org.springframework.web.context.request.WebRequestInterceptor;
 import org.springframework.web.filter.OncePerRequestFilter;
 import org.springframework.web.util.ContentCachingResponseWrapper;
 
@@ -22,6 +26,7 @@ import org.springframework.web.util.ContentCachingResponseWrapper;
  */
 public final class JoinFilter extends OncePerRequestFilter {
   private final DecreeTransactionManager manager;
+  private final Optional<WebRequestInterceptor> openInView;
 
   /** Ends a join whose handler has failed. Without a cause, the handler has an answer of its own. */
   private static final class HandlerFailed extends Exception {
@@ -44,8 +49,10 @@ public final class JoinFilter extends OncePerRequestFilter {
     }
   }
 
-  public JoinFilter(DecreeTransactionManager manager) {
+  /** Takes the application's OpenEntityManagerInViewInterceptor, if it has one. */
+  public JoinFilter(DecreeTransactionManager manager, Optional<WebRequestInterceptor> openInView) {
     this.manager = manager;
+    this.openInView = openInView;
   }
 
   @Override
@@ -53,8 +60,32 @@ public final class JoinFilter extends OncePerRequestFilter {
     String id = request.getHeader(Carrier.TRANSACTION_HEADER);
     if (id == null) {
       chain.doFilter(request, response);
-      return;
+    } else if (openInView.isEmpty()) {
+      join(id, request, response, chain);
+    } else {
+      try {
+        joinInView(openInView.get(), id, request, response, chain);
+      } catch (IOException | ServletException | RuntimeException e) {
+        throw e;
+      } catch (Exception e) {
+        throw new ServletException(e);
+      }
     }
+  }
+
+  /** The view's persistence context has to outlast the transaction. Left to the dispatcher, it would close before the prepare. */
+  private void joinInView(WebRequestInterceptor view, String id, HttpServletRequest request, HttpServletResponse response, FilterChain chain)
+      throws Exception {
+    WebRequest web = new ServletWebRequest(request, response);
+    view.preHandle(web);
+    try {
+      join(id, request, response, chain);
+    } finally {
+      view.afterCompletion(web, null);
+    }
+  }
+
+  private void join(String id, HttpServletRequest request, HttpServletResponse response, FilterChain chain) throws ServletException, IOException {
     ContentCachingResponseWrapper held = new ContentCachingResponseWrapper(response);
     try {
       response.setHeader(Carrier.RECEIPT_HEADER, manager.join(id, transaction -> handle(request, held, chain)));

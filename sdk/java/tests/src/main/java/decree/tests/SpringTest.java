@@ -2,9 +2,14 @@ package decree.tests;
 
 import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import ch.qos.logback.classic.Logger;
+import ch.qos.logback.classic.spi.ILoggingEvent;
+import ch.qos.logback.core.read.ListAppender;
 import com.zaxxer.hikari.HikariDataSource;
+import decree.AbortedException;
 import decree.Carrier;
 import decree.DecreeTransaction;
 import decree.DecreeTransactionManager;
@@ -25,6 +30,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.slf4j.LoggerFactory;
 import org.springframework.boot.SpringApplication;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.jdbc.core.JdbcTemplate;
@@ -88,6 +94,22 @@ class SpringTest {
     return service().requestInterceptor(context.getBean(DecreeInterceptor.class));
   }
 
+  /** Has Spring's callbacks for the end of the thread's transaction leave their names in a list. */
+  private static boolean listen(List<String> heard) {
+    TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+      @Override
+      public void afterCommit() {
+        heard.add("afterCommit");
+      }
+
+      @Override
+      public void afterCompletion(int status) {
+        heard.add(List.of("committed", "rolled back", "unknown").get(status));
+      }
+    });
+    return true;
+  }
+
   @ParameterizedTest
   @ValueSource(booleans = {false, true})
   void spansTwoDatabases(boolean hibernate) throws Exception {
@@ -149,6 +171,70 @@ class SpringTest {
     int id = Shop.account();
     bank.anew(() -> carrying().build().post().uri("/halve?id={i}", id).retrieve().toBodilessEntity());
     Shop.expect(id, 50, 150);
+  }
+
+  @Test
+  void logsNothingForAJoinedRequestWithAnOpenView() throws Exception {
+    int id = Shop.account();
+    Logger spring = (Logger) LoggerFactory.getLogger("org.springframework");
+    ListAppender<ILoggingEvent> log = new ListAppender<>();
+    log.start();
+    spring.addAppender(log);
+    try {
+      bank.anew(() -> call(carrying(), true, id, 30, 200));
+    } finally {
+      spring.detachAppender(log);
+    }
+    assertEquals(List.of(), log.list);
+    Shop.expect(id, 70, 130);
+  }
+
+  @Test
+  void runsAfterCommitOnlyOnceAUnitHasCommitted() throws Exception {
+    int id = Shop.account();
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    List<String> heard = new ArrayList<>();
+    assertThrows(AbortedException.class, () -> manager.atomic(transaction -> bank.transfer(true, id, 500, () -> listen(heard))));
+    assertEquals(List.of("rolled back"), heard);
+
+    heard.clear();
+    manager.atomic(transaction -> bank.transfer(true, id, 30, () -> listen(heard)));
+    assertEquals(List.of("afterCommit", "committed"), heard);
+
+    heard.clear();
+    bank.anew(() -> {
+      try (Carrier.Call call = manager.carrier().begin().orElseThrow()) {
+        String receipt = assertDoesNotThrow(() -> Shop.meanwhile(() -> manager.join(call.transaction(), transaction -> listen(heard))).get());
+        assertDoesNotThrow(() -> call.answered(200, List.of(receipt)));
+      }
+    });
+    assertEquals(List.of("unknown"), heard);
+  }
+
+  /** Hibernate flushes in beforeCompletion, where an entity's listener may publish an event for after the commit. */
+  @Test
+  void takesCallbacksDuringAUnitsFlush() throws Exception {
+    List<String> heard = new ArrayList<>();
+    context.getBean(DecreeTransactionManager.class)
+        .atomic(transaction -> transaction.registerSynchronization(ShopCase.synchronization(() -> listen(heard), status -> { })));
+    assertEquals(List.of("afterCommit", "committed"), heard);
+  }
+
+  /** The handler answers 200, and overdraws at the flush. */
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void saysThatAJoinHasAbortedOnlyIfTheClusterConfirmsIt(boolean confirms) throws Exception {
+    int id = Shop.account();
+    assertThrows(UnexpectedRollbackException.class, () -> bank.anew(() -> {
+      tap.set("/v1/abort", confirms ? null : Tap.Harm.REFUSE);
+      RestClientResponseException answer = assertThrows(RestClientResponseException.class, () -> call(carrying(), true, id, 500, 200));
+      tap.set("", null);
+      assertEquals(confirms ? 409 : 503, answer.getStatusCode().value());
+      assertEquals(confirms ? "the transaction has aborted: refused" : "the request has failed, and the transaction's outcome is unknown: refused",
+          answer.getResponseBodyAsString());
+      assertNull(answer.getResponseHeaders().get(Carrier.RECEIPT_HEADER));
+    }));
+    Shop.expectUntouched(id);
   }
 
   @Test
