@@ -86,7 +86,7 @@ public final class Barrier {
   public ServiceReply handle(ServiceRequest request, Handler handler) {
     return ServiceReply.of(() -> {
       String age = request.header("Decree-Age");
-      Call call = new Call(request.parameter("gid"), request.parameter("branch_id"), request.parameter("op"), new String(request.body(), UTF_8),
+      Call call = new Call(request.parameter("gid"), request.parameter("branch_id"), request.parameter("op"), request.text(),
           Duration.ofSeconds(age.matches("\\d{1,10}") ? Long.parseLong(age) : 0));
       return () -> run(call, handler);
     });

@@ -29,8 +29,24 @@ public final class Carrier {
     try (Call call = begun.get()) {
       HttpRequest carried = HttpRequest.newBuilder(request, (name, value) -> true).setHeader(TRANSACTION_HEADER, call.transaction()).build();
       HttpResponse<T> response = http.send(carried, body);
-      call.answered(response.statusCode(), response.headers().allValues(RECEIPT_HEADER));
+      try {
+        call.answered(response.statusCode(), response.headers().allValues(RECEIPT_HEADER));
+      } catch (IOException e) {
+        discard(response.body());
+        throw e;
+      }
       return response;
+    }
+  }
+
+  /** A stream that the caller never gets would keep its connection. */
+  private static void discard(Object body) {
+    try {
+      if (body instanceof AutoCloseable stream) {
+        stream.close();
+      }
+    } catch (Exception e) {
+      Log.debug("an answer's body did not close", e);
     }
   }
 

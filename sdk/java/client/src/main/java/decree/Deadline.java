@@ -5,8 +5,9 @@ import java.util.concurrent.TimeUnit;
 
 /** A moment on the monotonic clock. */
 record Deadline(long nanos) {
+  /** A time beyond the clock's range counts as all of that, 292 years. */
   static Deadline in(Duration time) {
-    return new Deadline(System.nanoTime() + time.toNanos());
+    return new Deadline(System.nanoTime() + Math.max(0, TimeUnit.NANOSECONDS.convert(time)));
   }
 
   Duration left() {

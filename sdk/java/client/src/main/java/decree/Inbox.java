@@ -1,7 +1,5 @@
 package decree;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.time.Duration;
@@ -43,7 +41,7 @@ public final class Inbox {
       // In these headers a plus sign stands for itself.
       List<String> values =
           ServiceRequest.EVENT_HEADERS.stream().map(name -> ServiceRequest.decode(request.header(name).replace("+", "%2B"))).toList();
-      Event event = new Event(values.get(0), values.get(1), values.get(2), values.get(3), new String(request.body(), UTF_8));
+      Event event = new Event(values.get(0), values.get(1), values.get(2), values.get(3), request.text());
       return () -> {
         run(event, handler);
         return "";

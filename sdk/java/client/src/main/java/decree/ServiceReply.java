@@ -34,7 +34,11 @@ public record ServiceReply(int status, Map<String, String> headers, String body)
       if (Failure.chain(e).stream().anyMatch(StillWorking.class::isInstance)) {
         return text(425, "still working");
       }
-      return text(Failure.chain(e).stream().anyMatch(Refusal.class::isInstance) ? 409 : 500, Text.messageOf(e));
+      if (Failure.chain(e).stream().anyMatch(Refusal.class::isInstance)) {
+        return text(409, Text.messageOf(e));
+      }
+      Log.warn("a node's call has failed", e); // the answer has only the message
+      return text(500, Text.messageOf(e));
     }
   }
 }

@@ -1,6 +1,6 @@
 package decree;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
 import java.net.URLDecoder;
 import java.util.List;
@@ -31,9 +31,16 @@ public record ServiceRequest(String target, UnaryOperator<String> headers, byte[
     return "";
   }
 
+  String text() {
+    return Text.of("request's body", body);
+  }
+
+  /** It goes by way of bytes, since URLDecoder replaces those that are not UTF-8. */
   static String decode(String text) {
+    String what = "request's parameter or header";
+    String bytes = new String(Text.utf8(what, text), ISO_8859_1);
     try {
-      return URLDecoder.decode(text, UTF_8);
+      return Text.of(what, URLDecoder.decode(bytes, ISO_8859_1).getBytes(ISO_8859_1));
     } catch (IllegalArgumentException e) {
       throw RefusedException.invalid("the request has a malformed escape");
     }

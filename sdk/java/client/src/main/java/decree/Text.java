@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.ByteBuffer;
 import java.nio.CharBuffer;
+import java.nio.charset.CharacterCodingException;
 
 /** Checks on users' text. */
 final class Text {
@@ -18,6 +19,15 @@ final class Text {
       throw RefusedException.invalid("the " + what + " is not Unicode text");
     }
     return text.getBytes(UTF_8);
+  }
+
+  /** Refuses bytes that are not UTF-8, which Java would all decode as one character. */
+  static String of(String what, byte[] utf8) {
+    try {
+      return UTF_8.newDecoder().decode(ByteBuffer.wrap(utf8)).toString();
+    } catch (CharacterCodingException e) {
+      throw RefusedException.invalid("the " + what + " is not UTF-8 text");
+    }
   }
 
   static String within(String what, String text, int least, int most) {

@@ -23,7 +23,12 @@ public final class Workflows {
   public Run start(String type, String name, String input, Map<String, String> labels) {
     ObjectNode fields = Json.object().put("type", type);
     ArrayNode list = fields.putArray("label");
-    labels.forEach((key, value) -> list.add(key + "=" + value));
+    labels.forEach((key, value) -> {
+      if (key.contains("=") || value == null) {
+        throw RefusedException.invalid("a label needs a key without a =, and a value");
+      }
+      list.add(key + "=" + value);
+    });
     return change(Route.start(SUBJECT), name, fields, input);
   }
 

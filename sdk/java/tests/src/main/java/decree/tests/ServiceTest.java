@@ -4,6 +4,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assertions.fail;
 
 import decree.AbortedException;
 import decree.Barrier;
@@ -19,16 +21,24 @@ import decree.TransactionOptions;
 import decree.UnknownOutcomeException;
 import decree.rig.Shop;
 import decree.rig.Store;
+import java.io.IOException;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse;
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.function.Executable;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -121,6 +131,40 @@ class ServiceTest extends ShopCase {
     }
     assertEquals("1 a+b ü'", Shop.value(Shop.pool(store), "SELECT concat(count(*), ' ', max(aggregateid)) FROM outbox WHERE id = '" + id + "'"));
     assertEquals(400, inbox.handle(new ServiceRequest("/", name -> null, new byte[0]), outbox::emit).status());
+  }
+
+  /** With a replacement character for each bad byte, two ids would be one, and the second event would be lost. */
+  @Test
+  void refusesAnEventThatIsNotText() throws Exception {
+    Inbox inbox = barrier(Store.POSTGRES).inbox("text");
+    Inbox.Handler never = (connection, event) -> fail("it was given " + event);
+    assertEquals(400, inbox.handle(new ServiceRequest("/", name -> "%FF", new byte[0]), never).status());
+    assertEquals(400, inbox.handle(new ServiceRequest("/", name -> "a", new byte[] {-1}), never).status());
+    ServiceRequest call = new ServiceRequest("/?gid=text&branch_id=01&op=action", name -> null, new byte[] {-1});
+    assertEquals(400, barrier(Store.POSTGRES).handle(call, (connection, given) -> fail("it was given " + given)).status());
+  }
+
+  @Test
+  void refusesALabelThatWouldBeReadAsAnother() {
+    assertMentions("label", assertThrows(RefusedException.class, () -> Shop.CLIENT.workflows().start("order", "split", "1", Map.of("a=b", "c"))));
+  }
+
+  @Test
+  void waitsWithoutALimit() {
+    Shop.CLIENT.sagas().start("patient", "{\"steps\": [{\"name\": \"approval\", \"signal\": \"approved\"}]}");
+    Shop.CLIENT.sagas().signal("patient", "approved", "true");
+    assertEquals("completed", Shop.CLIENT.sagas().await("patient", ChronoUnit.FOREVER.getDuration()).state());
+  }
+
+  /** A node's page stands for a service that answers 200 and has not joined. */
+  @Test
+  void closesTheBodyOfAnAnswerThatItRefuses() {
+    AtomicBoolean closed = new AtomicBoolean();
+    HttpRequest request = HttpRequest.newBuilder(URI.create("http://" + Shop.ENDPOINT + "/v1/clock")).version(HttpClient.Version.HTTP_1_1).build();
+    assertMentions("has not joined", assertThrows(AbortedException.class, () -> manager.transaction(TransactionOptions.DEFAULT,
+        transaction -> assertThrows(IOException.class, () -> manager.carrier().send(HttpClient.newHttpClient(), request,
+            answer -> HttpResponse.BodySubscribers.replacing(Stream.empty().onClose(() -> closed.set(true))))))));
+    assertTrue(closed.get());
   }
 
   @Test
