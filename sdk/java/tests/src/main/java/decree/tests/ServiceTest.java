@@ -192,6 +192,14 @@ class ServiceTest extends ShopCase {
   }
 
   @Test
+  void readsAValueBeyondJacksonsLimits() {
+    String value = "[".repeat(5000) + "{\"" + "k".repeat(50_001) + "\":" + "7".repeat(2000) + "}" + "]".repeat(5000);
+    Shop.CLIENT.sagas().start("deep", "{\"steps\": [{\"name\": \"approval\", \"signal\": \"approved\"}]}");
+    Shop.CLIENT.sagas().signal("deep", "approved", value);
+    assertEquals(Map.of("approval", value), Shop.CLIENT.sagas().await("deep", Duration.ofMinutes(1)).results());
+  }
+
+  @Test
   void settlesAName() {
     assertEquals(Result.Outcome.UNKNOWN, Shop.CLIENT.outcome("given-up").outcome());
     assertEquals(Result.Outcome.ABORTED, Shop.CLIENT.giveUp("given-up", "too\nlate " + "ü".repeat(2000)).outcome());
