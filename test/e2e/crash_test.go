@@ -163,6 +163,26 @@ func TestRecoveryCommitsForAPausedDriverInOneRound(t *testing.T) {
 	c.Expect(t, from, "0", to, "30")
 }
 
+// The driver may have told its client, so the abort must find the commit in the shards' logs.
+func TestAnAbortCannotUndoACommitInOneRound(t *testing.T) {
+	clustertest.Parallel(t)
+	c := clustertest.Start(t, 3)
+	from, to := accountsFor("told")
+	c.Do(t, client.Put(from, "30"))
+	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
+	must(t, err)
+	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
+	go func() {
+		_, err := through.DoNamed(t.Context(), "told", transfer("told")...)
+		answer <- err
+	}()
+	await(t, "the votes", trap.Reached)
+	decree(t, c, 1, `already committed`, "abort", "told")
+	trap.Release()
+	must(t, await(t, "the answer", answer))
+	c.Expect(t, from, "0", to, "30")
+}
+
 // TestLocksWaitWithoutACoordinator shows the other half of non-blocking: with
 // no majority, a prepared branch is not guessed at.
 func TestLocksWaitWithoutACoordinator(t *testing.T) {

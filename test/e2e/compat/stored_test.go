@@ -17,6 +17,20 @@ func TestAStoredDataDirectoryFinishesItsWork(t *testing.T) { eachFormat(t, finis
 
 func TestAStoredBackupFinishesItsWork(t *testing.T) { eachFormat(t, finishBackup) }
 
+func TestTheFirstReleasesWorkFinishesDuringAResize(t *testing.T) {
+	finishDirectoryAfter(t, "testdata/format-1", func(c clustertest.Cluster) (wait func()) {
+		clustertest.Eventually(t, func() error { // it needs the new feature level
+			_, err := c.Client.Resize(t.Context(), storedShards)
+			return err
+		})
+		return func() {
+			awaitShards(t, c, func(shards *api.Shards) bool {
+				return len(shards.GetShards()) == storedShards && shards.GetMoving() == ""
+			})
+		}
+	})
+}
+
 func readNotes(t *testing.T, dir string) (known notes) {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(dir, "notes.json"))
@@ -25,6 +39,12 @@ func readNotes(t *testing.T, dir string) (known notes) {
 }
 
 func finishDirectory(t *testing.T, dir string) {
+	t.Helper()
+	finishDirectoryAfter(t, dir, func(clustertest.Cluster) func() { return func() {} })
+}
+
+// finishDirectoryAfter begins a change while the stored transaction is open, and waits for it once that has committed.
+func finishDirectoryAfter(t *testing.T, dir string, begin func(clustertest.Cluster) (wait func())) {
 	t.Helper()
 	known := readNotes(t, dir)
 	db := ledger(t, "CREATE TABLE decree_identity (one INT PRIMARY KEY, identity VARCHAR(64) NOT NULL)",
@@ -36,11 +56,13 @@ func finishDirectory(t *testing.T, dir string) {
 	defer archive.Close()
 	must(t, os.CopyFS(c.Nodes[0].Dir, archive))
 	c.Revive(t)
+	wait := begin(c)
 
 	answer, err := plainAPI(t, c).Commit(clustertest.Context(t), &api.CommitRequest{Transaction: known.Transaction, Receipts: known.Receipts})
 	if answer.GetOutcome() != api.Outcome_committed {
 		t.Fatalf("the open transaction: %v, %v", answer, err)
 	}
+	wait()
 	finish(t, c, service, known, `/confirm "seat"`)
 	if result, err := c.Client.DoNamed(t.Context(), "decided", payment...); err != nil || !result.Replayed {
 		t.Errorf("the commit that nobody had heard of: %+v, %v", result, err)
