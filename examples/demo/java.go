@@ -51,7 +51,7 @@ func (s *javaStage) serve(ctx context.Context) error {
 	fmt.Println("$", strings.Join(line, " "), "&")
 	s.service = exec.CommandContext(ctx, line[0], line[1:]...)
 	s.service.Dir, s.service.Stderr, s.service.SysProcAttr = filepath.Dir(s.bin), os.Stderr, localcluster.DiesWithParent()
-	s.service.Env = append(os.Environ(), "DECREE_ENDPOINTS="+endpoints)
+	s.service.Env = append(os.Environ(), "DECREE_HTTPENDPOINTS="+endpoints)
 	for i, driver := range []string{"postgresql", "mariadb"} {
 		db, prefix := s.sides[i], strings.ToUpper(s.sides[i].Name)
 		// Its password is in the environment already.

@@ -24,7 +24,7 @@ public final class DecreeDataSource implements DataSource {
 
   DecreeDataSource(DecreeTransactionManager manager, String resource, DataSource pool) {
     this.manager = manager;
-    this.resource = resource;
+    this.resource = Resource.checkName(resource);
     this.pool = Objects.requireNonNull(pool, "pool");
   }
 
@@ -63,7 +63,7 @@ public final class DecreeDataSource implements DataSource {
     if (transaction != null && transaction.work != own) {
       String origin = own == null ? "from before the transaction" : "from another transaction than the thread's";
       String why = "this connection to " + resource + " is " + origin + ", and is no part of it; get one after begin";
-      throw transaction.work.fail(new Failure("cancelled", why, null)).asSqlException();
+      throw transaction.work.failSql(new Failure("cancelled", why, null)).asSqlException();
     }
   }
 

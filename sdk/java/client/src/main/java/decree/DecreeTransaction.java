@@ -203,6 +203,11 @@ public final class DecreeTransaction implements Transaction {
     };
   }
 
+  /** Tells whether it has timed out, or has been refused a connection or a statement. It can then only roll back. */
+  public boolean isBroken() {
+    return work.isBroken() && work.failure() != null;
+  }
+
   @Override
   public void setRollbackOnly() {
     doom("it was marked for rollback only");

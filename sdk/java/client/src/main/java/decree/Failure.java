@@ -1,7 +1,9 @@
 package decree;
 
 import java.sql.SQLException;
+import java.sql.SQLNonTransientConnectionException;
 import java.sql.SQLTransactionRollbackException;
+import java.sql.SQLTransientConnectionException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
@@ -93,9 +95,14 @@ final class Failure extends RuntimeException {
     return exception instanceof OutcomeException told && told.result().equals(Result.of(told.result().outcome(), kind, getMessage()));
   }
 
-  /** For a caller of JDBC. The state is that of a transaction's rollback. */
+  /** For a caller of JDBC. Frameworks take the state of a rollback for a lock conflict, so what is wrong with the set-up has another. */
   SQLException asSqlException() {
-    return new SQLTransactionRollbackException(getMessage(), "40000", as(Result.Outcome.ABORTED));
+    OutcomeException cause = as(Result.Outcome.ABORTED);
+    return switch (kind) {
+      case "unavailable" -> new SQLTransientConnectionException(getMessage(), "08001", cause);
+      case "wrong_resource" -> new SQLNonTransientConnectionException(getMessage(), "08004", cause);
+      default -> new SQLTransactionRollbackException(getMessage(), "40000", cause);
+    };
   }
 
   private static Set<String> words(String list) {

@@ -29,7 +29,7 @@ record Resource(String name, boolean postgres, String identity, String role, Set
   /** A name that passes needs no escaping in a branch's id. */
   static String checkName(String name) {
     if (!NAME.matcher(name).matches()) {
-      throw new Failure("wrong_resource", name + " is no resource name: use up to 24 lower-case letters, digits, - and _, with a letter first", null);
+      throw RefusedException.invalid(name + " is no resource name: use up to 24 lower-case letters, digits, - and _, with a letter first");
     }
     return name;
   }

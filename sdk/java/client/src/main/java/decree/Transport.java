@@ -7,6 +7,7 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import decree.RefusedException.Kind;
 import java.io.IOException;
 import java.net.ConnectException;
+import java.net.ProtocolException;
 import java.net.URLEncoder;
 import java.net.http.HttpClient;
 import java.net.http.HttpConnectTimeoutException;
@@ -141,6 +142,8 @@ final class Transport {
       return body != null && body.sends() > 1 ? new Send(true, send.answer, 0, send.why) : send;
     } catch (ConnectException | HttpConnectTimeoutException | SSLHandshakeException e) {
       return new Send(body != null && body.sends() > 0, null, 0, "cannot connect: " + Text.messageOf(e));
+    } catch (ProtocolException e) {
+      return new Send(true, null, 0, "the answer is not HTTP/1.1; is that the node's --http port?");
     } catch (IOException | RuntimeException e) { // whatever it is, the request may have arrived
       return new Send(true, null, 0, Text.messageOf(e));
     } catch (InterruptedException e) {

@@ -38,6 +38,7 @@ final class Work {
   private volatile Phase phase = Phase.ACTIVE;
   private volatile Fate fate = Fate.ROLLED_BACK;
   private volatile Failure failure;
+  private volatile boolean broken;
   private volatile boolean suspect;
   private volatile boolean joined;
   private volatile String isolation = "";
@@ -97,6 +98,16 @@ final class Work {
       failure = why;
     }
     return failure == null ? why : failure;
+  }
+
+  /** Dooms it for a reason that a call of JDBC reports. */
+  Failure failSql(Failure why) {
+    broken = true;
+    return fail(why);
+  }
+
+  boolean isBroken() {
+    return broken;
   }
 
   synchronized void checkActive() {
@@ -208,14 +219,14 @@ final class Work {
       checkSound();
       return enlist(source);
     } catch (Failure e) {
-      throw fail(e).asSqlException();
+      throw failSql(e).asSqlException();
     } catch (DecreeException e) {
-      throw fail(new Failure("unavailable", e.getMessage(), e)).asSqlException();
+      throw failSql(new Failure("unavailable", e.getMessage(), e)).asSqlException();
     } catch (SQLException e) {
-      fail(new Failure("unavailable", "cannot start a branch in " + source.resource + ": " + Text.messageOf(e), e));
+      failSql(new Failure("unavailable", "cannot start a branch in " + source.resource + ": " + Text.messageOf(e), e));
       throw e;
     } catch (RuntimeException | Error e) {
-      fail(new Failure("unavailable", "cannot start a branch in " + source.resource + ": " + Text.messageOf(e), e));
+      failSql(new Failure("unavailable", "cannot start a branch in " + source.resource + ": " + Text.messageOf(e), e));
       throw e;
     } finally {
       enlisting.unlock();
@@ -238,7 +249,7 @@ final class Work {
       if (connection.isWrapperFor(JdbcProxy.Guarded.class)) { // the pool only routes to another of Decree's data sources
         return connection;
       }
-      Resource resource = cluster.resource(Resource.checkName(source.resource), deadline.atMost(callTime));
+      Resource resource = cluster.resource(source.resource, deadline.atMost(callTime));
       // A MySQL branch gets its id at the start, and that id names the attempt. PostgreSQL's can wait for the prepare.
       if (!resource.postgres() && mayBeCarried.getAsBoolean() && !(attempt instanceof OneRoundAttempt oneRound && oneRound.isUsed())) {
         open();
@@ -279,7 +290,7 @@ final class Work {
         return;
       }
       // The failure comes before any cancel: PostgreSQL answers a prepare that is cancelled in its wait for a standby as done.
-      fail(why);
+      failSql(why);
       active = phase == Phase.ACTIVE;
     }
     for (Branch branch : branches) {

@@ -2,6 +2,7 @@ package decree.spring;
 
 import decree.DecreeDataSource;
 import decree.DecreeTransactionManager;
+import decree.RefusedException;
 import javax.sql.DataSource;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.config.BeanPostProcessor;
@@ -21,6 +22,11 @@ final class DataSourceEnlister implements BeanPostProcessor {
     if (!(bean instanceof DataSource pool) || bean instanceof DecreeDataSource || properties.getObject().localDataSources().contains(name)) {
       return bean;
     }
-    return manager.getObject().dataSource(properties.getObject().resourceOf(name), pool);
+    try {
+      return manager.getObject().dataSource(properties.getObject().resourceOf(name), pool);
+    } catch (RefusedException e) {
+      throw new IllegalStateException(e.getMessage() + "; set decree.resources." + name
+          + " to the name under which the nodes know this bean's database, or list the bean in decree.local-data-sources", e);
+    }
   }
 }

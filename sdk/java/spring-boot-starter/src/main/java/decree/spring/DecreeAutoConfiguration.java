@@ -2,11 +2,14 @@ package decree.spring;
 
 import decree.DecreeClient;
 import decree.DecreeTransactionManager;
+import jakarta.persistence.SynchronizationType;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.Optional;
 import javax.net.ssl.SSLContext;
+import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.annotation.Qualifier;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
@@ -21,8 +24,10 @@ import org.springframework.boot.ssl.SslBundles;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Lazy;
+import org.springframework.context.annotation.Primary;
 import org.springframework.core.env.Environment;
 import org.springframework.http.client.ClientHttpRequestInterceptor;
+import org.springframework.orm.jpa.EntityManagerFactoryInfo;
 import org.springframework.transaction.jta.JtaTransactionManager;
 import org.springframework.web.context.request.WebRequestInterceptor;
 
@@ -43,7 +48,7 @@ public class DecreeAutoConfiguration {
   @ConditionalOnMissingBean
   DecreeClient decreeClient(DecreeProperties properties, ObjectProvider<SslBundles> bundles) {
     SSLContext tls = properties.sslBundle() == null ? null : bundles.getObject().getBundle(properties.sslBundle()).createSslContext();
-    return new DecreeClient(properties.endpoints(), tls, properties.token()).withTimeout(properties.callTimeout());
+    return new DecreeClient(properties.httpEndpoints(), tls, properties.token()).withTimeout(properties.callTimeout());
   }
 
   @Bean
@@ -54,10 +59,17 @@ public class DecreeAutoConfiguration {
     return new DecreeTransactionManager(client, timeout);
   }
 
+  /** A bean that has taken the name stops the application, with a better message than Spring's. */
   @Bean
-  @ConditionalOnMissingBean(org.springframework.transaction.TransactionManager.class)
+  @Primary
+  @ConditionalOnMissingBean(name = "transactionManager")
   JtaTransactionManager transactionManager(DecreeTransactionManager manager) {
     return new IsolatingTransactionManager(manager);
+  }
+
+  @Bean
+  SmartInitializingSingleton decreeWiringCheck(ListableBeanFactory beans, DecreeProperties properties) {
+    return new WiringCheck(beans, properties);
   }
 
   @Bean
@@ -77,6 +89,16 @@ public class DecreeAutoConfiguration {
         return bean;
       }
     };
+  }
+
+  /** JPA. */
+  @Configuration(proxyBeanMethods = false)
+  @ConditionalOnClass({EntityManagerFactoryInfo.class, SynchronizationType.class})
+  static class Persisting {
+    @Bean
+    SmartInitializingSingleton decreePersistenceUnitCheck(ListableBeanFactory beans) {
+      return new PersistenceUnitCheck(beans);
+    }
   }
 
   /** Calls to other services. */

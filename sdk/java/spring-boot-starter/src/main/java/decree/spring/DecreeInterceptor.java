@@ -25,8 +25,8 @@ public final class DecreeInterceptor implements ClientHttpRequestInterceptor {
     try (Carrier.Call call = begun.get()) {
       request.getHeaders().set(Carrier.TRANSACTION_HEADER, call.transaction());
       ClientHttpResponse response = execution.execute(request, body);
-      try {
-        call.answered(response.getStatusCode().value(), response.getHeaders().getOrEmpty(Carrier.RECEIPT_HEADER));
+      try { // Spring 6 and 7 differ in the signatures of the other ways to get a header's values
+        call.answered(response.getStatusCode().value(), response.getHeaders().getValuesAsList(Carrier.RECEIPT_HEADER));
       } catch (IOException e) {
         response.close();
         throw e;

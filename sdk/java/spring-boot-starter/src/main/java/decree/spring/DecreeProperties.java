@@ -11,16 +11,16 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
 /**
  * The settings under {@code decree}.
  *
- * @param endpoints the nodes' HTTP ports, as HOST:PORT
+ * @param httpEndpoints the nodes' HTTP ports, as HOST:PORT; Spring would fill {@code endpoints} from DECREE_ENDPOINTS, which has their gRPC ports
  * @param token for a secured cluster
  * @param sslBundle the name of the SSL bundle that trusts the nodes, which turns TLS on
  * @param callTimeout bounds each call to the cluster
  * @param resources by a data source's bean name, the name under which the nodes know its database
  * @param localDataSources the names of the beans that take no part in transactions
  */
-@ConfigurationProperties("decree")
+@ConfigurationProperties(prefix = "decree", ignoreUnknownFields = false)
 public record DecreeProperties(
-    @DefaultValue(DecreeClient.DEFAULT_ENDPOINT) List<String> endpoints,
+    @DefaultValue(DecreeClient.DEFAULT_ENDPOINT) List<String> httpEndpoints,
     @DefaultValue("") String token,
     String sslBundle,
     @DefaultValue("10s") Duration callTimeout,
@@ -35,6 +35,6 @@ public record DecreeProperties(
   /** Leaves the token out. */
   @Override
   public String toString() {
-    return "DecreeProperties" + endpoints;
+    return "DecreeProperties" + httpEndpoints;
   }
 }

@@ -20,7 +20,7 @@ final class IsolatingTransactionManager extends JtaTransactionManager {
   private final transient DecreeTransactionManager manager;
 
   IsolatingTransactionManager(DecreeTransactionManager manager) {
-    super(manager, manager);
+    super(manager, new ProviderView(manager));
     this.manager = manager;
     setTransactionSynchronizationRegistry(manager);
     setAllowCustomIsolationLevels(true);

@@ -10,6 +10,7 @@ import com.zaxxer.hikari.HikariDataSource;
 import decree.AbortedException;
 import decree.DecreeTransactionManager;
 import decree.Op;
+import decree.RefusedException;
 import decree.Result;
 import decree.TransactionOptions;
 import decree.UnknownOutcomeException;
@@ -44,7 +45,8 @@ class ConnectionTest extends ShopCase {
     try (HikariDataSource other = store.pool(elsewhere)) {
       Map<DataSource, String> reasons = Map.of(manager.dataSource(store.resource, other), "another database",
           manager.dataSource(store == Store.POSTGRES ? "billing" : "orders", Shop.pool(store)), "another database",
-          manager.dataSource("stock", Shop.pool(store)), "knows no resource", manager.dataSource("a'b", Shop.pool(store)), "no resource name");
+          manager.dataSource("stock", Shop.pool(store)), "knows no resource");
+      assertMentions("no resource name", assertThrows(RefusedException.class, () -> manager.dataSource("a'b", Shop.pool(store))));
       for (Map.Entry<DataSource, String> each : reasons.entrySet()) {
         manager.begin();
         assertMentions(each.getValue(), assertThrows(SQLException.class, each.getKey()::getConnection));

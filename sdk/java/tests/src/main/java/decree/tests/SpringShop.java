@@ -99,6 +99,11 @@ class SpringShop {
       work.run();
     }
 
+    @Transactional(timeout = 1)
+    public void briefly(Runnable work) {
+      work.run();
+    }
+
     @Transactional(propagation = Propagation.NOT_SUPPORTED)
     public void outside(int id) {
       orders.update(Store.add(id, 1));

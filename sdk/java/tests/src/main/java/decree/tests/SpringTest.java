@@ -19,7 +19,12 @@ import decree.rig.Shop;
 import decree.rig.Store;
 import decree.rig.Tap;
 import decree.spring.DecreeInterceptor;
+import jakarta.persistence.EntityManager;
+import jakarta.persistence.EntityManagerFactory;
+import jakarta.persistence.LockModeType;
+import jakarta.persistence.PersistenceException;
 import java.io.IOException;
+import java.sql.Connection;
 import java.util.ArrayList;
 import java.util.List;
 import javax.sql.DataSource;
@@ -35,6 +40,7 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
+import org.springframework.orm.jpa.SharedEntityManagerCreator;
 import org.springframework.transaction.InvalidIsolationLevelException;
 import org.springframework.transaction.TransactionSystemException;
 import org.springframework.transaction.UnexpectedRollbackException;
@@ -58,7 +64,7 @@ class SpringTest {
   @BeforeAll
   static void start() throws IOException {
     tap = new Tap();
-    context = SpringApplication.run(SpringShop.class, "--decree.endpoints=" + tap.endpoint(), "--decree.resources.ledger=billing",
+    context = SpringApplication.run(SpringShop.class, "--decree.http-endpoints=" + tap.endpoint(), "--decree.resources.ledger=billing",
         "--server.address=127.0.0.1", "--server.port=0", "--spring.main.banner-mode=off", "--spring.jpa.open-in-view=true",
         "--spring.data.jpa.repositories.enabled=false");
     bank = context.getBean(SpringShop.Bank.class);
@@ -139,6 +145,26 @@ class SpringTest {
         () -> bank.anew(() -> bank.transfer(hibernate, inner, 30, FAIL))));
     Shop.expect(outer, 70, 130);
     Shop.expect(inner, 71, 130);
+  }
+
+  /** Hibernate would answer null, as for a row that is missing. */
+  @Test
+  void throwsFromALookUpThatFails() throws Exception {
+    int id = Shop.account();
+    DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
+    EntityManager entities = SharedEntityManagerCreator.createSharedEntityManager(context.getBean(EntityManagerFactory.class));
+    assertThrows(UnexpectedRollbackException.class, () -> bank.anew(() -> {
+      manager.setRollbackOnly(); // so it gets no connection
+      assertThrows(PersistenceException.class, () -> entities.find(SpringShop.Account.class, id));
+    }));
+
+    try (Connection holder = Shop.pool(Store.POSTGRES).getConnection()) {
+      holder.setAutoCommit(false);
+      Store.update(holder, Store.add(id, 1));
+      assertThrows(UnexpectedRollbackException.class, () -> bank.briefly(
+          () -> assertThrows(PersistenceException.class, () -> entities.find(SpringShop.Account.class, id, LockModeType.PESSIMISTIC_WRITE))));
+      holder.rollback();
+    }
   }
 
   @Test
