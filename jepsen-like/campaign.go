@@ -20,6 +20,9 @@ import (
 // onShards are the workloads that start no servers of their own.
 var onShards = []string{"bank", "append", "register", "names", "write-skew", "phantom", "saga", "tcc"}
 
+// mixedFaults are counted apart, or the other tracks' kills would meet their goal, and fail-overs and damage would hardly come.
+const mixedFaults = "faults in runs of every family"
+
 func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	version, _ := exec.CommandContext(ctx, "git", "describe", "--always", "--dirty").Output() // there may be no repository
 	storm := run.Options{Faults: []string{"all"}, Clients: 16, Duration: 40 * time.Second, Rest: time.Second, SnapshotEntries: 128}
@@ -31,7 +34,7 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 	load.Faults, load.Clients, load.Duration, load.Rest, load.SnapshotEntries = []string{"kill", "pause"}, 256, time.Minute, 10*time.Second, 4096
 	load.Nodes = 3
 	err := campaign.Campaign{Dir: s.campaign, Version: cmp.Or(strings.TrimSpace(string(version)), "unknown"), For: s.sitting, Tracks: []campaign.Track{
-		s.faultRuns(out, "faults", 2000, 1000, workload.Runnable(ctx, out), storm),
+		s.faultRuns(out, mixedFaults, 2000, 1000, workload.Runnable(ctx, out), storm),
 		s.faultRuns(out, "power losses", 300, 2000, onShards, power),
 		s.faultRuns(out, "upgrades", 5, 3000, []string{"bank", "names", "append", "tcc", "register"}, upgrade),
 		s.faultRuns(out, "resizes", 300, 5000, workload.Names(), resize),
@@ -64,12 +67,15 @@ func (s *settings) faultRuns(out io.Writer, counted string, goal int, firstSeed 
 		}
 		counts := campaign.Counts{"runs": 1, "faults": result.Tally.Hits, "transactions": result.Tally.Transactions()}
 		for _, blow := range result.Blows {
-			if name := map[string]string{"power": "power losses", "corrupt": "damaged disks", "stall": "stalled disks", "backup": "backups", "resize": "resizes"}[blow.Family]; name != "" && blow.Hit {
+			if name := map[string]string{"power": "power losses", "corrupt": "damaged disks", "stall": "stalled disks", "backup": "backups", "failover": "fail-overs", "resize": "resizes"}[blow.Family]; name != "" && blow.Hit {
 				counts[name]++
 			}
 		}
-		if counted == "upgrades" {
+		switch counted {
+		case "upgrades":
 			counts[counted] = 1
+		case mixedFaults:
+			counts[counted] = result.Tally.Hits
 		}
 		return counts, "", os.RemoveAll(dir)
 	}}
