@@ -77,7 +77,7 @@ func run(line []string) (err error) {
 	if err := cluster.Start(ctx); err != nil {
 		return err
 	}
-	env = append(env, "DECREE_ENDPOINTS="+cluster.Nodes[0].HTTP)
+	env = append(env, "DECREE_ENDPOINTS="+cluster.Nodes[0].HTTP, "GRPC_ENDPOINT="+cluster.Nodes[0].Listen)
 	command := exec.CommandContext(ctx, line[0], line[1:]...)
 	command.Env = env
 	command.Stdout, command.Stderr, command.SysProcAttr = os.Stdout, os.Stderr, localcluster.DiesWithParent()

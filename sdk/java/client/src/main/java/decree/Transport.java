@@ -7,7 +7,6 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import decree.RefusedException.Kind;
 import java.io.IOException;
 import java.net.ConnectException;
-import java.net.ProtocolException;
 import java.net.URLEncoder;
 import java.net.http.HttpClient;
 import java.net.http.HttpConnectTimeoutException;
@@ -142,10 +141,8 @@ final class Transport {
       return body != null && body.sends() > 1 ? new Send(true, send.answer, 0, send.why) : send;
     } catch (ConnectException | HttpConnectTimeoutException | SSLHandshakeException e) {
       return new Send(body != null && body.sends() > 0, null, 0, "cannot connect: " + Text.messageOf(e));
-    } catch (ProtocolException e) {
-      return new Send(true, null, 0, "the answer is not HTTP/1.1; is that the node's --http port?");
     } catch (IOException | RuntimeException e) { // whatever it is, the request may have arrived
-      return new Send(true, null, 0, Text.messageOf(e));
+      return new Send(true, null, 0, (cluster.get() == null ? "no node has answered; is that its --http port? " : "") + Text.line(Text.messageOf(e)));
     } catch (InterruptedException e) {
       if (watch.end()) {
         return new Send(true, null, 0, "no answer in time; the node may be cut off from a majority");

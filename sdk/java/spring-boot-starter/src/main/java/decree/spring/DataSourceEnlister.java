@@ -19,7 +19,7 @@ final class DataSourceEnlister implements BeanPostProcessor {
 
   @Override
   public Object postProcessAfterInitialization(Object bean, String name) {
-    if (!(bean instanceof DataSource pool) || bean instanceof DecreeDataSource || properties.getObject().localDataSources().contains(name)) {
+    if (!(bean instanceof DataSource pool) || bean instanceof DecreeDataSource || properties.getObject().leavesAlone(name)) {
       return bean;
     }
     try {

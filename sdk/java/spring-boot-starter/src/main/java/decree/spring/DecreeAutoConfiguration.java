@@ -2,7 +2,7 @@ package decree.spring;
 
 import decree.DecreeClient;
 import decree.DecreeTransactionManager;
-import jakarta.persistence.SynchronizationType;
+import jakarta.persistence.EntityManagerFactory;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.Optional;
@@ -28,7 +28,6 @@ import org.springframework.context.annotation.Primary;
 import org.springframework.core.env.Environment;
 import org.springframework.http.client.ClientHttpRequestInterceptor;
 import org.springframework.orm.jpa.EntityManagerFactoryInfo;
-import org.springframework.transaction.jta.JtaTransactionManager;
 import org.springframework.web.context.request.WebRequestInterceptor;
 
 /** Makes Decree the application's transaction manager. The configurations that it precedes have their names in Spring Boot 3 and 4. */
@@ -59,11 +58,16 @@ public class DecreeAutoConfiguration {
     return new DecreeTransactionManager(client, timeout);
   }
 
-  /** A bean that has taken the name stops the application, with a better message than Spring's. */
   @Bean
+  static DefaultManagerCheck decreeDefaultManagerCheck() {
+    return new DefaultManagerCheck();
+  }
+
+  /** If a bean has taken the name, the check above has a better message than Spring. */
+  @Bean(DefaultManagerCheck.NAME)
   @Primary
-  @ConditionalOnMissingBean(name = "transactionManager")
-  JtaTransactionManager transactionManager(DecreeTransactionManager manager) {
+  @ConditionalOnMissingBean(name = DefaultManagerCheck.NAME)
+  IsolatingTransactionManager transactionManager(DecreeTransactionManager manager) {
     return new IsolatingTransactionManager(manager);
   }
 
@@ -93,11 +97,11 @@ public class DecreeAutoConfiguration {
 
   /** JPA. */
   @Configuration(proxyBeanMethods = false)
-  @ConditionalOnClass({EntityManagerFactoryInfo.class, SynchronizationType.class})
+  @ConditionalOnClass({EntityManagerFactoryInfo.class, EntityManagerFactory.class})
   static class Persisting {
     @Bean
-    SmartInitializingSingleton decreePersistenceUnitCheck(ListableBeanFactory beans) {
-      return new PersistenceUnitCheck(beans);
+    SmartInitializingSingleton decreePersistenceUnitCheck(ListableBeanFactory beans, DecreeProperties properties, DecreeTransactionManager manager) {
+      return new PersistenceUnitCheck(beans, properties, manager);
     }
   }
 

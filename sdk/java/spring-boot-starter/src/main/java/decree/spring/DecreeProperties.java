@@ -5,6 +5,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import org.springframework.aop.scope.ScopedProxyUtils;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 
@@ -30,6 +31,11 @@ public record DecreeProperties(
   /** By default a resource has its bean's name, less any DataSource at the end. */
   String resourceOf(String bean) {
     return resources.getOrDefault(bean, bean.replaceFirst("(?<=.)DataSource$", ""));
+  }
+
+  /** A scoped pool takes part through its proxy, which is a bean too. */
+  boolean leavesAlone(String bean) {
+    return localDataSources.contains(bean) || ScopedProxyUtils.isScopedTarget(bean);
   }
 
   /** Leaves the token out. */

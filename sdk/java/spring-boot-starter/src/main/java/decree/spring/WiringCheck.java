@@ -5,6 +5,7 @@ import java.sql.SQLException;
 import java.util.List;
 import java.util.stream.Stream;
 import javax.sql.DataSource;
+import org.springframework.beans.factory.BeanFactoryUtils;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.transaction.TransactionManager;
@@ -16,11 +17,12 @@ record WiringCheck(ListableBeanFactory beans, DecreeProperties properties) imple
   @Override
   public void afterSingletonsInstantiated() {
     checkBeanNames();
+    checkDataSources();
     checkManagers();
   }
 
   private void checkBeanNames() {
-    List<String> sources = List.of(beans.getBeanNamesForType(DataSource.class));
+    List<String> sources = List.of(BeanFactoryUtils.beanNamesForTypeIncludingAncestors(beans, DataSource.class));
     Stream.concat(properties.resources().keySet().stream(), properties.localDataSources().stream()).forEach(name -> {
       if (!sources.contains(name)) {
         throw new IllegalStateException("decree.resources or decree.local-data-sources has " + name + ", but the data sources' beans are " + sources);
@@ -28,20 +30,27 @@ record WiringCheck(ListableBeanFactory beans, DecreeProperties properties) imple
     });
   }
 
+  private void checkDataSources() {
+    BeanFactoryUtils.beansOfTypeIncludingAncestors(beans, DataSource.class, false, true).forEach((name, source) -> {
+      if (!properties.leavesAlone(name) && !isEnlisted(source)) {
+        throw new IllegalStateException("the data source " + name + " was made before the starter could enlist it, as happens if a post-processor "
+            + "or an advisor needs it; inject it there as an ObjectProvider, or list it in decree.local-data-sources");
+      }
+    });
+  }
+
   private void checkManagers() {
-    beans.getBeansOfType(ResourceTransactionManager.class).forEach((name, manager) -> {
-      if (manager.getResourceFactory() instanceof DataSource source && isEnlisted(source)) {
+    beans.getBeansOfType(TransactionManager.class).forEach((name, manager) -> {
+      if (manager instanceof ResourceTransactionManager own && own.getResourceFactory() instanceof DataSource source && isEnlisted(source)) {
         throw new IllegalStateException("the transaction manager " + name + " would commit its database apart from the others; "
             + "remove that bean, or list its data source in decree.local-data-sources");
       }
     });
-    TransactionManagementConfigurer configurer = beans.getBeanProvider(TransactionManagementConfigurer.class).getIfUnique();
-    TransactionManager chosen =
-        configurer == null ? beans.getBeanProvider(TransactionManager.class).getIfUnique() : configurer.annotationDrivenTransactionManager();
-    if (!(chosen instanceof IsolatingTransactionManager)) {
-      throw new IllegalStateException("@Transactional would not use Decree, and so would not be atomic; of the transaction managers "
-          + List.of(beans.getBeanNamesForType(TransactionManager.class)) + ", none of your own may be the default or be named transactionManager");
-    }
+    beans.getBeansOfType(TransactionManagementConfigurer.class).forEach((name, configurer) -> {
+      if (!(configurer.annotationDrivenTransactionManager() instanceof IsolatingTransactionManager)) {
+        throw new IllegalStateException("the bean " + name + " has @Transactional use another transaction manager than Decree's");
+      }
+    });
   }
 
   static boolean isEnlisted(DataSource source) {

@@ -200,6 +200,12 @@ class ServiceTest extends ShopCase {
   }
 
   @Test
+  void asksWhetherAGrpcPortIsTheHttpPort() {
+    DecreeClient mistaken = new DecreeClient(List.of(System.getenv("GRPC_ENDPOINT"))).withTimeout(Duration.ofSeconds(1));
+    assertMentions("is that its --http port?", assertThrows(RefusedException.class, () -> mistaken.execute(Op.get("a"))));
+  }
+
+  @Test
   void settlesAName() {
     assertEquals(Result.Outcome.UNKNOWN, Shop.CLIENT.outcome("given-up").outcome());
     assertEquals(Result.Outcome.ABORTED, Shop.CLIENT.giveUp("given-up", "too\nlate " + "ü".repeat(2000)).outcome());

@@ -10,6 +10,7 @@ import decree.spring.DecreeAutoConfiguration;
 import decree.spring.DecreeProperties;
 import java.util.List;
 import java.util.Map;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import javax.sql.DataSource;
 import org.junit.jupiter.api.Test;
@@ -24,6 +25,7 @@ import org.springframework.core.env.MapPropertySource;
 import org.springframework.core.env.StandardEnvironment;
 import org.springframework.core.env.SystemEnvironmentPropertySource;
 import org.springframework.jdbc.support.JdbcTransactionManager;
+import org.springframework.orm.hibernate5.LocalSessionFactoryBean;
 import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
 import org.springframework.orm.jpa.vendor.HibernateJpaVendorAdapter;
 import org.springframework.transaction.TransactionManager;
@@ -58,30 +60,54 @@ class WiringTest {
 
   @Test
   void refusesAnotherManagerOfItsDatabases() {
-    expectRefusal("remove that bean", Map.of(), localManager("transactionManager"));
     expectRefusal("remove that bean", Map.of(), localManager("ordersManager"));
   }
 
   @Test
   void takesAManagerOfALocalDatabaseUnlessThatIsTheDefault() {
-    expectRefusal("would not use Decree", LOCAL, localManager("transactionManager"));
-    expectRefusal("more than one 'primary'", LOCAL, localManager("ordersManager", bean -> bean.setPrimary(true)));
+    expectRefusal("and not Decree", LOCAL, localManager("transactionManager"));
+    expectRefusal("and not Decree", LOCAL, localManager("ordersManager", bean -> bean.setPrimary(true)));
     try (GenericApplicationContext context = start(LOCAL, localManager("ordersManager"))) {
       assertInstanceOf(JtaTransactionManager.class, context.getBean(TransactionManager.class));
     }
   }
 
-  @Test
-  void refusesAResourceLocalPersistenceUnit() {
-    Consumer<GenericApplicationContext> unit = context -> context.registerBean(LocalContainerEntityManagerFactoryBean.class, () -> {
+  private static Consumer<GenericApplicationContext> unit(BiConsumer<LocalContainerEntityManagerFactoryBean, DataSource> connect) {
+    return context -> context.registerBean(LocalContainerEntityManagerFactoryBean.class, () -> {
       LocalContainerEntityManagerFactoryBean factory = new LocalContainerEntityManagerFactoryBean();
-      factory.setDataSource(context.getBean(DataSource.class));
       factory.setJpaVendorAdapter(new HibernateJpaVendorAdapter());
+      factory.setJpaPropertyMap(Map.of("hibernate.dialect", "org.hibernate.dialect.PostgreSQLDialect",
+          "hibernate.boot.allow_jdbc_metadata_access", "false"));
       factory.setPackagesToScan("decree.rig");
+      connect.accept(factory, context.getBean(DataSource.class));
       return factory;
     });
-    expectRefusal(".jta(true)", Map.of(), unit);
-    start(LOCAL, unit).close();
+  }
+
+  @Test
+  void refusesAPersistenceUnitThatDoesNotJoin() {
+    expectRefusal(".jta(true)", Map.of(), unit(LocalContainerEntityManagerFactoryBean::setDataSource));
+    expectRefusal(".jta(true)", Map.of(), unit(LocalContainerEntityManagerFactoryBean::setJtaDataSource)); // it knows of no manager
+    expectRefusal(".jta(true)", Map.of(), unit((factory, source) -> { }));
+    start(LOCAL, unit(LocalContainerEntityManagerFactoryBean::setDataSource)).close();
+  }
+
+  @Test
+  void refusesHibernatesOwnFactory() {
+    Consumer<GenericApplicationContext> sessions = context -> context.registerBean(LocalSessionFactoryBean.class, () -> {
+      LocalSessionFactoryBean factory = new LocalSessionFactoryBean();
+      factory.setDataSource(context.getBean(DataSource.class));
+      return factory;
+    });
+    expectRefusal(".jta(true)", Map.of(), sessions);
+    start(LOCAL, sessions).close();
+  }
+
+  @Test
+  void refusesAPoolThatWasMadeTooEarly() {
+    Consumer<GenericApplicationContext> early = context -> context.addBeanFactoryPostProcessor(beans -> beans.getBean("ordersDataSource"));
+    expectRefusal("before the starter could enlist it", Map.of(), early);
+    start(LOCAL, early).close();
   }
 
   @Test
