@@ -33,11 +33,9 @@ const (
 	patientTimeout = reportEvery
 	retryPause     = 100 * time.Millisecond
 	drainPoll      = 2 * time.Millisecond
+	thawedPoll     = 20 * time.Millisecond
 	// maxPasses ends the copying if the keys change as fast as they are sent.
 	maxPasses = 8
-	// The slots stay frozen for so long while transactions are prepared in them. Then they are served for four times as long,
-	// and the next wait is a little longer. So a long transaction delays the move, and a stream of them cannot stop it.
-	firstDrain, longestDrain = 250 * time.Millisecond, 4 * time.Second
 	// frozenTimeout is what a step gets while the slots are frozen.
 	frozenTimeout = 2 * time.Second
 	reportEvery   = 10 * time.Second

@@ -37,7 +37,7 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 	if err := t.load(ctx, first, patientTimeout); err != nil {
 		return nil, err
 	}
-	for patience, reported := firstDrain, time.Now(); ; patience = min(longestDrain, patience*5/4) {
+	for wait, reported := (patience{limit: firstDrain}), time.Now(); ; {
 		for range maxPasses {
 			if worthwhile, err := t.pass(ctx, false); err != nil {
 				return nil, err
@@ -45,7 +45,9 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 				break
 			}
 		}
-		if drained, err := t.freeze(ctx, patience); err != nil {
+		began := time.Now()
+		drained, mark, err := t.freeze(ctx, wait.limit)
+		if err != nil {
 			return nil, err
 		} else if drained {
 			break
@@ -54,7 +56,9 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 			reported = time.Now()
 			t.Logger.Warn("a move of slots is waiting", "from", t.Name, "to", t.move.GetReceiver(), "because", "transactions hold locks in them; see decree txns")
 		}
-		pace.Pause(ctx, 4*patience)
+		rested := time.Now().Add(4 * wait.limit) // so the slots are served for most of the time
+		wait = wait.after(t.outwait(ctx, mark, began))
+		pace.Pause(ctx, time.Until(rested))
 	}
 	faults.At(faults.Frozen)
 	if _, err := t.pass(ctx, true); err != nil {
@@ -65,18 +69,29 @@ func (t *try[M]) handOver(ctx context.Context) (*wire.Holding_Transfer, error) {
 }
 
 // freeze reports whether the slots are frozen with nothing prepared in them. If that takes too long, it thaws them.
-func (t *try[M]) freeze(ctx context.Context, patience time.Duration) (drained bool, err error) {
+func (t *try[M]) freeze(ctx context.Context, limit time.Duration) (drained bool, mark uint64, err error) {
 	if _, err := t.own(ctx, t.step(wire.MoveStep_FREEZE)); err != nil {
-		return false, err
+		return false, 0, err
 	}
-	for until := time.Now().Add(patience); time.Now().Before(until); pace.Pause(ctx, drainPoll) {
+	t.view(func(s *handover.Slots) { mark = s.Holding.GetDeparture().GetMark() })
+	for until := time.Now().Add(limit); time.Now().Before(until); pace.Pause(ctx, drainPoll) {
 		if t.view(func(s *handover.Slots) { drained = s.Drained() }); drained || ctx.Err() != nil {
-			return drained, ctx.Err()
+			return drained, mark, ctx.Err()
 		}
 		t.Log.Hurry() // an outcome may be waiting for company
 	}
 	_, err = t.own(ctx, t.step(wire.MoveStep_THAW))
-	return false, err
+	return false, mark, err
+}
+
+// outwait returns how long a freeze would have had to last, or 0 if the longest would not have done. The slots are served meanwhile.
+func (t *try[M]) outwait(ctx context.Context, mark uint64, began time.Time) time.Duration {
+	for busy := true; time.Since(began) < longestDrain && pace.Pause(ctx, thawedPoll); {
+		if t.view(func(s *handover.Slots) { busy = s.Busy(t.move, mark) }); !busy {
+			return time.Since(began)
+		}
+	}
+	return 0
 }
 
 // pass sends a pass, unless that is neither the last nor worthwhile. Until the last it leaves two thirds of the time to the clients.
