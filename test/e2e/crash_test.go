@@ -121,24 +121,38 @@ func holdEverywhere(t *testing.T, c clustertest.Cluster, step faults.Step) (reac
 	return first, release
 }
 
-// TestPausedDriverCannotCommitAfterRecovery lets a driver that has every vote
-// wake up after recovery has rolled its branches back and others have spent the money.
-func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
-	clustertest.Parallel(t)
-	c := clustertest.Start(t, 3)
-	from, to := accountsFor("late")
+// pauseDriver holds a transfer's driver once it has every vote. Its client's answer follows the resumption.
+func pauseDriver(t *testing.T, name string, ops []client.Op) (c clustertest.Cluster, from, to string, resume func() error) {
+	t.Helper()
+	c = clustertest.Start(t, 3)
+	from, to = accountsFor("late")
 	c.Do(t, client.Put(from, "30"))
 	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
 	must(t, err)
 	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
 	go func() {
-		_, err := through.DoNamed(t.Context(), "late", inTwoRounds("late")...)
+		var err error
+		if name == "" {
+			_, err = through.Do(t.Context(), ops...)
+		} else {
+			_, err = through.DoNamed(t.Context(), name, ops...)
+		}
 		answer <- err
 	}()
 	await(t, "the votes", trap.Reached)
+	return c, from, to, func() error {
+		trap.Release()
+		return await(t, "the answer", answer)
+	}
+}
+
+// TestPausedDriverCannotCommitAfterRecovery lets a driver that has every vote
+// wake up after recovery has rolled its branches back and others have spent the money.
+func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
+	clustertest.Parallel(t)
+	c, from, to, resume := pauseDriver(t, "late", inTwoRounds("late"))
 	c.Do(t, client.CheckEquals(from, "30"), client.Put(from, "0")) // waits for the locks
-	trap.Release()
-	if err := await(t, "the answer", answer); !errors.Is(err, client.ErrCheckFailed) {
+	if err := resume(); !errors.Is(err, client.ErrCheckFailed) {
 		t.Fatalf("the late driver's client heard %v, want an overdraft", err)
 	}
 	c.Expect(t, from, "0", to, "")
@@ -146,40 +160,18 @@ func TestPausedDriverCannotCommitAfterRecovery(t *testing.T) {
 
 func TestRecoveryCommitsForAPausedDriverInOneRound(t *testing.T) {
 	clustertest.Parallel(t)
-	c := clustertest.Start(t, 3)
-	from, to := accountsFor("late")
-	c.Do(t, client.Put(from, "30"))
-	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
-	must(t, err)
-	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
-	go func() {
-		_, err := through.Do(t.Context(), transfer("late")...)
-		answer <- err
-	}()
-	await(t, "the votes", trap.Reached)
+	c, from, to, resume := pauseDriver(t, "", transfer("late"))
 	c.Expect(t, from, "0", to, "30") // waits for the locks
-	trap.Release()
-	must(t, await(t, "the answer", answer))
+	must(t, resume())
 	c.Expect(t, from, "0", to, "30")
 }
 
 // The driver may have told its client, so the abort must find the commit in the shards' logs.
 func TestAnAbortCannotUndoACommitInOneRound(t *testing.T) {
 	clustertest.Parallel(t)
-	c := clustertest.Start(t, 3)
-	from, to := accountsFor("told")
-	c.Do(t, client.Put(from, "30"))
-	trap, err := c.Nodes[0].Hold(t.Context(), faults.AllPrepared)
-	must(t, err)
-	answer, through := make(chan error, 1), clustertest.Connect(t, c.Nodes[0])
-	go func() {
-		_, err := through.DoNamed(t.Context(), "told", transfer("told")...)
-		answer <- err
-	}()
-	await(t, "the votes", trap.Reached)
-	decree(t, c, 1, `already committed`, "abort", "told")
-	trap.Release()
-	must(t, await(t, "the answer", answer))
+	c, from, to, resume := pauseDriver(t, "late", transfer("late"))
+	decree(t, c, 1, `already committed`, "abort", "late")
+	must(t, resume())
 	c.Expect(t, from, "0", to, "30")
 }
 
