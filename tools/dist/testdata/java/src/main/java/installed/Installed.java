@@ -13,7 +13,7 @@ import org.springframework.transaction.support.TransactionTemplate;
 public class Installed {
   public static void main(String[] args) {
     try (ConfigurableApplicationContext context = SpringApplication.run(Installed.class, "--decree.http-endpoints=" + args[0],
-        "--spring.datasource.url=jdbc:postgresql://127.0.0.1/unused")) {
+        "--spring.datasource.url=jdbc:postgresql://127.0.0.1/unused", "--decree.resources.dataSource=unused")) {
       DecreeTransactionManager manager = context.getBean(DecreeTransactionManager.class);
       context.getBean(TransactionTemplate.class).executeWithoutResult(status -> manager.getTransaction().apply(Op.add("java", 9007199254740993L)));
       context.getBean(DecreeDataSource.class);
