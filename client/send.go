@@ -189,6 +189,8 @@ func explain(failure *status.Status, refused bool) string {
 		return "no answer; the node may be cut off from a majority"
 	case strings.Contains(message, "connection refused"):
 		return "connection refused; is a node listening there?"
+	case failure.Code() == codes.Unimplemented && (strings.HasPrefix(message, "unknown method") || strings.HasPrefix(message, "there is no method")):
+		return message + "; that node runs an earlier release, so upgrade it first" // it has the service, so the port is right
 	case failure.Code() == codes.Unimplemented || strings.Contains(message, "server preface") || strings.Contains(message, "ALPN") || strings.Contains(message, "HTTP status code"):
 		return message + "; is that a node's --listen port, and does it want TLS?"
 	default:

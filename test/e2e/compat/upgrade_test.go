@@ -145,6 +145,18 @@ func giveUpOpen(t *testing.T, c *client.Client) {
 	must(t, err)
 }
 
+// expectToBeToldToUpgrade makes calls that the first release lacks, of both services.
+func expectToBeToldToUpgrade(t *testing.T, c *client.Client) {
+	t.Helper()
+	_, listing := c.Shards(t.Context())
+	_, taking := c.TakeSnapshot(t.Context())
+	for _, err := range []error{listing, taking} {
+		if err == nil || !strings.Contains(err.Error(), "runs an earlier release") {
+			t.Errorf("a new call to old nodes gave %v", err)
+		}
+	}
+}
+
 func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	old, oldCommandLine := buildRelease(t)
 	r, flags := &traffic{databases: map[string]dbtest.Database{}}, []string{"--snapshot-entries", "32", "--shards", "2"}
@@ -157,6 +169,7 @@ func TestAnUpgradeOneNodeAtATime(t *testing.T) {
 	n1, n2, n3, present := r.Nodes[0], r.Nodes[1], r.Nodes[2], r.Nodes[0].Binary
 	n1.Binary, n2.Binary, n3.Binary = old, old, old
 	r.Revive(t)
+	expectToBeToldToUpgrade(t, r.Client)
 	must(t, r.Client.AddRelay(t.Context(), &api.AddRelayRequest{Name: "events", Sink: serviceURL + "/events"}))
 	_, err := r.Client.StartSaga(t.Context(), "order", client.SagaText(order))
 	must(t, err)
