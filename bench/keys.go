@@ -5,12 +5,15 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
 	"github.com/decree/decree/fsm"
+	"github.com/decree/decree/fsm/layout"
 )
 
 const valueBytes = 200
@@ -40,13 +43,13 @@ func (d *decree) fill(ctx context.Context, from, to int) error {
 // write sorts each stretch of keys into a request for each shard, since those commit in one round.
 func (d *decree) write(ctx context.Context, from, to int, key func(int) string, size int) error {
 	const batchBytes, parallel = 600_000, 4
-	list, err := d.client.Shards(ctx)
+	status, err := d.client.Status(ctx) // the first release cannot list its shards
 	if err != nil {
 		return err
 	}
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(parallel)
-	shards := len(list.GetShards())
+	shards := len(slices.DeleteFunc(status.GetGroups(), func(g *api.Group) bool { return !layout.IsShard(g.GetName()) }))
 	stretch := batchBytes / size * shards
 	for first := from; first < to && ctx.Err() == nil; first += stretch {
 		count, batches := min(stretch, to-first), map[int][]client.Op{}
