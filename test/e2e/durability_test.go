@@ -221,7 +221,7 @@ func TestDamagedDataIsRefused(t *testing.T) {
 		"a cut log":                      {"groups/shard-0/log.db", func(b []byte) []byte { return b[:3*os.Getpagesize()] }, "cut short"},
 		"an overwritten log":             {"groups/shard-0/log.db", func(b []byte) []byte { clear(b[2*os.Getpagesize():]); return b }, "overwritten"},
 		"a flipped header of the log":    {"groups/shard-0/log.db", func(b []byte) []byte { b[os.Getpagesize()+64]++; return b }, "checksum"},
-		"a flipped value in a snapshot":  {"groups/shard-0/snapshots/*/state.bin", flip("filler"), "snapshot"},
+		"a flipped value in a snapshot":  {"groups/shard-0/snapshots/*/state.bin", func(b []byte) []byte { b[len(b)/2]++; return b }, "snapshot"},
 		"a cut snapshot header":          {"groups/shard-0/snapshots/*/meta.json", func(b []byte) []byte { return b[:len(b)/2] }, "damaged"},
 		"an emptied log":                 {"groups/shard-0/log.db", func([]byte) []byte { return nil }, "missing or empty"},
 		"a cut snapshot":                 {"groups/shard-0/snapshots/*/state.bin", func(b []byte) []byte { return b[:len(b)/2] }, "snapshot"},
@@ -249,14 +249,17 @@ func TestDamagedDataIsRefused(t *testing.T) {
 			c.Do(t, client.Put("other", "a write that was under way may be torn, but not the one before"))
 			localcluster.Kill(node)
 			// The journal's two files take turns, so either may have the value.
+			// A kill can leave an old snapshot beside the latest, and only the latest is read.
 			files, _ = filepath.Glob(filepath.Join(node.Dir, each.pattern))
-			if !slices.ContainsFunc(files, func(file string) bool {
+			hit := false
+			for _, file := range slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, ".tmp") }) {
 				data, err := os.ReadFile(file)
 				must(t, err)
 				damaged := each.damage(slices.Clone(data))
 				must(t, os.WriteFile(file, damaged, 0o600))
-				return !slices.Equal(damaged, data)
-			}) {
+				hit = hit || !slices.Equal(damaged, data)
+			}
+			if !hit {
 				t.Fatalf("there is nothing to damage in %v", files)
 			}
 			refuses(t, node, each.want)
