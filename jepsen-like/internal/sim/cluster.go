@@ -48,7 +48,8 @@ type cluster struct {
 	backups   []*taken
 	// upgrading holds while a group or a node is at level 1.
 	upgrading bool
-	// stragglers counts the late messages and the clients' calls that are under way.
+	// stragglers counts what may still change a log: the clients' calls, late messages,
+	// and the commands and entries that are under way after their caller has left.
 	stragglers int
 	counts     Counts
 	events     []string

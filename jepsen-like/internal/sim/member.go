@@ -169,6 +169,9 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 	case err := <-done:
 		return err
 	case <-ctx.Done():
+		if e != nil {
+			c.straggle(func() { <-done })
+		}
 		return ctx.Err()
 	}
 }

@@ -90,6 +90,9 @@ func (k *link) Call(ctx context.Context, call *wire.Call) (*wire.Result, error) 
 		return r.result, r.err
 	case <-ctx.Done():
 		time.AfterFunc(cancelAfter, cancel)
+		if alive && mayStray(call) {
+			c.straggle(func() { <-replies })
+		}
 		return nil, ctx.Err()
 	}
 }
