@@ -92,7 +92,7 @@ func (*Dialect) Audit(ctx context.Context, conn *sql.Conn, audits []*wire.Audit)
 	wrong := map[*wire.Audit]api.Heuristic_Kind{}
 	var applied gtids
 	for _, audit := range audits {
-		if !audit.GetCommit() || !audit.GetForked() {
+		if !audit.GetCommit() || !audit.GetForked() || audit.GetPosition() == xa.NothingLogged {
 			continue
 		}
 		if applied == nil {

@@ -66,13 +66,16 @@ const (
 	// MySQLServer is an id that no two servers of one topology share.
 	MySQLServer = "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */)"
 	// MySQLPosition is the GTIDs that the server has logged: MariaDB's last of each domain, or MySQL's of its own making.
-	MySQLPosition = "CONCAT('' /*M! , @@gtid_binlog_pos */ /*!80000 , IF(@@gtid_mode = 'ON', " +
-		"COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)"
+	MySQLPosition = "CONCAT('' /*M! , @@gtid_binlog_pos */ " + mysqlOwnGTIDs + ")"
+	mysqlOwnGTIDs = "/*!80000 , IF(@@gtid_mode = 'ON', COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */"
+	// NothingLogged is the position of a MariaDB branch whose connection has written nothing to the binary log.
+	// No fail-over can lose such a branch.
+	NothingLogged = "none"
 )
 
 // MySQLPreparedQuery gives the flaw and the position, just after a prepare.
 // MariaDB knows the prepare's own GTID, which no other connection's can be mistaken for.
-const MySQLPreparedQuery = "SELECT " + mysqlFlaw + ", COALESCE(/*M! NULLIF(@@last_gtid, ''), */ " + MySQLPosition + ")"
+const MySQLPreparedQuery = "SELECT " + mysqlFlaw + ", CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), '" + NothingLogged + "') */ " + mysqlOwnGTIDs + ")"
 
 // MaxPositionBytes bounds what a vote has logged. A longer position is left out.
 const MaxPositionBytes = 256

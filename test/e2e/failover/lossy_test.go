@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/client"
+	"github.com/decree/decree/client/sqlbranch"
 	"github.com/decree/decree/internal/local/localcluster"
 	"github.com/decree/decree/internal/local/localdb"
 	"github.com/decree/decree/test/rig/clustertest"
@@ -92,6 +94,32 @@ func TestAFailOverThatLosesWritesNamesWhatItSplit(t *testing.T) {
 		b.expectWhole(t, "whole", "prepared", "http-prepared", "later")
 		b.Expect(t, "open", "")
 	})
+}
+
+// Its connection is new, and so has no GTID, while the server's log ends in a commit that is lost.
+func TestABranchThatChangedNothingIsNotReportedAsLost(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, api.Database_mysql, localdb.Asynchronous, "--failover-window", "1h")
+	if !strings.Contains(b.db.Value(t, "SELECT VERSION()"), "MariaDB") {
+		t.Skip("MySQL does not tell a connection its own GTID")
+	}
+	b.commit(t, b.db, "whole")
+	b.cutOff(t)
+	b.commit(t, b.db, "lost")
+	_, err := b.Client.AtomicWith(t.Context(), client.AtomicOptions{Name: "idle"}, func(ctx context.Context, unit *client.Unit) error {
+		unit.Apply(client.Put("idle", "credited"))
+		tx, err := sqlbranch.Begin(unit, "orders", b.db.DB)
+		if err != nil {
+			return err
+		}
+		return tx.ExecRows(ctx, 0, "DELETE FROM debits WHERE name = 'nobody'")
+	})
+	must(t, err)
+	b.pair.FailOver(t)
+	clustertest.Eventually(t, func() error { return expect(len(b.heuristics(t)) > 0, "nothing is reported") })
+	if got := b.heuristics(t); !slices.Equal(got, []string{"lost:maybe_lost"}) { // one audit judges both
+		t.Errorf("the heuristic outcomes are %v", got)
+	}
 }
 
 // The branch's writes reach the standby, and so its xid does, but its prepare does not.

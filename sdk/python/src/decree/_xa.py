@@ -55,9 +55,9 @@ MY_IDENTIFY = (
     "CONCAT(@@innodb_lock_wait_timeout, ' ', @@lock_wait_timeout) FROM decree_identity"
 )
 MY_PREPARED = (
-    f"SELECT {_MY_FLAW}, COALESCE(/*M! NULLIF(@@last_gtid, ''), */ "
-    "CONCAT('' /*M! , @@gtid_binlog_pos */ /*!80000 , IF(@@gtid_mode = 'ON', "
-    "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */))"
+    f"SELECT {_MY_FLAW}, CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), 'none') */ "
+    "/*!80000 , IF(@@gtid_mode = 'ON', "
+    "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)"
 )
 # Has MariaDB take a branch from its connection within the prepare, as MySQL does. Otherwise a
 # commit that races the connection's end reports success and commits nothing.

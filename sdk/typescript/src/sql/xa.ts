@@ -62,7 +62,7 @@ export const postgresSynchronous = "CASE WHEN current_setting('synchronous_commi
 const mysqlFlaw = "CASE WHEN CONCAT(@@read_only) NOT IN ('0', 'OFF') THEN '/read_only' WHEN @@innodb_flush_log_at_trx_commit NOT IN (1, 3) THEN '/innodb_flush_log_at_trx_commit' "
   + "/*!80029 WHEN @@log_bin AND @@sync_binlog <> 1 THEN '/sync_binlog' WHEN NOT @@xa_detach_on_prepare THEN '/xa_detach_on_prepare=OFF' */ ELSE '' END";
 const mysqlServer = "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */)";
-const mysqlPosition = "CONCAT('' /*M! , @@gtid_binlog_pos */ /*!80000 , IF(@@gtid_mode = 'ON', "
+const mysqlPosition = "CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), 'none') */ /*!80000 , IF(@@gtid_mode = 'ON', "
   + "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)";
 
 /** The identity, the flaw, the role, the server, whether that may have replicas, and MySQL's lock time-outs. */
@@ -74,7 +74,7 @@ export const serverQuery: Record<DatabaseKind, string> = {
 };
 
 /** The flaw and the position, just after a prepare. */
-export const mysqlPreparedQuery = `SELECT ${mysqlFlaw}, COALESCE(/*M! NULLIF(@@last_gtid, ''), */ ${mysqlPosition})`;
+export const mysqlPreparedQuery = `SELECT ${mysqlFlaw}, ${mysqlPosition}`;
 export const maxPositionBytes = 256;
 
 /** The role, whether the transaction is still the branch, whether the role is the session's, the xid, the running server and database, and the vote's server and position. */

@@ -12,9 +12,9 @@ final class MySqlBranch extends Branch {
       + "WHEN NOT @@xa_detach_on_prepare THEN '/xa_detach_on_prepare=OFF' */ ELSE '' END";
   private static final String IDENTIFY = "SELECT CONCAT(identity, '/', DATABASE()), " + FLAW + ", CURRENT_USER(), "
       + "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */), IF(@@log_bin, '1', '0') FROM decree_identity";
-  private static final String PREPARED = "SELECT " + FLAW + ", COALESCE(/*M! NULLIF(@@last_gtid, ''), */ "
-      + "CONCAT('' /*M! , @@gtid_binlog_pos */ /*!80000 , IF(@@gtid_mode = 'ON', "
-      + "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */))";
+  private static final String PREPARED = "SELECT " + FLAW + ", CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), 'none') */ "
+      + "/*!80000 , IF(@@gtid_mode = 'ON', "
+      + "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)";
   /**
    * Has MariaDB take a branch from its connection within the prepare, as MySQL does. Otherwise a frozen application keeps its
    * branch from recovery, and a commit that races the connection's end reports success and commits nothing.
