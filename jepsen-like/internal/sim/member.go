@@ -170,7 +170,7 @@ func (m *member) round(ctx context.Context, about []byte, e *entry) error {
 		return err
 	case <-ctx.Done():
 		if e != nil {
-			c.straggle(func() { <-done })
+			c.straggle(func() { <-done }) //nolint:errcheck // nobody is left to tell
 		}
 		return ctx.Err()
 	}
