@@ -17,6 +17,9 @@ import (
 // DefaultFailoverWindow outlasts the lag of a replica that anyone would promote.
 const DefaultFailoverWindow = time.Minute
 
+// orphanPatience bounds the commits that pile up behind a branch that recovery cannot finish.
+const orphanPatience = time.Minute
+
 // databaseSweeper is the sweeper of a SQL resource. It also follows the
 // database's fail-overs, and checks how each branch has ended.
 type databaseSweeper struct {
@@ -27,6 +30,8 @@ type databaseSweeper struct {
 
 	epoch uint64                  // in which the xids were listed
 	xids  map[fsm.BranchID]uint64 // of listed branches, until their end is audited
+	// orphanedSince is the first of an unbroken series of listings with an expired branch, or zero.
+	orphanedSince time.Time
 }
 
 func (l *Leader) sweepDatabase(ctx context.Context, binding *wire.Binding, resources rm.Resources, window time.Duration) {
@@ -92,7 +97,7 @@ func (s *databaseSweeper) audit(ctx context.Context, db rm.Database, primary *wi
 	s.state.View(func(state coordinator.Machine) {
 		s.addUnvoted(state, due, gone)
 		// A confirmed commit that shows again has been undone by a crash, and must outlast its recovery.
-		forget = state.Forgettable(db.Name(), s.window) &&
+		forget = !s.awaitsOrphans(listed, state.Now()) && state.Forgettable(db.Name(), s.window) &&
 			!slices.ContainsFunc(listed, func(branch rm.Branch) bool { return state.Confirmed(db.Name(), branch.ID) })
 	})
 	if len(due) == 0 && !forget {
@@ -126,6 +131,19 @@ func (s *databaseSweeper) audit(ctx context.Context, db rm.Database, primary *wi
 		maps.DeleteFunc(s.xids, func(id fsm.BranchID, _ uint64) bool { return gone[id] != 0 })
 	}
 	return err
+}
+
+// awaitsOrphans reports whether forgetting should wait for recovery. If a newer commit were forgotten first,
+// the next fail-over could not tell an expired orphan from a forgotten commit, and would have it held.
+func (s *databaseSweeper) awaitsOrphans(listed []rm.Branch, now time.Duration) bool {
+	switch {
+	case !slices.ContainsFunc(listed, func(branch rm.Branch) bool { return branch.ID.Attempt.Expired(now) && !s.held[branch.ID] }):
+		s.orphanedSince = time.Time{}
+		return false
+	case s.orphanedSince.IsZero():
+		s.orphanedSince = time.Now()
+	}
+	return time.Since(s.orphanedSince) < orphanPatience
 }
 
 // addUnvoted adds audits for branches that the log does not know, since they never

@@ -332,6 +332,33 @@ func TestACommitThatComesBack(t *testing.T) {
 	})
 }
 
+func TestAnOrphanIsRolledBackBeforeNewerCommitsAreForgotten(t *testing.T) {
+	// As after an outage, the first listing of the orphan comes when a commit can be forgotten.
+	outage := func(s *scene) {
+		s.commit(2)
+		s.sweeps(3)
+		s.prepare(1)
+		s.pass()
+	}
+	inScene(t, "or a fail-over would have it held", true, func(s *scene) {
+		outage(s)
+		s.sweeps(1)
+		s.server = "s2"
+		s.sweeps(5)
+		s.expect(1, "rolled back, FORGOTTEN")
+		s.expect(2, "committed, FORGOTTEN")
+	})
+	inScene(t, "unless it cannot be for long", true, func(s *scene) {
+		outage(s)
+		s.failing = "Finish"
+		s.sweeps(3)
+		s.expect(2, "committed, FORGOTTEN, confirmed")
+		time.Sleep(orphanPatience)
+		s.sweeps(1)
+		s.expect(2, "committed, FORGOTTEN")
+	})
+}
+
 func TestABranchThatWasFinishedByHandIsReported(t *testing.T) {
 	byHand := api.Heuristic_by_hand.String()
 	for _, failing := range []string{"nothing", "List", "Resolve", "Audit", "Heartbeat", "Audited"} {
