@@ -57,6 +57,7 @@ func (s *databaseSweeper) sweep(ctx context.Context) error {
 	}
 	if s.since == nil || s.epoch != primary.GetEpoch() {
 		clear(s.xids)
+		s.orphanedSince = time.Time{} // recovery has had no chance on this server
 	}
 	db := s.resources.Database(s.binding, primary)
 	s.participant, s.epoch = db, primary.GetEpoch()

@@ -348,6 +348,16 @@ func TestAnOrphanIsRolledBackBeforeNewerCommitsAreForgotten(t *testing.T) {
 		s.expect(1, "rolled back, FORGOTTEN")
 		s.expect(2, "committed, FORGOTTEN")
 	})
+	inScene(t, "also on a server that follows a long outage", true, func(s *scene) {
+		outage(s)
+		s.sweeps(1)
+		time.Sleep(orphanPatience)
+		s.server, s.failing = "s2", "Finish"
+		s.sweeps(2)
+		s.server, s.failing = "s3", ""
+		s.sweeps(5)
+		s.expect(1, "rolled back, FORGOTTEN")
+	})
 	inScene(t, "unless it cannot be for long", true, func(s *scene) {
 		outage(s)
 		s.failing = "Finish"
