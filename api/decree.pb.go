@@ -1276,10 +1276,12 @@ type Branch struct {
 	Xid uint64 `protobuf:"varint,5,opt,name=xid,proto3" json:"xid,omitempty"`
 	// The caller has made sure that it is prepared. Otherwise the node looks,
 	// since PostgreSQL reports no error when it rolls back instead. Set it only
-	// with the header Decree-Cluster, since the branch's id names a cluster.
+	// with the header Decree-Cluster, since the branch's id names a cluster. Leave
+	// it unset if PostgreSQL has a synchronous standby or MariaDB is semi-synchronous:
+	// a cancel can end the wait for the replica, and the prepare still succeeds.
 	Certain bool `protobuf:"varint,6,opt,name=certain,proto3" json:"certain,omitempty"`
-	// With certain: the server that prepared it, without which the node looks all the
-	// same, and where that server's log stood. The SDK fills both in.
+	// The server that prepared it, without which the node looks even for a certain
+	// one, and where that server's log stood. The SDK fills both in.
 	Server        string `protobuf:"bytes,7,opt,name=server,proto3" json:"server,omitempty"`
 	Position      string `protobuf:"bytes,8,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -169,10 +169,11 @@ func (b *Branch) locate() *failure {
 	if b.database != api.Database_mysql || !b.replicated {
 		return nil
 	}
-	var flaw, position string
-	if err := b.conn.QueryRow(b.unit.ctx, xa.MySQLPreparedQuery, &flaw, &position); err != nil {
+	var flaw, position, certain string
+	if err := b.conn.QueryRow(b.unit.ctx, xa.MySQLPreparedQuery, &flaw, &position, &certain); err != nil {
 		return b.misconnected(err)
 	}
+	b.vote.Certain = certain == "1"
 	if len(position) <= xa.MaxPositionBytes {
 		b.vote.Position = position
 	}

@@ -154,12 +154,12 @@ func (c *fakeConn) QueryRow(ctx context.Context, query string, into ...any) erro
 		row := []string{c.identity, c.flaw, role, c.server, "1", "50 86400"}
 		switch {
 		case query == xa.MySQLPreparedQuery:
-			row = []string{c.flaw, "position"}
+			row = []string{c.flaw, "position", "1"}
 		case strings.Contains(query, "pg_locks"):
 			row = []string{"0"}
 		case strings.Contains(query, "decree.branch"):
 			row = []string{role, map[bool]string{true: "open"}[c.state == txActive], fmt.Sprint(c.borrowed == "")[:1],
-				map[bool]string{false: "77"}[c.readOnly], c.server + c.flaw, c.server, "position", ""}
+				map[bool]string{false: "77"}[c.readOnly], c.server + c.flaw, c.server, "position", "1", ""}
 		}
 		for i, column := range into {
 			*column.(*string) = row[i]

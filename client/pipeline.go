@@ -9,7 +9,7 @@ import (
 // guardQuery is standingQuery for a prepare that is sent right behind it. It fails unless all is as in
 // the connection's memo, so that nothing is prepared where the nodes would not find it or could not finish it.
 // A primary keeps its timeline for as long as it runs, so the memo's server holds too.
-const guardQuery = `SELECT pg_current_xact_id_if_assigned(), pg_current_wal_insert_lsn() - '0/0', ` + xa.PostgresSynchronous + `,
+const guardQuery = `SELECT pg_current_xact_id_if_assigned(), pg_current_wal_insert_lsn() - '0/0', ` + xa.PostgresCertain + `, ` + xa.PostgresSynchronous + `,
 	(CASE WHEN current_setting('decree.branch', true) = 'open' AND pg_current_xact_id_if_assigned() IS NOT NULL
 		AND current_user = session_user AND current_user::text = $1::text AND ` + standing + ` = $2::text
 	THEN '0' ELSE 'harmless: Decree checks this branch in a round trip of its own' END)::int`
@@ -38,7 +38,7 @@ func (b *Branch) prepareAtOnce() (tried bool, _ error) {
 	case err != nil:
 		return true, err
 	}
-	b.vote.Identity, b.vote.Server, b.vote.Position = memo.Identity, memo.Server, row[1]
+	b.vote.Identity, b.vote.Server, b.vote.Position, b.vote.Certain = memo.Identity, memo.Server, row[1], row[2] == "1"
 	b.vote.Xid, err = strconv.ParseUint(row[0], 10, 64)
 	return true, err
 }

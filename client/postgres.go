@@ -13,12 +13,12 @@ import (
 // and database. Those two have one identity, which costs more to read. A file's path
 // holds the database's oid, and so tells it from an earlier one of the same name.
 //
-// Then come the vote's server and position. The position is behind the branch's
+// Then come the vote's server, position and certainty. The position is behind the branch's
 // writes and before its prepare, so that after a fail-over the nodes can tell whether its xid still means it.
 const standingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
 	concat(pg_current_xact_id_if_assigned()),
 	` + standing + `, ` + xa.PostgresServer + `, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END,
-	` + xa.PostgresSynchronous
+	` + xa.PostgresCertain + `, ` + xa.PostgresSynchronous
 
 const standing = `concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), ` + xa.PostgresFlaw + `)`
 
@@ -30,8 +30,8 @@ const writeLocksQuery = `SELECT count(*)::text FROM pg_locks
 // and COMMIT roll back and report no error; a query does report one.
 func (b *Branch) wrapUpPostgres() *failure {
 	ctx := b.unit.ctx
-	var role, marker, sameRole, xid, server string
-	err := b.conn.QueryRow(ctx, standingQuery, &role, &marker, &sameRole, &xid, &server, &b.vote.Server, &b.vote.Position, new(string))
+	var role, marker, sameRole, xid, server, certain string
+	err := b.conn.QueryRow(ctx, standingQuery, &role, &marker, &sameRole, &xid, &server, &b.vote.Server, &b.vote.Position, &certain, new(string))
 	if err != nil && b.lastErr != nil {
 		err = b.lastErr
 	}
@@ -42,6 +42,7 @@ func (b *Branch) wrapUpPostgres() *failure {
 		err := errors.New(b.id.Resource + ": a statement ended the transaction; what came before it is outside Decree's control")
 		return newFailure(api.Cause_refused, err, err.Error())
 	}
+	b.vote.Certain = certain == "1"
 	ownRole := sameRole == "t"
 	if xid != "" {
 		b.vote.Xid, err = strconv.ParseUint(xid, 10, 64)

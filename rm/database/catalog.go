@@ -35,6 +35,8 @@ type Catalog struct {
 	router *route.Router
 	agents atomic.Pointer[map[string]*Agent] // replaced, never changed
 	bound  atomic.Pointer[[]Resource]        // as last heard
+	// confirmations has a *sharedListing for each resource's name.
+	confirmations sync.Map
 }
 
 // NewCatalog returns the catalog of a node that has these agents.

@@ -56,7 +56,7 @@ func (d *Dialect) Diagnose(ctx context.Context, conn *sql.Conn, primary bool) []
 	// This comes last, since a write that waits for ever ends the connection.
 	heartbeat := database.Finding("heartbeat", true, "the node's writes are acknowledged", "")
 	if _, err := d.Heartbeat(ctx, conn); missing(err) {
-		heartbeat = database.Finding("heartbeat", false, "the node cannot write to decree_heartbeat, so no commit is forgotten, no event is relayed, and no vote over HTTP counts",
+		heartbeat = database.Finding("heartbeat", false, "the node cannot write to decree_heartbeat, so no commit is forgotten, no event is relayed, and no vote counts that a node has to confirm",
 			use+allowHeartbeat)
 	} else if err != nil {
 		heartbeat = database.Finding("heartbeat", false, "a write is not acknowledged: "+err.Error(), "see that the server takes writes, and that its replica is in reach")

@@ -57,7 +57,11 @@ func beatOnce(ctx context.Context, conn *sql.Conn) (uint64, error) {
 	if _, err := conn.ExecContext(ctx, "SET innodb_lock_wait_timeout = 1"); err != nil {
 		return 0, err
 	}
-	result, err := conn.ExecContext(ctx, writeHeartbeat, server, highest, highest)
+	var result sql.Result
+	err := untilAcknowledged(ctx, conn, func() (err error) {
+		result, err = conn.ExecContext(ctx, writeHeartbeat, server, highest, highest)
+		return err
+	})
 	if _, reset := conn.ExecContext(ctx, "SET innodb_lock_wait_timeout = DEFAULT"); err != nil || reset != nil {
 		return 0, cmp.Or(err, reset)
 	}

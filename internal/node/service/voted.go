@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm"
@@ -42,12 +43,14 @@ func votesOf(branches []*api.Branch) ([]*wire.BranchVote, error) {
 	return votes, nil
 }
 
-// verify has the job refuse unless each branch is prepared, where its caller is not certain
+// verify has the job refuse unless each branch is prepared and replicated, where its caller is not certain
 // of that. From level 2 on, it also has each vote say on which server.
 func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branches []*api.Branch) {
 	trying, _, cancel := rm.Budget(ctx)
 	defer cancel()
 	level2 := s.router.Level() >= fsm.Level2
+	refusals := make([]*wire.Refusal, len(branches))
+	var looking sync.WaitGroup
 	for i, branch := range branches {
 		switch vote := j.voted[i]; {
 		case branch.GetReadOnly():
@@ -59,35 +62,38 @@ func (s *transactions) verify(ctx context.Context, j *job, attempt fsm.ID, branc
 		case branch.GetCertain() && branch.GetServer() != "":
 			vote.Server, vote.Position = branch.GetServer(), branch.GetPosition()
 		default:
-			j.unprepared = cmp.Or(j.unprepared, s.lookFor(trying, attempt, vote))
+			looking.Go(func() { refusals[i] = s.lookFor(trying, attempt, branch, vote) })
 		}
-		if server := j.voted[i].GetServer(); server != "" {
-			s.catalog.AwaitServer(trying, branch.GetResource(), server)
+	}
+	looking.Wait()
+	j.unprepared = cmp.Or(j.unprepared, cmp.Or(refusals...))
+	for _, vote := range j.voted {
+		if vote.GetServer() != "" {
+			s.catalog.AwaitServer(trying, vote.GetParticipant(), vote.GetServer())
 		}
 	}
 }
 
 // lookFor fills a vote in from its database's listing, or tells why it is no yes.
-func (s *transactions) lookFor(ctx context.Context, attempt fsm.ID, vote *wire.BranchVote) *wire.Refusal {
+func (s *transactions) lookFor(ctx context.Context, attempt fsm.ID, branch *api.Branch, vote *wire.BranchVote) *wire.Refusal {
 	vote.Xid = 0 // unless the listing has the branch, the caller's may be of another server
-	var listing rm.Listing
-	resource, err := s.catalog.Find(ctx, vote.GetParticipant())
-	if err == nil {
-		listing, err = resource.ListReplicated(ctx)
-	}
+	listing, err := s.catalog.Confirm(ctx, branch.GetResource(), branch.GetIdentity())
 	if err != nil {
 		return rm.Unavailable(err)
 	}
 	at := slices.IndexFunc(listing.Branches, func(b rm.Branch) bool { return b.ID == fsm.BranchID{Attempt: attempt, Number: vote.GetNumber()} })
 	switch {
 	case at < 0:
-		return &wire.Refusal{Cause: api.Cause_abandoned, Reason: resource.Name() +
+		return &wire.Refusal{Cause: api.Cause_abandoned, Reason: branch.GetResource() +
 			": the branch is not prepared; a statement before the prepare may have failed, or the database has failed over"}
 	case listing.Branches[at].ForeignRole != "":
 		return &wire.Refusal{Cause: api.Cause_wrong_resource, Reason: fmt.Sprintf(
-			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", resource.Name(), listing.Branches[at].ForeignRole)}
+			"%s: the role %q prepared the branch, and the nodes cannot finish it; roll it back yourself", branch.GetResource(), listing.Branches[at].ForeignRole)}
 	}
 	vote.Xid, vote.Server, vote.Position = listing.Branches[at].XID, listing.Server, listing.Position
+	if listing.Server != "" && listing.Server == branch.GetServer() && branch.GetPosition() != "" {
+		vote.Position = branch.GetPosition() // the listing's is only an upper bound
+	}
 	return nil
 }
 

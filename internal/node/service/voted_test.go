@@ -106,6 +106,7 @@ func TestWhatAVoteSaysOfItsBranch(t *testing.T) {
 		{fsm.Level1, &api.Branch{Identity: "east", Number: 2}, "REFUSED 0 /"},
 		{fsm.Level2, &api.Branch{Identity: "east", Number: 1, Certain: true, Server: "s1"}, "PREPARED 7 s1/claimed"},
 		{fsm.Level2, &api.Branch{Identity: "east", Number: 1, Certain: true}, "PREPARED 9 s1/listed"},
+		{fsm.Level2, &api.Branch{Identity: "east", Number: 1, Server: "s1"}, "PREPARED 9 s1/claimed"},
 		{fsm.Level2, &api.Branch{Identity: "east", Number: 1, Server: "s0"}, "PREPARED 9 s1/listed"},
 		{fsm.Level2, &api.Branch{Identity: "east", Number: 2, Server: "s1"}, "REFUSED 0 /"},
 		{fsm.Level2, &api.Branch{Identity: "east", Number: 2, Certain: true}, "REFUSED 0 /"},

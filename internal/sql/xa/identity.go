@@ -53,6 +53,9 @@ const (
 		"(extract(epoch FROM pg_postmaster_start_time()) * 1000)::int8) END"
 	// PostgresSynchronous has this transaction's end wait for the disk and for the synchronous standbys, whatever the session has chosen.
 	PostgresSynchronous = "CASE WHEN current_setting('synchronous_commit') = 'remote_apply' THEN '' ELSE set_config('synchronous_commit', 'on', true) END"
+	// PostgresCertain is 1 if a prepare's success can be taken at its word. With a synchronous standby it cannot:
+	// anybody's pg_cancel_backend ends the wait with a mere warning, which many drivers hide. A node then confirms the vote.
+	PostgresCertain = "(current_setting('synchronous_standby_names') = '')::int::text"
 
 	mysqlIdentity = "CONCAT(identity, '/', DATABASE())"
 	mysqlFrom     = " FROM decree_identity"
@@ -73,9 +76,11 @@ const (
 	NothingLogged = "none"
 )
 
-// MySQLPreparedQuery gives the flaw and the position, just after a prepare.
-// MariaDB knows the prepare's own GTID, which no other connection's can be mistaken for.
-const MySQLPreparedQuery = "SELECT " + mysqlFlaw + ", CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), '" + NothingLogged + "') */ " + mysqlOwnGTIDs + ")"
+// MySQLPreparedQuery gives the flaw, the position, and the like of [PostgresCertain], just after a prepare.
+// MariaDB knows the prepare's own GTID, which no other connection's can be mistaken for. A KILL of any
+// session in the same group commit can end its wait for a semi-synchronous replica, with no error.
+const MySQLPreparedQuery = "SELECT " + mysqlFlaw + ", CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), '" + NothingLogged + "') */ " + mysqlOwnGTIDs + "), " +
+	"IF(0 /*M! OR @@rpl_semi_sync_master_enabled */, '0', '1')"
 
 // MaxPositionBytes bounds what a vote has logged. A longer position is left out.
 const MaxPositionBytes = 256

@@ -27,7 +27,7 @@ export interface Answer {
 export interface Vote {
   resource: string;
   number: string;
-  certain: true;
+  certain: boolean;
   identity: string;
   read_only?: boolean;
   xid?: string;

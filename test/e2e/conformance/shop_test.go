@@ -37,9 +37,16 @@ type shop struct {
 
 func newShop(t *testing.T, nodes int) *shop {
 	t.Helper()
+	return openShop(t, nodes, dbtest.Create(t, dbtest.Shared(t, api.Database_postgres)), dbtest.Create(t, dbtest.Shared(t, api.Database_mysql)))
+}
+
+// openShop takes two empty databases.
+func openShop(t *testing.T, nodes int, orders, billing dbtest.Database) *shop {
+	t.Helper()
 	const accounts = "CREATE TABLE accounts (id INT PRIMARY KEY, balance BIGINT NOT NULL CHECK (balance >= 0))"
-	s := &shop{orders: dbtest.Create(t, dbtest.Shared(t, api.Database_postgres), append(outbox.Postgres.DDL(), accounts)...),
-		billing: dbtest.Create(t, dbtest.Shared(t, api.Database_mysql), append(outbox.MySQL.DDL(), accounts)...)}
+	s := &shop{orders: orders, billing: billing}
+	orders.Run(t, append(outbox.Postgres.DDL(), accounts)...)
+	billing.Run(t, append(outbox.MySQL.DDL(), accounts)...)
 	// A case can stall the prepare of an account's transfer, with the advisory lock of its id.
 	s.orders.Run(t, "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(NEW.id); RETURN NULL; END'",
 		"CREATE CONSTRAINT TRIGGER gate AFTER UPDATE ON accounts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION gate()")

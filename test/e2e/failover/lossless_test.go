@@ -36,20 +36,45 @@ func TestACancelledHeartbeatConfirmsNothing(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, api.Database_postgres, localdb.Synchronous)
 	b.commitAround(t, b.db, "order-1", func() { b.pair.Silence() })
-	// As a watchdog for slow statements does. Each of those commits then reports success.
-	ctx, stop := context.WithCancel(t.Context())
-	admin, stopped := open(t, b.pair.Primary().URL(b.db.Name)), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
-			_, _ = admin.ExecContext(ctx, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") // it ends with ctx
-		}
-	}()
+	stop := b.pair.Watchdog(t, b.db.Name)
 	b.age(t)
 	stop()
-	<-stopped
 	b.pair.FailOver(t)
 	b.expectWhole(t, "order-1")
+}
+
+func TestAPrepareWhoseWaitWasCancelledIsNoVote(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, kind api.Database) {
+		t.Parallel()
+		b := newBank(t, kind, localdb.Synchronous)
+		b.commit(t, b.db, "earlier")
+		b.pair.Silence()
+		stop := b.pair.Watchdog(t, b.db.Name)
+		if err := b.transfer(t.Context(), b.db, "order-1"); err == nil {
+			t.Error("a transfer has committed whose branch the standby lacks")
+		}
+		stop()
+		b.pair.FailOver(t)
+		b.expectWhole(t, "earlier")
+		b.Expect(t, "order-1", "")
+	})
+}
+
+// The operator has allowed that, and every commit then counts as unacknowledged.
+func TestMySQLThatHasTurnedAsynchronousStillCommits(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, api.Database_mysql, localdb.Synchronous)
+	b.commit(t, b.db, "earlier")
+	role := "source"
+	if strings.Contains(b.db.Value(t, "SELECT VERSION()"), "MariaDB") {
+		role = "master"
+	}
+	must(t, b.pair.Primary().Exec(t.Context(), "SET GLOBAL rpl_semi_sync_"+role+"_timeout = 100"))
+	b.pair.Silence()
+	b.commit(t, b.db, "order-1")
+	b.finding(t, "replication", false)
+	b.expectWhole(t, "earlier", "order-1")
 }
 
 func TestNodesLeaveADemotedMySQL(t *testing.T) {

@@ -119,7 +119,8 @@ class Branch:
             row = await connection.row(_xa.PG_STANDING)
         except Exception as error:
             raise self._work.diagnose(self.name, connection.watch.last or error) from None
-        role, marker, same_role, xid, server, vote["server"], vote["position"], _ = row
+        role, marker, same_role, xid, server, vote["server"], vote["position"], certain, _ = row
+        vote["certain"] = certain == "1"
         if marker != "open":
             raise self.ended()
         if xid:
@@ -154,7 +155,8 @@ class Branch:
             raise TimeoutError
         if self._mysql and self._replicated:
             # If the server has been demoted meanwhile, its successor may never get the prepare.
-            flaw, position = await self.connection.row(_xa.MY_PREPARED)
+            flaw, position, certain = await self.connection.row(_xa.MY_PREPARED)
+            self.vote["certain"] = certain == "1"
             if len(position) <= _xa.MAX_POSITION_BYTES:
                 self.vote["position"] = position
             await self._admit(self.vote["identity"] + flaw, self._resource.get("role", ""))

@@ -26,6 +26,10 @@ PG_IDENTIFY = (
     f"SELECT {_PG_IDENTITY}, {_PG_FLAW}, current_user::text, {_PG_SERVER}, '1' "
     "FROM pg_control_system(), pg_database d WHERE d.datname = current_database()"
 )
+# A cancel can end a prepare's wait for a replica with no error, so where there is such a wait a
+# node has to confirm the vote.
+_PG_CERTAIN = "(current_setting('synchronous_standby_names') = '')::int::text"
+_MY_CERTAIN = "IF(0 /*M! OR @@rpl_semi_sync_master_enabled */, '0', '1')"
 # The position is behind the branch's writes and before its prepare, so that after a fail-over the
 # nodes can tell whether its xid still means it.
 PG_STANDING = (
@@ -34,7 +38,7 @@ PG_STANDING = (
     "concat(pg_postmaster_start_time(), inet_server_port(), "
     f"pg_relation_filepath('pg_catalog.pg_class'), {_PG_FLAW}), {_PG_SERVER}, "
     "CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END, "
-    + PG_SYNCHRONOUS
+    f"{_PG_CERTAIN}, {PG_SYNCHRONOUS}"
 )
 # A write to a foreign table takes no xid, but does take a lock.
 PG_WRITE_LOCKS = (
@@ -57,7 +61,8 @@ MY_IDENTIFY = (
 MY_PREPARED = (
     f"SELECT {_MY_FLAW}, CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), 'none') */ "
     "/*!80000 , IF(@@gtid_mode = 'ON', "
-    "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)"
+    "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */), "
+    + _MY_CERTAIN
 )
 # Has MariaDB take a branch from its connection within the prepare, as MySQL does. Otherwise a
 # commit that races the connection's end reports success and commits nothing.

@@ -79,7 +79,8 @@ export class Branch implements Gate {
     });
     if (this.#kind !== 'mysql' || !this.#replicated) return;
     // If the server has been demoted meanwhile, its successor may never get the prepare.
-    const [flaw = '', position = ''] = await this.#row(xa.mysqlPreparedQuery).catch((error: unknown) => { throw this.#misconnected(error); });
+    const [flaw = '', position = '', certain] = await this.#row(xa.mysqlPreparedQuery).catch((error: unknown) => { throw this.#misconnected(error); });
+    this.vote.certain = certain === '1';
     if (position.length <= xa.maxPositionBytes) this.vote.position = position;
     await this.#admit(this.vote.identity + flaw, this.resource.role);
   }
@@ -153,9 +154,9 @@ export class Branch implements Gate {
 
   /** In a failed transaction, PREPARE TRANSACTION and COMMIT roll back and report no error; a query does report one. */
   async #wrapUpPostgres(): Promise<void> {
-    const [role = '', marker, sameRole, xid, running = '', server = '', position = ''] = await this.#row(xa.postgresStandingQuery);
+    const [role = '', marker, sameRole, xid, running = '', server = '', position = '', certain] = await this.#row(xa.postgresStandingQuery);
     if (marker !== 'open') throw new Failure('refused', `${this.vote.resource}: a statement ended the transaction; what came before it is outside Decree's control`);
-    Object.assign(this.vote, { server, position });
+    Object.assign(this.vote, { server, position, certain: certain === '1' });
     if (xid) this.vote.xid = xid;
     else this.vote.read_only = (await this.#row(xa.postgresWriteLocksQuery))[0] === '0';
     // The branch belongs to the role that prepares it. Deferred triggers still run as the caller's choice.

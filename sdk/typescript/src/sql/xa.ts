@@ -73,15 +73,19 @@ export const serverQuery: Record<DatabaseKind, string> = {
     CONCAT(@@innodb_lock_wait_timeout, ' ', @@lock_wait_timeout) FROM decree_identity`,
 };
 
-/** The flaw and the position, just after a prepare. */
-export const mysqlPreparedQuery = `SELECT ${mysqlFlaw}, ${mysqlPosition}`;
+// A cancel can end a prepare's wait for a replica with no error, so where there is such a wait a node has to confirm the vote.
+const postgresCertain = "(current_setting('synchronous_standby_names') = '')::int::text";
+const mysqlCertain = "IF(0 /*M! OR @@rpl_semi_sync_master_enabled */, '0', '1')";
+
+/** The flaw, the position and the vote's certainty, just after a prepare. */
+export const mysqlPreparedQuery = `SELECT ${mysqlFlaw}, ${mysqlPosition}, ${mysqlCertain}`;
 export const maxPositionBytes = 256;
 
-/** The role, whether the transaction is still the branch, whether the role is the session's, the xid, the running server and database, and the vote's server and position. */
+/** The role, whether the transaction is still the branch, whether the role is the session's, the xid, the running server and database, and the vote's server, position and certainty. */
 export const postgresStandingQuery = `SELECT current_user::text, concat(current_setting('decree.branch', true)), concat(current_user = session_user),
   concat(pg_current_xact_id_if_assigned()),
   concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), ${postgresFlaw}),
-  ${postgresServer}, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END, ${postgresSynchronous}`;
+  ${postgresServer}, CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END, ${postgresCertain}, ${postgresSynchronous}`;
 
 /** A write to a foreign table takes no xid, but does take a lock. */
 export const postgresWriteLocksQuery = "SELECT count(*)::text FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'";

@@ -12,9 +12,11 @@ final class MySqlBranch extends Branch {
       + "WHEN NOT @@xa_detach_on_prepare THEN '/xa_detach_on_prepare=OFF' */ ELSE '' END";
   private static final String IDENTIFY = "SELECT CONCAT(identity, '/', DATABASE()), " + FLAW + ", CURRENT_USER(), "
       + "CONCAT('' /*M! , @@global.server_id */ /*!80000 , @@server_uuid */), IF(@@log_bin, '1', '0') FROM decree_identity";
+  /** Anybody's KILL can end a prepare's wait for a replica with no error, so where there is such a wait a node has to confirm the vote. */
+  private static final String CERTAIN = "IF(0 /*M! OR @@rpl_semi_sync_master_enabled */, '0', '1')";
   private static final String PREPARED = "SELECT " + FLAW + ", CONCAT('' /*M! , COALESCE(NULLIF(@@last_gtid, ''), 'none') */ "
       + "/*!80000 , IF(@@gtid_mode = 'ON', "
-      + "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */)";
+      + "COALESCE(REGEXP_SUBSTR(@@global.gtid_executed, CONCAT(@@server_uuid, '[^,]*')), ''), '') */), " + CERTAIN;
   /**
    * Has MariaDB take a branch from its connection within the prepare, as MySQL does. Otherwise a frozen application keeps its
    * branch from recovery, and a commit that races the connection's end reports success and commits nothing.
@@ -65,13 +67,16 @@ final class MySqlBranch extends Branch {
     state = State.ENDED;
   }
 
+  /** A driver cancels by a KILL, which on MariaDB also ends the wait for a replica of other sessions' commits. */
   @Override
   void prepare() throws SQLException {
     state = State.PREPARED;
+    session.stopCancelling();
     session.execute(DETACH + "XA PREPARE " + id);
     if (replicated) { // if the server has been demoted meanwhile, its successor may never get the prepare
       List<String> row = session.row(PREPARED);
       admit(vote.get("identity").asText(), row.get(0), role);
+      vote.put("certain", row.get(2).equals("1"));
       if (row.get(1).length() <= MAX_POSITION_BYTES) {
         vote.put("position", row.get(1));
       }

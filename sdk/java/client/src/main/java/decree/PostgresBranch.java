@@ -18,10 +18,12 @@ final class PostgresBranch extends Branch {
       "concat(pg_postmaster_start_time(), inet_server_port(), pg_relation_filepath('pg_catalog.pg_class'), " + FLAW + ")";
   private static final String IDENTIFY = "SELECT concat(system_identifier, '/', d.oid), " + FLAW + ", current_user::text, " + INSTANCE
       + ", current_setting('max_prepared_transactions') FROM pg_control_system(), pg_database d WHERE d.datname = current_database()";
+  /** A cancel can end a prepare's wait for a standby with no error, so where there is such a wait a node has to confirm the vote. */
+  private static final String CERTAIN = "(current_setting('synchronous_standby_names') = '')::int::text";
   /** The position is behind the branch's writes and before its prepare, so that after a fail-over the nodes can tell whether its xid means it. */
   private static final String STANDING = "SELECT current_user::text, concat(current_setting('decree.branch', true)), "
       + "concat(current_user = session_user), concat(pg_current_xact_id_if_assigned()), " + INSTANCE + ", " + SERVER
-      + ", CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END, " + SYNCHRONOUS;
+      + ", CASE WHEN pg_is_in_recovery() THEN '' ELSE concat(pg_current_wal_insert_lsn() - '0/0') END, " + CERTAIN + ", " + SYNCHRONOUS;
   /** A write to a foreign table takes no xid, but does take a lock. */
   private static final String WRITE_LOCKS =
       "SELECT count(*)::text FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'";
@@ -83,7 +85,7 @@ final class PostgresBranch extends Branch {
     if (marked && !row.get(1).equals("open")) {
       throw new Failure("refused", resource.name() + ": a statement ended the transaction; what came before it is outside Decree's control", null);
     }
-    vote.put("server", row.get(5)).put("position", row.get(6));
+    vote.put("server", row.get(5)).put("position", row.get(6)).put("certain", row.get(7).equals("1"));
     if (row.get(3).isEmpty()) {
       readOnly = session.row(WRITE_LOCKS).get(0).equals("0");
     } else {

@@ -20,6 +20,8 @@ import java.util.concurrent.locks.ReentrantLock;
  */
 final class Session {
   private static final Duration CANCEL_INTERVAL = Duration.ofMillis(100);
+  /** Has the deadline's alarm come first, so that the failure is a time-out and not a lost connection. */
+  private static final Duration ALARM_LEAD = Duration.ofMillis(250);
 
   /** A call on the connection. */
   interface Call<T> {
@@ -45,6 +47,7 @@ final class Session {
   private boolean ending;
   private boolean ended;
   private volatile Statement running;
+  private volatile boolean cancellable = true;
   private volatile boolean sealed;
   private volatile String stopped;
 
@@ -98,9 +101,14 @@ final class Session {
       stopped = why;
     }
     sealed = true;
-    if (running != null) { // a statement sets this first, and then looks at stopped
+    if (running != null && cancellable) { // a statement sets these first, and then looks at stopped
       Alarms.now(this::cancel);
     }
+  }
+
+  /** From now on, a statement that outlasts the deadline loses the connection instead. */
+  void stopCancelling() {
+    cancellable = false;
   }
 
   /** It repeats, since a cancel that overtakes its statement is lost. */
@@ -109,7 +117,7 @@ final class Session {
       cancels.incrementAndGet();
       try {
         Statement statement = running;
-        if (statement != null) {
+        if (statement != null && cancellable) {
           statement.cancel();
         }
       } catch (SQLException | RuntimeException e) {
@@ -139,7 +147,7 @@ final class Session {
 
   void limitSilence() throws SQLException {
     if (deadline != null) {
-      int millis = (int) deadline.left().plus(Cluster.FINISH_TIME).toMillis();
+      int millis = (int) deadline.left().plus(cancellable || ending ? Cluster.FINISH_TIME : ALARM_LEAD).toMillis();
       connection.setNetworkTimeout(Runnable::run, poolTimeout > 0 ? Math.min(poolTimeout, millis) : millis);
     }
   }
