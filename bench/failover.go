@@ -79,7 +79,7 @@ func (l *lab) openStrandedShards(ctx context.Context) (stranded, error) {
 }
 
 func (l *lab) openStrandedPostgres(ctx context.Context) (stranded, error) {
-	d, p, s, err := l.startAtomic(ctx)
+	d, p, s, err := l.startAtomic(ctx, withoutStandby)
 	if err != nil {
 		return stranded{}, err
 	}

@@ -84,7 +84,7 @@ func (l *lab) javaKill(ctx context.Context) error {
 
 func (l *lab) withJVM(ctx context.Context, manager string, threads int, use func(*jvm) (sample, error)) (_ sample, err error) {
 	j := &jvm{}
-	if j.pair, err = startPair(ctx); err != nil {
+	if j.pair, err = startPair(ctx, withoutStandby); err != nil {
 		return sample{}, err
 	}
 	defer func() { err = errors.Join(err, j.pair.Close()) }()
@@ -95,7 +95,7 @@ func (l *lab) withJVM(ctx context.Context, manager string, threads int, use func
 	j.Cmd = exec.CommandContext(ctx, "java", "@"+arguments, "decree.bench.Transfers", manager, strconv.Itoa(manyAccounts/2), strconv.Itoa(threads))
 	j.Env, j.Stderr, j.SysProcAttr = os.Environ(), os.Stderr, localcluster.DiesWithParent()
 	for side, name := range sideNames {
-		j.Env = append(j.Env, strings.ToUpper(name)+"_URL="+j.pair.servers[side].URL("bank"))
+		j.Env = append(j.Env, strings.ToUpper(name)+"_URL="+j.pair.urls[side])
 	}
 	if manager == "decree" {
 		d, startErr := l.startDecree(ctx, shape{args: j.pair.resources})

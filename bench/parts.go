@@ -50,19 +50,22 @@ func (l *lab) transfersAlone(ctx context.Context) error {
 
 func (l *lab) peers(ctx context.Context) error {
 	usual, round := shape{accounts: manyAccounts}, l.bareRaft(1)
-	return l.compare(ctx, l.rounds, "Peer", append(l.transferRows(),
-		row{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), l.etcdTransfers(256, manyAccounts), 1},
-		row{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
-		row{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
-		l.sqlRow())...)
+	return l.compare(ctx, l.rounds, "Peer", slices.Concat(l.transferRows(), []row{
+		{"`Transact`, 256 clients; etcd", rate, l.steady("Transact", 256, l.openDecree(usual, readThenWrite)), l.etcdTransfers(256, manyAccounts), 1},
+		{"One client, across shards, p50; a bare Raft round", p50, l.transfers(1, manyAccounts), round, 2.3},
+		{"One client, one shard, p50; the same", p50, l.steady("one shard", 1, l.openDecree(usual, payments(2, 1))), round, 1.3},
+	}, l.sqlRows())...)
 }
 
-func (l *lab) sqlRow() row {
-	return row{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic), l.steady("unlogged 2PC", 32, openUnlogged), 0.7}
+func (l *lab) sqlRows() []row {
+	return []row{
+		{"Two PostgreSQL servers, 32 clients; unlogged 2PC", rate, l.steady("Atomic", 32, l.openAtomic(withoutStandby)), l.steady("unlogged 2PC", 32, openUnlogged(withoutStandby)), 0.7},
+		{"The same, each with a synchronous standby", rate,
+			l.steady("Atomic, standbys", 32, l.openAtomic(withStandby)), l.steady("unlogged 2PC, standbys", 32, openUnlogged(withStandby)), 0}}
 }
 
-// sql is the last row of peers.
-func (l *lab) sql(ctx context.Context) error { return l.compare(ctx, l.rounds, "Peer", l.sqlRow()) }
+// sql is the last rows of peers.
+func (l *lab) sql(ctx context.Context) error { return l.compare(ctx, l.rounds, "Peer", l.sqlRows()...) }
 
 // quick is Decree alone, for tuning.
 func (l *lab) quick(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 
 	"github.com/jackc/pgx/v5"
@@ -22,23 +23,41 @@ var sideNames = [2]string{"left", "right"}
 
 // pair is two PostgreSQL servers, each with half of the accounts.
 type pair struct {
-	servers   []*localdb.Server
+	servers   []io.Closer
+	urls      []string
 	pools     []*pgxpool.Pool
 	resources []string // as a node's flags
 }
 
-func startPair(ctx context.Context) (*pair, error) {
+// host is a server, alone or with its standby.
+type host interface {
+	Create(ctx context.Context, name string, statements ...string) (localdb.Database, error)
+	io.Closer
+}
+
+// topology starts a host.
+type topology func(context.Context) (host, error)
+
+func withoutStandby(ctx context.Context) (host, error) {
+	return localdb.Start(ctx, api.Database_postgres)
+}
+
+func withStandby(ctx context.Context) (host, error) {
+	return localdb.StartPair(ctx, api.Database_postgres, localdb.Synchronous)
+}
+
+func startPair(ctx context.Context, start topology) (*pair, error) {
 	p := &pair{}
 	for _, name := range sideNames {
-		if err := p.add(ctx, name); err != nil {
+		if err := p.add(ctx, name, start); err != nil {
 			return nil, errors.Join(err, p.Close())
 		}
 	}
 	return p, nil
 }
 
-func (p *pair) add(ctx context.Context, name string) error {
-	server, err := localdb.Start(ctx, api.Database_postgres)
+func (p *pair) add(ctx context.Context, name string, start topology) error {
+	server, err := start(ctx)
 	if err != nil {
 		return err
 	}
@@ -48,9 +67,10 @@ func (p *pair) add(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	pool, err := pgxpool.New(ctx, db.URL+"&pool_max_conns=32")
+	url := db.Server.URL("bank") // not through the proxy that stands for a virtual IP
+	pool, err := pgxpool.New(ctx, url+"&pool_max_conns=32")
 	if err == nil {
-		p.pools, p.resources = append(p.pools, pool), append(p.resources, "--resource", name+"="+db.URL)
+		p.pools, p.urls, p.resources = append(p.pools, pool), append(p.urls, url), append(p.resources, "--resource", name+"="+url)
 	}
 	return errors.Join(err, db.Close())
 }
@@ -102,8 +122,8 @@ func (p *pair) atomic(c *client.Client) load.Step {
 	}
 }
 
-func (l *lab) startAtomic(ctx context.Context) (*decree, *pair, *subject, error) {
-	p, err := startPair(ctx)
+func (l *lab) startAtomic(ctx context.Context, start topology) (*decree, *pair, *subject, error) {
+	p, err := startPair(ctx, start)
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -116,17 +136,21 @@ func (l *lab) startAtomic(ctx context.Context) (*decree, *pair, *subject, error)
 	return d, p, s, nil
 }
 
-func (l *lab) openAtomic(ctx context.Context) (*subject, error) {
-	_, _, s, err := l.startAtomic(ctx)
-	return s, err
+func (l *lab) openAtomic(start topology) func(context.Context) (*subject, error) {
+	return func(ctx context.Context) (*subject, error) {
+		_, _, s, err := l.startAtomic(ctx, start)
+		return s, err
+	}
 }
 
-func openUnlogged(ctx context.Context) (*subject, error) {
-	p, err := startPair(ctx)
-	if err != nil {
-		return nil, err
+func openUnlogged(start topology) func(context.Context) (*subject, error) {
+	return func(ctx context.Context) (*subject, error) {
+		p, err := startPair(ctx, start)
+		if err != nil {
+			return nil, err
+		}
+		return &subject{step: p.unlogged, audit: p.audit, close: p.Close}, nil
 	}
-	return &subject{step: p.unlogged, audit: p.audit, close: p.Close}, nil
 }
 
 // unlogged is two-phase commit with no coordinator, and so with no way to recover.

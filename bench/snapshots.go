@@ -72,7 +72,7 @@ func (l *lab) readers(ctx context.Context) error {
 		return err
 	}
 	cut := arm{"Atomic beside snapshots", func(ctx context.Context) (sample, error) {
-		d, p, s, err := l.startAtomic(ctx)
+		d, p, s, err := l.startAtomic(ctx, withoutStandby)
 		return with(ctx, func(context.Context) (*subject, error) { return s, err }, func(s *subject) (sample, error) {
 			return beside(ctx, time.Second, p.sum(d.client), func(ctx context.Context) (sample, error) { return s.measure(ctx, 32, l.duration) })
 		})
@@ -80,7 +80,7 @@ func (l *lab) readers(ctx context.Context) error {
 	return l.compare(ctx, l.rounds, "Alone",
 		row{fmt.Sprintf("p99 of %d writers, beside a scan of their %s accounts again and again", writers, number(accounts)), p99, scanned, alone, 2},
 		row{"Their rate", rate, scanned, alone, 0},
-		row{"Transfers between two PostgreSQL servers, beside a sum over both each second", rate, cut, l.steady("Atomic", 32, l.openAtomic), 0.9})
+		row{"Transfers between two PostgreSQL servers, beside a sum over both each second", rate, cut, l.steady("Atomic", 32, l.openAtomic(withoutStandby)), 0.9})
 }
 
 // beside starts a read at most once in each interval, for as long as a run lasts.

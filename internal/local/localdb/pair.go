@@ -3,13 +3,16 @@ package localdb
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/internal/local/network"
+	"github.com/decree/decree/internal/pace"
 )
 
 // App is a pair's ordinary account. It owns the databases that Create makes, and read_only binds it.
@@ -175,6 +178,33 @@ func (p *Pair) endSilence(lose bool) {
 		p.silence.Heal(lose)
 		p.silence = nil
 	}
+}
+
+// CancelWaits cancels each statement that waits for the standby, as a watchdog for slow ones does, until
+// the context ends. On PostgreSQL and MariaDB each then reports success.
+func (p *Pair) CancelWaits(ctx context.Context) error {
+	const interval = 20 * time.Millisecond
+	admin, err := p.Primary().openAdmin()
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	find := "SELECT 'SELECT pg_cancel_backend(' || pid || ')' FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+	if p.Kind == api.Database_mysql {
+		find = "SELECT CONCAT('KILL QUERY ', id) FROM information_schema.processlist WHERE state LIKE 'Waiting for semi-sync ACK%'"
+	}
+	for steady := context.WithoutCancel(ctx); ctx.Err() == nil; { // no cancel may still be on its way at the return
+		var cancel string
+		switch err := admin.QueryRowContext(steady, find+" LIMIT 1").Scan(&cancel); {
+		case errors.Is(err, sql.ErrNoRows):
+			pace.Pause(ctx, interval)
+		case err != nil:
+			return err
+		default:
+			_, _ = admin.ExecContext(steady, cancel) // the session may have ended
+		}
+	}
+	return nil
 }
 
 // CatchUp waits until the standby has applied all that the primary has written so far.

@@ -25,6 +25,8 @@ type backend struct {
 	urls         []string
 	applications [applications]application
 	rejoining    sync.RWMutex // locked while a standby is made
+	// onlyBranches means that the workload has no plain commit, which a cancel of its wait for the standby could lose.
+	onlyBranches bool
 }
 
 // open starts the databases, and gives an instance their flags and faults.

@@ -64,6 +64,9 @@ func (b *backend) failoverFaults() (faults []fault.Fault) {
 			of("failover-cut", after((*failover).cut, unplanned)),
 		}, shortTurns)...)
 		faults = append(faults, of("failover-long-cut", after((*failover).cutForLong, unplanned)))
+		if b.onlyBranches {
+			faults = append(faults, slices.Repeat([]fault.Fault{of("failover-cancelled", after((*failover).cutAndCancel, unplanned))}, shortTurns)...)
+		}
 		if s.kind == api.Database_mysql { // a demoted PostgreSQL has stopped
 			faults = append(faults, of("switchover-lingering", append(slices.Clip(planned), (*failover).linger)))
 		}
@@ -127,6 +130,15 @@ func (f *failover) cut(ctx context.Context) error {
 func (f *failover) cutAndHeal(ctx context.Context) error {
 	defer f.Heal()
 	return f.cut(ctx)
+}
+
+// cutAndCancel has prepares and heartbeats succeed that the standby never gets.
+func (f *failover) cutAndCancel(ctx context.Context) error {
+	f.target += fmt.Sprintf(", with waits for the standby cancelled for %v", f.scene.Length.Round(time.Millisecond))
+	f.Silence()
+	ctx, cancel := context.WithTimeout(ctx, f.scene.Length)
+	defer cancel()
+	return f.CancelWaits(ctx)
 }
 
 // cutForLong has commits time out on the primary while their branches are still prepared on the standby.

@@ -54,6 +54,7 @@ func openJavaBank(ctx context.Context, faults []string, _ *Recorder) (*Instance,
 }
 
 func (b *sqlBank) openBank(ctx context.Context, faults []string) (*Instance, error) {
+	b.onlyBranches = true
 	instance := &Instance{Launch: b.startApplications, Setup: b.setUp, Step: b.step, Settled: b.settled, Close: b.close,
 		LastReads: func() []Task { return []Task{b.readBalances, b.readLedgers, noHeuristics} }}
 	schema := []string{"CREATE TABLE accounts (id INT PRIMARY KEY, balance INT)", "CREATE TABLE ledger (id INT PRIMARY KEY)"}

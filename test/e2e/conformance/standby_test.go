@@ -25,9 +25,9 @@ func TestSynchronousStandbys(t *testing.T) {
 		t.Run(f.name, func(t *testing.T) {
 			d := s.launch(t, f)
 			t.Run("transfers", func(t *testing.T) { s.transfers(t, d) })
-			t.Run("cancelled-in-postgres", func(t *testing.T) { s.cancelledWait(t, d, s.postgres, s.orders) })
+			t.Run("cancelled-in-postgres", func(t *testing.T) { s.cancelledWait(t, d, s.postgres) })
 			if strings.Contains(s.billing.Value(t, "SELECT VERSION()"), "MariaDB") { // MySQL's wait cannot be cancelled
-				t.Run("cancelled-in-mariadb", func(t *testing.T) { s.cancelledWait(t, d, s.mysql, s.billing) })
+				t.Run("cancelled-in-mariadb", func(t *testing.T) { s.cancelledWait(t, d, s.mysql) })
 				t.Run("timed-out-in-mariadb", func(t *testing.T) { s.timedOutWait(t, d) })
 			}
 		})
@@ -46,10 +46,10 @@ func (s replicated) transfers(t *testing.T, d *driver) {
 }
 
 // cancelledWait has the prepare succeed, though only the primary has it. A fail-over would split a commit.
-func (s replicated) cancelledWait(t *testing.T, d *driver, pair dbtest.Pair, db dbtest.Database) {
+func (s replicated) cancelledWait(t *testing.T, d *driver, pair dbtest.Pair) {
 	id := s.account(t, 100)
 	pair.Silence()
-	stop := pair.Watchdog(t, db.Name)
+	stop := pair.Watchdog(t)
 	r := d.do(t, "transfer", d.transfer(t, "", id, ""))
 	stop()
 	pair.Heal()

@@ -36,7 +36,7 @@ func TestACancelledHeartbeatConfirmsNothing(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, api.Database_postgres, localdb.Synchronous)
 	b.commitAround(t, b.db, "order-1", func() { b.pair.Silence() })
-	stop := b.pair.Watchdog(t, b.db.Name)
+	stop := b.pair.Watchdog(t)
 	b.age(t)
 	stop()
 	b.pair.FailOver(t)
@@ -50,7 +50,7 @@ func TestAPrepareWhoseWaitWasCancelledIsNoVote(t *testing.T) {
 		b := newBank(t, kind, localdb.Synchronous)
 		b.commit(t, b.db, "earlier")
 		b.pair.Silence()
-		stop := b.pair.Watchdog(t, b.db.Name)
+		stop := b.pair.Watchdog(t)
 		if err := b.transfer(t.Context(), b.db, "order-1"); err == nil {
 			t.Error("a transfer has committed whose branch the standby lacks")
 		}

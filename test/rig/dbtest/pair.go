@@ -3,6 +3,7 @@ package dbtest
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/decree/decree/api"
@@ -40,6 +41,19 @@ func (Pair) Do(t *testing.T, steps ...func(context.Context) error) {
 	for _, step := range steps {
 		clustertest.Must(t, step(clustertest.Context(t)))
 	}
+}
+
+// Watchdog runs CancelWaits until stop, or the end of the test.
+func (p Pair) Watchdog(t *testing.T) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error)
+	go func() { done <- p.CancelWaits(ctx) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		clustertest.Must(t, <-done)
+	})
+	t.Cleanup(stop)
+	return stop
 }
 
 // SwitchOver is a planned fail-over, short of Rejoin.
