@@ -16,6 +16,15 @@ import (
 	"github.com/decree/decree/rm"
 )
 
+// Leased runs slow work that precedes CommitVoted, and keeps recovery from taking the caller's branches for orphans meanwhile.
+func (m *Manager) Leased(ctx context.Context, id fsm.ID, age time.Duration, work func()) {
+	ctx, cancel := context.WithTimeout(ctx, api.MaxTimeout)
+	defer cancel()
+	options := rm.PrepareOptions{Branch: fsm.BranchID{Attempt: id}, Age: age}
+	defer time.AfterFunc(leaseAfter, func() { m.keepLease(ctx, options, api.MaxTimeout) }).Stop()
+	work()
+}
+
 // CommitVoted decides a request whose caller has prepared branches of its own,
 // with the request's id as their attempt's. So there is just that one attempt.
 // The verdict is for those branches, which the caller finishes itself.

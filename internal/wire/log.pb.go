@@ -1337,9 +1337,11 @@ type ResourceTask_Report struct {
 	Failover  *Failover `protobuf:"bytes,9,opt,name=failover,proto3" json:"failover,omitempty"`
 	Heartbeat uint64    `protobuf:"varint,10,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	// The database that a probe has reached.
-	Identity      string `protobuf:"bytes,11,opt,name=identity,proto3" json:"identity,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Identity string `protobuf:"bytes,11,opt,name=identity,proto3" json:"identity,omitempty"`
+	// The refusal is of a heartbeat that no replica has acknowledged so far. Another may fare better.
+	Unacknowledged bool `protobuf:"varint,12,opt,name=unacknowledged,proto3" json:"unacknowledged,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ResourceTask_Report) Reset() {
@@ -1447,6 +1449,13 @@ func (x *ResourceTask_Report) GetIdentity() string {
 		return x.Identity
 	}
 	return ""
+}
+
+func (x *ResourceTask_Report) GetUnacknowledged() bool {
+	if x != nil {
+		return x.Unacknowledged
+	}
+	return false
 }
 
 type ResourceTask_Audits struct {
@@ -1561,7 +1570,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x05moved\x18\b \x01(\bR\x05moved\x12+\n" +
 	"\x04saga\x18\x1e \x01(\v2\x17.decree.wire.SagaAnswerR\x04saga\x121\n" +
 	"\x06outbox\x18( \x01(\v2\x19.decree.wire.OutboxAnswerR\x06outbox\x12(\n" +
-	"\x03run\x182 \x01(\v2\x16.decree.wire.RunAnswerR\x03run\"\xf6\x05\n" +
+	"\x03run\x182 \x01(\v2\x16.decree.wire.RunAnswerR\x03run\"\x9e\x06\n" +
 	"\fResourceTask\x12\x1a\n" +
 	"\bidentity\x18\x01 \x01(\tR\bidentity\x12.\n" +
 	"\aprimary\x18\a \x01(\v2\x14.decree.wire.PrimaryR\aprimary\x12\x1c\n" +
@@ -1570,7 +1579,7 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\x06finish\x18\x03 \x01(\v2\x13.decree.wire.FinishH\x00R\x06finish\x128\n" +
 	"\x05audit\x18\x04 \x01(\v2 .decree.wire.ResourceTask.AuditsH\x00R\x05audit\x12\x14\n" +
 	"\x04role\x18\x05 \x01(\bH\x00R\x04role\x12\x1c\n" +
-	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\x8a\x03\n" +
+	"\bdiagnose\x18\x06 \x01(\bH\x00R\bdiagnose\x1a\xb2\x03\n" +
 	"\x06Report\x127\n" +
 	"\bprepared\x18\x01 \x03(\v2\x1b.decree.wire.PreparedBranchR\bprepared\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x122\n" +
@@ -1585,7 +1594,8 @@ const file_internal_wire_log_proto_rawDesc = "" +
 	"\bfailover\x18\t \x01(\v2\x15.decree.wire.FailoverR\bfailover\x12\x1c\n" +
 	"\theartbeat\x18\n" +
 	" \x01(\x04R\theartbeat\x12\x1a\n" +
-	"\bidentity\x18\v \x01(\tR\bidentity\x1a4\n" +
+	"\bidentity\x18\v \x01(\tR\bidentity\x12&\n" +
+	"\x0eunacknowledged\x18\f \x01(\bR\x0eunacknowledged\x1a4\n" +
 	"\x06Audits\x12*\n" +
 	"\x06audits\x18\x01 \x03(\v2\x12.decree.wire.AuditR\x06auditsB\x06\n" +
 	"\x04kind\"\xc8\x01\n" +

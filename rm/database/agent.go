@@ -93,7 +93,7 @@ func (a *Agent) Serve(ctx context.Context, call *wire.Call) (*wire.Result, error
 	}
 	if task.GetHeartbeat() {
 		if report.Heartbeat, err = conn.Heartbeat(ctx); err != nil {
-			report.Refusal = fmt.Sprintf("%s: %v", a.name, err)
+			report.Refusal, report.Unacknowledged = fmt.Sprintf("%s: %v", a.name, err), errors.Is(err, ErrUnacknowledged)
 		}
 	}
 	return &wire.Result{Report: report}, nil

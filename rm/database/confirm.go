@@ -1,15 +1,19 @@
 package database
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
+	"github.com/decree/decree/internal/pace"
 	"github.com/decree/decree/rm"
 )
 
 // Confirm lists a resource's branches as the ground for a vote: the replicas that the database's settings wait
-// for have each of them. Callers that wait together share a listing and its heartbeat, and must not change it.
+// for have each of them. Like a commit, it waits for those. Callers that wait together share a listing and its
+// heartbeat, and must not change it.
 func (c *Catalog) Confirm(ctx context.Context, name, identity string) (rm.Listing, error) {
 	resource, bound := c.Known(name)
 	if !bound || resource.Primary == nil || resource.Binding.GetIdentity() != identity {
@@ -18,8 +22,23 @@ func (c *Catalog) Confirm(ctx context.Context, name, identity string) (rm.Listin
 			return rm.Listing{}, err
 		}
 	}
+	if resource.Primary == nil { // level 1 has no heartbeat, so no caller at level 2 may get this listing
+		return resource.List(ctx)
+	}
 	shared, _ := c.confirmations.LoadOrStore(name, newSharedListing())
-	return shared.(*sharedListing).get(ctx, name, resource.ListReplicated)
+	var stalled error
+	for {
+		listing, err := shared.(*sharedListing).get(ctx, name, resource.ListReplicated)
+		if errors.Is(err, ErrUnacknowledged) {
+			if stalled = err; pace.Pause(ctx, followPoll) {
+				continue
+			}
+		}
+		if err != nil && ctx.Err() != nil {
+			err = cmp.Or(stalled, err)
+		}
+		return listing, err
+	}
 }
 
 // sharedListing lists one at a time. A listing serves every caller that came before it began.

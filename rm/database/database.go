@@ -12,6 +12,7 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/decree/decree/api"
@@ -110,7 +111,9 @@ func (r Resource) call(task *wire.ResourceTask) *wire.Call {
 // send returns the report even with an error, if that is the database's refusal.
 func (r Resource) send(ctx context.Context, task *wire.ResourceTask) (*wire.ResourceTask_Report, error) {
 	result, err := r.Router.Call(ctx, r.call(task))
-	if refusal := result.GetReport().GetRefusal(); refusal != "" {
+	if result.GetReport().GetUnacknowledged() {
+		err = fmt.Errorf("%s: %w", r.Name(), ErrUnacknowledged)
+	} else if refusal := result.GetReport().GetRefusal(); refusal != "" {
 		err = errors.New(refusal)
 	}
 	return result.GetReport(), err
@@ -126,6 +129,7 @@ func (r Resource) Prepared(ctx context.Context) ([]rm.Branch, error) {
 func (r Resource) List(ctx context.Context) (rm.Listing, error) { return r.list(ctx, false) }
 
 // ListReplicated is List, as the ground for a vote. A branch shows before its prepare has reached a standby.
+// The error may wrap ErrUnacknowledged.
 func (r Resource) ListReplicated(ctx context.Context) (rm.Listing, error) {
 	return r.list(ctx, r.Primary != nil)
 }

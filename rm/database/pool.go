@@ -132,9 +132,14 @@ func (c *Conn) Heartbeat(ctx context.Context) (uint64, error) {
 	heartbeat, err := c.pool.dialect.Heartbeat(ctx, c.Conn)
 	if err != nil && ctx.Err() != nil {
 		c.pool.db.NextHost() // a primary whose standby is silent may have been replaced by it
-		return 0, errNotReplicated
+		return 0, ErrUnacknowledged
+	}
+	const cancelled, killed = "57014", "70100" // a cancel that was meant for the wait may strike the statement before or after
+	if state, _ := xa.ErrorCodes(err); state == cancelled || state == killed {
+		return 0, fmt.Errorf("%w: %w", ErrUnacknowledged, err)
 	}
 	return heartbeat, err
 }
 
-var errNotReplicated = errors.New("a write was not acknowledged in time; a synchronous standby may be out of reach")
+// ErrUnacknowledged means that a heartbeat has failed for want of a replica's answer.
+var ErrUnacknowledged = errors.New("a write was not acknowledged in time; a synchronous standby may be out of reach")

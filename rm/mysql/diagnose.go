@@ -81,7 +81,7 @@ func checkReplication(ctx context.Context, conn *sql.Conn, binlog bool) *api.Fin
 	}
 	values := map[string]string{}
 	for _, what := range []string{"VARIABLES", "STATUS"} {
-		rows, err := show(ctx, conn, "SHOW GLOBAL "+what+" WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name = 'gtid_mode'")
+		rows, err := show(ctx, conn, "SHOW GLOBAL "+what+" WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name IN ('gtid_mode', 'version')")
 		if err != nil {
 			return database.Finding("replication", false, err.Error(), "try again")
 		}
@@ -89,11 +89,23 @@ func checkReplication(ctx context.Context, conn *sql.Conn, binlog bool) *api.Fin
 			values[strings.TrimPrefix(modernWords.Replace(strings.ToLower(row["Variable_name"])), "rpl_semi_sync_source_")] = row["Value"]
 		}
 	}
+	return judgeReplication(values)
+}
+
+func judgeReplication(values map[string]string) *api.Finding {
 	finding := &api.Finding{Check: "replication", Ok: true, Mend: "to lose none, use semi-synchronous replication with AFTER_SYNC and a long time-out",
 		Detail: "asynchronous, if there is a replica; a fail-over can split transactions, which are then reported"}
 	if values["enabled"] == "ON" {
 		finding = database.Finding("replication", values["status"] == "ON", fmt.Sprintf("semi-synchronous (%s) with %s connected, and asynchronous after %s ms without an answer",
 			values["wait_point"], values["clients"], values["timeout"]), "it has turned asynchronous; bring a replica back")
+		if finding.GetOk() && values["wait_no_replica"] == "OFF" { // MariaDB's status stays ON
+			finding = database.Finding("replication", values["clients"] != "0", finding.GetDetail()+", or at once with no replica",
+				"it has turned asynchronous; bring a replica back")
+		}
+		if version := values["version"]; finding.GetOk() && !countsKilledWaits(version) {
+			finding = database.Finding("replication", false, finding.GetDetail()+"; after a KILL, "+version+" may pass a prepare off as acknowledged",
+				"upgrade to 10.6.18, 10.11.8, 11.4.2 or later")
+		}
 	}
 	if mode, mysql := values["gtid_mode"]; mysql && mode != "ON" {
 		finding.Detail += "; without gtid_mode, every fail-over reports its last commits as maybe lost"
@@ -112,11 +124,17 @@ func checkVersion(ctx context.Context, conn *sql.Conn) *api.Finding {
 	if strings.Contains(text, "MariaDB") {
 		product, oldest = "MariaDB", []int{10, 5, 2}
 	}
-	version := make([]int, 3)
-	_, err := fmt.Sscanf(text, "%d.%d.%d", &version[0], &version[1], &version[2])
-	return database.Finding("version", err == nil && slices.Compare(version, oldest) >= 0,
+	version := parseVersion(text)
+	return database.Finding("version", slices.Compare(version, oldest) >= 0,
 		fmt.Sprintf("%s %d.%d.%d", product, version[0], version[1], version[2]),
 		fmt.Sprintf("upgrade to %d.%d.%d or later", oldest[0], oldest[1], oldest[2]))
+}
+
+// parseVersion has 0 for each number that it cannot read.
+func parseVersion(text string) []int {
+	version := make([]int, 3)
+	_, _ = fmt.Sscanf(text, "%d.%d.%d", &version[0], &version[1], &version[2])
+	return version
 }
 
 func checkDetach(ctx context.Context, conn *sql.Conn) *api.Finding {

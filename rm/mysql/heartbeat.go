@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/decree/decree/internal/sql/xa"
+	"github.com/decree/decree/rm/database"
 )
 
 // A heartbeat counts up, in the row of the server that writes it. Replicas apply in the order of
@@ -63,6 +64,9 @@ func beatOnce(ctx context.Context, conn *sql.Conn) (uint64, error) {
 		return err
 	})
 	if _, reset := conn.ExecContext(ctx, "SET innodb_lock_wait_timeout = DEFAULT"); err != nil || reset != nil {
+		if _, number := xa.ErrorCodes(err); number == lockWaitTimeout { // behind another heartbeat
+			return 0, database.ErrUnacknowledged
+		}
 		return 0, cmp.Or(err, reset)
 	}
 	beat, err := result.LastInsertId()

@@ -16,7 +16,10 @@ import (
 	"github.com/decree/decree/rm/database"
 )
 
-const noSuchTable = "1146"
+const (
+	noSuchTable     = "1146"
+	lockWaitTimeout = "1205"
+)
 
 // Dialect implements database.Dialect.
 type Dialect struct {

@@ -3,6 +3,8 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"slices"
+	"strings"
 )
 
 // MariaDB waits for a semi-synchronous replica on the thread that leads a group commit. A KILL of that
@@ -15,6 +17,13 @@ const (
 	waitsQuery = `SELECT MAX(variable_value = 'ON') AND (@@rpl_semi_sync_master_wait_no_slave OR MAX(variable_value NOT IN ('ON', '0')))
 		FROM information_schema.session_status WHERE variable_name IN ('Rpl_semi_sync_master_status', 'Rpl_semi_sync_master_clients')`
 )
+
+// countsKilledWaits is false for a MariaDB that may count a killed wait as acknowledged, which leaves no trace at all.
+func countsKilledWaits(text string) bool {
+	version := parseVersion(text)
+	since := func(first ...int) bool { return slices.Compare(version, first) >= 0 }
+	return !strings.Contains(text, "MariaDB") || since(11, 4, 2) || since(10, 11, 8) && !since(11) || since(10, 6, 18) && !since(10, 7)
+}
 
 // untilAcknowledged repeats a write until no wait for a replica was cut short meanwhile.
 func untilAcknowledged(ctx context.Context, conn *sql.Conn, write func() error) error {

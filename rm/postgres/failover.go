@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/decree/decree/api"
 	"github.com/decree/decree/fsm/coordinator"
 	"github.com/decree/decree/internal/sql/dburl"
-	"github.com/decree/decree/internal/sql/xa"
 	"github.com/decree/decree/internal/wire"
 	"github.com/decree/decree/rm/database"
 )
@@ -31,10 +29,9 @@ import (
 // position does not, and the branch's owner may then have committed it on the new timeline.
 
 // A commit that has written nothing waits for no disk and no standby. A message is a write that needs no table or privilege.
+// The standby need only have it on disk, so remote_apply is lowered too.
 const heartbeatQuery = `SELECT (pg_logical_emit_message(true, 'decree', ''::text) - '0/0')::int8,
-	set_config('client_min_messages', 'warning', true), ` + xa.PostgresSynchronous
-
-var errWaitCancelled = errors.New("the wait for the synchronous standby was cancelled")
+	set_config('client_min_messages', 'warning', true), set_config('synchronous_commit', 'on', true)`
 
 // Heartbeat implements database.Dialect.
 func (Dialect) Heartbeat(ctx context.Context, conn *sql.Conn) (heartbeat uint64, err error) {
@@ -46,7 +43,7 @@ func (Dialect) Heartbeat(ctx context.Context, conn *sql.Conn) (heartbeat uint64,
 		}
 		// pg_cancel_backend ends the wait with a mere warning, and the commit succeeds.
 		if warning, warned := pg.CustomData()[dburl.LastWarning].(*pgconn.Notice); warned {
-			return fmt.Errorf("%w: %s", errWaitCancelled, warning.Message)
+			return fmt.Errorf("%w: %s", database.ErrUnacknowledged, warning.Message)
 		}
 		heartbeat, err = strconv.ParseUint(string(results[0].Rows[0][0]), 10, 64)
 		return err

@@ -113,9 +113,10 @@ func (s *transactions) commitVoted(ctx context.Context, j *job, request *api.Exe
 	if err != nil {
 		return rm.Result{}, api.Verdict_wait, err
 	}
-	s.verify(ctx, j, id, request.GetBranches())
+	age := s.age(request.GetAgeNs())
+	s.manager.Leased(ctx, id, age, func() { s.verify(ctx, j, id, request.GetBranches()) })
 	j.unprepared = spare(j.unprepared, request.GetName() != "")
 	result, verdict := s.manager.CommitVoted(ctx, s.named(ctx, txnmgr.Request{Work: j.work(), ID: id,
-		Name: request.GetName(), Body: request.GetFingerprint(), Age: s.age(request.GetAgeNs())}, j, request))
+		Name: request.GetName(), Body: request.GetFingerprint(), Age: age}, j, request))
 	return result, verdict, nil
 }

@@ -79,6 +79,16 @@ func TestWhatARequestWithABranchIsTold(t *testing.T) {
 			})
 			r.Branches[0].Certain = false
 		}, "aborted unavailable, roll_back", "unknown unavailable, roll_back"},
+		"its standby answers late": {func(c *cluster, r request) {
+			r.Branches[0].Certain, r.TimeoutMs = false, 20_000
+			answers := time.Now().Add(5 * time.Second) // long after recovery would take the branch for an orphan
+			c.intercept(func(call *wire.Call, serve delivery) (*wire.Result, error) {
+				if task := call.GetResourceTask(); task.GetList() && task.GetHeartbeat() && time.Now().Before(answers) {
+					return &wire.Result{Report: &wire.ResourceTask_Report{Refusal: "no standby answers", Unacknowledged: true}}, nil
+				}
+				return serve()
+			})
+		}, "committed, commit", "committed, commit"},
 		"it has no id":       {func(_ *cluster, r request) { r.RequestId = nil }, "InvalidArgument", "InvalidArgument"},
 		"it has no identity": {func(_ *cluster, r request) { r.Branches[0].Identity = "" }, "InvalidArgument", "InvalidArgument"},
 	} {

@@ -48,12 +48,14 @@ func (s replicated) transfers(t *testing.T, d *driver) {
 // cancelledWait has the prepare succeed, though only the primary has it. A fail-over would split a commit.
 func (s replicated) cancelledWait(t *testing.T, d *driver, pair dbtest.Pair) {
 	id := s.account(t, 100)
+	command := d.transfer(t, "", id, "")
+	command["timeout_ms"] = 1500
 	pair.Silence()
 	stop := pair.Watchdog(t)
-	r := d.do(t, "transfer", d.transfer(t, "", id, ""))
+	r := d.do(t, "transfer", command)
 	stop()
 	pair.Heal()
-	r.check(t, r.is("aborted"), "an abort, since the standby lacks the prepare")
+	r.check(t, r.is("aborted") || r.is("unknown"), "no commit, since the standby lacks the prepare") // the abort may come too late to be heard
 	s.awaitPrepared(t, 0)
 	s.expectBalances(t, id, 100, 100)
 }

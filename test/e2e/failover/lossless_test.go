@@ -61,6 +61,40 @@ func TestAPrepareWhoseWaitWasCancelledIsNoVote(t *testing.T) {
 	})
 }
 
+func TestAVoteWaitsForItsHeartbeatWithoutBecomingAnOrphan(t *testing.T) {
+	t.Parallel()
+	dbtest.Each(t, func(t *testing.T, kind api.Database) {
+		t.Parallel()
+		b := newBank(t, kind, localdb.Synchronous)
+		b.commit(t, b.db, "earlier")
+		resume, done := b.stallHeartbeats(t), make(chan error, 1)
+		go func() { done <- b.Client.Atomic(clustertest.Context(t), debit(b.db, "order-1")) }()
+		b.outlast(t, 4*time.Second) // several heartbeats' time-outs, and recovery's grace
+		resume()
+		must(t, <-done)
+		b.pair.FailOver(t)
+		b.expectWhole(t, "earlier", "order-1")
+	})
+}
+
+// stallHeartbeats still lets prepares return.
+func (b bank) stallHeartbeats(t *testing.T) (resume func()) {
+	t.Helper()
+	if b.db.Kind == api.Database_postgres {
+		b.pair.Silence()
+		stop := b.pair.Watchdog(t)
+		return func() {
+			stop()
+			b.pair.Heal()
+		}
+	}
+	another, err := b.db.BeginTx(t.Context(), nil) // as another node's heartbeat that waits for a distant replica
+	must(t, err)
+	_, err = another.ExecContext(t.Context(), "SELECT beat FROM decree_heartbeat FOR UPDATE")
+	must(t, err)
+	return func() { must(t, another.Rollback()) }
+}
+
 // The operator has allowed that, and every commit then counts as unacknowledged.
 func TestMySQLThatHasTurnedAsynchronousStillCommits(t *testing.T) {
 	t.Parallel()
@@ -75,6 +109,19 @@ func TestMySQLThatHasTurnedAsynchronousStillCommits(t *testing.T) {
 	b.commit(t, b.db, "order-1")
 	b.finding(t, "replication", false)
 	b.expectWhole(t, "earlier", "order-1")
+}
+
+func TestDoctorSeesAMariaDBThatWaitsForNoReplica(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, api.Database_mysql, localdb.Synchronous)
+	if !strings.Contains(b.db.Value(t, "SELECT VERSION()"), "MariaDB") {
+		t.Skip("MySQL's status turns OFF")
+	}
+	must(t, b.pair.Primary().Exec(t.Context(), "SET GLOBAL rpl_semi_sync_master_wait_no_slave = OFF"))
+	b.finding(t, "replication", true)
+	must(t, b.pair.Standby().Kill())
+	b.commit(t, b.db, "order-1")
+	b.finding(t, "replication", false)
 }
 
 func TestNodesLeaveADemotedMySQL(t *testing.T) {

@@ -148,12 +148,18 @@ func (b bank) pastCommitPoint(t *testing.T, commit func() error, meanwhile func(
 // age waits until every id so far has expired, and has been past the shortest window for many sweeps.
 func (b bank) age(t *testing.T) {
 	t.Helper()
+	b.outlast(t, requestTime+api.IDMargin+5*time.Second)
+}
+
+// outlast waits until so much cluster time has passed.
+func (b bank) outlast(t *testing.T, span time.Duration) {
+	t.Helper()
 	now := func() time.Duration {
 		clock, err := b.api.GetClock(t.Context(), &api.GetClockRequest{})
 		must(t, err)
 		return time.Duration(clock.GetNowNs())
 	}
-	until := now() + requestTime + api.IDMargin + 5*time.Second
+	until := now() + span
 	clustertest.Eventually(t, func() error {
 		if at := now(); at < until {
 			return fmt.Errorf("cluster time is %v of %v", at, until)
