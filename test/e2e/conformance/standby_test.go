@@ -35,6 +35,7 @@ func TestSynchronousStandbys(t *testing.T) {
 }
 
 func (s replicated) transfers(t *testing.T, d *driver) {
+	t.Helper()
 	id, moved := s.account(t, 1000), int64(0)
 	for _, via := range d.vias(t) {
 		for _, amount := range []int64{0, 30} { // the first changes nothing in MariaDB
@@ -47,6 +48,7 @@ func (s replicated) transfers(t *testing.T, d *driver) {
 
 // cancelledWait has the prepare succeed, though only the primary has it. A fail-over would split a commit.
 func (s replicated) cancelledWait(t *testing.T, d *driver, pair dbtest.Pair) {
+	t.Helper()
 	id := s.account(t, 100)
 	command := d.transfer(t, "", id, "")
 	command["timeout_ms"] = 1500
@@ -62,6 +64,7 @@ func (s replicated) cancelledWait(t *testing.T, d *driver, pair dbtest.Pair) {
 
 // timedOutWait needs the SDK to send no KILL, which would also end the wait of other applications' commits.
 func (s replicated) timedOutWait(t *testing.T, d *driver) {
+	t.Helper()
 	const unacknowledged = "SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'Rpl_semi_sync_master_no_tx'"
 	id := s.account(t, 100)
 	before := s.billing.Value(t, unacknowledged)

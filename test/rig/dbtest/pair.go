@@ -45,6 +45,7 @@ func (Pair) Do(t *testing.T, steps ...func(context.Context) error) {
 
 // Watchdog runs CancelWaits until stop, or the end of the test.
 func (p Pair) Watchdog(t *testing.T) (stop func()) {
+	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- p.CancelWaits(ctx) }()
