@@ -65,7 +65,7 @@ type term struct {
 func (l *Leader) Run(ctx context.Context) {
 	replica.WhileLeading(ctx, l.Log, func(ctx context.Context) {
 		t := &term{Leader: l, over: ctx.Done(), claiming: make(chan struct{}, 1), places: map[workflow.Queue]uint64{},
-			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]watcher{}, joined: make(chan struct{}, 1)},
+			leases: leases{heard: map[uint64]time.Duration{}}, watchers: watchers{byName: map[string][]watcher{}, toggled: make(chan struct{}, 1)},
 			offers: offers{byType: map[string][]*offer{}},
 			census: census{workers: map[string]*worker{}, heads: map[string]head{}}, posted: make(chan struct{}, 1), rescheduled: make(chan struct{}, 1)}
 		l.term.Store(t)

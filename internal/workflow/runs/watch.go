@@ -23,7 +23,8 @@ const (
 type watchers struct {
 	mu     sync.Mutex
 	byName map[string][]watcher
-	joined chan struct{}
+	// toggled is nudged when the first one comes and when the last one leaves.
+	toggled chan struct{}
 }
 
 type watcher struct {
@@ -65,7 +66,7 @@ func (w *watchers) watch(name string, what change) (_ <-chan struct{}, leave fun
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.byName) == 0 {
-		nudge(w.joined)
+		nudge(w.toggled)
 	}
 	w.byName[name] = append(w.byName[name], watcher{wake, what})
 	return wake, func() {
@@ -73,6 +74,9 @@ func (w *watchers) watch(name string, what change) (_ <-chan struct{}, leave fun
 		defer w.mu.Unlock()
 		if w.byName[name] = slices.DeleteFunc(w.byName[name], func(other watcher) bool { return other.wake == wake }); len(w.byName[name]) == 0 {
 			delete(w.byName, name)
+		}
+		if len(w.byName) == 0 { // or whether follow sees one more change would depend on the order of goroutines
+			nudge(w.toggled)
 		}
 	}
 }
@@ -115,10 +119,11 @@ func (t *term) follow() {
 			}
 		})
 		if !t.watchers.wake(touches, complete) && !held {
-			changed = t.watchers.joined
+			changed = nil
 		}
 		select {
 		case <-changed:
+		case <-t.watchers.toggled:
 		case <-t.over:
 			return
 		}
