@@ -109,7 +109,7 @@ func (o outgoing) send() awaitResponse {
 		reply, err := await(ctx)
 		if err == nil {
 			// The leader counts its own entries as stored, so this reply may commit them.
-			err = o.group.store.syncThrough(o.through)
+			err = g.whileOpen(func() error { return g.store.syncThrough(o.through) })
 		}
 		if err != nil {
 			return err

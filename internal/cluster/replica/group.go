@@ -111,6 +111,7 @@ type Group struct {
 	steppedDown  atomic.Bool
 	life         context.Context
 	end          context.CancelFunc
+	ending       sync.Mutex // keeps whileOpen from joining the workers once Close may wait for them
 	workers      sync.WaitGroup
 }
 
@@ -221,9 +222,25 @@ func (g *Group) reportLeadership() {
 	}
 }
 
+// whileOpen does work on the disk before Close returns, or not at all. A reply needs that: the library's
+// shutdown waits neither for a pipeline, nor for a transfer of leadership, nor for this package's own calls.
+func (g *Group) whileOpen(work func() error) error {
+	g.ending.Lock()
+	if g.life.Err() != nil {
+		g.ending.Unlock()
+		return ErrClosed
+	}
+	g.workers.Add(1)
+	g.ending.Unlock()
+	defer g.workers.Done()
+	return work()
+}
+
 // Close stops the replica. Unless its Network is closed, it waits for a snapshot that is on its way.
 func (g *Group) Close() error {
+	g.ending.Lock()
 	g.end()
+	g.ending.Unlock()
 	g.config.Network.groups.Delete(g.config.Group)
 	err := g.raft.Shutdown().Error()
 	g.quorum.close()

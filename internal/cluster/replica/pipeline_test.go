@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -143,6 +144,21 @@ func TestAnEntryThatAPipelineHasLostIsSentAgainAtOnce(t *testing.T) {
 		}))
 		if took := s.stream(1, 0)(); took > 3*trip {
 			t.Errorf("the write took %v", took)
+		}
+	})
+}
+
+func TestAReplyThatIsReadAfterCloseLeavesTheDiskAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScripted(t, agree)
+		s.lead()
+		peer := s.members[1]
+		before := s.seen(peer).GetIndex()
+		await := s.transport.send(peer.id(), false, &wire.RaftCall{Kind: wire.RaftCall_APPEND, Term: s.raft.CurrentTerm(), LastIndex: before + 1})
+		synctest.Wait()
+		s.must(s.Close())
+		if _, err := await(t.Context()); !errors.Is(err, ErrClosed) || s.seen(peer).GetIndex() != before {
+			t.Errorf("the reply gave %v, and took the record of its sender from %d to %d", err, before, s.seen(peer).GetIndex())
 		}
 	})
 }

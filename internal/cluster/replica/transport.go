@@ -41,7 +41,7 @@ func (t transport) send(to raft.ServerID, bulk bool, call *wire.RaftCall) awaitR
 	return func(ctx context.Context) (*wire.RaftReply, error) {
 		reply, err := await(ctx)
 		if err == nil {
-			err = t.group.witnessReply(member, call, reply)
+			err = t.group.whileOpen(func() error { return t.group.witnessReply(member, call, reply) })
 		}
 		if err != nil {
 			return nil, err
