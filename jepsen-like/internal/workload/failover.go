@@ -68,7 +68,7 @@ func (b *backend) failoverFaults() (faults []fault.Fault) {
 			faults = append(faults, slices.Repeat([]fault.Fault{of("failover-cancelled", after((*failover).cutAndCancel, unplanned))}, shortTurns)...)
 		}
 		if s.kind == api.Database_mysql { // a demoted PostgreSQL has stopped
-			faults = append(faults, of("switchover-lingering", append(slices.Clip(planned), (*failover).linger)))
+			faults = append(faults, of("switchover-lingering", slices.Concat(planned, linger())))
 		}
 	}
 	return faults
@@ -148,14 +148,18 @@ func (f *failover) cutForLong(ctx context.Context) error {
 
 // linger leaves the demoted server up for nodes that stay connected to it, while applications
 // reach the new primary and die there, leaving branches that the old one does not list.
-func (f *failover) linger(ctx context.Context) error {
+// Each kill is a step with its own time-out, since a JVM can take a quarter of a minute to start on busy cores.
+func linger() (steps []failoverStep) {
 	const life = 150 * time.Millisecond // some dozen transactions
 	for i := range strandingKills {
-		if err := f.backend.applications[i%applications].kill(); err != nil {
+		steps = append(steps, func(f *failover, ctx context.Context) error {
+			err := f.backend.applications[i%applications].kill()
+			pace.Pause(ctx, life)
 			return err
-		}
-		pace.Pause(ctx, life)
+		})
 	}
-	pace.Pause(ctx, forgetting)
-	return ctx.Err()
+	return append(steps, func(_ *failover, ctx context.Context) error {
+		pace.Pause(ctx, forgetting)
+		return ctx.Err()
+	})
 }
