@@ -51,7 +51,8 @@ func (s *settings) runCampaign(ctx context.Context, out io.Writer) error {
 // faultRuns takes each workload in turn, on three nodes and then on five unless the options say how many.
 // It keeps only the folders of runs that are not valid.
 func (s *settings) faultRuns(out io.Writer, counted string, goal int, firstSeed uint64, workloads []string, options run.Options) campaign.Track {
-	return campaign.Track{Counted: counted, Goal: goal, Step: func(ctx context.Context, number int) (campaign.Counts, string, error) {
+	// More than five nodes fill two cores by themselves, and beside the seeds would commit too little to show anything.
+	return campaign.Track{Counted: counted, Goal: goal, Alone: options.Nodes > 5, Step: func(ctx context.Context, number int) (campaign.Counts, string, error) {
 		options, round := options, number/len(workloads)
 		options.Workload, options.Seed = workloads[number%len(workloads)], firstSeed*1000+uint64(number)
 		if options.Nodes == 0 {

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -35,6 +36,8 @@ type Track struct {
 	Lane string
 	// Step makes the step with a number. It returns what was wrong, if anything. With an error it has to be made again.
 	Step func(ctx context.Context, number int) (counts Counts, anomaly string, _ error)
+	// Alone has the other lanes wait during its steps.
+	Alone bool
 }
 
 type line struct {
@@ -95,20 +98,27 @@ type sitting struct {
 	Campaign
 	path  string
 	began time.Time
+	cores sync.RWMutex // held during a step; for writing, if that is to be alone
 
 	mu   sync.Mutex
 	done ledger
 	err  error
-	over bool
+	over atomic.Bool
 }
 
 // step reports whether it made one.
 func (s *sitting) step(ctx context.Context, tracks []Track) bool {
 	s.mu.Lock()
-	done, over := s.done, s.over
+	done := s.done
 	s.mu.Unlock()
 	track := slices.MinFunc(tracks, func(a, b Track) int { return cmp.Compare(done.share(a), done.share(b)) })
-	if over || s.For == 0 && done.share(track) >= 1 || s.For > 0 && time.Since(s.began) > s.For {
+	cores := s.cores.RLocker()
+	if track.Alone {
+		cores = &s.cores
+	}
+	cores.Lock()
+	defer cores.Unlock()
+	if s.over.Load() || s.For == 0 && done.share(track) >= 1 || s.For > 0 && time.Since(s.began) > s.For {
 		return false
 	}
 	start := time.Now()
@@ -120,7 +130,9 @@ func (s *sitting) step(ctx context.Context, tracks []Track) bool {
 	if err == nil {
 		s.done, err = append(s.done, next), appendLine(s.path, next)
 	}
-	s.err, s.over = errors.Join(s.err, err), s.over || err != nil || anomaly != ""
+	if s.err = errors.Join(s.err, err); err != nil || anomaly != "" {
+		s.over.Store(true)
+	}
 	return true
 }
 

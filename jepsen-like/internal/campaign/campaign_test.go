@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -21,7 +23,7 @@ func TestACampaignGoesOnWhereItWasInterrupted(t *testing.T) {
 			}
 			made = append(made, fmt.Sprint(name, number))
 			return Counts{name: 10}, wrong, nil
-		}}
+		}, false}
 	}
 	c := Campaign{Dir: t.TempDir(), Version: "v1", Tracks: []Track{track("a", 20), track("b", 40)}}
 	if err := c.Run(t.Context(), io.Discard); !errors.Is(err, context.Canceled) {
@@ -55,11 +57,32 @@ func TestLanesRunSideBySide(t *testing.T) {
 		return Track{name, 3, name, func(context.Context, int) (Counts, string, error) {
 			step()
 			return Counts{name: 1}, "", nil
-		}}
+		}, false}
 	}
 	c := Campaign{Dir: t.TempDir(), Tracks: []Track{track("a", func() { meet <- struct{}{} }), track("b", func() { <-meet })}}
 	var out strings.Builder
 	if err := c.Run(t.Context(), &out); err != nil || !strings.Contains(out.String(), "6 steps") {
+		t.Errorf("%v\n%s", err, &out)
+	}
+}
+
+func TestAStepThatIsAloneHasNoOtherBesideIt(t *testing.T) {
+	var running atomic.Int32
+	track := func(name string, alone bool) Track {
+		return Track{name, 100, name, func(context.Context, int) (Counts, string, error) {
+			defer running.Add(-1)
+			if running.Add(1) > 1 {
+				return nil, "two steps ran at once", nil
+			}
+			for range 1000 {
+				runtime.Gosched()
+			}
+			return Counts{name: 1}, "", nil
+		}, alone}
+	}
+	c := Campaign{Dir: t.TempDir(), Tracks: []Track{track("a", true), track("b", false)}}
+	var out strings.Builder
+	if err := c.Run(t.Context(), &out); err != nil || !strings.Contains(out.String(), "200 steps") {
 		t.Errorf("%v\n%s", err, &out)
 	}
 }
